@@ -1,0 +1,1 @@
+"""Reads users' files, packs them once, and opens packed sets."""

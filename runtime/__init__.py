@@ -1,0 +1,1 @@
+"""Settings, the queue, the file store and logging."""

@@ -1,0 +1,1 @@
+"""What a search is. Pydantic and arithmetic only: no I/O, no TensorFlow."""

@@ -1,0 +1,61 @@
+"""What a trainer reports: epochs, where a trial's time went, and how the winner did."""
+
+from datetime import datetime
+
+from cnntune.spec.base import Payload
+
+
+class Epoch(Payload):
+    epoch: int
+    """Counted from 1."""
+    finished_at: datetime
+    seconds: float
+    """Training and validation, without building and tracing."""
+    metrics: dict[str, float]
+
+
+class Profile(Payload):
+    """Covers the whole trial, over all its attempts."""
+
+    samples_per_second: float = 0.0
+    seconds: dict[str, float] = {}
+    """By part: input_wait, compute, callbacks, tracing, validation, checkpoints."""
+    peak_memory_bytes: int = 0
+    batch_size: int = 0
+    micro_batch_size: int = 0
+    steps_per_execution: int = 0
+    inference_ms: float | None = None
+    """For one sample, in a batch."""
+    advice: tuple[str, ...] = ()
+
+
+class ClassReport(Payload):
+    name: str
+    precision: float
+    recall: float
+    f1: float
+    samples: int
+
+
+class Mistake(Payload):
+    sample: int
+    """Its index in the data set."""
+    label: str
+    predicted: str
+    confidence: float
+
+
+class Evaluation(Payload):
+    """The winner's one pass over the test split."""
+
+    samples: int
+    score: float
+    """The search's objective, on the test split."""
+    interval: tuple[float, float]
+    """95%, for `score`."""
+    metrics: dict[str, float]
+    confusion_matrix: tuple[tuple[int, ...], ...] = ()
+    """A row for each true class, a column for each predicted one."""
+    classes: tuple[ClassReport, ...] = ()
+    mistakes: tuple[Mistake, ...] = ()
+    """The most confident ones first."""

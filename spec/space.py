@@ -1,0 +1,175 @@
+"""A search space: named parameters, of which some exist only under conditions."""
+
+import json
+import math
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from functools import cached_property
+from random import Random
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from cnntune.spec.base import Params, Payload
+
+Condition = dict[str, tuple[Any, ...]]
+"""Holds when each named parameter has one of the listed values."""
+
+
+class _Parameter(Payload):
+    name: str
+    when: tuple[Condition, ...] = ({},)
+    """The parameter exists where any of these holds. They name earlier parameters only."""
+
+    def is_active(self, params: Params) -> bool:
+        return any(
+            all(name in params and params[name] in values for name, values in condition.items())
+            for condition in self.when
+        )
+
+
+class Choice(_Parameter):
+    kind: Literal["choice"] = "choice"
+    values: tuple[Any, ...]
+
+    @property
+    def count(self) -> int:
+        return len(self.values)
+
+    @property
+    def ordered(self) -> bool:
+        return all(isinstance(value, int | float) and not isinstance(value, bool) for value in self.values)
+
+    def value_at(self, index: int) -> Any:
+        return self._ranked[index]
+
+    def from_unit(self, position: float) -> Any:
+        return self._ranked[min(int(position * self.count), self.count - 1)]
+
+    def to_unit(self, value: Any) -> float:
+        return (self._ranked.index(value) + 0.5) / self.count
+
+    def allows(self, value: Any) -> bool:
+        return value in self.values
+
+    @cached_property
+    def _ranked(self) -> list[Any]:
+        return sorted(self.values) if self.ordered else list(self.values)
+
+    def __str__(self) -> str:
+        return ", ".join(value if isinstance(value, str) else json.dumps(value) for value in self.values)
+
+
+class Range(_Parameter):
+    """Numbers from `min` to `max`: `step` apart, or continuous. They are whole if `step` is an int."""
+
+    kind: Literal["range"] = "range"
+    min: int | float
+    max: int | float
+    step: int | float | None = None
+    log: bool = False
+
+    @cached_property
+    def count(self) -> int | None:
+        """How many values there are, or None for a continuous range."""
+        if self.step is None:
+            return None
+        return int((_exact(self.max) - _exact(self.min)) / _exact(self.step)) + 1
+
+    @property
+    def ordered(self) -> bool:
+        return True
+
+    def value_at(self, index: int) -> int | float:
+        assert self.step is not None
+        if isinstance(self.step, int) and isinstance(self.min, int):
+            return self.min + index * self.step
+        return float(_exact(self.min) + index * _exact(self.step))
+
+    def from_unit(self, position: float) -> int | float:
+        low, high = self._edges
+        value = low + position * (high - low)
+        if self.log:
+            value = math.exp(value)
+        if self.step is None or self.count is None:
+            return float(min(max(float(f"{value:.6g}"), self.min), self.max))
+        return self.value_at(min(max(round((value - self.min) / self.step), 0), self.count - 1))
+
+    def to_unit(self, value: float) -> float:
+        low, high = self._edges
+        return ((math.log(value) if self.log else value) - low) / (high - low)
+
+    def allows(self, value: Any) -> bool:
+        if isinstance(value, bool) or not isinstance(value, int | float) or not self.min <= value <= self.max:
+            return False
+        return self.step is None or self.from_unit(self.to_unit(value)) == value
+
+    @cached_property
+    def _edges(self) -> tuple[float, float]:
+        low, high = self.min, self.max
+        if self.step is not None and self.count is not None:
+            # Half a step on each side gives the end values as fair a share as the inner ones.
+            low, high = low - self.step / 2, self.value_at(self.count - 1) + self.step / 2
+        return (math.log(low), math.log(high)) if self.log else (low, high)
+
+    def __str__(self) -> str:
+        if self.count is not None and self.count <= 8:
+            return ", ".join(str(self.value_at(index)) for index in range(self.count))
+        step = f", step {self.step:g}" if self.step else ""
+        return f"{self.min:g} to {self.max:g}{step}{', log' if self.log else ''}"
+
+
+Parameter = Choice | Range
+
+
+class Space(Payload):
+    """Every parameter maps to and from the unit interval, in which a uniform draw is the parameter's own prior."""
+
+    parameters: tuple[Annotated[Parameter, Field(discriminator="kind")], ...] = ()
+
+    def point(self, choose: Callable[[Parameter], Any]) -> Params:
+        """The point that `choose` describes. It is asked only about the parameters that exist at that point."""
+        params: Params = {}
+        for parameter in self.parameters:
+            if parameter.is_active(params):
+                params[parameter.name] = choose(parameter)
+        return params
+
+    def sample(self, random: Random) -> Params:
+        return self.point(lambda parameter: parameter.from_unit(random.random()))
+
+    def at(self, position: float) -> Params:
+        """The point with every parameter at one position: 0 for the lowest values, 1 for the highest."""
+        return self.point(lambda parameter: parameter.from_unit(position))
+
+    def points(self, continuous_steps: int = 5) -> Iterator[Params]:
+        """Every point once. A continuous range stands for `continuous_steps` evenly spread values."""
+
+        def values(parameter: Parameter) -> Iterator[Any]:
+            if parameter.count is not None:
+                return map(parameter.value_at, range(parameter.count))
+            return (parameter.from_unit(step / (continuous_steps - 1)) for step in range(continuous_steps))
+
+        def extend(params: Params, start: int) -> Iterator[Params]:
+            for index in range(start, len(self.parameters)):
+                parameter = self.parameters[index]
+                if parameter.is_active(params):
+                    for value in values(parameter):
+                        yield from extend({**params, parameter.name: value}, index + 1)
+                    return
+            yield params
+
+        return extend({}, 0)
+
+    @property
+    def is_finite(self) -> bool:
+        return all(parameter.count is not None for parameter in self.parameters)
+
+
+def point_key(params: Params) -> str:
+    """Equal for two points exactly when they are the same point."""
+    return json.dumps(params, sort_keys=True, separators=(",", ":"))
+
+
+def _exact(number: float) -> Decimal:
+    return Decimal(str(number))

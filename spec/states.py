@@ -1,0 +1,54 @@
+"""The states of searches, trials and imports. docs/architecture.md draws the transitions."""
+
+from enum import StrEnum
+
+
+class SearchState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PAUSED = "paused"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def ended(self) -> bool:
+        return self in (SearchState.COMPLETED, SearchState.FAILED, SearchState.CANCELLED)
+
+
+class TrialState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PAUSED = "paused"
+    COMPLETED = "completed"
+    STOPPED = "stopped"
+    DIVERGED = "diverged"
+    OUT_OF_MEMORY = "out_of_memory"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def pending(self) -> bool:
+        """More epochs are on their way, with no further decision."""
+        return self in (TrialState.QUEUED, TrialState.RUNNING)
+
+    @property
+    def broken(self) -> bool:
+        """Such a trial has no score, and never wins."""
+        return self in (TrialState.DIVERGED, TrialState.OUT_OF_MEMORY, TrialState.FAILED)
+
+
+class StopReason(StrEnum):
+    MAX_TRIALS = "max_trials"
+    MAX_MINUTES = "max_minutes"
+    TARGET = "target"
+    EXHAUSTED = "exhausted"
+    CANCELLED = "cancelled"
+    FAILURES = "failures"
+    BAD_INPUT = "bad_input"
+
+
+class ImportState(StrEnum):
+    IMPORTING = "importing"
+    READY = "ready"
+    FAILED = "failed"

@@ -1,0 +1,1 @@
+"""cnntune finds the best convolutional network for a labelled data set."""

@@ -1,0 +1,1 @@
+"""A worker: a light supervisor and its warm trainer process."""

@@ -1,0 +1,92 @@
+"""What a trainer is given and what it gives back. A trainer knows nothing of SQL, the queue or the store."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from cnntune.spec.base import Params
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.reports import Evaluation, Profile
+from cnntune.spec.space import Space
+
+Arrays = dict[str, NDArray[Any]]
+"""Named copies that training never touches again. They are stored, so their names and order are a format."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A trainer's share of the machine. A trainer class takes it as its only argument."""
+
+    gpu: int | None
+    threads: int
+    gpu_memory_mb: int | None
+    cache: Path
+    """A folder that outlives the trainer, for remembered measurements."""
+    code: dict[str, Path]
+    """The Python files that the operator registered, by the file name that specs use."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    plan: SearchPlan
+    data: Path
+    """The packed set's folder."""
+    trial_id: str
+    params: Params
+    seed: int
+    """Fixes the first weights, the data order, dropout and augmentation."""
+    profile: Profile | None = None
+    """From earlier attempts. The trainer adds to it."""
+    memory_kills: int = 0
+    """How often the kernel has killed a trainer in this trial: each time, the micro-batch has to be smaller."""
+
+
+@dataclass(frozen=True)
+class EpochReport:
+    epoch: int
+    seconds: float
+    metrics: dict[str, float]
+    """Finite, and with the objective among them."""
+    profile: Profile
+    state: Callable[[], Arrays]
+    """All that a resumed trial needs to go on exactly as it would have. Valid only during the report."""
+    weights: Callable[[], Arrays]
+    """What `export` needs. Valid only during the report."""
+
+
+class Monitor(Protocol):
+    """Both methods return at once: writing happens on another thread."""
+
+    def on_steps(self, step: int, steps: int, samples_per_second: float) -> bool:
+        """Called between executions, in validation too. False abandons the epoch."""
+
+    def on_epoch(self, report: EpochReport) -> bool:
+        """False ends the attempt."""
+
+
+class DivergedError(Exception):
+    """The loss is no longer finite, or has exploded."""
+
+
+class OutOfMemoryError(Exception):
+    """Not even one sample fits."""
+
+
+class Trainer(Protocol):
+    device: str
+    """In words, for the list of workers."""
+
+    def train(self, assignment: Assignment, state: Arrays | None, monitor: Monitor) -> bool:
+        """Trains on from `state`. True if the recipe ran to its end or stopped early, False if the monitor ended it."""
+
+    def export(self, assignment: Assignment, weights: Arrays, path: Path, *, evaluate: bool) -> Evaluation | None:
+        """Writes a plain `.keras` file that takes raw input. With `evaluate`, scores it on the test split, if any."""
+
+    def discover_space(self, plan: SearchPlan) -> Space:
+        """The parameters that the plan's hypermodel declares. Raises InputError if it cannot be searched."""
+
+    def measure(self, plan: SearchPlan, params: Params) -> tuple[int, int] | None:
+        """A hypermodel's parameter count and FLOPs at one point, or None if it cannot be built there."""

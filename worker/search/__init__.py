@@ -1,0 +1,1 @@
+"""Policies: they decide what to train next."""

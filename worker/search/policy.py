@@ -1,0 +1,115 @@
+"""The contract of every policy.
+
+A policy is disposable: all it knows is in the `Situation`, which is rebuilt from SQL for each decision, and it answers
+with a plain value that someone else carries out. Several workers may ask at once. A decision is refused, and asked for
+again, if its point was started or its trial resumed meanwhile, or if it changes a `memory` that changed meanwhile.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from cnntune.spec.base import Params
+from cnntune.spec.space import Space
+from cnntune.spec.states import StopReason, TrialState
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What is known of a point before it is trained."""
+
+    epochs: int
+    """Its full length. A trial that gets there is completed."""
+    flops: int
+    parameter_count: int
+    batch_size: int | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What stays the same all through a search."""
+
+    space: Space
+    maximize: bool
+    seed: int
+    estimate: Callable[[Params], Estimate | None]
+    """None for a point that must never start: its shapes are impossible, or it is over a limit.
+
+    Cached. A new point costs about 0.3 ms, or a Keras build of 50 ms or more where `costly_estimates` is set.
+    """
+    costly_estimates: bool = False
+
+
+@dataclass(frozen=True)
+class TrialView:
+    number: int
+    params: Params
+    state: TrialState
+    curve: Sequence[float]
+    """The objective after each epoch so far. The trial's score is the best of these."""
+    seconds: float
+    """The time of those epochs together."""
+    setup_seconds: float
+    """Building and tracing, over all attempts."""
+    until_epoch: int
+    note: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Situation:
+    trials: Sequence[TrialView]
+    """By number, from 1. Some may be the user's own starting points, which no policy chose."""
+    memory: Json
+    trials_left: int | None
+    """How many more may start. None where the budget does not say."""
+    seconds_left: float | None
+    workers: int
+    earlier: Sequence[TrialView] = ()
+    """Trials of an earlier search at points of this space: to learn from, never to resume."""
+    salt: int = 0
+    """Mix it into random draws. It is 0 until a decision is refused, and then differs from worker to worker."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """Trains a new point. At `until_epoch` the trial is paused, unless that is its full length."""
+
+    params: Params
+    until_epoch: int
+    note: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Resume:
+    """Trains a paused trial on from its checkpoint."""
+
+    number: int
+    until_epoch: int
+    note: Json | None = None
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Nothing to do until a pending trial ends. Only valid while there is one."""
+
+
+@dataclass(frozen=True)
+class Finish:
+    """Nothing is left to do. Only valid while no trial is pending. Paused trials become `stopped`."""
+
+    reason: StopReason
+
+
+@dataclass(frozen=True)
+class Decision:
+    action: Start | Resume | Wait | Finish
+    drop: Sequence[int] = ()
+    """Paused trials that will never be resumed: they become `stopped`, and their checkpoints are deleted."""
+    memory: Json | None = None
+    """Replaces the policy's memory. None leaves it, which lets workers decide side by side."""
+
+
+class Policy(Protocol):
+    def decide(self, situation: Situation) -> Decision: ...

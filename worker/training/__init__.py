@@ -1,0 +1,1 @@
+"""Builds and trains Keras models."""
