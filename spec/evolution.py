@@ -1,0 +1,40 @@
+"""The spec's `training.genetic` section: how `method: genetic` evolves a network's weights."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from cnntune.spec.base import Strict
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+
+FITNESS_METRICS = ("val_fitness", "fitness")
+"""What each epoch also reports when `Genetic.fitness` is set. Higher is better."""
+
+
+class Genetic(Strict):
+    population: Annotated[int, Field(ge=2, le=100_000)] = 100
+    """How many networks each generation holds."""
+    elites: Annotated[int, Field(ge=0)] = 1
+    """How many of the fittest pass unchanged to the next generation."""
+    selection: Literal["truncation", "tournament"] = "truncation"
+    """Parents are drawn from the fittest `parents`, or each is the fittest of `tournament_size` drawn from all."""
+    parents: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """The share of the population that breeds under `truncation`."""
+    tournament_size: Annotated[int, Field(ge=1, le=1000)] = 8
+    crossover: Literal["uniform", "single_point", "blend", "none"] = "uniform"
+    """A child takes each weight from either parent, a run of weights from each, a mix of both, or one parent's."""
+    mutation_rate: Probability = 0.1
+    """The share of a child's weights that change."""
+    mutation_scale: Annotated[float, Field(gt=0)] = 0.3
+    """The standard deviation of a change in the first generation."""
+    adapt_mutation: bool = True
+    """Each network hands its own mutation scale on, slightly changed, so that the scale evolves too."""
+    fitness: Annotated[str, Field(pattern=r"^[^:]+\.py:[A-Za-z_]\w*$")] | None = None
+    """`file.py:function`, which takes one network's predictions and the targets. Higher is better."""
+
+    @model_validator(mode="after")
+    def _leave_room_for_children(self) -> Self:
+        if self.elites >= self.population:
+            raise ValueError(f"elites ({self.elites}) must be fewer than the population ({self.population})")
+        return self
