@@ -2,7 +2,8 @@
 
 from typing import Any, TypeAlias
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic_core import PydanticCustomError
 
 Params: TypeAlias = dict[str, Any]
 """One trial's JSON values by parameter name. It holds only the parameters that the trial uses."""
@@ -17,6 +18,16 @@ class Strict(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        # Pydantic's own error does not carry the valid keys, which the message needs.
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                context = {"key": str(key), "valid": list(cls.model_fields)}
+                raise PydanticCustomError("unknown_key", "Unknown key {key}", context)
+        return given
 
 
 class Payload(BaseModel):

@@ -52,6 +52,10 @@ class Choice(_Parameter):
     def allows(self, value: Any) -> bool:
         return value in self.values
 
+    def own_form(self, value: Any) -> Any:
+        """An allowed value as the space writes it: 32.0 becomes 32."""
+        return self.values[self.values.index(value)]
+
     @cached_property
     def _ranked(self) -> list[Any]:
         return sorted(self.values) if self.ordered else list(self.values)
@@ -103,6 +107,9 @@ class Range(_Parameter):
         if isinstance(value, bool) or not isinstance(value, int | float) or not self.min <= value <= self.max:
             return False
         return self.step is None or self.from_unit(self.to_unit(value)) == value
+
+    def own_form(self, value: float) -> int | float:
+        return float(value) if self.step is None else self.from_unit(self.to_unit(value))
 
     @cached_property
     def _edges(self) -> tuple[float, float]:

@@ -1,0 +1,75 @@
+"""A spec together with its data set: it turns any point of the space into a model and a recipe."""
+
+from typing import Any
+
+from cnntune.spec.assembly import Assembler, input_scaling
+from cnntune.spec.base import Params
+from cnntune.spec.blueprint import Blueprint
+from cnntune.spec.compiler import compile_spec
+from cnntune.spec.dataset import DatasetInfo, Scaling
+from cnntune.spec.errors import InputError, suggest
+from cnntune.spec.objectives import METRICS
+from cnntune.spec.recipe import Recipe
+from cnntune.spec.search import SearchSpec
+from cnntune.spec.space import Space
+from cnntune.spec.tree import fill, fixed_layers
+from cnntune.spec.validation import validate
+
+MAX_MODEL_PARAMETERS = 1_000_000_000
+
+
+class SearchPlan:
+    def __init__(self, spec: SearchSpec, info: DatasetInfo, hypermodel_space: Space | None = None) -> None:
+        self.spec = spec
+        self.info = info
+        self.hypermodel = spec.model.hypermodel if spec.model else None
+        self.objective: str = spec.search.objective or METRICS[info.task][0]
+        self.compiled = compile_spec((spec.model and spec.model.layers) or [], spec.training)
+        declared = hypermodel_space.parameters if hypermodel_space else ()
+        self.space = Space(parameters=declared + self.compiled.space.parameters)
+        names = [parameter.name for parameter in self.space.parameters]
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise InputError(f"Both the hypermodel and `training` declare {twice!r}. Rename one.", "training")
+
+    def recipe(self, params: Params) -> Recipe:
+        return validate(Recipe, fill(self.compiled.training, params), "training")
+
+    def blueprint(self, params: Params) -> Blueprint:
+        """Raises ImpossiblePointError where the shapes do not work out."""
+        return Assembler(self.spec.dataset, self.info, params).assemble(self.compiled.nodes)
+
+    def input_scaling(self, own: bool) -> Scaling | None:
+        """What goes before a model, given whether it starts with its own Rescaling or Normalization."""
+        return input_scaling(self.spec.dataset, self.info, model_scales=own)
+
+    def exceeded_limit(self, parameter_count: int, flops: int) -> str | None:
+        """The key under `search` that a model of this size breaks."""
+        if parameter_count > min(self.spec.search.max_parameters or MAX_MODEL_PARAMETERS, MAX_MODEL_PARAMETERS):
+            return "max_parameters"
+        return "max_flops" if flops > (self.spec.search.max_flops or 2**62) else None
+
+    def complete_point(self, given: Params, place: str) -> Params:
+        """A user's own values as a point of the space."""
+        by_name = {parameter.name: parameter for parameter in self.space.parameters}
+        for name, value in given.items():
+            if name not in by_name:
+                raise InputError(f"No parameter has this name. {suggest(name, by_name)}", f"{place}.{name}")
+            if not by_name[name].allows(value):
+                raise InputError(f"{value!r} is not among its values: {by_name[name]}.", f"{place}.{name}")
+        return self.space.point(
+            lambda parameter: (
+                parameter.own_form(given[parameter.name]) if parameter.name in given else parameter.from_unit(0.5)
+            )
+        )
+
+    def fixed_spec(self, params: Params) -> dict[str, Any]:
+        """A spec that trains this one point."""
+        document = self.spec.document()
+        search: dict[str, Any] = {"objective": self.objective, "seed": self.spec.search.seed, "max_trials": 1}
+        if self.hypermodel:
+            own = {parameter.name for parameter in self.compiled.space.parameters}
+            search["start_with"] = [{name: value for name, value in params.items() if name not in own}]
+        else:
+            document["model"] = {"layers": fixed_layers(self.compiled.nodes, params)}
+        return {**document, "training": fill(self.compiled.training, params), "search": search}
