@@ -2,22 +2,63 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, field_validator
 
 from cnntune.spec.base import Payload, Shape, Strict
 
+Kind = Literal["images", "arrays", "audio", "sequences"]
 Task = Literal["classification", "regression"]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Column = Annotated[str, Field(min_length=1)] | PositiveInt
+
+
+class AudioOptions(Strict):
+    """What is left out is chosen from the clips."""
+
+    sample_rate: Annotated[int, Field(ge=100, le=384_000)] | None = None
+    seconds: Annotated[float, Field(gt=0, le=600)] | None = None
+    """Longer clips are cut, and shorter ones padded with silence."""
+    features: Literal["log_mel", "spectrogram", "raw"] = "log_mel"
+    """`log_mel` and `spectrogram` suit 2-D networks, `raw` suits 1-D ones."""
+
+    @field_validator("features", mode="before")
+    @classmethod
+    def _accept_usual_spellings(cls, value: object) -> object:
+        spellings = {"log-mel": "log_mel", "logmel": "log_mel", "mel": "log_mel", "waveform": "raw"}
+        return spellings.get(value, value) if isinstance(value, str) else value
 
 
 class ImportOptions(Strict):
     """Everything that changes what is packed. The same data with the same options is packed once."""
 
     image_size: tuple[PositiveInt, PositiveInt] | None = None
-    """Height and width. Arrays keep their own size unless this is given."""
+    """Height and width, or one number for both. Arrays keep their own size unless this is given."""
+    color: Literal["rgb", "grayscale"] | None = None
+    """Left out, it is `grayscale` only if every image is."""
+    fit: Literal["stretch", "crop", "pad"] = "stretch"
+    """How an image of other proportions is brought to `image_size`."""
+    layout: Literal["image", "signal"] | None = None
+    """Whether an array's samples are for 2-D or 1-D layers. Left out, it is told from their shape and values."""
+    channels: Literal["first", "last"] | None = None
+    """Where the channel axis of an array's samples is. It is always packed last."""
+    window: PositiveInt | None = None
+    """The number of steps that training draws from a sequence."""
+    audio: AudioOptions | None = None
     task: Task | None = None
     manifest: str | None = None
     """The manifest's path inside the folder or archive, where it holds more than one."""
+    path_column: Column | None = None
+    """A manifest's column, by its heading or its position from 1."""
+    label_column: Column | Annotated[tuple[Column, ...], Field(min_length=1)] | None = None
+    """Several columns are the targets of a regression."""
+    split_column: Column | None = None
+    group_by: Column | None = None
+    """A manifest's column, or an array, such as a speaker or a patient. Each group stays on one side of the split."""
+
+    @field_validator("image_size", mode="before")
+    @classmethod
+    def _accept_one_side(cls, value: object) -> object:
+        return (value, value) if type(value) is int else value
 
 
 class DatasetSpec(ImportOptions):
@@ -47,8 +88,27 @@ class Scaling(Payload):
     offset: float | tuple[float, ...] = 0.0
 
 
+class Spectrogram(Payload):
+    """How a waveform becomes features. It is stored, so that a packed set and its exported model always agree."""
+
+    frame: int
+    hop: int
+    mel_bands: int | None
+    relative_floor: float = 1e-5
+    """The share of a clip's peak power that is added before the logarithm. It hides quantisation noise."""
+    floor: float = 1e-10
+
+
+class AudioInfo(Payload):
+    sample_rate: int
+    length: int
+    """The number of values in a waveform."""
+    spectrogram: Spectrogram | None = None
+
+
 class DatasetInfo(Payload):
-    kind: Literal["images", "arrays", "audio", "sequences"]
+    kind: Kind
+    """Arrays that hold pixels count as `images`."""
     task: Task
     samples: int
     classes: dict[str, int]
@@ -59,4 +119,26 @@ class DatasetInfo(Payload):
     """One sample as training sees it, channels last: (height, width, channels), (steps, channels) or (features,)."""
     scaling: Scaling = Scaling()
     skipped: tuple[SkippedFile, ...] = ()
+    """The first thousand of them."""
+    skipped_count: int = 0
     warnings: tuple[str, ...] = ()
+    dtype: Literal["uint8", "float32"] = "float32"
+    """The type of the packed values."""
+    own_split: dict[str, int] = Field(default_factory=dict)
+    """Sample counts by `train`, `validation` and `test`, where a split came with the data."""
+    groups: int | None = None
+    audio: AudioInfo | None = None
+    options: ImportOptions = Field(default_factory=ImportOptions)
+    """The options of the import, with what was chosen from the data filled in."""
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _ignore_newer_options(cls, value: object) -> object:
+        if isinstance(value, dict):
+            return {key: item for key, item in value.items() if key in ImportOptions.model_fields}
+        return value
+
+    @property
+    def input_shape(self) -> Shape:
+        """One sample as the exported model takes it."""
+        return (self.audio.length,) if self.audio else self.shape

@@ -1,0 +1,151 @@
+"""Imports a data set: checks it, decodes it once, and writes a packed set."""
+
+import fcntl
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from cnntune.dataset import layout
+from cnntune.dataset.arrays import pack_arrays
+from cnntune.dataset.arraysets import find_arrays, list_arrays, names_labels
+from cnntune.dataset.builtin import builtin_arrays
+from cnntune.dataset.folders import list_folders, main_kind, report_unlisted, sample_kinds
+from cnntune.dataset.job import Job, Listing, Packed
+from cnntune.dataset.limits import DEFAULT_LIMITS, Limits
+from cnntune.dataset.names import some
+from cnntune.dataset.sources import open_source
+from cnntune.dataset.summary import finish
+from cnntune.dataset.trees import Opener, Tree
+from cnntune.spec.dataset import DatasetInfo, ImportOptions, Kind
+from cnntune.spec.errors import InputError
+
+_BUILTIN = "builtin:"
+_SCRATCH = ".importing-"
+_OPTIONS_OF_KINDS = {
+    "image_size": ("images", "arrays"),
+    "color": ("images", "arrays"),
+    "window": ("sequences",),
+    "audio": ("audio",),
+}
+
+
+def import_dataset(
+    source: Path | str,
+    options: ImportOptions,
+    destination: Path,
+    limits: Limits = DEFAULT_LIMITS,
+    progress: Callable[[int, int], None] | None = None,
+) -> DatasetInfo:
+    """Packs `source` into the folder `destination`, which appears whole or not at all.
+
+    If another import has filled `destination` meanwhile, that one stands. `progress` gets the samples done and in all.
+    """
+    with _atomic_folder(destination) as folder, ExitStack() as stack:
+        job = Job(options, limits, folder, progress or (lambda done, total: None))
+        try:
+            listing, packed = _pack(source, job, stack)
+        except PermissionError as error:
+            raise InputError(f"{error.filename} cannot be opened: permission denied.") from error
+        for option, kinds in _OPTIONS_OF_KINDS.items():
+            if getattr(options, option) and packed.kind not in kinds:
+                job.warnings.append(f"{option} has no effect on {packed.kind}.")
+        return finish(job, listing, packed)
+
+
+def _pack(source: Path | str, job: Job, stack: ExitStack) -> tuple[Listing, Packed]:
+    if isinstance(source, str) and source.startswith(_BUILTIN):
+        return _pack_arrays(builtin_arrays(source.removeprefix(_BUILTIN), job, stack), job)
+    tree, manifest = open_source(Path(source), job.limits, job.folder, stack)
+    if manifest:
+        job.choose(manifest=manifest)
+    kinds = sample_kinds(tree)
+    kind = main_kind(kinds, list(kinds))
+    in_folders = list_folders([path for path in kinds if kinds[path] == kind])
+    has_classes = len(set(in_folders.labels.tolist())) > 1
+    arrays = {} if job.options.manifest or (has_classes and kind != "sequences") else find_arrays(tree, job, stack)
+    if names_labels(arrays):
+        return _pack_arrays(arrays, job)
+    if listing := None:  # MANIFEST
+        return listing, _pack_files(main_kind(kinds, listing.paths), tree, listing, job)
+    if arrays and not has_classes:
+        return _pack_arrays(arrays, job)
+    if not in_folders.paths:
+        raise InputError(_nothing_found(tree, bool(kinds)))
+    if job.options.group_by:
+        raise InputError("Groups come from a manifest's column, and this data set has no manifest.", "dataset.group_by")
+    report_unlisted(tree, kinds, in_folders, job)
+    return in_folders, _pack_files(kind, tree, in_folders, job)
+
+
+def _pack_arrays(arrays: dict[str, Opener], job: Job) -> tuple[Listing, Packed]:
+    parts, listing = list_arrays(arrays, job)
+    return listing, pack_arrays(parts, listing, job)
+
+
+def _pack_files(kind: Kind, tree: Tree, listing: Listing, job: Job) -> Packed:
+    """Each kind loads its own decoder, so that an import pays only for the one it uses."""
+    if kind == "audio":
+        from cnntune.dataset.audio import pack_audio
+
+        return pack_audio(tree, listing, job)
+    if kind == "sequences":
+        from cnntune.dataset.sequences import pack_sequences
+
+        return pack_sequences(tree, listing, job)
+    from cnntune.dataset.images import pack_images
+
+    return pack_images(tree, listing, job)
+
+
+def _nothing_found(tree: Tree, has_samples: bool) -> str:
+    if has_samples:
+        return "The samples have no labels. Put them in one folder for each class, or add a manifest of path,label."
+    if tree.refused:
+        path, reason = min(tree.refused.items())
+        return f"No samples were found. {path} is not read, because {reason}. Copy the files in."
+    found = f"only {some(sorted(tree.files))}" if tree.files else "no files"
+    return f"No images, audio or arrays were found: there are {found}. Give class folders, a manifest or arrays."
+
+
+@contextmanager
+def _atomic_folder(destination: Path) -> Iterator[Path]:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    _sweep(destination.parent)
+    scratch = destination.with_name(_SCRATCH + uuid.uuid4().hex)
+    scratch.mkdir()
+    try:
+        with _locked(scratch):
+            yield scratch
+            try:
+                scratch.rename(destination)
+            except OSError:
+                if not (destination / layout.INFO).exists():
+                    raise
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[bool]:
+    """Whether the lock was had: it is held elsewhere while an import runs, and some file systems have no locks."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        locked = False
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            locked = True
+        yield locked
+    finally:
+        os.close(descriptor)
+
+
+def _sweep(parent: Path) -> None:
+    """Removes what killed imports left. A folder that was made a moment ago may not be locked yet."""
+    for scratch in parent.glob(f"{_SCRATCH}*"):
+        with suppress(OSError), _locked(scratch) as abandoned:
+            if abandoned and time.time() - scratch.stat().st_mtime > 60:
+                shutil.rmtree(scratch)
