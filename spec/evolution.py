@@ -24,13 +24,13 @@ class Genetic(Strict):
     tournament_size: Annotated[int, Field(ge=1, le=1000)] = 8
     crossover: Literal["uniform", "single_point", "blend", "none"] = "uniform"
     """A child takes each weight from either parent, a run of weights from each, a mix of both, or one parent's."""
-    mutation_rate: Probability = 0.1
+    mutation_rate: Probability = 0.05
     """The share of a child's weights that change."""
-    mutation_scale: Annotated[float, Field(gt=0)] = 0.3
+    mutation_scale: Annotated[float, Field(gt=0)] = 0.4
     """The standard deviation of a change in the first generation."""
-    adapt_mutation: bool = True
-    """Each network hands its own mutation scale on, slightly changed, so that the scale evolves too."""
-    fitness: Annotated[str, Field(pattern=r"^[^:]+\.py:[A-Za-z_]\w*$")] | None = None
+    mutation_final_fraction: Annotated[float, Field(gt=0, le=1)] = 0.25
+    """The share of `mutation_scale` that is left in the last generation. It shrinks by a constant factor."""
+    fitness: Annotated[str, Field(pattern=r"^.+\.py:[A-Za-z_]\w*$")] | None = None
     """`file.py:function`, which takes one network's predictions and the targets. Higher is better."""
 
     @model_validator(mode="after")
