@@ -33,6 +33,10 @@ def sample_kinds(tree: Tree) -> dict[str, Kind]:
     return {name: kind for name in sorted(tree.files) if (kind := _KINDS.get(suffix(name)) or _sniff(tree, name))}
 
 
+def has_sample_suffix(name: str) -> bool:
+    return suffix(name) in _KINDS
+
+
 def main_kind(kinds: dict[str, Kind], paths: list[str]) -> Kind:
     counts = Counter(kinds[path] for path in paths if path in kinds)
     return counts.most_common(1)[0][0] if counts else "images"

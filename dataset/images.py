@@ -1,6 +1,5 @@
 """Decodes images as a viewer shows them, at one size and in one colour mode."""
 
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
@@ -69,12 +68,6 @@ def decode(file: IO[bytes], options: ImportOptions, limits: Limits, name: str) -
 def resize_array(sample: Array, size: tuple[int, int], fit: str) -> Array:
     planes = (Image.fromarray(np.ascontiguousarray(plane)) for plane in np.moveaxis(sample, -1, 0))
     return np.stack([np.asarray(_fit(plane, size, fit)) for plane in planes], axis=-1)
-
-
-def to_png(pixels: Array) -> bytes:
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "PNG")
-    return buffer.getvalue()
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from cnntune.dataset.builtin import builtin_arrays
 from cnntune.dataset.folders import list_folders, main_kind, report_unlisted, sample_kinds
 from cnntune.dataset.job import Job, Listing, Packed
 from cnntune.dataset.limits import DEFAULT_LIMITS, Limits
+from cnntune.dataset.manifests import list_manifests
 from cnntune.dataset.names import some
 from cnntune.dataset.sources import open_source
 from cnntune.dataset.summary import finish
@@ -69,7 +70,7 @@ def _pack(source: Path | str, job: Job, stack: ExitStack) -> tuple[Listing, Pack
     arrays = {} if job.options.manifest or (has_classes and kind != "sequences") else find_arrays(tree, job, stack)
     if names_labels(arrays):
         return _pack_arrays(arrays, job)
-    if listing := None:  # MANIFEST
+    if listing := list_manifests(tree, kinds, job, len(in_folders.paths) if has_classes else 0):
         return listing, _pack_files(main_kind(kinds, listing.paths), tree, listing, job)
     if arrays and not has_classes:
         return _pack_arrays(arrays, job)

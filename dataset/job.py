@@ -86,4 +86,6 @@ class Packed:
     kept: Array
     """Each packed sample's position in the listing."""
     digests: Array
+    mean: tuple[float, ...]
+    variance: tuple[float, ...]
     audio: AudioInfo | None = None

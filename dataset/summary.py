@@ -10,16 +10,12 @@ from cnntune.dataset.labels import Targets
 from cnntune.dataset.layout import LEFT_OUT, SIDE_NAMES, TRAIN
 from cnntune.dataset.names import some
 from cnntune.spec.dataset import DatasetInfo
-from cnntune.spec.errors import InputError
 
 _TINY_CLASS = 10
 _IMBALANCE = 5
 
 
 def finish(job: Job, listing: Listing, packed: Packed) -> DatasetInfo:
-    job.refuse_if_mostly_failed(len(packed.kept))
-    if not len(packed.kept):
-        raise InputError("The data set holds no samples.")
     targets = labels.encode(listing, packed.kept, job.options.task)
     job.choose(task=targets.task)
     copies = np.unique(packed.digests, return_inverse=True)[1]
@@ -41,6 +37,8 @@ def finish(job: Job, listing: Listing, packed: Packed) -> DatasetInfo:
         outputs=len(targets.classes) or targets.y.shape[1],
         shape=packed.shape,
         scaling=packed.scaling,
+        mean=packed.mean,
+        variance=packed.variance,
         skipped=tuple(sorted(job.skipped, key=lambda file: file.path)),
         skipped_count=job.skipped_count,
         warnings=tuple(job.warnings),

@@ -12,9 +12,12 @@ from numpy.typing import DTypeLike
 from cnntune.dataset import layout
 from cnntune.dataset.job import Array, Job, Packed
 from cnntune.spec.dataset import Kind, Scaling
+from cnntune.spec.errors import InputError
+
+_SAMPLED_VALUES = 2**22
 
 
-def digest(sample: Array) -> bytes:
+def _digest(sample: Array) -> bytes:
     return hashlib.sha256(np.ascontiguousarray(sample).data).digest()[:16]
 
 
@@ -22,7 +25,7 @@ class Moments:
     """The running mean and spread of each channel."""
 
     def __init__(self) -> None:
-        self._count = 0
+        self.count = 0
         self._origin: Any = None
         self._sum: Any = 0.0
         self._squares: Any = 0.0
@@ -37,18 +40,22 @@ class Moments:
             centred = rows[start : start + step] - self._origin
             self._sum += np.einsum("ij->j", centred)
             self._squares += np.einsum("ij,ij->j", centred, centred)
-        self._count += len(rows)
+        self.count += len(rows)
 
-    def standardising(self) -> Scaling:
-        if not self._count:
-            return Scaling()
-        shift = self._sum / self._count
-        spread = np.sqrt(np.maximum(self._squares / self._count - shift**2, 0))
-        scale = 1 / np.where(spread > 1e-30, spread, 1)
-        scales, offsets = ([float(f"{v:.8g}") for v in values] for values in (scale, -(self._origin + shift) * scale))
-        if len(scales) == 1:
-            return Scaling(scale=scales[0], offset=offsets[0])
-        return Scaling(scale=tuple(scales), offset=tuple(offsets))
+    def result(self) -> tuple[Array, Array]:
+        """The mean and the variance."""
+        shift = self._sum / self.count
+        return self._origin + shift, np.maximum(self._squares / self.count - shift**2, 0)
+
+
+def _rounded(values: Array) -> tuple[float, ...]:
+    return tuple(float(f"{value:.8g}") for value in values)
+
+
+def _standardising(mean: Array, variance: Array) -> Scaling:
+    scale = 1 / np.sqrt(np.where(variance > 1e-60, variance, 1))
+    scales, offsets = _rounded(scale), _rounded(-mean * scale)
+    return Scaling(scale=scales, offset=offsets) if len(scales) > 1 else Scaling(scale=scales[0], offset=offsets[0])
 
 
 class Writer:
@@ -77,21 +84,36 @@ class Writer:
     def add_samples(self, positions: Array, samples: Array, side: int) -> None:
         samples = np.ascontiguousarray(samples, self._dtype)
         self._kept.extend(positions.tolist())
-        self._digests += b"".join(map(digest, samples))
+        self._digests += b"".join(map(_digest, samples))
         self._write(samples, side)
 
     def add_sample(self, position: int, rows: Array, side: int) -> None:
         """One sample, as one row or, for a sequence, as one row for each step."""
         self._kept.append(position)
-        self._digests += digest(rows)
+        self._digests += _digest(rows)
         self._write(np.ascontiguousarray(rows, self._dtype), side)
 
-    def finish(self, kind: Kind, shape: tuple[int, ...] | None = None) -> Packed:
+    def finish(self, kind: Kind) -> Packed:
+        self._job.refuse_if_mostly_failed(len(self._kept))
+        if not self._kept:
+            raise InputError("The data set holds no samples.")
         self._file.seek(0)
         self._write_header()
-        scaling = self._scaling or self._moments.standardising()
-        digests = np.frombuffer(self._digests, "V16")
-        return Packed(kind, shape or self._row_shape, self._dtype, scaling, np.array(self._kept), digests)
+        self._file.flush()
+        if not self._moments.count:
+            rows = np.load(self._file.name, mmap_mode="r")
+            self._moments.add(np.array(rows[:: max(1, min(rows.size // _SAMPLED_VALUES, len(rows) // 32))]))
+        mean, variance = self._moments.result()
+        return Packed(
+            kind=kind,
+            shape=self._row_shape,
+            dtype=self._dtype,
+            scaling=self._scaling or _standardising(mean, variance),
+            kept=np.array(self._kept),
+            digests=np.frombuffer(self._digests, "V16"),
+            mean=_rounded(mean),
+            variance=_rounded(variance),
+        )
 
     def _write(self, rows: Array, side: int) -> None:
         if not len(rows):

@@ -118,6 +118,9 @@ class DatasetInfo(Payload):
     shape: Shape
     """One sample as training sees it, channels last: (height, width, channels), (steps, channels) or (features,)."""
     scaling: Scaling = Scaling()
+    mean: tuple[float, ...] = ()
+    """Of the packed values, for each channel of the last axis. For pixels it comes from a sample."""
+    variance: tuple[float, ...] = ()
     skipped: tuple[SkippedFile, ...] = ()
     """The first thousand of them."""
     skipped_count: int = 0
