@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from cnntune.spec.base import Strict
+from cnntune.spec.dataset import DatasetInfo
+from cnntune.spec.errors import InputError, suggest
 from cnntune.spec.evolution import Genetic
 
 Positive = Annotated[float, Field(gt=0)]
@@ -163,6 +165,26 @@ class Recipe(Strict):
     """Compiles the step with XLA. `auto` does so on a GPU where it is measured to be faster."""
     genetic: Genetic = Field(default_factory=Genetic)
     """Read only with `method: genetic`."""
+
+    def check(self, info: DatasetInfo) -> None:
+        """Raises InputError for what this data set cannot be trained with."""
+        if info.task != "classification" and (self.label_smoothing or self.class_weights != "none"):
+            key = "label_smoothing" if self.label_smoothing else "class_weights"
+            raise InputError("The targets are numbers, not classes. Leave this out.", f"training.{key}")
+        for name in self.class_weights if isinstance(self.class_weights, dict) else ():
+            if name not in info.classes:
+                raise InputError(
+                    f"No class is called {name!r}. {suggest(name, info.classes)}", "training.class_weights"
+                )
+        for key, axes in (("crop", 3), ("rotation", 3), ("frequency_mask", 2)):
+            if getattr(self.augmentation, key) and len(info.shape) < axes:
+                message = f"This needs samples with {axes} axes, but these have shape {info.shape}. Leave it out."
+                raise InputError(message, f"training.augmentation.{key}")
+
+    @field_validator("class_weights", mode="before")
+    @classmethod
+    def _numbers_as_class_names(cls, value: Any) -> Any:
+        return {str(name): weight for name, weight in value.items()} if isinstance(value, dict) else value
 
     @field_validator("optimizer", mode="before")
     @classmethod

@@ -1,0 +1,93 @@
+"""The trainer computes what plain `model.fit` computes from the same start, on the same batches."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from cnntune.worker.training.building import weights_of
+from cnntune.worker.training.updates import make_optimizer
+from tests.training.trials import SMALL_CNN, assign, train
+
+NORMALIZED_RESIDUAL = [
+    {"type": "Conv2D", "filters": 4, "kernel_size": 3, "padding": "same", "kernel_regularizer": {"l2": 0.01}},
+    {"type": "BatchNormalization", "momentum": 0.5},
+    {"type": "ReLU"},
+    {"type": "MaxPooling2D", "pool_size": 3, "strides": 2, "padding": "same"},
+    {
+        "residual": [
+            {"type": "SeparableConv2D", "filters": 6, "kernel_size": 3, "padding": "same", "activation": "gelu"}
+        ]
+    },
+    {"type": "GlobalAveragePooling2D"},
+    {"type": "Dense", "units": 8, "activation": "tanh", "activity_regularizer": {"l1": 0.01}},
+    {"type": "BatchNormalization", "scale": False},
+]
+ONE_DIMENSIONAL = [
+    {"type": "Conv1D", "filters": 4, "kernel_size": 3, "strides": 2, "padding": "same", "activation": "silu"},
+    {"type": "MaxPooling1D"},
+    {"type": "BatchNormalization"},
+]
+SIGMOID = [*SMALL_CNN, {"type": "Dense", "units": 1, "activation": "sigmoid"}]
+NESTEROV = {"type": "SGD", "learning_rate": 0.05, "momentum": 0.9, "nesterov": True}
+CASES = {
+    "adam": ("ten_digits", SMALL_CNN, {}, "categorical_crossentropy"),
+    "residual": ("ten_digits", NORMALIZED_RESIDUAL, {"optimizer": NESTEROV}, "categorical_crossentropy"),
+    "regression": ("signals", ONE_DIMENSIONAL, {"optimizer": {"type": "SGD", "global_clipnorm": 0.5}}, "mse"),
+    "sigmoid": ("odd_or_even", SIGMOID, {"optimizer": "rmsprop"}, "binary_crossentropy"),
+    "decay": (
+        "ten_digits",
+        SMALL_CNN,
+        {"optimizer": {"type": "AdamW", "weight_decay": 2.0, "amsgrad": True, "beta_1": 0.8}, "schedule": "cosine"},
+        "categorical_crossentropy",
+    ),
+}
+
+
+def fit(trainer, assignment, loss, **options):
+    feed, recipe = trainer._feed(assignment), assignment.plan.recipe({})
+    model = trainer._tuner.build(trainer._tuner.assign(assignment))
+    epochs = [list(feed.training(recipe, 32, assignment.seed, epoch)) for epoch in range(recipe.epochs)]
+    is_unit = loss == "binary_crossentropy"
+    batches = [(x, y[:, 1:] if is_unit else y) for epoch in epochs for x, y, _ in epoch]
+    optimizer = make_optimizer(recipe.optimizer)
+    if recipe.schedule.type == "cosine":
+        optimizer.learning_rate = keras.optimizers.schedules.CosineDecay(recipe.optimizer.learning_rate, len(batches))
+    if not model.compiled:
+        model.compile(optimizer, loss, metrics=["mae" if loss == "mse" else "accuracy"])
+    signature = tuple(tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype) for tensor in batches[0])
+    dataset = tf.data.Dataset.from_generator(lambda: batches, output_signature=signature).repeat()
+    x, y = feed.data.x[feed.split.validation], feed.labels(feed.split.validation)
+    y = np.eye(feed.info.outputs)[y] if loss == "categorical_crossentropy" else y
+    history = model.fit(
+        dataset,
+        epochs=recipe.epochs,
+        steps_per_epoch=len(epochs[0]),
+        validation_data=(x, y),
+        shuffle=False,
+        verbose=0,
+        **options,
+    )
+    return history.history, weights_of(model)
+
+
+def assert_same(result, history, weights):
+    for name, curve in history.items():
+        assert [epoch[name] for epoch in result.curve] == pytest.approx(curve, rel=1e-3), name
+    for name, weight in weights.items():
+        np.testing.assert_allclose(result.weights[name], weight, atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_curve_and_weights_match(trainer, request, case):
+    data, layers, training, loss = CASES[case]
+    assignment = assign(request.getfixturevalue(data), layers, **training)
+    assert_same(train(trainer, assignment), *fit(trainer, assignment, loss))
+
+
+def test_class_weights_match(trainer, ten_digits):
+    assignment = assign(ten_digits, class_weights={"3": 5, 4: 0})
+    class_weight = dict.fromkeys(range(10), 1.0) | {3: 5.0, 4: 0.0}
+    assert_same(
+        train(trainer, assignment), *fit(trainer, assignment, "categorical_crossentropy", class_weight=class_weight)
+    )

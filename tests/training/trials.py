@@ -1,0 +1,63 @@
+"""Runs trials on a trainer, as a worker would."""
+
+import itertools
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cnntune.dataset.importing import import_dataset
+from cnntune.dataset.packed import PackedSet
+from cnntune.spec.dataset import ImportOptions
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.search import parse_spec
+from cnntune.worker.contract import Assignment
+
+SMALL_CNN = [
+    {"type": "Conv2D", "filters": 8, "kernel_size": 3, "activation": "relu"},
+    {"type": "MaxPooling2D"},
+    {"type": "Flatten"},
+    {"type": "Dense", "units": 16, "activation": "relu"},
+]
+_ids = itertools.count()
+
+
+def pack(folder, x, y):
+    np.savez(folder / "set.npz", x=x, y=y)
+    import_dataset(folder / "set.npz", ImportOptions(), folder / "packed")
+    return folder / "packed"
+
+
+def assign(data, layers=SMALL_CNN, *, seed=1, objective=None, hypermodel=None, **training):
+    spec = {
+        "dataset": "data",
+        "model": {"hypermodel": hypermodel} if hypermodel else {"layers": layers},
+        "training": {"epochs": 2, **training},
+        "search": {"objective": objective} if objective else {},
+    }
+    return Assignment(SearchPlan(parse_spec(spec), PackedSet.open(data).info), data, f"trial-{next(_ids)}", {}, seed)
+
+
+@dataclass
+class Recorder:
+    pause_after: int | None = None
+    curve: list = field(default_factory=list)
+    calls: list = field(default_factory=list)
+    state: dict | None = None
+    weights: dict | None = None
+    profile: object = None
+    finished: bool | None = None
+
+    def on_steps(self, step, steps, samples_per_second):
+        self.calls.append(step)
+        return True
+
+    def on_epoch(self, report):
+        self.curve.append(report.metrics)
+        self.state, self.weights, self.profile = report.state(), report.weights(), report.profile
+        return report.epoch != self.pause_after
+
+
+def train(trainer, assignment, state=None, pause_after=None):
+    recorder = Recorder(pause_after)
+    recorder.finished = trainer.train(assignment, state, recorder)
+    return recorder

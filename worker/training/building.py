@@ -1,0 +1,94 @@
+"""Makes Keras models, and moves their weights in and out."""
+
+import math
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import numpy as np
+from keras.src.backend.common import global_state
+from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
+
+from cnntune.spec.blueprint import Blueprint, Layer, Residual
+from cnntune.spec.plan import SearchPlan
+from cnntune.worker.contract import Arrays
+
+_RESHAPING = (keras.layers.InputLayer, keras.layers.Resizing, keras.layers.Reshape, keras.layers.Flatten)
+
+
+def build_model(blueprint: Blueprint) -> keras.Model:
+    inputs = keras.Input(blueprint.input_shape, name="input")
+    return keras.Model(inputs, _stack(blueprint.layers, inputs), name="network")
+
+
+def with_input_scaling(model: keras.Model, plan: SearchPlan) -> keras.Model:
+    """A user's model behind the data set's scaling, compiled as it was."""
+    first = next((layer for layer in leaves(model) if not isinstance(layer, _RESHAPING)), None)
+    scaling = plan.input_scaling(isinstance(first, keras.layers.Rescaling | keras.layers.Normalization))
+    if scaling is None:
+        return model
+    inputs = keras.Input(plan.info.shape, name="unscaled_input")
+    scaled = keras.Model(inputs, model(keras.layers.Rescaling(**scaling.model_dump(), name="input_scaling")(inputs)))
+    if model.compiled:
+        scaled.compile(optimizer=model.optimizer, loss=model.loss, metrics=compiled_metrics(model), jit_compile=False)
+    return scaled
+
+
+def compiled_metrics(model: keras.Model) -> list[Any]:
+    compiled = getattr(model, "_compile_metrics", None)
+    return keras.tree.flatten(compiled._user_metrics or []) if compiled else []
+
+
+def leaves(model: keras.Model) -> Iterator[keras.Layer]:
+    for layer in model.layers:
+        yield from leaves(layer) if isinstance(layer, keras.Model) else (layer,)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Fixes the first weights. `keras.utils.set_random_seed` would also drop every compiled kernel."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, None)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def weights_of(model: keras.Model) -> Arrays:
+    return name_arrays("weight", [weight.numpy() for weight in model.weights])
+
+
+def load_weights(model: keras.Model, weights: Arrays) -> None:
+    model.set_weights(named_arrays("weight", weights))
+
+
+def name_arrays(prefix: str, arrays: list[Any]) -> Arrays:
+    return {f"{prefix}_{index}": np.asarray(array) for index, array in enumerate(arrays)}
+
+
+def named_arrays(prefix: str, arrays: Arrays) -> list[Any]:
+    count = sum(name.rpartition("_")[0] == prefix for name in arrays)
+    return [arrays[f"{prefix}_{index}"] for index in range(count)]
+
+
+def _stack(layers: tuple[Layer | Residual, ...], x: Any) -> Any:
+    for layer in layers:
+        name = layer.name.replace("/", "_")
+        if isinstance(layer, Residual):
+            x = keras.layers.Add(name=name)([_stack(layer.body, x), _stack(layer.shortcut, x)])
+        else:
+            x = getattr(keras.layers, layer.type)(name=name, **layer.arguments)(x)
+    return x
+
+
+def activation_sizes(model: keras.Model) -> list[int]:
+    """How many values the input and each layer's output hold for one sample."""
+    nodes = (node for layer in leaves(model) for node in layer._inbound_nodes[-1:])
+    tensors = (*model.inputs, *(tensor for node in nodes for tensor in node.outputs))
+    return [math.prod(size or 1 for size in tensor.shape[1:]) for tensor in tensors]

@@ -1,0 +1,126 @@
+"""Sets TensorFlow up for a trainer's share of the machine."""
+
+import ctypes
+import os
+import shutil
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+import tensorflow as tf
+from tensorflow.python.util import _pywrap_util_port
+
+from cnntune.spec.errors import SetupError
+from cnntune.worker.contract import Machine
+
+_CGROUP = Path("/sys/fs/cgroup")
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    """In words. Remembered measurements are filed under it."""
+    is_gpu: bool
+    onednn: bool
+
+    @property
+    def path(self) -> str:
+        return "/GPU:0" if self.is_gpu else "/CPU:0"
+
+
+def claim_device(machine: Machine) -> Device:
+    gpu = choose_gpu(machine.gpu, tf.config.list_physical_devices("GPU"))
+    # These can be set only before TensorFlow's first operation: a second trainer in one process shares the first's.
+    with suppress(RuntimeError):
+        _claim_gpu(gpu, machine.gpu_memory_mb)
+        if "TF_NUM_INTRAOP_THREADS" not in os.environ:
+            tf.config.threading.set_intra_op_parallelism_threads(machine.threads)
+        if "TF_NUM_INTEROP_THREADS" not in os.environ:
+            tf.config.threading.set_inter_op_parallelism_threads(2 if gpu else min(machine.threads, 2))
+    # Rewriting each new graph costs more than a short trial wins back, and the lowered graphs leave little to rewrite.
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": gpu is None})
+    _keep_freed_memory()
+    if gpu is not None:
+        return Device(tf.config.experimental.get_device_details(gpu).get("device_name", "GPU"), True, False)
+    threads = f"{machine.threads} thread{'s' * (machine.threads > 1)}"
+    return Device(f"{cpu_name()}, {threads}", False, uses_onednn())
+
+
+def choose_gpu(index: int | None, gpus: list[Any]) -> Any:
+    if index is None:
+        return None
+    if not gpus:
+        raise SetupError(f"This worker was told to use GPU {index}, but TensorFlow sees none. {why_no_gpu()}")
+    if index >= len(gpus):
+        raise SetupError(f"This worker was told to use GPU {index}, but TensorFlow sees only {len(gpus)}, from 0.")
+    return gpus[index]
+
+
+def why_no_gpu() -> str:
+    if not tf.test.is_built_with_cuda():
+        return "This build of TensorFlow has no CUDA support: install cnntune[gpu] on Linux."
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES hides every GPU: unset it."
+    if shutil.which("nvidia-smi") is None and not Path("/dev/nvidiactl").exists():
+        return "No NVIDIA driver was found: install one or, in a container, start it with `--gpus all`."
+    return (
+        "A driver is present, so the CUDA libraries are missing or too new for it: install cnntune[gpu], and run "
+        "`TF_CPP_MIN_LOG_LEVEL=0 TF_CPP_MAX_VLOG_LEVEL=1 cnntune doctor` to see which one fails to load."
+    )
+
+
+def uses_onednn() -> bool:
+    return bool(_pywrap_util_port.IsMklEnabled())
+
+
+def cpu_name() -> str:
+    return _cpu_field("model name") or "CPU"
+
+
+def cpu_has_bfloat16() -> bool:
+    return not {"avx512_bf16", "amx_bf16"}.isdisjoint(_cpu_field("flags").split())
+
+
+def memory_limit() -> int:
+    """The host memory that this process may use at most, in a container too."""
+    limits = [psutil.virtual_memory().total]
+    for file in (_CGROUP / "memory.max", _CGROUP / "memory" / "memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(file.read_text()))
+    return min(limits)
+
+
+def memory_in_use(device: Device) -> int:
+    if device.is_gpu:
+        return int(tf.config.experimental.get_memory_info("GPU:0")["peak"])
+    memory = psutil.Process().memory_info()
+    # Pages of a memory-mapped data set are the kernel's to drop.
+    return int(memory.rss - getattr(memory, "shared", 0))
+
+
+def _claim_gpu(gpu: Any, memory_mb: int | None) -> None:
+    tf.config.set_visible_devices([gpu] if gpu else [], "GPU")
+    if gpu and memory_mb:
+        tf.config.set_logical_device_configuration(gpu, [tf.config.LogicalDeviceConfiguration(memory_limit=memory_mb)])
+    elif gpu:
+        tf.config.experimental.set_memory_growth(gpu, True)
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc hands each step's buffers back to the kernel, and takes page faults to get them again."""
+    if sys.platform == "linux" and not any(name.startswith("MALLOC_") for name in os.environ):
+        with suppress(AttributeError):
+            mallopt = ctypes.CDLL(None).mallopt
+            mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+            mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+            mallopt(_M_TOP_PAD, 16 << 20)
+
+
+def _cpu_field(name: str) -> str:
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        return next((line.partition(":")[2].strip() for line in lines if line.startswith(name)), "")
+    return ""

@@ -1,0 +1,76 @@
+"""The trainer that runs trials on Keras."""
+
+import gc
+from collections.abc import Callable
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from cnntune.dataset.packed import PackedSet
+from cnntune.spec.base import Params
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.reports import Evaluation
+from cnntune.spec.space import Space
+from cnntune.worker.contract import Arrays, Assignment, Machine, Monitor, OutOfMemoryError
+from cnntune.worker.training import user_code
+from cnntune.worker.training.building import load_weights
+from cnntune.worker.training.device import claim_device
+from cnntune.worker.training.exporting import evaluate_model, save_model
+from cnntune.worker.training.feed import Feed
+from cnntune.worker.training.fitting import Fitting
+from cnntune.worker.training.program import ProgramCache
+from cnntune.worker.training.tuner import AssignedTuner
+
+_OPEN_SETS = 2
+
+
+class KerasTrainer:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._device = claim_device(machine)
+        self.device = self._device.name
+        self._tuner = AssignedTuner(machine)
+        self._programs = ProgramCache()
+        self._feeds: dict[tuple[Path, float, float, int], Feed] = {}
+        # Spares each later collection a walk over TensorFlow's own objects.
+        gc.freeze()
+
+    def train(self, assignment: Assignment, state: Arrays | None, monitor: Monitor) -> bool:
+        def fit(build: Callable[[], keras.Model]) -> bool:
+            feed = self._feed(assignment)
+            if assignment.plan.recipe(assignment.params).method == "genetic":
+                from cnntune.worker.training.evolution import train_by_evolution
+
+                return train_by_evolution(build(), assignment, feed.data, state, monitor)
+            return Fitting(assignment, build, feed, self._programs, self._machine.cache).run(state, monitor)
+
+        try:
+            return bool(self._tuner.run_trial(self._tuner.assign(assignment), fit))
+        except (tf.errors.ResourceExhaustedError, MemoryError, OutOfMemoryError) as error:
+            message = str(error) if isinstance(error, OutOfMemoryError) else "The model does not fit in memory."
+        self._programs.clear()
+        gc.collect()
+        raise OutOfMemoryError(message)
+
+    def export(self, assignment: Assignment, weights: Arrays, path: Path, *, evaluate: bool) -> Evaluation | None:
+        plan, model = assignment.plan, self._tuner.build(self._tuner.assign(assignment))
+        load_weights(model, weights)
+        evaluation = None
+        if evaluate:
+            evaluation = evaluate_model(model, self._feed(assignment), plan.recipe(assignment.params), plan.objective)
+        save_model(model, plan.info, path)
+        return evaluation
+
+    def discover_space(self, plan: SearchPlan) -> Space:
+        return user_code.discover_space(self._machine, plan)
+
+    def measure(self, plan: SearchPlan, params: Params) -> tuple[int, int] | None:
+        return user_code.measure(self._machine, plan, params)
+
+    def _feed(self, assignment: Assignment) -> Feed:
+        spec = assignment.plan.spec.dataset
+        key = (assignment.data, spec.validation, spec.test, spec.seed)
+        feed = self._feeds.pop(key, None) or Feed(PackedSet.open(assignment.data), spec, self._device)
+        self._feeds = dict([*self._feeds.items(), (key, feed)][-_OPEN_SETS:])
+        return feed
