@@ -2,17 +2,21 @@ import sys
 import textwrap
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
 import keras
 import numpy as np
 import pytest
 
-from cnntune.spec.dataset import DatasetInfo
+from cnntune.dataset.importing import import_dataset
+from cnntune.dataset.packed import PackedSet
+from cnntune.spec.dataset import DatasetInfo, ImportOptions
 from cnntune.spec.errors import InputError
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.search import parse_spec
 from cnntune.spec.space import point_key
-from cnntune.worker.contract import Machine
+from cnntune.worker.contract import Assignment, Machine
+from cnntune.worker.training.trainer import KerasTrainer
 from cnntune.worker.training.user_code import build_user_model, discover_space, measure
 from cnntune.worker.training.user_code_parameters import TrialParameters
 from cnntune.worker.training.user_code_space import SpaceExplorer
@@ -241,3 +245,50 @@ def test_faults_are_explained_before_the_search(tmp_path, message):
     with pytest.raises(InputError, match=f"^model.hypermodel: .*{message}"):
         discover_space(*user_file(tmp_path, REFUSED[message]))
     assert keras.Model.fit is fit
+
+
+TUTORIALS = {
+    "logits, no channel axis": (
+        10,
+        "Sequential([Flatten(input_shape=(8, 8)), Dense(32, activation='relu'), Dense(10)])",
+        "keras.losses.SparseCategoricalCrossentropy(from_logits=True)",
+    ),
+    "one-hot, own scaling, no input": (
+        10,
+        "Sequential([Rescaling(1 / 255), Conv2D(8, 3), Flatten(), Dense(10, activation='softmax')])",
+        "'categorical_crossentropy'",
+    ),
+    "one sigmoid unit": (
+        2,
+        "keras.Model(x := Input((8, 8)), Dense(1, activation='sigmoid')(Flatten()(x)))",
+        "'binary_crossentropy'",
+    ),
+    "not compiled": (10, LINEAR, None),
+}
+
+
+@pytest.mark.parametrize("tutorial", TUTORIALS)
+def test_tutorial_models_train_and_export(tmp_path, tutorial):
+    classes, model, loss = TUTORIALS[tutorial]
+    import_dataset("builtin:digits", ImportOptions(), tmp_path / "digits")
+    digits = PackedSet.open(tmp_path / "digits")
+    np.savez(tmp_path / "some.npz", x=digits.x[digits.y < classes], y=digits.y[digits.y < classes])
+    info = import_dataset(tmp_path / "some.npz", ImportOptions(), tmp_path / "some")
+    compiling = f"model.compile(keras.optimizers.Adam(0.02), {loss}, metrics=['accuracy'])" if loss else ""
+    source = f"def build(hp):\n    model = {model}\n    {compiling}\n    return model"
+    training = {"epochs": 3} if loss else {"epochs": 3, "optimizer": {"learning_rate": 0.02}}
+    machine, plan = user_file(tmp_path / "code", source, info=info, training=training)
+    trainer, assignment, reports = KerasTrainer(machine), Assignment(plan, tmp_path / "some", "trial", {}, 0), []
+    monitor = SimpleNamespace(
+        on_steps=lambda *_: True, on_epoch=lambda report: reports.append((report.metrics, report.weights())) or True
+    )
+    assert trainer.train(assignment, None, monitor)
+
+    metrics, weights = reports[-1]
+    trainer.export(assignment, weights, tmp_path / "best.keras", evaluate=False)
+    data = PackedSet.open(tmp_path / "some")
+    rows = data.split(0.2, 0.1, 0).validation
+    probabilities = keras.saving.load_model(tmp_path / "best.keras")(data.gather(rows).astype("float32")).numpy()
+    assert probabilities.sum(axis=1) == pytest.approx(1, abs=1e-5)
+    assert np.mean(probabilities.argmax(axis=1) == data.y[rows]) == metrics["val_accuracy"] > 0.85
+    assert -np.log(probabilities[range(len(rows)), data.y[rows]]).mean() == pytest.approx(metrics["val_loss"], rel=1e-3)

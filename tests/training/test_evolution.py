@@ -1,0 +1,198 @@
+import keras
+import numpy as np
+import pytest
+
+from cnntune.dataset.importing import import_dataset
+from cnntune.dataset.packed import PackedSet
+from cnntune.spec.dataset import ImportOptions
+from cnntune.spec.errors import InputError
+from cnntune.spec.evolution import Genetic
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.search import parse_spec
+from cnntune.worker.contract import Assignment, DivergedError, Machine
+from cnntune.worker.training import evolution_runner
+from cnntune.worker.training.evolution_breeding import children, founders, next_generation
+from cnntune.worker.training.trainer import KerasTrainer
+
+DENSE = [{"type": "Flatten"}, {"type": "Dense", "units": 6, "activation": "relu"}]
+CONVOLUTIONAL = [
+    {"type": "Conv2D", "filters": 2, "kernel_size": 3, "activation": "relu"},
+    {"type": "BatchNormalization"},
+    {"residual": [{"type": "SeparableConv2D", "filters": 2, "kernel_size": 3, "padding": "same"}]},
+    {"type": "MaxPooling2D"},
+    {"type": "Dropout", "rate": 0.5},
+    {"type": "Flatten"},
+]
+USER_CODE = """
+import keras
+
+def zeros(predictions, targets):
+    targets[:] = 0
+    return (predictions.argmax(axis=1) == targets).mean()
+
+def each(predictions, targets):
+    return predictions[:, 0]
+
+def broken(predictions, targets):
+    return predictions[:, 99].mean()
+
+def never(predictions, targets):
+    return float("nan")
+
+def build(hp):
+    model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(10)])
+    model.compile("sgd", keras.losses.CategoricalHinge())
+    return model
+"""
+
+
+class Recorder:
+    def __init__(self, pause_after=None, cancelled=False):
+        self.curve, self.pause_after, self.cancelled = [], pause_after, cancelled
+
+    def on_steps(self, step, steps, samples_per_second):
+        return not self.cancelled
+
+    def on_epoch(self, report):
+        self.curve.append(report.metrics)
+        self.state, self.weights = report.state(), report.weights()
+        return report.epoch != self.pause_after
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("evolution")
+    (folder / "mine.py").write_text(USER_CODE)
+    import_dataset("builtin:digits", ImportOptions(), folder / "digits")
+    x = np.random.default_rng(0).standard_normal((300, 4)).astype(np.float32)
+    for name, y in {"line": x[:, :2] - x[:, 2:] / 2, "signs": (x[:, 0] > x[:, 1]).astype(int)}.items():
+        np.savez(folder / f"{name}.npz", x=x, y=y)
+        import_dataset(folder / f"{name}.npz", ImportOptions(), folder / name)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def trainer(folder):
+    return KerasTrainer(Machine(None, 2, None, folder, {"mine.py": folder / "mine.py"}))
+
+
+def assign(data, model=DENSE, epochs=6, objective=None, seed=1, early_stopping=None, **genetic):
+    spec = {
+        "dataset": "x",
+        "model": {"hypermodel": model} if isinstance(model, str) else {"layers": model},
+        "training": {"method": "genetic", "epochs": epochs, "genetic": {"population": 30, **genetic}},
+        "search": {"objective": objective},
+    }
+    spec["training"]["early_stopping"] = early_stopping
+    return Assignment(SearchPlan(parse_spec(spec), PackedSet.open(data).info), data, "trial", {}, seed)
+
+
+def evolve(trainer, assignment, state=None, **options):
+    recorder = Recorder(**options)
+    recorder.finished = trainer.train(assignment, state, recorder)
+    return recorder
+
+
+def exported_validation(trainer, assignment, recorder, path):
+    trainer.export(assignment, recorder.weights, path, evaluate=False)
+    data = PackedSet.open(assignment.data)
+    rows = data.split(0.2, 0.1, 0).validation
+    return keras.saving.load_model(path)(data.gather(rows).astype("float32")).numpy(), data.y[rows]
+
+
+@pytest.mark.parametrize("selection", ["truncation", "tournament"])
+@pytest.mark.parametrize("crossover", ["uniform", "single_point", "blend", "none"])
+def test_breeding_climbs_and_never_loses_the_best(selection, crossover):
+    settings, random = Genetic(selection=selection, crossover=crossover), np.random.default_rng(0)
+    population, best = None, []
+    genes = founders(np.zeros(20, np.float32), settings, random)
+    for generation in range(40):
+        fitness = -np.square(genes - 1).sum(axis=1)
+        fitness[-1] = np.nan
+        population = next_generation(population, genes, np.stack([fitness, fitness], axis=1), settings)
+        genes = children(population, settings, generation / 39, random)
+        best.append(population.scores[0, 0])
+    assert population.genes.shape == (100, 20)
+    assert genes.dtype == np.float32
+    assert best == sorted(best)
+    assert best[-1] > best[0] / 10
+
+
+@pytest.mark.parametrize("model", [DENSE, CONVOLUTIONAL])
+def test_accuracy_rises_and_the_export_reproduces_it(trainer, folder, tmp_path, model):
+    assignment = assign(folder / "digits", model, epochs=20)
+    recorder = evolve(trainer, assignment)
+    accuracies = [metrics["accuracy"] for metrics in recorder.curve]
+    assert recorder.finished
+    assert len(accuracies) == 20
+    assert accuracies == sorted(accuracies)
+    assert accuracies[-1] > accuracies[0] + 0.05
+
+    probabilities, labels = exported_validation(trainer, assignment, recorder, tmp_path / "best.keras")
+    assert np.mean(probabilities.argmax(axis=1) == labels) == pytest.approx(recorder.curve[-1]["val_accuracy"])
+    loss = -np.log(probabilities[np.arange(len(labels)), labels]).mean()
+    assert loss == pytest.approx(recorder.curve[-1]["val_loss"], rel=1e-4)
+
+
+def test_a_paused_trial_goes_on_along_the_same_curve(trainer, folder):
+    assignment = assign(folder / "digits")
+    whole, first = evolve(trainer, assignment), evolve(trainer, assignment, pause_after=2)
+    assert not first.finished
+    assert first.curve + evolve(trainer, assignment, first.state).curve == whole.curve
+    assert evolve(trainer, assign(folder / "digits", seed=2)).curve != whole.curve
+
+
+@pytest.mark.parametrize("objective", ["val_loss", "val_auc"])
+def test_chunks_give_the_same_curve_as_one_call(trainer, folder, monkeypatch, objective):
+    assignment = assign(folder / "digits", epochs=3, objective=objective)
+    whole = evolve(trainer, assignment).curve
+    for name, limit in {"_CHUNK_FLOATS": 50_000, "_KEPT_FLOATS": 0, "_OUTPUT_FLOATS": 100_000}.items():
+        monkeypatch.setattr(evolution_runner, name, limit)
+    assert evolve(trainer, assignment).curve == [pytest.approx(metrics, rel=1e-4) for metrics in whole]
+
+
+@pytest.mark.parametrize(
+    ("data", "model", "objective", "sign"),
+    [
+        ("line", DENSE[1:], "loss", -1),
+        ("line", DENSE[1:], "mae", -1),
+        ("signs", [{"type": "Dense", "units": 1, "activation": "sigmoid"}], "loss", -1),
+        ("signs", DENSE[1:], "val_macro_f1", 1),
+        ("digits", "mine.py:build", "loss", -1),
+    ],
+)
+def test_the_objective_is_the_fitness(trainer, folder, data, model, objective, sign):
+    curve = evolve(trainer, assign(folder / data, model, objective=objective)).curve
+    fitness = [sign * metrics[objective.removeprefix("val_")] for metrics in curve]
+    assert fitness == sorted(fitness)
+    assert fitness[-1] > fitness[0]
+
+
+def test_the_users_fitness_steers_the_weights(trainer, folder, tmp_path):
+    assignment = assign(folder / "digits", epochs=12, objective="val_fitness", fitness="mine.py:zeros")
+    recorder = evolve(trainer, assignment)
+    probabilities, _ = exported_validation(trainer, assignment, recorder, tmp_path / "best.keras")
+    assert recorder.curve[-1]["val_fitness"] == np.mean(probabilities.argmax(axis=1) == 0) > 0.95
+    assert recorder.curve[-1]["accuracy"] < 0.2
+
+
+def test_early_stopping_and_a_cancel_end_a_trial(trainer, folder):
+    stopped = evolve(trainer, assign(folder / "signs", epochs=50, early_stopping={"patience": 2, "min_delta": 1}))
+    assert (stopped.finished, len(stopped.curve)) == (True, 3)
+    cancelled = evolve(trainer, assign(folder / "signs"), cancelled=True)
+    assert (cancelled.finished, cancelled.curve) == (False, [])
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"fitness": "mine.py:each"}, InputError, "must return one number"),
+        ({"fitness": "mine.py:broken"}, InputError, "mine.py, line 12: IndexError"),
+        ({"fitness": "mine.py:never"}, DivergedError, "fitness is nan"),
+        ({"model": [DENSE[0], {"type": "Dense", "units": 2000}]}, InputError, "150,010 trainable weights"),
+        ({"model": [DENSE[0], {"type": "Dense", "units": 20}], "population": 100_000}, InputError, "too many"),
+    ],
+)
+def test_faults_are_explained(trainer, folder, options, error, message):
+    with pytest.raises(error, match=message):
+        evolve(trainer, assign(folder / "digits", **options))

@@ -1,0 +1,136 @@
+"""How fit each individual is, and the metrics of the fittest."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from cnntune.spec.errors import InputError
+from cnntune.spec.objectives import is_maximized
+from cnntune.worker.contract import Machine
+from cnntune.worker.training.evolution_breeding import Floats, Scores
+from cnntune.worker.training.evolution_runner import Runner, Samples
+from cnntune.worker.training.losses import Head
+from cnntune.worker.training.lowering import Deferred
+from cnntune.worker.training.predictor import Prediction
+from cnntune.worker.training.scores import log_probabilities
+from cnntune.worker.training.user_code_loader import explain, load, registered_file
+
+FIELD = "training.genetic.fitness"
+
+Fitness = Callable[[NDArray[Any], NDArray[Any]], float]
+"""From a logit for each class, or the predicted numbers, and the labels."""
+
+
+def load_fitness(machine: Machine, reference: str) -> Fitness:
+    function = load(machine, reference, FIELD)
+
+    def fitness(scores: NDArray[Any], labels: NDArray[Any]) -> float:
+        predictions = scores.copy() if labels.dtype.kind == "f" else np.exp(log_probabilities(scores))
+        try:
+            # Copies, because the function may change its arguments.
+            value = np.asarray(function(predictions, labels.copy()))
+        except Exception as error:
+            cause = explain(error, registered_file(machine, reference, FIELD))
+            raise InputError(f"{reference}(predictions, targets) failed. {cause}", FIELD) from error
+        if value.size != 1 or value.dtype.kind not in "biuf":
+            returned = repr(value.item()) if value.size == 1 else f"an array of shape {value.shape}"
+            raise InputError(f"{reference} must return one number, but returned {returned}.", FIELD)
+        return float(value.item())
+
+    return fitness
+
+
+class Judge:
+    def __init__(
+        self,
+        model: keras.Model,
+        head: Head,
+        train: Samples,
+        objective: str,
+        fitness: Fitness | None,
+        tick: Callable[[int], None],
+    ) -> None:
+        self._head = head
+        self._train = train
+        self._fitness = fitness
+        self._tick = tick
+        self._width = model.outputs[0].shape[-1]
+        self._merit = "accuracy" if head.is_classifier else "mae"
+        self._objective = self._merit if objective.endswith("fitness") else objective.removeprefix("val_")
+        self._outputs = Runner(model, train, lambda _: self._output, tick)
+        self._sums = None
+        is_sum = self._objective == self._merit or (self._objective == "loss" and not head.needs_output)
+        if is_sum and fitness is None:
+            summary = self._classification_sums if head.is_classifier else self._regression_sums
+            self._sums = Runner(model, train, summary, tick)
+        self.inference_ms: float | None = None
+
+    def rate(self, genes: Floats) -> Scores:
+        """Each individual's fitness on the training split, and its negated loss to break ties."""
+        if self._sums is None:
+            return np.array([self._rate_one(each) for each in self._predictions(genes, self._train)])
+        sums = np.concatenate([np.sum(chunks, axis=0, dtype=np.float64) for chunks in self._sums(genes, self._train)])
+        return sums[:, [1, 1] if self._objective == "loss" else [0, 1]] / len(self._train)
+
+    def metrics(self, genes: Floats, samples: Samples) -> dict[str, float]:
+        """One individual's."""
+        (prediction,) = self._predictions(genes[None], samples)
+        self.inference_ms = prediction.seconds_per_sample * 1000
+        metrics = prediction.metrics(*{self._merit: None, self._objective: None})
+        if self._fitness is not None:
+            metrics["fitness"] = self._fitness(prediction.scores, prediction.labels)
+        return metrics
+
+    def _rate_one(self, prediction: Prediction) -> tuple[float, float]:
+        self._tick(0)
+        if not np.isfinite(prediction.scores).all():
+            return -np.inf, -np.inf
+        if self._fitness is not None:
+            return self._fitness(prediction.scores, prediction.labels), -prediction.metrics()["loss"]
+        metrics = prediction.metrics(self._objective)
+        return metrics[self._objective] * (1 if is_maximized(self._objective) else -1), -metrics["loss"]
+
+    def _predictions(self, genes: Floats, samples: Samples) -> Iterator[Prediction]:
+        start = time.perf_counter()
+        for chunks in self._outputs(genes, samples):
+            seconds = (time.perf_counter() - start) / (len(chunks[0]) * len(samples))
+            for output in np.concatenate(chunks, axis=1):
+                own = {}
+                if self._head.needs_output:
+                    output, own = (
+                        output[:, : -self._width],
+                        self._head.judge_own(output[:, -self._width :], samples.labels),
+                    )
+                yield Prediction(output, samples.labels, own, 0.0, seconds)
+            start = time.perf_counter()
+
+    def _output(self, output: Deferred) -> Any:
+        scores = self._head.scores(output)
+        return tf.concat([scores, output.value], axis=1) if self._head.needs_output else scores
+
+    def _classification_sums(self, labels: Any) -> Callable[[Deferred], Any]:
+        classes = max(self._width, 2)
+        places = tf.range(tf.size(labels)) * classes + labels
+        without_own = tf.one_hot(labels, classes, on_value=-np.inf, off_value=0.0, dtype=tf.float32)
+
+        def sums(output: Deferred) -> Any:
+            scores = self._head.scores(output)
+            own = tf.gather(tf.reshape(scores, [-1]), places)
+            rival = tf.reduce_max(scores + without_own, axis=1)
+            top = tf.maximum(own, rival)
+            losses = tf.math.log(tf.reduce_sum(tf.exp(scores - top[:, None]), axis=1)) + top - own
+            return tf.stack([tf.reduce_sum(tf.cast(own > rival, tf.float32)), -tf.reduce_sum(losses)])
+
+        return sums
+
+    def _regression_sums(self, labels: Any) -> Callable[[Deferred], Any]:
+        def sums(output: Deferred) -> Any:
+            errors = output.value - labels
+            return tf.stack([tf.reduce_sum(tf.abs(errors)), tf.reduce_sum(tf.square(errors))]) / -self._width
+
+        return sums
