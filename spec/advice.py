@@ -11,12 +11,17 @@ _SHORT_STEP_SECONDS = 0.002
 _USUAL_KERNEL_TAPS = {1: 128, 2: 121}
 _MANY_WEIGHTS = 1_000_000
 _TIME_SINKS = {
-    "input_wait": (0.2, "Input is the limit: {share} of the time is spent waiting for batches. Use less augmentation or a smaller `dataset.image_size`, or keep the data on a faster disk."),
-    "callbacks": (0.05, "Progress reports take {share} of the time. Raise `training.steps_per_execution`, or leave it on auto."),
+    "input_wait": (
+        0.25,
+        "Input is the limit: {share} of the time is spent waiting for batches. Use less augmentation or a smaller "
+        "`dataset.image_size`, or keep the data on a faster disk.",
+    ),
+    "callbacks": (0.05, "Progress reports take {share} of the time. Raise `training.steps_per_execution`."),
     "validation": (0.4, "Validation takes {share} of the time. A smaller `dataset.validation` would do."),
     "checkpoints": (0.2, "Copying checkpoints takes {share} of the time: the model is large for so short an epoch."),
     "tracing": (0.5, "Building and tracing the model take {share} of the time. More epochs would cost little."),
-}  # fmt: skip
+}
+"""By part: the share of a trial's time above which it is worth a remark, and the remark."""
 
 
 def advise(profile: Profile, blueprint: Blueprint | None, samples: int) -> tuple[str, ...]:
@@ -64,9 +69,5 @@ def _about_time(profile: Profile) -> Iterator[str]:
     total = sum(profile.seconds.values())
     for part, (usual_share, remark) in _TIME_SINKS.items():
         seconds = profile.seconds.get(part, 0.0)
-        if (
-            seconds >= _SECONDS_WORTH_ADVICE * usual_share
-            and total >= _SECONDS_WORTH_ADVICE
-            and seconds > usual_share * total
-        ):
+        if total >= _SECONDS_WORTH_ADVICE and seconds > usual_share * total:
             yield remark.format(share=f"{seconds / total:.0%}")

@@ -181,11 +181,6 @@ class Recipe(Strict):
                 message = f"This needs samples with {axes} axes, but these have shape {info.shape}. Leave it out."
                 raise InputError(message, f"training.augmentation.{key}")
 
-    @field_validator("class_weights", mode="before")
-    @classmethod
-    def _numbers_as_class_names(cls, value: Any) -> Any:
-        return {str(name): weight for name, weight in value.items()} if isinstance(value, dict) else value
-
     @field_validator("optimizer", mode="before")
     @classmethod
     def _optimizer_by_name(cls, value: Any) -> Any:

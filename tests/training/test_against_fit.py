@@ -86,7 +86,7 @@ def test_curve_and_weights_match(trainer, request, case):
 
 
 def test_class_weights_match(trainer, ten_digits):
-    assignment = assign(ten_digits, class_weights={"3": 5, 4: 0})
+    assignment = assign(ten_digits, class_weights={"3": 5, "4": 0})
     class_weight = dict.fromkeys(range(10), 1.0) | {3: 5.0, 4: 0.0}
     assert_same(
         train(trainer, assignment), *fit(trainer, assignment, "categorical_crossentropy", class_weight=class_weight)

@@ -37,7 +37,8 @@ def with_metric(hp):
     layers = [keras.Input((8, 8, 1)), keras.layers.Flatten(), keras.layers.Dense(10, activation="softmax")]
     model = keras.Sequential(layers)
     schedule = keras.optimizers.schedules.ExponentialDecay(0.05, 10, 0.9)
-    model.compile(keras.optimizers.Adam(schedule), "categorical_crossentropy", metrics=[keras.metrics.Recall(name="recall")])
+    metrics = [keras.metrics.Recall(name="recall")]
+    model.compile(keras.optimizers.Adam(schedule), "categorical_crossentropy", metrics=metrics)
     return model
 
 def uncompiled(hp):

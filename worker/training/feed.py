@@ -1,5 +1,6 @@
 """The `tf.data` input: it shuffles indices, gathers whole batches and prefetches them."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -16,6 +17,9 @@ from cnntune.worker.training.device import Device
 
 RESIDENT_BYTES = 256 << 20
 """A set up to this size is copied into a tensor. A larger one streams from its memory map."""
+_BLOCK_VALUES = 400_000
+"""Small batches are gathered and augmented several at a time, up to this many values."""
+_GPU_INPUT_THREADS = 4
 
 
 class Feed:
@@ -87,37 +91,46 @@ class Feed:
         return iter(dataset.apply(tf.data.experimental.prefetch_to_device(self.device.path, 2)))
 
     def _training_set(self, values: dict[str, Any]) -> tf.data.Dataset:
-        size, seed = values["batch_size"], tf.ensure_shape(values["seed"], [2])
+        size, seed, count = values["batch_size"], tf.ensure_shape(values["seed"], [2]), len(self.split.train)
         order = tf.random.experimental.stateless_shuffle(self._train, seed)
+        block_steps = tf.maximum(_BLOCK_VALUES // (size * math.prod(self.info.shape)), 1)
+        block_size = size * block_steps
 
-        def batch(step: Any) -> tuple[Any, Any, Any]:
-            indices = order[step * size : (step + 1) * size]
-            step_seed = seed + tf.stack([0, step + 1])
-            x = indices if self._keeps_on_device(values["augmentation"]) else self._gather(indices, step_seed)
+        def block(number: Any) -> tuple[Any, Any, Any]:
+            positions = tf.range(number * block_size, tf.minimum((number + 1) * block_size, count))
+            indices, block_seed = tf.gather(order, positions), seed + tf.stack([0, number + 1])
+            x = indices if self._keeps_on_device(values["augmentation"]) else self._gather(indices, block_seed)
             targets, weights = self._targets(tf.gather(self._y, indices), values)
             if values["augmentation"]:
                 is_image = len(self.info.shape) == 3 and self.info.kind != "audio"
-                x, targets, weights = Augmenter(values["augmentation"], step_seed, is_image=is_image)(
-                    x, targets, weights
-                )
-            return x, targets, weights / tf.cast(tf.size(indices), tf.float32)
+                augment = Augmenter(values["augmentation"], block_seed, is_image=is_image)
+                x, targets, weights = augment(x, targets, weights)
+            batch_sizes = tf.minimum(size, count - positions // size * size)
+            return x, targets, weights / tf.cast(batch_sizes, tf.float32)[:, None]
 
-        return self._batches(values["first_step"], -(-len(self.split.train) // size), batch)
+        blocks = self._prefetched(values["first_step"] // block_steps, -(-count // block_size), block)
+        return blocks.rebatch(size).skip(values["first_step"] % block_steps).with_options(self._options())
 
     def _plain_set(self, values: dict[str, Any]) -> tf.data.Dataset:
         size, indices = values["batch_size"], values["indices"]
         steps = -(-tf.size(indices, tf.int64) // size)
-        return self._batches(0, steps, lambda step: self._gather(indices[step * size : (step + 1) * size], None))
+        batches = self._prefetched(0, steps, lambda step: self._gather(indices[step * size : (step + 1) * size], None))
+        return batches.with_options(self._options())
 
-    def _batches(self, first: Any, stop: Any, batch: Any) -> tf.data.Dataset:
-        # Tuning and rewriting a pipeline take longer than a short epoch's input does.
+    def _prefetched(self, first: Any, stop: Any, make: Any) -> tf.data.Dataset:
+        make = tf.autograph.experimental.do_not_convert(make)
+        calls = _GPU_INPUT_THREADS if self.device.is_gpu else None
+        return tf.data.Dataset.range(first, stop).map(make, num_parallel_calls=calls).prefetch(2)
+
+    def _options(self) -> tf.data.Options:
         options = tf.data.Options()
+        # Tuning and rewriting a pipeline take longer than a short epoch's input does.
         options.autotune.enabled = False
         options.experimental_optimization.apply_default_optimizations = False
         options.experimental_optimization.inject_prefetch = False
-        batch = tf.autograph.experimental.do_not_convert(batch)
-        batches = tf.data.Dataset.range(first, stop).map(batch, num_parallel_calls=4 if self.device.is_gpu else None)
-        return batches.prefetch(2).with_options(options)
+        # A step blocks its own thread while it waits for a batch, so the input needs threads of its own.
+        options.threading.private_threadpool_size = _GPU_INPUT_THREADS if self.device.is_gpu else 1
+        return options
 
     def _gather(self, indices: Any, seed: Any) -> Any:
         if self._is_resident:

@@ -77,10 +77,6 @@ class Fitting:
         return self._build()
 
     @cached_property
-    def _optimizer(self) -> keras.Optimizer:
-        return make_optimizer(self._recipe.optimizer)
-
-    @cached_property
     def _size(self) -> tuple[int, int]:
         if self._blueprint:
             return self._blueprint.parameter_count, self._blueprint.flops
@@ -113,7 +109,7 @@ class Fitting:
             optimizer, rates = program.optimizer, [layer.rate for layer in program.dropouts]
         else:
             written = {layer.name: layer.arguments for layer in self._blueprint.leaves()}
-            optimizer, rates = self._optimizer, [written[layer.name]["rate"] for layer in program.dropouts]
+            optimizer, rates = self._recipe.optimizer, [written[layer.name]["rate"] for layer in program.dropouts]
         seed = self._assignment.seed % 2**63
         return Stepper(program, self._feed, self._recipe, optimizer, rates, seed, batch_size, micro_batch_size, watch)
 

@@ -20,7 +20,7 @@ from cnntune.worker.training.losses import Head
 from cnntune.worker.training.lowering import Forward, Style
 
 _LARGEST_BATCH = 1024
-_CPU_VALUES, _GPU_VALUES = 2 << 20, 64 << 20
+_CPU_VALUES, _GPU_VALUES = 1 << 20, 64 << 20
 """How many values the widest layer may hold. On a CPU, a batch that outgrows the cache is slower."""
 
 

@@ -40,6 +40,7 @@ class Program:
         self.optimizer = optimizer
         self.head = head
         self.style = style
+        self._is_on_gpu = device.is_gpu
         self.dropouts = dropout_layers(model)
         self.predictor = Predictor(model, head, device)
         self._weights = [weight.value for weight in model.trainable_weights]
@@ -98,10 +99,11 @@ class Program:
         with tf.control_dependencies(settings[:1]):
             asked = tf.timestamp()
         with tf.control_dependencies([asked]):
-            x, targets, shares = next(batches)
+            x, targets, shares = next(batches) if self._is_on_gpu else _next_inline(batches)
         with tf.control_dependencies([x]):
             waited = tf.timestamp() - asked
-        batch = (x if store is None else tf.gather(store, x), targets, shares)
+        with tf.control_dependencies([waited]):
+            batch = (tf.identity(x) if store is None else tf.gather(store, x), targets, shares)
         if micro_batch is None:
             results = self._compiled(self._gradients)(batch, seed, rates, None)
         else:
@@ -169,6 +171,15 @@ class ProgramCache:
     def _is_full(self) -> bool:
         programs = self._programs.values()
         return len(programs) > _CACHED_PROGRAMS or sum(program.bytes for program in programs) > _CACHED_BYTES
+
+
+def _next_inline(batches: Any) -> Any:
+    """`next` hands each request to another thread and sleeps, even when the batch is ready."""
+    return tf.raw_ops.IteratorGetNextSync(
+        iterator=batches._iterator_resource,
+        output_types=[spec.dtype for spec in batches.element_spec],
+        output_shapes=[spec.shape for spec in batches.element_spec],
+    )
 
 
 def _trace_key(batches: Any, store: Any, micro_batch: int | None) -> Hashable:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -23,8 +22,8 @@ class Stepper:
     program: Program
     feed: Feed
     recipe: Recipe
-    optimizer: keras.Optimizer
-    """Read for its settings only."""
+    optimizer: Any
+    """Read for its settings only, which the recipe's optimizer and a user's Keras optimizer name alike."""
     dropout_rates: Sequence[float]
     seed: int
     batch_size: int

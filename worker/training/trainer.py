@@ -42,7 +42,7 @@ class KerasTrainer:
             if assignment.plan.recipe(assignment.params).method == "genetic":
                 from cnntune.worker.training.evolution import train_by_evolution
 
-                return train_by_evolution(build(), assignment, feed.data, state, monitor)
+                return train_by_evolution(build(), assignment, feed, state, monitor, self._machine)
             return Fitting(assignment, build, feed, self._programs, self._machine.cache).run(state, monitor)
 
         try:

@@ -19,7 +19,7 @@ class Update(Protocol):
     variables: list[Any]
     """The optimizer's state, as TensorFlow variables."""
 
-    def settings(self, optimizer: optimizers.Optimizer, steps: NDArray[Any], factors: NDArray[Any]) -> list[Column]:
+    def settings(self, optimizer: Any, steps: NDArray[Any], factors: NDArray[Any]) -> list[Column]:
         """The values that `apply` takes at each step, given the schedule's factors. Steps count from 0."""
 
     def apply(self, gradients: Sequence[Any], settings: Sequence[Any]) -> None: ...
@@ -46,6 +46,8 @@ def make_update(optimizer: optimizers.Optimizer, weights: Sequence[keras.Variabl
         or getattr(optimizer, "use_ema", True)
         or optimizer.gradient_accumulation_steps
         or optimizer.loss_scale_factor
+        or getattr(optimizer, "_exclude_from_weight_decay", None)
+        or getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
         or any(weight.constraint or weight.dtype != "float32" for weight in weights)
     )
     if is_plain and type(optimizer) in (optimizers.Adam, optimizers.AdamW):
@@ -62,7 +64,7 @@ class _Fused:
         self._slots = [[tf.Variable(np.zeros(weight.shape, np.float32)) for _ in range(slots)] for weight in weights]
         self.variables = [slot for slots in self._slots for slot in slots]
 
-    def settings(self, optimizer: optimizers.Optimizer, steps: NDArray[Any], factors: NDArray[Any]) -> list[Column]:
+    def settings(self, optimizer: Any, steps: NDArray[Any], factors: NDArray[Any]) -> list[Column]:
         rates = float(optimizer.learning_rate) * factors
         return [rates * (optimizer.weight_decay or 0), *self._own_settings(optimizer, steps, rates)]
 
@@ -71,7 +73,7 @@ class _Fused:
         gradients = self._optimizer._clip_gradients(list(gradients))
         for weight, slots, gradient in zip(self._weights, self._slots, gradients, strict=True):
             handle = weight.value.handle
-            if self._optimizer.weight_decay and self._optimizer._use_weight_decay(weight):
+            if self._optimizer.weight_decay:
                 weight.value.assign_sub(weight.value * decay, read_value=False)
             self._apply_one(handle, [slot.handle for slot in slots], gradient, own)
 
@@ -126,7 +128,7 @@ class _KerasUpdate:
         self.variables = [variable.value for variable in optimizer.variables]
         self._first_values = [_compact(variable.numpy()) for variable in self.variables]
 
-    def settings(self, optimizer: optimizers.Optimizer, steps: NDArray[Any], factors: NDArray[Any]) -> list[Column]:
+    def settings(self, optimizer: Any, steps: NDArray[Any], factors: NDArray[Any]) -> list[Column]:
         if self._first_rate is None:
             return [0.0]
         return [factors * (self._first_rate if optimizer is self._optimizer else float(optimizer.learning_rate))]
