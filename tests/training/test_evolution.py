@@ -10,7 +10,7 @@ from cnntune.spec.evolution import Genetic
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.search import parse_spec
 from cnntune.worker.contract import Assignment, DivergedError, Machine
-from cnntune.worker.training import evolution_runner
+from cnntune.worker.training import evolution, evolution_forward, evolution_runner
 from cnntune.worker.training.evolution_breeding import children, founders, next_generation
 from cnntune.worker.training.trainer import KerasTrainer
 
@@ -166,6 +166,18 @@ def test_the_objective_is_the_fitness(trainer, folder, data, model, objective, s
     fitness = [sign * metrics[objective.removeprefix("val_")] for metrics in curve]
     assert fitness == sorted(fitness)
     assert fitness[-1] > fitness[0]
+
+
+@pytest.mark.parametrize(("data", "objective"), [("digits", "accuracy"), ("line", "loss")])
+def test_dense_layers_run_together_as_keras_runs_them_one_by_one(trainer, folder, monkeypatch, data, objective):
+    model = [*DENSE, {"type": "Dense", "units": 3, "use_bias": False}, {"type": "Activation", "activation": "tanh"}]
+    assignment = assign(folder / data, model, epochs=3, objective=objective)
+    monkeypatch.setattr(evolution, "_SAMPLES_WORTH_COMPILING", 0)
+    with monkeypatch.context() as patched:
+        patched.delattr(evolution_forward.PopulationPass, "_one")
+        together = evolve(trainer, assignment).curve
+    monkeypatch.setattr(evolution_forward, "_is_chain", lambda _: False)
+    assert evolve(trainer, assignment).curve == [pytest.approx(metrics, rel=1e-4) for metrics in together]
 
 
 def test_the_users_fitness_steers_the_weights(trainer, folder, tmp_path):

@@ -23,6 +23,7 @@ MAX_WEIGHTS = 100_000
 MAX_POPULATION_WEIGHTS = 100_000_000
 _STATE_VERSION = 1
 _SECONDS_PER_CALLBACK = 0.25
+_SAMPLES_WORTH_COMPILING = 5_000_000
 
 
 def train_by_evolution(
@@ -63,7 +64,9 @@ class _Evolution:
         with self._watch("tracing"):
             fitness = load_fitness(machine, self._settings.fitness) if self._settings.fitness else None
             head = Head(model, feed.info, self._recipe)
-            self._judge = Judge(model, head, self._train, assignment.plan.objective, fitness, self._tick)
+            self._judge = Judge(
+                model, head, self._train, assignment.plan.objective, fitness, self._tick, xla=self._wants_xla()
+            )
 
     def run(self, state: Arrays | None) -> bool:
         population = None if state is None else self._restore(state)
@@ -77,6 +80,11 @@ class _Evolution:
             if not self._report(population, metrics, time.perf_counter() - start):
                 return self._is_over()
         return True
+
+    def _wants_xla(self) -> bool:
+        if self._recipe.xla != "auto":
+            return self._recipe.xla
+        return self._recipe.epochs * self._settings.population * len(self._train) >= _SAMPLES_WORTH_COMPILING
 
     def _is_over(self) -> bool:
         return len(self._history) >= self._recipe.epochs or should_stop(

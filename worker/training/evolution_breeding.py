@@ -62,7 +62,9 @@ def _cross(mothers: Floats, fathers: Floats, settings: Genetic, random: Generato
     count, length = mothers.shape
     match settings.crossover:
         case "uniform":
-            return np.where(random.integers(2, size=mothers.shape, dtype=np.bool_), mothers, fathers)
+            # Picking by a product has no branch to mispredict, unlike `np.where`.
+            picks = random.integers(2, size=mothers.shape, dtype=np.bool_)
+            return mothers * picks + fathers * ~picks
         case "single_point":
             return np.where(np.arange(length) < random.integers(length + 1, size=(count, 1)), mothers, fathers)
         case "blend":

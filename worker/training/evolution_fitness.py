@@ -13,9 +13,9 @@ from cnntune.spec.errors import InputError
 from cnntune.spec.objectives import is_maximized
 from cnntune.worker.contract import Machine
 from cnntune.worker.training.evolution_breeding import Floats, Scores
+from cnntune.worker.training.evolution_forward import PopulationPass
 from cnntune.worker.training.evolution_runner import Runner, Samples
 from cnntune.worker.training.losses import Head
-from cnntune.worker.training.lowering import Deferred
 from cnntune.worker.training.predictor import Prediction
 from cnntune.worker.training.scores import log_probabilities
 from cnntune.worker.training.user_code_loader import explain, load, registered_file
@@ -54,6 +54,8 @@ class Judge:
         objective: str,
         fitness: Fitness | None,
         tick: Callable[[int], None],
+        *,
+        xla: bool,
     ) -> None:
         self._head = head
         self._train = train
@@ -62,20 +64,18 @@ class Judge:
         self._width = model.outputs[0].shape[-1]
         self._merit = "accuracy" if head.is_classifier else "mae"
         self._objective = self._merit if objective.endswith("fitness") else objective.removeprefix("val_")
-        self._outputs = Runner(model, train, lambda _: self._output, tick)
-        self._sums = None
-        is_sum = self._objective == self._merit or (self._objective == "loss" and not head.needs_output)
-        if is_sum and fitness is None:
-            summary = self._classification_sums if head.is_classifier else self._regression_sums
-            self._sums = Runner(model, train, summary, tick)
+        forward = PopulationPass(model, head)
+        self._outputs = Runner(forward, train, _by_sample, tick, xla=False)
+        summary = None if fitness or head.needs_output else _SUMS.get((head.is_classifier, self._objective))
+        self._sums = summary and Runner(forward, train, summary, tick, xla=xla and forward.is_dense)
         self.inference_ms: float | None = None
 
     def rate(self, genes: Floats) -> Scores:
-        """Each individual's fitness on the training split, and its negated loss to break ties."""
+        """Each individual's fitness on the training split, and a number that breaks ties."""
         if self._sums is None:
             return np.array([self._rate_one(each) for each in self._predictions(genes, self._train)])
         sums = np.concatenate([np.sum(chunks, axis=0, dtype=np.float64) for chunks in self._sums(genes, self._train)])
-        return sums[:, [1, 1] if self._objective == "loss" else [0, 1]] / len(self._train)
+        return sums / len(self._train)
 
     def metrics(self, genes: Floats, samples: Samples) -> dict[str, float]:
         """One individual's."""
@@ -109,28 +109,45 @@ class Judge:
                 yield Prediction(output, samples.labels, own, 0.0, seconds)
             start = time.perf_counter()
 
-    def _output(self, output: Deferred) -> Any:
-        scores = self._head.scores(output)
-        return tf.concat([scores, output.value], axis=1) if self._head.needs_output else scores
 
-    def _classification_sums(self, labels: Any) -> Callable[[Deferred], Any]:
-        classes = max(self._width, 2)
-        places = tf.range(tf.size(labels)) * classes + labels
-        without_own = tf.one_hot(labels, classes, on_value=-np.inf, off_value=0.0, dtype=tf.float32)
+def _by_sample(scores: Any, _: Any) -> Any:
+    return tf.transpose(scores, [0, 2, 1])
 
-        def sums(output: Deferred) -> Any:
-            scores = self._head.scores(output)
-            own = tf.gather(tf.reshape(scores, [-1]), places)
-            rival = tf.reduce_max(scores + without_own, axis=1)
-            top = tf.maximum(own, rival)
-            losses = tf.math.log(tf.reduce_sum(tf.exp(scores - top[:, None]), axis=1)) + top - own
-            return tf.stack([tf.reduce_sum(tf.cast(own > rival, tf.float32)), -tf.reduce_sum(losses)])
 
-        return sums
+def _own_scores(scores: Any, labels: Any) -> Any:
+    count = tf.size(labels)
+    return tf.gather(tf.reshape(scores, [tf.shape(scores)[0], -1]), labels * count + tf.range(count), axis=1)
 
-    def _regression_sums(self, labels: Any) -> Callable[[Deferred], Any]:
-        def sums(output: Deferred) -> Any:
-            errors = output.value - labels
-            return tf.stack([tf.reduce_sum(tf.abs(errors)), tf.reduce_sum(tf.square(errors))]) / -self._width
 
-        return sums
+def _accuracy(scores: Any, labels: Any) -> Any:
+    """Between equally accurate networks, the one whose mistakes are the narrower wins."""
+    without_own = tf.one_hot(labels, tf.shape(scores)[1], -np.inf, 0.0, axis=0)
+    margins = _own_scores(scores, labels) - tf.reduce_max(scores + without_own, axis=1)
+    return _sums(tf.cast(margins > 0, tf.float32), tf.minimum(margins, 0.0))
+
+
+def _cross_entropy(scores: Any, labels: Any) -> Any:
+    log_likelihoods = _own_scores(scores, labels) - tf.reduce_logsumexp(scores, axis=1)
+    return _sums(log_likelihoods, log_likelihoods)
+
+
+def _absolute_error(scores: Any, labels: Any) -> Any:
+    errors = scores - tf.transpose(labels)
+    return -_sums(tf.reduce_mean(tf.abs(errors), axis=1), tf.reduce_mean(tf.square(errors), axis=1))
+
+
+def _squared_error(scores: Any, labels: Any) -> Any:
+    return _absolute_error(scores, labels)[:, ::-1]
+
+
+def _sums(fitness: Any, tie_break: Any) -> Any:
+    return tf.stack([tf.reduce_sum(fitness, axis=1), tf.reduce_sum(tie_break, axis=1)], axis=1)
+
+
+_SUMS = {
+    (True, "accuracy"): _accuracy,
+    (True, "loss"): _cross_entropy,
+    (False, "mae"): _absolute_error,
+    (False, "loss"): _squared_error,
+}
+"""The objectives that are sums over samples, and so never leave the graph, by whether the model classifies."""

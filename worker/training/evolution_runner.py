@@ -1,4 +1,4 @@
-"""Runs a whole population through one Keras model in one compiled call, and never changes the model."""
+"""Runs a population over a split: in one compiled call, or in as many as memory and a prompt cancel need."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from cnntune.worker.training.building import activation_sizes
 from cnntune.worker.training.evolution_breeding import Floats
+from cnntune.worker.training.evolution_forward import PopulationPass, Summary
 from cnntune.worker.training.feed import Feed
-from cnntune.worker.training.lowering import Deferred
 from cnntune.worker.training.user_code_model import count_flops
 
 _CHUNK_FLOATS = 2**21
@@ -22,10 +22,7 @@ _KEPT_FLOATS = 2**26
 _OUTPUT_FLOATS = 2**24
 _CALL_FLOPS = 2**33
 """Short enough for a cancel to be noticed soon."""
-_LAST_ACTIVATIONS = {"Softmax": keras.activations.softmax, "Sigmoid": keras.activations.sigmoid}
-
-Summary = Callable[[Any], Callable[[Deferred], Any]]
-"""Given a chunk's labels, makes the function that turns one individual's output into what leaves the graph."""
+_XLA_MULTIPLE = 5
 
 
 def genes_of(model: keras.Model) -> Floats:
@@ -63,50 +60,32 @@ class Samples:
 
 
 class Runner:
-    def __init__(self, model: keras.Model, samples: Samples, summary: Summary, tick: Callable[[int], None]) -> None:
+    def __init__(
+        self, forward: PopulationPass, samples: Samples, summary: Summary, tick: Callable[[int], None], *, xla: bool
+    ) -> None:
         """`tick` is told after each call how many samples were run, counting each individual's."""
-        self._model = model
         self._tick = tick
-        self._flops = max(count_flops(model), 1)
-        fixed = [variable.value for variable in model.non_trainable_variables]
-
-        def run(genes: Any, x: Any, y: Any) -> Any:
-            summarise = summary(y)
-
-            def run_one(row: Any) -> Any:
-                outputs, _ = model.stateless_call(_split(model, row), fixed, x, training=False)
-                return summarise(_with_logits(outputs))
-
-            # One individual's activations stay in the cache, where all of them side by side would not.
-            return tf.map_fn(run_one, genes, fn_output_signature=tf.float32, parallel_iterations=4)
-
-        rows = tf.TensorSpec([None, sum(math.prod(variable.shape) for variable in model.trainable_variables)])
+        self._xla = xla
+        self._floats = forward.floats_per_sample
+        self._flops = max(count_flops(forward.model), 1)
+        rows = tf.TensorSpec([None, sum(math.prod(variable.shape) for variable in forward.model.trainable_variables)])
         chunk = (tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype) for tensor in next(iter(samples)))
-        self._run = tf.function(run, autograph=False).get_concrete_function(rows, *chunk)
+        run = tf.function(lambda genes, x, labels: forward(genes, x, labels, summary, xla=xla), autograph=False)
+        self._run = run.get_concrete_function(rows, *chunk)
 
     def __call__(self, genes: Floats, samples: Samples) -> Iterator[list[Floats]]:
         """For each group of individuals in turn, its summaries of each chunk."""
         by_time = _CALL_FLOPS // (self._flops * min(samples.chunk_size, len(samples)))
-        by_memory = _OUTPUT_FLOATS // (len(samples) * self._model.outputs[0].shape[-1])
+        by_memory = _OUTPUT_FLOATS // (len(samples) * self._floats)
         size = max(min(by_time, by_memory), 1)
         for start in range(0, len(genes), size):
-            group = tf.constant(genes[start : start + size])
-            yield [self._call(group, x, y) for x, y in samples]
+            group = genes[start : start + size]
+            # XLA compiles anew for each shape, so the children are padded to about the size of the first generation.
+            padding = -len(group) % _XLA_MULTIPLE if self._xla and size >= 4 * _XLA_MULTIPLE else 0
+            padded = tf.constant(np.concatenate([group, np.zeros((padding, group.shape[1]), np.float32)]))
+            yield [self._call(padded, x, labels, len(group)) for x, labels in samples]
 
-    def _call(self, group: Any, x: Any, y: Any) -> Floats:
-        summaries: Floats = self._run(group, x, y).numpy()
-        self._tick(group.shape[0] * x.shape[0])
-        return summaries
-
-
-def _split(model: keras.Model, row: Any) -> list[Any]:
-    shapes = [variable.shape for variable in model.trainable_variables]
-    parts = tf.split(row, [math.prod(shape) for shape in shapes])
-    return [tf.reshape(part, shape) for part, shape in zip(parts, shapes, strict=True)]
-
-
-def _with_logits(outputs: Any) -> Deferred:
-    activation = _LAST_ACTIVATIONS.get(outputs.op.type)
-    if activation is None:
-        return Deferred(tf.cast(outputs, tf.float32))
-    return Deferred(tf.cast(outputs.op.inputs[0], tf.float32), None, activation)
+    def _call(self, genes: Any, x: Any, labels: Any, count: int) -> Floats:
+        summaries: Floats = self._run(genes, x, labels).numpy()
+        self._tick(count * x.shape[0])
+        return summaries[:count]
