@@ -6,7 +6,7 @@ from cnntune.worker.search.policy import Policy, Problem
 
 # Imported on demand: KerasTuner's oracles load TensorFlow.
 _POLICIES = {
-    "auto": ("auto", "AutoPolicy"),
+    "auto": ("auto.policy", "AutoPolicy"),
     "random": ("random_search", "RandomPolicy"),
     "grid": ("grid", "GridPolicy"),
     "bayesian": ("bayesian", "BayesianPolicy"),

@@ -1,0 +1,81 @@
+"""Chooses what the process learns from: a bounded number of scores, on a scale that stretches the good ones."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cnntune.spec.states import TrialState
+from cnntune.worker.search.auto.process import Marks
+from cnntune.worker.search.policy import TrialView
+
+_BEND = 0.3
+_MOST_MARKS = 110
+_HEADROOM = 0.3
+
+
+def progress(epoch: np.ndarray, length: np.ndarray) -> np.ndarray:
+    """From 0 after the first epoch to 1 at full length. Early epochs are far apart on it, as they are in score."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(epoch >= length, 1.0, (1 - epoch**-_BEND) / (1 - length**-_BEND))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    chosen: list[int]
+    """The trials behind `marks.rows`."""
+    marks: Marks
+    scores: np.ndarray
+
+
+def gather(
+    trials: Sequence[TrialView], merits: np.ndarray, rows: np.ndarray, lengths: np.ndarray, sign: int, needed: list[int]
+) -> Evidence:
+    """The `needed` trials are always among the chosen."""
+    chosen: list[int] = []
+    found: list[tuple[int, float, float]] = []
+    for place, index in enumerate(dict.fromkeys([*needed, *_by_interest(merits)])):
+        if place >= len(needed) and len(found) >= _MOST_MARKS:
+            break
+        samples = _samples(trials[index], lengths[index], sign)
+        if samples or place < len(needed):
+            found += [(len(chosen), epoch, score) for epoch, score in samples]
+            chosen.append(index)
+    trial, epochs, scores = np.array(found).reshape(-1, 3).T
+    trial = trial.astype(int)
+    marks = Marks(rows[chosen], trial, progress(epochs, lengths[chosen][trial]))
+    return Evidence(chosen, marks, _stretch(scores))
+
+
+def _by_interest(merits: np.ndarray) -> list[int]:
+    """In turn: the best, the newest, and one of an even spread over all."""
+    count = len(merits)
+    spread = np.argsort(np.arange(count) * 0.6180339887 % 1)
+    order = np.column_stack([np.argsort(-merits, kind="stable"), np.arange(count)[::-1], spread])
+    indices: list[int] = order[:_MOST_MARKS].ravel().tolist()
+    return indices
+
+
+def _samples(trial: TrialView, length: float, sign: int) -> list[tuple[float, float]]:
+    """The best score so far at a few epochs."""
+    done = len(trial.curve)
+    if not done:
+        return [(1, -math.inf)] if trial.state.broken else []
+    best = max if sign > 0 else min
+    epochs = sorted({1, done, *(epoch for epoch in (2, 5, 15, 50, 200) if 1.5 * epoch <= done)})
+    ended = trial.state is TrialState.COMPLETED
+    return [(length if ended and epoch == done else epoch, sign * best(trial.curve[:epoch])) for epoch in epochs]
+
+
+def _stretch(scores: np.ndarray) -> np.ndarray:
+    """The logarithm of the distance to just above the best, standardised. Broken trials score as the worst."""
+    finite = scores[np.isfinite(scores)]
+    if not len(finite):
+        return np.full(len(scores), -1.0)
+    gaps = finite.max() - np.maximum(scores, finite.min())
+    typical = np.median(gaps[gaps > 0]) if gaps.any() else 1.0
+    gaps = np.where(np.isfinite(scores), gaps, max(gaps.max(), 3 * typical))
+    stretched = -np.log(np.minimum(gaps / typical, 30) + _HEADROOM)
+    standard: np.ndarray = (stretched - stretched.mean()) / max(stretched.std(), 0.3)
+    return standard

@@ -1,0 +1,138 @@
+"""What the trials so far say about any further training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cnntune.spec.states import TrialState
+from cnntune.worker.search.auto.costs import Costs
+from cnntune.worker.search.auto.evidence import gather, progress
+from cnntune.worker.search.auto.features import SIZES, Features
+from cnntune.worker.search.auto.gain import gain_rates
+from cnntune.worker.search.auto.process import Marks, Prior, Process
+from cnntune.worker.search.auto.risks import Risks
+from cnntune.worker.search.policy import Json, Problem, Situation, TrialView
+from cnntune.worker.search.trials import merit
+
+_FIRST_LOOKS = np.array([1, 2, 5])
+_LATER_LOOKS = np.array([1.4, 2, 4])
+_EPOCHS_A_LOOK = 30
+_MARGIN = 0.05
+_EARLY_MARGIN = 0.5
+_LOWEST_PRICE = 0.02
+_UNLIKELY = 1e-6
+
+
+@dataclass(frozen=True)
+class Offers:
+    """For each candidate, the best way to train it next."""
+
+    rate: np.ndarray
+    until_epoch: np.ndarray
+    lead: np.ndarray
+    """By how many standard deviations it is expected to end above the best score."""
+
+
+class Outlook:
+    """Trials are known by their index: the search's own come first, and the earlier search's after them."""
+
+    def __init__(self, problem: Problem, features: Features, situation: Situation, rows: np.ndarray) -> None:
+        self._features, self._situation, self.rows = features, situation, rows
+        self._trials = trials = [*situation.trials, *situation.earlier]
+        self._lengths = features.lengths(rows)
+        self.merits = np.array([merit(problem, trial) for trial in trials])
+        self.paused = [index for index, trial in enumerate(situation.trials) if trial.state is TrialState.PAUSED]
+        pending = [index for index, trial in enumerate(situation.trials) if trial.state.pending]
+        self._costs = Costs(trials, rows)
+        sign = 1 if problem.maximize else -1
+        self._evidence = evidence = gather(trials, self.merits, rows, self._lengths, sign, self.paused + pending)
+        self._prior = Prior(features.names)
+        self._risks = Risks(trials, rows, 1 / self._prior.scales)
+        self._process, self.note = self._fit(situation.trials)
+        # An earlier search's scores teach, but are not this search's to keep.
+        counts = [index < len(situation.trials) and not trials[index].state.broken for index in evidence.chosen]
+        self._bar = float(evidence.scores[np.array(counts, bool)[evidence.marks.trial]].max(initial=-1.0))
+        if pending:
+            self._allow_for(pending)
+
+    def of_paused(self) -> Offers:
+        done = np.array([len(self._trials[index].curve) for index in self.paused], float)
+        rows, measured = self.rows[self.paused], self._costs.measured[self.paused]
+        per_epoch = np.where(np.isnan(measured), self._costs.per_epoch(rows), measured)
+        looks = np.maximum(np.ceil(done[:, None] * _LATER_LOOKS), done[:, None] + 1)
+        return self._offers(rows, np.arange(len(rows)), done, looks, per_epoch, self._costs.resume)
+
+    def of_openers(self, rows: np.ndarray) -> Offers:
+        """For the first few trials, which only scout: quick, plausible, and unlike each other."""
+        looks = self._first_looks(rows)[:, 0]
+        apart = np.linalg.norm(rows[:, None, :-SIZES] - self.rows[:, :-SIZES], axis=2).min(axis=1, initial=2)
+        promise = self._prior.mean(rows, np.zeros(1))[:, 0] + 3 * apart / self._prior.width
+        rate = np.exp(promise) * self._risks.chance_of_success(rows) / self._costs.per_epoch(rows) ** 1.5
+        return Offers(rate, np.minimum(looks, self._features.lengths(rows)).astype(int), np.zeros(len(rows)))
+
+    def _first_looks(self, rows: np.ndarray) -> np.ndarray:
+        looks: np.ndarray = np.ceil(
+            np.maximum(self._features.lengths(rows)[:, None] / _EPOCHS_A_LOOK, 1) * _FIRST_LOOKS
+        )
+        return looks
+
+    def of_new(self, rows: np.ndarray) -> Offers:
+        looks = self._first_looks(rows)
+        setup = self._costs.start + self._price_of_a_trial()
+        offers = self._offers(
+            rows, np.full(len(rows), -1), np.zeros(len(rows)), looks, self._costs.per_epoch(rows), setup
+        )
+        offers.rate[:] *= self._risks.chance_of_success(rows) ** 2
+        return offers
+
+    def _offers(
+        self, rows: np.ndarray, trial: np.ndarray, done: np.ndarray, looks: np.ndarray, pace: np.ndarray, setup: float
+    ) -> Offers:
+        lengths = self._features.lengths(rows)
+        reach = lengths
+        if self._situation.seconds_left is not None and self._costs.is_timed:
+            overhead = np.where(trial < 0, self._costs.start, self._costs.resume)
+            reach = np.minimum(lengths, done + np.floor((self._situation.seconds_left - overhead) / pace))
+        end = np.maximum(reach, done + 1)[:, None]
+        looks = np.where(1.2 * looks >= end, end, looks)
+        forecast = self._process.forecast(rows, trial, progress(np.hstack([looks, end]), lengths[:, None]))
+        look = setup + (looks - done[:, None]) * pace[:, None]
+        rest = (end - looks) * pace[:, None] + self._costs.resume * (looks < end)
+        # Early on a small gain is worth nothing, since later trials will pass it anyway.
+        margin = _MARGIN + _EARLY_MARGIN * np.exp(-len(self._trials) / 10)
+        rates = gain_rates(forecast, self._bar + margin, look, rest)
+        best = np.arange(len(rows)), rates.argmax(axis=1)
+        lead = (forecast.mean[:, -1] - self._bar) / np.sqrt(forecast.variance[:, -1])
+        return Offers(rates[best] * np.where(reach > done, 1, _UNLIKELY), looks[best].astype(int), lead)
+
+    def _fit(self, trials: Sequence[TrialView]) -> tuple[Process, Json]:
+        """Takes the fit a few steps on from the newest note, which spreads its cost over the decisions."""
+        size = len(self._prior.settings)
+        notes = (trial.note for trial in trials if len(trial.note.get("settings", ())) == size)
+        newest = max(notes, key=lambda note: note["step"], default={"step": 0, "settings": self._prior.settings})
+        marks, scores = self._evidence.marks, self._evidence.scores
+        process = Process(self._prior, np.array(newest["settings"]), marks, scores)
+        for _ in range(2 if len(scores) < 80 else 1):
+            process = Process(self._prior, process.refined(), marks, scores)
+        return process, {"step": newest["step"] + 1, "settings": process.settings.round(2).tolist()}
+
+    def _allow_for(self, pending: list[int]) -> None:
+        """Takes pending trials to turn out as expected, which makes their neighbours less interesting."""
+        marks, scores = self._evidence.marks, self._evidence.scores
+        trial = len(self.paused) + np.arange(len(pending))
+        until = np.array([max(self._trials[index].until_epoch, 1) for index in pending], float)
+        places = progress(until, self._lengths[pending])
+        expected = self._process.forecast(self.rows[pending], trial, places[:, None]).mean[:, 0]
+        marks = Marks(marks.rows, np.concatenate([marks.trial, trial]), np.concatenate([marks.progress, places]))
+        self._process = Process(self._prior, self._process.settings, marks, np.concatenate([scores, expected]))
+        self._bar = max(self._bar, expected.max())
+
+    def _price_of_a_trial(self) -> float:
+        """Seconds that stand for using up one of the trials left: the fewer there are, the dearer."""
+        left, seconds, reference = self._situation.trials_left, self._situation.seconds_left, self._features.reference
+        training = float(np.median(self._costs.per_epoch(reference) * self._features.lengths(reference)))
+        price = 0.0 if left is None else training * 8 / (8 + left)
+        if left is not None and seconds is not None:
+            price = min(price, seconds * self._situation.workers / (4 * left + 1))
+        return max(price, _LOWEST_PRICE * training)

@@ -1,0 +1,114 @@
+"""Weighs the paused trials against new points, and picks one."""
+
+from collections.abc import Callable
+from itertools import islice
+from random import Random
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from cnntune.spec.base import Params
+from cnntune.worker.search.auto.features import Features
+from cnntune.worker.search.auto.outlook import Offers, Outlook
+from cnntune.worker.search.points import Points, seeded
+from cnntune.worker.search.policy import Decision, Problem, Resume, Situation, Start
+from cnntune.worker.search.trials import may_start, wait_or_finish
+
+_OPENERS = 4
+_CANDIDATES = 48
+_STRIDE = 0.3
+# Training on also shows how curves end, which the gain per second leaves out.
+_RESUME_BONUS = 1.5
+_LEADER_BONUS = 4.0
+_MOST_PAUSED = 24
+_MOST_CHECKED = 40
+# Once no trial may start, one that is expected to end this many deviations below the best is not trained on.
+_HOPELESS = -1.3
+
+
+class AutoPolicy:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._points = Points(problem)
+        self._features = Features(problem)
+        self._rows = self._earlier_rows = self._features.rows([])
+        self._threads = ThreadpoolController()
+
+    def decide(self, situation: Situation) -> Decision:
+        self._points.update(situation)
+        # These matrices are small: more threads would only spin against the training's own.
+        with self._threads.limit(limits=1, user_api="blas"):
+            outlook = Outlook(self._problem, self._features, situation, self._all_rows(situation))
+            return self._choose(situation, outlook, seeded(self._problem, situation))
+
+    def _choose(self, situation: Situation, outlook: Outlook, random: Random) -> Decision:
+        start, start_rate = self._best_start(situation, outlook, random) if may_start(situation) else (None, 0.0)
+        if not outlook.paused:
+            return Decision(start or wait_or_finish(situation))
+        offers = outlook.of_paused()
+        leader = int(outlook.merits[: len(situation.trials)].argmax())
+        is_leader = np.array(outlook.paused) == leader
+        if start is None:
+            is_worthy = is_leader | (offers.lead > _HOPELESS)
+        else:
+            is_worthy = (offers.rate * np.where(is_leader, _LEADER_BONUS, _RESUME_BONUS) >= start_rate) & (
+                len(outlook.rows) >= _OPENERS
+            )
+        ranked = np.argsort(-offers.rate, kind="stable")
+        worthy = ranked[is_worthy[ranked]]
+        numbers = [situation.trials[index].number for index in outlook.paused]
+        kept = {*ranked[: _MOST_PAUSED + situation.workers], *np.flatnonzero(is_leader)}
+        action: Start | Resume | None = start
+        if len(worthy):
+            # Workers that collided spread over the best few.
+            pick = random.choice(worthy[: situation.workers if situation.salt else 1].tolist())
+            kept.add(pick)
+            action = Resume(numbers[pick], int(offers.until_epoch[pick]), outlook.note)
+        drop = [number for place, number in enumerate(numbers) if place not in kept]
+        return Decision(action or wait_or_finish(situation), drop)
+
+    def _best_start(self, situation: Situation, outlook: Outlook, random: Random) -> tuple[Start | None, float]:
+        appraise = outlook.of_openers if len(outlook.rows) < _OPENERS else outlook.of_new
+        points = self._shortlist(situation, outlook, appraise, random)
+        if not points:
+            return None, 0.0
+        offers = appraise(self._features.rows(points))
+        best = int(offers.rate.argmax())
+        return Start(points[best], int(offers.until_epoch[best]), outlook.note), float(offers.rate[best])
+
+    def _shortlist(
+        self, situation: Situation, outlook: Outlook, appraise: Callable[[np.ndarray], Offers], random: Random
+    ) -> list[Params]:
+        """A few open points that look good on rough sizes. Exact sizes are too dear to get for every candidate."""
+        if not len(self._features.reference):
+            return []
+        positions = self._candidates(situation, outlook, np.random.default_rng(random.getrandbits(64)))
+        rates = appraise(self._features.rough_rows(positions, outlook.rows)).rate
+        best_first = map(self._features.point, positions[np.argsort(-rates, kind="stable")[:_MOST_CHECKED]])
+        points = list(islice(filter(self._points.is_open, best_first), 1 if self._problem.costly_estimates else 6))
+        if points:
+            return points
+        spare = self._points.draw(random)
+        return [] if spare is None else [spare]
+
+    def _candidates(self, situation: Situation, outlook: Outlook, random: np.random.Generator) -> np.ndarray:
+        """Positions from all over the space, and as many near the best trials."""
+        shape = _CANDIDATES, len(self._problem.space.parameters)
+        anywhere = random.random(shape)
+        trials = [*situation.trials, *situation.earlier]
+        best = [index for index in np.argsort(-outlook.merits, kind="stable")[:5] if outlook.merits[index] > -np.inf]
+        if len(trials) < _OPENERS or not best:
+            return np.vstack([anywhere, random.beta(2, 2, shape)])
+        parents = self._features.positions([trials[index].params for index in best])
+        near = parents[(len(parents) * random.random(_CANDIDATES) ** 2).astype(int)]
+        moves = random.random(shape) < random.uniform(0.15, 0.8, (_CANDIDATES, 1))
+        near = near + moves * random.normal(0, _STRIDE, shape)
+        is_redrawn = np.isnan(near) | (random.random(shape) < 0.08)
+        return np.vstack([anywhere, np.clip(np.where(is_redrawn, random.random(shape), near), 0, 1)])
+
+    def _all_rows(self, situation: Situation) -> np.ndarray:
+        if new := situation.trials[len(self._rows) :]:
+            self._rows = np.vstack([self._rows, self._features.rows([trial.params for trial in new])])
+        if len(situation.earlier) != len(self._earlier_rows):
+            self._earlier_rows = self._features.rows([trial.params for trial in situation.earlier])
+        return np.vstack([self._rows, self._earlier_rows])
