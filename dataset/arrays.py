@@ -99,7 +99,8 @@ def _choose_layout(shape: tuple[int, ...], values: Values, job: Job) -> None:
     layout = options.layout or _guess_layout(shape, values, options)
     if (layout, len(shape)) in (("image", 1), ("signal", 3)):
         raise InputError(
-            f"Samples of shape {shape} cannot be {layout}s. Reshape the array, or leave out image_size, color and layout.",
+            f"Samples of shape {shape} cannot be {layout}s. "
+            "Reshape the array, or leave out image_size, color and layout.",
             "dataset.layout",
         )
     if options.image_size:

@@ -53,7 +53,9 @@ def find_arrays(tree: Tree, job: Job, stack: ExitStack) -> dict[str, Opener]:
 
 
 def names_labels(arrays: dict[str, Opener]) -> bool:
-    return any(_role(name) == "y" for name in arrays) and any(_role(name) == "x" for name in arrays)
+    """Whether samples and labels lie side by side, by their names."""
+    roles = {(name.rpartition("/")[0], _role(name)) for name in arrays}
+    return any((folder, "x") in roles for folder, role in roles if role == "y")
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import gzip
 import pickletools
 import tarfile
 from contextlib import ExitStack
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
@@ -13,7 +12,7 @@ import numpy as np
 
 from cnntune.dataset.arrayfiles import ArrayFile
 from cnntune.dataset.job import Array, Job
-from cnntune.dataset.trees import Opener, zip_tree
+from cnntune.dataset.trees import READ_ERRORS, Opener, file_opener, zip_tree
 from cnntune.spec.errors import InputError, SetupError, suggest
 
 NAMES = ("digits", "mnist", "fashion_mnist", "cifar10")
@@ -32,12 +31,19 @@ def builtin_arrays(name: str, job: Job, stack: ExitStack) -> dict[str, Opener]:
     from cnntune.dataset.downloads import fetch
 
     paths = fetch(name)
+    try:
+        return _open(name, paths, job, stack)
+    except (*READ_ERRORS, ValueError) as error:
+        raise InputError(f"{paths[0]} is damaged ({error}). Delete it, and it will be downloaded again.") from error
+
+
+def _open(name: str, paths: list[Path], job: Job, stack: ExitStack) -> dict[str, Opener]:
     if name == "mnist":
         return zip_tree(stack.enter_context(paths[0].open("rb")), job.limits).files
     names = _in_memory({"class_names": np.array(_CLASS_NAMES[name].split(","))})
     if name == "cifar10":
         return names | _in_memory(_cifar10(paths[0]))
-    return names | {path.name: partial(path.open, "rb") for path in paths}
+    return names | {path.name: file_opener(path) for path in paths}
 
 
 def _in_memory(arrays: dict[str, Array]) -> dict[str, Opener]:
@@ -60,7 +66,7 @@ def _cifar10(path: Path) -> dict[str, Array]:
         for member in archive:
             if "_batch" in member.name and (file := archive.extractfile(member)):
                 batches[member.name] = _cifar_batch(file)
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for side, word in (("train", "data_batch"), ("test", "test_batch")):
         pixels, labels = zip(*(batches[name] for name in sorted(batches) if word in name), strict=True)
         arrays |= {f"x_{side}": np.ascontiguousarray(np.concatenate(pixels)), f"y_{side}": np.concatenate(labels)}
@@ -69,12 +75,11 @@ def _cifar10(path: Path) -> dict[str, Array]:
 
 def _cifar_batch(file: IO[bytes]) -> tuple[Array, Array]:
     """A batch is a pickle. Its constants are picked out of the instructions, none of which is run."""
-    pixels, labels, key = b"", [], ""
+    pixels, labels, key = b"", [], b""
     for instruction, value, _ in pickletools.genops(file.read()):
-        if instruction.name == "BININT1" and key == "labels":
+        if instruction.name == "BININT1" and key == b"labels":
             labels.append(value)
-        elif isinstance(value, str):
-            key = value
-            if len(value) > len(pixels):
-                pixels = value.encode("latin-1")
+        elif isinstance(value, str | bytes):
+            text = value.encode("latin-1") if isinstance(value, str) else value
+            pixels, key = max(pixels, text, key=len), text
     return np.frombuffer(pixels, np.uint8).reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), np.array(labels)

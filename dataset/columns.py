@@ -15,6 +15,7 @@ from cnntune.spec.errors import InputError, suggest
 _PATHS = ("path", "filepath", "file", "filename", "fname", "image", "imagepath", "imageid", "img", "audio", "wav", "id")
 _LABELS = ("label", "labels", "labelname", "class", "classname", "category", "target", "y", "classid", "labelid")
 _SPLITS = ("split", "set", "subset", "partition", "usage", "dataset", "phase", "fold")
+_NOTES = ("note", "notes", "remark", "remarks", "comment", "comments", "description")
 _SAMPLED_ROWS = 200
 
 
@@ -36,14 +37,18 @@ class Table:
 
     def __init__(self, name: str, rows: list[Row], locate: Callable[[str], str | None]) -> None:
         self.name, self._locate = name, locate
-        first = next((i for i, row in enumerate(rows[:_SAMPLED_ROWS]) if any(map(self._is_path, row.cells))), 0)
+        first = next((i for i, row in enumerate(rows[:_SAMPLED_ROWS]) if any(map(self._is_path, row.cells))), None)
+        if first is None or all(map(self._is_remark, rows[first:])):
+            raise InputError(
+                f"{name} lists no images, audio or .npy files. Give each sample a line of its path and its label."
+            )
         header = max(range(first), key=lambda index: (*_heading_merit(rows[index], rows[first]), index), default=None)
         if header is not None and not any(_heading_merit(rows[header], rows[first])):
             header = None
         self.header = [] if header is None else rows[header].cells
         self._keys = [_key(heading) for heading in self.header]
         below = rows[first if header is None else header + 1 :]
-        self.rows = [row for row in below if not self._is_remark(row)]
+        self.rows = [row for row in below if not self._is_remark(row) and row.cells != self.header]
 
     @property
     def names_its_labels(self) -> bool:
@@ -69,7 +74,7 @@ class Table:
     def check_widths(self) -> None:
         """A row with a cell too many has an unquoted delimiter in it, and its cells are in the wrong columns."""
         widths = sorted(len(row.cells) for row in self.rows)
-        usual = max(len(self.header), widths[len(widths) // 2])
+        usual = max(len(self.header), widths[len(widths) // 2], 2)
         if wide := next(
             (row for row in self.rows if len(row.cells) > usual and any(map(self._is_path, row.cells))), None
         ):
@@ -86,10 +91,7 @@ class Table:
         return has_sample_suffix(cell) or (bool(cell) and self._locate(cell) is not None)
 
     def _is_remark(self, row: Row) -> bool:
-        """A comment, a rule, or the header again where files were joined."""
-        if row.cells[0].startswith(("#", "--", "==")):
-            return self._locate(row.cells[0]) is None
-        return row.cells == self.header
+        return row.cells[0].startswith(("#", "--", "==", "```")) and self._locate(row.cells[0]) is None
 
     def _headed(self, keys: tuple[str, ...]) -> int | None:
         return next((self._keys.index(key) for key in keys if key in self._keys), None)
@@ -123,6 +125,10 @@ class Table:
                     return column
         return None
 
+    def _holds_notes(self, column: int) -> bool:
+        headed_so = any(key in _NOTES for key in self._keys[column : column + 1])
+        return headed_so or sum(not row.cell(column) for row in self.rows) * 2 >= len(self.rows)
+
     def _label_column(self, others: list[int]) -> list[int]:
         headed = self._headed(_LABELS)
         if headed is not None:
@@ -131,6 +137,9 @@ class Table:
             return [headed]
         # A column without a heading, before the others, is a table library's row number.
         others = [column for column in others if self._keys[column : column + 1] not in ([""], ["unnamed0"])] or others
+        others = [column for column in others if not self._holds_notes(column)] or others
+        if not others and len(self.header) > len(self._filled):
+            raise InputError(f"The label column of {self.name} is empty. Fill it in.")
         worded = [column for column in others if set(words("".join(self.header[column : column + 1]))) & {*_LABELS}]
         if len(worded) == 1 or len(others) <= 1:
             return worded or others

@@ -17,7 +17,9 @@ _SUFFIXES: dict[Kind, tuple[str, ...]] = {
     "audio": ("wav", "wave", "flac", "ogg", "mp3", "aif", "aiff", "au"),
     "sequences": ("npy",),
 }
-_KINDS = {ending: kind for kind, endings in _SUFFIXES.items() for ending in endings}
+# Meant as samples, though they cannot be decoded: they count towards a set being mostly unreadable.
+_UNDECODABLE: dict[str, Kind] = {"heic": "images", "avif": "images", "dcm": "images", "m4a": "audio", "aac": "audio"}
+_KINDS = {ending: kind for kind, endings in _SUFFIXES.items() for ending in endings} | _UNDECODABLE
 _SIGNATURES: dict[Kind, re.Pattern[bytes]] = {
     "images": re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|BM.{4}\0{4}|II[*+]\0|MM\0[*+]|RIFF.{4}WEBP", re.DOTALL),
     "audio": re.compile(rb"(RIFF|RIFX|RF64).{4}WAVE|fLaC", re.DOTALL),

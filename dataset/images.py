@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import IO
 
 import numpy as np
+import simplejpeg
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from cnntune.dataset.job import PIXEL_SCALING, Array, Job, Listing, Packed, SampleError
@@ -19,6 +20,7 @@ from cnntune.spec.errors import InputError
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
 _GREY_MODES = {"1", "L", "LA", "La", "I", "I;16", "I;16B", "I;16L", "I;16N", "F"}
 _DEFAULT_SIDE = 64
+_SMALL_FILE = 2**18
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -52,17 +54,50 @@ def pack_images(tree: Tree, listing: Listing, job: Job) -> Packed:
 def decode(file: IO[bytes], options: ImportOptions, limits: Limits, name: str) -> Array:
     """(height, width, channels) of uint8. An animation gives its first frame, and transparency shows white."""
     assert options.image_size
+    mode = "RGB" if options.color == "rgb" else "L"
+    side = max(options.image_size)
+    image = _plain_jpeg(file, side, mode, limits) or _any_image(file, side, mode, limits, name)
+    pixels = _fit(image, options.image_size, options.fit).tobytes("raw", mode)
+    return np.frombuffer(pixels, np.uint8).reshape(*options.image_size, -1)
+
+
+def _plain_jpeg(file: IO[bytes], side: int, mode: str, limits: Limits) -> Image.Image | None:
+    """A small, sound JPEG with no orientation, straight through libjpeg-turbo. For these, Pillow's overhead tells."""
+    data = file.read(_SMALL_FILE)
+    if len(data) == _SMALL_FILE or not data.startswith(b"\xff\xd8"):
+        return None
+    try:
+        height, width, colors, _ = simplejpeg.decode_jpeg_header(data)
+        if colors not in ("YCbCr", "Gray") or height * width > limits.pixels or _has_metadata(data):
+            return None
+        # JPEG can decode straight to a fraction of its size, which skips most of the work.
+        shrink = next((factor for factor in (8, 4, 2) if min(height, width) // factor >= side), 1)
+        raw, layout = ("RGBX", "RGBX") if mode == "RGB" else ("L", "GRAY")
+        pixels = simplejpeg.decode_jpeg(data, layout, min_height=-(-height // shrink), min_width=-(-width // shrink))
+    except ValueError:
+        return None
+    return Image.frombuffer(raw, (pixels.shape[1], pixels.shape[0]), pixels, "raw", raw, 0, 1)
+
+
+def _has_metadata(jpeg: bytes) -> bool:
+    """Whether an APP1 segment, the home of EXIF and XMP, may come before the pixels."""
+    position = 2
+    while (marker := jpeg[position : position + 2]) != b"\xff\xda":
+        if len(marker) < 2 or marker[0] != 0xFF or marker[1] in (0xE1, 0xFF):
+            return True
+        position += 2 + int.from_bytes(jpeg[position + 2 : position + 4])
+    return False
+
+
+def _any_image(file: IO[bytes], side: int, mode: str, limits: Limits, name: str) -> Image.Image:
     with _opened(file) as image:
         limits.check("pixels", image.width * image.height, name)
-        # JPEG can decode straight to a fraction of its size, which skips most of the work.
-        image.draft(None, (max(options.image_size),) * 2)
+        image.draft(None, (side, side))
         _match_transparency_to_depth(image)
         image.load()
         turn = _TURNS.get(_orientation(image))
         shown = _opaque(image if turn is None else image.transpose(turn))
-        mode = "RGB" if options.color == "rgb" else "L"
-        fitted = _fit(shown if shown.mode == mode else shown.convert(mode), options.image_size, options.fit)
-        return np.frombuffer(fitted.tobytes(), np.uint8).reshape(*options.image_size, -1)
+        return shown if shown.mode == mode else shown.convert(mode)
 
 
 def resize_array(sample: Array, size: tuple[int, int], fit: str) -> Array:

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -15,8 +16,8 @@ from cnntune.dataset.job import Job, Listing, SampleError
 from cnntune.dataset.layout import TRAIN
 from cnntune.dataset.locator import Locator
 from cnntune.dataset.names import clean, side_of, some, stem, suffix
-from cnntune.dataset.numbers import missing_labels, plain_numbers
 from cnntune.dataset.sources import MANIFEST_SUFFIXES
+from cnntune.dataset.spelling import missing_labels, one_spelling, plain_numbers
 from cnntune.dataset.tables import Row
 from cnntune.dataset.trees import READ_ERRORS, Tree
 from cnntune.spec.dataset import Kind
@@ -71,10 +72,7 @@ class _Reader:
         if guessed:
             self.job.warnings.append(f"{name} was read as {guessed}. If labels look wrong, save it as UTF-8.")
         rows = list(tables.rows(text, self.delimiter(name, text)[0], name))
-        table = Table(name, rows, partial(self.locator.lookup, folder=posixpath.dirname(name)))
-        if not table.rows:
-            raise InputError(f"{name} lists no files. Give each sample a line of its path and its label.")
-        return table
+        return Table(name, rows, partial(self.locator.lookup, folder=posixpath.dirname(name)))
 
 
 def list_manifests(tree: Tree, kinds: dict[str, Kind], job: Job, in_class_folders: int) -> Listing | None:
@@ -138,6 +136,11 @@ def _choose(found: list[Table], job: Job) -> list[Table]:
 def _entries(table: Table, reader: _Reader, *, by_name: bool) -> list[Entry]:
     columns = table.columns(reader.job.options)
     table.check_widths()
+    if not columns.labels:
+        reader.job.warnings.append(f"{table.name} has no label column, so labels come from the files' folders.")
+    elif len(table.header) > 2 and not table.names_its_labels and not reader.job.options.label_column:
+        heading = Row(0, table.header).cell(columns.labels[0])
+        reader.job.warnings.append(f"Labels come from the column {heading!r}. Set label_column if that is wrong.")
     folder = posixpath.dirname(table.name)
     entries = []
     for row in table.rows:
@@ -179,10 +182,16 @@ def _listing(entries: list[Entry], job: Job) -> Listing:
     for entry in entries:
         if missing.intersection(entry.labels):
             job.fail(entry.path, f"it has no label ({entry.place})")
-    # The order of the rows changes neither the packed set nor its split.
-    entries = sorted((entry for entry in entries if missing.isdisjoint(entry.labels)), key=lambda entry: entry.path)
+    entries = [entry for entry in entries if missing.isdisjoint(entry.labels)]
     job.refuse_if_mostly_failed(len(entries))
-    plain = plain_numbers({label: entry.place for entry in entries[::-1] for label in entry.labels}, job.options.task)
+    places: dict[str, str] = {}
+    for entry in entries:
+        for label in entry.labels:
+            places.setdefault(label, entry.place)
+    # The order of the rows changes neither the packed set nor its split.
+    entries.sort(key=lambda entry: entry.path)
+    plain = plain_numbers(places, job.options.task)
+    plain = plain or one_spelling(Counter(label for entry in entries for label in entry.labels), job)
     paths = [entry.path for entry in entries]
     return Listing(
         labels=np.array([[plain.get(label, label) for label in entry.labels] for entry in entries]),

@@ -38,7 +38,7 @@ def stem(path: str) -> str:
 def words(name: str) -> list[str]:
     """`X_train`, `trainX` and `x-train` all hold the words `x` and `train`."""
     found: list[str] = []
-    for word in re.findall(r"[^\W_]+", name.lower()):
+    for word in re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).lower()):
         glued = _GLUED.fullmatch(word)
         found.extend(filter(None, glued.groups()) if glued else [word])
     return found

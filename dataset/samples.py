@@ -1,6 +1,5 @@
 """Prepares one new file as the import did, for the exported model."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ from cnntune.dataset.arrays import arrange
 from cnntune.dataset.job import NOT_FINITE, Array, SampleError
 from cnntune.dataset.limits import DEFAULT_LIMITS
 from cnntune.dataset.sequences import read_sequence
+from cnntune.dataset.trees import file_opener
 from cnntune.spec.dataset import DatasetInfo, Scaling
 from cnntune.spec.errors import InputError
 
@@ -39,9 +39,9 @@ def _read(path: Path, info: DatasetInfo) -> Array:
             pixels = decode(file, info.options.model_copy(update=look), DEFAULT_LIMITS, str(path))
             return pixels / 255 if info.scaling == Scaling() else pixels
     if info.kind == "sequences":
-        steps = read_sequence(path.name, partial(path.open, "rb"), info.shape)
+        steps = read_sequence(path.name, file_opener(path), info.shape)
         return steps[(len(steps) - info.shape[0]) // 2 :][: info.shape[0]]
-    return _read_array(ArrayFile.open(path.name, partial(path.open, "rb")), info)
+    return _read_array(ArrayFile.open(path.name, file_opener(path)), info)
 
 
 def _read_array(array: ArrayFile, info: DatasetInfo) -> Array:

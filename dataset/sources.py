@@ -35,7 +35,7 @@ def open_source(path: Path, limits: Limits, scratch: Path, stack: ExitStack) -> 
         return trees.files_tree(_like_neighbours(path), limits), None
     if suffix(path.name) in MANIFEST_SUFFIXES:
         tree = trees.folder_tree(path.parent, limits)
-        tree.files[clean(path.name)] = lambda: path.open("rb")
+        tree.files[clean(path.name)] = trees.file_opener(path)
         return tree, clean(path.name)
     raise InputError(
         "The file is not a zip, a tar or an .npz, and one file of another kind is not a data set. "

@@ -22,6 +22,8 @@ def finish(job: Job, listing: Listing, packed: Packed) -> DatasetInfo:
     groups = None if listing.groups is None else np.unique(listing.groups[packed.kept], return_inverse=True)[1]
     _warn_of_failures(job)
     _warn_of_classes(job, targets)
+    if listing.labels_are_names and targets.classes and (lost := set(listing.labels.tolist()) - targets.classes.keys()):
+        job.warnings.append(f"These classes have no usable samples, and are left out: {some(sorted(lost))}.")
     _warn_of_duplicates(job, copies, targets.y, [listing.paths[i] for i in packed.kept] if listing.paths else None)
     sides = _settle_sides(job, listing.sides[packed.kept], copies, groups)
     _warn_of_untrained_classes(job, targets, sides)

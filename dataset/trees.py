@@ -81,6 +81,10 @@ class Span(io.RawIOBase):
         return bytes(buffer[: self.readinto(buffer)])
 
 
+def file_opener(path: Path | str) -> Opener:
+    return lambda: open(path, "rb")  # noqa: PTH123  # A Path for each of a million files is slow and large.
+
+
 def open_span(file: IO[bytes], start: int = 0, size: int | None = None) -> IO[bytes]:
     return io.BufferedReader(Span(file, start, os.fstat(file.fileno()).st_size if size is None else size))
 
@@ -96,16 +100,19 @@ def files_tree(paths: Iterable[Path], limits: Limits) -> Tree:
     tree = Tree(limits)
     for path in paths:
         tree.count(path.stat().st_size)
-        tree.add(path.name, partial(path.open, "rb"))
+        tree.add(path.name, file_opener(path))
     return tree
 
 
 def folder_tree(root: Path, limits: Limits) -> Tree:
     tree = Tree(limits)
     root = root.resolve()
-    pending = [(str(root), "", (root,))]
+    pending: list[tuple[str, str, tuple[Path, ...]]] = [(str(root), "", (root,))]
     while pending:
         folder, prefix, followed = pending.pop()
+        if prefix and not os.access(folder, os.R_OK | os.X_OK):
+            tree.refused[clean(prefix)] = "permission to open it is denied"
+            continue
         with os.scandir(folder) as entries:
             for entry in entries:
                 name = prefix + entry.name
@@ -116,7 +123,7 @@ def folder_tree(root: Path, limits: Limits) -> Tree:
                     tree.refused[clean(name)] = _OUTSIDE
                 elif entry.is_file():
                     tree.count(entry.stat().st_size)
-                    tree.add(name, partial(open, entry.path, "rb"))
+                    tree.add(name, file_opener(entry.path))
                 elif entry.is_dir() and not (target and (target in followed or Path(folder).is_relative_to(target))):
                     tree.count(0)
                     pending.append((str(target or entry.path), f"{name}/", (*followed, target) if target else followed))
@@ -142,7 +149,6 @@ def tar_tree(file: IO[bytes], limits: Limits) -> Tree:
     """`file` is an uncompressed tar, and stays open for as long as the tree is used."""
     tree = Tree(limits)
     links = {}
-    length = os.fstat(file.fileno()).st_size
     with tarfile.open(fileobj=file, mode="r:") as archive:
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header in memory.
@@ -155,7 +161,8 @@ def tar_tree(file: IO[bytes], limits: Limits) -> Tree:
                 tree.refused[clean(name)] = "it is stored as a sparse file; make the tar without --sparse"
             elif member.isfile():
                 tree.add(name, partial(open_span, file, member.offset_data, member.size))
-        if archive.offset + tarfile.BLOCKSIZE > length:
+        # tarfile takes a damaged or missing header for the end.
+        if open_span(file, archive.offset, tarfile.BLOCKSIZE).read() != bytes(tarfile.BLOCKSIZE):
             raise EOFError("it ends too early")
     for name, target in links.items():
         if target in tree.files:

@@ -14,7 +14,7 @@ from cnntune.dataset.job import Array, Job, Packed
 from cnntune.spec.dataset import Kind, Scaling
 from cnntune.spec.errors import InputError
 
-_SAMPLED_VALUES = 2**22
+_SAMPLED_VALUES = 2**20
 
 
 def _digest(sample: Array) -> bytes:

@@ -1,8 +1,12 @@
-"""Reads a manifest's labels where they are numbers, as spreadsheets write them."""
+"""Gives a manifest's labels one spelling, however people and spreadsheets wrote them."""
 
 import re
+import unicodedata
+from collections import Counter
 
+from cnntune.dataset.job import Job
 from cnntune.dataset.labels import NUMBER
+from cnntune.dataset.names import some
 from cnntune.spec.dataset import Task
 from cnntune.spec.errors import InputError
 
@@ -48,8 +52,21 @@ def plain_numbers(places: dict[str, str], task: Task | None) -> dict[str, str]:
     return {label: text.replace(".", "").replace(",", ".") for label, text in tidy.items()}
 
 
+def one_spelling(counts: Counter[str], job: Job) -> dict[str, str]:
+    """The most common spelling of each word. Case matters in very short labels, such as letters and chords."""
+    usual: dict[str, str] = {}
+    spellings = {}
+    for label in sorted(counts, key=lambda label: (-counts[label], label.swapcase())):
+        key = " ".join(unicodedata.normalize("NFKC", label).casefold().removesuffix(".").split())
+        spellings[label] = usual.setdefault(key, label) if len(key) > 2 else label
+    if merged := [f"{label!r} as {spelling!r}" for label, spelling in spellings.items() if label != spelling]:
+        job.warnings.append(f"Labels that differ only in letter case or typing are taken as one: {some(merged)}.")
+    return spellings
+
+
 def _tidy(label: str) -> str:
     """Without a typographic minus, or spaces and apostrophes between thousands."""
+    label = unicodedata.normalize("NFKC", label)
     return re.sub(r"(?<=[0-9])[\s'\u2019](?=[0-9]{3}(?![0-9]))", "", label.replace("\u2212", "-"))
 
 

@@ -1,0 +1,89 @@
+import io
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.io import wavfile
+
+from cnntune.dataset.audio import read_waveform
+from cnntune.dataset.preview import picture
+from cnntune.dataset.samples import read_sample
+from cnntune.spec.dataset import AudioInfo
+from tests.dataset.files import skipped, write_tone
+from tests.real_data import real_data
+
+
+def test_one_tone_in_any_encoding_gives_nearly_equal_features(pack, data):
+    for subtype in ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE"):
+        write_tone(data / "a" / f"{subtype}.wav", subtype=subtype)
+    write_tone(data / "a" / "stereo.wav", channels=2)
+    write_tone(data / "a" / "tone.flac")
+    for rate in (8000, 44100):
+        write_tone(data / "a" / f"{rate}.wav", rate=rate)
+    write_tone(data / "b" / "other.wav", hertz=1500)
+    packed = pack(data)
+    distances = abs(packed.x - packed.x[3]).mean(axis=(1, 2, 3))
+    assert packed.info.audio.sample_rate == 16000
+    assert distances[:-1].max() < 0.25 < 1 < distances[-1]
+
+
+def test_clips_are_cut_or_padded_and_bad_ones_named(pack, data, tmp_path):
+    long, short = write_tone(data / "a" / "0.wav", seconds=1), write_tone(data / "b" / "0.wav", seconds=0.25)
+    write_tone(data / "b" / "empty.wav", seconds=0)
+    (data / "b" / "text.wav").write_text("words")
+    packed = pack(shutil.make_archive(tmp_path / "a", "zip", data), audio={"seconds": 0.5, "features": "raw"})
+    np.testing.assert_allclose(packed.x[..., 0], [long[:8000], np.pad(short, (0, 4000))], atol=1e-4)
+    assert list(skipped(packed)) == ["b/empty.wav", "b/text.wav"]
+
+
+def test_a_long_file_is_read_in_part(data):
+    tone = write_tone(data / "long.wav", seconds=40, subtype="DOUBLE")
+    with (data / "long.wav").open("rb") as file:
+        np.testing.assert_allclose(read_waveform(file, AudioInfo(sample_rate=16000, length=99)), tone[:99], atol=1e-6)
+
+
+def test_a_spectrogram_peaks_at_the_tone_and_is_drawn_with_low_notes_below(pack, data):
+    write_tone(data / "a" / "0.wav", hertz=1000)
+    write_tone(data / "b" / "0.wav", hertz=4000)
+    packed = pack(data, audio={"features": "spectrogram"})
+    assert (packed.x[:, 10, :, 0].argmax(axis=1) * 16000 / 512).tolist() == [1000, 4000]
+    drawn = np.asarray(Image.open(io.BytesIO(picture(packed, 0))).convert("L"))
+    assert drawn[:, 10].argmax() == 256 - 32
+
+
+@pytest.mark.parametrize("features", ["log_mel", "spectrogram", "raw"])
+def test_a_saved_front_end_gives_the_packed_features(pack, data, tmp_path, features):
+    import keras
+
+    from cnntune.worker.training.frontend import raw_input
+
+    paths = [data / "a" / "0.wav", data / "b" / "0.wav"]
+    write_tone(paths[0], rate=8000, seconds=0.2, subtype="PCM_U8")
+    write_tone(paths[1], hertz=1000, rate=8000)
+    packed = pack(data, audio={"features": features})
+    keras.Model(*raw_input(packed.info)).save(tmp_path / "front.keras")
+    model = keras.saving.load_model(tmp_path / "front.keras", safe_mode=True)
+    assert "cnntune" not in model.to_json()
+    waveforms = np.stack([read_sample(path, packed.info) for path in paths])
+    np.testing.assert_allclose(model.predict(waveforms, verbose=0), packed.x, atol=2e-3)
+
+
+@pytest.mark.filterwarnings("ignore::scipy.io.wavfile.WavFileWarning")
+def test_real_wavs_match_scipy():
+    paths = sorted(real_data("formats").glob("wav/*"))
+    assert len(paths) > 10
+    for path in paths:
+        rate, values = (8000, mu_law(path.read_bytes())) if "ulaw" in path.name else wavfile.read(path)
+        if values.dtype.kind != "f":
+            values = values / 2.0 ** (8 * values.itemsize - 1) - (values.dtype.kind == "u")
+        with path.open("rb") as file:
+            waveform = read_waveform(file, AudioInfo(sample_rate=rate, length=len(values)))
+        np.testing.assert_allclose(waveform, values.reshape(len(values), -1).mean(axis=1), atol=1e-6, err_msg=path.name)
+
+
+def mu_law(wav):
+    chunk = wav.partition(b"data")[2]
+    codes = 255 - np.frombuffer(chunk[4 : 4 + int.from_bytes(chunk[:4], "little")], np.uint8).astype(int)
+    sizes = (((codes & 15) * 8 + 132) << (codes >> 4 & 7)) - 132
+    return np.where(codes & 128, -sizes, sizes).astype(np.int16)
