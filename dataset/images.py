@@ -9,12 +9,12 @@ import simplejpeg
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from cnntune.dataset.job import PIXEL_SCALING, Array, Job, Listing, Packed, SampleError
-from cnntune.dataset.limits import Limits
 from cnntune.dataset.parallel import read_samples
 from cnntune.dataset.trees import READ_ERRORS, Tree
 from cnntune.dataset.writer import Writer
 from cnntune.spec.dataset import ImportOptions
 from cnntune.spec.errors import InputError
+from cnntune.spec.limits import Limits
 
 # Pillow knows many more, some of which run outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")

@@ -15,7 +15,6 @@ from cnntune.dataset.arraysets import find_arrays, list_arrays, names_labels
 from cnntune.dataset.builtin import builtin_arrays
 from cnntune.dataset.folders import list_folders, main_kind, report_unlisted, sample_kinds
 from cnntune.dataset.job import Job, Listing, Packed
-from cnntune.dataset.limits import DEFAULT_LIMITS, Limits
 from cnntune.dataset.manifests import list_manifests
 from cnntune.dataset.names import some
 from cnntune.dataset.sources import open_source
@@ -23,6 +22,7 @@ from cnntune.dataset.summary import finish
 from cnntune.dataset.trees import Opener, Tree
 from cnntune.spec.dataset import DatasetInfo, ImportOptions, Kind
 from cnntune.spec.errors import InputError
+from cnntune.spec.limits import DEFAULT_LIMITS, Limits
 
 _BUILTIN = "builtin:"
 _SCRATCH = ".importing-"

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cnntune.dataset.limits import Limits
 from cnntune.spec.dataset import AudioInfo, ImportOptions, Kind, Scaling, SkippedFile
 from cnntune.spec.errors import InputError
+from cnntune.spec.limits import Limits
 
 Array = NDArray[Any]
 PIXEL_SCALING = Scaling(scale=1 / 255)

@@ -7,11 +7,11 @@ import numpy as np
 from cnntune.dataset.arrayfiles import ArrayFile
 from cnntune.dataset.arrays import arrange
 from cnntune.dataset.job import NOT_FINITE, Array, SampleError
-from cnntune.dataset.limits import DEFAULT_LIMITS
 from cnntune.dataset.sequences import read_sequence
 from cnntune.dataset.trees import file_opener
 from cnntune.spec.dataset import DatasetInfo, Scaling
 from cnntune.spec.errors import InputError
+from cnntune.spec.limits import DEFAULT_LIMITS
 
 
 def read_sample(path: Path | str, info: DatasetInfo) -> Array:

@@ -7,10 +7,10 @@ from tempfile import TemporaryFile
 from typing import IO
 
 from cnntune.dataset import trees
-from cnntune.dataset.limits import Limits
 from cnntune.dataset.names import clean, suffix
 from cnntune.dataset.trees import Tree
 from cnntune.spec.errors import InputError
+from cnntune.spec.limits import Limits
 
 MANIFEST_SUFFIXES = ("csv", "tsv", "tab", "txt", "lst", "list")
 _IDX_NAME = re.compile(r"idx\d|ubyte|\.idx", re.IGNORECASE)

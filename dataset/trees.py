@@ -14,9 +14,9 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from cnntune.dataset.limits import Limits
 from cnntune.dataset.names import clean, is_clutter, is_paperwork
 from cnntune.spec.errors import InputError
+from cnntune.spec.limits import Limits
 
 Opener = Callable[[], IO[bytes]]
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from cnntune.dataset.importing import import_dataset
-from cnntune.dataset.limits import Limits
 from cnntune.dataset.packed import PackedSet
 from cnntune.spec.dataset import ImportOptions
+from cnntune.spec.limits import Limits
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ import pytest
 from PIL import Image, ImageOps
 
 from cnntune.dataset.images import decode
-from cnntune.dataset.limits import Limits
 from cnntune.dataset.preview import picture
 from cnntune.dataset.samples import read_sample
 from cnntune.spec.dataset import ImportOptions
 from cnntune.spec.errors import InputError
+from cnntune.spec.limits import Limits
 from tests.dataset.files import place, skipped, write_classes, write_image
 from tests.real_data import real_data
 
@@ -113,7 +113,9 @@ def test_real_images_match_a_plain_reading():
     for path in paths:
         image = ImageOps.exif_transpose(Image.open(path))
         if path.suffix == ".png":
-            rgba = tf.io.decode_png(path.read_bytes(), 4).numpy() / 255
+            planes = tf.io.decode_png(path.read_bytes()).numpy() / 255
+            alpha = planes[..., -1] if planes.shape[2] % 2 == 0 else np.ones(planes.shape[:2])
+            rgba = np.dstack([planes[..., :3] if planes.shape[2] > 2 else planes[..., [0, 0, 0]], alpha])
         elif image.mode.startswith("I;16"):
             rgba = np.dstack([np.asarray(image) / 65535] * 3 + [np.ones(image.size[::-1])])
         else:

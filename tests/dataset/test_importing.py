@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 from cnntune.dataset.importing import import_dataset
-from cnntune.dataset.limits import Limits
 from cnntune.dataset.packed import PackedSet
 from cnntune.spec.dataset import ImportOptions
 from cnntune.spec.errors import InputError, SetupError, TooLargeError
+from cnntune.spec.limits import Limits
 from tests.dataset.files import contents, levels, place, skipped, warnings, write_classes, write_image
 
 
