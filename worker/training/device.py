@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import resource
 import shutil
 import sys
 from contextlib import suppress
@@ -17,6 +18,7 @@ from cnntune.spec.errors import SetupError
 from cnntune.worker.contract import Machine
 
 _CGROUP = Path("/sys/fs/cgroup")
+_RUNTIME_BYTES = 512 << 20
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
@@ -85,13 +87,19 @@ def cpu_has_bfloat16() -> bool:
     return not {"avx512_bf16", "amx_bf16"}.isdisjoint(_cpu_field("flags").split())
 
 
-def memory_limit() -> int:
-    """The host memory that this process may use at most, in a container too."""
+def memory_for_training() -> int:
+    """The most host memory that a model and its batch can have, in a container or under `ulimit` too."""
     limits = [psutil.virtual_memory().total]
     for file in (_CGROUP / "memory.max", _CGROUP / "memory" / "memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
             limits.append(int(file.read_text()))
-    return min(limits)
+    room = [min(limits) - _RUNTIME_BYTES]
+    used = psutil.Process().memory_info()
+    for kind, taken in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, getattr(used, "data", 0))):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            # The allocator reserves address space in doubling steps.
+            room.append((limit - taken) // 2)
+    return min(room)
 
 
 def memory_in_use(device: Device) -> int:

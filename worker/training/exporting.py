@@ -1,6 +1,7 @@
 """Writes the winner as a plain Keras file, and scores it on the test split."""
 
 import warnings
+from functools import partial
 from pathlib import Path
 
 import keras
@@ -10,8 +11,10 @@ from cnntune.spec.dataset import DatasetInfo
 from cnntune.spec.objectives import METRICS
 from cnntune.spec.recipe import Recipe
 from cnntune.spec.reports import Evaluation
+from cnntune.worker.contract import Machine
 from cnntune.worker.training import scores
 from cnntune.worker.training.building import leaves
+from cnntune.worker.training.evolution_fitness import load_fitness
 from cnntune.worker.training.feed import Feed
 from cnntune.worker.training.frontend import raw_input
 from cnntune.worker.training.losses import Head, gives_probabilities
@@ -37,18 +40,23 @@ def save_model(model: keras.Model, info: DatasetInfo, path: Path) -> None:
     draft.replace(path)
 
 
-def evaluate_model(model: keras.Model, feed: Feed, recipe: Recipe, objective: str) -> Evaluation | None:
+def evaluate_model(
+    model: keras.Model, feed: Feed, recipe: Recipe, objective: str, machine: Machine
+) -> Evaluation | None:
     indices, info = feed.split.test, feed.info
     if not len(indices):
         return None
     prediction = Predictor(model, Head(model, info, recipe), feed.device)(feed, indices)
     assert prediction is not None
-    names = [name.removeprefix("val_") for name in METRICS[info.task] if "fitness" not in name]
+    names = [name.removeprefix("val_") for name in METRICS[info.task]]
     metrics = prediction.metrics(*names)
     name = objective.removeprefix("val_")
-    return scores.evaluation(
-        prediction.scores, prediction.labels, indices, info, metrics, name if name in names else names[0]
-    )
+    judge: scores.Judge = partial(scores.measure, name)
+    if name == "fitness":
+        assert recipe.genetic.fitness is not None
+        judge = load_fitness(machine, recipe.genetic.fitness)
+        metrics[name] = judge(prediction.scores, prediction.labels)
+    return scores.evaluation(prediction.scores, prediction.labels, indices, info, metrics, name, judge)
 
 
 def _ends_in_softmax(model: keras.Model) -> bool:

@@ -15,7 +15,7 @@ from cnntune.worker.contract import Arrays, Assignment, Monitor, OutOfMemoryErro
 from cnntune.worker.training import choices
 from cnntune.worker.training.attempt import Attempt
 from cnntune.worker.training.building import activation_sizes
-from cnntune.worker.training.device import memory_limit
+from cnntune.worker.training.device import memory_for_training
 from cnntune.worker.training.feed import Feed
 from cnntune.worker.training.losses import Head
 from cnntune.worker.training.lowering import Style
@@ -27,7 +27,6 @@ from cnntune.worker.training.updates import make_optimizer, structure_of
 from cnntune.worker.training.user_code_model import count_flops
 
 _MEASURING_SECONDS = 0.05
-_RUNTIME_BYTES = 512 << 20
 
 
 class Fitting:
@@ -114,10 +113,10 @@ class Fitting:
         return Stepper(program, self._feed, self._recipe, optimizer, rates, seed, batch_size, micro_batch_size, watch)
 
     def _fitting(self, program: Program) -> int:
-        """A GPU reports a lack of memory, but the kernel kills for it. So on a CPU it has to be foreseen."""
+        """A GPU reports a lack of memory. On a CPU the kernel kills for it, or oneDNN crashes, so it is foreseen."""
         if self._feed.device.is_gpu:
             return len(self._feed.split.train)
-        free = memory_limit() - _RUNTIME_BYTES - 3 * program.bytes
+        free = memory_for_training() - 3 * program.bytes
         return choices.samples_that_fit(sum(activation_sizes(program.model)), free)
 
     def _seconds_per_sample(self, program: Callable[[], Program], style: Style, batch_size: int) -> float:

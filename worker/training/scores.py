@@ -1,5 +1,6 @@
 """Metrics over a whole split, from a logit for each class or from predicted numbers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from cnntune.spec.dataset import DatasetInfo
 from cnntune.spec.reports import ClassReport, Evaluation, Mistake
 
 Array = NDArray[Any]
+Judge = Callable[[Array, Array], float]
 _MISTAKES = 24
 _RESAMPLES = 200
 _RESAMPLED_VALUES = 20_000_000
@@ -43,12 +45,12 @@ def confusion_matrix(scores: Array, labels: Array) -> Array:
 
 
 def evaluation(
-    scores: Array, labels: Array, indices: Array, info: DatasetInfo, metrics: dict[str, float], name: str
+    scores: Array, labels: Array, indices: Array, info: DatasetInfo, metrics: dict[str, float], name: str, judge: Judge
 ) -> Evaluation:
-    """`metrics` holds `name`, the objective."""
-    low, high = _interval(name, scores, labels)
+    """`metrics` holds `name`, the objective, which `judge` measures."""
+    low, high = _interval(name, judge, scores, labels)
     # The reported loss may hold a weight penalty, which does not depend on the samples.
-    shift = metrics[name] - measure(name, scores, labels)
+    shift = metrics[name] - judge(scores, labels)
     report = Evaluation(samples=len(labels), score=metrics[name], interval=(low + shift, high + shift), metrics=metrics)
     if info.task != "classification":
         return report
@@ -72,8 +74,8 @@ def _auc(scores: Array, labels: Array) -> float:
     return float(np.mean(areas)) if areas else 0.5
 
 
-def _interval(name: str, scores: Array, labels: Array) -> tuple[float, float]:
-    count, score = len(labels), measure(name, scores, labels)
+def _interval(name: str, judge: Judge, scores: Array, labels: Array) -> tuple[float, float]:
+    count, score = len(labels), judge(scores, labels)
     if name == "accuracy":
         # Wilson's interval, which stays honest near 100%.
         weight = _Z_95**2 / count
@@ -83,7 +85,7 @@ def _interval(name: str, scores: Array, labels: Array) -> tuple[float, float]:
         )
     random = np.random.default_rng(0)
     draws = (random.integers(count, size=count) for _ in range(min(_RESAMPLES, 40 + _RESAMPLED_VALUES // scores.size)))
-    low, high = np.percentile([measure(name, scores[rows], labels[rows]) for rows in draws], [2.5, 97.5])
+    low, high = np.percentile([judge(scores[rows], labels[rows]) for rows in draws], [2.5, 97.5])
     return min(float(low), score), max(float(high), score)
 
 

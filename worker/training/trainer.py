@@ -16,6 +16,7 @@ from cnntune.worker.contract import Arrays, Assignment, Machine, Monitor, OutOfM
 from cnntune.worker.training import user_code
 from cnntune.worker.training.building import load_weights
 from cnntune.worker.training.device import claim_device
+from cnntune.worker.training.evolution import train_by_evolution
 from cnntune.worker.training.exporting import evaluate_model, save_model
 from cnntune.worker.training.feed import Feed
 from cnntune.worker.training.fitting import Fitting
@@ -40,8 +41,6 @@ class KerasTrainer:
         def fit(build: Callable[[], keras.Model]) -> bool:
             feed = self._feed(assignment)
             if assignment.plan.recipe(assignment.params).method == "genetic":
-                from cnntune.worker.training.evolution import train_by_evolution
-
                 return train_by_evolution(build(), assignment, feed, state, monitor, self._machine)
             return Fitting(assignment, build, feed, self._programs, self._machine.cache).run(state, monitor)
 
@@ -58,7 +57,9 @@ class KerasTrainer:
         load_weights(model, weights)
         evaluation = None
         if evaluate:
-            evaluation = evaluate_model(model, self._feed(assignment), plan.recipe(assignment.params), plan.objective)
+            evaluation = evaluate_model(
+                model, self._feed(assignment), plan.recipe(assignment.params), plan.objective, self._machine
+            )
         save_model(model, plan.info, path)
         return evaluation
 
