@@ -1,6 +1,6 @@
 """Training by evolution against `pygad.kerasga`: the time for a generation, and the fitness after equal generations.
 
-    python benchmarks/evolution.py [DATA] [--generations 60] [--repeats 3]
+    python benchmarks/evolution.py [DATA] [--generations 50] [--repeats 3]
 
 Both sides evolve 100 networks of about 500 weights for accuracy on the same 1,600 or so training rows. cnntune runs
 through a real worker, and its time includes validation, checkpoints and the database.
@@ -92,7 +92,7 @@ def run_pygad(x, y, units, generations, seed, **predict_options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", nargs="?", default="builtin:digits", help="a classification data set of small samples")
-    parser.add_argument("--generations", type=int, default=60)
+    parser.add_argument("--generations", type=int, default=50)
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
 
@@ -100,19 +100,24 @@ def main():
     train = training_rows(x, y, validation)
     classes = int(y.max()) + 1
     units = max(math.ceil((WEIGHTS - classes) / (x.shape[1] + 1 + classes)), 2)
-    ours, direct, batched = [], [], []
+    ours, direct = [], []
     with Client.local() as client:
         client.upload_dataset((x, y), name="rows")
         for seed in range(1, arguments.repeats + 1):
             ours.append(run_cnntune(client, validation, units, arguments.generations, seed))
             direct.append(run_pygad(*train, units, arguments.generations, seed))
-            batched.append(run_pygad(*train, units, 2, seed, batch_size=len(x)))
+    # One generation, once: it takes seconds.
+    batched = [run_pygad(*train, units, 2, 1, batch_size=len(x))] * arguments.repeats
 
     weights = units * (x.shape[1] + 1 + classes) + classes
     print(f"{POPULATION} individuals, {weights} weights, {len(train[0])} rows; medians of {arguments.repeats} runs\n")
     print(f"| | A generation | Against cnntune | Training accuracy after {arguments.generations} generations |")
     print("|---|---|---|---|")
-    rows = {"cnntune": ours, "`pygad.kerasga`": direct, "`pygad.kerasga` with `batch_size` (`model.predict`)": batched}
+    rows = {
+        "cnntune": ours,
+        "`pygad.kerasga`": direct,
+        "`pygad.kerasga` with `batch_size` (`model.predict`; one run)": batched,
+    }
     for name, runs in rows.items():
         seconds = statistics.median(run[0] for run in runs)
         ratio = statistics.median(run[0] / our[0] for run, our in zip(runs, ours, strict=True))

@@ -22,11 +22,11 @@ class Genetic(Strict):
     parents: Annotated[float, Field(gt=0, le=1)] = 0.1
     """The share of the population that breeds under `truncation`."""
     tournament_size: Annotated[int, Field(ge=1, le=1000)] = 8
-    crossover: Literal["uniform", "single_point", "blend", "none"] = "uniform"
-    """A child takes each weight from either parent, a run of weights from each, a mix of both, or one parent's."""
+    crossover: Literal["gene_pool", "uniform", "single_point", "blend", "none"] = "gene_pool"
+    """A child takes each weight from any parent, or from one of two; a run from each of two; a mix; or one's own."""
     mutation_rate: Probability = 0.05
     """The share of a child's weights that change."""
-    mutation_scale: Annotated[float, Field(gt=0)] = 0.4
+    mutation_scale: Annotated[float, Field(gt=0)] = 0.5
     """The standard deviation of a change in the first generation."""
     mutation_final_fraction: Annotated[float, Field(gt=0, le=1)] = 0.25
     """The share of `mutation_scale` that is left in the last generation. It shrinks by a constant factor."""

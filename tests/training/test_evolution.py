@@ -101,7 +101,7 @@ def exported_validation(trainer, assignment, recorder, path):
 
 
 @pytest.mark.parametrize("selection", ["truncation", "tournament"])
-@pytest.mark.parametrize("crossover", ["uniform", "single_point", "blend", "none"])
+@pytest.mark.parametrize("crossover", ["gene_pool", "uniform", "single_point", "blend", "none"])
 def test_breeding_climbs_and_never_loses_the_best(selection, crossover):
     settings, random = Genetic(selection=selection, crossover=crossover), np.random.default_rng(0)
     population, best = None, []

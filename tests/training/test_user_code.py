@@ -247,6 +247,7 @@ def test_faults_are_explained_before_the_search(tmp_path, message):
     assert keras.Model.fit is fit
 
 
+OWN_METRIC = "def spread(labels, outputs): return keras.ops.std(outputs, axis=1)"
 TUTORIALS = {
     "logits, no channel axis": (
         10,
@@ -274,8 +275,8 @@ def test_tutorial_models_train_and_export(tmp_path, tutorial):
     digits = PackedSet.open(tmp_path / "digits")
     np.savez(tmp_path / "some.npz", x=digits.x[digits.y < classes], y=digits.y[digits.y < classes])
     info = import_dataset(tmp_path / "some.npz", ImportOptions(), tmp_path / "some")
-    compiling = f"model.compile(keras.optimizers.Adam(0.02), {loss}, metrics=['accuracy'])" if loss else ""
-    source = f"def build(hp):\n    model = {model}\n    {compiling}\n    return model"
+    compiling = f"model.compile(keras.optimizers.Adam(0.02), {loss}, metrics=['accuracy', spread])" if loss else ""
+    source = f"{OWN_METRIC}\ndef build(hp):\n    model = {model}\n    {compiling}\n    return model"
     training = {"epochs": 3} if loss else {"epochs": 3, "optimizer": {"learning_rate": 0.02}}
     machine, plan = user_file(tmp_path / "code", source, info=info, training=training)
     trainer, assignment, reports = KerasTrainer(machine), Assignment(plan, tmp_path / "some", "trial", {}, 0), []
@@ -285,6 +286,7 @@ def test_tutorial_models_train_and_export(tmp_path, tutorial):
     assert trainer.train(assignment, None, monitor)
 
     metrics, weights = reports[-1]
+    assert ("val_spread" in metrics) == bool(loss)
     trainer.export(assignment, weights, tmp_path / "best.keras", evaluate=False)
     data = PackedSet.open(tmp_path / "some")
     rows = data.split(0.2, 0.1, 0).validation

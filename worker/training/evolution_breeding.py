@@ -61,6 +61,8 @@ def _select(settings: Genetic, shape: tuple[int, int], random: Generator) -> NDA
 def _cross(mothers: Floats, fathers: Floats, settings: Genetic, random: Generator) -> Floats:
     count, length = mothers.shape
     match settings.crossover:
+        case "gene_pool":
+            return np.take_along_axis(mothers, random.integers(count, size=mothers.shape, dtype=np.int32), axis=0)
         case "uniform":
             # Picking by a product has no branch to mispredict, unlike `np.where`.
             picks = random.integers(2, size=mothers.shape, dtype=np.bool_)

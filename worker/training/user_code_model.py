@@ -9,6 +9,7 @@ import keras
 from cnntune.spec.base import Shape
 from cnntune.spec.dataset import DatasetInfo
 from cnntune.spec.errors import InputError
+from cnntune.worker.training.building import compiled_metrics
 from cnntune.worker.training.user_code_parameters import FIELD
 
 _TRANSPOSED = (keras.layers.Conv1DTranspose, keras.layers.Conv2DTranspose, keras.layers.Conv3DTranspose)
@@ -83,7 +84,7 @@ def _rebuilt(model: keras.Model, shape: Shape, inner_shape: Shape | None) -> ker
         outputs = layer(outputs)
     rebuilt = keras.Model(inputs, outputs)
     if model.compiled:
-        rebuilt.compile(optimizer=model.optimizer, loss=model.loss)
+        rebuilt.compile(optimizer=model.optimizer, loss=model.loss, metrics=compiled_metrics(model))
     return rebuilt
 
 
