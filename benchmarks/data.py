@@ -156,16 +156,16 @@ def time_and_memory(source, scratch):
 def growth(photos, scratch):
     makers = {
         "Photos": lambda folder, times: copy_photos(photos[:: max(1, len(photos) // 1500)], folder, times),
-        "Arrays": lambda folder, times: write_arrays(folder, 8000 * times),
-        "Sequences": lambda folder, times: write_sequences(folder, 120 * times, 1024),
+        "Arrays": lambda folder, times: write_arrays(folder, 5000 * times),
+        "Sequences": lambda folder, times: write_sequences(folder, 120 * times, 512),
     }
     print("\n| Import | Seconds | At ten times the size | Ratio | Private MB | At ten times the size |")
     print("|---|--:|--:|--:|--:|--:|")
     for name, make in makers.items():
         results = []
-        for times in (1, 10):
+        for times, repeats in ((1, 3), (10, 1)):
             make(scratch / "grown", times)
-            results.append(np.median([time_and_memory(scratch / "grown", scratch) for _ in range(3)], axis=0))
+            results.append(np.median([time_and_memory(scratch / "grown", scratch) for _ in range(repeats)], axis=0))
             shutil.rmtree(scratch / "grown")
         (small, small_peak), (large, large_peak) = results
         print(f"| {name} | {small:.2f} | {large:.2f} | {large / small:.1f} | {small_peak:.0f} | {large_peak:.0f} |")

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from functools import lru_cache
 
 import numpy as np
 
@@ -26,7 +27,7 @@ _SIGNATURES: dict[Kind, re.Pattern[bytes]] = {
     "sequences": re.compile(rb"\x93NUMPY"),
 }
 
-Branch = list[tuple[str, list[str]]]
+Branch = list[tuple[str, tuple[str, ...]]]
 """Files, each with the folders that lie between the present one and it."""
 
 
@@ -46,7 +47,7 @@ def main_kind(kinds: dict[str, Kind], paths: list[str]) -> Kind:
 
 def list_folders(paths: list[str]) -> Listing:
     """The files that lie in class folders."""
-    top = _unwrap([(path, path.split("/")[:-1]) for path in paths])
+    top = _unwrap([(path, _folders_of(path.rpartition("/")[0])) for path in paths])
     folders = _by_folder(top)
     # A folder named train that holds no folders is a class: there are pictures of trains.
     sides = {name: side for name, files in folders.items() if (side := side_of(name)) is not None and _by_folder(files)}
@@ -79,6 +80,12 @@ def _sniff(tree: Tree, name: str) -> Kind | None:
     except READ_ERRORS:
         return None
     return next((kind for kind, signature in _SIGNATURES.items() if signature.match(head)), None)
+
+
+@lru_cache(maxsize=64)
+def _folders_of(folder: str) -> tuple[str, ...]:
+    """Cached, so that the files of one folder share one tuple."""
+    return tuple(folder.split("/")) if folder else ()
 
 
 def _by_folder(files: Branch) -> dict[str, Branch]:

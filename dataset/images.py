@@ -1,5 +1,6 @@
 """Decodes images as a viewer shows them, at one size and in one colour mode."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
@@ -32,6 +33,8 @@ _TURNS = {
 }
 
 Image.MAX_IMAGE_PIXELS = None  # `Limits.pixels` takes its place.
+# Pillow warns of odd metadata without naming the file.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 
 
 def pack_images(tree: Tree, listing: Listing, job: Job) -> Packed:

@@ -1,5 +1,6 @@
 """Reads samples on every core, in order, with only a few of them in memory."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -68,6 +69,7 @@ def _can_fork() -> bool:
 def _start_child(read: Reader) -> None:
     global _inherited
     _inherited = read
+    gc.freeze()  # A collection would touch, and so copy, every object of the parent.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
