@@ -34,7 +34,8 @@ class Case(NamedTuple):
     epochs: int
 
     def __str__(self):
-        return f"{self.side}x{self.side}x{self.channels}, filters {self.filters[0]} and {self.filters[1]}, {self.units} units"
+        first, second = self.filters
+        return f"{self.side}x{self.side}x{self.channels}, filters {first} and {second}, {self.units} units"
 
 
 CASES = (

@@ -28,11 +28,25 @@ ONE_DIMENSIONAL = [
     {"type": "MaxPooling1D"},
     {"type": "BatchNormalization"},
 ]
+UNLOWERED = [
+    {"type": "Resizing", "height": 10, "width": 10},
+    {"type": "Conv2D", "filters": 4, "kernel_size": 2, "dilation_rate": 2},
+    {"type": "PReLU", "shared_axes": [1, 2]},
+    {"type": "ZeroPadding2D"},
+    {"type": "AveragePooling2D"},
+    {"type": "Conv2D", "filters": 4, "kernel_size": 2, "groups": 2},
+    {"type": "DepthwiseConv2D", "kernel_size": 3, "padding": "same"},
+    {"type": "GroupNormalization", "groups": 2},
+    {"type": "LeakyReLU"},
+    {"type": "GlobalMaxPooling2D"},
+    {"type": "LayerNormalization"},
+]
 SIGMOID = [*SMALL_CNN, {"type": "Dense", "units": 1, "activation": "sigmoid"}]
 NESTEROV = {"type": "SGD", "learning_rate": 0.05, "momentum": 0.9, "nesterov": True}
 CASES = {
     "adam": ("ten_digits", SMALL_CNN, {}, "categorical_crossentropy"),
     "residual": ("ten_digits", NORMALIZED_RESIDUAL, {"optimizer": NESTEROV}, "categorical_crossentropy"),
+    "unlowered": ("ten_digits", UNLOWERED, {"optimizer": "sgd"}, "categorical_crossentropy"),
     "regression": ("signals", ONE_DIMENSIONAL, {"optimizer": {"type": "SGD", "global_clipnorm": 0.5}}, "mse"),
     "sigmoid": ("odd_or_even", SIGMOID, {"optimizer": "rmsprop"}, "binary_crossentropy"),
     "decay": (

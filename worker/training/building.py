@@ -83,7 +83,9 @@ def _stack(layers: tuple[Layer | Residual, ...], x: Any) -> Any:
         if isinstance(layer, Residual):
             x = keras.layers.Add(name=name)([_stack(layer.body, x), _stack(layer.shortcut, x)])
         else:
-            x = getattr(keras.layers, layer.type)(name=name, **layer.arguments)(x)
+            # Keras gives max pooling this default, but not average pooling.
+            defaults = {"pool_size": 2} if layer.type.startswith("AveragePooling") else {}
+            x = getattr(keras.layers, layer.type)(name=name, **defaults | layer.arguments)(x)
     return x
 
 

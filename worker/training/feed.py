@@ -1,7 +1,7 @@
 """The `tf.data` input: it shuffles indices, gathers whole batches and prefetches them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,7 @@ RESIDENT_BYTES = 256 << 20
 _BLOCK_VALUES = 400_000
 """Small batches are gathered and augmented several at a time, up to this many values."""
 _GPU_INPUT_THREADS = 4
+_KEPT_VALIDATION_BYTES = 16 << 20
 
 
 class Feed:
@@ -31,6 +32,7 @@ class Feed:
         self.split = data.split(spec.validation, spec.test, spec.seed)
         self.device = device
         self._is_resident = data.offsets is None and data.x.nbytes <= RESIDENT_BYTES
+        self._validation: dict[int, list[Any]] = {}
         self._pipelines: dict[Any, Any] = {}
         self._is_classification = self.info.task == "classification"
         with tf.device("/CPU:0"):
@@ -62,8 +64,16 @@ class Feed:
     def is_traced(self, recipe: Recipe) -> bool:
         return tuple(strengths(recipe.augmentation)) in self._pipelines
 
-    def samples(self, indices: NDArray[Any], batch_size: int) -> Iterator[Any]:
+    def samples(self, indices: NDArray[Any], batch_size: int) -> Iterable[Any]:
         """Unchanged samples, in order."""
+        size = len(indices) * math.prod(self.info.shape) * self.data.x.itemsize
+        if indices is not self.split.validation or size > _KEPT_VALIDATION_BYTES:
+            return self._samples(indices, batch_size)
+        if batch_size not in self._validation:
+            self._validation[batch_size] = list(self._samples(indices, batch_size))
+        return self._validation[batch_size]
+
+    def _samples(self, indices: NDArray[Any], batch_size: int) -> Iterable[Any]:
         values = {"indices": indices.astype(np.int64), "batch_size": np.int64(batch_size)}
         iterator = self._iterate(self._plain_set, None, values)
         return (next(iterator) for _ in range(0, len(indices), batch_size))

@@ -1,17 +1,19 @@
 """The TensorFlow operations that lowered layers are made of."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import record
 
 raw = tf.raw_ops
 
 
 def read(variable: keras.Variable) -> Any:
-    return variable.value.read_value()
+    return variable.value.value()
 
 
 def cast(x: Any, dtype: tf.DType) -> Any:
@@ -19,7 +21,11 @@ def cast(x: Any, dtype: tf.DType) -> Any:
 
 
 def reshape(x: Any, sample_shape: Sequence[int]) -> Any:
-    return x if x.shape[1:] == sample_shape else tf.reshape(x, [-1, *sample_shape])
+    if x.shape[1:] == sample_shape:
+        return x
+    with record.stop_recording():
+        output = raw.Reshape(tensor=x, shape=[-1, *sample_shape])
+    return _with_gradient(output, [x], lambda gradient: [raw.Reshape(tensor=gradient, shape=[-1, *x.shape[1:]])])
 
 
 def add_bias(x: Any, bias: Any) -> Any:
@@ -55,33 +61,75 @@ def max_pool(x: Any, window: Sequence[int], strides: Sequence[int], padding: str
 
 
 def global_average(x: Any) -> Any:
-    return tf.reduce_mean(cast(x, tf.float32), list(range(1, x.shape.rank - 1)))
+    positions, channels = math.prod(x.shape[1:-1]), x.shape[-1]
+    rows = reshape(x, [positions, channels])
+
+    def backward(gradient: Any) -> list[Any]:
+        share = cast(reshape(gradient * (1 / positions), [1, channels]), x.dtype)
+        return [raw.Tile(input=share, multiples=[1, positions, 1])]
+
+    with record.stop_recording():
+        output = raw.Mean(input=cast(rows, tf.float32), axis=1)
+    return _with_gradient(output, [rows], backward)
 
 
-def normalize_batch(layer: Any, x: Any, bias: Any, *, training: bool) -> Any:
+def normalize_batch(layer: Any, x: Any, bias: Any, *, training: bool, onednn: bool) -> Any:
     """Batch normalisation of `x + bias`. The bias only moves the mean, so it is never added to the batch."""
     shape, channels = x.shape[1:], x.shape[-1]
-    scale = read(layer.gamma) if layer.scale else tf.ones([channels])
-    offset = read(layer.beta) if layer.center else tf.zeros([channels])
+    # oneDNN falls back to far slower code unless the channels fill whole vector registers.
+    spare = -channels % (32 // x.dtype.size) if onednn else 0
+    x = _resize_channels(x if len(shape) == 3 else reshape(x, [1, math.prod(shape[:-1]), channels]), channels + spare)
     mean, variance = read(layer.moving_mean), read(layer.moving_variance)
-    mean = mean if bias is None else mean - bias
-    nothing = tf.constant([], tf.float32)
-    output, batch_mean, batch_variance, *_ = raw.FusedBatchNormV3(
-        x=x if len(shape) == 3 else reshape(x, [1, math.prod(shape[:-1]), channels]),
-        scale=scale,
-        offset=offset,
-        mean=nothing if training else mean,
-        variance=nothing if training else variance,
-        epsilon=layer.epsilon,
-        is_training=training,
-    )
+    mean = mean if bias is None else raw.Sub(x=mean, y=bias)
+
+    def padded(vector: Any) -> Any:
+        return tf.pad(vector, [[0, spare]]) if spare else vector
+
+    scale = padded(read(layer.gamma) if layer.scale else tf.ones([channels]))
+    offset = padded(read(layer.beta) if layer.center else tf.zeros([channels]))
+    settings = {"x": x, "scale": scale, "epsilon": layer.epsilon, "is_training": training}
     if training:
+        output, *statistics = _normalize_by_batch(offset, settings)
+        with record.stop_recording():
+            batch_mean, batch_variance = (vector[:channels] if spare else vector for vector in statistics)
+            _move_towards(layer.moving_mean, mean, batch_mean, layer.momentum)
+            _move_towards(layer.moving_variance, variance, batch_variance, layer.momentum)
+    else:
+        output = raw.FusedBatchNormV3(offset=offset, mean=padded(mean), variance=padded(variance), **settings)[0]
+    return reshape(_resize_channels(output, channels), shape)
+
+
+def _normalize_by_batch(offset: Any, settings: dict[str, Any]) -> tuple[Any, Any, Any]:
+    def backward(gradient: Any) -> list[Any]:
+        spaces = {f"reserve_space_{number}": space for number, space in enumerate(saved, 1)}
+        return list(raw.FusedBatchNormGradV3(y_backprop=gradient, **spaces, **settings)[:3])
+
+    x = settings["x"]
+    with record.stop_recording():
+        nothing = tf.constant([], tf.float32)
+        output, mean, variance, *saved = raw.FusedBatchNormV3(offset=offset, mean=nothing, variance=nothing, **settings)
         # The fused kernel's variance is the unbiased one. Keras keeps the plain one.
-        count = tf.cast(tf.shape(x)[0], tf.float32) * math.prod(shape[:-1])
-        layer.moving_mean.value.assign_add((batch_mean - mean) * (1 - layer.momentum), read_value=False)
-        step = (batch_variance * (1 - 1 / count) - variance) * (1 - layer.momentum)
-        layer.moving_variance.value.assign_add(step, read_value=False)
-    return reshape(output, shape)
+        one_in = raw.RealDiv(x=float(x.shape[-1]), y=tf.cast(raw.Size(input=x), tf.float32))
+        variance = raw.Mul(x=variance, y=raw.Sub(x=1.0, y=one_in))
+    return _with_gradient(output, [x, settings["scale"], offset], backward), mean, variance
+
+
+def _move_towards(average: keras.Variable, old: Any, new: Any, momentum: float) -> None:
+    raw.ResourceApplyGradientDescent(var=average.value.handle, alpha=1.0 - momentum, delta=raw.Sub(x=old, y=new))
+
+
+def _resize_channels(x: Any, channels: int) -> Any:
+    """Adds zeros or cuts. A matrix product does that faster than TensorFlow's padding and slicing do."""
+    if x.shape[-1] == channels:
+        return x
+    identity = tf.constant(np.eye(x.shape[-1], channels)[None, None], x.dtype)
+    return convolve(x, identity, [1, 1], "valid")
+
+
+def _with_gradient(output: Any, inputs: list[Any], backward: Callable[[Any], list[Any]]) -> Any:
+    """TensorFlow's own gradients allow for shapes that cannot occur here, and so take far longer to trace."""
+    record.record_operation("Lowered", [output], inputs, backward)
+    return output
 
 
 class Noise:
@@ -96,15 +144,19 @@ class Noise:
 
     def drop(self, layer: keras.Layer, x: Any) -> Any:
         index, rate = self._rates[id(layer)]
-        size = math.prod(x.shape[1:])
-        # Random bits are what dropout costs, and 16 for each value are enough.
-        words = raw.StatelessRandomUniformFullInt(
-            shape=[tf.shape(x)[0], (size + 1) // 2],
-            seed=self._seed + tf.constant([index << 40, 0], tf.int64),
-            dtype=tf.int32,
-        )
-        draws = tf.bitcast(words, tf.int16)
-        if size % 2:
-            draws = reshape(draws, [size + 1])[:, :size]
-        kept = reshape(draws, x.shape[1:]) >= tf.cast(rate * 65536 - 32768, tf.int16)
-        return x * (tf.cast(kept, x.dtype) * cast(1 / (1 - rate), x.dtype))
+        with record.stop_recording():
+            seed = raw.AddV2(x=self._seed, y=tf.constant([index << 40, 0], tf.int64)) if index else self._seed
+            kept = raw.GreaterEqual(x=_draws(x, seed), y=tf.cast(rate * 65536 - 32768, tf.int16))
+            mask = raw.Mul(x=tf.cast(kept, x.dtype), y=cast(1 / (1 - rate), x.dtype))
+            output = raw.Mul(x=x, y=mask)
+        return _with_gradient(output, [x], lambda gradient: [raw.Mul(x=gradient, y=mask)])
+
+
+def _draws(x: Any, seed: Any) -> Any:
+    """A random int16 for each value. Random bits are what dropout costs, and 16 are enough."""
+    size = raw.Size(input=x)
+    words = raw.StatelessRandomUniformFullInt(shape=[(size + 1) // 2], seed=seed, dtype=tf.int32)
+    draws = raw.Reshape(tensor=raw.Bitcast(input=words, type=tf.int16), shape=[-1])
+    if math.prod(x.shape[1:]) % 2:
+        draws = draws[:size]
+    return raw.Reshape(tensor=draws, shape=[-1, *x.shape[1:]])

@@ -130,7 +130,8 @@ class Forward:
         if layer.axis not in (-1, x.x.shape.rank - 1) or layer.synchronized or getattr(layer, "renorm", False):
             return None
         x = x if x.activation is activations.linear else Deferred(x.value)
-        return Deferred(kernels.normalize_batch(layer, x.x, x.bias, training=self._training and layer.trainable))
+        training = self._training and layer.trainable
+        return Deferred(kernels.normalize_batch(layer, x.x, x.bias, training=training, onednn=self._style.onednn))
 
     def _drop(self, layer: Any, x: Deferred) -> Deferred | None:
         if self._noise is None or not layer.rate:

@@ -45,7 +45,7 @@ class Predictor:
         self._style = Style(onednn=device.onednn)
         self._traced: dict[tf.DType, Any] = {}
         values = _GPU_VALUES if device.is_gpu else _CPU_VALUES
-        self._batch_size = min(max(values // max(activation_sizes(model)), 4), _LARGEST_BATCH)
+        self._batch_size = min(max(2 ** round(math.log2(values / max(activation_sizes(model)))), 4), _LARGEST_BATCH)
 
     def trace(self, feed: Feed) -> Any:
         dtype = tf.as_dtype(feed.data.x.dtype)
