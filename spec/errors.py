@@ -40,12 +40,20 @@ class ConflictError(CnntuneError):
     """The request does not fit the present state, such as resuming a cancelled search."""
 
 
+class AccessError(CnntuneError):
+    """The token is missing, wrong, or may only read."""
+
+
 class UnavailableError(CnntuneError):
     """The server, or something it needs, does not answer now. Trying again may help."""
 
 
 class SearchFailedError(CnntuneError):
     """The search ended without a model."""
+
+
+class WaitTimeoutError(CnntuneError, TimeoutError):
+    """The search had not ended in the time given. It goes on."""
 
 
 class SetupError(CnntuneError):

@@ -8,7 +8,7 @@ from cnntune.spec.blueprint import Blueprint
 from cnntune.spec.compiler import compile_spec
 from cnntune.spec.dataset import DatasetInfo, Scaling
 from cnntune.spec.errors import InputError, suggest
-from cnntune.spec.objectives import METRICS
+from cnntune.spec.objectives import METRICS, is_maximized
 from cnntune.spec.recipe import Recipe
 from cnntune.spec.search import SearchSpec
 from cnntune.spec.space import Space
@@ -24,6 +24,8 @@ class SearchPlan:
         self.info = info
         self.hypermodel = spec.model.hypermodel if spec.model else None
         self.objective: str = spec.search.objective or METRICS[info.task][0]
+        self.maximize = is_maximized(self.objective)
+        self.seed = spec.search.seed or 0
         self.compiled = compile_spec((spec.model and spec.model.layers) or [], spec.training)
         declared = hypermodel_space.parameters if hypermodel_space else ()
         self.space = Space(parameters=declared + self.compiled.space.parameters)
@@ -48,6 +50,10 @@ class SearchPlan:
         if parameter_count > min(self.spec.search.max_parameters or MAX_MODEL_PARAMETERS, MAX_MODEL_PARAMETERS):
             return "max_parameters"
         return "max_flops" if flops > (self.spec.search.max_flops or 2**62) else None
+
+    def starting_points(self) -> list[Params]:
+        given = enumerate(self.spec.search.start_with)
+        return [self.complete_point(point, f"search.start_with[{index}]") for index, point in given]
 
     def complete_point(self, given: Params, place: str) -> Params:
         """A user's own values as a point of the space."""

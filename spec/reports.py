@@ -24,6 +24,7 @@ class Profile(Payload):
     batch_size: int = 0
     micro_batch_size: int = 0
     steps_per_execution: int = 0
+    mixed_precision: bool = False
     inference_ms: float | None = None
     """For one sample, in a batch."""
     advice: tuple[str, ...] = ()
