@@ -1,0 +1,133 @@
+"""Connections and transactions, alike on SQLite and PostgreSQL."""
+
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection, Engine, create_engine, event, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError, TimeoutError
+from sqlalchemy.orm import Session
+
+from cnntune.spec.errors import SetupError, UnavailableError
+
+SCHEMA_REVISION = "0001"
+
+_NOW = {
+    "sqlite": text("SELECT (julianday('now') - 2440587.5) * 86400"),
+    "postgresql": text("SELECT extract(epoch FROM clock_timestamp())::float8"),
+}
+# A frozen process must not hold its locks for long, and a vanished host must be noticed.
+_POSTGRES_OPTIONS = {
+    "options": "-c idle_in_transaction_session_timeout=5000",
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+}
+
+
+class Database:
+    def __init__(self, url: str, connections: int = 1) -> None:
+        self.engine = _engine(url, connections)
+        self._writer = self.engine.execution_options(writes=True)
+
+    @property
+    def kind(self) -> str:
+        return self.engine.dialect.name
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        with _unavailable_on_outage(), Session(self.engine, expire_on_commit=False) as session:
+            yield session
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """One short transaction. Its rows stay readable after it."""
+        with _unavailable_on_outage(), Session(self._writer, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    def revision(self) -> str | None:
+        """The schema's version, or None for an empty database."""
+        with self.read() as session:
+            if not self.engine.dialect.has_table(session.connection(), "alembic_version"):
+                return None
+            return session.scalar(text("SELECT version_num FROM alembic_version"))
+
+    def is_current(self) -> bool:
+        revision = self.revision()
+        if revision is not None and revision > SCHEMA_REVISION:
+            raise SetupError(
+                f"This database was written by a newer cnntune (schema {revision}; this one reads {SCHEMA_REVISION}). "
+                "Upgrade cnntune, or use another home."
+            )
+        return revision == SCHEMA_REVISION
+
+    def require_current(self) -> None:
+        if not self.is_current():
+            raise SetupError("The database is empty or out of date: run `cnntune migrate`.")
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def now(session: Session) -> float:
+    """The database's clock, in Unix seconds: the only one that leases are judged by."""
+    return float(session.connection().execute(_NOW[session.get_bind().dialect.name]).scalar_one())
+
+
+def take_turn(session: Session, name: str) -> None:
+    """Waits for every other transaction that took this turn. On SQLite, all writers take turns anyway."""
+    if session.get_bind().dialect.name == "postgresql":
+        session.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": zlib.crc32(name.encode())})
+
+
+@contextmanager
+def _unavailable_on_outage() -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError as error:
+        raise UnavailableError("The database is too busy.") from error
+    except DBAPIError as error:
+        if not (isinstance(error, OperationalError | InterfaceError) or error.connection_invalidated):
+            raise
+        cause = str(error.orig).strip().partition("\n")[0]
+        raise UnavailableError(f"The database is unavailable: {cause}") from error
+
+
+def _engine(address: str, connections: int) -> Engine:
+    try:
+        url = make_url(address.replace("postgres://", "postgresql://", 1))
+    except (ArgumentError, ValueError):
+        raise SetupError("CNNTUNE_DATABASE_URL is not a URL such as postgresql://user:password@host/name.") from None
+    create = partial(create_engine, json_serializer=partial(json.dumps, allow_nan=False), hide_parameters=True)
+    if url.get_backend_name() == "sqlite":
+        engine = create(url, connect_args={"timeout": 30}, pool_size=connections, max_overflow=-1)
+        event.listen(engine, "connect", _configure_sqlite)
+        event.listen(engine, "begin", _begin_sqlite)
+        return engine
+    if url.get_backend_name() != "postgresql":
+        raise SetupError("CNNTUNE_DATABASE_URL must name a PostgreSQL or SQLite database.")
+    try:
+        return create(
+            url.set(drivername="postgresql+psycopg"),
+            connect_args=_POSTGRES_OPTIONS,
+            pool_pre_ping=True,
+            pool_size=connections,
+            max_overflow=0,
+        )
+    except ImportError:
+        raise SetupError("PostgreSQL needs the `postgres` extra: pip install '.[postgres]'.") from None
+
+
+def _configure_sqlite(connection: Any, _record: object) -> None:
+    connection.isolation_level = None
+    for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "foreign_keys=ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    # A transaction that first reads and then writes fails at once if another has written meanwhile.
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")

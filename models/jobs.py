@@ -1,0 +1,153 @@
+"""A job's life: taken under a lease, renewed, and ended by its worker or by the reconciler."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import delete, select, update
+from sqlalchemy.orm import Session
+
+from cnntune.models.database import Database, now
+from cnntune.models.locked import LockedSearch
+from cnntune.models.tables import JobRow, TrialRow, WorkerRow
+from cnntune.spec.errors import NotFoundError
+from cnntune.spec.states import SearchState, StopReason, TrialState
+
+MAX_CRASHES = 3
+MAX_MEMORY_KILLS = 8
+MAX_STRIKES = 3
+MAX_LOG_CHARACTERS = 64_000
+
+
+@dataclass(frozen=True)
+class Mishap:
+    """Why a job ended before its work did."""
+
+    cause: str
+    log: str = ""
+    blameless: bool = False
+    """The machine or the service went away: that says nothing about the trial."""
+    out_of_memory: bool = False
+
+
+def take(database: Database, job_id: int, worker_id: str, lease_seconds: float) -> str | None:
+    """Returns the job's search, or None if the job is gone or was taken by another worker."""
+    with database.write() as session:
+        at = now(session)
+        free = update(JobRow).where(JobRow.id == job_id, JobRow.worker_id.is_(None))
+        taken = free.values(worker_id=worker_id, taken_at=at, lease_until=at + lease_seconds)
+        return session.scalar(taken.returning(JobRow.search_id))
+
+
+def held_by(database: Database, worker_id: str) -> int | None:
+    with database.read() as session:
+        return session.scalar(select(JobRow.id).where(JobRow.worker_id == worker_id))
+
+
+def renew(database: Database, job_id: int, lease_seconds: float) -> bool:
+    """Returns whether the job's work is still wanted."""
+    with database.write() as session:
+        search, job = lock_job(session, job_id)
+        if search is None or job is None:
+            return False
+        job.lease_until = search.now + lease_seconds
+        search.apply_budget()
+        if job.trial_number is None:
+            return True
+        return running_trial(search, job) is not None and search.row.stop_reason is None
+
+
+def end(database: Database, job_id: int, mishap: Mishap | None = None) -> None:
+    with database.write() as session:
+        search, job = lock_job(session, job_id)
+        if search and job:
+            _end(search, job, mishap)
+
+
+def end_lapsed(database: Database) -> int:
+    """Hands back the trials of workers that have gone silent. Returns how many jobs they held."""
+    with database.read() as session:
+        lapsed = list(session.scalars(select(JobRow.id).where(JobRow.lease_until < now(session))))
+    for job_id in lapsed:
+        with database.write() as session:
+            search, job = lock_job(session, job_id, count_time=False)
+            if search and job and job.lease_until is not None and job.lease_until < search.now:
+                _end(search, job, Mishap(f"Worker {job.worker_id} went silent.", blameless=True))
+    return len(lapsed)
+
+
+def reset_pool(database: Database, pool: str) -> None:
+    """For a caller that knows the pool's earlier workers to be dead: saves waiting for their leases."""
+    with database.write() as session:
+        session.execute(delete(WorkerRow).where(WorkerRow.pool == pool))
+        session.execute(delete(JobRow).where(JobRow.pool == pool, JobRow.worker_id.is_(None)))
+        session.execute(update(JobRow).where(JobRow.pool == pool).values(lease_until=0.0))
+    end_lapsed(database)
+
+
+def lock_job(session: Session, job_id: int, *, count_time: bool = True) -> tuple[LockedSearch | None, JobRow | None]:
+    """Locks the job's search, and only then reads the job: it may have ended while the lock was awaited."""
+    search_id = session.scalar(select(JobRow.search_id).where(JobRow.id == job_id))
+    if search_id is None:
+        return None, None
+    try:
+        search = LockedSearch(session, search_id, count_time=count_time)
+    except NotFoundError:
+        return None, None
+    return search, session.get(JobRow, job_id)
+
+
+def running_trial(search: LockedSearch, job: JobRow) -> TrialRow | None:
+    trial = None if job.trial_number is None else search.trial(job.trial_number)
+    return trial if trial is not None and trial.state is TrialState.RUNNING else None
+
+
+def hand_back(search: LockedSearch, trial: TrialRow) -> None:
+    """Ends an attempt that did not break its trial."""
+    if len(trial.curve) >= trial.max_epochs:
+        state = TrialState.COMPLETED
+    elif search.row.stop_reason:
+        state = TrialState.STOPPED
+    elif len(trial.curve) >= trial.until_epoch or search.row.state is SearchState.PAUSED:
+        state = TrialState.PAUSED
+    else:
+        state = TrialState.QUEUED
+    search.move(trial, state)
+
+
+def append_log(trial: TrialRow, text: str) -> None:
+    if text:
+        trial.log = (trial.log + text.replace("\0", "").rstrip() + "\n")[-MAX_LOG_CHARACTERS:]
+
+
+def _end(search: LockedSearch, job: JobRow, mishap: Mishap | None) -> None:
+    search.session.delete(job)
+    search.row.served_at = search.now
+    if trial := running_trial(search, job):
+        _interrupt(search, trial, mishap or Mishap("The trainer left its trial unfinished."))
+    elif mishap is None:
+        search.row.strikes = 0
+    elif job.trial_number is None and not mishap.blameless:
+        _strike(search, mishap)
+
+
+def _interrupt(search: LockedSearch, trial: TrialRow, mishap: Mishap) -> None:
+    append_log(trial, f"{mishap.log.rstrip()}\nAttempt {trial.attempt} ended: {mishap.cause}".lstrip())
+    trial.memory_kills += mishap.out_of_memory
+    trial.crashes += not (mishap.blameless or mishap.out_of_memory)
+    if trial.crashes < MAX_CRASHES and trial.memory_kills < MAX_MEMORY_KILLS:
+        hand_back(search, trial)
+        return
+    trial.error = f"{mishap.cause} This happened {max(trial.crashes, trial.memory_kills)} times."
+    search.move(trial, TrialState.OUT_OF_MEMORY if mishap.out_of_memory else TrialState.FAILED)
+
+
+def _strike(search: LockedSearch, mishap: Mishap) -> None:
+    row = search.row
+    row.strikes += 1
+    if row.strikes < MAX_STRIKES:
+        return
+    row.export_wanted, row.strikes = False, 0
+    if row.active:
+        search.end(SearchState.FAILED, StopReason.FAILURES, mishap.cause)
+    else:
+        row.error = mishap.cause
+        search.touch()

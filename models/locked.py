@@ -1,0 +1,147 @@
+"""A search under its lock: the bookkeeping that every transition shares."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from cnntune.models.database import now
+from cnntune.models.tables import SearchRow, TrialRow
+from cnntune.spec.errors import NotFoundError
+from cnntune.spec.objectives import is_better, is_maximized
+from cnntune.spec.states import SearchState, StopReason, TrialState
+
+LONGEST_COUNTED_SILENCE = 10.0
+"""A live trial is heard from more often than this, so a longer gap is downtime, which uses no budget."""
+_HOPELESS_FAILURES = 5
+_HOPELESS_TRIALS = 30
+
+
+def seconds_used(search: SearchRow, at: float) -> float:
+    running = search.count(TrialState.RUNNING) > 0
+    return search.seconds + running * min(max(at - search.counted_at, 0), LONGEST_COUNTED_SILENCE)
+
+
+def seconds_left(search: SearchRow, at: float) -> float | None:
+    return None if search.max_minutes is None else search.max_minutes * 60 - seconds_used(search, at)
+
+
+def ranking(search: SearchRow) -> tuple[Any, ...]:
+    """Orders trials from the best. Among equal scores, the first trial wins."""
+    return (TrialRow.score.desc() if is_maximized(search.objective) else TrialRow.score.asc(), TrialRow.number)
+
+
+class LockedSearch:
+    def __init__(self, session: Session, search_id: str, *, count_time: bool = True) -> None:
+        row = session.get(SearchRow, search_id, with_for_update={"key_share": True}, populate_existing=True)
+        if row is None:
+            raise NotFoundError(f"There is no search {search_id!r}.")
+        self.session = session
+        self.row = row
+        self.now = now(session)
+        self._revision = row.revision + 1
+        if count_time:
+            row.seconds = seconds_used(row, self.now)
+        row.counted_at = self.now
+
+    def touch(self, trial: TrialRow | None = None) -> None:
+        self.row.revision = self._revision
+        if trial is not None:
+            trial.revision = self._revision
+
+    def wake(self) -> None:
+        """Something happened that the policy should see."""
+        self.row.turn += 1
+        self.row.waiting = False
+        self.touch()
+
+    def trial(self, number: int) -> TrialRow | None:
+        return self.session.get(TrialRow, (self.row.id, number))
+
+    def trials_in(self, *states: TrialState) -> list[TrialRow]:
+        query = select(TrialRow).where(TrialRow.search_id == self.row.id, TrialRow.state.in_(states))
+        return list(self.session.scalars(query))
+
+    def add(self, trial: TrialRow) -> None:
+        self._tally(trial.state, +1)
+        self.touch(trial)
+        self.session.add(trial)
+        self.session.flush()
+
+    def move(self, trial: TrialRow, state: TrialState) -> None:
+        if trial.state is TrialState.RUNNING:
+            *earlier, last = trial.attempts
+            trial.attempts = [*earlier, {**last, "finished_at": self.now}]
+            trial.progress = None
+        self._tally(trial.state, -1)
+        self._tally(state, +1)
+        trial.state = state
+        self.touch(trial)
+        if state is not TrialState.RUNNING:
+            self.wake()
+        if state.broken:
+            self.forget_score(trial)
+            self._give_up_if_hopeless(trial)
+
+    def move_all(self, trials: Iterable[TrialRow], state: TrialState) -> None:
+        for trial in trials:
+            self.move(trial, state)
+
+    def offer_best(self, trial: TrialRow) -> None:
+        assert trial.score is not None
+        if is_better(self.row.objective, trial.score, self.row.best and self.row.best["score"]):
+            self._set_best(trial)
+
+    def forget_score(self, trial: TrialRow) -> None:
+        trial.score = trial.best_epoch = None
+        if self.row.best and self.row.best["number"] == trial.number:
+            scored = (TrialRow.search_id == self.row.id, TrialRow.score.is_not(None), TrialRow.weights_key.is_not(None))
+            self._set_best(self.session.scalar(select(TrialRow).where(*scored).order_by(*ranking(self.row)).limit(1)))
+
+    def apply_budget(self) -> None:
+        """Time runs out only once there is a model to show for it."""
+        row = self.row
+        if not row.active or row.stop_reason or row.best is None:
+            return
+        if row.target is not None and not is_better(row.objective, row.target, row.best["score"]):
+            self.wind_down(StopReason.TARGET)
+        elif row.max_minutes is not None and row.seconds >= row.max_minutes * 60:
+            self.wind_down(StopReason.MAX_MINUTES)
+
+    def wind_down(self, reason: StopReason) -> None:
+        """Running trials stop when they next report. One last job then exports the winner."""
+        self.row.stop_reason = reason
+        self.move_all(self.trials_in(TrialState.QUEUED, TrialState.PAUSED), TrialState.STOPPED)
+        self.wake()
+
+    def end(self, state: SearchState, reason: StopReason, error: str | None = None) -> None:
+        self.row.state, self.row.stop_reason, self.row.error = state, reason, error
+        self.row.finished_at = self.now
+        self.move_all(self.trials_in(TrialState.QUEUED, TrialState.RUNNING, TrialState.PAUSED), TrialState.CANCELLED)
+        self.touch()
+
+    def _set_best(self, trial: TrialRow | None) -> None:
+        self.row.best = trial and {  # type: ignore[assignment]
+            "number": trial.number,
+            "score": trial.score,
+            "params": trial.params,
+            "epoch": trial.best_epoch,
+            "parameter_count": trial.parameter_count,
+        }
+
+    def _tally(self, state: TrialState, change: int) -> None:
+        counts = {**self.row.trial_states, state.value: self.row.count(state) + change}
+        self.row.trial_states = {name: count for name, count in counts.items() if count}
+
+    def _give_up_if_hopeless(self, last: TrialRow) -> None:
+        broken = self.row.count(TrialState.FAILED, TrialState.DIVERGED, TrialState.OUT_OF_MEMORY)
+        hopeless = self.row.count(TrialState.FAILED) >= _HOPELESS_FAILURES or broken >= _HOPELESS_TRIALS
+        if hopeless and self.row.best is None and self.row.active:
+            self.end(SearchState.FAILED, StopReason.FAILURES, no_score_message(broken, last))
+
+
+def no_score_message(broken: int, last: TrialRow | None) -> str:
+    if last is None:
+        return "No trial finished an epoch."
+    return f"No trial gave a score, and {broken} broke. Trial {last.number} ({last.state}): {last.error}"

@@ -1,0 +1,47 @@
+"""Reads that the API and the workers share."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, defer
+
+from cnntune.models.tables import DatasetRow, SearchRow, TrialRow
+from cnntune.spec.dataset import DatasetInfo
+from cnntune.spec.errors import NotFoundError
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.search import SearchSpec
+from cnntune.spec.space import Space
+
+
+def search_row(session: Session, search_id: str) -> SearchRow:
+    search = session.get(SearchRow, search_id)
+    if search is None:
+        raise NotFoundError(f"There is no search {search_id!r}.")
+    return search
+
+
+def trial_row(session: Session, search_id: str, number: int) -> TrialRow:
+    trial = session.get(TrialRow, (search_id, number))
+    if trial is None:
+        raise NotFoundError(f"Search {search_id} has no trial {number}.")
+    return trial
+
+
+def changed_trials(
+    session: Session, search_id: str, after: int = 0, from_number: int = 0, limit: int | None = None
+) -> list[TrialRow]:
+    """Trials changed since revision `after`, by number, and without their logs."""
+    query = (
+        select(TrialRow).where(TrialRow.search_id == search_id, TrialRow.revision > after).options(defer(TrialRow.log))
+    )
+    # `+ 0` keeps the planner on the revision index: walking the numbers would cost a poll as much as a full read.
+    number = TrialRow.number + 0 if after else TrialRow.number
+    return list(session.scalars(query.where(number >= from_number).order_by(number).limit(limit)))
+
+
+def plan_of(session: Session, search: SearchRow) -> SearchPlan:
+    spec = SearchSpec.model_validate(search.spec)
+    info = DatasetInfo.model_validate(session.get_one(DatasetRow, search.dataset_id).info)
+    plan = SearchPlan(spec, info)
+    if not plan.hypermodel or search.space is None:
+        return plan
+    declared = [each for each in Space.model_validate(search.space).parameters if each not in plan.space.parameters]
+    return SearchPlan(spec, info, Space(parameters=tuple(declared)))

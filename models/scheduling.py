@@ -1,0 +1,130 @@
+"""Shares a pool's workers among its searches, by priority and then evenly."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import delete, or_, select, update
+from sqlalchemy.orm import Session, load_only
+
+from cnntune.models.database import Database, now, take_turn
+from cnntune.models.tables import JobRow, SearchRow, WorkerRow
+from cnntune.spec.states import SearchState, TrialState
+
+_UNLIMITED = 10**9
+_NEEDED = load_only(
+    SearchRow.state, SearchRow.stop_reason, SearchRow.trial_states, SearchRow.max_trials, SearchRow.priority,
+    SearchRow.parallel, SearchRow.require_gpu, SearchRow.served_at, SearchRow.waiting, SearchRow.export_wanted,
+    SearchRow.created_at,
+)  # fmt: skip
+
+
+def refill(database: Database, pool: str, *, give_way_after: float | None = None) -> list[tuple[int, bool]]:
+    """Makes a job for each free worker. Returns each new job's id and whether it needs a GPU, for the queue.
+
+    With `give_way_after`, a job that has run for that many seconds is asked to make room for a starved search.
+    """
+    with database.write() as session:
+        take_turn(session, f"refill {pool}")
+        at = now(session)
+        active = SearchRow.state.in_((SearchState.QUEUED, SearchState.RUNNING))
+        wanting = select(SearchRow, SearchRow.space.is_(None)).options(_NEEDED)
+        rows = session.execute(wanting.where(SearchRow.pool == pool, or_(active, SearchRow.export_wanted))).all()
+        if not rows:
+            return []
+        share = _Share(session, pool, at, {search: _slots_wanted(search, unread) for search, unread in rows})
+        made = share.fill()
+        if give_way_after is not None:
+            share.make_room(at - give_way_after)
+        session.add_all(made)
+        session.flush()
+        return [(job.id, job.gpu) for job in made]
+
+
+def _slots_wanted(search: SearchRow, hypermodel_unread: bool) -> int:
+    running = search.count(TrialState.RUNNING)
+    if not search.active:
+        return running + 1
+    if search.stop_reason or hypermodel_unread:
+        return running or 1
+    startable = _UNLIMITED if search.trials_left is None else search.trials_left
+    more = 0 if search.waiting else startable + search.count(TrialState.QUEUED, TrialState.PAUSED)
+    # With nothing running, one job has to ask the policy, if only to hear that the search is over.
+    return max(min(running + more, search.parallel or _UNLIMITED), 1) + search.export_wanted
+
+
+class _Share:
+    def __init__(self, session: Session, pool: str, at: float, wanted: dict[SearchRow, int]) -> None:
+        self._session = session
+        self._pool = pool
+        self._at = at
+        self._wanted = wanted
+        columns = (JobRow.id, JobRow.search_id, JobRow.gpu, JobRow.worker_id, JobRow.taken_at, JobRow.give_way)
+        self._jobs: Sequence[Any] = session.execute(select(*columns).where(JobRow.pool == pool)).all()
+        self._held = Counter(job.search_id for job in self._jobs)
+        alive = select(WorkerRow.id, WorkerRow.gpu).where(WorkerRow.pool == pool, WorkerRow.lease_until > at)
+        self._has_gpu: dict[str, bool] = {worker.id: worker.gpu for worker in session.execute(alive)}
+
+    def fill(self) -> list[JobRow]:
+        busy = {job.worker_id for job in self._jobs}
+        idle = [gpu for worker, gpu in self._has_gpu.items() if worker not in busy]
+        queued = [job.gpu for job in self._jobs if job.worker_id is None]
+        free_gpus = sum(idle) - sum(queued)
+        # With no worker yet, one job waits in the queue for the first.
+        free = (len(idle) if self._has_gpu else 1) - queued.count(False) - min(sum(queued), sum(idle))
+        made: list[JobRow] = []
+        while len(made) < free and (search := self._neediest(gpu_free=free_gpus > 0)):
+            made.append(JobRow(search_id=search.id, pool=self._pool, gpu=search.require_gpu, created_at=self._at))
+            self._held[search.id] += 1
+            free_gpus -= search.require_gpu
+        return made
+
+    def make_room(self, taken_before: float) -> None:
+        starved = self._neediest(gpu_free=any(self._has_gpu.values()))
+        if starved is None or any(job.give_way for job in self._jobs):
+            return
+        priorities = {search.id: search.priority for search in self._wanted}
+        own = self._held[starved.id]
+
+        def owes(job: Any) -> bool:
+            if job.search_id == starved.id or job.search_id not in priorities:
+                return False
+            if priorities[job.search_id] != starved.priority:
+                return priorities[job.search_id] < starved.priority
+            return own == 0 or self._held[job.search_id] > own + 1
+
+        candidates = [
+            job
+            for job in self._jobs
+            if job.worker_id in self._has_gpu
+            and job.taken_at <= taken_before
+            and self._has_gpu[job.worker_id] >= starved.require_gpu
+            and owes(job)
+        ]
+        if candidates:
+            job = min(candidates, key=lambda job: (priorities[job.search_id], -self._held[job.search_id], job.taken_at))
+            self._session.execute(update(JobRow).where(JobRow.id == job.id).values(give_way=True))
+
+    def _neediest(self, *, gpu_free: bool) -> SearchRow | None:
+        short = (
+            search
+            for search, wanted in self._wanted.items()
+            if self._held[search.id] < wanted and (gpu_free or not search.require_gpu)
+        )
+        return min(short, key=self._turn_order, default=None)
+
+    def _turn_order(self, search: SearchRow) -> tuple[float, ...]:
+        # An export is short, and someone is waiting for it.
+        return (not search.export_wanted, -search.priority, self._held[search.id], search.served_at, search.created_at)
+
+
+def queued_jobs(database: Database, pool: str, *, older_than: float = 0.0) -> list[tuple[int, bool]]:
+    with database.read() as session:
+        waiting = (JobRow.pool == pool, JobRow.worker_id.is_(None), JobRow.created_at <= now(session) - older_than)
+        jobs = session.execute(select(JobRow.id, JobRow.gpu).where(*waiting).order_by(JobRow.id))
+        return [(job.id, job.gpu) for job in jobs]
+
+
+def forget_dead_workers(database: Database) -> None:
+    with database.write() as session:
+        session.execute(delete(WorkerRow).where(WorkerRow.lease_until < now(session)))

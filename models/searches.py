@@ -1,0 +1,140 @@
+"""What users do to a search: submit, steer and delete it."""
+
+from sqlalchemy import delete, select
+
+from cnntune.models import workers
+from cnntune.models.database import Database, now, take_turn
+from cnntune.models.locked import LockedSearch
+from cnntune.models.tables import DatasetRow, JobRow, SearchRow
+from cnntune.spec.errors import ConflictError, InputError, NotFoundError
+from cnntune.spec.payloads import Extension
+from cnntune.spec.states import SearchState, StopReason, TrialState
+
+
+def submit(database: Database, search: SearchRow) -> SearchRow:
+    """Stores the search, or returns the one that its idempotency key has already made."""
+    with database.write() as session:
+        if search.idempotency_key is not None:
+            take_turn(session, search.idempotency_key)
+            first = session.scalar(select(SearchRow).where(SearchRow.idempotency_key == search.idempotency_key))
+            if first is not None and first.request_hash != search.request_hash:
+                raise ConflictError("This Idempotency-Key was used for another spec. Send a new key.")
+            if first is not None:
+                return first
+        if session.get(DatasetRow, search.dataset_id, with_for_update={"read": True}) is None:
+            raise ConflictError("The data set was deleted meanwhile.")
+        search.created_at = now(session)
+        session.add(search)
+        return search
+
+
+def pause(database: Database, search_id: str, cause: str | None = None) -> None:
+    """Running trials finish their epoch first, so nothing is lost."""
+    with database.write() as session:
+        search = LockedSearch(session, search_id)
+        _refuse_if_ended(search.row, "paused")
+        search.row.state, search.row.error = SearchState.PAUSED, cause
+        search.move_all(search.trials_in(TrialState.QUEUED), TrialState.PAUSED)
+        search.touch()
+
+
+def resume(database: Database, search_id: str, pool: str) -> None:
+    with database.write() as session:
+        search = LockedSearch(session, search_id)
+        _refuse_if_ended(search.row, "resumed")
+        interrupted = [trial for trial in search.trials_in(TrialState.PAUSED) if len(trial.curve) < trial.until_epoch]
+        search.move_all(interrupted, TrialState.QUEUED)
+        _reopen(search, pool)
+
+
+def cancel(database: Database, search_id: str) -> None:
+    with database.write() as session:
+        search = LockedSearch(session, search_id)
+        if search.row.state is not SearchState.CANCELLED:
+            _refuse_if_ended(search.row, "cancelled")
+            search.end(SearchState.CANCELLED, StopReason.CANCELLED)
+            search.row.export_wanted = search.row.best is not None
+
+
+def extend(database: Database, search_id: str, totals: Extension, pool: str) -> None:
+    with database.write() as session:
+        search = LockedSearch(session, search_id)
+        row = search.row
+        if row.state in (SearchState.CANCELLED, SearchState.FAILED):
+            raise ConflictError(f"A {row.state} search cannot be extended. Start a new one, with search.start_from.")
+        if (totals.max_trials, totals.max_minutes) == (None, None):
+            raise InputError("Give the new total, as max_trials or max_minutes.")
+        if totals.max_trials is not None and totals.max_trials < row.trial_count:
+            raise InputError(f"This is the new total, and {row.trial_count} trials have started.", "max_trials")
+        if totals.max_minutes is not None and totals.max_minutes * 60 <= row.seconds:
+            raise InputError(f"This is the new total, and {row.seconds / 60:.2f} minutes are used.", "max_minutes")
+        _set_budget(row, totals)
+        search.wake()
+        if row.stop_reason and row.trials_left != 0:
+            row.stop_reason = row.finished_at = None
+            if row.state is not SearchState.PAUSED:
+                _reopen(search, pool)
+
+
+def stop_trial(database: Database, search_id: str, number: int) -> None:
+    """The trial keeps the score it has."""
+    with database.write() as session:
+        search = LockedSearch(session, search_id)
+        trial = search.trial(number)
+        if trial is None:
+            raise NotFoundError(f"Search {search_id} has no trial {number}.")
+        if trial.state.pending or trial.state is TrialState.PAUSED:
+            search.move(trial, TrialState.STOPPED)
+        elif trial.state is not TrialState.STOPPED:
+            raise ConflictError(f"Trial {number} has already ended, as {trial.state}.")
+
+
+def want_export(database: Database, search_id: str, pool: str) -> None:
+    with database.write() as session:
+        search = LockedSearch(session, search_id)
+        search.row.export_wanted = True
+        if not search.row.active:
+            _adopt(search, pool)
+
+
+def remove(database: Database, search_id: str) -> None:
+    with database.write() as session:
+        search = LockedSearch(session, search_id)
+        if search.row.active or search.row.count(TrialState.RUNNING):
+            raise ConflictError("This search is in use. Cancel it first.")
+        session.delete(search.row)
+
+
+def unfinished(database: Database, pool: str) -> list[str]:
+    with database.read() as session:
+        active = SearchRow.state.in_((SearchState.QUEUED, SearchState.RUNNING))
+        return list(session.scalars(select(SearchRow.id).where(SearchRow.pool == pool, active)))
+
+
+def _set_budget(row: SearchRow, totals: Extension) -> None:
+    """A limit that is already spent, and not raised now, is lifted: it would end the search again at once."""
+    time_spent = row.max_minutes is not None and row.seconds >= row.max_minutes * 60
+    row.max_trials = totals.max_trials or (None if row.trials_left == 0 else row.max_trials)
+    row.max_minutes = totals.max_minutes or (None if time_spent else row.max_minutes)
+    if row.stop_reason is StopReason.TARGET:
+        row.target = None
+
+
+def _reopen(search: LockedSearch, pool: str) -> None:
+    search.row.state = SearchState.RUNNING if search.row.started_at else SearchState.QUEUED
+    search.row.error = None
+    search.wake()
+    _adopt(search, pool)
+
+
+def _adopt(search: LockedSearch, pool: str) -> None:
+    """Takes over a search whose own workers are gone, such as one that `cnntune run` left."""
+    if search.row.pool != pool and not workers.alive(search.session, search.row.pool, search.now):
+        search.row.pool = pool
+        search.session.execute(delete(JobRow).where(JobRow.search_id == search.row.id, JobRow.worker_id.is_(None)))
+
+
+def _refuse_if_ended(row: SearchRow, verb: str) -> None:
+    if row.state.ended:
+        mend = " To search on, extend it." if row.state is SearchState.COMPLETED else ""
+        raise ConflictError(f"A {row.state} search cannot be {verb}.{mend}")

@@ -1,0 +1,236 @@
+"""The tables. Times are Unix seconds on the database's clock. Columns named `*_key` name files in the store."""
+
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, BigInteger, Double, Enum, ForeignKey, Index, Integer, MetaData, Text, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from cnntune.spec.states import ImportState, SearchState, StopReason, TrialState
+
+Json = dict[str, Any]
+
+_SERIAL = BigInteger().with_variant(Integer, "sqlite")
+_JSON = JSON(none_as_null=True)
+
+
+def _by_value(states: type[StrEnum]) -> Enum:
+    return Enum(states, native_enum=False, length=32, values_callable=lambda members: [str(each) for each in members])
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        str: Text,
+        int: BigInteger,
+        float: Double,
+        **dict.fromkeys((Json, list[Json], list[str], list[float], dict[str, int]), _JSON),
+        **{states: _by_value(states) for states in (ImportState, SearchState, StopReason, TrialState)},
+    }
+
+
+class DatasetRow(Base):
+    """One content, packed with one set of options."""
+
+    __tablename__ = "datasets"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    wanted_name: Mapped[str | None]
+    """A name that moves here from another data set once this one is ready."""
+    content: Mapped[str] = mapped_column(index=True)
+    """`sha256:HEX` of an upload, `files:HEX` of a path on the server, or `builtin:NAME`."""
+    path: Mapped[str | None]
+    options: Mapped[Json]
+    state: Mapped[ImportState]
+    attempt: Mapped[int] = mapped_column(default=0)
+    lease_until: Mapped[float] = mapped_column(default=0.0)
+    done: Mapped[int] = mapped_column(default=0)
+    total: Mapped[int] = mapped_column(default=0)
+    info: Mapped[Json | None]
+    pack_key: Mapped[str | None]
+    error: Mapped[Json | None]
+    created_at: Mapped[float]
+
+
+class DatasetNameRow(Base):
+    """A name means the data set most lately stored under it."""
+
+    __tablename__ = "dataset_names"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    dataset_id: Mapped[str] = mapped_column(ForeignKey("datasets.id", ondelete="CASCADE"))
+
+
+class SearchRow(Base):
+    """Every transition of a search or of its trials locks this row first."""
+
+    __tablename__ = "searches"
+    __table_args__ = (Index(None, "pool", "state"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    request_hash: Mapped[str]
+    pool: Mapped[str]
+    """Only workers of this pool train it. Each `cnntune run` on a home is a pool of its own."""
+    dataset_id: Mapped[str] = mapped_column(ForeignKey("datasets.id"), index=True)
+    spec: Mapped[Json]
+    space: Mapped[Json | None]
+    classes: Mapped[list[str]]
+    warnings: Mapped[list[str]] = mapped_column(default=list)
+    objective: Mapped[str]
+
+    state: Mapped[SearchState] = mapped_column(default=SearchState.QUEUED)
+    stop_reason: Mapped[StopReason | None]
+    """Set while the search is still running, it means: start nothing more, then export the winner."""
+    error: Mapped[str | None]
+    revision: Mapped[int] = mapped_column(default=1)
+    trial_states: Mapped[dict[str, int]] = mapped_column(default=dict)
+    best: Mapped[Json | None]
+
+    max_trials: Mapped[int | None]
+    max_minutes: Mapped[float | None]
+    target: Mapped[float | None]
+    seconds: Mapped[float] = mapped_column(default=0.0)
+    counted_at: Mapped[float] = mapped_column(default=0.0)
+
+    priority: Mapped[int] = mapped_column(default=0)
+    parallel: Mapped[int | None]
+    require_gpu: Mapped[bool] = mapped_column(default=False)
+    served_at: Mapped[float] = mapped_column(default=0.0)
+    waiting: Mapped[bool] = mapped_column(default=False)
+    """The policy has nothing to do until a trial ends."""
+    turn: Mapped[int] = mapped_column(default=0)
+    """Raised by whatever could change a policy's answer of wait or finish."""
+    memory: Mapped[Json] = mapped_column(default=dict)
+    strikes: Mapped[int] = mapped_column(default=0)
+    """Jobs in a row that failed outside any trial."""
+
+    export_wanted: Mapped[bool] = mapped_column(default=False)
+    model_key: Mapped[str | None]
+    exported: Mapped[Json | None]
+    """What `best` was when the model was exported."""
+    test: Mapped[Json | None]
+
+    created_at: Mapped[float] = mapped_column(index=True)
+    started_at: Mapped[float | None]
+    finished_at: Mapped[float | None]
+
+    @property
+    def trial_count(self) -> int:
+        return sum(self.trial_states.values())
+
+    def count(self, *states: TrialState) -> int:
+        return sum(self.trial_states.get(state, 0) for state in states)
+
+    @property
+    def active(self) -> bool:
+        return self.state in (SearchState.QUEUED, SearchState.RUNNING)
+
+    @property
+    def trials_left(self) -> int | None:
+        return None if self.max_trials is None else max(self.max_trials - self.trial_count, 0)
+
+
+class TrialRow(Base):
+    __tablename__ = "trials"
+    __table_args__ = (
+        UniqueConstraint("search_id", "point_hash"),
+        Index(None, "search_id", "revision"),
+        Index(None, "search_id", "state"),
+        Index(None, "search_id", "weights_key"),
+    )
+
+    search_id: Mapped[str] = mapped_column(ForeignKey("searches.id", ondelete="CASCADE"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    params: Mapped[Json]
+    point_hash: Mapped[str]
+    parameter_count: Mapped[int]
+    flops: Mapped[int]
+    max_epochs: Mapped[int]
+    until_epoch: Mapped[int]
+    note: Mapped[Json]
+
+    state: Mapped[TrialState]
+    revision: Mapped[int]
+    attempt: Mapped[int] = mapped_column(default=0)
+    attempts: Mapped[list[Json]] = mapped_column(default=list)
+    crashes: Mapped[int] = mapped_column(default=0)
+    """Attempts in a row that ended badly without finishing an epoch."""
+    memory_kills: Mapped[int] = mapped_column(default=0)
+
+    curve: Mapped[list[float]] = mapped_column(default=list)
+    seconds: Mapped[float] = mapped_column(default=0.0)
+    score: Mapped[float | None]
+    best_epoch: Mapped[int | None]
+    checkpoint_key: Mapped[str | None]
+    weights_key: Mapped[str | None]
+    progress: Mapped[Json | None]
+    profile: Mapped[Json | None]
+    error: Mapped[str | None]
+    log: Mapped[str] = mapped_column(default="")
+
+
+class EpochRow(Base):
+    __tablename__ = "epochs"
+
+    search_id: Mapped[str] = mapped_column(ForeignKey("searches.id", ondelete="CASCADE"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    epoch: Mapped[int] = mapped_column(primary_key=True)
+    finished_at: Mapped[float]
+    seconds: Mapped[float]
+    metrics: Mapped[Json]
+
+
+class JobRow(Base):
+    """A slot: "do this search's next piece of work". It is queued until a worker takes it, and deleted at its end."""
+
+    __tablename__ = "jobs"
+    # SQLite would otherwise reuse the id of a deleted job, which a frozen worker may still hold.
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
+    search_id: Mapped[str] = mapped_column(ForeignKey("searches.id", ondelete="CASCADE"), index=True)
+    pool: Mapped[str]
+    gpu: Mapped[bool]
+    created_at: Mapped[float]
+    worker_id: Mapped[str | None] = mapped_column(unique=True)
+    taken_at: Mapped[float | None]
+    lease_until: Mapped[float | None]
+    trial_number: Mapped[int | None]
+    chore: Mapped[bool] = mapped_column(default=False)
+    """It reads the hypermodel or exports the winner, which one job of a search does at a time."""
+    give_way: Mapped[bool] = mapped_column(default=False)
+    """Its trial is to be handed back after this epoch, for a search that has less than its share."""
+
+
+class WorkerRow(Base):
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    pool: Mapped[str]
+    gpu: Mapped[bool]
+    device: Mapped[str | None]
+    """None while its trainer loads."""
+    code: Mapped[list[str]]
+    started_at: Mapped[float]
+    seen_at: Mapped[float]
+    lease_until: Mapped[float]
+
+
+class TokenRow(Base):
+    __tablename__ = "tokens"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    secret_hash: Mapped[str] = mapped_column(unique=True)
+    role: Mapped[str]
+    revoked: Mapped[bool] = mapped_column(default=False)
+    created_at: Mapped[float]
