@@ -1,0 +1,144 @@
+"""The file store: a folder, or S3 through fsspec. A file appears whole or not at all."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, Protocol
+
+from cnntune.runtime.settings import Settings
+from cnntune.spec.errors import SetupError
+
+
+class Store(Protocol):
+    """Failures are OSErrors, and a missing key is a FileNotFoundError."""
+
+    def local_path(self, key: str) -> Path | None:
+        """Where the key can be read in place, if the store is a folder."""
+
+    def put(self, key: str, source: Path) -> None:
+        """Moves a file or a flat folder, made under `scratch`, into the store."""
+
+    def open(self, key: str) -> IO[bytes]: ...
+
+    def keys(self, folder: str) -> list[str]:
+        """Those directly in the folder."""
+
+    def delete(self, key: str) -> None:
+        """A file, or a folder with all it holds. A missing one is no error."""
+
+    @property
+    def scratch_folder(self) -> Path: ...
+
+
+class FolderStore:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self.scratch_folder = root / "scratch"
+
+    def local_path(self, key: str) -> Path:
+        return self._root / key
+
+    def put(self, key: str, source: Path) -> None:
+        for file in source.iterdir() if source.is_dir() else [source]:
+            with file.open("rb") as written:
+                os.fsync(written.fileno())
+        target = self._root / key
+        target.parent.mkdir(parents=True, exist_ok=True)
+        source.replace(target)
+
+    def open(self, key: str) -> IO[bytes]:
+        return (self._root / key).open("rb")
+
+    def keys(self, folder: str) -> list[str]:
+        return [f"{folder}/{path.name}" for path in (self._root / folder).glob("*")]
+
+    def delete(self, key: str) -> None:
+        remove(self._root / key)
+
+
+class RemoteStore:
+    def __init__(self, url: str, scratch_folder: Path) -> None:
+        from fsspec.core import url_to_fs
+
+        try:
+            self._files, self._root = url_to_fs(url.rstrip("/"), use_listings_cache=False)
+        except ImportError:
+            raise SetupError("An S3 store needs the `s3` extra: pip install '.[s3]'.") from None
+        except ValueError:
+            raise SetupError("CNNTUNE_STORE_URL must be a folder, or a URL such as s3://bucket/prefix.") from None
+        self.scratch_folder = scratch_folder
+
+    def local_path(self, key: str) -> None:
+        return None
+
+    def put(self, key: str, source: Path) -> None:
+        if source.is_dir():
+            for file in list(source.iterdir()):
+                self.put(f"{key}/{file.name}", file)
+            return
+        with self._as_os_error():
+            self._files.put_file(str(source), f"{self._root}/{key}")
+        source.unlink()
+
+    def open(self, key: str) -> IO[bytes]:
+        with self._as_os_error():
+            file: IO[bytes] = self._files.open(f"{self._root}/{key}", "rb")
+        return file
+
+    def keys(self, folder: str) -> list[str]:
+        with self._as_os_error(), suppress(FileNotFoundError):
+            names = self._files.ls(f"{self._root}/{folder}", detail=False)
+            return [f"{folder}/{name.rstrip('/').rpartition('/')[2]}" for name in names]
+        return []
+
+    def delete(self, key: str) -> None:
+        with self._as_os_error(), suppress(FileNotFoundError):
+            self._files.rm(f"{self._root}/{key}", recursive=True)
+
+    @contextmanager
+    def _as_os_error(self) -> Iterator[Any]:
+        try:
+            yield
+        except OSError:
+            raise
+        except Exception as error:
+            raise OSError(f"The store is unavailable: {error}") from error
+
+
+def open_store(settings: Settings) -> Store:
+    url = settings.store.removeprefix("file://")
+    return RemoteStore(url, settings.home / "scratch") if "://" in url else FolderStore(Path(url))
+
+
+@contextmanager
+def scratch(store: Store, suffix: str = "") -> Iterator[Path]:
+    """A free path from which `put` is cheap. Whatever is left there is deleted."""
+    store.scratch_folder.mkdir(parents=True, exist_ok=True)
+    path = store.scratch_folder / f"{uuid.uuid4().hex}{suffix}"
+    try:
+        yield path
+    finally:
+        remove(path)
+
+
+def download(store: Store, key: str, target: Path) -> None:
+    with store.open(key) as source, target.open("wb") as copy:
+        shutil.copyfileobj(source, copy, 8 << 20)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def upload_key(content: str) -> str:
+    return f"uploads/{content.removeprefix('sha256:')}"
+
+
+def search_folder(search_id: str) -> str:
+    return f"searches/{search_id}"

@@ -1,0 +1,33 @@
+"""A local worker, as `run` and `serve` start it."""
+
+import json
+import os
+import signal
+import sys
+
+from cnntune.runtime.children import when_parent_leaves
+from cnntune.runtime.hardware import Share
+from cnntune.worker.trainer_process import TrainerProcess
+
+
+def main() -> None:
+    share = Share(**json.loads(sys.argv[1]))
+    trainer = TrainerProcess(share, os.environ)
+    when_parent_leaves(lambda: os.kill(os.getpid(), signal.SIGTERM))
+
+    from cnntune.runtime.logs import configure_logging
+    from cnntune.runtime.settings import Settings
+    from cnntune.spec.errors import SetupError
+    from cnntune.worker.supervisor import Supervisor
+
+    settings = Settings.load()
+    configure_logging(settings)
+    try:
+        Supervisor(settings, share, trainer).run()
+    except SetupError as error:
+        print(error, flush=True)
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    main()

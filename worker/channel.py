@@ -1,0 +1,50 @@
+"""The line between a supervisor and its trainer: JSON messages on a socket pair."""
+
+import json
+import os
+import select
+import socket
+from contextlib import suppress
+from typing import Any
+
+Message = dict[str, Any]
+
+_LOG_TAIL_BYTES = 32_000
+
+
+class Channel:
+    def __init__(self, end: socket.socket) -> None:
+        self._socket = end
+        self._received = b""
+
+    def send(self, **message: Any) -> None:
+        """A peer that is gone is noticed by `receive`."""
+        with suppress(OSError):
+            self._socket.sendall(json.dumps(message).encode() + b"\n")
+
+    def receive(self, timeout: float | None) -> Message | None:
+        """None after the timeout. Raises EOFError when the peer is gone."""
+        while b"\n" not in self._received:
+            if not select.select([self._socket], [], [], timeout)[0]:
+                return None
+            try:
+                chunk = self._socket.recv(65536)
+            except OSError:
+                chunk = b""
+            if not chunk:
+                raise EOFError
+            self._received += chunk
+        line, _, self._received = self._received.partition(b"\n")
+        message: Message = json.loads(line)
+        return message
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def take_output(descriptor: int) -> str:
+    """The end of what the trainer has printed since the last call. Its output goes to a file, never to a terminal."""
+    size = os.fstat(descriptor).st_size
+    text = os.pread(descriptor, _LOG_TAIL_BYTES, max(size - _LOG_TAIL_BYTES, 0)).decode(errors="replace")
+    os.ftruncate(descriptor, 0)
+    return text

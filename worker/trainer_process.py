@@ -1,0 +1,71 @@
+"""The supervisor's handle on its trainer process. It imports little, so that TensorFlow starts loading early."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict
+
+from cnntune.runtime.children import start_module
+from cnntune.runtime.hardware import Share, memory_kills
+from cnntune.worker.channel import Channel, take_output
+
+
+class TrainerProcess:
+    def __init__(self, share: Share, environment: Mapping[str, str]) -> None:
+        ours, theirs = socket.socketpair()
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - it lives as long as the process
+        self._memory_kills = memory_kills()
+        with theirs:
+            self._process = start_module(
+                "cnntune.worker.trainer_main",
+                json.dumps({"channel": theirs.fileno(), **asdict(share)}),
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[theirs.fileno()],
+                env={**environment, "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"},
+            )
+        self.channel = Channel(ours)
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def private_bytes(self) -> int:
+        """Leaves out the mapped data set, which the kernel can drop at any time."""
+        import psutil
+
+        with suppress(psutil.Error):
+            memory = psutil.Process(self._process.pid).memory_info()
+            return int(memory.rss - getattr(memory, "shared", 0))
+        return 0
+
+    def cause_of_death(self) -> tuple[str, bool]:
+        """In words, and whether it was for memory."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        status = self._process.returncode or 0
+        if status == -signal.SIGKILL and memory_kills() > self._memory_kills:
+            return "The kernel killed the trainer for using too much memory.", True
+        if status < 0:
+            return f"The trainer was killed by {signal.Signals(-status).name}.", False
+        return f"The trainer exited with status {status}.", False
+
+    def show_stacks(self) -> None:
+        """Ends the process with every thread's traceback in its output."""
+        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.kill(self._process.pid, signal.SIGABRT)
+            self._process.wait(2)
+
+    def kill(self) -> str:
+        """Returns its last output."""
+        self._process.kill()
+        self._process.wait()
+        self.channel.close()
+        with self._output:
+            return take_output(self._output.fileno())
