@@ -1,0 +1,57 @@
+"""/v1/searches/{id}/trials"""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query
+from sqlalchemy import select
+
+from cnntune.api.routes.paging import Limit
+from cnntune.api.service import TheService
+from cnntune.api.views import trial_views
+from cnntune.models import searches
+from cnntune.models.queries import changed_trials, plan_of, search_row, trial_row
+from cnntune.models.tables import SearchRow
+from cnntune.spec.payloads import TrialDetail, TrialPage
+from cnntune.spec.survey import summarize
+
+router = APIRouter(prefix="/v1/searches/{search_id}/trials", tags=["trials"])
+
+Number = Annotated[int, Path(ge=1, lt=2**31)]
+
+
+@router.get("")
+def list_trials(
+    service: TheService,
+    search_id: str,
+    after: Annotated[int, Query(ge=0, lt=2**62, description="Only trials changed since this revision.")] = 0,
+    limit: Limit = 1000,
+    cursor: Annotated[str, Query(pattern=r"^[0-9]{1,9}$")] = "0",
+    epochs: Annotated[bool, Query(description="False leaves out each epoch's metrics, but not the curve.")] = True,
+) -> TrialPage:
+    with service.database.read() as session:
+        revision = session.scalar(select(SearchRow.revision).where(SearchRow.id == search_id))
+        revision = revision or search_row(session, search_id).revision
+        rows = changed_trials(session, search_id, after, int(cursor), limit + 1) if revision > after else []
+        next_cursor = str(rows[limit].number) if len(rows) > limit else None
+        items = trial_views(session, rows[:limit], with_epochs=epochs)
+    return TrialPage(items=items, next_cursor=next_cursor, revision=revision)
+
+
+@router.get("/{number}")
+def get_trial(service: TheService, search_id: str, number: Number) -> TrialDetail:
+    """With its layers, and its log and traceback."""
+    with service.database.read() as session:
+        plan = plan_of(session, search_row(session, search_id))
+        row = trial_row(session, search_id, number)
+        trial = trial_views(session, [row])[0]
+    return TrialDetail(
+        **dict(trial), layers=[] if plan.hypermodel else summarize(plan.blueprint(row.params)), log=row.log
+    )
+
+
+@router.post("/{number}/stop")
+def stop_trial(service: TheService, search_id: str, number: Number) -> TrialDetail:
+    """The trial keeps the score it has, and the search goes on."""
+    searches.stop_trial(service.database, search_id, number)
+    service.refill()
+    return get_trial(service, search_id, number)

@@ -1,0 +1,50 @@
+"""What every route works with."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Annotated, TypeVar
+
+from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
+
+from cnntune.api.imports import Importer
+from cnntune.models import scheduling
+from cnntune.models.database import Database
+from cnntune.runtime.pack_cache import PackCache
+from cnntune.runtime.queue import open_queue
+from cnntune.runtime.settings import Settings
+from cnntune.runtime.store import open_store
+
+Result = TypeVar("Result")
+
+_CONNECTIONS = 8
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings.database, _CONNECTIONS)
+        self.store = open_store(settings)
+        self.packs = PackCache(self.store, settings)
+        self.queue = open_queue(settings, lambda: scheduling.queued_jobs(self.database, settings.pool))
+        self.importer = Importer(settings, self.database, self.store)
+
+    def refill(self, *, give_way_after: float | None = None) -> None:
+        self.queue.push(scheduling.refill(self.database, self.settings.pool, give_way_after=give_way_after))
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+TheService = Annotated[Service, Depends(_service)]
+
+
+async def poll(look: Callable[[], Result | None]) -> Result:
+    """Waits for an answer without holding a thread."""
+    pause = 0.02
+    while (found := await run_in_threadpool(look)) is None:
+        await asyncio.sleep(pause)
+        pause = min(pause * 1.1, 0.5)
+    return found

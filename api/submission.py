@@ -1,0 +1,101 @@
+"""From a request's body to a checked plan, and from there to a stored search."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+
+from cnntune.api import sources
+from cnntune.api.service import Service
+from cnntune.models import searches, workers
+from cnntune.models.database import now
+from cnntune.models.tables import DatasetRow, SearchRow
+from cnntune.spec.completion import complete_spec
+from cnntune.spec.dataset import DatasetInfo
+from cnntune.spec.document import MAX_BYTES, read_document
+from cnntune.spec.errors import InputError, suggest
+from cnntune.spec.payloads import CheckReport
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.search import SearchSpec, parse_spec
+from cnntune.spec.space import point_key
+from cnntune.spec.survey import survey
+
+
+@dataclass(frozen=True)
+class Submission:
+    given: SearchSpec
+    dataset: DatasetRow
+    plan: SearchPlan
+    report: CheckReport
+
+
+async def read_submission(service: Service, request: Request) -> Submission:
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BYTES:
+            break
+    spec = await run_in_threadpool(lambda: parse_spec(read_document(body)))
+    dataset = await sources.for_search(service, spec.dataset.source, spec.dataset.import_options)
+    return await run_in_threadpool(_check, service, spec, dataset)
+
+
+def store_search(service: Service, submission: Submission, idempotency_key: str | None) -> SearchRow:
+    plan, dataset, options = submission.plan, submission.dataset, submission.plan.spec.search
+    _check_code(service, plan.spec)
+    search = SearchRow(
+        id=secrets.token_hex(6),
+        name=plan.spec.name or dataset.name,
+        idempotency_key=idempotency_key,
+        request_hash=hashlib.sha256(point_key(submission.given.document()).encode()).hexdigest(),
+        pool=service.settings.pool,
+        dataset_id=dataset.id,
+        spec=plan.spec.document(),
+        space=None if plan.hypermodel else plan.space.model_dump(mode="json"),
+        classes=list(plan.info.classes),
+        warnings=submission.report.warnings,
+        objective=plan.objective,
+        **options.model_dump(include={"max_trials", "max_minutes", "target", "priority", "parallel", "require_gpu"}),
+    )
+    stored = searches.submit(service.database, search)
+    service.refill()
+    return stored
+
+
+def _check(service: Service, spec: SearchSpec, dataset: DatasetRow) -> Submission:
+    from cnntune.dataset.splits import SPLIT_FILES, load_split
+
+    assert dataset.pack_key is not None
+    info, data = DatasetInfo.model_validate(dataset.info), spec.dataset
+    load_split(service.packs.folder(dataset.pack_key, SPLIT_FILES), data.validation, data.test, data.seed)
+    stored = spec.model_copy(update={"dataset": data.model_copy(update={"source": f"stored:{dataset.id}"})})
+    plan = SearchPlan(complete_spec(stored, info, seed=secrets.randbits(31)), info)
+    if spec.search.start_from:
+        _check_earlier_search(service, spec.search.start_from, plan.objective)
+    report = survey(plan)
+    return Submission(spec, dataset, plan, report.model_copy(update={"warnings": [*info.warnings, *report.warnings]}))
+
+
+def _check_earlier_search(service: Service, search_id: str, objective: str) -> None:
+    with service.database.read() as session:
+        earlier = session.get(SearchRow, search_id)
+    if earlier is None:
+        raise InputError(f"There is no search {search_id!r}. `cnntune list` shows their ids.", "search.start_from")
+    if earlier.objective != objective:
+        raise InputError(f"That search's objective is {earlier.objective}, not {objective}.", "search.start_from")
+
+
+def _check_code(service: Service, spec: SearchSpec) -> None:
+    """A request only ever names code. The files are those that the operator gave to the workers."""
+    for place, reference in spec.code_references().items():
+        with service.database.read() as session:
+            alive = workers.alive(session, service.settings.pool, now(session))
+        registered = {*service.settings.code_files(), *(name for worker in alive for name in worker.code)}
+        if (file := reference.rpartition(":")[0]) not in registered:
+            raise InputError(
+                f"No worker has {file!r}. A server runs only code that its operator registered with `--code`; "
+                f"`cnntune run` takes your own file. {suggest(file, registered)}",
+                place,
+            )

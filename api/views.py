@@ -1,0 +1,62 @@
+"""Rows as payloads."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from cnntune.api.sources import import_error
+from cnntune.models import workers
+from cnntune.models.database import now
+from cnntune.models.locked import seconds_used
+from cnntune.models.tables import DatasetRow, EpochRow, Json, SearchRow, TrialRow, WorkerRow
+from cnntune.spec.objectives import is_maximized
+from cnntune.spec.payloads import SearchStatus, StoredDataset, Trial
+from cnntune.spec.states import SearchState
+
+
+def dataset_view(dataset: DatasetRow, *, brief: bool = False) -> StoredDataset:
+    info = {**(dataset.info or {}), **({"skipped": ()} if brief else {})}
+    error = dataset.error and str(import_error(dataset.error))
+    return StoredDataset.model_validate({**info, **vars(dataset), "error": error})
+
+
+def search_views(session: Session, searches: Sequence[SearchRow]) -> list[SearchStatus]:
+    at = now(session)
+    stalled = {search.pool for search in searches if search.active and "running" not in search.trial_states}
+    alive = {pool: workers.alive(session, pool, at) for pool in stalled}
+    return [
+        SearchStatus.model_validate(
+            {
+                **vars(search),
+                "stop_reason": search.stop_reason if search.state.ended else None,
+                "waiting_for": _waiting_for(search, alive.get(search.pool)),
+                "maximize": is_maximized(search.objective),
+                "trial_count": search.trial_count,
+                "seconds": seconds_used(search, at),
+                "test": search.test if search.exported == search.best else None,
+            }
+        )
+        for search in searches
+    ]
+
+
+def trial_views(session: Session, trials: Sequence[TrialRow], *, with_epochs: bool = True) -> list[Trial]:
+    epochs: dict[int, list[Json]] = defaultdict(list)
+    for start in range(0, len(trials) * with_epochs, 1000):
+        numbers = [trial.number for trial in trials[start : start + 1000]]
+        own = select(EpochRow.__table__).where(EpochRow.search_id == trials[0].search_id, EpochRow.number.in_(numbers))
+        for row in session.execute(own.order_by(EpochRow.number, EpochRow.epoch)).mappings():
+            epochs[row["number"]].append(dict(row))
+    return [Trial.model_validate({**vars(trial), "epochs": epochs[trial.number]}) for trial in trials]
+
+
+def _waiting_for(search: SearchRow, alive: list[WorkerRow] | None) -> str | None:
+    if alive is None or search.state not in (SearchState.QUEUED, SearchState.RUNNING):
+        return None
+    if not alive:
+        return "No worker is running. Start one with `cnntune worker`."
+    if search.require_gpu and not any(worker.gpu for worker in alive):
+        return "This search requires a GPU, and no worker has one. Start one with `cnntune worker --gpu 0`."
+    return None if any(worker.device for worker in alive) else "The workers are loading TensorFlow."
