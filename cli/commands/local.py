@@ -1,0 +1,59 @@
+"""Commands that need no server."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cnntune.cli.options import AsJson, Dataset, Home, Minutes, SpecOrData, Workers
+
+app = typer.Typer()
+
+_PANEL = "On this machine"
+
+
+@app.command(rich_help_panel=_PANEL)
+def run(
+    spec_or_data: SpecOrData,
+    dataset: Dataset = None,
+    minutes: Minutes = None,
+    workers: Workers = None,
+    home: Home = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Receives the model and the results.")] = Path("cnntune-out"),
+    fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, even if this search has run before.")] = False,
+) -> None:
+    """Run one search and print its leaderboard. Run it again to resume."""
+    from cnntune.cli.running import run_search
+    from cnntune.cli.spec_argument import read_spec_argument
+
+    run_search(read_spec_argument(spec_or_data, dataset, minutes), workers, home, out, fresh=fresh)
+
+
+@app.command(rich_help_panel=_PANEL)
+def check(
+    spec_or_data: SpecOrData,
+    dataset: Dataset = None,
+    minutes: Minutes = None,
+    home: Home = None,
+    as_json: AsJson = False,
+) -> None:
+    """Validate a spec without training, and show its space and model sizes."""
+    from cnntune.cli.checking import check_spec
+    from cnntune.cli.printing import show_check, show_json
+    from cnntune.cli.spec_argument import read_spec_argument
+
+    report = check_spec(read_spec_argument(spec_or_data, dataset, minutes), home)
+    (show_json if as_json else show_check)(report)
+
+
+@app.command(rich_help_panel=_PANEL)
+def inspect(
+    path: Annotated[str, typer.Argument(metavar="PATH", help="Data, builtin:NAME, or a spec whose data is meant.")],
+    as_json: AsJson = False,
+) -> None:
+    """Show what a data set holds, and what is wrong with it."""
+    from cnntune.cli.checking import inspect_data
+    from cnntune.cli.printing import show_dataset, show_json
+    from cnntune.cli.spec_argument import read_spec_argument
+
+    (show_json if as_json else show_dataset)(inspect_data(read_spec_argument(path)))

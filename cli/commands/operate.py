@@ -1,0 +1,114 @@
+"""Commands for whoever runs a server."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from cnntune.cli.options import Code, Home, Workers
+
+if TYPE_CHECKING:
+    from cnntune.models.database import Database
+
+app = typer.Typer()
+token = typer.Typer(help="Make, list and revoke API tokens.", no_args_is_help=True)
+
+_PANEL = "Running a server"
+app.add_typer(token, name="token", rich_help_panel=_PANEL)
+
+
+@app.command(rich_help_panel=_PANEL)
+def serve(
+    home: Home = None,
+    host: Annotated[str, typer.Option(help="Any but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    workers: Workers = None,
+    code: Code = None,
+) -> None:
+    """Serve the API and the dashboard, with local workers."""
+    from cnntune.cli.printing import say
+    from cnntune.cli.stack import local_stack
+    from cnntune.runtime.settings import Settings
+
+    settings = Settings.load(home=home, code=code or None)
+    with suppress(KeyboardInterrupt), local_stack(settings, workers, (host, port)) as stack:
+        say(f"cnntune is serving at {stack.url}")
+        while True:
+            stack.raise_if_failed()
+            time.sleep(0.5)
+
+
+@app.command(rich_help_panel=_PANEL)
+def worker(
+    home: Home = None,
+    gpu: Annotated[
+        int | None,
+        typer.Option(min=0, help="Train on this GPU, or stop if it is not there.", show_default="the first, if any"),
+    ] = None,
+    cpu: Annotated[bool, typer.Option("--cpu", help="Use no GPU.")] = False,
+    gpu_memory_mb: Annotated[int | None, typer.Option(min=1, help="For workers that share a GPU.")] = None,
+    threads: Annotated[int | None, typer.Option(min=1, show_default="every core")] = None,
+    code: Code = None,
+) -> None:
+    """Run one worker of a fleet."""
+    from cnntune.cli.stack import prepare_home
+    from cnntune.runtime import hardware
+    from cnntune.runtime.logs import configure_logging
+    from cnntune.runtime.settings import Settings
+    from cnntune.worker.supervisor import Supervisor
+
+    if cpu and gpu is not None:
+        raise typer.BadParameter("Give --cpu or --gpu, not both.")
+    settings = Settings.load(home=home, code=code or None)
+    prepare_home(settings)
+    configure_logging(settings)
+    if gpu is None and not cpu and hardware.visible_gpus():
+        gpu = 0
+    Supervisor(settings, hardware.Share(threads or hardware.usable_cores(), gpu, gpu_memory_mb)).run()
+
+
+@app.command(rich_help_panel=_PANEL)
+def migrate(home: Home = None) -> None:
+    """Bring the database to this version's schema."""
+    from cnntune.cli.stack import prepare_home
+    from cnntune.migrations.upgrade import upgrade
+    from cnntune.models.database import Database
+    from cnntune.runtime.settings import Settings
+
+    settings = Settings.load(home=home)
+    prepare_home(settings)
+    print("The database is upgraded." if upgrade(Database(settings.database)) else "The database is up to date.")
+
+
+@token.command("create")
+def create_token(name: str, role: Literal["read", "write"] = "write", home: Home = None) -> None:
+    """Print a new token, once. From then on, every request needs one."""
+    from cnntune.models import tokens
+
+    print(tokens.create(_database(home), name, role))
+
+
+@token.command("list")
+def list_tokens(home: Home = None) -> None:
+    """Show each token's name and role."""
+    from cnntune.models import tokens
+
+    for row in tokens.every(_database(home)):
+        print(f"{row.name}\t{'revoked' if row.revoked else row.role}")
+
+
+@token.command("revoke")
+def revoke_token(name: str, home: Home = None) -> None:
+    """End a token, within a second."""
+    from cnntune.models import tokens
+
+    tokens.revoke(_database(home), name)
+
+
+def _database(home: Path | None) -> "Database":
+    from cnntune.cli.stack import open_database
+    from cnntune.runtime.settings import Settings
+
+    return open_database(Settings.load(home=home))

@@ -1,0 +1,59 @@
+"""The `cnntune` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from cnntune.cli.commands import local, operate
+
+app = typer.Typer(
+    help="Finds the best convolutional network for a labelled data set.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for commands in (local, operate):
+    app.add_typer(commands.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("cnntune"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    for stop_signal in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop_signal) is not signal.SIG_IGN:
+            signal.signal(stop_signal, signal.default_int_handler)
+    try:
+        app()
+    except Exception as error:
+        sys.exit(_report(error))
+
+
+def _report(error: Exception) -> int:
+    """Returns the exit status: 2 for bad input, 1 for anything else."""
+    from cnntune.cli.extras import missing_extra
+    from cnntune.cli.printing import say
+    from cnntune.spec.errors import CnntuneError, ConflictError, InputError, NotFoundError
+
+    if isinstance(error, ModuleNotFoundError):
+        error = missing_extra(error)
+    if not isinstance(error, CnntuneError | OSError):
+        raise error
+    say(f"error: {error}", style="red")
+    return 2 if isinstance(error, InputError | NotFoundError | ConflictError) else 1

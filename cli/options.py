@@ -1,0 +1,23 @@
+"""Arguments that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+SpecOrData = Annotated[
+    str, Argument(metavar="SPEC_OR_DATA", help="A YAML or JSON spec, or data: a path, a stored name or builtin:digits.")
+]
+Dataset = Annotated[str | None, Option(metavar="PATH", help="Use this data in place of the spec's.")]
+Minutes = Annotated[float | None, Option(help="The time budget, in place of the spec's max_minutes.")]
+Home = Annotated[
+    Path | None, Option(metavar="DIR", help="Where searches and data sets are kept.", show_default="~/.cnntune")
+]
+Workers = Annotated[
+    int | None, Option(min=0, max=1024, help="Local workers.", show_default="one for each GPU, or for every 4 cores")
+]
+Code = Annotated[
+    list[Path] | None,
+    Option(exists=True, metavar="PATH", help="A Python file, or a folder of them, that specs may name."),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -1,0 +1,92 @@
+"""The processes of a local stack: a private Redis and the workers. One that dies is started again."""
+
+import json
+import logging
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO
+
+from cnntune.runtime import children
+from cnntune.runtime.hardware import Share
+
+Process = subprocess.Popen[bytes]
+
+_CANNOT_WORK = 2
+# Redis does not watch its standard input, so a shell does that for it.
+_TIED_TO_PARENT = 'exec 3<&0; "$@" & server=$!; (read _ <&3; kill $server) & wait $server; kill $! 2>/dev/null'
+
+log = logging.getLogger(__name__)
+
+
+class PrivateRedis:
+    def __init__(self, program: str) -> None:
+        self._program = program
+        # Its mode is 0700. TMPDIR may be too long for a socket's path.
+        self._folder = Path(
+            tempfile.mkdtemp(prefix="cnntune-", dir="/tmp" if len(tempfile.gettempdir()) > 60 else None)
+        )
+        self.url = f"unix://{self._folder / 'redis.sock'}"
+
+    @classmethod
+    def if_installed(cls) -> "PrivateRedis | None":
+        program = shutil.which("redis-server") or shutil.which("valkey-server")
+        return cls(program) if program else None
+
+    def start(self, output: IO[bytes] | None) -> Process:
+        options = {"port": "0", "unixsocket": str(self._folder / "redis.sock"), "unixsocketperm": "700", "save": ""}
+        options |= {"dir": str(self._folder), "logfile": "redis.log"}
+        arguments = [word for name, value in options.items() for word in (f"--{name}", value)]
+        command = ["/bin/sh", "-c", _TIED_TO_PARENT, "sh", self._program, *arguments]
+        return subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=output, start_new_session=True
+        )
+
+    def remove(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def start_worker(share: Share, environment: dict[str, str], output: IO[bytes] | None) -> Process:
+    order = json.dumps(asdict(share))
+    return children.start_module(
+        "cnntune.worker", order, env=environment, stdout=subprocess.PIPE, stderr=output, start_new_session=True
+    )
+
+
+class Keeper:
+    def __init__(self, starters: list[Callable[[], Process]]) -> None:
+        self.failure: str | None = None
+        """Why a worker cannot work at all."""
+        self._processes = {start: start() for start in starters}
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._keep, name="keeper", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+        for process in self._processes.values():
+            if process.stdin:
+                process.stdin.close()
+        for process in self._processes.values():
+            _reap(process)
+
+    def _keep(self) -> None:
+        while not self._stopped.wait(0.5) and self.failure is None:
+            for start, process in self._processes.items():
+                if process.poll() == _CANNOT_WORK and process.stdout:
+                    self.failure = process.stdout.read().decode(errors="replace").strip()
+                elif process.returncode is not None:
+                    log.warning("Process %d ended with status %d, and is replaced.", process.pid, process.returncode)
+                    _reap(process)
+                    self._processes[start] = start()
+
+
+def _reap(process: Process) -> None:
+    children.stop(process, patience=15)
+    if process.stdout:
+        process.stdout.close()

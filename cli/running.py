@@ -1,0 +1,102 @@
+"""`cnntune run`."""
+
+import hashlib
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from cnntune.cli.printing import say, show_result
+from cnntune.cli.stack import Stack, local_stack, prepare_home
+from cnntune.client.client import Client
+from cnntune.client.progress import SearchProgress
+from cnntune.client.search import Search, raise_if_failed
+from cnntune.client.specs import LocalSpec
+from cnntune.runtime.settings import Settings
+from cnntune.spec.errors import InputError, SearchFailedError
+from cnntune.spec.space import point_key
+from cnntune.spec.states import SearchState
+
+
+def run_search(local: LocalSpec, workers: int | None, home: Path | None, out: Path, *, fresh: bool) -> None:
+    if workers == 0:
+        raise InputError("A run needs at least one worker.", "--workers")
+    _check_writable(out)
+    # The same command is the same pool, so it can take back at once the trials that a killed run left.
+    pool = f"run-{_digest([local.spec.document(), str(local.data)])}"
+    settings = Settings.load(home=home, code=local.existing_code(), pool=pool)
+    prepare_home(settings)
+    try:
+        with _alone(settings), local_stack(settings, workers) as stack, Client(stack.url) as client:
+            search = _find_or_start(client, local, settings.home, fresh=fresh)
+            say(f"Dashboard: {stack.url}/#/searches/{search.id}")
+            _follow(search, stack, out)
+    except KeyboardInterrupt:
+        say("Interrupted. Run the same command to resume.")
+        raise
+
+
+def _find_or_start(client: Client, local: LocalSpec, home: Path, *, fresh: bool) -> Search:
+    document = client.prepare(local)
+    code = [hashlib.sha256(file.read_bytes()).hexdigest() for file in local.existing_code()]
+    key_file = home / "runs" / f"{_digest([document, code])}.key"
+    if key_file.exists() and not fresh:
+        search = client.submit(document, idempotency_key=key_file.read_text())
+        state = search.state
+        if state is SearchState.COMPLETED:
+            say("This search has already run. Add --fresh to start it anew.")
+            return search
+        if not state.ended:
+            say("Resuming the interrupted search.")
+            search.resume()
+            return search
+    key_file.write_text(secrets.token_hex(16))
+    search = client.submit(document, idempotency_key=key_file.read_text())
+    for warning in search.status().warnings:
+        say(f"warning: {warning}", style="yellow")
+    return search
+
+
+def _follow(search: Search, stack: Stack, out: Path) -> None:
+    with SearchProgress(shown=True) as display:
+        for status, changed in search.watch(through_pauses=True):
+            stack.raise_if_failed()
+            display.update(status, changed)
+    if status.trial_count and status.state.ended:
+        search.download(out)
+        show_result(search.status(), search.trials(), out)
+    raise_if_failed(status)
+    if status.best is None:
+        raise SearchFailedError(f"The search was {status.state} before any trial had a score.")
+
+
+@contextmanager
+def _alone(settings: Settings) -> Iterator[None]:
+    lock = FileLock(settings.home / "runs" / f"{settings.pool}.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        say("This search is running in another process. Waiting for that to end.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _check_writable(out: Path) -> None:
+    """Now, rather than after an hour of training."""
+    nearest = next(folder for folder in (out.absolute(), *out.absolute().parents) if os.path.lexists(folder))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"{out} cannot be written to: {error.strerror}. Choose another folder.", "--out") from None
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(point_key({"of": value}).encode()).hexdigest()[:16]

@@ -1,0 +1,188 @@
+"""The SDK's entry point."""
+
+import json
+import os
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import httpx
+
+from cnntune.client.connection import Connection, segment
+from cnntune.client.local import PrivateStack
+from cnntune.client.progress import TransferBar
+from cnntune.client.search import Search
+from cnntune.client.specs import LocalSpec, SpecLike, existing_path, load_spec
+from cnntune.client.uploads import Upload, save_arrays
+from cnntune.spec.bundles import stands_alone
+from cnntune.spec.dataset import ImportOptions
+from cnntune.spec.errors import InputError, NotFoundError
+from cnntune.spec.payloads import CheckReport, Health, SearchStatus, StoredDataset, WorkerStatus
+from cnntune.spec.states import ImportState
+from cnntune.spec.validation import validate
+
+DEFAULT_URL = "http://localhost:8000"
+
+
+class Client:
+    """A cnntune server. `url` and `token` default to CNNTUNE_URL and CNNTUNE_TOKEN.
+
+    While the server is away, each call is tried again for `retry_seconds`. With `progress=False` nothing is printed.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        retry_seconds: float = 120,
+        progress: bool = True,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        url, token = url or os.environ.get("CNNTUNE_URL") or DEFAULT_URL, token or os.environ.get("CNNTUNE_TOKEN")
+        self._connection = Connection(url, token, retry_seconds, transport)
+        self._progress = progress
+        self._stack: PrivateStack | None = None
+
+    @classmethod
+    def local(
+        cls, home: str | os.PathLike[str] | None = None, workers: int | None = None, *, progress: bool = True
+    ) -> Self:
+        """Starts a private stack, which ends with the `with` block. Without a `home`, so does all that it stored."""
+        stack = PrivateStack(None if home is None else Path(home).absolute(), workers)
+        client = cls(stack.url, progress=progress)
+        client._stack, client._connection.on_failure = stack, stack.raise_if_failed
+        return client
+
+    @property
+    def url(self) -> str:
+        return self._connection.url
+
+    def submit(self, spec: SpecLike | LocalSpec, *, dataset: Any = None, idempotency_key: str | None = None) -> Search:
+        """Uploads the spec's data unless the server has it, and starts the search.
+
+        `dataset` replaces the spec's source: a path, a name, a stored data set or arrays.
+        """
+        headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
+        answer = self._connection.json(
+            "POST", "/v1/searches", json=self.prepare(spec, dataset=dataset), headers=headers
+        )
+        return self.search(answer["id"])
+
+    def check(self, spec: SpecLike | LocalSpec, *, dataset: Any = None) -> CheckReport:
+        document = self.prepare(spec, dataset=dataset)
+        return CheckReport.model_validate(self._connection.json("POST", "/v1/searches/check", json=document))
+
+    def prepare(self, spec: SpecLike | LocalSpec, *, dataset: Any = None) -> dict[str, Any]:
+        """Uploads and imports the spec's data. Returns the spec as the REST API takes it."""
+        named = f"stored:{dataset.id}" if isinstance(dataset, StoredDataset) else dataset
+        in_memory = not isinstance(named, str | os.PathLike | None)
+        local = load_spec(spec, dataset="stored:arrays" if in_memory else named)
+        if self._stack:
+            self._stack.register(local.existing_code())
+        section = local.spec.dataset
+        options = section.import_options.model_dump(mode="json", exclude_defaults=True)
+        stored = self.upload_dataset(dataset if in_memory else local.data or section.source, **options)
+        document = local.spec.document()
+        document["dataset"]["source"] = f"stored:{stored.id}"
+        return document
+
+    def search(self, search_id: str) -> Search:
+        return Search(self._connection, search_id, progress=self._progress)
+
+    def searches(self) -> list[SearchStatus]:
+        """Newest first."""
+        return [SearchStatus.model_validate(item) for item in self._connection.items("/v1/searches")]
+
+    def upload_dataset(self, data: Any, name: str | None = None, **options: Any) -> StoredDataset:
+        """Stores a path or `(x, y)` arrays, and waits for the import. Options are those of a spec's `dataset`."""
+        options = validate(ImportOptions, options, "dataset").model_dump(mode="json", exclude_defaults=True)
+        if not isinstance(data, str | os.PathLike):
+            with tempfile.TemporaryDirectory(prefix="cnntune-") as folder:
+                save_arrays(data, Path(folder))
+                return self._upload(Upload.of(Path(folder)), name, options)
+        if path := existing_path(os.fspath(data), Path()):
+            return self._upload(Upload.of(path), name or _name_of(path), options)
+        try:
+            return self._import(name, options, source=os.fspath(data))
+        except (NotFoundError, InputError) as error:
+            unknown = isinstance(error, NotFoundError) or error.faults[0].field == "dataset.source"
+            if not unknown or os.fspath(data).startswith(("builtin:", "stored:")):
+                raise
+            raise InputError(f"There is no file or folder {os.fspath(data)!r}. {_reason(error)}", "dataset") from None
+
+    def dataset(self, name_or_id: str) -> StoredDataset:
+        return StoredDataset.model_validate(self._connection.json("GET", f"/v1/datasets/{segment(name_or_id)}"))
+
+    def datasets(self) -> list[StoredDataset]:
+        return [StoredDataset.model_validate(item) for item in self._connection.items("/v1/datasets")]
+
+    def delete_dataset(self, name_or_id: str) -> None:
+        self._connection.json("DELETE", f"/v1/datasets/{segment(name_or_id)}")
+
+    def workers(self) -> list[WorkerStatus]:
+        return [WorkerStatus.model_validate(item) for item in self._connection.items("/v1/workers")]
+
+    def health(self) -> Health:
+        return Health.model_validate(self._connection.json("GET", "/healthz"))
+
+    def close(self) -> None:
+        self._connection.close()
+        if self._stack:
+            self._stack.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _upload(self, upload: Upload, name: str | None, options: dict[str, Any]) -> StoredDataset:
+        options = {**options, "manifest": upload.manifest} if upload.manifest else options
+        content, size = upload.fingerprint()
+        try:
+            return self._import(name, options, source=content)
+        except NotFoundError:
+            pass
+
+        def body() -> Iterator[bytes]:
+            with TransferBar("Uploading", shown=self._progress) as bar:
+                sent = 0
+                for chunk in upload.chunks():
+                    yield chunk
+                    bar.update(sent := sent + len(chunk), size)
+
+        return self._import(name, options, body=body, headers={"Content-Length": str(size)})
+
+    def _import(
+        self, name: str | None, options: dict[str, Any], source: str | None = None, **request: Any
+    ) -> StoredDataset:
+        query = {"name": name, "source": source, "options": json.dumps(options), "wait": "false"}
+        given = {key: value for key, value in query.items() if value is not None}
+        answer = self._connection.json("POST", "/v1/datasets", params=given, timeout=_NO_READ_LIMIT, **request)
+        stored = StoredDataset.model_validate(answer)
+        with TransferBar("Importing", shown=self._progress and stored.state is ImportState.IMPORTING) as bar:
+            while stored.state is ImportState.IMPORTING:
+                bar.update(stored.done, stored.total)
+                time.sleep(0.1)
+                stored = self.dataset(stored.id)
+        if stored.state is ImportState.FAILED:
+            raise InputError(stored.error or "The import failed.")
+        return stored
+
+
+# Storing a large upload, or hashing a large folder on the server, takes as long as it takes.
+_NO_READ_LIMIT = httpx.Timeout(None, connect=5)
+
+
+def _name_of(path: Path) -> str:
+    real = path.resolve()
+    name = real.name if real.is_dir() else real.stem if stands_alone(real.name) else real.parent.name
+    return name.encode(errors="replace").decode()[:200] or "data"
+
+
+def _reason(error: NotFoundError | InputError) -> str:
+    return str(error) if isinstance(error, NotFoundError) else "Check the path."

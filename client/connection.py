@@ -1,0 +1,123 @@
+"""HTTP with retries, and problem documents as exceptions."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import ValidationError
+
+from cnntune.spec.errors import CnntuneError, InputError, UnavailableError
+from cnntune.spec.payloads import ProblemDocument
+from cnntune.spec.statuses import error_of
+
+Result = TypeVar("Result")
+
+_FIRST_CONTACT_SECONDS = 2.0
+"""A server that has never answered is more likely a wrong address than a restart."""
+
+
+class Connection:
+    """Every request that it is given must be safe to send twice."""
+
+    def __init__(
+        self, url: str, token: str | None, retry_seconds: float, transport: httpx.BaseTransport | None
+    ) -> None:
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        if token and not (token.isascii() and token.strip().isprintable()):
+            raise InputError("This is not a token. `cnntune token create NAME` makes one.", "token")
+        try:
+            self._http = httpx.Client(
+                base_url=self.url,
+                headers={"Authorization": f"Bearer {token.strip()}"} if token else {},
+                timeout=httpx.Timeout(90, connect=5),
+                transport=transport,
+                # A proxy cannot reach this machine's loopback, and plain HTTP needs no certificates loaded.
+                trust_env=httpx.URL(self.url).host not in ("localhost", "127.0.0.1", "::1"),
+                verify=self.url.startswith("https"),
+            )
+        except httpx.InvalidURL as error:
+            raise InputError(f"{error}. Give one such as http://localhost:8000.", "url") from None
+        self._retry_seconds = retry_seconds
+        self._has_answered = False
+        self.on_failure: Callable[[], None] = lambda: None
+        """May raise a better error, and so end the retries."""
+
+    def json(self, method: str, path: str, *, body: Callable[[], Iterable[bytes]] | None = None, **options: Any) -> Any:
+        """`body` makes a streamed body, anew for each try."""
+
+        def once() -> Any:
+            response = self._checked(self._http.request(method, path, content=body and body(), **options))
+            try:
+                return response.json() if response.content else None
+            except ValueError:
+                raise CnntuneError(f"{self.url} is not a cnntune server.") from None
+
+        return self._retrying(once)
+
+    def pages(self, path: str, **query: Any) -> Iterator[dict[str, Any]]:
+        page = self.json("GET", path, params=query)
+        yield page
+        while page["next_cursor"]:
+            yield (page := self.json("GET", path, params={**query, "cursor": page["next_cursor"]}))
+
+    def items(self, path: str, **query: Any) -> list[Any]:
+        return [item for page in self.pages(path, **query) for item in page["items"]]
+
+    def download(self, path: str, target: Path) -> Path:
+        """An earlier file stays as it was until the new one is whole."""
+        partial = target.with_name(f".{target.name}.partial")
+
+        def once() -> Path:
+            with self._http.stream("GET", path) as response:
+                self._checked(response)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    with partial.open("wb") as file:
+                        file.writelines(response.iter_bytes())
+                    partial.replace(target)
+                finally:
+                    partial.unlink(missing_ok=True)
+            return target
+
+        return self._retrying(once)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _retrying(self, action: Callable[[], Result]) -> Result:
+        failing_since, pause = None, 0.1
+        while True:
+            try:
+                return action()
+            except (httpx.TransportError, UnavailableError) as error:
+                self.on_failure()
+                failing_since = failing_since or time.monotonic()
+                patience = (
+                    self._retry_seconds if self._has_answered else min(self._retry_seconds, _FIRST_CONTACT_SECONDS)
+                )
+                if time.monotonic() - failing_since < patience:
+                    time.sleep(pause := min(pause * 2, 2))
+                elif isinstance(error, UnavailableError):
+                    raise
+                else:
+                    mend = "Start it with `cnntune serve`, or set CNNTUNE_URL."
+                    raise UnavailableError(f"No cnntune server answers at {self.url} ({error}). {mend}") from None
+
+    def _checked(self, response: httpx.Response) -> httpx.Response:
+        self._has_answered = True
+        if response.is_success:
+            return response
+        try:
+            document = ProblemDocument.model_validate_json(response.read())
+        except ValidationError:
+            detail = f"{self.url} answered {response.status_code} {response.reason_phrase}."
+            document = ProblemDocument(title=response.reason_phrase, status=response.status_code, detail=detail)
+        raise error_of(document)
+
+
+def segment(text: str) -> str:
+    """A name or an id as one part of a path."""
+    return quote(text, safe="").replace(".", "%2E")

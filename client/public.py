@@ -1,0 +1,44 @@
+"""What `from cnntune import ...` offers."""
+
+from cnntune.client.client import Client
+from cnntune.client.search import Search
+from cnntune.spec.errors import (
+    AccessError,
+    CnntuneError,
+    ConflictError,
+    InputError,
+    NotFoundError,
+    SearchFailedError,
+    SetupError,
+    TooLargeError,
+    UnavailableError,
+    WaitTimeoutError,
+)
+from cnntune.spec.payloads import Best, CheckReport, SearchStatus, StoredDataset, Trial, TrialDetail, WorkerStatus
+from cnntune.spec.search import SearchSpec
+from cnntune.spec.states import SearchState, TrialState
+
+__all__ = [
+    "AccessError",
+    "Best",
+    "CheckReport",
+    "Client",
+    "CnntuneError",
+    "ConflictError",
+    "InputError",
+    "NotFoundError",
+    "Search",
+    "SearchFailedError",
+    "SearchSpec",
+    "SearchState",
+    "SearchStatus",
+    "SetupError",
+    "StoredDataset",
+    "TooLargeError",
+    "Trial",
+    "TrialDetail",
+    "TrialState",
+    "UnavailableError",
+    "WaitTimeoutError",
+    "WorkerStatus",
+]

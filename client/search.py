@@ -1,0 +1,147 @@
+"""A handle on one search: an id with verbs. Every read asks the server."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from cnntune.client.connection import Connection, segment
+from cnntune.client.progress import SearchProgress
+from cnntune.spec.errors import ConflictError, InputError, SearchFailedError, SetupError, WaitTimeoutError
+from cnntune.spec.pareto import Cost
+from cnntune.spec.payloads import Best, SearchStatus, Trial, TrialDetail
+from cnntune.spec.states import SearchState, StopReason, TrialState
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_POLL_SECONDS = 0.5
+
+
+class Search:
+    def __init__(self, connection: Connection, search_id: str, *, progress: bool = True) -> None:
+        self.id = search_id
+        self._connection = connection
+        self._path = f"/v1/searches/{segment(search_id)}"
+        self._progress = progress
+
+    def __repr__(self) -> str:
+        return f"Search({self.id!r})"
+
+    def status(self) -> SearchStatus:
+        return SearchStatus.model_validate(self._connection.json("GET", self._path))
+
+    @property
+    def state(self) -> SearchState:
+        return self.status().state
+
+    @property
+    def best(self) -> Best:
+        """The best trial so far. Raises ConflictError while none has a score."""
+        if best := self.status().best:
+            return best
+        raise ConflictError("No trial has a score. Call wait() first.")
+
+    def trials(self) -> list[Trial]:
+        return [Trial.model_validate(item) for item in self._connection.items(f"{self._path}/trials")]
+
+    def trial(self, number: int) -> TrialDetail:
+        return TrialDetail.model_validate(self._connection.json("GET", f"{self._path}/trials/{number}"))
+
+    def watch(self, *, through_pauses: bool = False) -> Iterator[tuple[SearchStatus, list[Trial]]]:
+        """The status and the trials that changed, without their epochs, until the search has ended or is paused."""
+        revision = 0
+        while True:
+            status, changed = self.status(), []
+            if status.revision > revision:
+                pages = list(self._connection.pages(f"{self._path}/trials", after=revision, epochs="false"))
+                changed = [Trial.model_validate(item) for page in pages for item in page["items"]]
+                revision = pages[0]["revision"]
+            yield status, changed
+            at_rest = status.state is SearchState.PAUSED and TrialState.RUNNING not in status.trial_states
+            if status.state.ended or (at_rest and (status.error or not through_pauses)):
+                return
+            time.sleep(_POLL_SECONDS)
+
+    def wait(self, timeout: float | None = None, *, progress: bool | None = None) -> Self:
+        """Returns when the search has ended or is paused. Raises SearchFailedError if it failed."""
+        started = time.monotonic()
+        with SearchProgress(shown=self._progress if progress is None else progress) as display:
+            for status, changed in self.watch():
+                display.update(status, changed)
+                if timeout is not None and time.monotonic() - started > timeout and not status.state.ended:
+                    raise WaitTimeoutError(f"Search {self.id} is still {status.state} after {timeout:g} s.")
+        raise_if_failed(status)
+        return self
+
+    def pause(self) -> SearchStatus:
+        """Running trials finish their epoch first."""
+        return self._steer("pause")
+
+    def resume(self) -> SearchStatus:
+        return self._steer("resume")
+
+    def cancel(self) -> SearchStatus:
+        return self._steer("cancel")
+
+    def extend(self, max_trials: int | None = None, max_minutes: float | None = None) -> SearchStatus:
+        """Takes the new totals, not what is to be added."""
+        return self._steer("extend", json={"max_trials": max_trials, "max_minutes": max_minutes})
+
+    def stop_trial(self, number: int) -> TrialDetail:
+        return TrialDetail.model_validate(self._connection.json("POST", f"{self._path}/trials/{number}/stop"))
+
+    def delete(self) -> None:
+        self._connection.json("DELETE", self._path)
+
+    def pareto_front(self, cost: Cost = "parameter_count") -> list[Trial]:
+        return [Trial.model_validate(item) for item in self._connection.items(f"{self._path}/pareto", cost=cost)]
+
+    def best_spec(self) -> dict[str, Any]:
+        """A spec with the winner's values fixed."""
+        return dict(self._connection.json("GET", f"{self._path}/best-spec"))
+
+    def download_model(self, path: str | os.PathLike[str] = "best.keras") -> Path:
+        return self._connection.download(f"{self._path}/model", Path(path))
+
+    def download_trials(self, path: str | os.PathLike[str] = "trials.csv") -> Path:
+        return self._connection.download(f"{self._path}/trials.csv", Path(path))
+
+    def download(self, folder: str | os.PathLike[str]) -> Path:
+        """Writes search.json, trials.csv and, if there is a winner, best.keras. Other files there are left alone."""
+        out = Path(folder)
+        self.download_trials(out / "trials.csv")
+        if self.status().best:
+            self.download_model(out / "best.keras")
+        record = {**self._connection.json("GET", self._path), "trials": self._connection.items(f"{self._path}/trials")}
+        (out / "search.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
+        return out
+
+    def to_dataframe(self) -> "DataFrame":
+        """A row for each trial, indexed by its number, with a column for each parameter."""
+        try:
+            import pandas as pd
+        except ImportError:
+            raise SetupError("to_dataframe() needs pandas: pip install pandas.") from None
+        own = ["number", "state", "score", "best_epoch", "seconds", "parameter_count", "flops"]
+        rows = [
+            {
+                **trial.model_dump(mode="json", include=set(own)),
+                **{f"params.{name}" if name in own else name: value for name, value in trial.params.items()},
+            }
+            for trial in self.trials()
+        ]
+        return pd.DataFrame(rows, columns=None if rows else own).set_index("number")
+
+    def _steer(self, verb: str, **request: Any) -> SearchStatus:
+        return SearchStatus.model_validate(self._connection.json("POST", f"{self._path}/{verb}", **request))
+
+
+def raise_if_failed(status: SearchStatus) -> None:
+    """A search with an error is paused where it can go on once the cause is mended, such as a full disk."""
+    if status.stop_reason is StopReason.BAD_INPUT:
+        raise InputError(status.error or "")
+    if status.state in (SearchState.FAILED, SearchState.PAUSED) and status.error:
+        raise SearchFailedError(status.error)

@@ -1,0 +1,91 @@
+"""A spec on the user's machine, whose paths the server cannot see."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cnntune.spec.document import MAX_BYTES, read_document
+from cnntune.spec.errors import Fault, InputError
+from cnntune.spec.search import SearchSpec, parse_spec
+
+SpecLike = str | os.PathLike[str] | Mapping[str, Any] | SearchSpec
+
+SPEC_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+@dataclass(frozen=True)
+class LocalSpec:
+    spec: SearchSpec
+    """It names code by file name alone, as a server wants it."""
+    data: Path | None
+    """Set if the data set's source is a path that exists here."""
+    code: dict[str, Path]
+    """Where the files would be here, by their place in the spec."""
+
+    def existing_code(self) -> list[Path]:
+        for place, file in self.code.items():
+            if not file.is_file():
+                raise InputError(f"{file} does not exist.", place)
+        return list(self.code.values())
+
+
+def load_spec(
+    given: "SpecLike | LocalSpec", *, dataset: str | os.PathLike[str] | None = None, minutes: float | None = None
+) -> LocalSpec:
+    """`dataset` and `minutes` replace the spec's own. Paths in a spec file are relative to that file."""
+    if isinstance(given, LocalSpec):
+        return given
+    if isinstance(given, Mapping | SearchSpec):
+        return _locate(given.document() if isinstance(given, SearchSpec) else _plain(given), Path(), dataset, minutes)
+    path = Path(given).expanduser()
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"The spec {path} cannot be read: {error.strerror}.") from None
+    try:
+        return _locate(read_document(content), path.parent, dataset, minutes)
+    except InputError as error:
+        faults = [Fault(field=fault.field or str(path), message=fault.message) for fault in error.faults]
+        raise type(error)(faults=faults) from None
+
+
+def existing_path(source: str, folder: Path) -> Path | None:
+    if source.startswith(("builtin:", "stored:", "sha256:")):
+        return None
+    spellings = (folder / os.path.expanduser(text) for text in (source, source.replace("\\", "/")))  # noqa: PTH111
+    return next((path.absolute() for path in spellings if os.path.exists(path)), None)  # noqa: PTH110
+
+
+def _locate(document: Any, folder: Path, dataset: str | os.PathLike[str] | None, minutes: float | None) -> LocalSpec:
+    if dataset is not None and isinstance(document, dict | None):
+        section = (document or {}).get("dataset")
+        section = {**(section if isinstance(section, dict) else {}), "source": os.fspath(dataset)}
+        document = {**(document or {}), "dataset": section}
+    if minutes is not None and isinstance(document, dict) and isinstance(document.get("search"), dict | None):
+        document = {**document, "search": {**(document.get("search") or {}), "max_minutes": minutes}}
+    spec = parse_spec(document)
+    document, code = spec.document(), {}
+    for place, reference in spec.code_references().items():
+        file, _, name = reference.rpartition(":")
+        code[place] = (folder / file.replace("\\", "/")).absolute()
+        *sections, key = place.split(".")
+        section = document
+        for part in sections:
+            section = section[part]
+        section[key] = f"{code[place].name}:{name}"
+    data = existing_path(spec.dataset.source, folder if dataset is None else Path())
+    return LocalSpec(parse_spec(document) if code else spec, data, code)
+
+
+def _plain(value: Any) -> Any:
+    """Python's own ways to write what YAML would."""
+    if isinstance(value, Mapping):
+        return {str(key) if isinstance(key, int) else key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -1,0 +1,3 @@
+from cnntune.cli.main import main
+
+main()
