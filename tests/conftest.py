@@ -1,0 +1,60 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from cnntune import Client
+from tests.real_data import ROOT
+from tests.servers import Postgres, Server, environment, program
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_sessionfinish(session):
+    """CI installs everything, so a skip there hides a fault."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("A skipped test is a failure in CI.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres()
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="session")
+def real_server(tmp_path_factory):
+    """The one warm stack with TensorFlow. It may run the code in examples/kerastuner."""
+    code = str(ROOT / "examples" / "kerastuner")
+    with Server(tmp_path_factory.mktemp("real"), "--workers", "1", "--code", code, env=environment()) as server:
+        yield server
+
+
+@pytest.fixture
+def real_client(real_server):
+    with Client(real_server.url, progress=False) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def scripted_server(tmp_path_factory):
+    """Two workers with the scripted trainer, on Redis."""
+    program("redis-server")
+    roots = tmp_path_factory.mktemp("roots")
+    env = environment(scripted=True, give_way_seconds=0.5, data_roots=roots, limits__upload_bytes=20_000_000)
+    with Server(tmp_path_factory.mktemp("scripted"), "--workers", "2", env=env) as server:
+        server.data_root = roots
+        yield server
+
+
+@pytest.fixture
+def client(scripted_server):
+    with Client(scripted_server.url, progress=False) as client:
+        yield client
+        for status in client.searches():
+            if not status.state.ended:
+                client.search(status.id).cancel()

@@ -1,0 +1,91 @@
+"""A trainer that needs no TensorFlow, for tests and benchmarks of scheduling.
+
+A search's name is its script: `key=value` words, such as "epoch_seconds=0.5 fault=crash fault_epoch=2".
+
+epoch_seconds  how long an epoch takes (0.01)
+fault          crash, hang, error, diverge or out_of_memory; or grow, which only leaks 200 MB
+fault_epoch    the epoch in which it strikes (1)
+fault_units    it strikes only in trials with this value of the parameter `units`
+fault_once     a file: the fault strikes only while that does not exist, and creates it
+"""
+
+import os
+import random
+import signal
+import time
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from cnntune.spec.reports import Evaluation, Profile
+from cnntune.spec.space import point_key
+from cnntune.worker.contract import DivergedError, EpochReport, OutOfMemoryError
+
+TRAINER = "tests.scripted:ScriptedTrainer"
+
+
+def scripted_spec(script="quick", *, epochs=3, units=1000, **search):
+    """A grid loads no TensorFlow and trains every trial whole."""
+    return {
+        "name": script,
+        "dataset": "builtin:digits",
+        "model": {"layers": [{"type": "Dense", "units": {"min": 11, "max": 10 + units, "name": "units"}}]},
+        "training": {"epochs": epochs},
+        "search": {"algorithm": "grid", "max_trials": 3, "seed": 0, **search},
+    }
+
+
+def scripted_score(params, epoch):
+    return random.Random(point_key(params)).uniform(0.5, 1) * (1 - 0.5**epoch)
+
+
+class ScriptedTrainer:
+    def __init__(self, machine):
+        self.device = "scripted" if machine.gpu is None else "scripted GPU"
+        self._leaked = []
+
+    def train(self, assignment, state, monitor):
+        script = dict(word.split("=") for word in assignment.plan.spec.name.split() if "=" in word)
+        seconds = float(script.get("epoch_seconds", 0.01))
+        steps = max(round(seconds / 0.1), 1)
+        last = assignment.plan.recipe(assignment.params).epochs
+        for epoch in range(int(state["epoch"]) + 1 if state else 1, last + 1):
+            self._maybe_fail(script, assignment.params, epoch)
+            for step in range(1, steps + 1):
+                time.sleep(seconds / steps)
+                if not monitor.on_steps(step, steps, 1000.0):
+                    return False
+            score = scripted_score(assignment.params, epoch)
+            arrays = {"epoch": np.array(epoch)}
+            metrics = {"val_accuracy": score, "val_loss": 1 - score}
+            profile = Profile(samples_per_second=1000.0, inference_ms=assignment.params.get("units", 1) / 100)
+            if not monitor.on_epoch(EpochReport(epoch, seconds, metrics, profile, arrays.copy, arrays.copy)):
+                return epoch == last
+        return True
+
+    def export(self, assignment, weights, path, *, evaluate):
+        score = scripted_score(assignment.params, int(weights["epoch"]))
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("score", repr(score))
+        return Evaluation(samples=1, score=score, interval=(0, 1), metrics={}) if evaluate else None
+
+    def _maybe_fail(self, script, params, epoch):
+        if "fault" not in script or epoch != int(script.get("fault_epoch", 1)):
+            return
+        if "fault_units" in script and params["units"] != int(script["fault_units"]):
+            return
+        if "fault_once" in script:
+            if Path(script["fault_once"]).exists():
+                return
+            Path(script["fault_once"]).touch()
+        print("about to", script["fault"])
+        match script["fault"]:
+            case "crash":
+                os.kill(os.getpid(), signal.SIGSEGV)
+            case "hang":
+                time.sleep(3600)
+            case "grow":
+                self._leaked.append(np.ones(200 << 20, np.uint8))
+            case fault:
+                raise {"error": ValueError, "diverge": DivergedError, "out_of_memory": OutOfMemoryError}[fault](fault)

@@ -1,0 +1,120 @@
+"""Private servers for tests and benchmarks, on loopback and in temporary folders."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.real_data import ROOT
+from tests.scripted import TRAINER
+
+CNNTUNE = [sys.executable, "-P", "-m", "cnntune"]
+
+
+def program(name):
+    debian = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"))
+    found = str(debian[-1]) if debian else shutil.which(name)
+    if not found:
+        pytest.skip(f"{name} is not installed")
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def eventually(look, seconds=60):
+    """Waits for a true value, and returns it."""
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.05)
+    return found
+
+
+def environment(*, scripted=False, **settings):
+    """Free of the developer's own CNNTUNE_* variables."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("CNNTUNE_")}
+    if scripted:
+        inherited["PYTHONPATH"] = str(ROOT)
+        settings = {"trainer": TRAINER, **settings}
+    return inherited | {f"CNNTUNE_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+class Postgres:
+    def __init__(self):
+        self._programs = {name: program(name) for name in ("initdb", "pg_ctl")}
+        # PostgreSQL refuses to run as root.
+        self._user = "postgres" if os.geteuid() == 0 else None
+        self.folder = Path(tempfile.mkdtemp(prefix="cnntune-postgres-", dir="/tmp"))
+        if self._user:
+            shutil.chown(self.folder, self._user)
+        self.port = free_port()
+        self._run("initdb", "--auth=trust", "--username=cnntune", "--encoding=UTF8", "--no-sync")
+        self.start()
+
+    def start(self):
+        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -c fsync=off -c max_connections=300"
+        self._run("pg_ctl", "start", "--wait", "-l", str(self.folder / "log"), "-o", options)
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
+
+    def new_database(self):
+        import psycopg
+
+        name = f"test_{uuid.uuid4().hex}"
+        server = f"postgresql://cnntune@127.0.0.1:{self.port}"
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{server}/{name}"
+
+    def close(self):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def _run(self, name, *arguments):
+        command = [self._programs[name], "-D", str(self.folder / "data"), *arguments]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, user=self._user, cwd=self.folder)
+
+
+class Server:
+    """`cnntune serve`, as a user starts it."""
+
+    def __init__(self, home, *arguments, env, port=None):
+        self.home = Path(home)
+        self.home.mkdir(parents=True, exist_ok=True)
+        self.log = self.home / "serve.log"
+        self.port = port or free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        with self.log.open("ab") as output:
+            command = [*CNNTUNE, "serve", "--home", str(home), "--port", str(self.port), *arguments]
+            self.process = subprocess.Popen(command, env=env, stdout=output, stderr=output)
+        eventually(self._answers)
+
+    def _answers(self):
+        assert self.process.poll() is None, self.log.read_text()
+        try:
+            return httpx.get(f"{self.url}/healthz", trust_env=False, verify=False).is_success
+        except httpx.TransportError:
+            return False
+
+    def close(self):
+        self.process.send_signal(signal.SIGTERM)
+        self.process.wait(40)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
