@@ -12,7 +12,8 @@ from cnntune.worker.search.policy import TrialView
 
 _BEND = 0.3
 _MOST_MARKS = 110
-_HEADROOM = 0.3
+_HEADROOM = 0.35
+_RIVALS = 14
 
 
 def progress(epoch: np.ndarray, length: np.ndarray) -> np.ndarray:
@@ -74,7 +75,9 @@ def _stretch(scores: np.ndarray) -> np.ndarray:
     if not len(finite):
         return np.full(len(scores), -1.0)
     gaps = finite.max() - np.maximum(scores, finite.min())
-    typical = np.median(gaps[gaps > 0]) if gaps.any() else 1.0
+    behind = np.sort(gaps[gaps > 0])
+    # The scale grows finer as good scores accumulate.
+    typical = behind[min(len(behind) // 2, _RIVALS)] if len(behind) else 1.0
     gaps = np.where(np.isfinite(scores), gaps, max(gaps.max(), 3 * typical))
     stretched = -np.log(np.minimum(gaps / typical, 30) + _HEADROOM)
     standard: np.ndarray = (stretched - stretched.mean()) / max(stretched.std(), 0.3)

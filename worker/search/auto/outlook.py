@@ -18,8 +18,11 @@ from cnntune.worker.search.trials import merit
 _FIRST_LOOKS = np.array([1, 2, 5])
 _LATER_LOOKS = np.array([1.4, 2, 4])
 _EPOCHS_A_LOOK = 30
+_TRUST = 1.5
+_APART = 2.5
+_THRIFT = 1.5
 _MARGIN = 0.05
-_EARLY_MARGIN = 0.5
+_EARLY_MARGIN = 0.7
 _LOWEST_PRICE = 0.02
 _UNLIKELY = 1e-6
 
@@ -67,8 +70,8 @@ class Outlook:
         """For the first few trials, which only scout: quick, plausible, and unlike each other."""
         looks = self._first_looks(rows)[:, 0]
         apart = np.linalg.norm(rows[:, None, :-SIZES] - self.rows[:, :-SIZES], axis=2).min(axis=1, initial=2)
-        promise = self._prior.mean(rows, np.zeros(1))[:, 0] + 3 * apart / self._prior.width
-        rate = np.exp(promise) * self._risks.chance_of_success(rows) / self._costs.per_epoch(rows) ** 1.5
+        promise = self._prior.mean(rows, np.zeros(1))[:, 0] * _TRUST + _APART * apart / self._prior.width
+        rate = np.exp(promise) * self._risks.chance_of_success(rows) / self._costs.per_epoch(rows) ** _THRIFT
         return Offers(rate, np.minimum(looks, self._features.lengths(rows)).astype(int), np.zeros(len(rows)))
 
     def _first_looks(self, rows: np.ndarray) -> np.ndarray:
@@ -110,7 +113,8 @@ class Outlook:
         """Takes the fit a few steps on from the newest note, which spreads its cost over the decisions."""
         size = len(self._prior.settings)
         notes = (trial.note for trial in trials if len(trial.note.get("settings", ())) == size)
-        newest = max(notes, key=lambda note: note["step"], default={"step": 0, "settings": self._prior.settings})
+        first: Json = {"step": 0, "settings": self._prior.settings}
+        newest = max(notes, key=lambda note: note["step"], default=first)
         marks, scores = self._evidence.marks, self._evidence.scores
         process = Process(self._prior, np.array(newest["settings"]), marks, scores)
         for _ in range(2 if len(scores) < 80 else 1):

@@ -17,6 +17,7 @@ from cnntune.worker.search.trials import may_start, wait_or_finish
 _OPENERS = 4
 _CANDIDATES = 48
 _STRIDE = 0.3
+_INWARD = 3.0
 # Training on also shows how curves end, which the gain per second leaves out.
 _RESUME_BONUS = 1.5
 _LEADER_BONUS = 4.0
@@ -68,7 +69,8 @@ class AutoPolicy:
         return Decision(action or wait_or_finish(situation), drop)
 
     def _best_start(self, situation: Situation, outlook: Outlook, random: Random) -> tuple[Start | None, float]:
-        appraise = outlook.of_openers if len(outlook.rows) < _OPENERS else outlook.of_new
+        is_scouting = len(outlook.rows) < _OPENERS or not np.isfinite(outlook.merits).any()
+        appraise = outlook.of_openers if is_scouting else outlook.of_new
         points = self._shortlist(situation, outlook, appraise, random)
         if not points:
             return None, 0.0
@@ -98,13 +100,13 @@ class AutoPolicy:
         trials = [*situation.trials, *situation.earlier]
         best = [index for index in np.argsort(-outlook.merits, kind="stable")[:5] if outlook.merits[index] > -np.inf]
         if len(trials) < _OPENERS or not best:
-            return np.vstack([anywhere, random.beta(2, 2, shape)])
+            return random.beta(_INWARD, _INWARD, (2 * _CANDIDATES, shape[1])) if len(trials) < _OPENERS else anywhere
         parents = self._features.positions([trials[index].params for index in best])
         near = parents[(len(parents) * random.random(_CANDIDATES) ** 2).astype(int)]
         moves = random.random(shape) < random.uniform(0.15, 0.8, (_CANDIDATES, 1))
         near = near + moves * random.normal(0, _STRIDE, shape)
         is_redrawn = np.isnan(near) | (random.random(shape) < 0.08)
-        return np.vstack([anywhere, np.clip(np.where(is_redrawn, random.random(shape), near), 0, 1)])
+        return np.vstack([anywhere, _reflect(np.where(is_redrawn, random.random(shape), near))])
 
     def _all_rows(self, situation: Situation) -> np.ndarray:
         if new := situation.trials[len(self._rows) :]:
@@ -112,3 +114,9 @@ class AutoPolicy:
         if len(situation.earlier) != len(self._earlier_rows):
             self._earlier_rows = self._features.rows([trial.params for trial in situation.earlier])
         return np.vstack([self._rows, self._earlier_rows])
+
+
+def _reflect(positions: np.ndarray) -> np.ndarray:
+    """Folds positions back into the space. Clipping would pile them up on its edges."""
+    folded: np.ndarray = np.minimum(np.abs((positions + 1) % 2 - 1), 1 - 1e-9)
+    return folded

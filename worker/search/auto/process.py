@@ -9,18 +9,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cnntune.worker.search.auto.features import FLOPS, SIZES
+from cnntune.worker.search.auto.features import FLOPS, LENGTH, SIZES
 
 # A curve is cut into stages. Each has its own pace, at which trials change places, and its own spread of scores.
 _STAGES = 4
 _KNOTS = np.arange(_STAGES) / _STAGES
 # The settings are logarithms: these, then one length scale for each column.
-_SHARED, _LINEAR, _OWN, _NOISE, _OWN_PACE = range(5)
+_SHARED, _TREND, _OWN, _NOISE, _OWN_PACE = range(5)
 _PACES, _SPREADS, _SCALES = slice(5, 5 + _STAGES), slice(5 + _STAGES, 5 + 2 * _STAGES), slice(5 + 2 * _STAGES, None)
 _USUAL = (0.6, 0.5, 0.08, 0.02, 1.0, *(1.5, 1.0, 1.0, 1.0), *(0.7, 0.8, 0.9, 1.0))
 _SCALE = 1.1
+_CURVATURE = 4.0
 _GAIN_FROM_SIZE = 0.4
 _GAIN_FROM_TRAINING = 3.5
+_GAIN_FROM_LENGTH = 1.0
 _FIRMNESS = 2.0
 _SIZE_SCALES = np.array([6.0, 10.0, 8.0, 3.0])
 
@@ -59,12 +61,16 @@ class Prior:
         self.lowest = self.settings - 3
         # No two trainings of a point are alike, however smooth the scores have looked so far.
         self.lowest[_OWN] = self.settings[_OWN] - 0.7
-        self.weights = np.concatenate([np.ones(len(names)), 1 / _SIZE_SCALES])
         self._bowl = np.concatenate([np.where(is_rate, 3.0, 0.4), np.zeros(SIZES)])
+
+    def trends(self, rows: np.ndarray) -> np.ndarray:
+        """The terms of a parabola in each parameter, and of a line in each size."""
+        columns = rows[:, :-SIZES]
+        return np.hstack([columns, _CURVATURE * (columns**2 - 1 / 12), rows[:, -SIZES:] / _SIZE_SCALES])
 
     def mean(self, rows: np.ndarray, progress: np.ndarray) -> np.ndarray:
         at_point = _GAIN_FROM_SIZE * np.tanh(rows[:, FLOPS] / 2) - rows**2 @ self._bowl
-        mean: np.ndarray = at_point[:, None] + _GAIN_FROM_TRAINING * progress
+        mean: np.ndarray = at_point[:, None] + (_GAIN_FROM_TRAINING + _GAIN_FROM_LENGTH * rows[:, [LENGTH]]) * progress
         return mean
 
 
@@ -73,12 +79,12 @@ class Process:
         self._prior, self.settings, self._marks, self._scores = prior, settings, marks, scores
         self._values = np.exp(settings)
         pairs = np.ix_(marks.trial, marks.trial)
-        self._near, self._slope, self._linear = (part[pairs] for part in self._between(marks.rows))
+        self._near, self._slope, self._trend = (part[pairs] for part in self._between(marks.rows))
         self._clock, self._spread = self._stage(marks.progress)
         self._gap = np.abs(self._clock[:, None] - self._clock)
         spreads = np.outer(self._spread, self._spread)
         self._shared_fade = _fade(self._gap) * spreads
-        self._shared = (self._near + self._linear) * self._shared_fade
+        self._shared = (self._near + self._trend) * self._shared_fade
         is_same = marks.trial[:, None] == marks.trial
         self._own = self._values[_OWN] * is_same * _fade(self._gap * self._values[_OWN_PACE]) * spreads
         covariance = self._shared + self._own + _common(marks.progress[:, None], marks.progress)
@@ -97,7 +103,7 @@ class Process:
         return np.array(
             [
                 np.vdot(faded, self._near),
-                np.vdot(faded, self._linear),
+                np.vdot(faded, self._trend),
                 own.sum(),
                 np.trace(pull) * self._values[_NOISE],
                 np.vdot(own_by_gap, self._gap),
@@ -118,12 +124,12 @@ class Process:
     def forecast(self, rows: np.ndarray, trial: np.ndarray, progress: np.ndarray) -> Forecast:
         """`progress` has a line for each of `rows`. `trial` says which of the marked trials it is, or -1."""
         marks, own, own_pace = self._marks, self._values[_OWN], self._values[_OWN_PACE]
-        near, _, linear = self._between(rows)
+        near, _, trend = self._between(rows)
         # Candidates share few places, so each fade is worked out once.
         places, place = np.unique(progress, return_inverse=True)
         clock, spread = self._stage(places)
         gap, spreads = np.abs(clock[:, None] - self._clock), np.outer(spread, self._spread)
-        cross = (near + linear)[:, None, marks.trial] * (_fade(gap) * spreads)[place]
+        cross = (near + trend)[:, None, marks.trial] * (_fade(gap) * spreads)[place]
         cross += _common(places[:, None], marks.progress)[place]
         known = trial >= 0
         cross[known] += (
@@ -131,7 +137,7 @@ class Process:
         )
         solved = (cross.reshape(progress.size, -1) @ self._inverse).reshape(cross.shape)
 
-        shared = self._values[_SHARED] + self._values[_LINEAR] * (rows**2 @ self._prior.weights**2)[:, None]
+        shared = self._values[_SHARED] + self._values[_TREND] * (self._prior.trends(rows) ** 2).sum(axis=1)[:, None]
         clock, spread = clock[place], spread[place]
         gap = np.abs(clock - clock[:, -1:])
         variance = (shared + own) * spread**2 + _common(progress, progress) - np.einsum("cpm,cpm->cp", solved, cross)
@@ -149,12 +155,12 @@ class Process:
         return float(self._values[_NOISE]) + 1e-4
 
     def _between(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """With each marked trial: the Matérn 5/2 term, its slope in the length scales, and the linear term."""
+        """With each marked trial: the Matérn 5/2 term, its slope in the length scales, and the trend term."""
         a, b = rows / self._values[_SCALES], self._marks.rows / self._values[_SCALES]
         distance = np.sqrt(5 * np.maximum((a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T, 0))
         decay = self._values[_SHARED] * np.exp(-distance)
-        linear = self._values[_LINEAR] * (rows * self._prior.weights**2) @ self._marks.rows.T
-        return (1 + distance + distance**2 / 3) * decay, 5 / 3 * (1 + distance) * decay, linear
+        trend = self._values[_TREND] * self._prior.trends(rows) @ self._prior.trends(self._marks.rows).T
+        return (1 + distance + distance**2 / 3) * decay, 5 / 3 * (1 + distance) * decay, trend
 
 
 def _passed(progress: np.ndarray) -> np.ndarray:

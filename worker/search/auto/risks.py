@@ -24,7 +24,7 @@ class Risks:
 
     def chance_of_success(self, rows: np.ndarray) -> np.ndarray:
         chance = np.ones(len(rows)) if self._slopes is None else _logistic(-self._terms(rows) @ self._slopes)
-        would_not_fit = (_demands(rows)[:, None] >= self._too_large).all(axis=2).any(axis=1)
+        would_not_fit = np.any(np.all(_demands(rows)[:, None] >= self._too_large, axis=2), axis=1)
         return np.where(would_not_fit, 1e-6, chance)
 
     def _terms(self, rows: np.ndarray) -> np.ndarray:

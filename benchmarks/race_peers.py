@@ -1,0 +1,183 @@
+"""One search by stock KerasTuner or Optuna, on the space that a spec describes. It runs until it is killed.
+
+It shares no code with cnntune, and appends each epoch's time and validation accuracy to a log.
+"""
+
+import argparse
+import json
+import time
+from contextlib import nullcontext
+from pathlib import Path
+
+import keras
+import numpy as np
+import yaml
+
+TUNERS = {
+    "kerastuner-random": "RandomSearch",
+    "kerastuner-hyperband": "Hyperband",
+    "kerastuner-bayesian": "BayesianOptimization",
+}
+UNLIMITED = 100_000
+
+
+class Draws:
+    """Reads a spec's values. Subclasses say how their library draws one."""
+
+    def value(self, name, node):
+        if not isinstance(node, dict):
+            return node
+        if "values" in node:
+            return self.choice(name, node["values"])
+        return self.number(name, node["min"], node["max"], node.get("step"), node.get("log", False))
+
+    def layers(self, prefix, nodes):
+        for index, node in enumerate(nodes):
+            name = f"{prefix}{index}"
+            if "repeat" in node:
+                count = self.value(name, {"step": 1, **node["repeat"]})
+                for repetition in range(count):
+                    counts = range(max(repetition + 1, node["repeat"]["min"]), node["repeat"]["max"] + 1)
+                    with self.scope(name, list(counts)):
+                        yield from self.layers(f"{name}.{repetition}.", node["layers"])
+            elif "one_of" in node:
+                branch = self.choice(name, list(node["one_of"]))
+                with self.scope(name, [branch]):
+                    yield from self.layers(f"{name}.{branch}.", node["one_of"][branch])
+            else:
+                arguments = {key: self.value(f"{name}.{key}", value) for key, value in node.items()}
+                yield getattr(keras.layers, arguments.pop("type"))(**arguments)
+
+
+class KerasTunerDraws(Draws):
+    def __init__(self, hp):
+        self.hp, self.choice, self.scope = hp, hp.Choice, hp.conditional_scope
+
+    def number(self, name, low, high, step, log):
+        if step is None:
+            return self.hp.Float(name, low, high, sampling="log" if log else "linear")
+        if isinstance(step, int):
+            return self.hp.Int(name, low, high, step)
+        # A stepped Float would never give its highest value.
+        return self.hp.Choice(name, np.arange(low, high + step / 2, step).round(9).tolist())
+
+
+class OptunaDraws(Draws):
+    def __init__(self, trial):
+        self.trial, self.choice = trial, trial.suggest_categorical
+
+    def scope(self, name, values):
+        return nullcontext()
+
+    def number(self, name, low, high, step, log):
+        suggest = self.trial.suggest_int if isinstance(step, int) else self.trial.suggest_float
+        return suggest(name, low, high, step=step, log=log)
+
+
+class EpochLog(keras.callbacks.Callback):
+    def __init__(self, path):
+        super().__init__()
+        self.path = path
+
+    def on_epoch_end(self, epoch, logs):
+        with self.path.open("a") as file:
+            print(json.dumps([time.time(), float(logs["val_accuracy"])]), file=file)
+
+
+class Job:
+    def __init__(self, spec, data, log):
+        self.spec, self.data, self.log = yaml.safe_load(spec.read_text()), dict(np.load(data)), log
+        self.epochs = self.spec["training"]["epochs"]
+
+    def build(self, draws):
+        model = keras.Sequential(
+            [
+                keras.Input(self.data["x"].shape[1:]),
+                keras.layers.Rescaling(1 / 255),
+                *draws.layers("layer", self.spec["model"]["layers"]),
+                keras.layers.Dense(int(self.data["y"].max()) + 1, activation="softmax"),
+            ]
+        )
+        arguments = {key: draws.value(key, value) for key, value in self.spec["training"]["optimizer"].items()}
+        optimizer = getattr(keras.optimizers, arguments.pop("type"))(**arguments)
+        model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
+        self.batch_size(draws)
+        return model
+
+    def batch_size(self, draws):
+        return draws.value("batch_size", self.spec["training"]["batch_size"])
+
+    def fit(self, draws, model, callbacks, epochs, initial_epoch=0):
+        return model.fit(
+            self.data["x"],
+            self.data["y"],
+            validation_data=(self.data["x_validation"], self.data["y_validation"]),
+            batch_size=self.batch_size(draws),
+            validation_batch_size=256,
+            epochs=epochs,
+            initial_epoch=initial_epoch,
+            callbacks=[EpochLog(self.log), *callbacks],
+            verbose=0,
+        )
+
+
+def run_kerastuner(job, system, seed):
+    import keras_tuner
+
+    class Model(keras_tuner.HyperModel):
+        def build(self, hp):
+            return job.build(KerasTunerDraws(hp))
+
+        def fit(self, hp, model, callbacks, epochs, initial_epoch=0, **_):
+            return job.fit(KerasTunerDraws(hp), model, callbacks, epochs, initial_epoch)
+
+    is_hyperband = TUNERS[system] == "Hyperband"
+    budget = (
+        {"max_epochs": job.epochs, "hyperband_iterations": UNLIMITED} if is_hyperband else {"max_trials": UNLIMITED}
+    )
+    # It takes 0 as no seed, and neighbouring seeds give it the same draws.
+    tuner = getattr(keras_tuner, TUNERS[system])(
+        Model(), objective="val_accuracy", seed=1 + 100_003 * seed, directory=job.log.parent, **budget
+    )
+    tuner.search(epochs=job.epochs, verbose=0)
+
+
+def run_optuna(job, system, seed):
+    import optuna
+
+    def objective(trial):
+        def prune(epoch, logs):
+            trial.report(logs["val_accuracy"], epoch + 1)
+            if trial.should_prune():
+                raise optuna.TrialPruned
+
+        keras.backend.clear_session()
+        draws = OptunaDraws(trial)
+        history = job.fit(draws, job.build(draws), [keras.callbacks.LambdaCallback(on_epoch_end=prune)], job.epochs)
+        return max(history.history["val_accuracy"])
+
+    pruners = {
+        "optuna-hyperband": optuna.pruners.HyperbandPruner(min_resource=1, max_resource=job.epochs),
+        "optuna-median": optuna.pruners.MedianPruner(n_warmup_steps=job.epochs // 10),
+    }
+    sampler = optuna.samplers.TPESampler(seed=seed)
+    study = optuna.create_study(
+        study_name=f"seed-{seed}", direction="maximize", sampler=sampler, pruner=pruners[system]
+    )
+    study.optimize(objective)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("system")
+    parser.add_argument("seed", type=int)
+    for name in ("spec", "data", "log"):
+        parser.add_argument(name, type=Path)
+    arguments = parser.parse_args()
+    keras.utils.set_random_seed(arguments.seed)
+    run = run_kerastuner if arguments.system in TUNERS else run_optuna
+    run(Job(arguments.spec, arguments.data, arguments.log), arguments.system, arguments.seed)
+
+
+if __name__ == "__main__":
+    main()

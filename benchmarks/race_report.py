@@ -1,0 +1,91 @@
+"""Turns the race's runs into a table and a plot."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+OURS = "cnntune"
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The median, over seeds, of the best score so far. A run counts as 0 until its first epoch."""
+
+    times: np.ndarray
+    scores: np.ndarray
+    finals: list[float]
+
+    @classmethod
+    def of(cls, runs):
+        times = np.unique([0, *(when for run in runs for when, _ in run["epochs"]), runs[0]["seconds"]])
+        each = np.array([_best_so_far(run["epochs"], times) for run in runs])
+        return cls(times, np.median(each, axis=0), each[:, -1].tolist())
+
+    @property
+    def final(self):
+        return self.scores[-1]
+
+    def time_to(self, score):
+        # Peers report accuracy in single precision.
+        reached = self.times[self.scores >= score - 1e-6]
+        return reached[0] if len(reached) else None
+
+
+def _best_so_far(epochs, times):
+    when, scores = np.array([(0, 0), *sorted(map(tuple, epochs))]).T
+    return np.maximum.accumulate(scores)[np.searchsorted(when, times, "right") - 1]
+
+
+def races(runs):
+    """Each system's curve, for each data set, size and time limit."""
+    grouped = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        grouped[f"{run['set']}, {run['samples']:,} images, {run['seconds']:g} s"][run["system"]].append(run)
+    return {title: {name: Curve.of(some) for name, some in systems.items()} for title, systems in grouped.items()}
+
+
+def best_peer(curves):
+    return max((name for name in curves if name != OURS), key=lambda name: curves[name].final, default=None)
+
+
+def print_table(runs):
+    for title, curves in races(runs).items():
+        print(f"\n### {title}\n")
+        print("| System | Seeds | Final accuracy (range) | Reaches it at | cnntune reaches it at | Speed-up |")
+        print("|---|---:|---:|---:|---:|---:|")
+        for name, curve in sorted(curves.items(), key=lambda item: -item[1].final):
+            label = f"**{name}** (best peer)" if name == best_peer(curves) else name
+            spread = f"{curve.final:.4f} ({min(curve.finals):.4f}-{max(curve.finals):.4f})"
+            comparison = _comparison(curve, curves.get(OURS) if name != OURS else None)
+            print(f"| {label} | {len(curve.finals)} | {spread} | {curve.time_to(curve.final):.1f} s | {comparison} |")
+    stock = {run["onednn"] for run in runs if run["system"] != OURS and "+" not in run["system"]}
+    if stock:
+        print(f"\nStock TensorFlow had oneDNN {' and '.join('on' if on else 'off' for on in sorted(stock))}.")
+
+
+def _comparison(peer, ours):
+    if ours is None or not peer.final:
+        return " | "
+    when = ours.time_to(peer.final)
+    return "never | " if when is None else f"{when:.1f} s | {peer.time_to(peer.final) / when:.1f}x"
+
+
+def draw_plot(runs, path):
+    from matplotlib.figure import Figure
+
+    found = races(runs)
+    figure = Figure(figsize=(6 * len(found), 4.2), layout="constrained")
+    for axes, (title, curves) in zip(figure.subplots(1, len(found), squeeze=False)[0], found.items(), strict=True):
+        for name, curve in sorted(curves.items()):
+            style = {"color": "black", "linewidth": 2.5, "zorder": 3} if name == OURS else {"linewidth": 1.4}
+            axes.step(curve.times, 100 * curve.scores, where="post", label=name, **style)
+        if peer := best_peer(curves):
+            axes.axhline(100 * curves[peer].final, color="grey", linestyle=":", label="best peer's final score")
+        finals = [100 * curve.final for curve in curves.values()]
+        depth = max(2 * np.ptp(finals), (100 - max(finals)) / 2, 1)
+        axes.set(title=title, xlabel="Seconds from process start", ylabel="Best validation accuracy, % (median)")
+        axes.set(xlim=(0, None), ylim=(max(finals) - depth, max(finals) + depth / 10))
+        axes.grid(alpha=0.25)
+        axes.legend(loc="lower right", fontsize="small")
+    figure.savefig(path, dpi=130)

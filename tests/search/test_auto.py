@@ -1,0 +1,89 @@
+import math
+from statistics import fmean, median
+
+import numpy as np
+import pytest
+
+from cnntune.spec.space import Range
+from cnntune.spec.states import TrialState
+from cnntune.worker.search.auto.features import SIZES, Features
+from cnntune.worker.search.auto.process import Marks, Prior, Process
+from cnntune.worker.search.policy import Situation, TrialView
+from cnntune.worker.search.registry import make_policy
+from tests.search.tasks import SPACE, Task, points, quality, search, winner
+
+SEEDS = range(3)
+
+
+def test_reaches_a_good_score_sooner_than_random():
+    def seconds(algorithm):
+        return median(search(algorithm, Task(seed=seed), target=0.865, max_seconds=400).now for seed in range(5))
+
+    assert seconds("auto") < seconds("random") / 1.5
+
+
+def test_the_end_of_a_time_budget_goes_to_the_best():
+    task = Task()
+    chosen = ({"learning_rate": rate, "width": 64, "head": "flat"} for rate in (0.3, 1e-3, 0.1, 0.03, 0.5))
+    trials = [
+        TrialView(number, params, TrialState.PAUSED, task.run(params).curve[:2], 2.4, 0.5, 2)
+        for number, params in enumerate(chosen, 1)
+    ]
+    action = make_policy("auto", task.problem).decide(Situation(trials, {}, None, 1.5, 1)).action
+    assert (action.number, action.until_epoch) == (2, 3)
+
+
+def test_prefers_what_is_measured_to_be_quick():
+    parameters = SPACE[0], Range(name="delay", min=0.1, max=10, log=True)
+    task = Task(parameters, seconds=lambda params: params["delay"])
+    assert median(params["delay"] for params in points(search("auto", task, max_seconds=60))) < 0.5
+
+
+def test_finds_slow_starters_where_early_epochs_mislead():
+    def score(params, epoch):
+        return 0.5 + 0.1 * epoch / 9 + 0.2 * (params["patience"] - 0.5) * (min(epoch, 5) - 2.5) - 0.5 / epoch
+
+    tasks = (Task((Range(name="patience", min=0, max=1), SPACE[1]), seed, score=score) for seed in SEEDS)
+    assert all(winner(search("auto", task, max_seconds=100)).params["patience"] > 0.85 for task in tasks)
+
+
+def test_avoids_sizes_that_ran_out_of_memory():
+    task = Task(
+        ending=lambda params: (TrialState.OUT_OF_MEMORY, 0) if params["width"] > 40 else (TrialState.COMPLETED, 9)
+    )
+    trials = search("auto", task, max_trials=25).trials
+    too_large = [trial.params["width"] for trial in trials if trial.state.broken]
+    assert too_large
+    assert too_large == sorted(set(too_large), reverse=True)
+
+
+def test_one_huge_loss_does_not_hide_the_other_scores():
+    task = Task(maximize=False, score=lambda p, epoch: -1e30 if p["head"] == "flat" else quality(p) - 0.3 / epoch)
+    assert quality(winner(search("auto", task, max_trials=25)).params) > 0.88
+
+
+def test_spreads_pending_trials():
+    rates = [math.log10(params["learning_rate"]) for params in points(search("auto", max_trials=8, workers=8))]
+    assert fmean(abs(rate - fmean(rates)) for rate in rates) > 0.25
+
+
+def test_rough_rows_agree_with_exact_ones():
+    features = Features(Task().problem)
+    positions = np.random.default_rng(0).random((100, len(SPACE)))
+    exact = features.rows([features.point(position) for position in positions])
+    assert features.rough_rows(positions, exact)[:, :-SIZES] == pytest.approx(exact[:, :-SIZES], abs=1e-5)
+
+
+def test_the_gradient_is_that_of_the_likelihood():
+    random, prior = np.random.default_rng(0), Prior(["a", "b"])
+    marks = Marks(random.normal(0, 0.4, (6, 2 + SIZES)), random.integers(6, size=15), random.random(15))
+    scores = random.normal(size=15)
+
+    def likelihood(settings):
+        process = Process(prior, settings, marks, scores)
+        inverse, weights = process._inverse, process._weights
+        return (np.linalg.slogdet(inverse)[1] - weights @ np.linalg.solve(inverse, weights)) / 2
+
+    steps = 1e-5 * np.eye(len(prior.settings))
+    numeric = [(likelihood(prior.settings + step) - likelihood(prior.settings - step)) / 2e-5 for step in steps]
+    assert Process(prior, prior.settings, marks, scores).gradient() == pytest.approx(numeric, abs=1e-4)
