@@ -4,21 +4,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cnntune.worker.search.auto.features import BATCH, FLOPS, SIZES
+from cnntune.worker.search.auto.features import BATCH, FLOPS, SIZES, WEIGHTS
 from cnntune.worker.search.policy import TrialView
 
 _SHORTEST = 1e-6
+# First guesses at a step's overhead and at one weight's update, in the forward FLOPs that take as long.
+_FLOPS_A_STEP = 6e7
+_FLOPS_A_WEIGHT = 80
 
 
 class Costs:
-    def __init__(self, trials: Sequence[TrialView], rows: np.ndarray) -> None:
+    def __init__(self, trials: Sequence[TrialView], rows: np.ndarray, typical: np.ndarray) -> None:
+        self._typical = typical
         self.measured = np.array([trial.seconds / len(trial.curve) if trial.curve else np.nan for trial in trials])
         """Seconds an epoch, for each trial that has had one."""
         self.measured = np.maximum(self.measured, _SHORTEST)
         timed = ~np.isnan(self.measured)
-        terms = _terms(rows[timed])
-        firmness = np.concatenate([[1e-3], np.full(rows.shape[1] - SIZES, 0.5), np.full(SIZES + 1, 2.0)])
-        surprise = np.log(self.measured[timed]) - _expected(rows[timed])
+        terms = self._terms(rows[timed])
+        firmness = np.concatenate([[1e-6], np.full(rows.shape[1] - SIZES, 0.5), np.full(SIZES + 1, 2.0)])
+        surprise = np.log(self.measured[timed]) - self._expected(rows[timed])
         self._slopes = np.linalg.solve(terms.T @ terms + np.diag(firmness), terms.T @ surprise)
         self.is_timed = bool(timed.any())
         # The lower median, since a worker's first trial also pays for warming up.
@@ -27,15 +31,16 @@ class Costs:
         self.resume = 0.15 * self.start
 
     def per_epoch(self, rows: np.ndarray) -> np.ndarray:
-        seconds: np.ndarray = np.exp(_expected(rows) + _terms(rows) @ self._slopes)
+        seconds: np.ndarray = np.exp(self._expected(rows) + self._terms(rows) @ self._slopes)
         return seconds
 
+    def _expected(self, rows: np.ndarray) -> np.ndarray:
+        """The logarithm of the work for one sample: its arithmetic, and its share of each step's fixed costs."""
+        sizes = np.exp(rows[:, -SIZES:] + self._typical)
+        work = sizes[:, FLOPS] + (_FLOPS_A_STEP + _FLOPS_A_WEIGHT * sizes[:, WEIGHTS]) / sizes[:, BATCH]
+        # Larger models use the device better.
+        logs: np.ndarray = 0.85 * (np.log(work) - self._typical[FLOPS])
+        return logs
 
-def _expected(rows: np.ndarray) -> np.ndarray:
-    """An overhead for each step, plus the arithmetic."""
-    logs: np.ndarray = np.log(0.3 * np.exp(-rows[:, BATCH]) + 0.7 * np.exp(0.8 * rows[:, FLOPS]))
-    return logs
-
-
-def _terms(rows: np.ndarray) -> np.ndarray:
-    return np.column_stack([np.ones(len(rows)), rows, _expected(rows)])
+    def _terms(self, rows: np.ndarray) -> np.ndarray:
+        return np.column_stack([np.ones(len(rows)), rows, self._expected(rows)])

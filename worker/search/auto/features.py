@@ -32,7 +32,7 @@ class Features:
         points, random = Points(problem), Random(problem.seed)
         drawn = (points.draw(random) for _ in range(3 if problem.costly_estimates else 24))
         sample = [params for params in drawn if params is not None]
-        self._typical = np.median(self._sizes(sample), axis=0) if sample else np.zeros(SIZES)
+        self.typical = np.median(self._sizes(sample), axis=0) if sample else np.zeros(SIZES)
         self.reference = self.rows(sample)
         """The rows of a few random points."""
 
@@ -47,7 +47,7 @@ class Features:
         return self._problem.space.point(lambda parameter: parameter.from_unit(units[parameter.name]))
 
     def rows(self, points: Sequence[Params]) -> np.ndarray:
-        return np.hstack([self._columns(self.positions(points)), self._sizes(points) - self._typical])
+        return np.hstack([self._columns(self.positions(points)), self._sizes(points) - self.typical])
 
     def rough_rows(self, positions: np.ndarray, known: np.ndarray) -> np.ndarray:
         """Rows for many positions at once, with sizes regressed from the `known` rows instead of estimated."""
@@ -60,7 +60,7 @@ class Features:
         return np.hstack([columns, np.clip(guess, known[:, -SIZES:].min(axis=0), known[:, -SIZES:].max(axis=0))])
 
     def lengths(self, rows: np.ndarray) -> np.ndarray:
-        lengths: np.ndarray = np.maximum(np.rint(np.exp(rows[:, LENGTH] + self._typical[LENGTH])), 1)
+        lengths: np.ndarray = np.maximum(np.rint(np.exp(rows[:, LENGTH] + self.typical[LENGTH])), 1)
         return lengths
 
     def _sizes(self, points: Sequence[Params]) -> np.ndarray:

@@ -20,7 +20,8 @@ _LATER_LOOKS = np.array([1.4, 2, 4])
 _EPOCHS_A_LOOK = 30
 _TRUST = 1.5
 _APART = 2.5
-_THRIFT = 1.5
+_THRIFT = 1.8
+_CHEAP = 0.25
 _MARGIN = 0.05
 _EARLY_MARGIN = 0.7
 _LOWEST_PRICE = 0.02
@@ -47,7 +48,7 @@ class Outlook:
         self.merits = np.array([merit(problem, trial) for trial in trials])
         self.paused = [index for index, trial in enumerate(situation.trials) if trial.state is TrialState.PAUSED]
         pending = [index for index, trial in enumerate(situation.trials) if trial.state.pending]
-        self._costs = Costs(trials, rows)
+        self._costs = Costs(trials, rows, features.typical)
         sign = 1 if problem.maximize else -1
         self._evidence = evidence = gather(trials, self.merits, rows, self._lengths, sign, self.paused + pending)
         self._prior = Prior(features.names)
@@ -71,7 +72,10 @@ class Outlook:
         looks = self._first_looks(rows)[:, 0]
         apart = np.linalg.norm(rows[:, None, :-SIZES] - self.rows[:, :-SIZES], axis=2).min(axis=1, initial=2)
         promise = self._prior.mean(rows, np.zeros(1))[:, 0] * _TRUST + _APART * apart / self._prior.width
-        rate = np.exp(promise) * self._risks.chance_of_success(rows) / self._costs.per_epoch(rows) ** _THRIFT
+        # Cheap is enough: the very cheapest points are all alike, and seldom any good.
+        cheap = np.quantile(self._costs.per_epoch(self._features.reference), _CHEAP)
+        cost = np.maximum(self._costs.per_epoch(rows), cheap)
+        rate = np.exp(promise) * self._risks.chance_of_success(rows) / cost**_THRIFT
         return Offers(rate, np.minimum(looks, self._features.lengths(rows)).astype(int), np.zeros(len(rows)))
 
     def _first_looks(self, rows: np.ndarray) -> np.ndarray:
@@ -107,7 +111,9 @@ class Outlook:
         rates = gain_rates(forecast, self._bar + margin, look, rest)
         best = np.arange(len(rows)), rates.argmax(axis=1)
         lead = (forecast.mean[:, -1] - self._bar) / np.sqrt(forecast.variance[:, -1])
-        return Offers(rates[best] * np.where(reach > done, 1, _UNLIKELY), looks[best].astype(int), lead)
+        # Where no epoch fits in the time left, a paused trial still has a better chance than a new one.
+        chance = np.where(reach > done, 1, np.where(trial < 0, _UNLIKELY**2, _UNLIKELY))
+        return Offers(rates[best] * chance, looks[best].astype(int), lead)
 
     def _fit(self, trials: Sequence[TrialView]) -> tuple[Process, Json]:
         """Takes the fit a few steps on from the newest note, which spreads its cost over the decisions."""
