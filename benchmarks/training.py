@@ -39,8 +39,8 @@ class Case(NamedTuple):
 
 
 CASES = (
-    Case(28, 1, (8, 16), 32, samples=19_200, epochs=3),
-    Case(28, 1, (64, 64), 160, samples=6_400, epochs=2),
+    Case(28, 1, (8, 16), 32, samples=9_600, epochs=5),
+    Case(28, 1, (64, 64), 160, samples=3_200, epochs=3),
     Case(200, 3, (64, 64), 160, samples=160, epochs=3),
 )
 
@@ -85,7 +85,7 @@ def run_trial(client, case, data, mixed_precision):
         "search": {"algorithm": "random", "max_trials": 1},
     }
     search = client.submit(spec)
-    search.wait(progress=False)
+    search.wait()
     (trial,) = search.trials()
     return trial
 
@@ -130,7 +130,7 @@ def main():
         }
         if arguments.torch_python:
             peers["PyTorch"] = start_peer(stack, arguments.torch_python, "torch")
-        client = stack.enter_context(Client.local(home=folder / "home", workers=1))
+        client = stack.enter_context(Client.local(home=folder / "home", workers=1, progress=False))
         print(f"{machine['device']}. The peers and the matrix-multiply peak use float32.\n")
         against = " | ".join(f"Against {name}" for name in peers)
         print(f"| Case | Precision | Samples a second | {against} | GFLOP/s |\n|---|---|{'--:|' * (len(peers) + 2)}")

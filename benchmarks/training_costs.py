@@ -35,7 +35,7 @@ def spec(data, model, epochs, trials=1):
 
 def finish(client, document):
     search = client.submit(document)
-    search.wait(progress=False)
+    search.wait()
     return sorted(search.trials(), key=lambda trial: trial.number)
 
 
@@ -120,12 +120,12 @@ def main():
         data, few = folder / "photos.npz", folder / "few.npz"
         np.savez(data, x=x, y=y)
         np.savez(few, x=x[:200], y=y[:200])
-        with Client.local(home=folder / "wide", workers=1) as client:
+        with Client.local(home=folder / "wide", workers=1, progress=False) as client:
             wide = search_seconds(client, data)
             long_trial(client, data)
             cancel_latency(client, data)
             short_trials(client, few)
-        with Client.local(home=folder / "narrow", workers=cores) as client:
+        with Client.local(home=folder / "narrow", workers=cores, progress=False) as client:
             until(lambda: len(client.workers()) == cores)
             narrow = search_seconds(client, data)
         row(f"12 trials on one worker of {cores} cores, and on {cores} of one", f"{wide:.1f} s and {narrow:.1f} s")

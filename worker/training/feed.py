@@ -41,7 +41,7 @@ class Feed:
             self._train = tf.constant(self.split.train, tf.int64)
 
     def labels(self, indices: Any) -> NDArray[Any]:
-        y = self.data.y[indices]
+        y: NDArray[Any] = self.data.y[indices]
         return y.reshape(-1).astype(np.int32) if self._is_classification else y.reshape(len(y), -1).astype(np.float32)
 
     @cached_property
@@ -51,7 +51,7 @@ class Feed:
 
     def training(self, recipe: Recipe, batch_size: int, seed: int, epoch: int, first_step: int = 0) -> Any:
         """An iterator over one epoch: samples, targets, and each sample's share of its batch's loss."""
-        values = {
+        values: dict[str, Any] = {
             "seed": np.array([seed, epoch << 32], np.int64),
             "batch_size": np.int64(batch_size),
             "first_step": np.int64(first_step),

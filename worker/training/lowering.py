@@ -72,7 +72,8 @@ class Forward:
     def _model(self, model: keras.Model, x: Deferred) -> Deferred:
         graph = model._functional if type(model) is keras.Sequential else model
         if not _is_plain_graph(graph):
-            return self._call(model, x)
+            output: Deferred = self._call(model, x)
+            return output
         known = {id(graph.inputs[0]): x}
         for depth in sorted(graph._nodes_by_depth, reverse=True):
             for node in graph._nodes_by_depth[depth]:

@@ -35,7 +35,5 @@ class Progress:
     def from_arrays(cls, arrays: Arrays) -> Self:
         if arrays["version"].item() > VERSION:
             raise ValueError("A newer cnntune wrote this trial's checkpoint. Upgrade this worker.")
-        return cls(
-            *(arrays[name].item() for name in ("batch_size", "half_precision", "xla", "first_loss")),
-            arrays["scores"].tolist(),
-        )
+        values = {name: arrays[name].item() for name in ("batch_size", "half_precision", "xla", "first_loss")}
+        return cls(**values, scores=arrays["scores"].tolist())
