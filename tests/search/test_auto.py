@@ -87,3 +87,11 @@ def test_the_gradient_is_that_of_the_likelihood():
     steps = 1e-5 * np.eye(len(prior.settings))
     numeric = [(likelihood(prior.settings + step) - likelihood(prior.settings - step)) / 2e-5 for step in steps]
     assert Process(prior, prior.settings, marks, scores).gradient() == pytest.approx(numeric, abs=1e-4)
+
+
+def test_ignores_earlier_trials_that_are_now_over_a_limit():
+    earlier = search("grid", Task((SPACE[1],)), max_trials=16).trials
+    task = Task((SPACE[1],), feasible=lambda params: params["width"] <= 80)
+    assert points(search("auto", task, max_trials=3, earlier=earlier)) == points(
+        search("auto", task, max_trials=3, earlier=earlier[:10])
+    )

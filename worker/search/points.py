@@ -59,21 +59,18 @@ class Points:
         if self._exhausted_at == len(self._tried):
             return None
         space = self._problem.space
+        listed = _DRAWS if self._problem.costly_estimates else _LONGEST_LISTING
         found = self.first_open(
             chain(
                 (space.sample(random) for _ in range(_DRAWS)),
                 _neighbours(space, self._tried, random),
                 (_skewed(space, random) for _ in range(_DRAWS)),
-                islice(space.points(), len(self._tried) + (_DRAWS if self._is_slow else _LONGEST_LISTING)),
+                islice(space.points(), len(self._tried) + listed),
             )
         )
         if found is None:
             self._exhausted_at = len(self._tried)
         return found
-
-    @property
-    def _is_slow(self) -> bool:
-        return self._problem.costly_estimates
 
 
 def _neighbours(space: Space, tried: Sequence[Params], random: Random) -> Iterator[Params]:

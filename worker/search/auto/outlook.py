@@ -15,13 +15,17 @@ from cnntune.worker.search.auto.risks import Risks
 from cnntune.worker.search.policy import Json, Problem, Situation, TrialView
 from cnntune.worker.search.trials import merit
 
+# A look is a stretch of epochs after which a trial is judged again: multiples of a first unit, or of the epochs done.
 _FIRST_LOOKS = np.array([1, 2, 5])
 _LATER_LOOKS = np.array([1.4, 2, 4])
-_EPOCHS_A_LOOK = 30
+_UNITS_A_TRIAL = 30
+_LONGEST_UNIT = 4
+# How a scout weighs the prior, its distance from the others, and any cost above the cheapest quarter's.
 _TRUST = 1.5
 _APART = 2.5
 _THRIFT = 1.8
 _CHEAP = 0.25
+# A gain counts from this far above the best score, in standard deviations of the scores.
 _MARGIN = 0.05
 _EARLY_MARGIN = 0.7
 _LOWEST_PRICE = 0.02
@@ -52,7 +56,7 @@ class Outlook:
         sign = 1 if problem.maximize else -1
         self._evidence = evidence = gather(trials, self.merits, rows, self._lengths, sign, self.paused + pending)
         self._prior = Prior(features.names)
-        self._risks = Risks(trials, rows, 1 / self._prior.scales)
+        self.risks = Risks(trials, rows, 1 / self._prior.scales)
         self._process, self.note = self._fit(situation.trials)
         # An earlier search's scores teach, but are not this search's to keep.
         counts = [index < len(situation.trials) and not trials[index].state.broken for index in evidence.chosen]
@@ -67,7 +71,7 @@ class Outlook:
         looks = np.maximum(np.ceil(done[:, None] * _LATER_LOOKS), done[:, None] + 1)
         return self._offers(rows, np.arange(len(rows)), done, looks, per_epoch, self._costs.resume)
 
-    def of_openers(self, rows: np.ndarray) -> Offers:
+    def of_scouts(self, rows: np.ndarray) -> Offers:
         """For the first few trials, which only scout: quick, plausible, and unlike each other."""
         looks = self._first_looks(rows)[:, 0]
         apart = np.linalg.norm(rows[:, None, :-SIZES] - self.rows[:, :-SIZES], axis=2).min(axis=1, initial=2)
@@ -75,13 +79,12 @@ class Outlook:
         # Cheap is enough: the very cheapest points are all alike, and seldom any good.
         cheap = np.quantile(self._costs.per_epoch(self._features.reference), _CHEAP)
         cost = np.maximum(self._costs.per_epoch(rows), cheap)
-        rate = np.exp(promise) * self._risks.chance_of_success(rows) / cost**_THRIFT
+        rate = np.exp(promise) * self.risks.chance_of_success(rows) / cost**_THRIFT
         return Offers(rate, np.minimum(looks, self._features.lengths(rows)).astype(int), np.zeros(len(rows)))
 
     def _first_looks(self, rows: np.ndarray) -> np.ndarray:
-        looks: np.ndarray = np.ceil(
-            np.maximum(self._features.lengths(rows)[:, None] / _EPOCHS_A_LOOK, 1) * _FIRST_LOOKS
-        )
+        unit = np.clip(self._features.lengths(rows) / _UNITS_A_TRIAL, 1, _LONGEST_UNIT)
+        looks: np.ndarray = np.ceil(unit[:, None] * _FIRST_LOOKS)
         return looks
 
     def of_new(self, rows: np.ndarray) -> Offers:
@@ -90,7 +93,7 @@ class Outlook:
         offers = self._offers(
             rows, np.full(len(rows), -1), np.zeros(len(rows)), looks, self._costs.per_epoch(rows), setup
         )
-        offers.rate[:] *= self._risks.chance_of_success(rows) ** 2
+        offers.rate[:] *= self.risks.chance_of_success(rows) ** 2
         return offers
 
     def _offers(

@@ -1,6 +1,7 @@
 """Weighs the paused trials against new points, and picks one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from itertools import islice
 from random import Random
 
@@ -11,18 +12,18 @@ from cnntune.spec.base import Params
 from cnntune.worker.search.auto.features import Features
 from cnntune.worker.search.auto.outlook import Offers, Outlook
 from cnntune.worker.search.points import Points, seeded
-from cnntune.worker.search.policy import Decision, Problem, Resume, Situation, Start
-from cnntune.worker.search.trials import may_start, wait_or_finish
+from cnntune.worker.search.policy import Decision, Problem, Resume, Situation, Start, TrialView
+from cnntune.worker.search.trials import may_start, merit, wait_or_finish
 
-_OPENERS = 4
+_SCOUTS = 4
 _CANDIDATES = 48
 _STRIDE = 0.3
-_INWARD = 3.0
 # Training on also shows how curves end, which the gain per second leaves out.
 _RESUME_BONUS = 1.5
 _LEADER_BONUS = 4.0
 _MOST_PAUSED = 24
 _MOST_CHECKED = 40
+_MOST_EARLIER = 200
 # Once no trial may start, one that is expected to end this many deviations below the best is not trained on.
 _HOPELESS = -1.3
 
@@ -33,10 +34,12 @@ class AutoPolicy:
         self._points = Points(problem)
         self._features = Features(problem)
         self._rows = self._earlier_rows = self._features.rows([])
+        self._earlier: list[TrialView] | None = None
         self._threads = ThreadpoolController()
 
     def decide(self, situation: Situation) -> Decision:
         self._points.update(situation)
+        situation = replace(situation, earlier=self._usable(situation.earlier))
         # These matrices are small: more threads would only spin against the training's own.
         with self._threads.limit(limits=1, user_api="blas"):
             outlook = Outlook(self._problem, self._features, situation, self._all_rows(situation))
@@ -52,9 +55,8 @@ class AutoPolicy:
         if start is None:
             is_worthy = is_leader | (offers.lead > _HOPELESS)
         else:
-            is_worthy = (offers.rate * np.where(is_leader, _LEADER_BONUS, _RESUME_BONUS) >= start_rate) & (
-                len(outlook.rows) >= _OPENERS
-            )
+            bonus = np.where(is_leader, _LEADER_BONUS, _RESUME_BONUS)
+            is_worthy = (offers.rate * bonus >= start_rate) & (len(outlook.rows) >= _SCOUTS)
         ranked = np.argsort(-offers.rate, kind="stable")
         worthy = ranked[is_worthy[ranked]]
         numbers = [situation.trials[index].number for index in outlook.paused]
@@ -69,8 +71,8 @@ class AutoPolicy:
         return Decision(action or wait_or_finish(situation), drop)
 
     def _best_start(self, situation: Situation, outlook: Outlook, random: Random) -> tuple[Start | None, float]:
-        is_scouting = len(outlook.rows) < _OPENERS or not np.isfinite(outlook.merits).any()
-        appraise = outlook.of_openers if is_scouting else outlook.of_new
+        is_scouting = len(outlook.rows) < _SCOUTS or not np.isfinite(outlook.merits).any()
+        appraise = outlook.of_scouts if is_scouting else outlook.of_new
         points = self._shortlist(situation, outlook, appraise, random)
         if not points:
             return None, 0.0
@@ -87,7 +89,10 @@ class AutoPolicy:
         positions = self._candidates(situation, outlook, np.random.default_rng(random.getrandbits(64)))
         rates = appraise(self._features.rough_rows(positions, outlook.rows)).rate
         best_first = map(self._features.point, positions[np.argsort(-rates, kind="stable")[:_MOST_CHECKED]])
-        points = list(islice(filter(self._points.is_open, best_first), 1 if self._problem.costly_estimates else 6))
+        found: Iterable[Params] = filter(self._points.is_open, best_first)
+        if len(outlook.risks.too_large):
+            found = (params for params in found if not outlook.risks.would_not_fit(self._features.rows([params]))[0])
+        points = list(islice(found, 1 if self._problem.costly_estimates else 6))
         if points:
             return points
         spare = self._points.draw(random)
@@ -99,8 +104,11 @@ class AutoPolicy:
         anywhere = random.random(shape)
         trials = [*situation.trials, *situation.earlier]
         best = [index for index in np.argsort(-outlook.merits, kind="stable")[:5] if outlook.merits[index] > -np.inf]
-        if len(trials) < _OPENERS or not best:
-            return random.beta(_INWARD, _INWARD, (2 * _CANDIDATES, shape[1])) if len(trials) < _OPENERS else anywhere
+        if len(trials) < _SCOUTS:
+            # Scouts keep away from the ends of ranges.
+            return random.beta(3, 3, (2 * _CANDIDATES, shape[1]))
+        if not best:
+            return anywhere
         parents = self._features.positions([trials[index].params for index in best])
         near = parents[(len(parents) * random.random(_CANDIDATES) ** 2).astype(int)]
         moves = random.random(shape) < random.uniform(0.15, 0.8, (_CANDIDATES, 1))
@@ -108,11 +116,18 @@ class AutoPolicy:
         is_redrawn = np.isnan(near) | (random.random(shape) < 0.08)
         return np.vstack([anywhere, _reflect(np.where(is_redrawn, random.random(shape), near))])
 
+    def _usable(self, earlier: Sequence[TrialView]) -> list[TrialView]:
+        """An even spread of the earlier trials that are still feasible. They stay the same all through a search."""
+        if self._earlier is None:
+            most = _MOST_EARLIER // 5 if self._problem.costly_estimates else _MOST_EARLIER
+            ranked = sorted(earlier, key=lambda trial: -merit(self._problem, trial))
+            self._earlier = [t for t in ranked[:: len(ranked) // most + 1] if self._problem.estimate(t.params)]
+            self._earlier_rows = self._features.rows([trial.params for trial in self._earlier])
+        return self._earlier
+
     def _all_rows(self, situation: Situation) -> np.ndarray:
         if new := situation.trials[len(self._rows) :]:
             self._rows = np.vstack([self._rows, self._features.rows([trial.params for trial in new])])
-        if len(situation.earlier) != len(self._earlier_rows):
-            self._earlier_rows = self._features.rows([trial.params for trial in situation.earlier])
         return np.vstack([self._rows, self._earlier_rows])
 
 

@@ -17,6 +17,7 @@ _KNOTS = np.arange(_STAGES) / _STAGES
 # The settings are logarithms: these, then one length scale for each column.
 _SHARED, _TREND, _OWN, _NOISE, _OWN_PACE = range(5)
 _PACES, _SPREADS, _SCALES = slice(5, 5 + _STAGES), slice(5 + _STAGES, 5 + 2 * _STAGES), slice(5 + 2 * _STAGES, None)
+# The prior's values, on the scale of standardised scores.
 _USUAL = (0.6, 0.5, 0.08, 0.02, 1.0, *(1.5, 1.0, 1.0, 1.0), *(0.7, 0.8, 0.9, 1.0))
 _SCALE = 1.1
 _CURVATURE = 4.0

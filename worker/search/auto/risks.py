@@ -17,15 +17,18 @@ class Risks:
 
     def __init__(self, trials: Sequence[TrialView], rows: np.ndarray, weights: np.ndarray) -> None:
         self._weights = weights
-        self._too_large = _demands(rows[[trial.state is TrialState.OUT_OF_MEMORY for trial in trials]])
+        self.too_large = _demands(rows[[trial.state is TrialState.OUT_OF_MEMORY for trial in trials]])
         known = [index for index, trial in enumerate(trials) if trial.curve or trial.state.broken][-_MOST_TRIALS:]
         broken = np.array([trials[index].state.broken for index in known], float)
         self._slopes = _regress(self._terms(rows[known]), broken) if broken.any() else None
 
     def chance_of_success(self, rows: np.ndarray) -> np.ndarray:
         chance = np.ones(len(rows)) if self._slopes is None else _logistic(-self._terms(rows) @ self._slopes)
-        would_not_fit = np.any(np.all(_demands(rows)[:, None] >= self._too_large, axis=2), axis=1)
-        return np.where(would_not_fit, 1e-6, chance)
+        return np.where(self.would_not_fit(rows), 1e-6, chance)
+
+    def would_not_fit(self, rows: np.ndarray) -> np.ndarray:
+        """Whether each demands as much as a trial that ran out of memory."""
+        return np.asarray(np.any(np.all(_demands(rows)[:, None] >= self.too_large, axis=2), axis=1))
 
     def _terms(self, rows: np.ndarray) -> np.ndarray:
         return np.column_stack([np.ones(len(rows)), rows * self._weights])
