@@ -12,6 +12,7 @@ from cnntune.api.service import Service
 from cnntune.models import searches, workers
 from cnntune.models.database import now
 from cnntune.models.tables import DatasetRow, SearchRow
+from cnntune.spec import templates
 from cnntune.spec.completion import complete_spec
 from cnntune.spec.dataset import DatasetInfo
 from cnntune.spec.document import MAX_BYTES, read_document
@@ -39,6 +40,9 @@ async def read_submission(service: Service, request: Request) -> Submission:
             break
     spec = await run_in_threadpool(lambda: parse_spec(read_document(body)))
     dataset = await sources.for_search(service, spec.dataset.source, spec.dataset.import_options)
+    if size := _better_image_size(spec, dataset):
+        spec = spec.model_copy(update={"dataset": spec.dataset.model_copy(update={"image_size": size})})
+        dataset = await sources.for_search(service, dataset.id, spec.dataset.import_options)
     return await run_in_threadpool(_check, service, spec, dataset)
 
 
@@ -62,6 +66,15 @@ def store_search(service: Service, submission: Submission, idempotency_key: str 
     stored = searches.submit(service.database, search)
     service.refill()
     return stored
+
+
+def _better_image_size(spec: SearchSpec, dataset: DatasetRow) -> tuple[int, int] | None:
+    """With no model, photos that were only scaled to the default size get the size that the budget affords."""
+    info = DatasetInfo.model_validate(dataset.info)
+    if spec.model or "image_size" in dataset.options or info.options.image_size != (64, 64):
+        return None
+    size = templates.image_size(spec, info)
+    return None if size == info.options.image_size else size
 
 
 def _check(service: Service, spec: SearchSpec, dataset: DatasetRow) -> Submission:

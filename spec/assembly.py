@@ -154,5 +154,7 @@ def _sized(layer_type: str, arguments: str, shape: Shape) -> tuple[dict[str, Any
     layer = parse_layer(layer_type, json.loads(arguments), "")
     if layer.rank is not None and len(shape) != layer.rank + 1:
         other = f"Use its {len(shape) - 1}D form" if len(shape) in (2, 3) else "Put it before Flatten or global pooling"
+        if (layer.rank, len(shape), shape[-1]) == (1, 3, 1):
+            other += ", or set `dataset.layout: signal` if the arrays hold signals"
         raise ImpossibleShapeError(f"it needs {layer.rank + 1} axes. {other}")
     return layer.model_dump(exclude_unset=True), layer.size(shape)

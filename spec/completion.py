@@ -4,6 +4,7 @@ from typing import Any
 
 from cnntune.spec.dataset import DatasetInfo
 from cnntune.spec.errors import InputError
+from cnntune.spec.evolution import FITNESS_METRICS
 from cnntune.spec.objectives import METRICS
 from cnntune.spec.search import SearchSpec, parse_spec
 from cnntune.spec.templates import with_template
@@ -27,7 +28,7 @@ def complete_spec(spec: SearchSpec, info: DatasetInfo, seed: int) -> SearchSpec:
 def _objective(spec: SearchSpec, info: DatasetInfo) -> str:
     valid = METRICS[info.task]
     if "training.genetic.fitness" in spec.code_references():
-        valid = ("val_fitness", "fitness", *valid)
+        valid = (*FITNESS_METRICS, *valid)
     objective = spec.search.objective or valid[0]
     if objective not in valid:
         raise InputError(

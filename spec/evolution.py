@@ -8,6 +8,8 @@ from cnntune.spec.base import Strict
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 
+MAX_EVOLVED_WEIGHTS = 100_000
+
 FITNESS_METRICS = ("val_fitness", "fitness")
 """What each epoch also reports when `Genetic.fitness` is set. Higher is better."""
 

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
 from cnntune.spec.base import Params, Payload, Shape, Strict
-from cnntune.spec.dataset import SkippedFile, Task
+from cnntune.spec.dataset import DatasetInfo, SkippedFile, Task
 from cnntune.spec.errors import Fault
 from cnntune.spec.reports import Epoch, Evaluation, Profile
 from cnntune.spec.search import Minutes, TrialCount
@@ -150,6 +150,7 @@ class CheckReport(Payload):
 
     spec: dict[str, Any]
     space: Space
+    data: DatasetInfo
     input_shape: Shape
     classes: list[str]
     warnings: list[str]

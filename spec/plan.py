@@ -8,6 +8,7 @@ from cnntune.spec.blueprint import Blueprint
 from cnntune.spec.compiler import compile_spec
 from cnntune.spec.dataset import DatasetInfo, Scaling
 from cnntune.spec.errors import InputError, suggest
+from cnntune.spec.evolution import MAX_EVOLVED_WEIGHTS
 from cnntune.spec.objectives import METRICS, is_maximized
 from cnntune.spec.recipe import Recipe
 from cnntune.spec.search import SearchSpec
@@ -45,9 +46,14 @@ class SearchPlan:
         """What goes before a model, given whether it starts with its own Rescaling or Normalization."""
         return input_scaling(self.spec.dataset, self.info, model_scales=own)
 
+    @property
+    def most_parameters(self) -> int:
+        """The service's own limit, whatever the spec allows."""
+        return MAX_EVOLVED_WEIGHTS if self.spec.training.get("method") == "genetic" else MAX_MODEL_PARAMETERS
+
     def exceeded_limit(self, parameter_count: int, flops: int) -> str | None:
         """The key under `search` that a model of this size breaks."""
-        if parameter_count > min(self.spec.search.max_parameters or MAX_MODEL_PARAMETERS, MAX_MODEL_PARAMETERS):
+        if parameter_count > min(self.spec.search.max_parameters or self.most_parameters, self.most_parameters):
             return "max_parameters"
         return "max_flops" if flops > (self.spec.search.max_flops or 2**62) else None
 

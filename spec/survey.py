@@ -12,7 +12,7 @@ from cnntune.spec.base import Params
 from cnntune.spec.blueprint import Blueprint
 from cnntune.spec.errors import Fault, InputError
 from cnntune.spec.payloads import CheckReport, LayerSummary, Spread
-from cnntune.spec.plan import MAX_MODEL_PARAMETERS, SearchPlan
+from cnntune.spec.plan import SearchPlan
 
 _SAMPLES = 200
 _LAYER_BUDGET = 30_000
@@ -24,9 +24,10 @@ def survey(plan: SearchPlan) -> CheckReport:
     report = CheckReport(
         spec=plan.spec.document(),
         space=plan.space,
+        data=plan.info,
         input_shape=plan.info.shape,
         classes=list(plan.info.classes),
-        warnings=[*plan.compiled.warnings, *_budget_warnings(plan)],
+        warnings=[*plan.compiled.warnings, *_spec_warnings(plan)],
     )
     for params in (plan.space.at(0.0), plan.space.at(1.0)):
         plan.recipe(params).check(plan.info)
@@ -102,15 +103,17 @@ def _nothing_usable(plan: SearchPlan, refusals: list[Fault]) -> InputError:
     if over_limit:
         mend = "Raise it, or allow smaller layers."
         if over_limit[0].field == "search.max_parameters" and plan.spec.search.max_parameters is None:
-            mend = f"No model may have over {MAX_MODEL_PARAMETERS:,} parameters: pool more, or use smaller layers."
+            mend = f"A model trained this way may not have over {plan.most_parameters:,} parameters: pool more, or use smaller layers."
         return InputError(f"No model in the space is small enough. {over_limit[0].message} {mend}", over_limit[0].field)
     commonest = Counter(fault.field for fault in refusals).most_common(1)[0][0]
     example = next(fault for fault in refusals if fault.field == commonest)
     return InputError(f"No model in the space can be built. {example.message}", commonest)
 
 
-def _budget_warnings(plan: SearchPlan) -> Iterator[str]:
+def _spec_warnings(plan: SearchPlan) -> Iterator[str]:
     search = plan.spec.search
+    if plan.hypermodel and "optimizer" in plan.spec.training:
+        yield "training.optimizer is used only if the hypermodel does not compile its model with one of its own."
     if search.target is not None and search.max_trials is None and search.max_minutes is None:
         yield "search.target is the only budget: if it is out of reach, the search runs until you cancel it."
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path as FilePath
-from typing import Annotated
+from typing import IO, Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -126,9 +126,15 @@ async def _receive(service: Service, request: Request) -> str:
                 limits.check("upload_bytes", size := size + len(chunk), "This upload")
                 pending += chunk
                 if len(pending) >= _WRITE_BYTES or not chunk:
-                    await run_in_threadpool(lambda: (digest.update(pending), file.write(pending), pending.clear()))
+                    await run_in_threadpool(_write, file, digest, pending)
         if not size:
             raise InputError("The body is empty. Send a zip or tar archive, or an .npz file.", "body")
         content = f"sha256:{digest.hexdigest()}"
         await run_in_threadpool(service.store.put, upload_key(content), path)
     return content
+
+
+def _write(file: IO[bytes], digest: "hashlib._Hash", pending: bytearray) -> None:
+    digest.update(pending)
+    file.write(pending)
+    pending.clear()

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from cnntune.spec.errors import InputError
+from cnntune.spec.evolution import MAX_EVOLVED_WEIGHTS
 from cnntune.spec.reports import Profile
 from cnntune.worker.contract import Arrays, Assignment, DivergedError, EpochReport, Machine, Monitor
 from cnntune.worker.training.building import weights_of
@@ -19,7 +20,6 @@ from cnntune.worker.training.losses import Head
 from cnntune.worker.training.schedule import should_stop
 from cnntune.worker.training.stopwatch import Stopwatch
 
-MAX_WEIGHTS = 100_000
 MAX_POPULATION_WEIGHTS = 100_000_000
 _STATE_VERSION = 1
 _SECONDS_PER_CALLBACK = 0.25
@@ -169,9 +169,9 @@ class _Evolution:
 
 def _check_size(model: keras.Model, population: int) -> None:
     weights = sum(math.prod(variable.shape) for variable in model.trainable_variables)
-    if not 0 < weights <= MAX_WEIGHTS:
+    if not 0 < weights <= MAX_EVOLVED_WEIGHTS:
         raise InputError(
-            f"This network has {weights:,} trainable weights, and evolution takes 1 to {MAX_WEIGHTS:,}. Use a smaller "
+            f"This network has {weights:,} trainable weights, and evolution takes 1 to {MAX_EVOLVED_WEIGHTS:,}. Use a smaller "
             "network, set `search.max_parameters`, or train by gradient.",
             "training.method",
         )
