@@ -4,6 +4,7 @@ import secrets
 import tempfile
 from pathlib import Path
 
+from cnntune.cli.quiet import without_stderr
 from cnntune.client.client import Client
 from cnntune.client.progress import TransferBar
 from cnntune.client.specs import LocalSpec
@@ -11,6 +12,8 @@ from cnntune.runtime.settings import Settings
 from cnntune.spec.dataset import DatasetInfo
 from cnntune.spec.errors import InputError
 from cnntune.spec.payloads import CheckReport
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.search import parse_spec
 
 
 def check_spec(local: LocalSpec, home: Path | None) -> CheckReport:
@@ -19,7 +22,20 @@ def check_spec(local: LocalSpec, home: Path | None) -> CheckReport:
 
     settings = Settings.load(home=home, code=local.existing_code(), pool=f"check-{secrets.token_hex(6)}")
     with local_stack(settings, workers=0) as stack, Client(stack.url) as client:
-        return client.check(local)
+        report = client.check(local)
+    return _with_hypermodel_space(report, settings) if "model.hypermodel" in local.code else report
+
+
+def _with_hypermodel_space(report: CheckReport, settings: Settings) -> CheckReport:
+    spec = parse_spec(report.spec)
+    with without_stderr():
+        from cnntune.worker.contract import Machine
+        from cnntune.worker.training.user_code import discover_space
+
+        machine = Machine(None, 1, None, settings.home / "cache", settings.code_files())
+        plan = SearchPlan(spec, report.data, discover_space(machine, SearchPlan(spec, report.data)))
+    plan.starting_points()
+    return report.model_copy(update={"space": plan.space})
 
 
 def inspect_data(local: LocalSpec) -> DatasetInfo:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from cnntune.cli.commands import local, operate
+from cnntune.cli.commands import local, operate, remote
 
 app = typer.Typer(
     help="Finds the best convolutional network for a labelled data set.",
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (local, operate):
+for commands in (local, remote, operate):
     app.add_typer(commands.app)
 
 

@@ -21,3 +21,7 @@ Code = Annotated[
     Option(exists=True, metavar="PATH", help="A Python file, or a folder of them, that specs may name."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Url = Annotated[str | None, Option(help="The server.", show_default="CNNTUNE_URL, or http://localhost:8000")]
+Out = Annotated[Path, Option(metavar="DIR", help="Receives the model and the results.")]
+
+DEFAULT_OUT = Path("cnntune-out")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic_core import to_json
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -29,8 +29,8 @@ def show(*parts: str | Table) -> None:
         console.print(plain(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
 
 
-def show_json(payload: BaseModel) -> None:
-    print(payload.model_dump_json(indent=2))
+def show_json(payload: object) -> None:
+    print(to_json(payload, indent=2).decode())
 
 
 def table(headings: list[str], rows: list[list[str]]) -> Table:
@@ -45,7 +45,7 @@ def table(headings: list[str], rows: list[list[str]]) -> Table:
 def show_result(status: SearchStatus, trials: list[Trial], out: Path | None = None) -> None:
     reason = f" ({status.stop_reason})" if status.stop_reason else ""
     show(f"{status.name}: {status.state}{reason}, {status.trial_count} trials in {status.seconds:.0f} s")
-    show(leaderboard(status, trials))
+    show(leaderboard(status, trials), *filter(None, [status.waiting_for]))
     if (best := status.best) is None:
         return
     show(f"Best: trial {best.number}, {status.objective} {format_score(best.score)} at epoch {best.epoch}")

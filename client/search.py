@@ -13,6 +13,7 @@ from cnntune.spec.errors import ConflictError, InputError, SearchFailedError, Se
 from cnntune.spec.pareto import Cost
 from cnntune.spec.payloads import Best, SearchStatus, Trial, TrialDetail
 from cnntune.spec.states import SearchState, StopReason, TrialState
+from cnntune.spec.writing import write_yaml
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -109,15 +110,22 @@ class Search:
     def download_trials(self, path: str | os.PathLike[str] = "trials.csv") -> Path:
         return self._connection.download(f"{self._path}/trials.csv", Path(path))
 
-    def download(self, folder: str | os.PathLike[str]) -> Path:
-        """Writes search.json, trials.csv and, if there is a winner, best.keras. Other files there are left alone."""
+    def download_report(self, path: str | os.PathLike[str] = "report.html") -> Path:
+        return self._connection.download(f"{self._path}/report.html", Path(path))
+
+    def download(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Writes every result that there is, and returns the files. Others in the folder are left alone."""
         out = Path(folder)
-        self.download_trials(out / "trials.csv")
+        files = [self.download_trials(out / "trials.csv"), out / "search.json"]
         if self.status().best:
-            self.download_model(out / "best.keras")
-        record = {**self._connection.json("GET", self._path), "trials": self._connection.items(f"{self._path}/trials")}
-        (out / "search.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
-        return out
+            files += [self.download_model(out / "best.keras"), out / "best.yaml"]
+            (out / "best.yaml").write_text(write_yaml(self.best_spec()), encoding="utf-8")
+        (out / "search.json").write_text(json.dumps(self.record(), indent=1), encoding="utf-8")
+        return [*files, self.download_report(out / "report.html")]
+
+    def record(self) -> dict[str, Any]:
+        """What search.json holds: the search as the API gives it, plus `trials`."""
+        return {**self._connection.json("GET", self._path), "trials": self._connection.items(f"{self._path}/trials")}
 
     def to_dataframe(self) -> "DataFrame":
         """A row for each trial, indexed by its number, with a column for each parameter."""

@@ -1,15 +1,17 @@
 """Commands that need no server."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from cnntune.cli.options import AsJson, Dataset, Home, Minutes, SpecOrData, Workers
+from cnntune.cli.options import DEFAULT_OUT, AsJson, Dataset, Home, Minutes, Out, SpecOrData, Workers
 
 app = typer.Typer()
 
 _PANEL = "On this machine"
+
+Model = Annotated[Path, typer.Argument(exists=True, help="A search's best.keras, or the folder that holds it.")]
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -19,7 +21,7 @@ def run(
     minutes: Minutes = None,
     workers: Workers = None,
     home: Home = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Receives the model and the results.")] = Path("cnntune-out"),
+    out: Out = DEFAULT_OUT,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, even if this search has run before.")] = False,
 ) -> None:
     """Run one search and print its leaderboard. Run it again to resume."""
@@ -57,3 +59,50 @@ def inspect(
     from cnntune.cli.spec_argument import read_spec_argument
 
     (show_json if as_json else show_dataset)(inspect_data(read_spec_argument(path)))
+
+
+@app.command(rich_help_panel=_PANEL)
+def init(
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A path, a stored name or builtin:digits.")],
+    minutes: Annotated[float, typer.Option(help="The time budget that the space is sized for.")] = 10,
+    template: Literal["vgg", "residual", "separable", "1d"] | None = None,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="- prints it.")] = Path("cnntune.yaml"),
+    home: Home = None,
+) -> None:
+    """Write a commented starter spec for your data."""
+    from cnntune.cli.starter import write_starter_spec
+
+    write_starter_spec(data, minutes, template, out, home)
+
+
+@app.command(rich_help_panel=_PANEL)
+def predict(
+    model: Model,
+    files: Annotated[list[Path], typer.Argument(exists=True, help="Files, or folders of them.")],
+    as_json: AsJson = False,
+) -> None:
+    """Label new files, prepared just as the training data was."""
+    from cnntune.cli.predicting import predict_files
+
+    predict_files(model, files, as_json=as_json)
+
+
+@app.command(rich_help_panel=_PANEL)
+def export(model: Model, folder: Annotated[Path, typer.Argument(help="A new folder.")]) -> None:
+    """Write a model as a TensorFlow SavedModel, and check its outputs."""
+    from cnntune.cli.predicting import export_saved_model
+
+    export_saved_model(model, folder)
+
+
+@app.command(rich_help_panel=_PANEL)
+def doctor(home: Home = None) -> None:
+    """Check the installation, and measure this machine."""
+    from cnntune.cli.doctor import examine
+    from cnntune.cli.printing import show
+
+    healthy = True
+    for finding in examine(home):
+        show(f"{finding.verdict:<6}{finding.subject:<11}{finding.detail}")
+        healthy &= finding.verdict != "fault"
+    raise typer.Exit(0 if healthy else 1)

@@ -1,0 +1,86 @@
+"""`cnntune doctor`: what is installed, what is missing, and how fast this machine trains."""
+
+import json
+import platform
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from cnntune.cli.processes import PrivateRedis
+from cnntune.cli.stack import open_database
+from cnntune.runtime import children, hardware
+from cnntune.runtime.logs import redact
+from cnntune.runtime.queue import open_queue
+from cnntune.runtime.settings import Settings
+from cnntune.runtime.store import open_store, scratch
+from cnntune.spec.errors import CnntuneError, SetupError
+
+
+class Finding(NamedTuple):
+    verdict: Literal["ok", "note", "fault"]
+    subject: str
+    detail: str
+
+
+def examine(home: Path | None) -> Iterator[Finding]:
+    settings = Settings.load(home=home)
+    yield Finding("ok", "cnntune", f"{version('cnntune')} on Python {platform.python_version()}")
+    shares = hardware.share_out(None, hardware.usable_cores(), hardware.visible_gpus())
+    yield Finding("ok", "workers", f"{len(shares)} by default, on {hardware.usable_cores()} usable cores")
+    checks: dict[str, Callable[[Settings], Iterator[Finding]]] = {
+        "database": _database,
+        "store": _store,
+        "queue": _queue,
+        "training": _training,
+    }
+    for subject, check in checks.items():
+        try:
+            yield from check(settings)
+        except (CnntuneError, OSError) as error:
+            yield Finding("fault", subject, redact(str(error)))
+
+
+def _database(settings: Settings) -> Iterator[Finding]:
+    yield Finding("ok", "database", open_database(settings).kind)
+
+
+def _store(settings: Settings) -> Iterator[Finding]:
+    store = open_store(settings)
+    with scratch(store) as path:
+        path.write_bytes(b"cnntune")
+        store.put(f"doctor-{path.name}", path)
+        store.delete(f"doctor-{path.name}")
+    free = shutil.disk_usage(store.scratch_folder).free / 1e9
+    yield Finding("ok" if free > 2 else "note", "store", f"writable, with {free:.0f} GB free here")
+
+
+def _queue(settings: Settings) -> Iterator[Finding]:
+    if settings.redis_url:
+        if not open_queue(settings, list).is_reachable():
+            raise SetupError("The Redis at CNNTUNE_REDIS_URL does not answer.")
+        yield Finding("ok", "queue", "Redis answers")
+    elif redis := PrivateRedis.if_installed():
+        redis.remove()
+        yield Finding("ok", "queue", "a private Redis")
+    else:
+        yield Finding("note", "queue", "no redis-server is installed, so workers take their jobs from the database")
+
+
+def _training(_settings: Settings) -> Iterator[Finding]:
+    process = children.start_module("cnntune.worker.training.probe", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    output, errors = process.communicate()
+    if process.returncode:
+        cause = errors.decode(errors="replace").strip().rpartition("\n")[2] or f"Exit status {process.returncode}."
+        raise SetupError(f"{cause} Training needs the `worker` extra: pip install '.[worker]'.")
+    found = json.loads(output)
+    yield Finding("ok", "libraries", ", ".join(f"{name} {number}" for name, number in found["versions"].items()))
+    yield (
+        Finding("ok", "GPU", ", ".join(found["gpus"])) if found["gpus"] else Finding("note", "GPU", found["why_no_gpu"])
+    )
+    yield Finding("ok" if found["onednn"] else "note", "oneDNN", "on" if found["onednn"] else "off")
+    yield Finding("ok", "device", found["device"])
+    speed = f"{found['cnn_samples_per_second']:,} samples/s on a small 28x28 CNN"
+    yield Finding("ok", "speed", f"{found['matmul_gflops']:g} GFLOP/s in matrix products; {speed}")

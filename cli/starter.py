@@ -1,0 +1,58 @@
+"""`cnntune init`: the spec that `cnntune run DATA` would use, with comments."""
+
+import os
+import shlex
+from pathlib import Path
+
+from cnntune.cli.checking import check_spec
+from cnntune.cli.printing import say
+from cnntune.client.specs import LocalSpec, load_spec
+from cnntune.spec.errors import InputError
+from cnntune.spec.layers.base import format_shape
+from cnntune.spec.payloads import CheckReport
+from cnntune.spec.writing import write_yaml
+
+_COMMENTS = {
+    "dataset": "A path is relative to this file. Also: validation and test (the shares held out), image_size, group_by.",
+    "model": (
+        "Keras' own layers and arguments. The input scaling and the output layer are added for you.\n"
+        "Any value may be fixed, {values: [...]}, {min, max, step, log} or {ref: NAME}."
+    ),
+    "training": "Searched in the same way. Left out, it is Adam at 0.001, batches of 32 and 10 epochs.",
+    "search": (
+        "Whichever of max_trials, max_minutes and target comes first ends the search.\n"
+        "start_with lists points to train first; {} is the middle of the space."
+    ),
+}
+
+
+def write_starter_spec(data: str, minutes: float, template: str | None, out: Path, home: Path | None) -> None:
+    if out.exists():
+        raise InputError(f"{out} exists. Remove it, or name another file.", "--out")
+    local = load_spec({"dataset": data}, minutes=minutes)
+    report = check_spec(local, home)
+    if template:
+        # The recipe is still the one chosen from the data.
+        report = check_spec(load_spec({**report.spec, "model": {"template": template}}), home)
+    if str(out) == "-":
+        print(_commented(local, report, out), end="")
+        return
+    out.write_text(_commented(local, report, out), encoding="utf-8")
+    say(f"Wrote {out}. Edit it if you like, then: cnntune run {shlex.quote(str(out))}")
+
+
+def _commented(local: LocalSpec, report: CheckReport, destination: Path) -> str:
+    source = local.spec.dataset.source
+    if local.data:
+        source = os.path.relpath(local.data.resolve(), destination.parent.resolve())
+    document = {**report.spec, "dataset": {**report.spec["dataset"], "source": source}}
+    document["search"] = {**document["search"], "seed": 0}
+    outputs = f"{len(report.classes)} classes" if report.classes else "numeric targets"
+    parts = [
+        f"# A search over {report.data.samples:,} samples of {format_shape(report.input_shape)}, with {outputs}.\n"
+    ]
+    for section, comment in _COMMENTS.items():
+        if section in document:
+            lines = "".join(f"# {line}\n" for line in comment.splitlines())
+            parts.append(lines + write_yaml({section: document[section]}))
+    return "\n".join(parts)
