@@ -21,6 +21,7 @@ from training import read_photos, two_blocks
 from cnntune import Client
 
 SAMPLES, STEPS_PER_EPOCH = 4000, 100
+LONG_STEPS, SHORT_TRIALS, MIXED_TRIALS = 20_000, 200, 12
 SMALL = two_blocks((8, 16), 32)
 
 
@@ -49,12 +50,12 @@ def until(condition):
 
 
 def long_trial(client, data):
-    (trial,) = finish(client, spec(data, SMALL, 20_000 // STEPS_PER_EPOCH))
+    (trial,) = finish(client, spec(data, SMALL, LONG_STEPS // STEPS_PER_EPOCH))
     seconds, epochs = trial.profile.seconds, [epoch.seconds for epoch in trial.epochs]
     reporting, training = seconds["callbacks"] + seconds["checkpoints"], sum(epochs)
     row("Callbacks and checkpoint copies, as a share of training time", f"{reporting / training:.2%}")
     row(
-        "Step time in the last tenth of 20,000 steps, over the first",
+        f"Step time in the last tenth of {LONG_STEPS:,} steps, over the first",
         f"{median(epochs[-20:]) / median(epochs[:20]):.3f}",
     )
 
@@ -73,7 +74,7 @@ def cancel_latency(client, data):
 
 def short_trials(client, data):
     widths = {"min": 4, "max": 16, "step": 1}
-    trials = finish(client, spec(data, two_blocks((widths, widths), widths), 1, trials=200))
+    trials = finish(client, spec(data, two_blocks((widths, widths), widths), 1, trials=SHORT_TRIALS))
     waits, builds = [], []
     for previous, trial in itertools.pairwise(trials):
         gap = (trial.epochs[0].finished_at - previous.epochs[-1].finished_at).total_seconds()
@@ -81,8 +82,11 @@ def short_trials(client, data):
         waits.append(gap - trial.epochs[0].seconds - builds[-1])
     row("Service time from one trial's end to the next one's build", f"{median(waits) * 1000:.0f} ms")
     row("From one trial's end to a new model's first step", f"{median(np.add(waits, builds)) * 1000:.0f} ms")
-    peaks = [max(trial.profile.peak_memory_bytes for trial in trials[end - 50 : end]) for end in (50, 100, 150, 200)]
-    row("Trainer's memory over 200 trials, by each 50", ", ".join(f"{peak / 2**20:.0f}" for peak in peaks) + " MB")
+    peaks = [part.max() for part in np.array_split([trial.profile.peak_memory_bytes for trial in trials], 4)]
+    row(
+        f"Peak memory in each quarter of {SHORT_TRIALS} trials",
+        ", ".join(f"{peak / 2**20:.0f}" for peak in peaks) + " MB",
+    )
 
 
 def cold_start(folder, data):
@@ -104,7 +108,7 @@ def cold_start(folder, data):
 def search_seconds(client, data):
     widths = {"min": 8, "max": 48, "step": 8}
     until(lambda: client.workers() and all(worker.state == "idle" for worker in client.workers()))
-    trials = finish(client, spec(data, two_blocks((widths, widths), 64), 2, trials=12))
+    trials = finish(client, spec(data, two_blocks((widths, widths), 64), 2, trials=MIXED_TRIALS))
     start = min(trial.attempts[0].started_at for trial in trials)
     return (max(trial.epochs[-1].finished_at for trial in trials) - start).total_seconds()
 
@@ -128,7 +132,10 @@ def main():
         with Client.local(home=folder / "narrow", workers=cores, progress=False) as client:
             until(lambda: len(client.workers()) == cores)
             narrow = search_seconds(client, data)
-        row(f"12 trials on one worker of {cores} cores, and on {cores} of one", f"{wide:.1f} s and {narrow:.1f} s")
+        row(
+            f"{MIXED_TRIALS} trials on one worker of {cores} cores, and on {cores} of one",
+            f"{wide:.1f} s and {narrow:.1f} s",
+        )
         cold_start(folder, few)
 
 
