@@ -72,7 +72,10 @@ def print_scaling(path):
     simulation = Simulation(make_policy("auto", table.problem), table, workers=16, max_trials=1_020).run()
     busy = simulation.busy_seconds / (16 * simulation.now)
     print(f"\n`auto` with 16 workers on {Path(path).stem}, for {len(simulation.trials):,} trials:\n")
-    print(f"- Workers are busy {busy:.1%} of the time, the wind-down included.")
+    then, busy_then = simulation.last_start
+    deciding = sum(spent for _, spent in simulation.decision_seconds)
+    print(f"- Workers are busy {busy_then / (16 * then + deciding):.1%} of the time until the last trial starts.")
+    print(f"- With the wind-down, in which only the best are trained to their end, it is {busy:.1%}.")
     for count in (100, 1_000):
         seconds = [spent for trials, spent in simulation.decision_seconds if abs(trials - count) <= 15]
         median, longest = 1e3 * statistics.median(seconds), 1e3 * max(seconds)

@@ -37,6 +37,8 @@ class Simulation:
     trials: list = field(default_factory=list)
     now: float = 0.0
     busy_seconds: float = 0.0
+    last_start: tuple = (0.0, 0.0)
+    """The time and the busy seconds when the newest trial started."""
     scores: list = field(default_factory=list)
     """The time and score of each epoch."""
     decision_seconds: list = field(default_factory=list)
@@ -97,6 +99,7 @@ class Simulation:
         assert self.task.problem.estimate(start.params), "starts an infeasible point"
         assert self.max_trials is None or len(self.trials) < self.max_trials, "starts too many trials"
         self._keys.add(key)
+        self.last_start = self.now, self.busy_seconds
         number = len(self.trials) + 1
         run = self._runs[number] = self.task.run(start.params)
         self.trials.append(
