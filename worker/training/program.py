@@ -18,7 +18,7 @@ from cnntune.worker.training.lowering import Forward, Style, dropout_layers
 from cnntune.worker.training.predictor import Predictor
 from cnntune.worker.training.updates import make_update
 
-_CACHED_PROGRAMS = 48
+_CACHED_PROGRAMS = 32
 _CACHED_BYTES = 512 << 20
 
 
