@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from cnntune.api import problems
 from cnntune.api.guard import Guard
 from cnntune.api.reconciler import Reconciler
-from cnntune.api.routes import datasets, operations, results, searches, trials
+from cnntune.api.routes import dashboard, datasets, insights, operations, results, searches, trials
 from cnntune.api.service import Service
 from cnntune.runtime.settings import Settings
 
@@ -36,7 +36,7 @@ def create_app(settings: Settings, *, use_tokens: bool = True) -> FastAPI:
         responses=problems.DOCUMENTED,
     )
     app.state.service = service
-    for resource in (datasets, searches, trials, results, operations):
+    for resource in (datasets, searches, trials, results, insights, operations, dashboard):
         app.include_router(resource.router)
     problems.answer_errors(app)
     app.add_middleware(Guard, database=service.database, use_tokens=use_tokens)

@@ -1,0 +1,60 @@
+// The score against one parameter, and against a cost.
+
+import { NO_SCORES, clipped, dots, remark, scoreAxis, thinned } from "./marks.js";
+
+export function sliceFigure(search, dimension, colors) {
+  const users = search.ranked.filter(dimension.isUsedBy);
+  if (!users.length) return "No trial with a score has used it.";
+  const shown = thinned(users, 200);
+  // Trials with the same value would hide each other. The shift is the same for a trial in every drawing.
+  const shift = (trial) => (((trial.number * 0.618) % 1) - 0.5) * dimension.spacing * 0.25;
+  const margin = Math.max(dimension.spacing / 3, 0.06);
+  return {
+    data: dots(search, shown, (trial) => dimension.positionOf(trial) + shift(trial), colors),
+    layout: {
+      showlegend: false,
+      margin: { l: 4, r: 8, t: 8, b: 4 },
+      xaxis: {
+        range: [-margin, 1 + margin],
+        tickvals: dimension.ticks.map(([position]) => position),
+        ticktext: dimension.ticks.map(([, text]) => clipped(text, 16)),
+      },
+      yaxis: { ...scoreAxis(search), title: "" },
+      annotations: remark(shown.length, users.length),
+    },
+    config: { displayModeBar: false },
+  };
+}
+
+/** The trials that no other beats in both score and cost, cheapest first. */
+export function paretoFront(search, costOf) {
+  const front = [];
+  for (const trial of search.ranked.filter(costOf).toSorted((a, b) => costOf(a) - costOf(b))) {
+    if (!front.length || search.sign * (trial.score - front.at(-1).score) > 0) front.push(trial);
+  }
+  return front;
+}
+
+export function paretoFigure(search, cost, colors) {
+  const known = search.ranked.filter(cost.of);
+  if (!known.length) return search.ranked.length ? "No trial has this measure." : NO_SCORES;
+  const front = paretoFront(search, cost.of);
+  const shown = [...new Set([...thinned(known, 500), ...front])];
+  const line = {
+    name: "Pareto front",
+    mode: "lines",
+    line: { color: colors.best, width: 2, shape: "hv" },
+    x: front.map(cost.of),
+    y: front.map((trial) => trial.score),
+    hoverinfo: "skip",
+  };
+  return {
+    data: [line, ...dots(search, shown, cost.of, colors)],
+    layout: {
+      uirevision: cost.title,
+      xaxis: { title: cost.title, type: "log", minorloglabels: "complete" },
+      yaxis: scoreAxis(search),
+      annotations: remark(shown.length, known.length),
+    },
+  };
+}

@@ -1,0 +1,60 @@
+// The frame around every page. A page is `{node, refresh?}`: see poller.js for `refresh`.
+
+import { segments } from "./address.js";
+import { ApiError, isReport } from "./api.js";
+import { fill, h } from "./dom.js";
+import { startPolling } from "./poller.js";
+import { themeSwitch } from "./theme.js";
+import { empty } from "./widgets.js";
+
+const main = h("main", { tabindex: -1 });
+const banner = h("div", { class: "banner", role: "alert" });
+let poller;
+
+export const refreshNow = () => poller?.now();
+
+export function setTitle(text) {
+  document.title = `${text} · cnntune`;
+}
+
+export function startShell({ pageAt, signInPage, sections = {}, tools = [] }) {
+  const nav = h("nav", { "aria-label": "Sections" });
+  const brand = h("a", { class: "brand", href: "#/" }, "cnntune", isReport && h("span", null, " report"));
+  const skip = h("button", { class: "skip", onclick: () => main.focus() }, "Skip to the content");
+  const bar = h("header", { class: "bar" }, skip, brand, nav, h("div", { class: "row tools" }, themeSwitch(), tools));
+  document.body.append(bar, banner, main);
+
+  function show(page) {
+    poller?.stop();
+    fill(banner);
+    main.replaceChildren(page.node);
+    dispatchEvent(new Event("pagechange"));
+    poller = page.refresh && startPolling(page.refresh, { onSuccess: () => fill(banner), onFailure });
+  }
+
+  function onFailure(error) {
+    if (error.status === 401) show(signInPage());
+    else if (error.status === 404) show(missingPage(error.message));
+    else fill(banner, error.isOutage ? "The server is away. This page catches up when it is back." : error.message);
+    if (!(error instanceof ApiError)) reportError(error);
+  }
+
+  function navigate() {
+    const current = segments()[0] ?? "searches";
+    const link = ([name, label]) => h("a", { href: `#/${name}`, "aria-current": name === current && "page" }, label);
+    fill(nav, Object.entries(sections).map(link));
+    show(pageAt(segments()) ?? missingPage("There is no page at this address."));
+  }
+
+  addEventListener("hashchange", () => {
+    const fromTabs = document.activeElement?.closest(".tabs");
+    navigate();
+    ((fromTabs && main.querySelector(".tabs [aria-current]")) || main).focus({ preventScroll: true });
+    scrollTo(0, 0);
+  });
+  navigate();
+}
+
+function missingPage(message) {
+  return { node: empty("Not found", message, h("a", { class: "button", href: "#/" }, "Back to the start")) };
+}

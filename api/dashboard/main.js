@@ -1,0 +1,32 @@
+import { token } from "./lib/api.js";
+import { h } from "./lib/dom.js";
+import { startShell } from "./lib/shell.js";
+import { datasetPage } from "./pages/dataset.js";
+import { datasetsPage } from "./pages/datasets.js";
+import { newSearchPage } from "./pages/new-search.js";
+import { searchesPage } from "./pages/searches.js";
+import { signInPage } from "./pages/sign-in.js";
+import { workersPage } from "./pages/workers.js";
+import { searchPage } from "./search/page.js";
+
+function pageAt([section = "searches", id, ...rest]) {
+  if (section === "searches") return id ? searchPage(id, ...rest) : searchesPage();
+  if (section === "datasets") return id ? datasetPage(id) : datasetsPage();
+  if (section === "workers") return workersPage();
+  return section === "new" ? newSearchPage() : null;
+}
+
+function signOut() {
+  token.forget();
+  location.reload();
+}
+
+startShell({
+  pageAt,
+  signInPage,
+  sections: { searches: "Searches", datasets: "Data sets", workers: "Workers" },
+  tools: [
+    token.value && h("button", { class: "quiet", onclick: signOut }, "Sign out"),
+    h("a", { class: "button primary", href: "#/new" }, "New search"),
+  ],
+});

@@ -1,0 +1,115 @@
+// A spec as text, checked by the server as it is typed, with each error beside its line.
+
+import { post } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { compact, percent, plural, shape, value } from "../lib/format.js";
+import { attempt, card, columns, layerTable, notice, problemSlot, stack, table } from "../lib/widgets.js";
+
+const TYPING_PAUSE_MS = 600;
+
+export function specEditor(text, start) {
+  const area = h("textarea", { "aria-label": "Spec", wrap: "off", spellcheck: "false", autocapitalize: "off" }, text);
+  const [lines, verdict] = [h("div", { class: "lines", "aria-hidden": "true" }), h("div", { class: "stack tight", role: "status" })];
+  const [problems, details] = [problemSlot(), h("div", { class: "stack" })];
+  let faults = [];
+  let timer;
+  let checking = false;
+
+  function drawLines() {
+    const row = (content, index) => {
+      const fault = faults.find((each) => each.line === index + 1);
+      return h("div", { class: fault && "faulty" }, h("span", null, content), fault && h("em", null, fault.message));
+    };
+    fill(lines, area.value.split("\n").map(row));
+  }
+
+  async function check() {
+    if (checking) return;
+    checking = true;
+    const checked = area.value;
+    const outcome = await judge(checked);
+    checking = false;
+    if (checked !== area.value) return check();
+    faults = outcome.faults ?? [];
+    area.ariaInvalid = String(faults.length > 0);
+    drawLines();
+    fill(verdict, outcome.report ? approval(outcome.report) : faults.map((fault) => faultNotice(fault, area)));
+    fill(details, outcome.report && detailCards(outcome.report));
+  }
+
+  area.oninput = () => {
+    faults = [];
+    drawLines();
+    clearTimeout(timer);
+    timer = setTimeout(check, TYPING_PAUSE_MS);
+  };
+  area.onkeydown = keepIndent;
+  drawLines();
+  fill(verdict, h("p", { class: "note" }, "Checking…"));
+  check();
+
+  const submit = h("button", { class: "primary", onclick: attempt(problems, () => start(area.value)) }, "Start the search");
+  const editor = h("div", { class: "editor" }, h("div", null, lines, area));
+  return columns(
+    card("Spec", "YAML or JSON. It is checked as you type.", editor, h("div", { class: "stack tight padded" }, problems, h("div", null, submit))),
+    stack(card("Check", null, verdict), details),
+  );
+}
+
+async function judge(text) {
+  try {
+    return { report: await post("searches/check", text) };
+  } catch (error) {
+    const lines = await post("spec/lines", { text }).catch(() => ({}));
+    return { faults: error.faults.map((fault) => ({ ...fault, line: lineOf(fault.field, lines) })) };
+  }
+}
+
+/** A place that the text lacks, such as a missing key, is shown at the nearest place above it. */
+function lineOf(place, lines) {
+  const stated = place.match(/^line (\d+)/);
+  if (stated) return Number(stated[1]);
+  const holds = (known) => known && (place === known || place.startsWith(`${known}.`) || place.startsWith(`${known}[`));
+  const [nearest] = Object.keys(lines).filter(holds).sort((a, b) => b.length - a.length);
+  return nearest && lines[nearest];
+}
+
+function faultNotice({ field, message, line }, area) {
+  const select = () => {
+    const rows = area.value.split("\n");
+    const from = rows.slice(0, line - 1).reduce((sum, row) => sum + row.length + 1, 0);
+    area.setSelectionRange(from, from + (rows[line - 1]?.length ?? 0));
+    area.focus();
+  };
+  const place = field && !field.startsWith("line ") && [h("code", null, field), " "];
+  return notice("bad", line && [h("button", { class: "link", onclick: select }, `Line ${line}`), " "], place, message);
+}
+
+function keepIndent(event) {
+  if (event.key !== "Enter" || event.isComposing) return;
+  const line = event.target.value.slice(0, event.target.selectionStart).split("\n").at(-1);
+  // Unlike setting the value, this can be undone.
+  if (document.execCommand("insertText", false, `\n${line.match(/^ */)[0]}`)) event.preventDefault();
+}
+
+function approval({ input_shape, classes, parameter_count: weights, usable_share, warnings }) {
+  const facts = [
+    `The spec is valid. Input ${shape(input_shape)}, ${classes.length ? plural(classes.length, "class", "classes") : "regression"}.`,
+    weights && ` Models have ${compact(weights.smallest)} to ${compact(weights.largest)} weights.`,
+    usable_share !== null && usable_share < 1 && ` About ${percent(usable_share)} of the space is usable.`,
+  ];
+  return [notice("good", facts), warnings.map((warning) => notice("warning", warning))];
+}
+
+function detailCards({ space, layers }) {
+  const range = ({ values, min, max, step, log }) =>
+    values?.map(value).join(", ") ?? `${value(min)} to ${value(max)}${step ? `, step ${value(step)}` : ""}${log ? ", log" : ""}`;
+  const tableColumns = [
+    { title: "Parameter", cell: (parameter) => parameter.name },
+    { title: "Values", cell: range },
+  ];
+  return [
+    space.parameters.length > 0 && card("What is searched", null, table(tableColumns, space.parameters)),
+    layers.length > 0 && card("A model of median size", null, layerTable(layers)),
+  ];
+}

@@ -1,0 +1,88 @@
+"""What helps people to read a search and to write the next one."""
+
+from functools import lru_cache
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Query, Request, Response
+from sqlalchemy import select
+
+from cnntune.api.importance import Edge, Importance, Outcome, comparable_scores, edges, importances
+from cnntune.api.routes.results import get_best_spec
+from cnntune.api.service import Service, TheService
+from cnntune.api.spec_lines import lines_of
+from cnntune.api.submission import read_submission
+from cnntune.models.queries import search_row
+from cnntune.models.tables import TrialRow
+from cnntune.spec.base import Payload
+from cnntune.spec.document import MAX_BYTES
+from cnntune.spec.objectives import is_maximized
+from cnntune.spec.space import Space
+from cnntune.spec.writing import write_yaml
+
+router = APIRouter(prefix="/v1", tags=["insights"])
+
+
+class YamlResponse(Response):
+    media_type = "application/yaml"
+
+
+class Insights(Payload):
+    revision: int
+    trials: int
+    """How many trials these rest on."""
+    importance: list[Importance] | None
+    """Largest first. Empty while there are too few trials, and None if it was not asked for."""
+    edges: list[Edge]
+
+
+@router.get("/searches/{search_id}/insights")
+def get_insights(
+    service: TheService,
+    search_id: str,
+    importance: Annotated[bool, Query(description="False leaves it out, which is quicker.")] = True,
+) -> Insights:
+    """Which parameters decide the score, and which ranges look too narrow."""
+    with service.database.read() as session:
+        revision = search_row(session, search_id).revision
+    return _insights(service, search_id, revision, importance)
+
+
+@router.get("/searches/{search_id}/spec.yaml", response_class=YamlResponse)
+def get_spec_text(
+    service: TheService,
+    search_id: str,
+    best: Annotated[bool, Query(description="With the winner's values fixed.")] = False,
+) -> str:
+    """The search's complete spec."""
+    if best:
+        return write_yaml(get_best_spec(service, search_id))
+    with service.database.read() as session:
+        return write_yaml(search_row(session, search_id).spec)
+
+
+@router.post("/spec/complete", response_class=YamlResponse)
+async def complete_spec_text(request: Request, service: TheService) -> str:
+    """Takes a spec, and gives it back with the template, the budget and the seed filled in."""
+    return write_yaml((await read_submission(service, request)).report.spec)
+
+
+@router.post("/spec/lines")
+def get_spec_lines(text: Annotated[str, Body(embed=True, max_length=MAX_BYTES)]) -> dict[str, int]:
+    """The line of each place in a spec's text, for showing errors where they are."""
+    return lines_of(text)
+
+
+@lru_cache(maxsize=64)
+def _insights(service: Service, search_id: str, revision: int, with_importance: bool) -> Insights:
+    columns = select(TrialRow.params, TrialRow.state, TrialRow.curve, TrialRow.max_epochs)
+    with service.database.read() as session:
+        search = search_row(session, search_id)
+        rows = session.execute(columns.where(TrialRow.search_id == search_id).order_by(TrialRow.number)).all()
+    space = Space.model_validate(search.space or {})
+    scored = comparable_scores([Outcome(*row) for row in rows], maximize=is_maximized(search.objective))
+    return Insights(
+        revision=revision,
+        trials=len(scored),
+        importance=importances(space, scored) if with_importance else None,
+        edges=edges(space, scored),
+    )
