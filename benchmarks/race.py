@@ -27,7 +27,7 @@ from cnntune.spec.dataset import ImportOptions
 
 HERE = Path(__file__).parent
 SETS = {"fashion": ImportOptions(), "flowers": ImportOptions(image_size=(32, 32))}
-SYSTEMS = [OURS, "kerastuner-random", "kerastuner-hyperband", "kerastuner-bayesian", "optuna-hyperband"]
+SYSTEMS = [OURS, "kerastuner-random", "kerastuner-hyperband", "kerastuner-bayesian", "optuna-median"]
 WITH_ONEDNN = "+onednn"
 START_UP_SECONDS = 8
 """`--minutes` does not count start-up and the race does, so this much is taken off cnntune's budget."""
@@ -125,7 +125,7 @@ def main():
     parser.add_argument("--fashion", type=Path, help="Fashion-MNIST's folder")
     parser.add_argument("--flowers", type=Path, help="a folder of photos, with one subfolder for each class")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
-    parser.add_argument("--systems", nargs="+", choices=[*SYSTEMS, "optuna-median"], default=SYSTEMS)
+    parser.add_argument("--systems", nargs="+", choices=[*SYSTEMS, "optuna-hyperband"], default=SYSTEMS)
     parser.add_argument("--samples", type=int, default=6_000, help="the most images to take from a set")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=180)
