@@ -13,7 +13,7 @@ from cnntune.spec.payloads import CheckReport
 from cnntune.spec.writing import write_yaml
 
 _COMMENTS = {
-    "dataset": "A path is relative to this file. Also: validation and test (the shares held out), image_size, group_by.",
+    "dataset": "A path is relative to this file. Other keys here: validation, test, image_size, group_by.",
     "model": (
         "Keras' own layers and arguments. The input scaling and the output layer are added for you.\n"
         "Any value may be fixed, {values: [...]}, {min, max, step, log} or {ref: NAME}."

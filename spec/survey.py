@@ -103,7 +103,7 @@ def _nothing_usable(plan: SearchPlan, refusals: list[Fault]) -> InputError:
     if over_limit:
         mend = "Raise it, or allow smaller layers."
         if over_limit[0].field == "search.max_parameters" and plan.spec.search.max_parameters is None:
-            mend = f"A model trained this way may not have over {plan.most_parameters:,} parameters: pool more, or use smaller layers."
+            mend = f"No such model may have over {plan.most_parameters:,} parameters: use smaller layers."
         return InputError(f"No model in the space is small enough. {over_limit[0].message} {mend}", over_limit[0].field)
     commonest = Counter(fault.field for fault in refusals).most_common(1)[0][0]
     example = next(fault for fault in refusals if fault.field == commonest)

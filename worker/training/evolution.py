@@ -171,8 +171,8 @@ def _check_size(model: keras.Model, population: int) -> None:
     weights = sum(math.prod(variable.shape) for variable in model.trainable_variables)
     if not 0 < weights <= MAX_EVOLVED_WEIGHTS:
         raise InputError(
-            f"This network has {weights:,} trainable weights, and evolution takes 1 to {MAX_EVOLVED_WEIGHTS:,}. Use a smaller "
-            "network, set `search.max_parameters`, or train by gradient.",
+            f"This network has {weights:,} trainable weights, and evolution takes 1 to {MAX_EVOLVED_WEIGHTS:,}. "
+            "Use a smaller network, set `search.max_parameters`, or train by gradient.",
             "training.method",
         )
     if weights * population > MAX_POPULATION_WEIGHTS:

@@ -1,0 +1,29 @@
+from cnntune.spec.completion import complete_spec
+from cnntune.spec.dataset import DatasetInfo, Scaling
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.search import parse_spec
+
+
+def info_of(shape=(28, 28, 1), classes=10, samples=1000, kind=None):
+    return DatasetInfo(
+        kind=kind or ("images" if len(shape) == 3 else "arrays"),
+        task="classification" if classes else "regression",
+        samples=samples,
+        classes={str(label): samples // classes for label in range(classes)},
+        outputs=classes or 1,
+        shape=shape,
+        scaling=Scaling(scale=1 / 255),
+        mean=(100.0,) * shape[-1],
+        variance=(50.0,) * shape[-1],
+    )
+
+
+def plan_of(layers=None, info=None, **sections):
+    info = info or info_of()
+    model = {} if layers is None else {"model": {"layers": layers}}
+    return SearchPlan(complete_spec(parse_spec({"dataset": "data", **model, **sections}), info, seed=1), info)
+
+
+def values_of(plan, name):
+    parameter = next(each for each in plan.space.parameters if each.name == name)
+    return [parameter.value_at(index) for index in range(parameter.count)]
