@@ -77,7 +77,9 @@ class Importer:
             for message in map(json.loads, process.stdout or ()):
                 if "done" not in message:
                     return dict(message)
-                self._update(dataset, **message)
+                with suppress(UnavailableError):
+                    if not self._update(dataset, **message):
+                        break
             return {}
         finally:
             _kill_group(process)
@@ -103,6 +105,9 @@ class Importer:
                 self._store.delete(key)
         elif outcome:
             self._update(dataset, state=ImportState.FAILED, error=outcome)
+        elif self._closed:
+            # Being stopped on purpose does not count against the import.
+            datasets.update_import(self._database, dataset, lease_seconds=0, attempt=dataset.attempt - 1)
         else:
             log.warning("An import ended without an answer, and will be tried again.", extra={"dataset": dataset.id})
             datasets.update_import(self._database, dataset, lease_seconds=0)

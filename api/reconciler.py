@@ -3,15 +3,14 @@
 import logging
 import threading
 import time
-from contextlib import suppress
 
 from cnntune.api.service import Service
 from cnntune.models import jobs, scheduling
-from cnntune.runtime.store import remove
+from cnntune.runtime.store import clear_old_scratch
 from cnntune.spec.errors import UnavailableError
 
 _PERIOD_SECONDS = 1.0
-_SCRATCH_LIFE_SECONDS = 24 * 3600
+_CLEARING_SECONDS = 600
 
 log = logging.getLogger(__name__)
 
@@ -30,17 +29,27 @@ class Reconciler:
         self._thread.join(10)
 
     def _run(self) -> None:
-        judge_from = 0.0
+        heartbeat = self._service.settings.heartbeat_seconds
+        period = min(_PERIOD_SECONDS, heartbeat)
+        passed_at = judge_from = clear_at = float("-inf")
         while not self._stopped.is_set():
+            started = time.monotonic()
+            # While the database was down or frozen, no worker could renew its lease: give each the time to.
+            if started - passed_at > _PERIOD_SECONDS + 2 * heartbeat:
+                judge_from = started + 2 * heartbeat
             try:
-                self._reconcile(judge_leases=time.monotonic() >= judge_from)
+                self._reconcile(judge_leases=started >= judge_from)
+                passed_at = started
             except UnavailableError as error:
                 log.warning("%s", error)
-                # No worker could renew its lease during the outage: give each the time to.
-                judge_from = time.monotonic() + _PERIOD_SECONDS + 2 * self._service.settings.heartbeat_seconds
+                passed_at = float("-inf")
             except Exception:
                 log.exception("Reconciling failed.")
-            self._stopped.wait(_PERIOD_SECONDS)
+                passed_at = started
+            if started > clear_at:
+                clear_old_scratch(self._service.store)
+                clear_at = started + _CLEARING_SECONDS
+            self._stopped.wait(period)
 
     def _reconcile(self, *, judge_leases: bool) -> None:
         service = self._service
@@ -48,10 +57,6 @@ class Reconciler:
             if lapsed := jobs.end_lapsed(service.database):
                 log.warning("Took back %d job(s) from silent workers.", lapsed)
             scheduling.forget_dead_workers(service.database)
+        service.importer.tend()
         service.queue.push_missing(scheduling.queued_jobs(service.database, service.settings.pool, older_than=0.5))
         service.refill(give_way_after=service.settings.give_way_seconds)
-        service.importer.tend()
-        for path in service.store.scratch_folder.glob("*"):
-            with suppress(FileNotFoundError):
-                if time.time() - path.stat().st_mtime > _SCRATCH_LIFE_SECONDS:
-                    remove(path)

@@ -205,7 +205,7 @@ def _write(search: LockedSearch, trial: TrialRow, news: Report) -> None:
                 trial.score, trial.best_epoch = score, epoch.epoch
         trial.curve = [*trial.curve, *scores]
         trial.seconds += sum(epoch.seconds for epoch in epochs)
-        trial.crashes = 0
+        trial.crashes = trial.silences = 0
         trial.checkpoint_key = news.checkpoint_key
         trial.weights_key = news.weights_key or trial.weights_key
         search.offer_best(trial)

@@ -52,12 +52,16 @@ def rest(database: Database, search_id: str, turn_seen: int, reason: StopReason 
             search.wind_down(reason)
 
 
-def set_model(database: Database, search_id: str, best: Json, key: str, test: Json | None) -> None:
+def set_model(database: Database, search_id: str, best: Json, key: str, test: Json | None) -> bool:
+    """False for a late export, such as a thawed worker's, that would replace the winner's own."""
     with database.write() as session:
         search = LockedSearch(session, search_id)
         row = search.row
+        if row.model_key and row.exported == row.best and (best != row.best or (row.test and not test)):
+            return False
         row.model_key, row.exported, row.test, row.export_wanted = key, best, test, False
         search.touch()
+        return True
 
 
 def conclude(database: Database, search_id: str) -> None:

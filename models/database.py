@@ -1,17 +1,19 @@
 """Connections and transactions, alike on SQLite and PostgreSQL."""
 
 import json
+import sqlite3
+import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, Engine, create_engine, event, make_url, text
-from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError, TimeoutError
+from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, InterfaceError, OperationalError, TimeoutError
 from sqlalchemy.orm import Session
 
-from cnntune.spec.errors import SetupError, UnavailableError
+from cnntune.spec.errors import InputError, SetupError, UnavailableError
 
 SCHEMA_REVISION = "0001"
 
@@ -26,6 +28,7 @@ _POSTGRES_OPTIONS = {
     "keepalives_idle": 10,
     "keepalives_interval": 5,
     "keepalives_count": 3,
+    "tcp_user_timeout": 25_000,
 }
 
 
@@ -33,6 +36,9 @@ class Database:
     def __init__(self, url: str, connections: int = 1) -> None:
         self.engine = _engine(url, connections)
         self._writer = self.engine.execution_options(writes=True)
+        # On PostgreSQL each statement has its own snapshot anyway, and a slow reader must not be taken for frozen.
+        autocommit = self.kind == "postgresql"
+        self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT") if autocommit else self.engine
 
     @property
     def kind(self) -> str:
@@ -40,7 +46,7 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        with _unavailable_on_outage(), Session(self.engine, expire_on_commit=False) as session:
+        with _unavailable_on_outage(), Session(self._reader, expire_on_commit=False) as session:
             yield session
 
     @contextmanager
@@ -90,6 +96,8 @@ def _unavailable_on_outage() -> Iterator[None]:
         yield
     except TimeoutError as error:
         raise UnavailableError("The database is too busy.") from error
+    except DataError as error:
+        raise InputError("A value cannot be stored: it holds a NUL character, or is out of range.") from error
     except DBAPIError as error:
         if not (isinstance(error, OperationalError | InterfaceError) or error.connection_invalidated):
             raise
@@ -124,7 +132,13 @@ def _engine(address: str, connections: int) -> Engine:
 
 def _configure_sqlite(connection: Any, _record: object) -> None:
     connection.isolation_level = None
-    for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "foreign_keys=ON"):
+    # When two processes switch a new file to WAL together, one is refused at once, whatever its timeout.
+    for _ in range(100):
+        with suppress(sqlite3.OperationalError):
+            connection.execute("PRAGMA journal_mode=WAL")
+            break
+        time.sleep(0.02)
+    for pragma in ("synchronous=NORMAL", "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 

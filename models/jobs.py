@@ -1,8 +1,8 @@
 """A job's life: taken under a lease, renewed, and ended by its worker or by the reconciler."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, or_, select, update
 from sqlalchemy.orm import Session
 
 from cnntune.models.database import Database, now
@@ -13,6 +13,8 @@ from cnntune.spec.states import SearchState, StopReason, TrialState
 
 MAX_CRASHES = 3
 MAX_MEMORY_KILLS = 8
+MAX_SILENCES = 10
+"""Machines fail by themselves, but a trial may also be what brings each one down."""
 MAX_STRIKES = 3
 MAX_LOG_CHARACTERS = 64_000
 
@@ -26,20 +28,16 @@ class Mishap:
     blameless: bool = False
     """The machine or the service went away: that says nothing about the trial."""
     out_of_memory: bool = False
+    silence: bool = False
 
 
 def take(database: Database, job_id: int, worker_id: str, lease_seconds: float) -> str | None:
-    """Returns the job's search, or None if the job is gone or was taken by another worker."""
+    """Returns the job's search, or None if the job is gone or was taken by another worker. Safe to repeat."""
     with database.write() as session:
         at = now(session)
-        free = update(JobRow).where(JobRow.id == job_id, JobRow.worker_id.is_(None))
+        free = update(JobRow).where(JobRow.id == job_id, or_(JobRow.worker_id.is_(None), JobRow.worker_id == worker_id))
         taken = free.values(worker_id=worker_id, taken_at=at, lease_until=at + lease_seconds)
         return session.scalar(taken.returning(JobRow.search_id))
-
-
-def held_by(database: Database, worker_id: str) -> int | None:
-    with database.read() as session:
-        return session.scalar(select(JobRow.id).where(JobRow.worker_id == worker_id))
 
 
 def renew(database: Database, job_id: int, lease_seconds: float) -> bool:
@@ -59,7 +57,7 @@ def end(database: Database, job_id: int, mishap: Mishap | None = None) -> None:
     with database.write() as session:
         search, job = lock_job(session, job_id)
         if search and job:
-            _end(search, job, mishap)
+            _end(search, job, mishap and replace(mishap, cause=mishap.cause.replace("\0", "")))
 
 
 def end_lapsed(database: Database) -> int:
@@ -70,7 +68,7 @@ def end_lapsed(database: Database) -> int:
         with database.write() as session:
             search, job = lock_job(session, job_id, count_time=False)
             if search and job and job.lease_until is not None and job.lease_until < search.now:
-                _end(search, job, Mishap(f"Worker {job.worker_id} went silent.", blameless=True))
+                _end(search, job, Mishap(f"Worker {job.worker_id} went silent.", blameless=True, silence=True))
     return len(lapsed)
 
 
@@ -133,10 +131,12 @@ def _interrupt(search: LockedSearch, trial: TrialRow, mishap: Mishap) -> None:
     append_log(trial, f"{mishap.log.rstrip()}\nAttempt {trial.attempt} ended: {mishap.cause}".lstrip())
     trial.memory_kills += mishap.out_of_memory
     trial.crashes += not (mishap.blameless or mishap.out_of_memory)
-    if trial.crashes < MAX_CRASHES and trial.memory_kills < MAX_MEMORY_KILLS:
+    trial.silences += mishap.silence
+    if trial.crashes < MAX_CRASHES and trial.memory_kills < MAX_MEMORY_KILLS and trial.silences < MAX_SILENCES:
         hand_back(search, trial)
         return
-    trial.error = f"{mishap.cause} This happened {max(trial.crashes, trial.memory_kills)} times."
+    times = trial.silences if mishap.silence else trial.memory_kills if mishap.out_of_memory else trial.crashes
+    trial.error = f"{mishap.cause} This happened {times} times."
     search.move(trial, TrialState.OUT_OF_MEMORY if mishap.out_of_memory else TrialState.FAILED)
 
 

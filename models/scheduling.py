@@ -25,7 +25,7 @@ def refill(database: Database, pool: str, *, give_way_after: float | None = None
     With `give_way_after`, a job that has run for that many seconds is asked to make room for a starved search.
     """
     with database.write() as session:
-        take_turn(session, f"refill {pool}")
+        take_turn(session, "refill")
         at = now(session)
         active = SearchRow.state.in_((SearchState.QUEUED, SearchState.RUNNING))
         wanting = select(SearchRow, SearchRow.space.is_(None)).options(_NEEDED)
@@ -33,6 +33,8 @@ def refill(database: Database, pool: str, *, give_way_after: float | None = None
         if not rows:
             return []
         share = _Share(session, pool, at, {search: _slots_wanted(search, unread) for search, unread in rows})
+        if give_way_after is not None:
+            share.withdraw_stranded()
         made = share.fill()
         if give_way_after is not None:
             share.make_room(at - give_way_after)
@@ -64,10 +66,21 @@ class _Share:
         self._held = Counter(job.search_id for job in self._jobs)
         alive = select(WorkerRow.id, WorkerRow.gpu).where(WorkerRow.pool == pool, WorkerRow.lease_until > at)
         self._has_gpu: dict[str, bool] = {worker.id: worker.gpu for worker in session.execute(alive)}
+        busy = {job.worker_id for job in self._jobs}
+        self._idle = [gpu for worker, gpu in self._has_gpu.items() if worker not in busy]
+
+    def withdraw_stranded(self) -> None:
+        """A job whose worker has died, or has taken another, would hide that its search is starved."""
+        takers = {False: len(self._idle) if self._has_gpu else 1, True: sum(self._idle)}
+        stranded = [job.id for job in self._jobs if job.worker_id is None and not takers[job.gpu]]
+        if stranded:
+            untaken = delete(JobRow).where(JobRow.id.in_(stranded), JobRow.worker_id.is_(None))
+            gone = set(self._session.scalars(untaken.returning(JobRow.id)))
+            self._jobs = [job for job in self._jobs if job.id not in gone]
+            self._held = Counter(job.search_id for job in self._jobs)
 
     def fill(self) -> list[JobRow]:
-        busy = {job.worker_id for job in self._jobs}
-        idle = [gpu for worker, gpu in self._has_gpu.items() if worker not in busy]
+        idle = self._idle
         queued = [job.gpu for job in self._jobs if job.worker_id is None]
         free_gpus = sum(idle) - sum(queued)
         # With no worker yet, one job waits in the queue for the first.

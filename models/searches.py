@@ -99,6 +99,8 @@ def want_export(database: Database, search_id: str, pool: str) -> None:
 
 def remove(database: Database, search_id: str) -> None:
     with database.write() as session:
+        # Otherwise a job could be made for the search just as it goes.
+        take_turn(session, "refill")
         search = LockedSearch(session, search_id)
         if search.row.active or search.row.count(TrialState.RUNNING):
             raise ConflictError("This search is in use. Cancel it first.")

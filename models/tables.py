@@ -165,6 +165,8 @@ class TrialRow(Base):
     attempts: Mapped[list[Json]] = mapped_column(default=list)
     crashes: Mapped[int] = mapped_column(default=0)
     """Attempts in a row that ended badly without finishing an epoch."""
+    silences: Mapped[int] = mapped_column(default=0)
+    """Attempts in a row whose whole worker vanished before an epoch was finished."""
     memory_kills: Mapped[int] = mapped_column(default=0)
 
     curve: Mapped[list[float]] = mapped_column(default=list)

@@ -9,7 +9,7 @@ from pathlib import Path
 from cnntune.runtime.settings import Settings
 
 _CONTEXT = ("worker", "search", "trial", "dataset")
-_SECRETS = re.compile(r"(?<=://)[^/@\s]*:[^@\s]*(?=@)|cnt_[\w-]{20,}")
+_SECRETS = re.compile(r"(?<=://)[^/@\s:]*:\S*(?=@)|(?<=password=)[^&\s]+|cnt_[\w-]{20,}")
 
 
 class _Formatter(logging.Formatter):

@@ -1,56 +1,84 @@
 """Local copies of packed sets from a remote store, bounded in size. A folder store is read in place."""
 
+import fcntl
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-
-from filelock import FileLock
+from typing import IO
 
 from cnntune.runtime.settings import Settings
 from cnntune.runtime.store import Store, download, remove
 
 
 class PackCache:
-    def __init__(self, store: Store, settings: Settings) -> None:
+    """Processes may share one. Each holds a shared lock on the copy it last asked for, which keeps that copy."""
+
+    def __init__(self, store: Store, settings: Settings, on_progress: Callable[[], None] = lambda: None) -> None:
         self._store = store
         self._root = settings.home / "cache" / "packs"
         self._most_bytes = settings.cache_gb * 1e9
+        self._on_progress = on_progress
+        self._in_use: list[IO[bytes]] = []
 
     def folder(self, pack_key: str, only: Sequence[str] | None = None) -> Path:
         """A folder that holds the pack's files, or at least those named."""
         if in_place := self._store.local_path(pack_key):
+            if not in_place.is_dir():
+                raise _not_in_store(pack_key)
             return in_place
         folder = self._root / pack_key.replace("/", "-")
-        whole = folder / ".whole"
         self._root.mkdir(parents=True, exist_ok=True)
-        with FileLock(self._root / ".lock"):
-            folder.mkdir(exist_ok=True)
-            os.utime(folder)
-            if not whole.exists():
+        self._in_use.append(self._lock(folder.with_suffix(".use"), fcntl.LOCK_SH))
+        while len(self._in_use) > 1:
+            self._in_use.pop(0).close()
+        folder.mkdir(exist_ok=True)
+        os.utime(folder)
+        if not (folder / ".whole").exists():
+            with self._lock(folder.with_suffix(".fetch"), fcntl.LOCK_EX):
                 self._fetch(pack_key, folder, only)
-                if only is None:
-                    whole.touch()
-                self._evict(keep=folder)
         return folder
 
-    def _fetch(self, pack_key: str, folder: Path, only: Sequence[str] | None) -> None:
-        keys = self._store.keys(pack_key)
-        if not keys:
-            raise FileNotFoundError(f"The store does not hold {pack_key}. Do all machines use the same store?")
-        for key in keys:
-            target = folder / key.rpartition("/")[2]
-            if (only is None or target.name in only) and not target.exists():
-                download(self._store, key, folder / ".partial")
-                (folder / ".partial").replace(target)
+    def _lock(self, path: Path, kind: int) -> IO[bytes]:
+        file = path.open("a+b")
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(file, kind | fcntl.LOCK_NB)
+                return file
+            self._on_progress()
+            time.sleep(0.05)
 
-    def _evict(self, keep: Path) -> None:
-        """Least lately used first. A trainer that has mapped a deleted file can still read it."""
-        folders = sorted(
-            (each for each in self._root.iterdir() if each.is_dir()), key=lambda each: each.stat().st_mtime
-        )
-        sizes = {folder: sum(file.stat().st_size for file in folder.iterdir()) for folder in folders}
-        total = sum(sizes.values())
-        for folder in folders:
+    def _fetch(self, pack_key: str, folder: Path, only: Sequence[str] | None) -> None:
+        targets = {key: folder / key.rpartition("/")[2] for key in self._store.keys(pack_key)}
+        if not targets:
+            raise _not_in_store(pack_key)
+        missing = [key for key, file in targets.items() if (only is None or file.name in only) and not file.exists()]
+        self._make_room(sum(map(self._store.size, missing)), keep=folder)
+        partial = folder / ".partial"
+        try:
+            for key in missing:
+                download(self._store, key, partial, self._on_progress)
+                partial.replace(targets[key])
+        finally:
+            remove(partial)
+        if only is None:
+            (folder / ".whole").touch()
+
+    def _make_room(self, needed: int, keep: Path) -> None:
+        """Least lately used first."""
+        copies = []
+        for folder in filter(Path.is_dir, self._root.iterdir()):
+            with suppress(FileNotFoundError):
+                copies.append((folder.stat().st_mtime, folder, sum(file.stat().st_size for file in folder.iterdir())))
+        total = needed + sum(size for *_, size in copies)
+        for _, folder, size in sorted(copies):
             if total > self._most_bytes and folder != keep:
-                remove(folder)
-                total -= sizes[folder]
+                with folder.with_suffix(".use").open("a+b") as lock, suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    remove(folder)
+                    total -= size
+
+
+def _not_in_store(pack_key: str) -> FileNotFoundError:
+    return FileNotFoundError(f"The store does not hold {pack_key}. Do all machines use the same store?")

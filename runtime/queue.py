@@ -9,8 +9,6 @@ from cnntune.runtime.settings import Settings
 Jobs = Sequence[tuple[int, bool]]
 """Each job's id, and whether it needs a GPU."""
 
-_POLL_SECONDS = 0.05
-
 
 class JobQueue(Protocol):
     """No method raises when the queue is down."""
@@ -28,12 +26,13 @@ class JobQueue(Protocol):
 
 
 class DatabaseQueue:
-    """For a machine with no Redis server: workers look for queued jobs themselves."""
+    """With no Redis server, or while it is down, workers look for queued jobs themselves."""
 
     name: Literal["redis", "database"] = "database"
 
-    def __init__(self, queued: Callable[[], Jobs]) -> None:
+    def __init__(self, queued: Callable[[], Jobs], poll_seconds: float = 0.05) -> None:
         self._queued = queued
+        self._poll_seconds = poll_seconds
 
     def push(self, jobs: Jobs) -> None:
         """The job's row is its delivery."""
@@ -41,10 +40,10 @@ class DatabaseQueue:
     push_missing = push
 
     def pop(self, *, gpu: bool) -> int | None:
-        for _ in range(round(1 / _POLL_SECONDS)):
+        for _ in range(round(1 / self._poll_seconds)):
             if suitable := [job for job in self._queued() if gpu >= job[1]]:
                 return max(suitable, key=lambda job: job[1])[0]
-            time.sleep(_POLL_SECONDS)
+            time.sleep(self._poll_seconds)
         return None
 
     def is_reachable(self) -> bool:
@@ -56,4 +55,4 @@ def open_queue(settings: Settings, queued: Callable[[], Jobs]) -> JobQueue:
         return DatabaseQueue(queued)
     from cnntune.runtime.redis_queue import RedisQueue
 
-    return RedisQueue(settings.redis_url.get_secret_value(), settings.pool)
+    return RedisQueue(settings.redis_url.get_secret_value(), settings.pool, DatabaseQueue(queued, poll_seconds=0.5))

@@ -45,6 +45,8 @@ class Settings(BaseSettings):
     """How long a silent worker keeps its trial. It renews five times in that span."""
     hang_seconds: PositiveFloat = 600
     """How long a trainer may go without finishing a step."""
+    stop_seconds: PositiveFloat = 2
+    """How long a worker that is told to stop may go on, to finish its epoch."""
     give_way_seconds: PositiveFloat = 20
     """How long a trial runs before it makes room for a search that has less than its share."""
     trainer_growth_mb: PositiveInt = 3000

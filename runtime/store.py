@@ -2,14 +2,18 @@
 
 import os
 import shutil
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Protocol
 
 from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import SetupError
+
+_CHUNK_BYTES = 8 << 20
+_SCRATCH_LIFE_SECONDS = 24 * 3600
 
 
 class Store(Protocol):
@@ -22,6 +26,8 @@ class Store(Protocol):
         """Moves a file or a flat folder, made under `scratch`, into the store."""
 
     def open(self, key: str) -> IO[bytes]: ...
+
+    def size(self, key: str) -> int: ...
 
     def keys(self, folder: str) -> list[str]:
         """Those directly in the folder."""
@@ -52,6 +58,9 @@ class FolderStore:
     def open(self, key: str) -> IO[bytes]:
         return (self._root / key).open("rb")
 
+    def size(self, key: str) -> int:
+        return (self._root / key).stat().st_size
+
     def keys(self, folder: str) -> list[str]:
         return [f"{folder}/{path.name}" for path in (self._root / folder).glob("*")]
 
@@ -79,33 +88,38 @@ class RemoteStore:
             for file in list(source.iterdir()):
                 self.put(f"{key}/{file.name}", file)
             return
-        with self._as_os_error():
+        with _as_os_error():
             self._files.put_file(str(source), f"{self._root}/{key}")
         source.unlink()
 
     def open(self, key: str) -> IO[bytes]:
-        with self._as_os_error():
+        with _as_os_error():
             file: IO[bytes] = self._files.open(f"{self._root}/{key}", "rb")
         return file
 
+    def size(self, key: str) -> int:
+        with _as_os_error():
+            return int(self._files.size(f"{self._root}/{key}"))
+
     def keys(self, folder: str) -> list[str]:
-        with self._as_os_error(), suppress(FileNotFoundError):
+        with _as_os_error(), suppress(FileNotFoundError):
             names = self._files.ls(f"{self._root}/{folder}", detail=False)
             return [f"{folder}/{name.rstrip('/').rpartition('/')[2]}" for name in names]
         return []
 
     def delete(self, key: str) -> None:
-        with self._as_os_error(), suppress(FileNotFoundError):
+        with _as_os_error(), suppress(FileNotFoundError):
             self._files.rm(f"{self._root}/{key}", recursive=True)
 
-    @contextmanager
-    def _as_os_error(self) -> Iterator[Any]:
-        try:
-            yield
-        except OSError:
-            raise
-        except Exception as error:
-            raise OSError(f"The store is unavailable: {error}") from error
+
+@contextmanager
+def _as_os_error() -> Iterator[None]:
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        raise ConnectionError(f"The store is unavailable: {error}") from error
 
 
 def open_store(settings: Settings) -> Store:
@@ -124,9 +138,26 @@ def scratch(store: Store, suffix: str = "") -> Iterator[Path]:
         remove(path)
 
 
-def download(store: Store, key: str, target: Path) -> None:
-    with store.open(key) as source, target.open("wb") as copy:
-        shutil.copyfileobj(source, copy, 8 << 20)
+def clear_old_scratch(store: Store) -> None:
+    """Deletes what killed processes left."""
+    for path in store.scratch_folder.glob("*"):
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > _SCRATCH_LIFE_SECONDS:
+                remove(path)
+
+
+def chunks(store: Store, key: str) -> Iterator[bytes]:
+    with _as_os_error(), store.open(key) as source:
+        yield from iter(lambda: source.read(_CHUNK_BYTES), b"")
+
+
+def download(store: Store, key: str, target: Path, on_progress: Callable[[], None] = lambda: None) -> None:
+    with target.open("wb") as copy:
+        for chunk in chunks(store, key):
+            copy.write(chunk)
+            on_progress()
+        copy.flush()
+        os.fsync(copy.fileno())
 
 
 def remove(path: Path) -> None:

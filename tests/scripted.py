@@ -3,7 +3,9 @@
 A search's name is its script: `key=value` words, such as "epoch_seconds=0.5 fault=crash fault_epoch=2".
 
 epoch_seconds  how long an epoch takes (0.01)
-fault          crash, hang, error, diverge or out_of_memory; or grow, which only leaks 200 MB
+state_kb       the size of a checkpoint (0)
+fault          crash, hang, error, diverge or out_of_memory; grow, which only leaks 200 MB; or memory_kill, which plays
+               the kernel until the trial has been killed twice
 fault_epoch    the epoch in which it strikes (1)
 fault_units    it strikes only in trials with this value of the parameter `units`
 fault_once     a file: the fault strikes only while that does not exist, and creates it
@@ -11,6 +13,7 @@ fault_once     a file: the fault strikes only while that does not exist, and cre
 
 import os
 import random
+import resource
 import signal
 import time
 import zipfile
@@ -23,6 +26,7 @@ from cnntune.spec.space import point_key
 from cnntune.worker.contract import DivergedError, EpochReport, OutOfMemoryError
 
 TRAINER = "tests.scripted:ScriptedTrainer"
+MEMORY_KILLS = "memory-kills"
 
 
 def scripted_spec(script="quick", *, epochs=3, units=1000, **search):
@@ -44,6 +48,7 @@ class ScriptedTrainer:
     def __init__(self, machine):
         self.device = "scripted" if machine.gpu is None else "scripted GPU"
         self._leaked = []
+        self._cache = machine.cache
 
     def train(self, assignment, state, monitor):
         script = dict(word.split("=") for word in assignment.plan.spec.name.split() if "=" in word)
@@ -51,13 +56,13 @@ class ScriptedTrainer:
         steps = max(round(seconds / 0.1), 1)
         last = assignment.plan.recipe(assignment.params).epochs
         for epoch in range(int(state["epoch"]) + 1 if state else 1, last + 1):
-            self._maybe_fail(script, assignment.params, epoch)
+            self._maybe_fail(script, assignment, epoch)
             for step in range(1, steps + 1):
                 time.sleep(seconds / steps)
                 if not monitor.on_steps(step, steps, 1000.0):
                     return False
             score = scripted_score(assignment.params, epoch)
-            arrays = {"epoch": np.array(epoch)}
+            arrays = {"epoch": np.array(epoch), "ballast": np.zeros(int(script.get("state_kb", 0)) << 10, np.uint8)}
             metrics = {"val_accuracy": score, "val_loss": 1 - score}
             profile = Profile(samples_per_second=1000.0, inference_ms=assignment.params.get("units", 1) / 100)
             if not monitor.on_epoch(EpochReport(epoch, seconds, metrics, profile, arrays.copy, arrays.copy)):
@@ -70,10 +75,10 @@ class ScriptedTrainer:
             archive.writestr("score", repr(score))
         return Evaluation(samples=1, score=score, interval=(0, 1), metrics={}) if evaluate else None
 
-    def _maybe_fail(self, script, params, epoch):
+    def _maybe_fail(self, script, assignment, epoch):
         if "fault" not in script or epoch != int(script.get("fault_epoch", 1)):
             return
-        if "fault_units" in script and params["units"] != int(script["fault_units"]):
+        if "fault_units" in script and assignment.params["units"] != int(script["fault_units"]):
             return
         if "fault_once" in script:
             if Path(script["fault_once"]).exists():
@@ -82,7 +87,13 @@ class ScriptedTrainer:
         print("about to", script["fault"])
         match script["fault"]:
             case "crash":
+                resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
                 os.kill(os.getpid(), signal.SIGSEGV)
+            case "memory_kill":
+                if assignment.memory_kills < 2:
+                    with (self._cache / MEMORY_KILLS).open("a") as tally:
+                        tally.write("|")
+                    os.kill(os.getpid(), signal.SIGKILL)
             case "hang":
                 time.sleep(3600)
             case "grow":

@@ -9,9 +9,11 @@ import sys
 import tempfile
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 
 from tests.real_data import ROOT
@@ -33,6 +35,19 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def free_ports(count):
+    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [listener.getsockname()[1] for listener in listeners]
+    for listener in listeners:
+        listener.close()
+    return ports
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def eventually(look, seconds=60):
     """Waits for a true value, and returns it."""
     deadline = time.monotonic() + seconds
@@ -52,7 +67,9 @@ def environment(*, scripted=False, **settings):
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, password=None, options="-c fsync=off -c max_connections=300"):
+        self._options = options
+        self._login = f"cnntune:{password}" if password else "cnntune"
         self._programs = {name: program(name) for name in ("initdb", "pg_ctl")}
         # PostgreSQL refuses to run as root.
         self._user = "postgres" if os.geteuid() == 0 else None
@@ -60,21 +77,31 @@ class Postgres:
         if self._user:
             shutil.chown(self.folder, self._user)
         self.port = free_port()
-        self._run("initdb", "--auth=trust", "--username=cnntune", "--encoding=UTF8", "--no-sync")
+        (self.folder / "password").write_text(password or "")
+        auth = ["--auth=scram-sha-256", f"--pwfile={self.folder / 'password'}"] if password else ["--auth=trust"]
+        self._run("initdb", *auth, "--username=cnntune", "--encoding=UTF8", "--no-sync")
         self.start()
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -c fsync=off -c max_connections=300"
+        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} {self._options}"
         self._run("pg_ctl", "start", "--wait", "-l", str(self.folder / "log"), "-o", options)
 
     def stop(self):
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
 
-    def new_database(self):
+    def send(self, number):
+        """To every process of the server: each is the leader of a group of its own."""
+        postmaster = psutil.Process(int((self.folder / "data" / "postmaster.pid").read_text().split()[0]))
+        postmaster.send_signal(number)
+        for child in postmaster.children():
+            with suppress(psutil.NoSuchProcess):
+                child.send_signal(number)
+
+    def new_database(self, name=None):
         import psycopg
 
-        name = f"test_{uuid.uuid4().hex}"
-        server = f"postgresql://cnntune@127.0.0.1:{self.port}"
+        name = name or f"test_{uuid.uuid4().hex}"
+        server = f"postgresql://{self._login}@127.0.0.1:{self.port}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"

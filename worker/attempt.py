@@ -1,5 +1,6 @@
 """Carries out one claimed attempt, from its checkpoint to its end state."""
 
+import errno
 import logging
 import sys
 import traceback
@@ -34,8 +35,9 @@ def run_attempt(shop: Workshop, search: SearchRow, plan: SearchPlan, claim: Clai
         shop.trainer.device,
     )
     try:
-        trial, state = _checkpoint(shop, claim, trial)
+        # The data comes first: to a worker with the wrong store, every checkpoint would look lost.
         assignment = shop.assignment(search, plan, trial)
+        trial, state = _checkpoint(shop, claim, trial)
     except OSError as error:
         pause_for_store(shop, claim.search_id, error)
         end, cause = None, None
@@ -61,6 +63,9 @@ def _train(
     except (OutOfMemoryError, MemoryError) as error:
         return TrialState.OUT_OF_MEMORY, str(error) or "Out of memory."
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            pause_for_store(shop, claim.search_id, error)
+            return None, None
         traceback.print_exc()
         return TrialState.FAILED, f"{type(error).__name__}: {error}"[:2000]
     return TrialState.COMPLETED if completed else None, None
@@ -79,6 +84,6 @@ def _checkpoint(shop: Workshop, claim: Claim, trial: TrialRow) -> tuple[TrialRow
 
 def pause_for_store(shop: Workshop, search_id: str, error: Exception) -> None:
     """Every other trial would meet the same fault, so the search waits for a person, and loses nothing."""
-    cause = redact(f"The file store failed: {error}. Free some space or mend the store, then resume the search.")
+    cause = redact(f"The file store failed ({error}). Free some space or mend the store, then resume the search.")
     with suppress(ConflictError):
         searches.pause(shop.database, search_id, cause)

@@ -17,7 +17,7 @@ from cnntune.models.tables import SearchRow
 from cnntune.runtime.logs import redact
 from cnntune.runtime.pack_cache import PackCache
 from cnntune.runtime.settings import Settings
-from cnntune.runtime.store import open_store
+from cnntune.runtime.store import clear_old_scratch, open_store, search_folder
 from cnntune.spec.errors import InputError, NotFoundError, UnavailableError
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import TrialState
@@ -36,8 +36,9 @@ _KEPT_ADVISERS = 8
 class JobRunner:
     def __init__(self, settings: Settings, trainer: Trainer, leash: Leash) -> None:
         store = open_store(settings)
+        clear_old_scratch(store)
         self._database = Database(settings.database)
-        self._shop = Workshop(self._database, store, PackCache(store, settings), trainer, leash)
+        self._shop = Workshop(self._database, store, PackCache(store, settings, leash.show_life), trainer, leash)
         self._advisers: dict[str, Adviser] = {}
 
     def run(self, job_id: int, search_id: str) -> Mishap | None:
@@ -46,7 +47,10 @@ class JobRunner:
                 if self._shop.leash.pulled or self._try(job_id, search_id, refusals and secrets.randbits(30) + 1):
                     break
         except NotFoundError:
+            # The search was deleted, perhaps before this job's last file was written.
             self._advisers.pop(search_id, None)
+            with suppress(OSError):
+                self._shop.store.delete(search_folder(search_id))
         except UnavailableError as error:
             return Mishap(str(error), blameless=True)
         except Exception as error:

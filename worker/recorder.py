@@ -3,7 +3,9 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -22,9 +24,10 @@ _REPORT_SECONDS = 0.5
 """How often progress is written, and so how soon a cancel is heard."""
 _REST_FACTOR = 40
 """Very short epochs are written several at a time, so that writing takes about a fortieth of one core."""
-_FINISH_EPOCH_SECONDS = 2
-"""A trainer that has to leave may go on this long, to reach a checkpoint."""
-_STORE_TRIES = 5
+_SLOWEST_REPORT_SECONDS = 4
+"""Progress is written less often while the database is slow to take it."""
+_MOST_LAG_SECONDS = 0.75
+"""Training waits for a slow store rather than run further ahead of its checkpoint."""
 
 
 class StoreFailedError(Exception):
@@ -39,8 +42,9 @@ class Leash:
         self._sent_at = 0.0
         self.leave_by = math.inf
 
-    def pull(self) -> None:
-        self.leave_by = time.monotonic() + _FINISH_EPOCH_SECONDS
+    def pull(self, seconds: float) -> None:
+        """The trainer may go on for so long, to reach a checkpoint."""
+        self.leave_by = time.monotonic() + seconds
 
     def release(self) -> None:
         self.leave_by = math.inf
@@ -79,6 +83,7 @@ class Recorder:
         self._time_up_at = math.inf
         self._failure: Exception | None = None
         self._unwritten = _Unwritten()
+        self._unsaved_since: deque[float] = deque()
         self._changed = threading.Condition()
         self._closed = False
         self._writer = threading.Thread(target=self._write_until_closed, name="recorder")
@@ -90,8 +95,11 @@ class Recorder:
     def __exit__(self, *_: object) -> None:
         with self._changed:
             self._closed = True
-            self._changed.notify()
-        self._writer.join()
+            self._changed.notify_all()
+        while self._writer.is_alive():
+            # Waiting for the database or the store is no hang of the trial's.
+            self._leash.show_life()
+            self._writer.join(_REPORT_SECONDS)
         if self._failure:
             raise self._failure
 
@@ -113,28 +121,47 @@ class Recorder:
         if is_better(self._objective, report.metrics[self._objective], self._score):
             self._score, weights = report.metrics[self._objective], report.weights()
         with self._changed:
+            while not self._changed.wait_for(self._keeps_up, _REPORT_SECONDS):
+                self._leash.show_life()
+            self._unsaved_since.append(time.monotonic())
             news = self._unwritten
             news.epochs.append(epoch)
             news.state, news.weights, news.profile = state, weights or news.weights, report.profile
-            self._changed.notify()
+            self._changed.notify_all()
         wanted = self._order is Order.CONTINUE and not self._leash.pulled and time.monotonic() < self._time_up_at
         return wanted and report.epoch < self._until_epoch
 
+    def _keeps_up(self) -> bool:
+        lag = time.monotonic() - self._unsaved_since[0] if self._unsaved_since else 0.0
+        return lag < _MOST_LAG_SECONDS or self._order in (Order.STOP, Order.REFUSED)
+
     def _write_until_closed(self) -> None:
-        rest = 0.0
+        rest, period = 0.0, _REPORT_SECONDS
         try:
             while self._order is not Order.REFUSED:
                 with self._changed:
                     self._changed.wait_for(lambda: self._closed, rest)
-                    self._changed.wait_for(lambda: self._closed or self._unwritten.epochs, _REPORT_SECONDS - rest)
+                    self._changed.wait_for(lambda: self._closed or self._unwritten.epochs, period - rest)
                     news, self._unwritten = self._unwritten, _Unwritten()
                     if self._closed and not news.epochs:
                         return
-                started = time.thread_time()
+                started, busy_before = time.monotonic(), time.thread_time()
                 self._write(news)
-                rest = min((time.thread_time() - started) * _REST_FACTOR, _REPORT_SECONDS) if news.epochs else 0.0
+                if news.epochs:
+                    rest = min((time.thread_time() - busy_before) * _REST_FACTOR, _REPORT_SECONDS)
+                else:
+                    waited = time.monotonic() - started
+                    rest, period = 0.0, min(max(waited * 100, _REPORT_SECONDS), _SLOWEST_REPORT_SECONDS)
+                self._saved(len(news.epochs))
         except Exception as error:
             self._failure, self._order = error, Order.STOP
+            self._saved(0)
+
+    def _saved(self, epochs: int) -> None:
+        with self._changed:
+            for _ in range(epochs):
+                self._unsaved_since.popleft()
+            self._changed.notify_all()
 
     def _write(self, news: _Unwritten) -> None:
         keys = {
@@ -146,24 +173,29 @@ class Recorder:
         report = Report(news.epochs, keys.get("state"), keys.get("weights"), news.progress, profile)
         self._order, seconds_left = patiently(lambda: attempts.report(self._database, self._claim, report))
         self._time_up_at = math.inf if seconds_left is None else time.monotonic() + seconds_left
-        if self._order is Order.REFUSED or not news.epochs:
-            # A refused report may still have been committed by an earlier try, so its files are left to the last sweep.
+        if not news.epochs:
+            return
+        if self._order is Order.REFUSED:
+            # An earlier try of the same report may have been committed.
+            with self._database.read() as session:
+                trial = session.get(TrialRow, (self._claim.search_id, self._claim.number))
+            self._delete(set(keys.values()) - ({trial.checkpoint_key, trial.weights_key} if trial else set()))
             return
         current = {"state": None, "weights": self._keys["weights"], **keys}
-        for key in set(self._keys.values()) - set(current.values()):
-            if key:
-                self._store.delete(key)
+        self._delete(set(self._keys.values()) - set(current.values()))
         self._keys = current
+
+    def _delete(self, keys: Iterable[str | None]) -> None:
+        """What cannot be deleted now is swept up at the search's end."""
+        for key in filter(None, keys):
+            with suppress(OSError):
+                self._store.delete(key)
 
     def _save(self, part: str, epoch: int, arrays: Arrays) -> str:
         claim = self._claim
         key = f"{search_folder(claim.search_id)}/trial{claim.number}-attempt{claim.attempt}-epoch{epoch}-{part}.npz"
-        for tries_left in reversed(range(_STORE_TRIES)):
-            try:
-                checkpoints.save(self._store, key, arrays)
-                break
-            except OSError as error:
-                if not tries_left:
-                    raise StoreFailedError(str(error)) from error
-                time.sleep(1)
+        try:
+            checkpoints.save(self._store, key, arrays)
+        except OSError as error:
+            raise StoreFailedError(str(error)) from error
         return key

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from contextlib import suppress
 
 from sqlalchemy import select
 
@@ -14,14 +15,16 @@ from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import TrialState
 from cnntune.worker import checkpoints
 from cnntune.worker.checkpoints import UnreadableCheckpointError
+from cnntune.worker.patience import patiently
 from cnntune.worker.workshop import Workshop
 
 
 def publish(shop: Workshop, search: SearchRow, plan: SearchPlan) -> None:
     if search.best is not None:
         _export(shop, search, plan)
-    release_files(shop, search.id)
-    _sweep(shop, search.id)
+    with suppress(OSError):
+        release_files(shop, search.id)
+        _sweep(shop, search.id)
     chores.conclude(shop.database, search.id)
 
 
@@ -41,21 +44,28 @@ def _export(shop: Workshop, search: SearchRow, plan: SearchPlan) -> None:
         trial = trial_row(session, search.id, search.best["number"])
     if trial.best_epoch != search.best["epoch"]:
         return
+    assignment = shop.assignment(search, plan, trial)
     try:
         weights = checkpoints.load(shop.store, trial.weights_key or "The weights")
     except UnreadableCheckpointError as error:
         chores.disqualify(shop.database, search.id, trial.number, trial.weights_key, str(error))
         return
-    key = f"{search_folder(search.id)}/trial{trial.number}-epoch{trial.best_epoch}.keras"
+    key = _model_key(search)
     with scratch(shop.store, ".keras") as path:
-        test = shop.trainer.export(shop.assignment(search, plan, trial), weights, path, evaluate=evaluate)
+        test = shop.trainer.export(assignment, weights, path, evaluate=evaluate)
         card = ModelCard(search_id=search.id, trial=trial.number, data=plan.info.model_copy(update={"skipped": ()}))
         with zipfile.ZipFile(path, "a") as archive:
             archive.writestr(CARD_NAME, json.dumps(card.model_dump(mode="json")))
-        shop.store.put(key, path)
-    chores.set_model(shop.database, search.id, search.best, key, test and test.model_dump(mode="json"))  # type: ignore[arg-type]
-    if search.model_key and search.model_key != key:
+        patiently(lambda: shop.store.put(key, path))
+    best, scores = search.best, test.model_dump(mode="json") if test else None
+    stands = patiently(lambda: chores.set_model(shop.database, search.id, best, key, scores))
+    if stands and search.model_key and search.model_key != key:
         shop.store.delete(search.model_key)
+
+
+def _model_key(search: SearchRow) -> str:
+    best = search.best or {}
+    return f"{search_folder(search.id)}/trial{best.get('number')}-epoch{best.get('epoch')}.keras"
 
 
 def _sweep(shop: Workshop, search_id: str) -> None:
@@ -67,6 +77,6 @@ def _sweep(shop: Workshop, search_id: str) -> None:
             return
         holding = (TrialRow.search_id == search_id, TrialRow.weights_key.is_not(None))
         rows = session.execute(select(TrialRow.checkpoint_key, TrialRow.weights_key).where(*holding))
-        named = {search.model_key, *(key for row in rows for key in row)}
+        named = {search.model_key, _model_key(search), *(key for row in rows for key in row)}
     for key in keys - named:
         shop.store.delete(key)

@@ -6,21 +6,26 @@ import signal
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from cnntune.models import jobs, scheduling, workers
 from cnntune.models.database import Database
 from cnntune.models.jobs import Mishap
 from cnntune.models.tables import WorkerRow
 from cnntune.runtime.hardware import Share
+from cnntune.runtime.logs import redact
 from cnntune.runtime.queue import open_queue
 from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import SetupError, UnavailableError
 from cnntune.worker.trainer_process import TrainerProcess
 
-_GRACE_SECONDS = 6
-"""How long a trainer may take to leave a trial that it should leave, before it is killed."""
+_GRACE_SECONDS = 5
+"""How long a trainer may overstay in a trial that it should have left, before it is killed."""
 _LOAD_TRIES = 3
+
+Result = TypeVar("Result")
 
 log = logging.getLogger(__name__)
 
@@ -82,10 +87,7 @@ class Supervisor:
             self._stopping.wait(1)
 
     def _do(self, job_id: int) -> None:
-        # An outage may have swallowed the answer to our last take, or our last end.
-        if (leftover := jobs.held_by(self._database, self._id)) is not None:
-            jobs.end(self._database, leftover, Mishap("The database was unavailable.", blameless=True))
-        search_id = jobs.take(self._database, job_id, self._id, self._settings.lease_seconds)
+        search_id = self._insist(lambda: jobs.take(self._database, job_id, self._id, self._settings.lease_seconds))
         if search_id is None:
             return
         self._job_id = job_id
@@ -95,19 +97,29 @@ class Supervisor:
         finally:
             self._job_id = None
         if mishap:
-            self._log.warning("A job of search %s ended early: %s\n%s", search_id, mishap.cause, mishap.log[-2000:])
-        jobs.end(self._database, job_id, mishap)
-        self._queue.push(scheduling.refill(self._database, self._settings.pool))
+            context = {"worker": self._id, "search": search_id}
+            log.warning("A job ended early: %s\n%s", mishap.cause, mishap.log[-2000:], extra=context)
+        self._insist(lambda: jobs.end(self._database, job_id, mishap))
         growth_mb = (self._trainer.private_bytes() - self._loaded_bytes) / 2**20
         if self._device and growth_mb > self._settings.trainer_growth_mb:
             self._log.info("The trainer has grown by %d MB, and is replaced.", growth_mb)
             self._replace_trainer()
+        self._queue.push(scheduling.refill(self._database, self._settings.pool))
+
+    def _insist(self, action: Callable[[], Result]) -> Result:
+        """An outage may swallow an answer, so only repeating the action shows which job this worker holds."""
+        while True:
+            try:
+                return action()
+            except UnavailableError:
+                if self._stopping.wait(0.3):
+                    raise
 
     def _watch(self, job_id: int) -> Mishap | None:
         heard_at, kill_at = time.monotonic(), float("inf")
         while True:
             try:
-                message = self._trainer.channel.receive(timeout=0.1)
+                message = self._trainer.receive()
             except EOFError:
                 cause, out_of_memory = self._trainer.cause_of_death()
                 return Mishap(cause, self._replace_trainer(), out_of_memory=out_of_memory)
@@ -118,8 +130,9 @@ class Supervisor:
                 heard_at = now
                 continue
             if kill_at == float("inf") and (self._stopping.is_set() or self._unwanted_job_id == job_id):
-                self._trainer.channel.send(leave=job_id)
-                kill_at = now + _GRACE_SECONDS
+                seconds = self._settings.stop_seconds if self._stopping.is_set() else 0
+                self._trainer.channel.send(leave=seconds)
+                kill_at = now + seconds + _GRACE_SECONDS
             if now > kill_at:
                 return Mishap("The trainer was told to stop, and did not.", self._replace_trainer(), blameless=True)
             if now - heard_at > self._settings.hang_seconds:
@@ -129,7 +142,7 @@ class Supervisor:
 
     def _replace_trainer(self) -> str:
         """Returns the old one's last output."""
-        output = self._trainer.kill()
+        output = redact(self._trainer.kill())
         self._device = None
         self._trainer = TrainerProcess(self._share, self._settings.environment())
         return output
@@ -137,7 +150,7 @@ class Supervisor:
     def _await_trainer(self) -> None:
         for _ in range(_LOAD_TRIES):
             try:
-                while (message := self._trainer.channel.receive(timeout=0.1)) is None:
+                while (message := self._trainer.receive()) is None:
                     if self._stopping.is_set():
                         return
             except EOFError:

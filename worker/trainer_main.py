@@ -53,7 +53,7 @@ def _listen(channel: Channel, jobs: SimpleQueue[Message], leash: Leash) -> None:
     try:
         while message := channel.receive(timeout=None):
             if "leave" in message:
-                leash.pull()
+                leash.pull(message["leave"])
             else:
                 leash.release()
                 jobs.put(message)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -12,7 +13,7 @@ from dataclasses import asdict
 
 from cnntune.runtime.children import start_module
 from cnntune.runtime.hardware import Share, memory_kills
-from cnntune.worker.channel import Channel, take_output
+from cnntune.worker.channel import Channel, Message, take_output
 
 
 class TrainerProcess:
@@ -36,6 +37,14 @@ class TrainerProcess:
     def alive(self) -> bool:
         return self._process.poll() is None
 
+    def receive(self) -> Message | None:
+        """Waits briefly. Raises EOFError once the trainer is dead, even if a child of its own holds the line open."""
+        alive = self.alive
+        message = self.channel.receive(timeout=0.1)
+        if message is None and not alive:
+            raise EOFError
+        return message
+
     def private_bytes(self) -> int:
         """Leaves out the mapped data set, which the kernel can drop at any time."""
         import psutil
@@ -52,9 +61,13 @@ class TrainerProcess:
         status = self._process.returncode or 0
         if status == -signal.SIGKILL and memory_kills() > self._memory_kills:
             return "The kernel killed the trainer for using too much memory.", True
-        if status < 0:
-            return f"The trainer was killed by {signal.Signals(-status).name}.", False
-        return f"The trainer exited with status {status}.", False
+        if status >= 0:
+            return f"The trainer exited with status {status}.", False
+        name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
+        # Native code seldom survives an allocation that such a limit refuses.
+        if name in ("SIGSEGV", "SIGABRT") and resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+            return f"The trainer was killed by {name} under a memory limit (ulimit -v).", True
+        return f"The trainer was killed by {name}.", False
 
     def show_stacks(self) -> None:
         """Ends the process with every thread's traceback in its output."""

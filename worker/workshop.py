@@ -11,6 +11,7 @@ from cnntune.runtime.store import Store
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.reports import Profile
 from cnntune.worker.contract import Assignment, Trainer
+from cnntune.worker.patience import patiently
 from cnntune.worker.recorder import Leash
 
 
@@ -29,6 +30,5 @@ class Workshop:
         assert pack_key is not None
         profile = Profile.model_validate(trial.profile) if trial.profile else None
         trial_id = f"{search.id}-{trial.number}"
-        return Assignment(
-            plan, self.packs.folder(pack_key), trial_id, trial.params, plan.seed, profile, trial.memory_kills
-        )
+        data = patiently(lambda: self.packs.folder(pack_key))
+        return Assignment(plan, data, trial_id, trial.params, plan.seed, profile, trial.memory_kills)

@@ -151,6 +151,7 @@ def upgrade() -> None:
         sa.Column("attempt", sa.BigInteger(), nullable=False),
         sa.Column("attempts", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("crashes", sa.BigInteger(), nullable=False),
+        sa.Column("silences", sa.BigInteger(), nullable=False),
         sa.Column("memory_kills", sa.BigInteger(), nullable=False),
         sa.Column("curve", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("seconds", sa.Double(), nullable=False),

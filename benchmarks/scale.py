@@ -1,0 +1,161 @@
+"""How busy many workers stay, and what polls and trials cost the service.
+
+    python -m benchmarks.scale [--workers 64] [--seconds 60] [--trials 10000] [--rate 200]
+
+Needs PostgreSQL's and Redis's programs, and about 200 MB for each worker. Everything shares this machine.
+"""
+
+import argparse
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
+from itertools import pairwise
+from pathlib import Path
+from statistics import median, quantiles
+
+import psutil
+from sqlalchemy import insert, select, text
+
+from cnntune import Client
+from cnntune.models.tables import EpochRow, SearchRow, TrialRow
+from tests.fleet.nodes import Fleet
+from tests.scripted import scripted_spec
+from tests.servers import Server, environment, eventually
+
+EPOCH_SECONDS = 5
+POLLERS = 20
+
+
+def stored_search(fleet, client, trials):
+    """A finished search of one real trial, and copies of it."""
+    search = client.submit(scripted_spec(epochs=10, max_trials=1)).wait(60)
+    with fleet.database.write() as session:
+        row = session.get(SearchRow, search.id)
+        [trial], epochs = (
+            session.execute(select(table.__table__).where(table.search_id == search.id)).mappings().all()
+            for table in (TrialRow, EpochRow)
+        )
+        row.revision, row.trial_states = row.revision + trials, {"completed": trials}
+        own = [{"number": number, "point_hash": str(number), "revision": number} for number in range(2, trials + 1)]
+    for start in range(0, len(own), 500):
+        with fleet.database.write() as session:
+            copies = own[start : start + 500]
+            session.execute(insert(TrialRow), [{**trial, **copy, "weights_key": None} for copy in copies])
+            session.execute(insert(EpochRow), [{**row, "number": copy["number"]} for copy in copies for row in epochs])
+    with fleet.database.write() as session:
+        session.execute(text("ANALYZE"))
+    return search
+
+
+def ask(fleet, connection, path):
+    connection.request("GET", path, headers={"Authorization": f"Bearer {fleet.token}"})
+    answer = connection.getresponse()
+    body = answer.read()
+    assert answer.status == 200, body
+
+
+def connect(fleet):
+    return closing(HTTPConnection("127.0.0.1", fleet.apis[0].port))
+
+
+def poll_latencies(fleet, search, trials, rate, seconds):
+    """Counted from when each poll was due, so a server that falls behind cannot hide it."""
+    base = f"/v1/searches/{search.id}"
+    unchanged = f"{base}/trials?after={search.status().revision}"
+    paths = [base, unchanged, base, f"{base}/trials?after={trials - 2}"]
+    started = time.monotonic() + 0.2
+
+    def poller(first):
+        latencies = []
+        with connect(fleet) as connection:
+            for index in range(first, int(rate * seconds), POLLERS):
+                due = started + index / rate
+                time.sleep(max(due - time.monotonic(), 0))
+                ask(fleet, connection, paths[(index + index // POLLERS) % len(paths)])
+                latencies.append(time.monotonic() - due)
+        return latencies
+
+    with ThreadPoolExecutor(POLLERS) as threads:
+        return [latency for each in threads.map(poller, range(POLLERS)) for latency in each]
+
+
+def unchanged_poll_seconds(fleet, searches):
+    paths = {f"/v1/searches/{search.id}/trials?after={search.status().revision}": [] for search in searches}
+    with connect(fleet) as connection:
+        for _ in range(300):
+            for path, times in paths.items():
+                started = time.perf_counter()
+                ask(fleet, connection, path)
+                times.append(time.perf_counter() - started)
+    return [median(times) for times in paths.values()]
+
+
+def gaps_between_trials(client):
+    """From a trial's last epoch to the next one's first step, on one worker, with a megabyte of weights."""
+    trials = client.submit(scripted_spec("state_kb=1000", epochs=2, max_trials=60, parallel=1)).wait(120).trials()
+    return [
+        (second.epochs[0].finished_at - first.epochs[-1].finished_at).total_seconds() - second.epochs[0].seconds
+        for first, second in pairwise(trials)
+    ]
+
+
+def busy_share(search, workers, start, end):
+    epochs = [epoch.finished_at.timestamp() for trial in search.trials() for epoch in trial.epochs]
+    return sum(max(min(at, end) - max(at - EPOCH_SECONDS, start), 0) for at in epochs) / workers / (end - start)
+
+
+def milliseconds(times):
+    return f"median {median(times) * 1000:.1f} ms, p99 {quantiles(times, n=100, method='inclusive')[98] * 1000:.1f} ms"
+
+
+def add_workers(fleet, client, count):
+    while (missing := count - len(fleet.workers)) > 0:
+        for _ in range(min(missing, 8)):
+            fleet.add_worker()
+        fleet.await_idle(client, 240)
+
+
+def measure(folder, options):
+    with Server(folder / "local", "--workers", "1", env=environment(scripted=True)) as server:
+        with Client(server.url, progress=False) as client:
+            yield "Between two trials, SQLite", milliseconds(gaps_between_trials(client))
+    with Fleet(folder / "fleet") as fleet:
+        fleet.add_api()
+        client = fleet.client()
+        add_workers(fleet, client, 1)
+        yield "Between two trials, PostgreSQL without fsync", milliseconds(gaps_between_trials(client))
+        small, large = stored_search(fleet, client, 100), stored_search(fleet, client, options.trials)
+        for count, cost in zip((100, options.trials), unchanged_poll_seconds(fleet, (small, large)), strict=True):
+            yield f"An unchanged poll at {count:,} trials", f"{cost * 1000:.2f} ms"
+        polls = f"{options.rate} polls a second at {options.trials:,} trials"
+        yield polls, milliseconds(poll_latencies(fleet, large, options.trials, options.rate, 10))
+
+        add_workers(fleet, client, options.workers)
+        search = client.submit(scripted_spec(f"epoch_seconds={EPOCH_SECONDS}", units=100_000, max_trials=100_000))
+        start, _ = time.time(), psutil.cpu_percent()
+        time.sleep(options.seconds)
+        end, processor = time.time(), psutil.cpu_percent()
+        beside_workers = poll_latencies(fleet, large, options.trials, options.rate, 10)
+        search.pause()
+        eventually(lambda: "running" not in search.status().trial_states)
+        busy = busy_share(search, options.workers, start, end)
+        yield f"{options.workers} workers in one search, from its submission", f"{busy:.1%} busy"
+        yield f"This machine's {psutil.cpu_count()} cores meanwhile", f"{processor:.0f}% busy"
+        yield f"{polls}, beside those workers", milliseconds(beside_workers)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for name, default in (("workers", 64), ("seconds", 60), ("trials", 10_000), ("rate", 200)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    options = parser.parse_args()
+    print("| Scale | |\n|---|---|")
+    with tempfile.TemporaryDirectory(prefix="cnntune-scale-") as folder:
+        for name, value in measure(Path(folder), options):
+            print(f"| {name} | {value} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
