@@ -1,5 +1,6 @@
 """The dashboard's files, and Plotly's script from its installed package."""
 
+import re
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,4 +20,11 @@ def asset_paths() -> dict[str, Path]:
 
 
 def asset_text(name: str) -> str:
-    return asset_paths()[name].read_text(encoding="utf-8")
+    text = asset_paths()[name].read_text(encoding="utf-8")
+    return _without_map_styles(text) if name == "index.html" else text
+
+
+def _without_map_styles(page: str) -> str:
+    """Plotly inlines styles for maps, which the content security policy would refuse, unless their id is taken."""
+    ids = re.findall(r'getElementById\("([0-9a-f]{64})"\)', asset_text(PLOTLY))
+    return page.replace("</head>", "".join(f'<template id="{each}"></template>' for each in ids) + "</head>")

@@ -3,13 +3,12 @@
 import gzip
 import hashlib
 from functools import lru_cache
-from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
-from cnntune.api.assets import MEDIA_TYPES, asset_paths
+from cnntune.api.assets import MEDIA_TYPES, asset_paths, asset_text
 from cnntune.api.report import report_html
 from cnntune.api.report_data import snapshot
 from cnntune.api.service import TheService
@@ -41,13 +40,13 @@ def get_asset(request: Request, name: str) -> Response:
     path = asset_paths().get(name)
     if path is None:
         raise NotFoundError("The dashboard has no such file.")
-    tag, packed = _packed(path, path.stat().st_mtime_ns)
+    tag, packed = _packed(name, path.stat().st_mtime_ns)
     headers = {**_HEADERS, "ETag": tag}
     if request.headers.get("if-none-match") == tag:
         return Response(status_code=304, headers=headers)
     if "gzip" in request.headers.get("accept-encoding", ""):
         return Response(packed, headers={**headers, "Content-Encoding": "gzip"}, media_type=MEDIA_TYPES[path.suffix])
-    return Response(path.read_bytes(), headers=headers, media_type=MEDIA_TYPES[path.suffix])
+    return Response(asset_text(name), headers=headers, media_type=MEDIA_TYPES[path.suffix])
 
 
 @router.get("/v1/searches/{search_id}/report.html", response_class=HTMLResponse, tags=["results"])
@@ -62,6 +61,6 @@ def download_report(
 
 
 @lru_cache(maxsize=128)
-def _packed(path: Path, _changed_at: int) -> tuple[str, bytes]:
-    content = path.read_bytes()
+def _packed(name: str, _changed_at: int) -> tuple[str, bytes]:
+    content = asset_text(name).encode()
     return f'W/"{hashlib.sha256(content).hexdigest()[:32]}"', gzip.compress(content, compresslevel=3)

@@ -105,7 +105,7 @@ function themed(layout, colors) {
     linecolor: colors.grid,
     zeroline: false,
     automargin: true,
-    title: { text: title, standoff: 8 },
+    title: { text: title, standoff: 8, font: { size: 12 } },
     ...rest,
   });
   return {

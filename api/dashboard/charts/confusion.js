@@ -11,7 +11,9 @@ export function confusionFigure(matrix, classes, colors) {
     return row.map((cell) => cell / (total || 1));
   });
   const describe = (cell, truth, guess) =>
-    cell ? `${cell} × ${clipped(classes[truth], 40)} taken for ${clipped(classes[guess], 40)} (${percent(shares[truth][guess])})` : "";
+    cell
+      ? `${cell} × ${clipped(classes[truth], 40)} taken for ${clipped(classes[guess], 40)} (${percent(shares[truth][guess])})`
+      : "";
   const axis = (title) => ({
     title,
     tickvals: [...classes.keys()],
@@ -26,7 +28,11 @@ export function confusionFigure(matrix, classes, colors) {
     z: shares,
     zmin: 0,
     zmax: 1,
-    colorscale: [[0, colors.grid], [0.001, colors.ramp[1]], [1, colors.ramp.at(-1)]],
+    colorscale: [
+      [0, colors.grid],
+      [0.001, colors.ramp[1]],
+      [1, colors.ramp.at(-1)],
+    ],
     showscale: false,
     xgap: gap,
     ygap: gap,
@@ -35,5 +41,8 @@ export function confusionFigure(matrix, classes, colors) {
     hovertext: matrix.map((row, truth) => row.map((cell, guess) => describe(cell, truth, guess))),
     hoverinfo: "text",
   };
-  return { data: [heatmap], layout: { xaxis: axis("predicted"), yaxis: { ...axis("true class"), autorange: "reversed" } } };
+  return {
+    data: [heatmap],
+    layout: { xaxis: axis("predicted"), yaxis: { ...axis("true class"), autorange: "reversed" } },
+  };
 }

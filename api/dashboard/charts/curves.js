@@ -36,7 +36,11 @@ export function searchCurves(search, picked, colors) {
   const standOut = (trial, index) => {
     if (trial === best) return curve(trial, colors.best, 2.5, { name: `best: trial ${trial.number}`, legendrank: 1 });
     if (picked.includes(trial)) return curve(trial, spare[index % spare.length], 2);
-    const group = { name: "running", legendgroup: "running", showlegend: trial === running.findLast((t) => t !== best) };
+    const group = {
+      name: "running",
+      legendgroup: "running",
+      showlegend: trial === running.findLast((t) => t !== best),
+    };
     return curve(trial, colors.running, 2, { ...group, mode: "lines+markers" });
   };
   const faint = others.map((trial) => curve(trial, colors.faint, 1, { showlegend: false, opacity: 0.7 }));
@@ -47,7 +51,10 @@ export function searchCurves(search, picked, colors) {
 export function comparedCurves(search, trials, colors) {
   if (!trials.some((trial) => trial.curve.length)) return NO_SCORES;
   const colorOf = (index) => colors.series[index % colors.series.length];
-  return figure(search, trials.map((trial, index) => curve(trial, colorOf(index), 2, { mode: "lines+markers" })));
+  return figure(
+    search,
+    trials.map((trial, index) => curve(trial, colorOf(index), 2, { mode: "lines+markers" })),
+  );
 }
 
 /** One metric of one trial, in training and in validation. */

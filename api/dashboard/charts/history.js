@@ -32,7 +32,8 @@ export function historyFigure(search, colors) {
 /** Polling leaves out each epoch's time, so a trial's epochs are spread evenly over the time that it ran. */
 function endOfEpoch(trial, epoch) {
   const spans = spansOf(trial);
-  const begun = trial.progress && trial.progress.epoch > trial.curve.length ? trial.progress.step / trial.progress.steps : 0;
+  const begun =
+    trial.progress && trial.progress.epoch > trial.curve.length ? trial.progress.step / trial.progress.steps : 0;
   let left = (spans.reduce((sum, span) => sum + span.end - span.start, 0) * epoch) / (trial.curve.length + begun);
   for (const { start, end } of spans) {
     if (left <= end - start) return start + left;

@@ -37,9 +37,21 @@ export function parallelFigure(search, axes, brushes, colors, width) {
   if (!search.ranked.length) return NO_SCORES;
   const shown = thinned(brushed(search.ranked, axes, brushes), MOST_LINES);
   const shades = colors.ramp.length;
-  const shadeOf = (trial) => shades - 1 - Math.floor((search.rankOf(trial) - 1) / search.ranked.length * shades);
-  const lines = colors.ramp.map((color, shade) => bundle(shown.filter((trial) => shadeOf(trial) === shade), axes, color, 1.3));
-  const best = bundle(shown.filter((trial) => trial === search.ranked[0]), axes, colors.best, 3);
+  const shadeOf = (trial) => shades - 1 - Math.floor(((search.rankOf(trial) - 1) / search.ranked.length) * shades);
+  const lines = colors.ramp.map((color, shade) =>
+    bundle(
+      shown.filter((trial) => shadeOf(trial) === shade),
+      axes,
+      color,
+      1.3,
+    ),
+  );
+  const best = bundle(
+    shown.filter((trial) => trial === search.ranked[0]),
+    axes,
+    colors.best,
+    3,
+  );
   const letters = Math.max(Math.floor(width / axes.length / 7), 8);
   const hasUnused = axes.some((axis) => axis.ticks.at(-1)[0] === UNUSED);
   return {
@@ -47,6 +59,8 @@ export function parallelFigure(search, axes, brushes, colors, width) {
     layout: {
       showlegend: false,
       dragmode: "select",
+      // Otherwise Plotly widens an upright drag to the whole chart, and the axis is lost.
+      selectdirection: "d",
       selections: [],
       uirevision: JSON.stringify([...brushes]),
       margin: { l: 4, r: 4, t: 8, b: 4 },
@@ -54,13 +68,20 @@ export function parallelFigure(search, axes, brushes, colors, width) {
         side: "top",
         range: [-0.5, axes.length - 0.5],
         tickvals: axes.map((_, index) => index),
-        ticktext: axes.map((axis) => axis.name.split(/(?<=\.)/).map((part) => clipped(part, letters)).join("<br>")),
+        ticktext: axes.map((axis) =>
+          axis.name
+            .split(/(?<=\.)/)
+            .map((part) => clipped(part, letters))
+            .join("<br>"),
+        ),
         tickangle: 0,
         tickfont: { color: colors.text },
         gridcolor: colors.faint,
       },
       yaxis: { visible: false, range: [hasUnused ? UNUSED - 0.05 : -0.05, 1.05] },
-      shapes: axes.flatMap((axis, index) => (brushes.has(axis.name) ? [band(index, brushes.get(axis.name), colors)] : [])),
+      shapes: axes.flatMap((axis, index) =>
+        brushes.has(axis.name) ? [band(index, brushes.get(axis.name), colors)] : [],
+      ),
     },
     config: { displayModeBar: false, doubleClick: false },
   };

@@ -52,9 +52,18 @@ export function paretoFigure(search, cost, colors) {
     data: [line, ...dots(search, shown, cost.of, colors)],
     layout: {
       uirevision: cost.title,
-      xaxis: { title: cost.title, type: "log", minorloglabels: "complete" },
+      xaxis: { title: cost.title, type: "log", ...logTicks(shown.map(cost.of), cost.show) },
       yaxis: scoreAxis(search),
       annotations: remark(shown.length, known.length),
     },
   };
+}
+
+function logTicks(values, show) {
+  const [low, high] = [Math.log10(Math.min(...values)), Math.log10(Math.max(...values))];
+  if (high - low < 0.7) return {};
+  const steps = high - low > 3 ? [1] : [1, 2, 5];
+  const powers = Array.from({ length: Math.ceil(high - low) + 2 }, (_, index) => 10 ** (Math.floor(low) + index));
+  const tickvals = powers.flatMap((power) => steps.map((step) => step * power));
+  return { tickvals, ticktext: tickvals.map(show) };
 }

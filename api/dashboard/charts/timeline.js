@@ -13,7 +13,13 @@ export function timelineFigure(search, colors) {
   const [shown, origin] = [spans.slice(-MOST_BARS), spans[0].start];
   const unit = timeUnit(shown.at(-1).end - origin);
   const workers = [...new Set(shown.map((span) => span.worker))];
-  const fills = { completed: colors.accent, "cut short": colors.faint, running: colors.running, broken: colors.bad, best: colors.best };
+  const fills = {
+    completed: colors.accent,
+    "cut short": colors.faint,
+    running: colors.running,
+    broken: colors.bad,
+    best: colors.best,
+  };
   const bars = Object.entries(fills).map(([name, color]) => {
     const own = shown.filter(({ trial }) => kindOf(search, trial) === name);
     return {
@@ -30,7 +36,9 @@ export function timelineFigure(search, colors) {
       textangle: 0,
       insidetextanchor: "middle",
       customdata: own.map((span) => span.trial.number),
-      hovertext: own.map(({ trial, start, end }) => `Trial ${trial.number}, ${words(trial.state)}: ${duration(end - start)}`),
+      hovertext: own.map(
+        ({ trial, start, end }) => `Trial ${trial.number}, ${words(trial.state)}: ${duration(end - start)}`,
+      ),
       hoverinfo: "text",
     };
   });

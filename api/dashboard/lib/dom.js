@@ -1,6 +1,8 @@
 // Builds elements. Strings only ever become text nodes, so nothing that users wrote can become markup.
 
 const HANDLERS = ["onclick", "onchange", "oninput", "onsubmit"];
+// The user's doing, not the data's.
+const LEFT_ALONE = ["open", "aria-busy"];
 
 export function h(tag, attributes, ...children) {
   const node = document.createElement(tag);
@@ -31,7 +33,7 @@ function reshape(present, wanted) {
     return;
   }
   for (const name of present.getAttributeNames()) {
-    if (!wanted.hasAttribute(name) && name !== "open") present.removeAttribute(name);
+    if (!wanted.hasAttribute(name) && !LEFT_ALONE.includes(name)) present.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {
     if (name === "style") present.style.cssText = value;

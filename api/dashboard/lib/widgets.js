@@ -13,7 +13,8 @@ export const stack = (...content) => h("div", { class: "stack" }, content);
 export const columns = (...content) => h("div", { class: "columns" }, content);
 export const badge = (state) => h("span", { class: `badge ${state}` }, words(state));
 export const notice = (kind, ...content) => h("div", { class: `notice ${kind}` }, content);
-export const field = (label, control, hint) => h("label", { class: "field" }, label, control, hint && h("small", null, hint));
+export const field = (label, control, hint) =>
+  h("label", { class: "field" }, label, control, hint && h("small", null, hint));
 
 export function empty(title, advice, ...actions) {
   return h("div", { class: "empty" }, h("h2", null, title), h("p", null, advice), h("div", { class: "row" }, actions));
@@ -31,7 +32,11 @@ export function meter(share, label) {
 
 /** Rows of `[label, share of the width, figure]`. */
 export function bars(rows) {
-  const row = ([label, share, figure]) => [h("span", null, label), meter(share, label), h("span", { class: "number" }, figure)];
+  const row = ([label, share, figure]) => [
+    h("span", null, label),
+    meter(share, label),
+    h("span", { class: "number" }, figure),
+  ];
   return h("div", { class: "bars" }, rows.map(row));
 }
 
@@ -40,7 +45,12 @@ export function table(tableColumns, items, rowClass = () => null) {
   const kind = (column) => column.numeric && "number";
   const heading = (column) => h("th", { scope: "col", class: kind(column), "aria-sort": column.sorted }, column.title);
   const cell = (column, item) => h("td", { class: kind(column) }, column.cell(item));
-  const row = (item) => h("tr", { class: rowClass(item) }, tableColumns.map((column) => cell(column, item)));
+  const row = (item) =>
+    h(
+      "tr",
+      { class: rowClass(item) },
+      tableColumns.map((column) => cell(column, item)),
+    );
   const head = h("thead", null, h("tr", null, tableColumns.map(heading)));
   return h("div", { class: "scroll", tabindex: 0 }, h("table", null, head, h("tbody", null, items.map(row))));
 }
@@ -108,6 +118,7 @@ export function ask({ title, content, verb, danger = false }, work) {
   const buttons = h("div", { class: "row end" }, back, h("button", { class: danger ? "danger" : "primary" }, verb));
   const form = h("form", { class: "stack", onsubmit }, h("h2", null, title), content, problems, buttons);
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
+  addEventListener("pagechange", () => dialog.close(), { once: true });
   document.body.append(dialog);
   dialog.showModal();
 }

@@ -33,7 +33,12 @@ export function datasetPage(id) {
 }
 
 function heading(dataset) {
-  const question = { title: "Delete this data set?", content: "The server's copy is deleted for good.", verb: "Delete the data set", danger: true };
+  const question = {
+    title: "Delete this data set?",
+    content: "The server's copy is deleted for good.",
+    verb: "Delete the data set",
+    danger: true,
+  };
   const title = h("div", { class: "row" }, h("h1", null, dataset.name), badge(dataset.state));
   return h(
     "div",
@@ -42,9 +47,14 @@ function heading(dataset) {
     h(
       "div",
       { class: "row" },
-      h("button", { onclick: () => ask(question, () => remove(`datasets/${dataset.id}`).then(() => go("/datasets"))) }, "Delete"),
+      h(
+        "button",
+        { onclick: () => ask(question, () => remove(`datasets/${dataset.id}`).then(() => go("/datasets"))) },
+        "Delete",
+      ),
       h("button", { onclick: () => importAgain(dataset) }, "Import with other options"),
-      dataset.state === "ready" && h("a", { class: "button primary", href: `#/new?dataset=stored:${dataset.id}` }, "Search on this data"),
+      dataset.state === "ready" &&
+        h("a", { class: "button primary", href: `#/new?dataset=stored:${dataset.id}` }, "Search on this data"),
     ),
   );
 }
@@ -59,13 +69,22 @@ function summary(dataset) {
     stat("Samples", count(dataset.samples), dataset.kind),
     stat("Classes", count(Object.keys(dataset.classes).length || null), dataset.task),
     stat("Shape", shape(dataset.shape), "as training sees a sample"),
-    stat("Skipped files", count(dataset.skipped_count), dataset.skipped_count ? "listed below" : "every file was usable"),
+    stat(
+      "Skipped files",
+      count(dataset.skipped_count),
+      dataset.skipped_count ? "listed below" : "every file was usable",
+    ),
   ];
   return [h("div", { class: "stats" }, figures), dataset.warnings.map((warning) => notice("warning", warning))];
 }
 
 function samplesCard(dataset, examples) {
-  const strip = (name) => h("div", { class: "strip" }, examples[name].map((index) => picture(dataset.id, index, `Sample ${index}`)));
+  const strip = (name) =>
+    h(
+      "div",
+      { class: "strip" },
+      examples[name].map((index) => picture(dataset.id, index, `Sample ${index}`)),
+    );
   const classes = Object.entries(dataset.classes);
   if (!classes.length) return card("Samples", null, strip(""));
   const largest = classes.reduce((most, [, samples]) => Math.max(most, samples), 1);
@@ -83,7 +102,8 @@ function skippedCard({ skipped, skipped_count }) {
     { title: "File", cell: (each) => each.path },
     { title: "Reason", cell: (each) => each.reason },
   ];
-  const note = skipped.length < skipped_count && `The first ${count(skipped.length)} of ${plural(skipped_count, "file")}.`;
+  const note =
+    skipped.length < skipped_count && `The first ${count(skipped.length)} of ${plural(skipped_count, "file")}.`;
   return card("Skipped files", note, h("div", { class: "bounded" }, table(tableColumns, skipped)));
 }
 

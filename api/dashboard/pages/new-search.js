@@ -27,7 +27,8 @@ export function newSearchPage() {
     async refresh() {
       if (body.hasChildNodes()) return;
       const cloned = option("clone");
-      if (cloned) edit(await get(`searches/${encodeURIComponent(cloned)}/spec.yaml`, { best: Boolean(option("best")) }));
+      if (cloned)
+        edit(await get(`searches/${encodeURIComponent(cloned)}/spec.yaml`, { best: Boolean(option("best")) }));
       else body.append(quickForm((await get("datasets", { limit: 1000 })).items, start, edit));
     },
   };
@@ -36,7 +37,8 @@ export function newSearchPage() {
 function quickForm(datasets, start, edit) {
   const problems = problemSlot();
   const choice = (value, label) => h("option", { value, selected: value === option("dataset") }, label);
-  const stored = (each) => choice(`stored:${each.id}`, `${each.name} (${plural(each.samples, "sample")}, ${shape(each.shape)})`);
+  const stored = (each) =>
+    choice(`stored:${each.id}`, `${each.name} (${plural(each.samples, "sample")}, ${shape(each.shape)})`);
   const dataset = h(
     "select",
     { onchange: () => setOption("dataset", dataset.value) },

@@ -10,10 +10,17 @@ const COLUMNS = [
   { title: "Search", cell: (each) => h("a", { class: "name", href: `#/searches/${each.id}` }, each.name) },
   { title: "State", cell: (each) => badge(each.state) },
   { title: "Progress", cell: (each) => [meter(progressOf(each), "Progress"), h("small", null, outlook(each))] },
-  { title: "Best score", cell: (each) => [h("b", null, score(each.best?.score)), h("small", null, ` ${each.objective}`)] },
+  {
+    title: "Best score",
+    cell: (each) => [h("b", null, score(each.best?.score)), h("small", null, ` ${each.objective}`)],
+  },
   { title: "Trials", numeric: true, cell: (each) => count(each.trial_count) },
   { title: "Time", numeric: true, cell: (each) => duration(each.seconds) },
-  { title: "Created", numeric: true, cell: (each) => h("span", { title: moment(each.created_at) }, ago(each.created_at)) },
+  {
+    title: "Created",
+    numeric: true,
+    cell: (each) => h("span", { title: moment(each.created_at) }, ago(each.created_at)),
+  },
 ];
 
 export function searchesPage() {
@@ -22,7 +29,13 @@ export function searchesPage() {
   let page;
   const list = h("div", { class: "stack" });
   const oninput = () => (setOption("filter", filter.value), draw());
-  const filter = h("input", { type: "search", placeholder: "Filter by name or state", "aria-label": "Filter the searches", value: option("filter"), oninput });
+  const filter = h("input", {
+    type: "search",
+    placeholder: "Filter by name or state",
+    "aria-label": "Filter the searches",
+    value: option("filter"),
+    oninput,
+  });
 
   function showOlder() {
     limit = Math.min(limit * 4, 5000);
@@ -37,7 +50,12 @@ export function searchesPage() {
     const found = page.items.filter((each) => `${each.name} ${each.state} ${each.id}`.toLowerCase().includes(wanted));
     fill(
       list,
-      h("div", { class: "card" }, table(COLUMNS, found), !found.length && h("p", { class: "note padded" }, "No search matches.")),
+      h(
+        "div",
+        { class: "card" },
+        table(COLUMNS, found),
+        !found.length && h("p", { class: "note padded" }, "No search matches."),
+      ),
       [...new Set(page.items.map((each) => each.waiting_for))].map((reason) => reason && notice("info", reason)),
       page.next_cursor && h("div", null, h("button", { onclick: showOlder }, "Show older searches")),
     );

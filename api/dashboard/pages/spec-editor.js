@@ -3,13 +3,16 @@
 import { post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { compact, percent, plural, shape, value } from "../lib/format.js";
-import { attempt, card, columns, layerTable, notice, problemSlot, stack, table } from "../lib/widgets.js";
+import { attempt, card, layerTable, notice, problemSlot, stack, table } from "../lib/widgets.js";
 
 const TYPING_PAUSE_MS = 600;
 
 export function specEditor(text, start) {
-  const area = h("textarea", { "aria-label": "Spec", wrap: "off", spellcheck: "false", autocapitalize: "off" }, text);
-  const [lines, verdict] = [h("div", { class: "lines", "aria-hidden": "true" }), h("div", { class: "stack tight", role: "status" })];
+  const area = h("textarea", { "aria-label": "Spec", spellcheck: "false", autocapitalize: "off" }, text);
+  const [lines, verdict] = [
+    h("div", { class: "lines", "aria-hidden": "true" }),
+    h("div", { class: "stack tight", role: "status" }),
+  ];
   const [problems, details] = [problemSlot(), h("div", { class: "stack" })];
   let faults = [];
   let timer;
@@ -48,10 +51,21 @@ export function specEditor(text, start) {
   fill(verdict, h("p", { class: "note" }, "Checking…"));
   check();
 
-  const submit = h("button", { class: "primary", onclick: attempt(problems, () => start(area.value)) }, "Start the search");
-  const editor = h("div", { class: "editor" }, h("div", null, lines, area));
-  return columns(
-    card("Spec", "YAML or JSON. It is checked as you type.", editor, h("div", { class: "stack tight padded" }, problems, h("div", null, submit))),
+  const submit = h(
+    "button",
+    { class: "primary", onclick: attempt(problems, () => start(area.value)) },
+    "Start the search",
+  );
+  const editor = h("div", { class: "editor" }, lines, area);
+  return h(
+    "div",
+    { class: "columns uneven" },
+    card(
+      "Spec",
+      "YAML or JSON. It is checked as you type.",
+      editor,
+      h("div", { class: "stack tight padded" }, problems, h("div", null, submit)),
+    ),
     stack(card("Check", null, verdict), details),
   );
 }
@@ -70,7 +84,9 @@ function lineOf(place, lines) {
   const stated = place.match(/^line (\d+)/);
   if (stated) return Number(stated[1]);
   const holds = (known) => known && (place === known || place.startsWith(`${known}.`) || place.startsWith(`${known}[`));
-  const [nearest] = Object.keys(lines).filter(holds).sort((a, b) => b.length - a.length);
+  const [nearest] = Object.keys(lines)
+    .filter(holds)
+    .sort((a, b) => b.length - a.length);
   return nearest && lines[nearest];
 }
 
@@ -103,7 +119,8 @@ function approval({ input_shape, classes, parameter_count: weights, usable_share
 
 function detailCards({ space, layers }) {
   const range = ({ values, min, max, step, log }) =>
-    values?.map(value).join(", ") ?? `${value(min)} to ${value(max)}${step ? `, step ${value(step)}` : ""}${log ? ", log" : ""}`;
+    values?.map(value).join(", ") ??
+    `${value(min)} to ${value(max)}${step ? `, step ${value(step)}` : ""}${log ? ", log" : ""}`;
   const tableColumns = [
     { title: "Parameter", cell: (parameter) => parameter.name },
     { title: "Values", cell: range },

@@ -18,14 +18,26 @@ export function uploader() {
       send([...input.files].map((file) => ({ path: file.webkitRelativePath || file.name, file })));
       input.value = "";
     };
-    return [input, h("button", { class: attributes.webkitdirectory && "primary", onclick: () => input.click() }, label)];
+    return [
+      input,
+      h("button", { class: attributes.webkitdirectory && "primary", onclick: () => input.click() }, label),
+    ];
   };
   const invitation = h(
     "div",
     { class: "stack tight" },
     h("h2", null, "Drop your data here"),
-    h("p", { class: "note" }, "A folder of photos or sounds with a folder for each class, WAV clips with a CSV manifest, a zip or tar archive, or an .npz file."),
-    h("div", { class: "row" }, picker("Choose a folder", { webkitdirectory: true }), picker("Choose files", { multiple: true })),
+    h(
+      "p",
+      { class: "note" },
+      "A folder of photos or sounds with a folder for each class, WAV clips with a CSV manifest, a zip or tar archive, or an .npz file.",
+    ),
+    h(
+      "div",
+      { class: "row" },
+      picker("Choose a folder", { webkitdirectory: true }),
+      picker("Choose files", { multiple: true }),
+    ),
   );
   const zone = h("div", { class: "dropzone" }, invitation, progress, problems);
 
@@ -85,11 +97,12 @@ function dropped(item) {
 }
 
 async function walk(entry) {
-  if (entry.isFile) return [{ path: entry.fullPath.slice(1), file: await new Promise((...ends) => entry.file(...ends)) }];
+  if (entry.isFile)
+    return [{ path: entry.fullPath.slice(1), file: await new Promise((...ends) => entry.file(...ends)) }];
   const reader = entry.createReader();
   const found = [];
   // Each call gives only some of a folder's entries.
-  for (let batch; (batch = await new Promise((...ends) => reader.readEntries(...ends))).length; ) {
+  for (let batch; (batch = await new Promise((...ends) => reader.readEntries(...ends))).length;) {
     found.push(await Promise.all(batch.filter((each) => !isHidden(each.name)).map(walk)));
   }
   return found.flat(2);

@@ -11,7 +11,8 @@ import { hasEnded, isActive } from "./budget.js";
 export function actions(search, problems) {
   const { status, path } = search;
   // Every button keeps its place whether or not it shows, so that none turns into another under the pointer.
-  const button = (label, shown, work, kind) => h("button", { class: kind, hidden: !shown, onclick: attempt(problems, work) }, label);
+  const button = (label, shown, work, kind) =>
+    h("button", { class: kind, hidden: !shown, onclick: attempt(problems, work) }, label);
   const steer = (verb) => post(`${path}/${verb}`).then(refreshNow);
   const paused = status.state === "paused";
   return h(
@@ -45,8 +46,16 @@ function extend({ status, path }) {
   const input = (name, step, value) => h("input", { type: "number", name, step, min: 0, value });
   const usedMinutes = Math.max(status.max_minutes ?? 0, status.seconds / 60);
   const content = [
-    field("Minutes in all", input("max_minutes", "any", status.max_minutes && Math.ceil(usedMinutes * 2)), `${duration(status.seconds)} used`),
-    field("Trials in all", input("max_trials", 1, status.max_trials && status.max_trials * 2), `${plural(status.trial_count, "trial")} started`),
+    field(
+      "Minutes in all",
+      input("max_minutes", "any", status.max_minutes && Math.ceil(usedMinutes * 2)),
+      `${duration(status.seconds)} used`,
+    ),
+    field(
+      "Trials in all",
+      input("max_trials", 1, status.max_trials && status.max_trials * 2),
+      `${plural(status.trial_count, "trial")} started`,
+    ),
   ];
   ask({ title: "Extend this search", content, verb: "Extend the search" }, (form) => {
     const totals = [...form].filter(([, value]) => value).map(([name, value]) => [name, Number(value)]);

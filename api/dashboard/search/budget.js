@@ -18,7 +18,10 @@ export const hasEnded = (status) => !isActive(status) && status.state !== "pause
 /** From 0 to 1: the share of whichever limit is nearer. */
 export function progressOf(status) {
   if (status.state === "completed") return 1;
-  return Math.min(Math.max(shareOfTrials(status), status.max_minutes ? status.seconds / 60 / status.max_minutes : 0), 1);
+  return Math.min(
+    Math.max(shareOfTrials(status), status.max_minutes ? status.seconds / 60 / status.max_minutes : 0),
+    1,
+  );
 }
 
 export function outlook(status) {

@@ -21,11 +21,19 @@ export function compareTab(search) {
     update() {
       const trials = search.picked.length ? search.picked : search.ranked.slice(0, 3);
       const parameters = parameterColumns(search).filter((row) => trials.some((trial) => row.of(trial) !== undefined));
-      const differs = (row) => parameters.includes(row) && new Set(trials.map((trial) => JSON.stringify(row.of(trial)))).size > 1;
-      const side = (trial) => ({ title: trialLink(search, trial, `Trial ${trial.number}`), cell: (row) => row.cell(trial) });
+      const differs = (row) =>
+        parameters.includes(row) && new Set(trials.map((trial) => JSON.stringify(row.of(trial)))).size > 1;
+      const side = (trial) => ({
+        title: trialLink(search, trial, `Trial ${trial.number}`),
+        cell: (row) => row.cell(trial),
+      });
       const names = { title: h("span", { class: "unseen" }, "Measure"), cell: (row) => row.title };
       const rows = [...ownColumns(search).slice(1), ...MEASURES, ...parameters];
-      fill(note, !search.picked.length && "The best trials; tick others in the leaderboard. ", "Parameters that differ are marked.");
+      fill(
+        note,
+        !search.picked.length && "The best trials; tick others in the leaderboard. ",
+        "Parameters that differ are marked.",
+      );
       fill(sides, trials.length > 0 && table([names, ...trials.map(side)], rows, (row) => differs(row) && "differs"));
       curves.show((colors) => comparedCurves(search, trials, colors));
     },

@@ -29,9 +29,16 @@ export function costTab(search, { redraw }) {
     update() {
       const cost = COSTS.find((each) => each.key === option("cost")) ?? COSTS[0];
       const [number, ownScore, state] = ownColumns(search);
-      const behind = { title: "Behind the best", numeric: true, cell: (trial) => score(Math.abs(search.ranked[0].score - trial.score)) };
+      const behind = {
+        title: "Behind the best",
+        numeric: true,
+        cell: (trial) => score(Math.abs(search.ranked[0].score - trial.score)),
+      };
       const spent = { title: cost.title, numeric: true, cell: (trial) => cost.show(cost.of(trial)) };
-      fill(choices, COSTS.map((each) => choice(each, each === cost)));
+      fill(
+        choices,
+        COSTS.map((each) => choice(each, each === cost)),
+      );
       fill(front, table([number, ownScore, behind, spent, state], paretoFront(search, cost.of).reverse()));
       plot.show((colors) => paretoFigure(search, cost, colors));
     },

@@ -8,7 +8,8 @@ const MOST_TICKS = 8;
 export function dimensionOf(parameter) {
   const { name } = parameter;
   const isUsedBy = (trial) => Object.hasOwn(trial.params, name);
-  const { position, tickValues, spacing } = parameter.kind === "choice" ? choiceScale(parameter) : rangeScale(parameter);
+  const { position, tickValues, spacing } =
+    parameter.kind === "choice" ? choiceScale(parameter) : rangeScale(parameter);
   return {
     name,
     spacing,

@@ -15,7 +15,11 @@ const TESTS = {
 
 /** Gives `{matches(trial), unknown}`, where `unknown` is a name that no column has. */
 export function parseFilter(text, columns) {
-  const terms = text.toLowerCase().replace(/\s*([<>!]=|[<>=])\s*/g, "$1").split(/\s+/).filter(Boolean);
+  const terms = text
+    .toLowerCase()
+    .replace(/\s*([<>!]=|[<>=])\s*/g, "$1")
+    .split(/\s+/)
+    .filter(Boolean);
   const tests = [];
   for (const term of terms) {
     const [, name, operator, operand] = term.match(COMPARISON) ?? [];

@@ -76,7 +76,11 @@ function sortable(column, order, choose) {
   const current = column === order.column;
   const onclick = () => choose("sort", current && !order.descending ? `-${column.key}` : column.key);
   const label = column.title.split(/(?<=\.)/).map((part) => h("span", null, part));
-  return { ...column, title: h("button", { onclick }, label), sorted: current && (order.descending ? "descending" : "ascending") };
+  return {
+    ...column,
+    title: h("button", { onclick }, label),
+    sorted: current && (order.descending ? "descending" : "ascending"),
+  };
 }
 
 function tickColumn(search, redraw) {

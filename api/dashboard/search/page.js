@@ -43,7 +43,9 @@ export function searchPage(id, tabName = "", number = "") {
     setTitle(isActive(status) ? `${format.percent(progressOf(status))} ${status.name}` : status.name);
     fill(heading, title(status), !isReport && actions(search, problems));
     fill(summary, notices(status), figures(search));
+    const isFirst = !tabs.hasChildNodes();
     fill(tabs, tabLinks(search, tabName, number));
+    if (isFirst) tabs.scrollLeft = tabs.querySelector("[aria-current]").offsetLeft - tabs.clientWidth / 3;
     tab.update();
   }
 
@@ -72,7 +74,11 @@ function title(status) {
 }
 
 function notices(status) {
-  const warnings = h("ul", null, status.warnings.map((warning) => h("li", null, warning)));
+  const warnings = h(
+    "ul",
+    null,
+    status.warnings.map((warning) => h("li", null, warning)),
+  );
   const count = format.plural(status.warnings.length, "warning");
   return [
     status.error && notice("bad", status.error),
@@ -83,16 +89,30 @@ function notices(status) {
 
 function figures(search) {
   const { best, test, ...status } = search.status;
-  const states = Object.entries(status.trial_states).map(([state, count]) => `${format.count(count)} ${format.words(state)}`);
+  const states = Object.entries(status.trial_states).map(
+    ([state, count]) => `${format.count(count)} ${format.words(state)}`,
+  );
   const outOf = (limit) => limit && h("span", null, ` of ${limit}`);
   const winner = best && h("a", { href: search.link(`trials/${best.number}`) }, `trial ${best.number}`);
   const noTest = hasEnded(status) ? "not measured" : "measured once, at the end";
   return h(
     "div",
     { class: "stats" },
-    stat(`Best ${status.objective}`, format.score(best?.score), best ? [winner, `, ${format.compact(best.parameter_count)} weights`] : "no score yet"),
-    stat("On the test split", format.score(test?.score), test ? `95% interval ${test.interval.map(format.score).join(" to ")}` : noTest),
-    stat("Trials", [format.count(status.trial_count), outOf(status.max_trials && format.count(status.max_trials))], states.join(", ")),
+    stat(
+      `Best ${status.objective}`,
+      format.score(best?.score),
+      best ? [winner, `, ${format.compact(best.parameter_count)} weights`] : "no score yet",
+    ),
+    stat(
+      "On the test split",
+      format.score(test?.score),
+      test ? `95% interval ${test.interval.map(format.score).join(" to ")}` : noTest,
+    ),
+    stat(
+      "Trials",
+      [format.count(status.trial_count), outOf(status.max_trials && format.count(status.max_trials))],
+      states.join(", "),
+    ),
     stat(
       "Training time",
       [format.duration(status.seconds), outOf(status.max_minutes && format.duration(status.max_minutes * 60))],
@@ -103,11 +123,14 @@ function figures(search) {
 }
 
 function tabLinks(search, current, number) {
-  const link = (page, label, isCurrent) => h("a", { href: search.link(page), "aria-current": isCurrent && "page" }, label);
+  const link = (page, label, isCurrent) =>
+    h("a", { href: search.link(page), "aria-current": isCurrent && "page" }, label);
   const picked = search.picked.length;
   const named = [...TABS].filter(([, [label]]) => label);
   return [
-    named.map(([name, [label]]) => link(name, name === "compare" && picked ? `${label} (${picked})` : label, name === current)),
+    named.map(([name, [label]]) =>
+      link(name, name === "compare" && picked ? `${label} (${picked})` : label, name === current),
+    ),
     current === "trials" && link(`trials/${number}`, `Trial ${number}`, true),
   ];
 }

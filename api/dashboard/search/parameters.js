@@ -5,7 +5,7 @@ import { axesOf, brushed, parallelFigure } from "../charts/parallel.js";
 import { sliceFigure } from "../charts/scatters.js";
 import { get, isReport } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { count, percent, plural } from "../lib/format.js";
+import { percent, plural } from "../lib/format.js";
 import { bars, card, columns, notice, stack } from "../lib/widgets.js";
 import { isActive } from "./budget.js";
 import { leaderboard } from "./leaderboard.js";
@@ -15,7 +15,11 @@ const TRIALS_FOR_CONFIDENCE = 30;
 
 export function parametersTab(search, { redraw }) {
   const [importance, edges] = [h("div"), h("div", { class: "stack tight" })];
-  const importanceCard = card("Importance", "Each parameter's share in what separates good trials from bad ones.", importance);
+  const importanceCard = card(
+    "Importance",
+    "Each parameter's share in what separates good trials from bad ones.",
+    importance,
+  );
   const parallel = parallelCoordinates(search, redraw);
   const slices = sliceGrid(search);
   let insights;
@@ -44,8 +48,10 @@ export function parametersTab(search, { redraw }) {
 }
 
 function importanceBars({ importance, trials }) {
-  if (!importance?.length) return h("p", { class: "note" }, "This needs at least 8 trials, with different values and scores.");
-  const label = (each) => (each.trials < trials ? `${each.parameter} (in ${count(each.trials)})` : each.parameter);
+  if (!importance?.length)
+    return h("p", { class: "note" }, "This needs at least 8 trials, with different values and scores.");
+  const label = (each) =>
+    each.trials < trials ? `${each.parameter} (in ${plural(each.trials, "trial")})` : each.parameter;
   const caveat = trials < TRIALS_FOR_CONFIDENCE ? ", so take it as a rough guide" : "";
   return [
     bars(importance.map((each) => [label(each), each.share / importance[0].share, percent(each.share)])),
@@ -68,11 +74,15 @@ function parallelCoordinates(search, redraw) {
 
   function onSelect({ x, y }) {
     const axis = axesOf(search, search.dimensions)[Math.round((x[0] + x[1]) / 2)];
-    if (axis) brushes.set(axis.name, y.toSorted((a, b) => a - b));
+    if (axis)
+      brushes.set(
+        axis.name,
+        y.toSorted((a, b) => a - b),
+      );
     redraw();
   }
 
-  const note = "A line for each trial: the stronger, the better. Drag along an axis to narrow them down.";
+  const note = "A line for each trial: the stronger its colour, the better. Drag along an axis to narrow them down.";
   return {
     node: card("Parallel coordinates", note, h("div", { class: "scroll" }, plot.node), chosen),
     update() {

@@ -12,7 +12,11 @@ export function specTab(search) {
     },
     update() {
       if (isReport) return;
-      fill(links, link("", "Edit as a new search"), search.status.best && link("&best=1", "Start from the winner's values"));
+      fill(
+        links,
+        link("", "Edit as a new search"),
+        search.status.best && link("&best=1", "Start from the winner's values"),
+      );
     },
   };
 }

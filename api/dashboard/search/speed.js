@@ -41,7 +41,11 @@ export function timeParts(trials) {
   }
   const all = [...totals.values()].reduce((sum, seconds) => sum + seconds, 0);
   if (!all) return h("p", { class: "note" }, "Nothing has been measured.");
-  const row = ([part, seconds]) => [PARTS[part] ?? part, seconds / all, `${duration(seconds)} · ${percent(seconds / all)}`];
+  const row = ([part, seconds]) => [
+    PARTS[part] ?? part,
+    seconds / all,
+    `${duration(seconds)} · ${percent(seconds / all)}`,
+  ];
   return bars([...totals].sort((a, b) => b[1] - a[1]).map(row));
 }
 
@@ -60,5 +64,8 @@ function commonAdvice(search) {
     const others = trials.size > 1 && ` and ${count(trials.size - 1)} more`;
     return notice("info", text, " ", h("small", null, trialLink(search, trial, `Trial ${trial.number}`), others));
   };
-  return [...kinds.values()].sort((a, b) => b.trials.size - a.trials.size).slice(0, 8).map(remark);
+  return [...kinds.values()]
+    .sort((a, b) => b.trials.size - a.trials.size)
+    .slice(0, 8)
+    .map(remark);
 }

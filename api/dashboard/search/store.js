@@ -37,7 +37,10 @@ class Search {
 
   /** The trials that the user ticked. */
   get picked() {
-    return option("pick").split(" ").map((number) => this.trial(Number(number))).filter(Boolean);
+    return option("pick")
+      .split(" ")
+      .map((number) => this.trial(Number(number)))
+      .filter(Boolean);
   }
 
   set picked(trials) {

@@ -7,7 +7,7 @@ import { fill, h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { refreshNow } from "../lib/shell.js";
 import { ask, card, columns, empty, layerTable, notice, stack, table } from "../lib/widgets.js";
-import { stateOf, trialLink } from "./columns.js";
+import { stateOf } from "./columns.js";
 import { timeParts } from "./speed.js";
 
 export function trialTab(search, { number }) {
@@ -18,7 +18,8 @@ export function trialTab(search, { number }) {
 
   function showCurves(trial) {
     const { objective } = search.status;
-    const epochs = detail?.epochs ?? trial.curve.map((score, index) => ({ epoch: index + 1, metrics: { [objective]: score } }));
+    const epochs =
+      detail?.epochs ?? trial.curve.map((score, index) => ({ epoch: index + 1, metrics: { [objective]: score } }));
     const names = [objective, ...epochs.flatMap((epoch) => Object.keys(epoch.metrics))];
     for (const metric of new Set(names.map((name) => name.replace(/^val_/, "")))) {
       if (!charts.has(metric)) {
@@ -45,7 +46,9 @@ export function trialTab(search, { number }) {
       fill(
         rest,
         columns(card("Parameters", null, parameterTable(search, trial)), speedCard(trial)),
-        detail ? detailCards(detail) : isReport && notice("info", "A report holds layers and logs only for the best trials."),
+        detail
+          ? detailCards(detail)
+          : isReport && notice("info", "A report holds layers and logs only for the best trials."),
       );
     },
   };
@@ -68,13 +71,23 @@ function heading(search, trial) {
     trial.parameter_count && `${format.count(trial.parameter_count)} weights`,
     trial.flops && `${format.compact(trial.flops)} FLOPs`,
   ];
-  const question = { title: `Stop trial ${trial.number}?`, content: "It keeps its score, and the search goes on.", verb: "Stop the trial" };
+  const question = {
+    title: `Stop trial ${trial.number}?`,
+    content: "It keeps its score, and the search goes on.",
+    verb: "Stop the trial",
+  };
   const stop = () => ask(question, () => post(`${search.path}/trials/${trial.number}/stop`).then(refreshNow));
-  const neighbour = (other, label) => other && trialLink(search, other, label);
+  const neighbour = (other, label) =>
+    other && h("a", { class: "button", href: search.link(`trials/${other.number}`) }, label);
   return h(
     "div",
     { class: "heading" },
-    h("div", null, h("div", { class: "row" }, h("h2", null, `Trial ${trial.number}`), stateOf(trial)), h("p", { class: "note" }, facts.filter(Boolean).join(" · "))),
+    h(
+      "div",
+      null,
+      h("div", { class: "row" }, h("h2", null, `Trial ${trial.number}`), stateOf(trial)),
+      h("p", { class: "note" }, facts.filter(Boolean).join(" · ")),
+    ),
     h(
       "div",
       { class: "row" },
@@ -93,7 +106,12 @@ function speedCard(trial) {
     peak_memory_bytes && `${format.bytes(peak_memory_bytes)} of memory`,
     inference_ms && `${format.value(inference_ms)} ms a prediction`,
   ];
-  const content = h("div", { class: "stack tight" }, timeParts([trial]), advice.map((text) => notice("info", text)));
+  const content = h(
+    "div",
+    { class: "stack tight" },
+    timeParts([trial]),
+    advice.map((text) => notice("info", text)),
+  );
   return card("Where its time went", facts.filter(Boolean).join(" · "), content);
 }
 

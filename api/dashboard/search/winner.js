@@ -54,16 +54,31 @@ function evaluationCards({ test, classes, dataset_id }) {
     measure("F1", "f1"),
     { title: "Samples", numeric: true, cell: (each) => count(each.samples) },
   ];
-  const byClass = h("div", { class: "bounded" }, table(classColumns, test.classes.toSorted((a, b) => a.f1 - b.f1)));
+  const byClass = h(
+    "div",
+    { class: "bounded" },
+    table(
+      classColumns,
+      test.classes.toSorted((a, b) => a.f1 - b.f1),
+    ),
+  );
   const mistakes = test.mistakes.slice(0, MOST_MISTAKES).map((each) => mistakeFigure(dataset_id, each));
   const note = mistakes.length ? "Where the model was surest, and wrong. Look for wrong labels here." : "It made none.";
   return [
-    columns(card("Confusion matrix", "On the test split.", matrix.node), card("Classes", "The weakest first.", byClass)),
+    columns(
+      card("Confusion matrix", "On the test split.", matrix.node),
+      card("Classes", "The weakest first.", byClass),
+    ),
     card("Worst mistakes", note, h("div", { class: "gallery" }, mistakes)),
   ];
 }
 
 function mistakeFigure(datasetId, { sample, label, predicted, confidence }) {
-  const caption = h("figcaption", null, h("b", null, label), h("small", null, `taken for ${predicted}, ${percent(confidence)}`));
+  const caption = h(
+    "figcaption",
+    null,
+    h("b", null, label),
+    h("small", null, `taken for ${predicted}, ${percent(confidence)}`),
+  );
   return h("figure", null, picture(datasetId, sample, `Sample ${sample}`), caption);
 }

@@ -1,0 +1,38 @@
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from cnntune import Client
+from tests.dashboard.chromium import find_chromium, launch
+from tests.scripted import scripted_spec
+
+expect.set_options(timeout=30_000)
+
+
+# Not for the whole session: Playwright keeps an event loop running, which later tests would trip over.
+@pytest.fixture(scope="package")
+def context():
+    """One for all tests, so that Plotly is fetched and compiled once."""
+    if not find_chromium():
+        pytest.skip("chromium is not installed")
+    with sync_playwright() as playwright:
+        yield launch(playwright).new_context(viewport={"width": 1280, "height": 1000})
+
+
+@pytest.fixture
+def page(context):
+    """An exception or a breach of the content security policy fails the test."""
+    page, complaints = context.new_page(), []
+    page.on("pageerror", lambda error: complaints.append(error.stack))
+    page.on("console", lambda message: "Content Security Policy" in message.text and complaints.append(message.text))
+    yield page
+    page.close()
+    assert complaints == []
+
+
+@pytest.fixture(scope="package")
+def finished(scripted_server):
+    """The address and the trials of a search that has ended."""
+    with Client(scripted_server.url, progress=False) as client:
+        search = client.submit(scripted_spec("finished", units=30, max_trials=30, epochs=2))
+        search.wait()
+        return f"{scripted_server.url}/#/searches/{search.id}", search.trials()
