@@ -27,9 +27,9 @@ from tests.fleet.nodes import Fleet
 from tests.scripted import scripted_spec
 from tests.servers import eventually
 
-LEASE_SECONDS = 4
+LEASE_SECONDS = 3
 TIMED_SECONDS = 30
-SCRIPT = "epoch_seconds=0.4 state_kb=50"
+SCRIPT = "epoch_seconds=0.3 state_kb=50"
 MIX = {
     ("worker", "kill"): 4, ("worker", "freeze"): 4, ("worker", "terminate"): 1,
     ("Redis", "kill"): 1, ("Redis", "freeze"): 1, ("Redis", "flush"): 1,
@@ -55,6 +55,15 @@ def inflict(fleet, target, action, seconds):
         target.start()
         if target is fleet.redis_node:
             target.await_port()
+        elif target in fleet.apis:
+            eventually(lambda: serving(target))
+
+
+def serving(api):
+    """An API that starts while the database is away exits, and compose would start it again."""
+    if not api.alive:
+        api.start()
+    return "is serving" in api.output
 
 
 def completed(fleet, search_ids):

@@ -118,9 +118,9 @@ def add_workers(fleet, client, count):
 
 
 def measure(folder, options):
-    with Server(folder / "local", "--workers", "1", env=environment(scripted=True)) as server:
-        with Client(server.url, progress=False) as client:
-            yield "Between two trials, SQLite", milliseconds(gaps_between_trials(client))
+    server = Server(folder / "local", "--workers", "1", env=environment(scripted=True))
+    with server, Client(server.url, progress=False) as client:
+        yield "Between two trials, SQLite", milliseconds(gaps_between_trials(client))
     with Fleet(folder / "fleet") as fleet:
         fleet.add_api()
         client = fleet.client()

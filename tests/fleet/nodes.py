@@ -43,10 +43,14 @@ class Node:
         return f"http://127.0.0.1:{self.port}"
 
     @property
+    def output(self):
+        """Since it was last started."""
+        return self.log.read_bytes()[self._log_start :].decode(errors="replace")
+
+    @property
     def worker_id(self):
         """None until its trainer has loaded."""
-        lines = self.log.read_bytes()[self._log_start :].splitlines()
-        return next((json.loads(line)["worker"] for line in lines if b'"Ready' in line), None)
+        return next((json.loads(line)["worker"] for line in self.output.splitlines() if '"Ready' in line), None)
 
     @property
     def alive(self):
