@@ -2,7 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 from pydantic_core import PydanticCustomError
 
 Params: TypeAlias = dict[str, Any]
@@ -10,6 +10,16 @@ Params: TypeAlias = dict[str, Any]
 
 Shape: TypeAlias = tuple[int, ...]
 """One sample's shape, without the batch axis."""
+
+
+def _refuse_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"Should be a whole number, not {str(value).lower()}.")
+    return value
+
+
+NO_SWITCH = BeforeValidator(_refuse_switch)
+"""For a count, where Pydantic would take true for 1."""
 
 
 class Strict(BaseModel):

@@ -21,6 +21,7 @@ _INTEGER = re.compile(r"[-+]?\d[\d_]{0,30}")
 _FLOAT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _PASTED = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None, "\u2212": "-"})
+_FENCE = re.compile(r"\A\s{0,9}```\w*|^```\s{0,9}\Z", re.MULTILINE)
 _CURLY_QUOTED = re.compile("[\u201c\u201e](.*)[\u201c\u201d]|\u2018(.*)\u2019")
 
 
@@ -28,6 +29,7 @@ def read_document(content: bytes | str) -> Any:
     if len(content) > MAX_BYTES:
         raise TooLargeError(f"A spec may be {MAX_BYTES // 1024} KB at most. Is this file the data, and not the spec?")
     text = (content if isinstance(content, str) else _decode(content)).translate(_PASTED).rstrip("\x1a")
+    text = _FENCE.sub("", text)
     try:
         document = json.loads(text, object_pairs_hook=_unrepeated)
     except (ValueError, RecursionError):
@@ -104,7 +106,11 @@ def _read_yaml(text: str) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = "".join(text.splitlines()[mark.line : mark.line + 1]) if mark else ""
-        mend = "Indent with spaces, not tabs." if "\t" in line else "Check the indentation, brackets and quotes there."
+        mend = "Check the indentation, brackets and quotes there."
+        if "\t" in line:
+            mend = "Indent with spaces, not tabs."
+        elif re.search(r"^[ \t]*(//|/\*)", text, re.MULTILINE):
+            mend = "Comments start with #, not // or /*."
         raise InputError(f"Not valid YAML or JSON: {error.problem}. {mend}", _position(mark)) from None
     except (yaml.YAMLError, UnicodeError):
         raise InputError("This is not a YAML or JSON text. Is this file the data, and not the spec?") from None

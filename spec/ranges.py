@@ -3,14 +3,14 @@
 import json
 from typing import Annotated, Any
 
-from pydantic import Field, StrictFloat, StrictInt
+from pydantic import Field
 
 from cnntune.spec.base import Strict
 from cnntune.spec.errors import InputError
 from cnntune.spec.space import Choice, Parameter, Range
 
 Name = Annotated[str, Field(min_length=1, max_length=100)]
-Number = StrictInt | StrictFloat
+Number = int | float
 
 _MAX_VALUES = 1000
 

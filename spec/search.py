@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from cnntune.spec.base import Params, Strict
+from cnntune.spec.base import NO_SWITCH, Params, Strict
 from cnntune.spec.compiler import compile_spec
 from cnntune.spec.dataset import DatasetSpec
 from cnntune.spec.document import check_document
@@ -16,7 +16,7 @@ Objective = Literal[
     "val_accuracy", "val_loss", "val_macro_f1", "val_auc", "val_mae", "val_fitness", "accuracy", "loss", "mae", "fitness"
 ]  # fmt: skip
 TemplateName = Literal["vgg", "residual", "separable", "1d"]
-TrialCount = Annotated[int, Field(ge=1, le=1_000_000, strict=True)]
+TrialCount = Annotated[int, Field(ge=1, le=1_000_000), NO_SWITCH]
 Minutes = Annotated[float, Field(gt=0, le=1e6)]
 
 

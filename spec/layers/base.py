@@ -4,9 +4,9 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
-from cnntune.spec.base import Shape, Strict
+from cnntune.spec.base import NO_SWITCH, Shape, Strict
 
-Count = Annotated[int, Field(gt=0, le=10_000_000, strict=True)]
+Count = Annotated[int, Field(gt=0, le=10_000_000), NO_SWITCH]
 Extent = Count | tuple[Count, ...]
 """One number for every axis, or one for each."""
 Rate = Annotated[float, Field(ge=0, lt=1)]
