@@ -1,6 +1,7 @@
 """Which parameters decide the score, and which ranges look too narrow."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from random import Random
@@ -63,13 +64,14 @@ def comparable_scores(outcomes: Sequence[Outcome], *, maximize: bool) -> Scored:
 
 def importances(space: Space, scored: Scored) -> list[Importance]:
     """Largest first. Empty while there is too little to tell."""
+    counts = Counter(name for params, _ in scored for name in params)
     scored = Random(0).sample(scored, min(len(scored), _MOST_ROWS))
     used = {each.name: [params[each.name] for params, _ in scored if each.name in params] for each in space.parameters}
     varied = [each for each in space.parameters if len(set(map(repr, used[each.name]))) > 1]
     if len(scored) < FEWEST_TRIALS or not varied or len({score for _, score in scored}) < 2:
         return []
     shares = _forest_shares(varied, used, scored)
-    found = [Importance(parameter=name, share=share, trials=len(used[name])) for name, share in shares.items()]
+    found = [Importance(parameter=name, share=share, trials=counts[name]) for name, share in shares.items()]
     return sorted(found, key=lambda each: -each.share) if any(shares.values()) else []
 
 

@@ -33,11 +33,12 @@ BLOCK = [
     {"type": "Conv2D", "filters": {"values": [16, 32, 64]}, "kernel_size": {"values": [3, 5]}, "padding": "same"},
     {"type": "Dropout", "rate": {"min": 0, "max": 0.5}},
 ]
+OPTIMIZER = {"type": "Adam", "learning_rate": {"min": 1e-4, "max": 0.1, "log": True}}
 SPEC = {
     "dataset": "builtin:digits",
     "model": {"layers": [{"repeat": {"min": 1, "max": 3}, "layers": BLOCK}]},
-    "training": {"epochs": EPOCHS, "optimizer": {"type": "Adam", "learning_rate": {"min": 1e-4, "max": 0.1, "log": True}}},
-}  # fmt: skip
+    "training": {"epochs": EPOCHS, "optimizer": OPTIMIZER},
+}
 DRAWN = "count => document.querySelectorAll('.plot:has(.xtick)').length >= count"
 PAINTED = "() => new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 GO = "link => new Promise(done => { addEventListener('hashchange', () => done()); location.hash = link; })"

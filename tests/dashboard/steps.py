@@ -53,3 +53,11 @@ def drag(page, locator, start, end):
     page.mouse.down()
     page.mouse.move(*last, steps=4)
     page.mouse.up()
+
+
+def drop(page, locator, path):
+    """As from a file manager, which Playwright has no call for."""
+    box, session = locator.bounding_box(), page.context.new_cdp_session(page)
+    data = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
+    for step in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", {"type": step, "x": box["x"] + 20, "y": box["y"] + 20, "data": data})

@@ -57,6 +57,11 @@ def test_a_diverged_trial_counts_as_the_worst_and_a_failed_one_not_at_all():
     assert found == [({"state": "completed"}, -0.5), ({"state": "diverged"}, float("-inf"))]
 
 
+def test_a_large_search_is_sampled_but_counted_whole():
+    first, *_ = importances(SPACE, scored(lambda params: params["dropout"], count=2000))
+    assert (first.parameter, first.trials) == ("dropout", 2000)
+
+
 def test_too_little_says_nothing():
     few = scored(lambda params: params["rate"], count=7)
     level = [(params, 1.0) for params, _ in scored(lambda _: 0)]

@@ -1,12 +1,11 @@
 import csv
-import io
 import zipfile
 
 import numpy as np
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.dashboard.steps import card, downloaded, follow, plot, press, state, traces
+from tests.dashboard.steps import card, downloaded, drop, follow, plot, press, state, traces
 
 MARKUP = "<img src=x onerror=alert(1)>"
 CLASSES = ("<b>bold &amp; é", "x" * 110)
@@ -20,19 +19,14 @@ model:
 training: {{epochs: 2}}
 search: {{algorithm: grid}}
 """
-DROP = """(zone, bytes) => {
-    const dataTransfer = new DataTransfer();
-    dataTransfer.items.add(new File([new Uint8Array(bytes)], "dropped.npz"));
-    zone.dispatchEvent(new DragEvent("drop", {dataTransfer}));
-}"""
 
 
-def noise_photos(folder):
+def noise_photos(folder, each=80):
     """Nothing can be learnt from them, so the winner is sure to make mistakes."""
     random = np.random.default_rng(0)
     for name in CLASSES:
         (folder / name).mkdir(parents=True)
-        for index in range(80):
+        for index in range(each):
             Image.fromarray(random.integers(256, size=(8, 8, 3), dtype=np.uint8)).save(folder / name / f"{index}.png")
     (folder / CLASSES[0] / f"{MARKUP}.png").write_text("not a picture")
     return folder
@@ -78,11 +72,10 @@ def test_from_a_folder_to_a_model_and_a_report_with_every_name_as_text(page, rea
     assert asked == [report]
 
 
-def test_a_dropped_file_starts_a_search_with_only_a_budget(page, client, scripted_server):
-    arrays = io.BytesIO()
-    np.savez(arrays, x=np.random.default_rng(0).integers(256, size=(40, 8, 8), dtype=np.uint8), y=np.arange(40) % 2)
+def test_a_dropped_folder_starts_a_search_with_only_a_budget(page, client, scripted_server, tmp_path):
     page.goto(f"{scripted_server.url}/#/datasets")
-    page.locator(".dropzone").evaluate(DROP, list(arrays.getvalue()))
+    drop(page, page.locator(".dropzone"), noise_photos(tmp_path / "dropped", each=120))
+    expect(page.locator(".stat strong").first).to_have_text("240")
     follow(page, "Search on this data")
     page.get_by_label("Minutes").fill("3")
     press(page, "Start the search")

@@ -31,7 +31,7 @@ export function confusionFigure(matrix, classes, colors) {
     colorscale: [
       [0, colors.grid],
       [0.001, colors.ramp[1]],
-      [1, colors.ramp.at(-1)],
+      [1, colors.deep],
     ],
     showscale: false,
     xgap: gap,

@@ -1,6 +1,7 @@
 // What the charts of trials share.
 
 import * as format from "../lib/format.js";
+import { palette } from "./palette.js";
 
 export const NO_SCORES = "This appears when a trial has finished its first epoch.";
 
@@ -21,7 +22,7 @@ export function thinned(ranked, most) {
 export function remark(shown, total, things = "trials") {
   const text = `${format.count(shown)} of ${format.count(total)} ${things} drawn`;
   const corner = { xref: "paper", yref: "paper", x: 1, y: 0, xanchor: "right", yanchor: "bottom" };
-  return shown < total ? [{ ...corner, text, showarrow: false, font: { size: 11 } }] : [];
+  return shown < total ? [{ ...corner, text, showarrow: false, bgcolor: palette().surface, font: { size: 11 } }] : [];
 }
 
 export function describe(trial) {

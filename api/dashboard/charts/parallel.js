@@ -2,7 +2,7 @@
 // parameter that a trial did not use.
 
 import * as format from "../lib/format.js";
-import { NO_SCORES, clipped, describe, thinned } from "./marks.js";
+import { NO_SCORES, clipped, describe, remark, thinned } from "./marks.js";
 
 const UNUSED = -0.12;
 const MOST_LINES = 240;
@@ -35,7 +35,8 @@ export function brushed(trials, axes, brushes) {
 
 export function parallelFigure(search, axes, brushes, colors, width) {
   if (!search.ranked.length) return NO_SCORES;
-  const shown = thinned(brushed(search.ranked, axes, brushes), MOST_LINES);
+  const chosen = brushed(search.ranked, axes, brushes);
+  const shown = thinned(chosen, MOST_LINES);
   const shades = colors.ramp.length;
   const shadeOf = (trial) => shades - 1 - Math.floor(((search.rankOf(trial) - 1) / search.ranked.length) * shades);
   const lines = colors.ramp.map((color, shade) =>
@@ -43,7 +44,7 @@ export function parallelFigure(search, axes, brushes, colors, width) {
       shown.filter((trial) => shadeOf(trial) === shade),
       axes,
       color,
-      1.3,
+      shown.length > 60 ? 0.5 : 1.3,
     ),
   );
   const best = bundle(
@@ -62,6 +63,7 @@ export function parallelFigure(search, axes, brushes, colors, width) {
       // Otherwise Plotly widens an upright drag to the whole chart, and the axis is lost.
       selectdirection: "d",
       selections: [],
+      annotations: remark(shown.length, chosen.length),
       uirevision: JSON.stringify([...brushes]),
       margin: { l: 4, r: 4, t: 8, b: 4 },
       xaxis: {

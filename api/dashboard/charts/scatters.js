@@ -19,7 +19,7 @@ export function sliceFigure(search, dimension, colors) {
         tickvals: dimension.ticks.map(([position]) => position),
         ticktext: dimension.ticks.map(([, text]) => clipped(text, 16)),
       },
-      yaxis: { ...scoreAxis(search), title: "" },
+      yaxis: { ...scoreAxis(search), title: "", ...around(shown) },
       annotations: remark(shown.length, users.length),
     },
     config: { displayModeBar: false },
@@ -53,7 +53,7 @@ export function paretoFigure(search, cost, colors) {
     layout: {
       uirevision: cost.title,
       xaxis: { title: cost.title, type: "log", ...logTicks(shown.map(cost.of), cost.show) },
-      yaxis: scoreAxis(search),
+      yaxis: { ...scoreAxis(search), ...around(shown) },
       annotations: remark(shown.length, known.length),
     },
   };
@@ -66,4 +66,13 @@ function logTicks(values, show) {
   const powers = Array.from({ length: Math.ceil(high - low) + 2 }, (_, index) => 10 ** (Math.floor(low) + index));
   const tickvals = powers.flatMap((power) => steps.map((step) => step * power));
   return { tickvals, ticktext: tickvals.map(show) };
+}
+
+/** Around a single score, Plotly would show everything from one below it to one above. */
+function around(trials) {
+  const { score } = trials[0];
+  const margin = Math.abs(score) / 20 || 0.05;
+  return trials.every((trial) => trial.score === score)
+    ? { type: "linear", range: [score - margin, score + margin] }
+    : {};
 }

@@ -12,7 +12,7 @@ export function timelineFigure(search, colors) {
   spans.sort((a, b) => a.start - b.start);
   const [shown, origin] = [spans.slice(-MOST_BARS), spans[0].start];
   const unit = timeUnit(shown.at(-1).end - origin);
-  const workers = [...new Set(shown.map((span) => span.worker))];
+  const workers = [...new Set(shown.map((span) => span.worker))].sort();
   const fills = {
     completed: colors.accent,
     "cut short": colors.faint,

@@ -9,11 +9,11 @@ import { isActive, outlook, progressOf } from "../search/budget.js";
 const COLUMNS = [
   { title: "Search", cell: (each) => h("a", { class: "name", href: `#/searches/${each.id}` }, each.name) },
   { title: "State", cell: (each) => badge(each.state) },
-  { title: "Progress", cell: (each) => [meter(progressOf(each), "Progress"), h("small", null, outlook(each))] },
   {
     title: "Best score",
     cell: (each) => [h("b", null, score(each.best?.score)), h("small", null, ` ${each.objective}`)],
   },
+  { title: "Progress", cell: (each) => [meter(progressOf(each), "Progress"), h("small", null, outlook(each))] },
   { title: "Trials", numeric: true, cell: (each) => count(each.trial_count) },
   { title: "Time", numeric: true, cell: (each) => duration(each.seconds) },
   {

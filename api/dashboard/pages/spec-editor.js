@@ -13,7 +13,7 @@ export function specEditor(text, start) {
     h("div", { class: "lines", "aria-hidden": "true" }),
     h("div", { class: "stack tight", role: "status" }),
   ];
-  const [problems, details] = [problemSlot(), h("div", { class: "stack" })];
+  const [problems, space, layers] = [problemSlot(), stack(), stack()];
   let faults = [];
   let timer;
   let checking = false;
@@ -37,7 +37,11 @@ export function specEditor(text, start) {
     area.ariaInvalid = String(faults.length > 0);
     drawLines();
     fill(verdict, outcome.report ? approval(outcome.report) : faults.map((fault) => faultNotice(fault, area)));
-    fill(details, outcome.report && detailCards(outcome.report));
+    fill(space, outcome.report?.space.parameters.length > 0 && spaceCard(outcome.report.space));
+    fill(
+      layers,
+      outcome.report?.layers.length > 0 && card("A model of median size", null, layerTable(outcome.report.layers)),
+    );
   }
 
   area.oninput = () => {
@@ -57,17 +61,9 @@ export function specEditor(text, start) {
     "Start the search",
   );
   const editor = h("div", { class: "editor" }, lines, area);
-  return h(
-    "div",
-    { class: "columns uneven" },
-    card(
-      "Spec",
-      "YAML or JSON. It is checked as you type.",
-      editor,
-      h("div", { class: "stack tight padded" }, problems, h("div", null, submit)),
-    ),
-    stack(card("Check", null, verdict), details),
-  );
+  const checkCard = card("Check", null, h("div", { class: "stack tight" }, verdict, problems, h("div", null, submit)));
+  const specCard = card("Spec", "YAML or JSON. It is checked as you type.", editor);
+  return stack(h("div", { class: "columns uneven" }, specCard, stack(checkCard, space)), layers);
 }
 
 async function judge(text) {
@@ -117,7 +113,7 @@ function approval({ input_shape, classes, parameter_count: weights, usable_share
   return [notice("good", facts), warnings.map((warning) => notice("warning", warning))];
 }
 
-function detailCards({ space, layers }) {
+function spaceCard(space) {
   const range = ({ values, min, max, step, log }) =>
     values?.map(value).join(", ") ??
     `${value(min)} to ${value(max)}${step ? `, step ${value(step)}` : ""}${log ? ", log" : ""}`;
@@ -125,8 +121,5 @@ function detailCards({ space, layers }) {
     { title: "Parameter", cell: (parameter) => parameter.name },
     { title: "Values", cell: range },
   ];
-  return [
-    space.parameters.length > 0 && card("What is searched", null, table(tableColumns, space.parameters)),
-    layers.length > 0 && card("A model of median size", null, layerTable(layers)),
-  ];
+  return card("What is searched", null, table(tableColumns, space.parameters));
 }

@@ -43,7 +43,8 @@ const DELETE = {
 };
 
 function extend({ status, path }) {
-  const input = (name, step, value) => h("input", { type: "number", name, step, min: 0, value });
+  const input = (name, step, value) =>
+    h("input", { type: "number", name, step, min: 0, value, placeholder: "no limit" });
   const usedMinutes = Math.max(status.max_minutes ?? 0, status.seconds / 60);
   const content = [
     field(

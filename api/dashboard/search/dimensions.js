@@ -42,6 +42,7 @@ function rangeScale({ min, max, step, log }) {
   const inner = log ? decades(min, max) : [0.25, 0.5, 0.75].map((share) => min + share * (max - min));
   const onStep = (number) => (step ? min + Math.round((number - min) / step) * step : number);
   const clear = inner.map(onStep).filter((number) => position(number) > 0.15 && position(number) < 0.85);
+  if (!clear.length) clear.push(onStep(Math.sqrt(min * max)));
   return { position, tickValues: [min, ...clear, max], spacing: 0 };
 }
 

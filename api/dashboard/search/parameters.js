@@ -11,6 +11,7 @@ import { isActive } from "./budget.js";
 import { leaderboard } from "./leaderboard.js";
 
 const INSIGHTS_EVERY_MS = 15_000;
+const FEWEST_TRIALS = 8;
 const TRIALS_FOR_CONFIDENCE = 30;
 
 export function parametersTab(search, { redraw }) {
@@ -49,7 +50,7 @@ export function parametersTab(search, { redraw }) {
 
 function importanceBars({ importance, trials }) {
   if (!importance?.length)
-    return h("p", { class: "note" }, "This needs at least 8 trials, with different values and scores.");
+    return h("p", { class: "note" }, `This needs at least ${FEWEST_TRIALS} trials, with different values and scores.`);
   const label = (each) =>
     each.trials < trials ? `${each.parameter} (in ${plural(each.trials, "trial")})` : each.parameter;
   const caveat = trials < TRIALS_FOR_CONFIDENCE ? ", so take it as a rough guide" : "";
@@ -59,7 +60,8 @@ function importanceBars({ importance, trials }) {
   ];
 }
 
-function edgeHints(search, { edges }) {
+function edgeHints(search, { edges, trials }) {
+  if (trials < FEWEST_TRIALS) return h("p", { class: "note" }, `This needs at least ${FEWEST_TRIALS} trials.`);
   if (!edges.length) return h("p", { class: "note" }, "Nothing suggests that a range is too narrow.");
   const clone = h("p", null, h("a", { href: `#/new?clone=${search.id}` }, "Clone the search to widen them"));
   return [edges.map((edge) => notice("warning", edge.message)), !isReport && clone];

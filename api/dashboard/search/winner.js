@@ -78,7 +78,8 @@ function mistakeFigure(datasetId, { sample, label, predicted, confidence }) {
     "figcaption",
     null,
     h("b", null, label),
-    h("small", null, `taken for ${predicted}, ${percent(confidence)}`),
+    h("small", null, `taken for ${predicted}`),
+    h("small", null, `${percent(confidence)} sure`),
   );
   return h("figure", null, picture(datasetId, sample, `Sample ${sample}`), caption);
 }
