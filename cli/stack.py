@@ -1,5 +1,6 @@
 """The local stack: Redis, workers and the API, started and stopped together."""
 
+import gc
 import socket
 import sys
 import threading
@@ -128,6 +129,8 @@ def _api(settings: Settings, listener: socket.socket, *, private: bool) -> Itera
     from cnntune.api.app import create_app
 
     app = create_app(settings, use_tokens=not private)
+    # Otherwise every full collection walks all that was imported, while requests wait.
+    gc.freeze()
     config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=2, ws="none")
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)

@@ -47,7 +47,11 @@ def list_searches(service: TheService, limit: Limit = 100, cursor: Cursor = None
         return Page(items=search_views(session, rows), next_cursor=next_cursor)
 
 
-@router.get("/{search_id}")
+@router.get("/{search_id}", name="get_search")
+async def poll_search(service: TheService, search_id: str) -> SearchStatus:
+    return await service.briefly(lambda: get_search(service, search_id))
+
+
 def get_search(service: TheService, search_id: str) -> SearchStatus:
     with service.database.read() as session:
         return search_views(session, [search_row(session, search_id)])[0]

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
+from fastapi.concurrency import run_in_threadpool
 from sqlalchemy import select
 
 from cnntune.api.routes.paging import Limit
@@ -20,7 +21,7 @@ Number = Annotated[int, Path(ge=1, lt=2**31)]
 
 
 @router.get("")
-def list_trials(
+async def list_trials(
     service: TheService,
     search_id: str,
     after: Annotated[int, Query(ge=0, lt=2**62, description="Only trials changed since this revision.")] = 0,
@@ -28,6 +29,11 @@ def list_trials(
     cursor: Annotated[str, Query(pattern=r"^[0-9]{1,9}$")] = "0",
     epochs: Annotated[bool, Query(description="False leaves out each epoch's metrics, but not the curve.")] = True,
 ) -> TrialPage:
+    run = service.briefly if after else run_in_threadpool
+    return await run(lambda: trial_page(service, search_id, after, limit, cursor, epochs))
+
+
+def trial_page(service: TheService, search_id: str, after: int, limit: int, cursor: str, epochs: bool) -> TrialPage:
     with service.database.read() as session:
         revision = session.scalar(select(SearchRow.revision).where(SearchRow.id == search_id))
         revision = revision or search_row(session, search_id).revision

@@ -11,14 +11,18 @@ from cnntune.worker.search.trials import FullLengthPolicy
 class GridPolicy(FullLengthPolicy):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self._rest = filter(self.points.is_open, problem.space.points())
+        self._rest = iter(problem.space.points())
         self._ahead: list[Params] = []
 
     def propose(self, situation: Situation) -> Start | None:
         # Workers that collided spread over the next few points, so that they do not collide again.
         window = 2 * situation.workers if situation.salt else 1
-        self._ahead = list(filter(self.points.is_open, self._ahead))
-        self._ahead += islice(self._rest, max(window - len(self._ahead), 0))
-        if not self._ahead:
-            return None
-        return self.start(seeded(self.problem, situation).choice(self._ahead[:window]))
+        random = seeded(self.problem, situation)
+        while True:
+            self._ahead += islice(self._rest, max(window - len(self._ahead), 0))
+            if not self._ahead:
+                return None
+            place = random.randrange(min(window, len(self._ahead)))
+            if self.points.is_open(self._ahead[place]):
+                return self.start(self._ahead[place])
+            del self._ahead[place]
