@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Annotated, TypeVar
 
+from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 
@@ -18,6 +19,7 @@ from cnntune.runtime.store import open_store
 Result = TypeVar("Result")
 
 _CONNECTIONS = 8
+_POLL_THREADS = 2
 
 
 class Service:
@@ -28,6 +30,11 @@ class Service:
         self.packs = PackCache(self.store, settings)
         self.queue = open_queue(settings, lambda: scheduling.queued_jobs(self.database, settings.pool))
         self.importer = Importer(settings, self.database, self.store)
+        self._poll_threads = CapacityLimiter(_POLL_THREADS)
+
+    async def briefly(self, read: Callable[[], Result]) -> Result:
+        """For short, frequent reads. On many threads they would spend most of their time handing over the GIL."""
+        return await to_thread.run_sync(read, limiter=self._poll_threads)
 
     def refill(self, *, give_way_after: float | None = None) -> None:
         self.queue.push(scheduling.refill(self.database, self.settings.pool, give_way_after=give_way_after))

@@ -26,6 +26,7 @@ from tests.servers import Server, environment, eventually
 
 EPOCH_SECONDS = 5
 POLLERS = 20
+RAMP_SECONDS = 15
 
 
 def stored_search(fleet, client, trials):
@@ -140,8 +141,9 @@ def measure(folder, options):
         beside_workers = poll_latencies(fleet, large, options.trials, options.rate, 10)
         search.pause()
         eventually(lambda: "running" not in search.status().trial_states)
-        busy = busy_share(search, options.workers, start, end)
-        yield f"{options.workers} workers in one search, from its submission", f"{busy:.1%} busy"
+        for since, delay in (("its submission", 0), (f"{RAMP_SECONDS} s in", RAMP_SECONDS)):
+            busy = busy_share(search, options.workers, start + delay, end)
+            yield f"{options.workers} workers in one search, from {since}", f"{busy:.1%} busy"
         yield f"This machine's {psutil.cpu_count()} cores meanwhile", f"{processor:.0f}% busy"
         yield f"{polls}, beside those workers", milliseconds(beside_workers)
 

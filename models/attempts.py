@@ -49,15 +49,6 @@ class OldTrial:
 
 
 @dataclass(frozen=True)
-class Bookkeeping:
-    """What a decision changes besides its own trial."""
-
-    drop: Sequence[int] = ()
-    memory_seen: Json | None = None
-    memory: Json | None = None
-
-
-@dataclass(frozen=True)
 class Report:
     """The files are in the store before this names them."""
 
@@ -78,7 +69,7 @@ class Order(Enum):
     """The attempt is over, and nothing was written."""
 
 
-def claim(database: Database, job_id: int, wanted: NewTrial | OldTrial, books: Bookkeeping) -> TrialRow | None:
+def claim(database: Database, job_id: int, wanted: NewTrial | OldTrial, drop: Sequence[int] = ()) -> TrialRow | None:
     """Returns the running trial, or None if the decision no longer holds."""
     with database.write() as session:
         search, job = lock_job(session, job_id)
@@ -87,7 +78,7 @@ def claim(database: Database, job_id: int, wanted: NewTrial | OldTrial, books: B
         search.apply_budget()
         row = search.row
         crowded = row.parallel is not None and row.count(TrialState.RUNNING) >= row.parallel
-        if not row.active or row.stop_reason or crowded or not memory_is_unchanged(search, books):
+        if not row.active or row.stop_reason or crowded:
             return None
         trial = _start(search, wanted) if isinstance(wanted, NewTrial) else _resume(search, wanted)
         if trial is None:
@@ -97,7 +88,7 @@ def claim(database: Database, job_id: int, wanted: NewTrial | OldTrial, books: B
         search.move(trial, TrialState.RUNNING)
         job.trial_number = trial.number
         row.state, row.started_at = SearchState.RUNNING, row.started_at or search.now
-        keep_books(search, books)
+        search.drop(drop)
         return trial
 
 
@@ -146,17 +137,6 @@ def restart(database: Database, claim: Claim, cause: str) -> bool:
         search.forget_score(trial)
         search.touch(trial)
         return True
-
-
-def memory_is_unchanged(search: LockedSearch, books: Bookkeeping) -> bool:
-    return books.memory is None or search.row.memory == books.memory_seen
-
-
-def keep_books(search: LockedSearch, books: Bookkeeping) -> None:
-    if books.memory is not None:
-        search.row.memory = books.memory
-    dropped = filter(None, map(search.trial, books.drop))
-    search.move_all([trial for trial in dropped if trial.state is TrialState.PAUSED], TrialState.STOPPED)
 
 
 def _held(session: Session, claim: Claim) -> tuple[LockedSearch, JobRow, TrialRow] | None:

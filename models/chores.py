@@ -1,8 +1,9 @@
 """What a job does besides training: reading a hypermodel's space, ending a search, exporting and tidying."""
 
+from collections.abc import Sequence
+
 from sqlalchemy import select
 
-from cnntune.models.attempts import Bookkeeping, keep_books, memory_is_unchanged
 from cnntune.models.database import Database
 from cnntune.models.jobs import lock_job
 from cnntune.models.locked import LockedSearch, no_score_message, ranking
@@ -38,14 +39,16 @@ def refuse(database: Database, search_id: str, cause: str) -> None:
             search.end(SearchState.FAILED, StopReason.BAD_INPUT, cause)
 
 
-def rest(database: Database, search_id: str, turn_seen: int, reason: StopReason | None, books: Bookkeeping) -> None:
+def rest(
+    database: Database, search_id: str, turn_seen: int, reason: StopReason | None, drop: Sequence[int] = ()
+) -> None:
     """Records a policy's wait or, with a reason, its finish: unless something has happened since it looked."""
     with database.write() as session:
         search = LockedSearch(session, search_id)
         row = search.row
-        if row.turn != turn_seen or not row.active or row.stop_reason or not memory_is_unchanged(search, books):
+        if row.turn != turn_seen or not row.active or row.stop_reason:
             return
-        keep_books(search, books)
+        search.drop(drop)
         if row.count(TrialState.RUNNING):
             row.waiting = True
         elif reason:
@@ -100,10 +103,12 @@ def release_files(database: Database, search_id: str) -> list[str]:
         )
         ended = session.scalars(holding.order_by(*ranking(search.row))).all()
         kept = [trial for trial in ended if trial.score is not None][:KEPT_MODELS]
+        # An extension goes on with the best of the trials that the budget cut short.
         keys: list[str | None] = []
         for trial in ended:
-            keys.append(trial.checkpoint_key)
-            trial.checkpoint_key = None
+            if not (search.row.cut_short and trial in kept and trial.state is TrialState.STOPPED):
+                keys.append(trial.checkpoint_key)
+                trial.checkpoint_key = None
             if trial not in kept and trial.number != (search.row.best or {}).get("number"):
                 keys.append(trial.weights_key)
                 trial.weights_key = None

@@ -60,7 +60,8 @@ class Database:
         with self.read() as session:
             if not self.engine.dialect.has_table(session.connection(), "alembic_version"):
                 return None
-            return session.scalar(text("SELECT version_num FROM alembic_version"))
+            revision: str | None = session.scalar(text("SELECT version_num FROM alembic_version"))
+            return revision
 
     def is_current(self) -> bool:
         revision = self.revision()

@@ -30,7 +30,8 @@ def holding(session: Session, content: str) -> DatasetRow | None:
 
 def register(database: Database, content: str, options: Json, name: str, path: str | None = None) -> DatasetRow:
     """The data set with this content and these options. A new or failed one is left waiting for its import."""
-    dataset_id = hashlib.sha256(point_key({"content": content, "options": options}).encode()).hexdigest()[:16]
+    # It starts with a letter, so that YAML never takes it for a number.
+    dataset_id = "d" + hashlib.sha256(point_key({"content": content, "options": options}).encode()).hexdigest()[:15]
     with database.write() as session:
         take_turn(session, "datasets")
         dataset = session.get(DatasetRow, dataset_id)
@@ -43,15 +44,15 @@ def register(database: Database, content: str, options: Json, name: str, path: s
         return dataset
 
 
-def give_name(database: Database, dataset_id: str, name: str) -> None:
+def give_name(database: Database, dataset_id: str, name: str, *, replace: bool = True) -> None:
     """The name leaves its former data set only once this one is ready, so a refused upload takes nothing away."""
     with database.write() as session:
         take_turn(session, "datasets")
         dataset = find(session, dataset_id)
         dataset.name = name
-        if dataset.state is ImportState.READY or session.get(DatasetNameRow, name) is None:
+        if session.get(DatasetNameRow, name) is None or (replace and dataset.state is ImportState.READY):
             session.merge(DatasetNameRow(name=name, dataset_id=dataset_id))
-        else:
+        elif replace:
             dataset.wanted_name = name
 
 
@@ -89,14 +90,22 @@ def update_import(database: Database, claimed: DatasetRow, lease_seconds: float,
         return dataset is not None
 
 
-def remove(database: Database, reference: str) -> tuple[DatasetRow, bool]:
-    """Returns the deleted row, and whether another data set still needs its content."""
+def remove(database: Database, reference: str) -> tuple[list[DatasetRow], bool]:
+    """Deletes it, and the nameless forms of its content that specs with other options have made.
+
+    Returns the deleted rows, and whether another data set still needs their content.
+    """
     with database.write() as session:
         take_turn(session, "datasets")
         dataset = find(session, reference)
-        session.refresh(dataset, with_for_update=True)
-        users = session.scalar(select(func.count()).where(SearchRow.dataset_id == dataset.id))
+        named = select(DatasetNameRow.dataset_id)
+        goes = DatasetRow.id == dataset.id
+        if session.scalar(named.where(DatasetNameRow.dataset_id == dataset.id).limit(1)):
+            goes |= (DatasetRow.content == dataset.content) & DatasetRow.id.not_in(named)
+        rows = list(session.scalars(select(DatasetRow).where(goes).with_for_update()))
+        users = session.scalar(select(func.count()).where(SearchRow.dataset_id.in_([row.id for row in rows])))
         if users:
             raise ConflictError(f"This data set is in use by {users} search(es). Delete those first.")
-        session.delete(dataset)
-        return dataset, holding(session, dataset.content) is not None
+        for row in rows:
+            session.delete(row)
+        return rows, holding(session, dataset.content) is not None

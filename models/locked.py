@@ -88,9 +88,13 @@ class LockedSearch:
         for trial in trials:
             self.move(trial, state)
 
+    def drop(self, numbers: Iterable[int]) -> None:
+        trials = filter(None, map(self.trial, numbers))
+        self.move_all([trial for trial in trials if trial.state is TrialState.PAUSED], TrialState.STOPPED)
+
     def offer_best(self, trial: TrialRow) -> None:
         assert trial.score is not None
-        if is_better(self.row.objective, trial.score, self.row.best and self.row.best["score"]):
+        if is_better(self.row.objective, trial.score, self.row.best["score"] if self.row.best else None):
             self._set_best(trial)
 
     def forget_score(self, trial: TrialRow) -> None:

@@ -70,7 +70,8 @@ def extend(database: Database, search_id: str, totals: Extension, pool: str) -> 
             raise InputError(f"This is the new total, and {row.seconds / 60:.2f} minutes are used.", "max_minutes")
         _set_budget(row, totals)
         search.wake()
-        if row.stop_reason and row.trials_left != 0:
+        if row.stop_reason and (row.trials_left != 0 or row.cut_short):
+            _revive(search)
             row.stop_reason = row.finished_at = None
             if row.state is not SearchState.PAUSED:
                 _reopen(search, pool)
@@ -120,6 +121,12 @@ def _set_budget(row: SearchRow, totals: Extension) -> None:
     row.max_minutes = totals.max_minutes or (None if time_spent else row.max_minutes)
     if row.stop_reason is StopReason.TARGET:
         row.target = None
+
+
+def _revive(search: LockedSearch) -> None:
+    for trial in search.trials_in(TrialState.STOPPED) if search.row.cut_short else ():
+        if trial.checkpoint_key:
+            search.move(trial, TrialState.QUEUED if len(trial.curve) < trial.until_epoch else TrialState.PAUSED)
 
 
 def _reopen(search: LockedSearch, pool: str) -> None:

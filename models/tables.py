@@ -85,6 +85,7 @@ class SearchRow(Base):
     spec: Mapped[Json]
     space: Mapped[Json | None]
     classes: Mapped[list[str]]
+    input: Mapped[Json] = mapped_column(default=lambda: {"shape": []})
     warnings: Mapped[list[str]] = mapped_column(default=list)
     objective: Mapped[str]
 
@@ -110,7 +111,6 @@ class SearchRow(Base):
     """The policy has nothing to do until a trial ends."""
     turn: Mapped[int] = mapped_column(default=0)
     """Raised by whatever could change a policy's answer of wait or finish."""
-    memory: Mapped[Json] = mapped_column(default=dict)
     strikes: Mapped[int] = mapped_column(default=0)
     """Jobs in a row that failed outside any trial."""
 
@@ -134,6 +134,10 @@ class SearchRow(Base):
     @property
     def active(self) -> bool:
         return self.state in (SearchState.QUEUED, SearchState.RUNNING)
+
+    @property
+    def cut_short(self) -> bool:
+        return self.stop_reason in (StopReason.MAX_MINUTES, StopReason.TARGET)
 
     @property
     def trials_left(self) -> int | None:

@@ -57,8 +57,10 @@ class ScriptedTrainer:
         last = assignment.plan.recipe(assignment.params).epochs
         for epoch in range(int(state["epoch"]) + 1 if state else 1, last + 1):
             self._maybe_fail(script, assignment, epoch)
+            started = time.monotonic()
             for step in range(1, steps + 1):
-                time.sleep(seconds / steps)
+                # To a deadline: on a busy machine, late wake-ups would add up to a longer epoch.
+                time.sleep(max(started + seconds * step / steps - time.monotonic(), 0))
                 if not monitor.on_steps(step, steps, 1000.0):
                     return False
             score = scripted_score(assignment.params, epoch)

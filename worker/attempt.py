@@ -25,7 +25,9 @@ from cnntune.worker.workshop import Workshop
 log = logging.getLogger(__name__)
 
 
-def run_attempt(shop: Workshop, search: SearchRow, plan: SearchPlan, claim: Claim, trial: TrialRow) -> None:
+def run_attempt(
+    shop: Workshop, search: SearchRow, plan: SearchPlan, claim: Claim, trial: TrialRow, workers: int
+) -> None:
     take_output(sys.stderr.fileno())
     log.info(
         "Attempt %d: epochs %d to %d, on %s.",
@@ -42,16 +44,17 @@ def run_attempt(shop: Workshop, search: SearchRow, plan: SearchPlan, claim: Clai
         pause_for_store(shop, claim.search_id, error)
         end, cause = None, None
     else:
-        end, cause = _train(shop, claim, trial, assignment, state)
+        end, cause = _train(shop, claim, trial, assignment, state, workers)
     output = redact(take_output(sys.stderr.fileno()))
     patiently(lambda: attempts.finish(shop.database, claim, end, cause and redact(cause), output))
 
 
 def _train(
-    shop: Workshop, claim: Claim, trial: TrialRow, assignment: Assignment, state: Arrays | None
+    shop: Workshop, claim: Claim, trial: TrialRow, assignment: Assignment, state: Arrays | None, workers: int
 ) -> tuple[TrialState | None, str | None]:
     try:
-        with Recorder(shop.database, shop.store, claim, trial, assignment.plan.objective, shop.leash) as recorder:
+        objective = assignment.plan.objective
+        with Recorder(shop.database, shop.store, claim, trial, objective, shop.leash, workers) as recorder:
             completed = shop.trainer.train(assignment, state, recorder)
     except UnavailableError:
         raise

@@ -4,11 +4,12 @@ import secrets
 import time
 import traceback
 from contextlib import suppress
+from functools import partial
 
 from sqlalchemy.orm import Session
 
 from cnntune.models import attempts, chores, workers
-from cnntune.models.attempts import Bookkeeping, Claim, NewTrial, OldTrial
+from cnntune.models.attempts import Claim, NewTrial, OldTrial
 from cnntune.models.database import Database, now
 from cnntune.models.jobs import Mishap
 from cnntune.models.locked import seconds_left
@@ -21,6 +22,7 @@ from cnntune.runtime.store import clear_old_scratch, open_store, search_folder
 from cnntune.spec.errors import InputError, NotFoundError, UnavailableError
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import TrialState
+from cnntune.spec.survey import measure_hypermodel
 from cnntune.worker import results
 from cnntune.worker.adviser import Adviser
 from cnntune.worker.attempt import pause_for_store, run_attempt
@@ -72,17 +74,17 @@ class JobRunner:
         if adviser is None or running >= (search.parallel or running + 1):
             return True
         decision = adviser.decide(search, seconds_left(search, at), worker_count, salt)
-        books = Bookkeeping(decision.drop, search.memory, decision.memory)
         if isinstance(decision.action, Wait | Finish):
             reason = decision.action.reason if isinstance(decision.action, Finish) else None
             if reason is None and not running and not adviser.has_pending_trial:
                 raise RuntimeError("The policy waits, though no trial is running.")
-            chores.rest(self._database, search_id, search.turn, reason, books)
+            chores.rest(self._database, search_id, search.turn, reason, decision.drop)
             return True
-        trial = attempts.claim(self._database, job_id, _wanted(adviser, decision.action), books)
+        trial = attempts.claim(self._database, job_id, _wanted(adviser, decision.action), decision.drop)
         if trial is None:
             return False
-        run_attempt(self._shop, search, adviser.plan, Claim(job_id, search_id, trial.number, trial.attempt), trial)
+        claim = Claim(job_id, search_id, trial.number, trial.attempt)
+        run_attempt(self._shop, search, adviser.plan, claim, trial, worker_count)
         with suppress(OSError):
             results.release_files(self._shop, search_id)
         return True
@@ -114,6 +116,8 @@ class JobRunner:
         try:
             whole = SearchPlan(plan.spec, plan.info, self._shop.trainer.discover_space(plan))
             whole.starting_points()
+            if plan.spec.search.max_parameters or plan.spec.search.max_flops:
+                measure_hypermodel(whole, partial(self._shop.trainer.measure, whole))
         except InputError as error:
             chores.refuse(self._database, search.id, str(error))
         else:

@@ -24,8 +24,9 @@ _REPORT_SECONDS = 0.5
 """How often progress is written, and so how soon a cancel is heard."""
 _REST_FACTOR = 40
 """Very short epochs are written several at a time, so that writing takes about a fortieth of one core."""
-_SLOWEST_REPORT_SECONDS = 4
-"""Progress is written less often while the database is slow to take it."""
+_REPORTS_A_SECOND = 12
+"""From a whole pool: in a large one, each trial's progress is written less often."""
+_SLOWEST_REPORT_SECONDS = 5
 _MOST_LAG_SECONDS = 0.75
 """Training waits for a slow store rather than run further ahead of its checkpoint."""
 
@@ -72,10 +73,18 @@ class Recorder:
     """The `Monitor` of one attempt. Leaving its `with` block waits until all is written."""
 
     def __init__(
-        self, database: Database, store: Store, claim: Claim, trial: TrialRow, objective: str, leash: Leash
+        self,
+        database: Database,
+        store: Store,
+        claim: Claim,
+        trial: TrialRow,
+        objective: str,
+        leash: Leash,
+        workers: int,
     ) -> None:
         self._database, self._store, self._claim, self._leash = database, store, claim, leash
         self._objective = objective
+        self._period = min(max(workers / _REPORTS_A_SECOND, _REPORT_SECONDS), _SLOWEST_REPORT_SECONDS)
         self._until_epoch, self._max_epochs = trial.until_epoch, trial.max_epochs
         self._epoch, self._score = len(trial.curve), trial.score
         self._keys = {"state": trial.checkpoint_key, "weights": trial.weights_key}
@@ -136,22 +145,18 @@ class Recorder:
         return lag < _MOST_LAG_SECONDS or self._order in (Order.STOP, Order.REFUSED)
 
     def _write_until_closed(self) -> None:
-        rest, period = 0.0, _REPORT_SECONDS
+        rest = 0.0
         try:
             while self._order is not Order.REFUSED:
                 with self._changed:
                     self._changed.wait_for(lambda: self._closed, rest)
-                    self._changed.wait_for(lambda: self._closed or self._unwritten.epochs, period - rest)
+                    self._changed.wait_for(lambda: self._closed or self._unwritten.epochs, self._period - rest)
                     news, self._unwritten = self._unwritten, _Unwritten()
                     if self._closed and not news.epochs:
                         return
-                started, busy_before = time.monotonic(), time.thread_time()
+                started = time.thread_time()
                 self._write(news)
-                if news.epochs:
-                    rest = min((time.thread_time() - busy_before) * _REST_FACTOR, _REPORT_SECONDS)
-                else:
-                    waited = time.monotonic() - started
-                    rest, period = 0.0, min(max(waited * 100, _REPORT_SECONDS), _SLOWEST_REPORT_SECONDS)
+                rest = min((time.thread_time() - started) * _REST_FACTOR, _REPORT_SECONDS) if news.epochs else 0.0
                 self._saved(len(news.epochs))
         except Exception as error:
             self._failure, self._order = error, Order.STOP
@@ -169,7 +174,7 @@ class Recorder:
             for part, arrays in (("state", news.state), ("weights", news.weights))
             if arrays is not None
         }
-        profile = news.profile and news.profile.model_dump(mode="json")
+        profile = news.profile.model_dump(mode="json") if news.profile else None
         report = Report(news.epochs, keys.get("state"), keys.get("weights"), news.progress, profile)
         self._order, seconds_left = patiently(lambda: attempts.report(self._database, self._claim, report))
         self._time_up_at = math.inf if seconds_left is None else time.monotonic() + seconds_left

@@ -126,7 +126,7 @@ class Supervisor:
             now = time.monotonic()
             if message is not None:
                 if "done" in message:
-                    return message["done"] and Mishap(**message["done"])  # type: ignore[no-any-return]
+                    return Mishap(**message["done"]) if message["done"] else None
                 heard_at = now
                 continue
             if kill_at == float("inf") and (self._stopping.is_set() or self._unwanted_job_id == job_id):

@@ -40,7 +40,7 @@ class TrainerProcess:
     def receive(self) -> Message | None:
         """Waits briefly. Raises EOFError once the trainer is dead, even if a child of its own holds the line open."""
         alive = self.alive
-        message = self.channel.receive(timeout=0.1)
+        message = self.channel.receive(timeout=0.25)
         if message is None and not alive:
             raise EOFError
         return message

@@ -5,7 +5,7 @@ import pytest
 
 from cnntune.migrations.upgrade import upgrade
 from cnntune.models import attempts, chores, datasets, jobs, scheduling, searches, workers
-from cnntune.models.attempts import Bookkeeping, Claim, NewTrial, OldTrial, Report
+from cnntune.models.attempts import Claim, NewTrial, OldTrial, Report
 from cnntune.models.database import Database
 from cnntune.models.queries import search_row, trial_row
 from cnntune.models.tables import JobRow, SearchRow, WorkerRow
@@ -36,7 +36,7 @@ def announce(database, worker_id):
 def claim(database, wanted=None):
     [(job_id, _)] = scheduling.refill(database, "pool")
     search_id = jobs.take(database, job_id, "worker", 600)
-    trial = attempts.claim(database, job_id, wanted or NewTrial({}, 1, 1, 9, 9), Bookkeeping())
+    trial = attempts.claim(database, job_id, wanted or NewTrial({}, 1, 1, 9, 9))
     return Claim(job_id, search_id, trial.number, trial.attempt)
 
 
