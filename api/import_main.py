@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,9 @@ def main() -> None:
     options, limits = ImportOptions.model_validate(order["options"]), Limits.model_validate(order["limits"])
     try:
         info = import_dataset(source, options, Path(order["destination"]), limits, reporter.progress)
-    except (CnntuneError, OSError) as error:
+    except Exception as error:
+        if not isinstance(error, CnntuneError | OSError):
+            traceback.print_exc()
         faults = (error if isinstance(error, InputError) else InputError(f"The import failed: {error}")).faults
         reporter.send(faults=[fault.model_dump() for fault in faults], too_large=isinstance(error, TooLargeError))
     else:

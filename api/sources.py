@@ -17,7 +17,7 @@ from cnntune.spec.states import ImportState
 
 def register(service: Service, source: str, options: ImportOptions) -> DatasetRow:
     """Options that the request leaves out are those of the stored data set that it names."""
-    given = options.model_dump(mode="json", exclude_defaults=True)
+    given = options.given()
     if source.startswith("builtin:"):
         return start_import(service, source, given, source.removeprefix("builtin:"))
     with service.database.read() as session:
@@ -38,6 +38,8 @@ def register(service: Service, source: str, options: ImportOptions) -> DatasetRo
 
 
 def start_import(service: Service, content: str, options: Json, name: str, path: str | None = None) -> DatasetRow:
+    # Naming a default must not make another data set.
+    options = ImportOptions.model_validate(options).model_dump(mode="json", exclude_defaults=True)
     dataset = datasets.register(service.database, content, options, name, path)
     if dataset.state is ImportState.IMPORTING:
         service.importer.tend()

@@ -17,7 +17,7 @@ from cnntune.spec.completion import complete_spec
 from cnntune.spec.dataset import DatasetInfo
 from cnntune.spec.document import MAX_BYTES, read_document
 from cnntune.spec.errors import InputError, suggest
-from cnntune.spec.payloads import CheckReport
+from cnntune.spec.payloads import CheckReport, ModelInput
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.search import SearchSpec, parse_spec
 from cnntune.spec.space import point_key
@@ -39,6 +39,7 @@ async def read_submission(service: Service, request: Request) -> Submission:
         if len(body) > MAX_BYTES:
             break
     spec = await run_in_threadpool(lambda: parse_spec(read_document(body)))
+    await run_in_threadpool(_check_code, service, spec)
     dataset = await sources.for_search(service, spec.dataset.source, spec.dataset.import_options)
     if size := _better_image_size(spec, dataset):
         spec = spec.model_copy(update={"dataset": spec.dataset.model_copy(update={"image_size": size})})
@@ -48,9 +49,9 @@ async def read_submission(service: Service, request: Request) -> Submission:
 
 def store_search(service: Service, submission: Submission, idempotency_key: str | None) -> SearchRow:
     plan, dataset, options = submission.plan, submission.dataset, submission.plan.spec.search
-    _check_code(service, plan.spec)
     search = SearchRow(
-        id=secrets.token_hex(6),
+        # It starts with a letter, so that YAML never takes it for a number.
+        id=f"c{secrets.token_hex(6)[1:]}",
         name=plan.spec.name or dataset.name,
         idempotency_key=idempotency_key,
         request_hash=hashlib.sha256(point_key(submission.given.document()).encode()).hexdigest(),
@@ -59,6 +60,7 @@ def store_search(service: Service, submission: Submission, idempotency_key: str 
         spec=plan.spec.document(),
         space=None if plan.hypermodel else plan.space.model_dump(mode="json"),
         classes=list(plan.info.classes),
+        input=ModelInput.of(plan.info).model_dump(mode="json"),
         warnings=submission.report.warnings,
         objective=plan.objective,
         **options.model_dump(include={"max_trials", "max_minutes", "target", "priority", "parallel", "require_gpu"}),

@@ -63,7 +63,6 @@ class Simulation:
     def situation(self):
         return Situation(
             trials=tuple(self.trials),
-            memory={},
             trials_left=None if self.max_trials is None else self.max_trials - len(self.trials),
             seconds_left=None if self.max_seconds is None else self.max_seconds - self.now,
             workers=self.workers,

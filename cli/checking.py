@@ -2,6 +2,7 @@
 
 import secrets
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from cnntune.cli.quiet import without_stderr
@@ -14,6 +15,7 @@ from cnntune.spec.errors import InputError
 from cnntune.spec.payloads import CheckReport
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.search import parse_spec
+from cnntune.spec.survey import measure_hypermodel, spread
 
 
 def check_spec(local: LocalSpec, home: Path | None) -> CheckReport:
@@ -30,12 +32,14 @@ def _with_hypermodel_space(report: CheckReport, settings: Settings) -> CheckRepo
     spec = parse_spec(report.spec)
     with without_stderr():
         from cnntune.worker.contract import Machine
-        from cnntune.worker.training.user_code import discover_space
+        from cnntune.worker.training.user_code import discover_space, measure
 
         machine = Machine(None, 1, None, settings.home / "cache", settings.code_files())
         plan = SearchPlan(spec, report.data, discover_space(machine, SearchPlan(spec, report.data)))
+        sizes = measure_hypermodel(plan, partial(measure, machine, plan))
     plan.starting_points()
-    return report.model_copy(update={"space": plan.space})
+    spreads = dict(zip(("parameter_count", "flops"), map(spread, zip(*sizes, strict=True)), strict=False))
+    return report.model_copy(update={"space": plan.space, **spreads})
 
 
 def inspect_data(local: LocalSpec) -> DatasetInfo:

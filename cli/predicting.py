@@ -72,7 +72,13 @@ def _open(path: Path) -> tuple["ExportedModel", DatasetInfo]:
     with without_stderr():
         from cnntune.worker.training.serving import ExportedModel
 
-        return ExportedModel(path), card.data
+        try:
+            return ExportedModel(path), card.data
+        except (TypeError, ValueError) as error:
+            cause = " ".join(str(error).split())[:200]
+            raise InputError(
+                f"{path} needs your own code, such as a Lambda layer: load it in Python. {cause}"
+            ) from None
 
 
 def _files_in(path: Path) -> Iterator[Path]:

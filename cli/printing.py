@@ -61,7 +61,7 @@ def show_result(status: SearchStatus, trials: list[Trial], out: Path | None = No
 
 def show_check(report: CheckReport) -> None:
     outputs = f"{len(report.classes)} classes" if report.classes else "regression"
-    show(f"The spec is valid. Input {format_shape(report.input_shape)}, {outputs}.")
+    show(f"The spec is valid. Input {format_shape(report.shape)}, {outputs}.")
     if parameters := report.space.parameters:
         show(
             table(["parameter", "values", "only if"], [[each.name, str(each), _condition(each)] for each in parameters])
@@ -91,13 +91,15 @@ def layer_table(layers: list[LayerSummary]) -> Table:
 
 def show_dataset(info: DatasetInfo | StoredDataset) -> None:
     show(f"{info.samples:,} samples of {format_shape(info.shape)} ({info.kind}), for {info.task}")
+    if audio := info.audio:
+        show(f"The model takes waveforms of {audio.length:,} values at {audio.sample_rate:,} Hz.")
     if info.classes:
         show(table(["class", "samples"], [[name, f"{count:,}"] for name, count in list(info.classes.items())[:100]]))
     if len(info.classes) > 100:
         show(f"... and {len(info.classes) - 100:,} more classes")
     show(*(f"skipped {file.path}: {file.reason}" for file in info.skipped[:_LISTED]))
     if info.skipped_count > _LISTED:
-        show(f"... and {info.skipped_count - _LISTED:,} more; --json lists them")
+        show(f"... and {info.skipped_count - _LISTED:,} more; --json lists the first thousand")
     show(*(f"warning: {warning}" for warning in info.warnings))
 
 

@@ -18,9 +18,10 @@ from cnntune.client.progress import SearchProgress
 from cnntune.client.search import Search, raise_if_failed
 from cnntune.client.specs import LocalSpec
 from cnntune.runtime.settings import Settings
-from cnntune.spec.errors import InputError, SearchFailedError
+from cnntune.spec.errors import ConflictError, InputError, SearchFailedError
 from cnntune.spec.space import point_key
 from cnntune.spec.states import SearchState
+from cnntune.spec.writing import write_yaml
 
 
 def run_search(local: LocalSpec, workers: int | None, home: Path | None, out: Path, *, fresh: bool) -> None:
@@ -35,7 +36,7 @@ def run_search(local: LocalSpec, workers: int | None, home: Path | None, out: Pa
         with _alone(settings), local_stack(settings, workers) as stack, Client(stack.url) as client:
             search = _find_or_start(client, local, settings.home, fresh=fresh)
             say(f"Dashboard: {stack.url}/#/searches/{search.id}")
-            _follow(search, stack, out)
+            _follow(search, stack, local, out)
     except KeyboardInterrupt:
         say("Interrupted. Run the same command to resume.")
         raise
@@ -62,13 +63,20 @@ def _find_or_start(client: Client, local: LocalSpec, home: Path, *, fresh: bool)
     return search
 
 
-def _follow(search: Search, stack: Stack, out: Path) -> None:
+def _follow(search: Search, stack: Stack, local: LocalSpec, out: Path) -> None:
     with SearchProgress(shown=True) as display:
         for status, changed in search.watch(through_pauses=True):
             stack.raise_if_failed()
             display.update(status, changed)
-    if status.trial_count and status.state.ended:
-        search.download(out)
+    # An earlier run's model must not be left beside this one's classes.
+    if status.state.ended and (status.best or not (out / "best.keras").exists()):
+        try:
+            search.download(out)
+        except ConflictError as error:
+            raise SearchFailedError(str(error)) from None
+    if status.state.ended and status.best and local.file != (out / "best.yaml").resolve():
+        (out / "best.yaml").write_text(write_yaml(local.as_written_in(out, search.best_spec())), encoding="utf-8")
+    if status.state.ended and status.trial_count:
         show_result(search.status(), search.trials(), out)
     raise_if_failed(status)
     if status.best is None:

@@ -1,6 +1,5 @@
 """`cnntune init`: the spec that `cnntune run DATA` would use, with comments."""
 
-import os
 import shlex
 from pathlib import Path
 
@@ -42,15 +41,10 @@ def write_starter_spec(data: str, minutes: float, template: str | None, out: Pat
 
 
 def _commented(local: LocalSpec, report: CheckReport, destination: Path) -> str:
-    source = local.spec.dataset.source
-    if local.data:
-        source = os.path.relpath(local.data.resolve(), destination.parent.resolve())
-    document = {**report.spec, "dataset": {**report.spec["dataset"], "source": source}}
+    document = local.as_written_in(destination.parent, report.spec)
     document["search"] = {**document["search"], "seed": 0}
     outputs = f"{len(report.classes)} classes" if report.classes else "numeric targets"
-    parts = [
-        f"# A search over {report.data.samples:,} samples of {format_shape(report.input_shape)}, with {outputs}.\n"
-    ]
+    parts = [f"# A search over {report.data.samples:,} samples of {format_shape(report.shape)}, with {outputs}.\n"]
     for section, comment in _COMMENTS.items():
         if section in document:
             lines = "".join(f"# {line}\n" for line in comment.splitlines())

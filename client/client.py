@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import httpx
 
@@ -25,6 +25,16 @@ from cnntune.spec.states import ImportState
 from cnntune.spec.validation import validate
 
 DEFAULT_URL = "http://localhost:8000"
+# Storing a large upload, or hashing a large folder on the server, takes as long as it takes.
+_NO_READ_LIMIT = httpx.Timeout(None, connect=5)
+
+
+class _Wish(NamedTuple):
+    """How data is to be stored."""
+
+    name: str | None
+    options: dict[str, Any]
+    replace: bool
 
 
 class Client:
@@ -84,8 +94,10 @@ class Client:
         if self._stack:
             self._stack.register(local.existing_code())
         section = local.spec.dataset
-        options = section.import_options.model_dump(mode="json", exclude_defaults=True)
-        stored = self.upload_dataset(dataset if in_memory else local.data or section.source, **options)
+        options = section.import_options.given()
+        stored = self._store(
+            dataset if in_memory else local.data or section.source, _Wish(None, options, replace=False)
+        )
         document = local.spec.document()
         document["dataset"]["source"] = f"stored:{stored.id}"
         return document
@@ -99,20 +111,7 @@ class Client:
 
     def upload_dataset(self, data: Any, name: str | None = None, **options: Any) -> StoredDataset:
         """Stores a path or `(x, y)` arrays, and waits for the import. Options are those of a spec's `dataset`."""
-        options = validate(ImportOptions, options, "dataset").model_dump(mode="json", exclude_defaults=True)
-        if not isinstance(data, str | os.PathLike):
-            with tempfile.TemporaryDirectory(prefix="cnntune-") as folder:
-                save_arrays(data, Path(folder))
-                return self._upload(Upload.of(Path(folder)), name, options)
-        if path := existing_path(os.fspath(data), Path()):
-            return self._upload(Upload.of(path), name or _name_of(path), options)
-        try:
-            return self._import(name, options, source=os.fspath(data))
-        except (NotFoundError, InputError) as error:
-            unknown = isinstance(error, NotFoundError) or error.faults[0].field == "dataset.source"
-            if not unknown or os.fspath(data).startswith(("builtin:", "stored:")):
-                raise
-            raise InputError(f"There is no file or folder {os.fspath(data)!r}. {_reason(error)}", "dataset") from None
+        return self._store(data, _Wish(name, validate(ImportOptions, options, "dataset").given(), replace=True))
 
     def dataset(self, name_or_id: str) -> StoredDataset:
         return StoredDataset.model_validate(self._connection.json("GET", f"/v1/datasets/{segment(name_or_id)}"))
@@ -140,11 +139,28 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _upload(self, upload: Upload, name: str | None, options: dict[str, Any]) -> StoredDataset:
-        options = {**options, "manifest": upload.manifest} if upload.manifest else options
+    def _store(self, data: Any, wish: _Wish) -> StoredDataset:
+        if not isinstance(data, str | os.PathLike):
+            with tempfile.TemporaryDirectory(prefix="cnntune-") as folder:
+                save_arrays(data, Path(folder))
+                return self._upload(Upload.of(Path(folder)), wish)
+        source = os.fspath(data)
+        if path := existing_path(source, Path()):
+            return self._upload(Upload.of(path), wish._replace(name=wish.name or _name_of(path)))
+        try:
+            return self._import(wish, source=source)
+        except (NotFoundError, InputError) as error:
+            unknown = isinstance(error, NotFoundError) or error.faults[0].field == "dataset.source"
+            if not unknown or source.startswith(("builtin:", "stored:")):
+                raise
+            raise InputError(f"There is no file or folder {source!r}. {_reason(error)}", "dataset") from None
+
+    def _upload(self, upload: Upload, wish: _Wish) -> StoredDataset:
+        if upload.manifest:
+            wish = wish._replace(options={**wish.options, "manifest": upload.manifest})
         content, size = upload.fingerprint()
         try:
-            return self._import(name, options, source=content)
+            return self._import(wish, source=content)
         except NotFoundError:
             pass
 
@@ -152,15 +168,17 @@ class Client:
             with TransferBar("Uploading", shown=self._progress) as bar:
                 sent = 0
                 for chunk in upload.chunks():
+                    if sent + len(chunk) > size:
+                        break
                     yield chunk
                     bar.update(sent := sent + len(chunk), size)
+            if sent != size:
+                raise InputError("The files changed while they were being uploaded. Try again.", "dataset")
 
-        return self._import(name, options, body=body, headers={"Content-Length": str(size)})
+        return self._import(wish, body=body, headers={"Content-Length": str(size)})
 
-    def _import(
-        self, name: str | None, options: dict[str, Any], source: str | None = None, **request: Any
-    ) -> StoredDataset:
-        query = {"name": name, "source": source, "options": json.dumps(options), "wait": "false"}
+    def _import(self, wish: _Wish, source: str | None = None, **request: Any) -> StoredDataset:
+        query = {**wish._asdict(), "source": source, "options": json.dumps(wish.options), "wait": False}
         given = {key: value for key, value in query.items() if value is not None}
         answer = self._connection.json("POST", "/v1/datasets", params=given, timeout=_NO_READ_LIMIT, **request)
         stored = StoredDataset.model_validate(answer)
@@ -172,10 +190,6 @@ class Client:
         if stored.state is ImportState.FAILED:
             raise InputError(stored.error or "The import failed.")
         return stored
-
-
-# Storing a large upload, or hashing a large folder on the server, takes as long as it takes.
-_NO_READ_LIMIT = httpx.Timeout(None, connect=5)
 
 
 def _name_of(path: Path) -> str:

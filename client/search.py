@@ -13,7 +13,6 @@ from cnntune.spec.errors import ConflictError, InputError, SearchFailedError, Se
 from cnntune.spec.pareto import Cost
 from cnntune.spec.payloads import Best, SearchStatus, Trial, TrialDetail
 from cnntune.spec.states import SearchState, StopReason, TrialState
-from cnntune.spec.writing import write_yaml
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -117,10 +116,10 @@ class Search:
         """Writes every result that there is, and returns the files. Others in the folder are left alone."""
         out = Path(folder)
         files = [self.download_trials(out / "trials.csv"), out / "search.json"]
-        if self.status().best:
-            files += [self.download_model(out / "best.keras"), out / "best.yaml"]
-            (out / "best.yaml").write_text(write_yaml(self.best_spec()), encoding="utf-8")
-        (out / "search.json").write_text(json.dumps(self.record(), indent=1), encoding="utf-8")
+        record = self.record()
+        (out / "search.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
+        if record["best"]:
+            files.append(self.download_model(out / "best.keras"))
         return [*files, self.download_report(out / "report.html")]
 
     def record(self) -> dict[str, Any]:

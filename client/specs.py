@@ -1,8 +1,9 @@
 """A spec on the user's machine, whose paths the server cannot see."""
 
+import copy
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,17 @@ class LocalSpec:
     """Set if the data set's source is a path that exists here."""
     code: dict[str, Path]
     """Where the files would be here, by their place in the spec."""
+
+    file: Path | None = None
+
+    def as_written_in(self, folder: Path, document: dict[str, Any]) -> dict[str, Any]:
+        """The server's form of this spec, or of one made from it, with its paths put back for a file in `folder`."""
+        document = copy.deepcopy(document)
+        source = os.path.relpath(self.data.resolve(), folder.resolve()) if self.data else self.spec.dataset.source
+        document["dataset"]["source"] = source
+        for place, file in self.code.items():
+            _name_code(document, place, os.path.relpath(file.resolve(), folder.resolve()))
+        return document
 
     def existing_code(self) -> list[Path]:
         for place, file in self.code.items():
@@ -46,7 +58,7 @@ def load_spec(
     except OSError as error:
         raise InputError(f"The spec {path} cannot be read: {error.strerror}.") from None
     try:
-        return _locate(read_document(content), path.parent, dataset, minutes)
+        return replace(_locate(read_document(content), path.parent, dataset, minutes), file=path.resolve())
     except InputError as error:
         faults = [Fault(field=fault.field or str(path), message=fault.message) for fault in error.faults]
         raise type(error)(faults=faults) from None
@@ -69,15 +81,17 @@ def _locate(document: Any, folder: Path, dataset: str | os.PathLike[str] | None,
     spec = parse_spec(document)
     document, code = spec.document(), {}
     for place, reference in spec.code_references().items():
-        file, _, name = reference.rpartition(":")
-        code[place] = (folder / file.replace("\\", "/")).absolute()
-        *sections, key = place.split(".")
-        section = document
-        for part in sections:
-            section = section[part]
-        section[key] = f"{code[place].name}:{name}"
+        code[place] = (folder / reference.rpartition(":")[0].replace("\\", "/")).absolute()
+        _name_code(document, place, code[place].name)
     data = existing_path(spec.dataset.source, folder if dataset is None else Path())
     return LocalSpec(parse_spec(document) if code else spec, data, code)
+
+
+def _name_code(document: dict[str, Any], place: str, file: str) -> None:
+    *sections, key = place.split(".")
+    for section in sections:
+        document = document[section]
+    document[key] = f"{file}:{document[key].rpartition(':')[2]}"
 
 
 def _plain(value: Any) -> Any:

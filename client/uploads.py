@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import re
 import tarfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from cnntune.spec.errors import InputError
 
 _CHUNK_BYTES = 1 << 20
 # Often kept beside the data and often changed: they would make the same data look new.
-_NOT_DATA = (".yaml", ".yml", ".py", ".pyc", ".ipynb", ".keras", ".h5", ".html", ".log")
+_NOT_DATA = (".yaml", ".yml", ".py", ".pyc", ".ipynb", ".keras", ".h5", ".html", ".log", ".out", ".err")
 _RESULTS = ("search.json", "trials.csv")
 
 
@@ -30,10 +32,12 @@ class Upload:
         if path.is_file() and stands_alone(path.name):
             return cls({path.name: path}, as_archive=False)
         folder, belongs = (path, lambda _: True) if path.is_dir() else (path.parent, bundled_with(path.name))
-        files = {file.relative_to(folder).as_posix(): file for file in _walk(folder, belongs, frozenset())}
+        by_manifest = path.is_file() and is_manifest(path.name)
+        found = filter(_named_by(path) if by_manifest else None, _walk(folder, belongs, frozenset()))
+        files = {file.relative_to(folder).as_posix(): file for file in found}
         if not files:
             raise InputError(f"{path} holds no files.", "dataset")
-        return cls(files, as_archive=True, manifest=path.name if path.is_file() and is_manifest(path.name) else None)
+        return cls(files, as_archive=True, manifest=path.name if by_manifest else None)
 
     def chunks(self) -> Iterator[bytes]:
         pending = bytearray()
@@ -54,8 +58,10 @@ class Upload:
 
     def _pieces(self) -> Iterator[bytes]:
         for name, path in self.files.items():
+            # One forbidden file goes as an empty one, which the import then names as skipped.
+            readable = os.access(path, os.R_OK) or not self.as_archive
             try:
-                with path.open("rb") as file:
+                with (path if readable else Path(os.devnull)).open("rb") as file:
                     entry = tarfile.TarInfo(name)
                     entry.size = os.fstat(file.fileno()).st_size
                     yield entry.tobuf(tarfile.PAX_FORMAT, "utf-8") if self.as_archive else b""
@@ -64,6 +70,28 @@ class Upload:
                 raise InputError(f"{path} cannot be read: {error.strerror}.", "dataset") from None
             yield bytes(-entry.size % tarfile.BLOCKSIZE * self.as_archive)
         yield bytes(2 * tarfile.BLOCKSIZE * self.as_archive)
+
+
+def _named_by(manifest: Path) -> Callable[[Path], bool]:
+    """Keeps the rest of a manifest's folder at home. It errs towards sending: the server does the real reading."""
+
+    def words(text: bytes) -> set[bytes]:
+        return {word.lstrip(b"0") for word in re.findall(rb"[a-z0-9]+", text.replace(b"\0", b"").lower())}
+
+    known, folder = words(manifest.read_bytes()), manifest.parent.resolve()
+
+    def is_named(file: Path) -> bool:
+        mentioned = not file.stem.isascii() or words(file.stem.encode()) <= known
+        return file == manifest or (mentioned and file.resolve().is_relative_to(folder))
+
+    return is_named
+
+
+def _is_own_output(entry: os.DirEntry[str]) -> bool:
+    """As in `cnntune run . > notes.txt`."""
+    with suppress(OSError):
+        return any(os.path.samestat(entry.stat(), os.fstat(descriptor)) for descriptor in (1, 2))
+    return False
 
 
 def _walk(folder: Path, belongs: Callable[[str], bool], above: frozenset[Path]) -> Iterator[Path]:
@@ -82,7 +110,7 @@ def _walk(folder: Path, belongs: Callable[[str], bool], above: frozenset[Path]) 
             continue
         if entry.is_dir() and belongs(f"{entry.name}/"):
             yield from _walk(Path(entry), belongs, above | {real})
-        elif entry.is_file() and belongs(entry.name) and not entry.name.endswith(_NOT_DATA):
+        elif entry.is_file() and belongs(entry.name) and not (entry.name.endswith(_NOT_DATA) or _is_own_output(entry)):
             yield Path(entry)
 
 

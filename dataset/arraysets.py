@@ -10,8 +10,8 @@ from cnntune.dataset.arrayfiles import ArrayFile
 from cnntune.dataset.job import Array, Job, Listing, SampleError
 from cnntune.dataset.layout import SIDE_NAMES, TRAIN
 from cnntune.dataset.names import side_of, some, stem, suffix, words
-from cnntune.dataset.sources import is_array_file
 from cnntune.dataset.trees import READ_ERRORS, Opener, Tree, zip_tree
+from cnntune.spec.bundles import is_array_file
 from cnntune.spec.errors import InputError
 
 # In order of preference.

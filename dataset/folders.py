@@ -9,8 +9,8 @@ import numpy as np
 from cnntune.dataset.job import Job, Listing
 from cnntune.dataset.layout import TRAIN
 from cnntune.dataset.names import side_of, suffix
-from cnntune.dataset.sources import MANIFEST_SUFFIXES
 from cnntune.dataset.trees import READ_ERRORS, Tree
+from cnntune.spec.bundles import MANIFEST_SUFFIXES
 from cnntune.spec.dataset import Kind
 
 _SUFFIXES: dict[Kind, tuple[str, ...]] = {

@@ -187,6 +187,7 @@ def _choose_size_and_color(tree: Tree, paths: list[str], job: Job) -> tuple[int,
         except (SampleError, *READ_ERRORS):
             continue
         common = common or own
+        job.photo_side = max(job.photo_side or 0, min(own))
         if size is None and (own != common or max(own) > _DEFAULT_SIDE):
             size = default
         if color is None and not grey:

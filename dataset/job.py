@@ -35,6 +35,7 @@ class Job:
     not_finite_count: int = 0
     first_failure: str = ""
     warnings: list[str] = field(default_factory=list)
+    photo_side: int | None = None
 
     def choose(self, **options: object) -> None:
         """Records options that were chosen from the data."""

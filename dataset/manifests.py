@@ -16,10 +16,10 @@ from cnntune.dataset.job import Job, Listing, SampleError
 from cnntune.dataset.layout import TRAIN
 from cnntune.dataset.locator import Locator
 from cnntune.dataset.names import clean, side_of, some, stem, suffix
-from cnntune.dataset.sources import MANIFEST_SUFFIXES
 from cnntune.dataset.spelling import missing_labels, one_spelling, plain_numbers
 from cnntune.dataset.tables import Row
 from cnntune.dataset.trees import READ_ERRORS, Tree
+from cnntune.spec.bundles import MANIFEST_SUFFIXES
 from cnntune.spec.dataset import Kind
 from cnntune.spec.errors import InputError
 

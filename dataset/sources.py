@@ -1,23 +1,16 @@
 """Tells what a path holds, and opens it as a tree of files."""
 
-import re
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
 from cnntune.dataset import trees
-from cnntune.dataset.names import clean, suffix
+from cnntune.dataset.names import clean
 from cnntune.dataset.trees import Tree
+from cnntune.spec.bundles import bundled_with, is_array_file, is_manifest
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import Limits
-
-MANIFEST_SUFFIXES = ("csv", "tsv", "tab", "txt", "lst", "list")
-_IDX_NAME = re.compile(r"idx\d|ubyte|\.idx", re.IGNORECASE)
-
-
-def is_array_file(name: str) -> bool:
-    return suffix(name) == "npy" or _IDX_NAME.search(name.rpartition("/")[2]) is not None
 
 
 def open_source(path: Path, limits: Limits, scratch: Path, stack: ExitStack) -> tuple[Tree, str | None]:
@@ -33,8 +26,8 @@ def open_source(path: Path, limits: Limits, scratch: Path, stack: ExitStack) -> 
         return tree, None
     if is_array_file(path.name):
         return trees.files_tree(_like_neighbours(path), limits), None
-    if suffix(path.name) in MANIFEST_SUFFIXES:
-        tree = trees.folder_tree(path.parent, limits)
+    if is_manifest(path.name):
+        tree = trees.folder_tree(path.parent, limits, confined=True)
         tree.files[clean(path.name)] = trees.file_opener(path)
         return tree, clean(path.name)
     raise InputError(
@@ -44,15 +37,8 @@ def open_source(path: Path, limits: Limits, scratch: Path, stack: ExitStack) -> 
 
 
 def _like_neighbours(path: Path) -> list[Path]:
-    folder = path.parent.resolve()
-    return [
-        other
-        for other in path.parent.iterdir()
-        if is_array_file(other.name)
-        and (suffix(other.name) == "npy") == (suffix(path.name) == "npy")
-        and other.is_file()
-        and (other == path or other.resolve().is_relative_to(folder))
-    ]
+    belongs = bundled_with(path.name)
+    return [other for other in path.parent.iterdir() if belongs(other.name) and other.is_file()]
 
 
 def _open_archive(file: IO[bytes], limits: Limits, scratch: Path, stack: ExitStack) -> Tree | None:

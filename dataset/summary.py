@@ -48,6 +48,9 @@ def finish(job: Job, listing: Listing, packed: Packed) -> DatasetInfo:
         own_split=own_split if len(own_split) > 1 else {},
         groups=None if groups is None else int(groups.max()) + 1,
         audio=packed.audio,
+        photo_side=job.photo_side,
+        target_mean=() if targets.classes else tuple(targets.y.mean(0, np.float64).tolist()),
+        target_spread=() if targets.classes else tuple(targets.y.std(0, np.float64).tolist()),
         options=job.options,
     )
     layout.write_info(job.folder, info)

@@ -104,7 +104,8 @@ def files_tree(paths: Iterable[Path], limits: Limits) -> Tree:
     return tree
 
 
-def folder_tree(root: Path, limits: Limits) -> Tree:
+def folder_tree(root: Path, limits: Limits, *, confined: bool = False) -> Tree:
+    """People make class folders out of links, so those are followed unless the tree is `confined`."""
     tree = Tree(limits)
     root = root.resolve()
     pending: list[tuple[str, str, tuple[Path, ...]]] = [(str(root), "", (root,))]
@@ -119,7 +120,7 @@ def folder_tree(root: Path, limits: Limits) -> Tree:
                 target = Path(os.path.realpath(entry)) if entry.is_symlink() else None
                 if is_clutter(entry.name):
                     continue
-                if target and not (target.is_relative_to(root) and target.exists()):
+                if target and (not target.exists() or (confined and not target.is_relative_to(root))):
                     tree.refused[clean(name)] = _OUTSIDE
                 elif entry.is_file():
                     tree.count(entry.stat().st_size)

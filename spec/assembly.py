@@ -16,6 +16,8 @@ from cnntune.spec.tree import LayerNode, Node, ResidualNode, chosen_nodes, fill
 
 Stack = list[Layer | Residual]
 
+_SCALING = ("Rescaling", "Normalization")
+
 
 class ImpossiblePointError(InputError):
     """This point cannot be built, though others in the space may."""
@@ -39,11 +41,11 @@ class Assembler:
 
     def assemble(self, nodes: list[Node]) -> Blueprint:
         chosen = list(chosen_nodes(nodes, self._params))
-        types = (self._type_of(node) if isinstance(node, LayerNode) else "" for node in chosen)
-        first_type = next((kind for kind in types if kind not in ("Resizing", "Reshape", "Flatten")), "")
+        types = (self._type_of(node) if isinstance(node, LayerNode) else "Conv" for node in chosen)
+        first_type = next((kind for kind in types if kind in _SCALING or kind == "Dense" or "Conv" in kind), "")
         self._first_node = chosen[0] if chosen else None
         stack: Stack = []
-        scaling = input_scaling(self._dataset, self._info, model_scales=first_type in ("Rescaling", "Normalization"))
+        scaling = input_scaling(self._dataset, self._info, model_scales=first_type in _SCALING)
         if scaling:
             self._add(stack, self._info.shape, "Rescaling", "input_scaling", scaling.model_dump())
         shape = self._extend(stack, self._info.shape, nodes)
@@ -120,7 +122,7 @@ class Assembler:
         if self._info.task == "regression":
             if activation == "softmax":
                 raise InputError("The targets are numbers, so a softmax cannot end the model.", self._last_place)
-            return last.type == "Dense" and activation in (None, "linear") and shape == (wanted,)
+            return last.type in ("Dense", "Rescaling") and activation in (None, "linear") and shape == (wanted,)
         if activation != "softmax" and (activation, shape) != ("sigmoid", (1,)):
             return False
         if (shape != (wanted,)) if activation == "softmax" else (wanted != 2):

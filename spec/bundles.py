@@ -3,21 +3,32 @@
 import re
 from collections.abc import Callable
 
-_MANIFEST = re.compile(r".*\.(csv|tsv|txt|lst|list|tab)", re.IGNORECASE | re.DOTALL)
-_ARRAY_KINDS = (re.compile(r".*\.npy", re.IGNORECASE), re.compile(r".*idx\d?[-.]ubyte(\.gz)?", re.IGNORECASE))
+MANIFEST_SUFFIXES = ("csv", "tsv", "tab", "txt", "lst", "list")
+_IDX_NAME = re.compile(r"idx\d|ubyte|\.idx", re.IGNORECASE)
+_ARCHIVE_SUFFIXES = (".zip", ".npz", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 
 def is_manifest(name: str) -> bool:
-    return bool(_MANIFEST.fullmatch(name))
+    return name.lower().rpartition(".")[2] in MANIFEST_SUFFIXES and "." in name
+
+
+def is_array_file(name: str) -> bool:
+    return _array_kind(name) is not None
 
 
 def stands_alone(name: str) -> bool:
-    return not is_manifest(name) and not any(kind.fullmatch(name) for kind in _ARRAY_KINDS)
+    return not is_manifest(name) and not is_array_file(name)
 
 
 def bundled_with(name: str) -> Callable[[str], bool]:
     """A test for the entries beside the file, where a folder's name ends in a slash."""
-    if is_manifest(name):
-        return lambda _: True
-    kind = next((kind for kind in _ARRAY_KINDS if kind.fullmatch(name)), None)
-    return lambda other: bool(kind.fullmatch(other)) if kind else other == name
+    if kind := _array_kind(name):
+        return lambda other: _array_kind(other) == kind
+    return lambda other: is_manifest(name) or other == name
+
+
+def _array_kind(path: str) -> str | None:
+    name = path.rpartition("/")[2].lower()
+    if name.endswith(".npy"):
+        return "npy"
+    return "idx" if _IDX_NAME.search(name) and not name.endswith(_ARCHIVE_SUFFIXES) else None

@@ -1,4 +1,4 @@
-"""Fills in what a spec leaves out, once, at submit. The stored spec then means the same in every later release."""
+"""Fills in what a spec leaves out, once, at submit."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from cnntune.spec.dataset import DatasetInfo
 from cnntune.spec.errors import InputError
 from cnntune.spec.evolution import FITNESS_METRICS
 from cnntune.spec.objectives import METRICS
+from cnntune.spec.recipe import Recipe
 from cnntune.spec.search import SearchSpec, parse_spec
 from cnntune.spec.templates import with_template
 
@@ -21,8 +22,18 @@ def complete_spec(spec: SearchSpec, info: DatasetInfo, seed: int) -> SearchSpec:
         search["max_trials"] = DEFAULT_TRIALS
     if spec.model is None or spec.model.template:
         document = with_template(document, spec, info)
+    _write_out_defaults(document, spec)
     _check_target(spec, search["objective"])
     return parse_spec(document)
+
+
+def _write_out_defaults(document: dict[str, Any], spec: SearchSpec) -> None:
+    document["dataset"] |= spec.dataset.model_dump(include={"validation", "test", "seed"})
+    document["search"]["algorithm"] = spec.search.algorithm
+    own_optimizer = "model.hypermodel" in spec.code_references() or spec.training.get("method") == "genetic"
+    optimizer = {} if own_optimizer else {"optimizer": {"type", "learning_rate"}}
+    defaults = Recipe().model_dump(include={"epochs": True, "batch_size": True, **optimizer})
+    document["training"] = defaults | document.get("training", {})
 
 
 def _objective(spec: SearchSpec, info: DatasetInfo) -> str:

@@ -1,6 +1,6 @@
 """The spec's `dataset` section, and what an import finds out."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
@@ -60,6 +60,9 @@ class ImportOptions(Strict):
     def _accept_one_side(cls, value: object) -> object:
         return (value, value) if type(value) is int else value
 
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
 
 class DatasetSpec(ImportOptions):
     source: Annotated[str, Field(min_length=1)]
@@ -73,7 +76,9 @@ class DatasetSpec(ImportOptions):
 
     @property
     def import_options(self) -> ImportOptions:
-        return ImportOptions.model_validate(self.model_dump(include=set(ImportOptions.model_fields)))
+        return ImportOptions.model_validate(
+            self.model_dump(include=set(ImportOptions.model_fields), exclude_unset=True)
+        )
 
 
 class SkippedFile(Payload):
@@ -131,6 +136,11 @@ class DatasetInfo(Payload):
     """Sample counts by `train`, `validation` and `test`, where a split came with the data."""
     groups: int | None = None
     audio: AudioInfo | None = None
+    photo_side: int | None = None
+    """The shorter side of the first image files before they were scaled, if their size had to be looked at."""
+    target_mean: tuple[float, ...] = ()
+    target_spread: tuple[float, ...] = ()
+    """Each regression target's standard deviation."""
     options: ImportOptions = Field(default_factory=ImportOptions)
     """The options of the import, with what was chosen from the data filled in."""
 

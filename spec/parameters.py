@@ -1,5 +1,6 @@
 """Finds the parameters in a spec's values, names them, and links each `ref` to its parameter."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -96,8 +97,8 @@ class ParameterCollector:
         return self._add(given.parameter(given.name or name), place, scope)
 
     def _between(self, given: Between, place: str, name: str, scope: Scope) -> Slot:
-        key = next(part for part in reversed(name.split(".")) if not part.isdigit())
-        whole = key in self._whole_number_keys or place.endswith(".repeat")
+        key = re.sub(r"(\[\d+\]|\.one_of\.[^.]*)+$", "", place).rpartition(".")[2]
+        whole = key in self._whole_number_keys or key == "repeat"
         parameter = given.parameter(given.name or name, place, fractions_allowed=not whole)
         highest = parameter.from_unit(1.0)
         if given.step is not None and highest < given.max:

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
 from cnntune.spec.base import Params, Payload, Shape, Strict
-from cnntune.spec.dataset import DatasetInfo, SkippedFile, Task
+from cnntune.spec.dataset import AudioInfo, DatasetInfo, SkippedFile, Task
 from cnntune.spec.errors import Fault
 from cnntune.spec.reports import Epoch, Evaluation, Profile
 from cnntune.spec.search import Minutes, TrialCount
@@ -18,6 +18,17 @@ Role = Literal["read", "write"]
 class Page(Payload, Generic[Item]):
     items: list[Item]
     next_cursor: str | None = None
+
+
+class ModelInput(Payload):
+    """What the exported model takes."""
+
+    shape: Shape
+    sample_rate: int | None = None
+
+    @classmethod
+    def of(cls, info: DatasetInfo) -> "ModelInput":
+        return cls(shape=info.input_shape, sample_rate=info.audio.sample_rate if info.audio else None)
 
 
 class StoredDataset(Payload):
@@ -35,6 +46,7 @@ class StoredDataset(Payload):
     samples: int = 0
     classes: dict[str, int] = {}
     shape: Shape = ()
+    audio: AudioInfo | None = None
     skipped: tuple[SkippedFile, ...] = ()
     """The first thousand. A list of data sets leaves them out."""
     skipped_count: int = 0
@@ -112,6 +124,7 @@ class SearchStatus(Payload):
     revision: int
     dataset_id: str
     classes: list[str]
+    input: ModelInput
     objective: str
     maximize: bool
     best: Best | None
@@ -151,7 +164,7 @@ class CheckReport(Payload):
     spec: dict[str, Any]
     space: Space
     data: DatasetInfo
-    input_shape: Shape
+    shape: Shape
     classes: list[str]
     warnings: list[str]
     usable_share: float | None = None

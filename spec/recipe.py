@@ -160,7 +160,7 @@ class Recipe(Strict):
     """Weighs each class's training loss: inversely to its size, or by class name (1 where left out)."""
     early_stopping: EarlyStopping | None = None
     mixed_precision: bool | Literal["auto"] = "auto"
-    """Computes in 16 bits and keeps the weights in 32. `auto` does so where it is measured to be faster."""
+    """Computes in 16 bits and keeps the weights in 32. `auto` does so where the device gains from it."""
     xla: bool | Literal["auto"] = "auto"
     """Compiles the step with XLA. `auto` does so on a GPU where it is measured to be faster."""
     genetic: Genetic = Field(default_factory=Genetic)

@@ -42,7 +42,7 @@ def _searchable(fixed: Schema) -> Schema:
     if "discriminator" in fixed:
         # A searched or absent `type` can match several branches.
         fixed = {"anyOf": fixed["oneOf"]}
-    notes = {key: fixed[key] for key in ("description", "default") if key in fixed}
+    notes: Schema = {key: fixed[key] for key in ("description", "default") if key in fixed}
     return {"anyOf": [fixed, _ref("Searched")], **notes}
 
 

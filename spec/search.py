@@ -13,7 +13,8 @@ from cnntune.spec.validation import validate
 
 Algorithm = Literal["auto", "random", "grid", "bayesian", "hyperband", "genetic"]
 Objective = Literal[
-    "val_accuracy", "val_loss", "val_macro_f1", "val_auc", "val_mae", "val_fitness", "accuracy", "loss", "mae", "fitness"
+    "val_accuracy", "val_loss", "val_macro_f1", "val_auc", "val_mae", "val_fitness",
+    "accuracy", "loss", "mae", "fitness",
 ]  # fmt: skip
 TemplateName = Literal["vgg", "residual", "separable", "1d"]
 TrialCount = Annotated[int, Field(ge=1, le=1_000_000), NO_SWITCH]
@@ -70,8 +71,8 @@ class SearchSpec(Strict):
     search: Annotated[SearchOptions, BeforeValidator(_section)] = SearchOptions()
 
     def document(self) -> dict[str, Any]:
-        """As a user would write it: plain values, and no defaults."""
-        return self.model_dump(mode="json", exclude_defaults=True)
+        """As a user would write it: plain values, and only the keys that were given."""
+        return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
 
     def code_references(self) -> dict[str, str]:
         """The `file.py:name` of each piece of the user's code, by its place."""

@@ -1,12 +1,14 @@
 """Samples a space before any training: whether it can be searched at all, how large its models are, what looks odd."""
 
+import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from itertools import islice
 from math import prod
 from random import Random
 
+from cnntune.spec.architectures import regression_output
 from cnntune.spec.assembly import ImpossiblePointError
 from cnntune.spec.base import Params
 from cnntune.spec.blueprint import Blueprint
@@ -15,9 +17,11 @@ from cnntune.spec.payloads import CheckReport, LayerSummary, Spread
 from cnntune.spec.plan import SearchPlan
 
 _SAMPLES = 200
+_HYPERMODEL_SAMPLES, _HYPERMODEL_BUILDS = 5, 100
 _LAYER_BUDGET = 30_000
 """Bounds the layers sized for one answer, and so its time, however large the spec."""
 _USUAL_KERNEL = 11
+_USUAL_TARGET = 100
 
 
 def survey(plan: SearchPlan) -> CheckReport:
@@ -25,7 +29,7 @@ def survey(plan: SearchPlan) -> CheckReport:
         spec=plan.spec.document(),
         space=plan.space,
         data=plan.info,
-        input_shape=plan.info.shape,
+        shape=plan.info.shape,
         classes=list(plan.info.classes),
         warnings=[*plan.compiled.warnings, *_spec_warnings(plan)],
     )
@@ -46,11 +50,33 @@ def survey(plan: SearchPlan) -> CheckReport:
         update={
             "warnings": warnings,
             "usable_share": share,
-            "parameter_count": _spread([blueprint.parameter_count for blueprint in usable]),
-            "flops": _spread([blueprint.flops for blueprint in usable]),
+            "parameter_count": spread([blueprint.parameter_count for blueprint in usable]),
+            "flops": spread([blueprint.flops for blueprint in usable]),
             "layers": summarize(usable[len(usable) // 2]),
         }
     )
+
+
+def measure_hypermodel(plan: SearchPlan, measure: Callable[[Params], tuple[int, int] | None]) -> list[tuple[int, int]]:
+    """The sizes of a few points. Each costs a Keras build, so more are tried only while none is within the limits."""
+    refusals: list[Fault] = []
+    usable: list[tuple[int, int]] = []
+    for tried, params in enumerate(islice(_points(plan, _HYPERMODEL_BUILDS), _HYPERMODEL_BUILDS)):
+        if usable and tried >= _HYPERMODEL_SAMPLES:
+            break
+        if (size := measure(params)) and (refusal := _over_limit(plan, *size)):
+            refusals.append(refusal)
+        elif size:
+            usable.append(size)
+    if refusals and not usable:
+        raise _nothing_usable(plan, refusals)
+    return usable
+
+
+def _over_limit(plan: SearchPlan, parameter_count: int, flops: int) -> Fault | None:
+    limit = plan.exceeded_limit(parameter_count, flops)
+    message = f"A model of {parameter_count:,} parameters and {flops:,} FLOPs is over this limit."
+    return Fault(field=f"search.{limit}", message=message) if limit else None
 
 
 def summarize(blueprint: Blueprint) -> list[LayerSummary]:
@@ -76,9 +102,8 @@ def _try_points(plan: SearchPlan) -> tuple[list[Blueprint], list[Fault]]:
         except ImpossiblePointError as error:
             refusals += error.faults
             continue
-        if limit := plan.exceeded_limit(blueprint.parameter_count, blueprint.flops):
-            size = f"{blueprint.parameter_count:,} parameters and {blueprint.flops:,} FLOPs"
-            refusals.append(Fault(field=f"search.{limit}", message=f"A model of {size} is over this limit."))
+        if refusal := _over_limit(plan, blueprint.parameter_count, blueprint.flops):
+            refusals.append(refusal)
         else:
             usable.append(blueprint)
     return usable, refusals
@@ -128,7 +153,11 @@ def _model_warnings(plan: SearchPlan, usable: list[Blueprint]) -> Iterator[str]:
     if kernels:
         name, width = max(kernels, key=lambda kernel: kernel[1])
         yield f"{name} can have a kernel {width} wide: {width**2 // 9} times the work of a 3x3 one."
-    *hidden, _ = usable[0].leaves()
+    *hidden, last = usable[0].leaves()
+    largest_target = max(map(abs, plan.info.target_mean + plan.info.target_spread), default=0)
+    if largest_target > _USUAL_TARGET and last.type != "Rescaling":
+        ending = json.dumps(regression_output(plan.info))[1:-1]
+        yield f"Targets as large as {largest_target:.3g} are slow to learn. End the model with: {ending}"
     same_width = all(prod(list(each.leaves())[-2].output_shape) == plan.info.outputs for each in usable if hidden)
     if plan.info.classes and hidden and hidden[-1].type == "Dense" and same_width:
         yield (
@@ -141,6 +170,6 @@ def _widest(extent: int | tuple[int, ...]) -> int:
     return extent if isinstance(extent, int) else max(extent)
 
 
-def _spread(sizes: list[int]) -> Spread:
+def spread(sizes: Iterable[int]) -> Spread:
     ranked = sorted(sizes)
     return Spread(smallest=ranked[0], median=ranked[len(ranked) // 2], largest=ranked[-1])

@@ -6,7 +6,7 @@ then learns the real speed, and has sizes and lengths on both sides of it to cho
 
 from typing import Any
 
-from cnntune.spec.architectures import Layers, layers_1d, layers_2d, layers_flat
+from cnntune.spec.architectures import Layers, layers_1d, layers_2d, layers_flat, regression_output
 from cnntune.spec.dataset import DatasetInfo
 from cnntune.spec.errors import InputError
 from cnntune.spec.plan import SearchPlan
@@ -25,7 +25,8 @@ _AUGMENT_FROM_EPOCHS = 15
 
 
 def image_size(spec: SearchSpec, info: DatasetInfo) -> tuple[int, int]:
-    side = next(side for side, flops in _SIDES.items() if _affordable_flops(spec, info) >= flops)
+    largest = max(info.photo_side or 0, *info.shape[:2])
+    side = next(side for side, flops in _SIDES.items() if _affordable_flops(spec, info) >= flops and side <= largest)
     return side, side
 
 
@@ -40,7 +41,7 @@ def with_template(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo)
         raise InputError("This template is for signals. Use vgg, residual or separable.", "model.template")
     affordable = _affordable_flops(spec, info)
     for width in _WIDTHS:
-        model = {"layers": _layers(template, info, width)}
+        model = {"layers": [*_layers(template, info, width), *regression_output(info)]}
         plan = SearchPlan(parse_spec({**document, "model": model, "training": {}}), info)
         middle = plan.blueprint(plan.space.at(0.5))
         allowed = plan.exceeded_limit(middle.parameter_count, middle.flops) is None
@@ -48,7 +49,9 @@ def with_template(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo)
             break
     if template:
         return {**document, "model": model}
-    epochs = max(round(_wanted_epochs(spec, info) * min(affordable / middle.flops, 1)), 2)
+    epochs = _wanted_epochs(spec, info)
+    if "epochs" not in spec.training:
+        epochs = max(round(epochs * min(affordable / middle.flops, 1)), 2)
     search = (
         {"start_with": [{}], **document["search"]}
         if allowed and spec.search.algorithm == "auto"
@@ -71,6 +74,8 @@ def _training_samples(spec: SearchSpec, info: DatasetInfo) -> float:
 
 def _wanted_epochs(spec: SearchSpec, info: DatasetInfo) -> int:
     """A small set needs many passes; a large one learns as much from a few."""
+    if type(given := spec.training.get("epochs")) is int:
+        return given
     return min(max(round(1800 / _training_samples(spec, info) ** 0.5), 4), 40)
 
 

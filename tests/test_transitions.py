@@ -13,7 +13,7 @@ from sqlalchemy import delete, select, text, update
 from cnntune import ConflictError, InputError, SetupError
 from cnntune.migrations.upgrade import upgrade
 from cnntune.models import attempts, chores, datasets, jobs, scheduling, searches, workers
-from cnntune.models.attempts import Bookkeeping, Claim, NewTrial, OldTrial, Order, Report
+from cnntune.models.attempts import Claim, NewTrial, OldTrial, Order, Report
 from cnntune.models.database import SCHEMA_REVISION, Database
 from cnntune.models.jobs import Mishap
 from cnntune.models.queries import changed_trials, search_row, trial_row
@@ -69,9 +69,9 @@ class World:
         assert jobs.take(self.database, job.id, self.worker(), 60) == search_id
         return job.id
 
-    def claim(self, wanted, books=None, search_id="s"):
+    def claim(self, wanted, drop=(), search_id="s"):
         job = self.job(search_id)
-        trial = attempts.claim(self.database, job, wanted, books or Bookkeeping())
+        trial = attempts.claim(self.database, job, wanted, drop)
         return trial and Claim(job, search_id, trial.number, trial.attempt)
 
     def start(self, point=None, until=3, **options):
@@ -96,7 +96,7 @@ class World:
         return jobs.end_lapsed(self.database)
 
     def complete(self, reason=StopReason.MAX_TRIALS):
-        chores.rest(self.database, "s", self.search().turn, reason, Bookkeeping())
+        chores.rest(self.database, "s", self.search().turn, reason)
         if best := self.search().best:
             chores.set_model(self.database, "s", best, "model", None)
         chores.conclude(self.database, "s")
@@ -180,17 +180,10 @@ def test_a_report_sent_twice_counts_once(world):
 def test_a_paused_trial_is_resumed_by_one_worker_or_dropped(world):
     world.submit()
     kept, dropped = world.train(0.6), world.train(0.5)
-    assert world.claim(OldTrial(kept, 1, 3), Bookkeeping(drop=[dropped]))
+    assert world.claim(OldTrial(kept, 1, 3), drop=[dropped])
     assert world.claim(OldTrial(kept, 1, 3)) is None
     assert world.claim(OldTrial(dropped, 1, 3)) is None
     assert (world.trial(dropped).state, world.trial(dropped).score) == ("stopped", 0.5)
-
-
-def test_a_decision_on_a_changed_memory_is_refused(world):
-    world.submit()
-    assert world.start(books=Bookkeeping(memory_seen={}, memory={"step": 1}))
-    assert world.start(books=Bookkeeping(memory_seen={}, memory={"step": 1})) is None
-    assert world.start(books=Bookkeeping(memory_seen={}))
 
 
 def test_a_trial_that_diverges_never_wins(world):
@@ -295,7 +288,7 @@ def test_a_finish_is_ignored_if_something_happened_since_the_policy_looked(world
     world.submit()
     seen = world.search().turn
     world.train(0.5)
-    chores.rest(world.database, "s", seen, StopReason.EXHAUSTED, Bookkeeping())
+    chores.rest(world.database, "s", seen, StopReason.EXHAUSTED)
     assert world.search().stop_reason is None
 
 

@@ -63,7 +63,7 @@ class Adviser:
             if point_key(params) not in self._started and (estimate := self.estimate(params)):
                 return Decision(Start(params, estimate.epochs))
         workers = min(workers, search.parallel or workers)
-        situation = Situation(trials, search.memory, trials_left, seconds_left, workers, self._earlier, salt)
+        situation = Situation(trials, trials_left, seconds_left, workers, self._earlier, salt)
         return self._policy().decide(situation)
 
     def _estimate_anew(self, key: str) -> Estimate | None:

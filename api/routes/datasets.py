@@ -38,6 +38,7 @@ async def add_dataset(
         str | None,
         Query(description="In place of a body: `builtin:NAME`, `sha256:HEX`, a stored data set, or an allowed path."),
     ] = None,
+    replace: Annotated[bool, Query(description="False leaves a name that is taken with its data set.")] = True,
     wait: Annotated[bool, Query(description="False answers at once; poll the data set for progress.")] = True,
 ) -> StoredDataset:
     """Stores and imports the body: a zip or tar archive, or an `.npz` file."""
@@ -46,10 +47,10 @@ async def add_dataset(
         dataset = await run_in_threadpool(sources.register, service, source, parsed)
     else:
         content = await _receive(service, request)
-        given = parsed.model_dump(mode="json", exclude_defaults=True)
+        given = parsed.given()
         dataset = await run_in_threadpool(sources.start_import, service, content, given, name or content[7:19])
     if name:
-        await run_in_threadpool(datasets.give_name, service.database, dataset.id, name)
+        await run_in_threadpool(datasets.give_name, service.database, dataset.id, name, replace=replace)
     if wait:
         await sources.imported(service, dataset.id)
     return await run_in_threadpool(get_dataset, service, dataset.id)
@@ -72,11 +73,11 @@ def get_dataset(service: TheService, dataset_id: str) -> StoredDataset:
 @router.delete("/{dataset_id}", status_code=204)
 def delete_dataset(service: TheService, dataset_id: str) -> None:
     """Frees its files. Refused while a search uses it."""
-    dataset, content_in_use = datasets.remove(service.database, dataset_id)
-    if dataset.pack_key:
-        service.store.delete(dataset.pack_key)
-    if dataset.content.startswith("sha256:") and not content_in_use:
-        service.store.delete(upload_key(dataset.content))
+    rows, content_in_use = datasets.remove(service.database, dataset_id)
+    for key in filter(None, (row.pack_key for row in rows)):
+        service.store.delete(key)
+    if rows[0].content.startswith("sha256:") and not content_in_use:
+        service.store.delete(upload_key(rows[0].content))
 
 
 @router.get("/{dataset_id}/samples/{index}/picture", response_class=Response)

@@ -26,7 +26,7 @@ _EXPORT_WAIT_SECONDS = 45
 
 @router.get("/model", response_class=StreamingResponse)
 async def download_model(service: TheService, search_id: str) -> StreamingResponse:
-    """The best model so far, as a `.keras` file. For an unfinished search, this waits until a worker has exported it."""
+    """The best model so far, as a `.keras` file. For an unfinished search, it waits for a worker to export it."""
     search = await run_in_threadpool(_with_winner, service, search_id)
     if search.exported != search.best:
         search = await _exported(service, search_id)
@@ -76,7 +76,7 @@ def _with_winner(service: Service, search_id: str) -> SearchRow:
 async def _exported(service: Service, search_id: str) -> SearchRow:
     def look() -> SearchRow | None:
         search = _with_winner(service, search_id)
-        if not search.export_wanted and search.model_key is None:
+        if not search.export_wanted and search.exported != search.best and (search.error or not search.model_key):
             raise ConflictError(f"The model could not be exported. {search.error}")
         return None if search.export_wanted else search
 

@@ -158,7 +158,7 @@ def upload_dataset(
     from cnntune.cli.spec_argument import read_spec_argument
 
     local = read_spec_argument(path)
-    options = local.spec.dataset.import_options.model_dump(exclude_defaults=True)
+    options = local.spec.dataset.import_options.given()
     stored = _client(url).upload_dataset(local.data or local.spec.dataset.source, name, **options)
     show_dataset(stored.id, url, as_json)
 

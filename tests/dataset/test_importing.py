@@ -89,13 +89,17 @@ def test_limits(pack, data, limit, format):
         pack(upload(data, format) if format else data, Limits(**{limit: 8}), image_size=2)
 
 
-def test_links_do_not_reach_outside(pack, data, tmp_path):
+def test_only_a_folders_links_reach_outside(pack, data, tmp_path):
     write_classes(data)
     write_image(tmp_path / "private.png", 99)
     (data / "cat" / "out.png").symlink_to(tmp_path / "private.png")
     (data / "cat" / "in.png").symlink_to("0.png")
     (data / "cat" / "loop").symlink_to("..")
-    for source in (data, upload(data, "tar")):
+    assert sorted(levels(pack(data))) == [0, *range(10), 99]
+    rows = [f"{path.relative_to(data)},{path.parent.name}" for path in sorted(data.glob("*/*.png"))]
+    archive = upload(data, "tar")
+    (data / "labels.csv").write_text("\n".join(["path,label", *rows]))
+    for source in (data / "labels.csv", archive):
         packed = pack(source)
         assert sorted(levels(packed)) == [0, *range(10)]
         assert any(path.endswith("out.png") for path in skipped(packed))

@@ -29,7 +29,7 @@ def test_the_end_of_a_time_budget_goes_to_the_best():
         TrialView(number, params, TrialState.PAUSED, task.run(params).curve[:2], 2.4, 0.5, 2)
         for number, params in enumerate(chosen, 1)
     ]
-    action = make_policy("auto", task.problem).decide(Situation(trials, {}, None, 1.5, 1)).action
+    action = make_policy("auto", task.problem).decide(Situation(trials, None, 1.5, 1)).action
     assert (action.number, action.until_epoch) == (2, 3)
 
 

@@ -44,7 +44,7 @@ def test_finds_the_last_point(algorithm):
         TrialView(number, {"width": width}, TrialState.COMPLETED, [-width], 1, 1, 1)
         for number, width in enumerate(used, 1)
     ]
-    decision = make_policy(algorithm, task.problem).decide(Situation(trials, {}, 5, None, 1))
+    decision = make_policy(algorithm, task.problem).decide(Situation(trials, 5, None, 1))
     assert decision.action.params == {"width": 177}
 
 
@@ -134,10 +134,10 @@ def test_neighbouring_seeds_share_no_points(algorithm):
 
 @every
 def test_workers_that_collided_choose_apart(algorithm):
-    policy, situation = make_policy(algorithm, Task().problem), Situation([], {}, None, None, 8)
+    policy, situation = make_policy(algorithm, Task().problem), Situation([], None, None, 8)
     decisions = [policy.decide(replace(situation, salt=salt)) for salt in range(1, 9)]
     assert len({point_key(decision.action.params) for decision in decisions}) >= 5
-    assert all(isinstance(decision.action, Start) and decision.memory is None for decision in decisions)
+    assert all(isinstance(decision.action, Start) for decision in decisions)
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "hyperband"])

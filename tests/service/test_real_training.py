@@ -71,6 +71,13 @@ def test_a_search_with_no_spec(real_client):
     assert np.sum(status.test.confusion_matrix) == status.test.samples == 180
 
 
+def test_a_regression_with_no_spec_reaches_large_targets(real_client):
+    x = np.random.default_rng(0).normal(size=(300, 4))
+    prices = 300_000 + 50_000 * x[:, 0]
+    search = real_client.submit({"search": {"max_trials": 1, "objective": "val_mae"}}, dataset=(x, prices)).wait(200)
+    assert search.best.score < 15_000
+
+
 def test_an_unchanged_kerastuner_builder(real_client):
     spec = read_document((ROOT / "examples" / "kerastuner" / "search.yaml").read_bytes())
     search = real_client.submit({**spec, "training": {"epochs": 3}, "search": {"max_trials": 2, "seed": 0}}).wait(200)

@@ -33,7 +33,7 @@ def finish(http, search_id):
 def test_from_upload_to_download_to_deletion(http, scripted_server):
     stored = http.post("/v1/datasets?name=noise", content=npz()).json()
     assert (stored["samples"], stored["shape"], stored["classes"]) == (60, [8, 8, 1], {"0": 20, "1": 20, "2": 20})
-    text = "name: quick\ndataset: noise\nmodel: {layers: [{type: Dense, units: {values: [4, 5]}}]}\nsearch: {algorithm: grid}"
+    text = "dataset: noise\nmodel: {layers: [{type: Dense, units: {values: [4, 5]}}]}\nsearch: {algorithm: grid}"
     search = finish(http, http.post("/v1/searches", content=text).json()["id"])
     assert (search["state"], search["stop_reason"], search["classes"]) == ("completed", "exhausted", ["0", "1", "2"])
     path = f"/v1/searches/{search['id']}"

@@ -25,7 +25,7 @@ def photos(tmp_path):
 def test_a_spec_file_finds_its_data_and_uploads_it_once(client, photos, monkeypatch):
     spec = photos.parent / "spec.yaml"
     spec.write_text("dataset: {source: photos, image_size: [6, 6]}\nmodel: {layers: []}")
-    assert client.check(spec).input_shape == (6, 6, 3)
+    assert client.check(spec).shape == (6, 6, 3)
     (photos / "notes.yaml").write_text("changed")
     monkeypatch.setattr(Upload, "chunks", None)
     assert client.upload_dataset(photos).shape == (12, 12, 3)
@@ -35,7 +35,18 @@ def test_a_spec_file_finds_its_data_and_uploads_it_once(client, photos, monkeypa
 def test_a_manifest_brings_its_files(client, photos):
     rows = [f"{path.relative_to(photos)},{path.stem[-1] > '4'}" for path in photos.glob("*/*.png")]
     (photos / "labels.csv").write_text("\n".join(["path,label", *rows]))
+    (photos / "tax-return.png").write_text("private")
+    assert "tax-return.png" not in Upload.of(photos / "labels.csv").files
     assert client.upload_dataset(photos / "labels.csv").classes == {"False": 14, "True": 10}
+
+
+def test_a_spec_takes_no_name_away_and_may_override_stored_options(client, photos):
+    stored = client.upload_dataset(photos, fit="crop", image_size=5)
+    (photos / "cat" / "0.png").unlink()
+    client.check({"dataset": photos, "model": {"layers": []}})
+    assert client.dataset("photos").id == stored.id
+    options = client.check({"dataset": {"source": "photos", "fit": "stretch"}, "model": {"layers": []}}).data.options
+    assert (options.fit, options.image_size) == ("stretch", (5, 5))
 
 
 def test_arrays_in_each_usual_form(client):
@@ -60,8 +71,8 @@ def test_results_in_every_form(client, tmp_path):
     assert [trial.score for trial in front] == sorted({trial.score for trial in front})
     assert search.to_dataframe().loc[search.best.number, "units"] == search.best.params["units"]
     names = {file.name for file in search.download(tmp_path)}
-    assert names == {"best.keras", "best.yaml", "report.html", "search.json", "trials.csv"}
-    [again] = client.submit(tmp_path / "best.yaml").wait(60).trials()
+    assert names == {"best.keras", "report.html", "search.json", "trials.csv"}
+    [again] = client.submit(search.best_spec()).wait(60).trials()
     assert (again.params, again.parameter_count) == ({}, search.best.parameter_count)
 
 

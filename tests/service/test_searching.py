@@ -62,6 +62,14 @@ def test_each_budget_ends_a_search(client, options, reason):
     assert not any(state.pending for state in status.trial_states)
 
 
+def test_more_time_goes_on_with_the_trial_that_was_cut_short(client):
+    search = client.submit(scripted_spec("epoch_seconds=0.05", epochs=40, units=1, max_minutes=0.005)).wait(60)
+    assert search.trials()[0].state == "stopped"
+    search.extend(max_minutes=1)
+    [trial] = search.wait(60).trials()
+    assert (trial.state, len(trial.epochs)) == ("completed", 40)
+
+
 def test_a_paused_search_loses_nothing_and_gives_its_best_so_far(client, tmp_path):
     search = client.submit(scripted_spec("epoch_seconds=0.1", epochs=15, max_trials=1))
     eventually(lambda: running_with_an_epoch(search))

@@ -43,6 +43,10 @@ def test_a_range_is_whole_only_where_the_argument_is():
     assert len({point["optimizer.learning_rate"] for point in points}) > 250
 
 
+def test_a_range_inside_one_of_is_whole_too():
+    assert values_of(plan_of([dense({"one_of": {"few": {"min": 2, "max": 4}}})]), "dense_1.units.few") == [2, 3, 4]
+
+
 def test_a_log_step_is_a_factor():
     assert values_of(plan_of([dense({"min": 16, "max": 128, "step": 2, "log": True})]), "dense_1.units") == [
         16,

@@ -2,6 +2,7 @@ import jsonschema
 import pytest
 
 from cnntune.spec.document import read_document
+from cnntune.spec.recipe import Recipe
 from cnntune.spec.schema import spec_schema
 from cnntune.spec.search import parse_spec
 from cnntune.spec.survey import survey
@@ -38,15 +39,17 @@ def test_every_kind_of_data_gets_a_space_that_can_all_be_built(info):
 def test_a_named_template_searches_only_its_layers(template, shape, telltale):
     plan = plan_of(info=info_of(shape), model={"template": template})
     assert telltale in {layer.type for layer in plan.blueprint(plan.space.at(0.5)).leaves()}
-    assert plan.spec.training == {}
+    assert plan.recipe({}) == Recipe()
 
 
 def test_more_time_buys_larger_models_and_pictures():
-    info = info_of((64, 64, 3), samples=3000)
+    native = info_of((64, 64, 3), samples=3000)
+    info = native.model_copy(update={"photo_side": 300})
     plans = [plan_of(info=info, search={"max_minutes": minutes}) for minutes in (1, 10, 120)]
     flops = [plan.blueprint(plan.space.at(0.5)).flops for plan in plans]
     assert flops == sorted(set(flops))
     assert [image_size(plan.spec, info)[0] for plan in plans] == [32, 64, 96]
+    assert image_size(plans[-1].spec, native) == (64, 64)
 
 
 def test_the_users_own_keys_and_limits_win():

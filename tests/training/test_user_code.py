@@ -259,6 +259,11 @@ TUTORIALS = {
         "Sequential([Rescaling(1 / 255), Conv2D(8, 3), Flatten(), Dense(10, activation='softmax')])",
         "'categorical_crossentropy'",
     ),
+    "scaling after augmentation": (
+        10,
+        "Sequential([keras.layers.RandomContrast(0.1), Rescaling(1 / 255), Flatten(), Dense(10, 'softmax')])",
+        "'sparse_categorical_crossentropy'",
+    ),
     "one sigmoid unit": (
         2,
         "keras.Model(x := Input((8, 8)), Dense(1, activation='sigmoid')(Flatten()(x)))",

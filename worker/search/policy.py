@@ -2,7 +2,7 @@
 
 A policy is disposable: all it knows is in the `Situation`, which is rebuilt from SQL for each decision, and it answers
 with a plain value that someone else carries out. Several workers may ask at once. A decision is refused, and asked for
-again, if its point was started or its trial resumed meanwhile, or if it changes a `memory` that changed meanwhile.
+again, if its point was started or its trial resumed meanwhile. What a policy must remember goes in a trial's note.
 """
 
 from collections.abc import Callable, Sequence
@@ -61,7 +61,6 @@ class TrialView:
 class Situation:
     trials: Sequence[TrialView]
     """By number, from 1. Some may be the user's own starting points, which no policy chose."""
-    memory: Json
     trials_left: int | None
     """How many more may start. None where the budget does not say."""
     seconds_left: float | None
@@ -107,8 +106,6 @@ class Decision:
     action: Start | Resume | Wait | Finish
     drop: Sequence[int] = ()
     """Paused trials that will never be resumed: they become `stopped`, and their checkpoints are deleted."""
-    memory: Json | None = None
-    """Replaces the policy's memory. None leaves it, which lets workers decide side by side."""
 
 
 class Policy(Protocol):

@@ -1,9 +1,10 @@
 """Makes Keras models, and moves their weights in and out."""
 
+import itertools
 import math
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import keras
@@ -15,8 +16,6 @@ from cnntune.spec.blueprint import Blueprint, Layer, Residual
 from cnntune.spec.plan import SearchPlan
 from cnntune.worker.contract import Arrays
 
-_RESHAPING = (keras.layers.InputLayer, keras.layers.Resizing, keras.layers.Reshape, keras.layers.Flatten)
-
 
 def build_model(blueprint: Blueprint) -> keras.Model:
     inputs = keras.Input(blueprint.input_shape, name="input")
@@ -25,8 +24,7 @@ def build_model(blueprint: Blueprint) -> keras.Model:
 
 def with_input_scaling(model: keras.Model, plan: SearchPlan) -> keras.Model:
     """A user's model behind the data set's scaling, compiled as it was."""
-    first = next((layer for layer in leaves(model) if not isinstance(layer, _RESHAPING)), None)
-    scaling = plan.input_scaling(isinstance(first, keras.layers.Rescaling | keras.layers.Normalization))
+    scaling = plan.input_scaling(_scales_its_input(model))
     if scaling is None:
         return model
     inputs = keras.Input(plan.info.shape, name="unscaled_input")
@@ -34,6 +32,19 @@ def with_input_scaling(model: keras.Model, plan: SearchPlan) -> keras.Model:
     if model.compiled:
         scaled.compile(optimizer=model.optimizer, loss=model.loss, metrics=compiled_metrics(model), jit_compile=False)
     return scaled
+
+
+def _scales_its_input(model: keras.Model) -> bool:
+    """Augmentation often comes first, and `Lambda(lambda x: x / 255)` is as common as `Rescaling`."""
+    for layer in itertools.takewhile(lambda layer: not layer.trainable_weights, leaves(model)):
+        if isinstance(layer, keras.layers.Rescaling | keras.layers.Normalization):
+            return True
+        if isinstance(layer, keras.layers.Lambda):
+            with suppress(Exception):
+                white = np.full((1, *layer.input.shape[1:]), 255, np.float32)
+                if np.abs(layer.call(keras.ops.convert_to_tensor(white))).max() < 10:
+                    return True
+    return False
 
 
 def compiled_metrics(model: keras.Model) -> list[Any]:

@@ -75,7 +75,7 @@ class Judge:
         if self._sums is None:
             return np.array([self._rate_one(each) for each in self._predictions(genes, self._train)])
         sums = np.concatenate([np.sum(chunks, axis=0, dtype=np.float64) for chunks in self._sums(genes, self._train)])
-        return sums / len(self._train)
+        return np.asarray(sums / len(self._train))
 
     def metrics(self, genes: Floats, samples: Samples) -> dict[str, float]:
         """One individual's."""

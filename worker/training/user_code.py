@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import json
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -33,10 +34,11 @@ def discover_space(machine: Machine, plan: SearchPlan) -> Space:
     build = _builder(machine, plan)
     file = registered_file(machine, _reference(plan), FIELD)
     failures: list[str] = []
+    built: list[keras.Model] = []
 
     def builds(hp: TrialParameters) -> bool:
         try:
-            build(hp)
+            built[:] = [build(hp)]
         except InputError:
             raise
         except _MISTAKES as error:
@@ -54,7 +56,20 @@ def discover_space(machine: Machine, plan: SearchPlan) -> Space:
             f"{failures[0]}",
             FIELD,
         )
+    _check_it_can_be_saved(built[0])
     return space
+
+
+def _check_it_can_be_saved(model: keras.Model) -> None:
+    """Now, rather than when the search is over."""
+    try:
+        with _quietly():
+            json.dumps(keras.saving.serialize_keras_object(model))
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"Keras could not save this model. Give your own layers a get_config(). {cause}", FIELD
+        ) from None
 
 
 def measure(machine: Machine, plan: SearchPlan, params: Params) -> tuple[int, int] | None:

@@ -104,9 +104,9 @@ function keepIndent(event) {
   if (document.execCommand("insertText", false, `\n${line.match(/^ */)[0]}`)) event.preventDefault();
 }
 
-function approval({ input_shape, classes, parameter_count: weights, usable_share, warnings }) {
+function approval({ shape: sample, classes, parameter_count: weights, usable_share, warnings }) {
   const facts = [
-    `The spec is valid. Input ${shape(input_shape)}, ${classes.length ? plural(classes.length, "class", "classes") : "regression"}.`,
+    `The spec is valid. Input ${shape(sample)}, ${classes.length ? plural(classes.length, "class", "classes") : "regression"}.`,
     weights && ` Models have ${compact(weights.smallest)} to ${compact(weights.largest)} weights.`,
     usable_share !== null && usable_share < 1 && ` About ${percent(usable_share)} of the space is usable.`,
   ];

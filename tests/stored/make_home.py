@@ -1,0 +1,53 @@
+"""Stores a small home as this version writes it: python -m tests.stored.make_home"""
+
+import json
+import sqlite3
+import tarfile
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import cnntune
+from tests.servers import eventually
+
+LAYERS = [
+    {"type": "Conv2D", "filters": 4, "kernel_size": 3, "activation": "relu"},
+    {"type": "BatchNormalization"},
+    {"type": "Dropout", "rate": 0.1},
+]
+
+
+def fill(home):
+    labels = np.arange(90) % 3
+    pixels = np.random.default_rng(0).integers(0, 150, (90, 6, 6)) + 50 * labels[:, None, None]
+    with cnntune.Client.local(home, workers=1) as client:
+        client.upload_dataset((pixels.astype(np.uint8), labels), name="shades")
+        spec = {"dataset": "shades", "model": {"layers": LAYERS}, "search": {"seed": 0}}
+        finished = client.submit({**spec, "name": "finished", "training": {"epochs": 2}}).wait()
+        paused = client.submit({**spec, "name": "paused", "training": {"epochs": 300}})
+        eventually(lambda: paused.status().best)
+        paused.pause()
+        assert paused.wait().state == "paused"
+        return [finished.record(), paused.record()]
+
+
+def anonymous(entry):
+    entry.uid = entry.gid = 0
+    entry.uname = entry.gname = ""
+    return entry
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        home = Path(folder)
+        (home / "searches.json").write_text(json.dumps(fill(home)))
+        with sqlite3.connect(home / "cnntune.db") as database:
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        with tarfile.open(Path(__file__).with_name(f"home-{cnntune.__version__}.tar.gz"), "x:gz") as archive:
+            for name in ("cnntune.db", "store", "searches.json"):
+                archive.add(home / name, name, filter=anonymous)
+
+
+if __name__ == "__main__":
+    main()
