@@ -1,7 +1,6 @@
 """The local stack: Redis, workers and the API, started and stopped together."""
 
 import gc
-import gc
 import socket
 import sys
 import threading
