@@ -55,8 +55,8 @@ def long_trial(client, data):
     reporting, training = seconds["callbacks"] + seconds["checkpoints"], sum(epochs)
     row("Callbacks and checkpoint copies, as a share of training time", f"{reporting / training:.2%}")
     row(
-        f"Step time in the last tenth of {LONG_STEPS:,} steps, over the first",
-        f"{median(epochs[-20:]) / median(epochs[:20]):.3f}",
+        f"Step time in the last tenth of {LONG_STEPS:,} steps, over the first, each at its fastest",
+        f"{min(epochs[-20:]) / min(epochs[:20]):.3f}",
     )
 
 

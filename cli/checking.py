@@ -23,7 +23,7 @@ def check_spec(local: LocalSpec, home: Path | None) -> CheckReport:
     from cnntune.cli.stack import local_stack
 
     settings = Settings.load(home=home, code=local.existing_code(), pool=f"check-{secrets.token_hex(6)}")
-    with local_stack(settings, workers=0) as stack, Client(stack.url) as client:
+    with local_stack(settings, shares=[]) as stack, Client(stack.url) as client:
         report = client.check(local)
     return _with_hypermodel_space(report, settings) if "model.hypermodel" in local.code else report
 

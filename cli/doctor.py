@@ -28,7 +28,7 @@ class Finding(NamedTuple):
 def examine(home: Path | None) -> Iterator[Finding]:
     settings = Settings.load(home=home)
     yield Finding("ok", "cnntune", f"{version('cnntune')} on Python {platform.python_version()}")
-    shares = hardware.share_out(None, hardware.usable_cores(), hardware.visible_gpus())
+    shares = hardware.local_shares(None)
     yield Finding("ok", "workers", f"{len(shares)} by default, on {hardware.usable_cores()} usable cores")
     checks: dict[str, Callable[[Settings], Iterator[Finding]]] = {
         "database": _database,

@@ -14,7 +14,8 @@ Home = Annotated[
     Path | None, Option(metavar="DIR", help="Where searches and data sets are kept.", show_default="~/.cnntune")
 ]
 Workers = Annotated[
-    int | None, Option(min=0, max=1024, help="Local workers.", show_default="one for each GPU, or for every 4 cores")
+    int | None,
+    Option(min=0, max=1024, help="Local workers.", show_default="one for each GPU, or else for each core up to 8"),
 ]
 Code = Annotated[
     list[Path] | None,

@@ -12,10 +12,11 @@ from cnntune.spec.errors import CnntuneError
 
 def serve(order: dict[str, Any]) -> None:
     from cnntune.cli.stack import local_stack
+    from cnntune.runtime.hardware import local_shares
     from cnntune.runtime.settings import Settings
 
     settings = Settings.load(home=order["home"], code=[order["code"]], pool=f"sdk-{secrets.token_hex(6)}")
-    with local_stack(settings, order["workers"]) as stack:
+    with local_stack(settings, local_shares(order["workers"])) as stack:
         print(json.dumps({"url": stack.url}), flush=True)
         while not select.select([sys.stdin], [], [], 0.5)[0]:
             stack.raise_if_failed()

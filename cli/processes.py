@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import IO
@@ -58,13 +58,16 @@ def start_worker(share: Share, environment: dict[str, str], output: IO[bytes] | 
 
 
 class Keeper:
-    def __init__(self, starters: list[Callable[[], Process]]) -> None:
+    def __init__(self, starters: Sequence[Callable[[], Process]]) -> None:
         self.failure: str | None = None
         """Why a worker cannot work at all."""
         self._processes = {start: start() for start in starters}
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._keep, name="keeper", daemon=True)
         self._thread.start()
+
+    def add(self, starters: Sequence[Callable[[], Process]]) -> None:
+        self._processes.update({start: start() for start in starters})
 
     def stop(self) -> None:
         self._stopped.set()
@@ -77,7 +80,7 @@ class Keeper:
 
     def _keep(self) -> None:
         while not self._stopped.wait(0.5) and self.failure is None:
-            for start, process in self._processes.items():
+            for start, process in list(self._processes.items()):
                 if process.poll() == _CANNOT_WORK and process.stdout:
                     self.failure = process.stdout.read().decode(errors="replace").strip()
                 elif process.returncode is not None:

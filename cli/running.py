@@ -6,6 +6,7 @@ import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,11 @@ from cnntune.client.client import Client
 from cnntune.client.progress import SearchProgress
 from cnntune.client.search import Search, raise_if_failed
 from cnntune.client.specs import LocalSpec
+from cnntune.runtime.hardware import local_shares
 from cnntune.runtime.settings import Settings
+from cnntune.spec.compiler import compile_spec
 from cnntune.spec.errors import ConflictError, InputError, SearchFailedError
+from cnntune.spec.search import SearchSpec
 from cnntune.spec.space import point_key
 from cnntune.spec.states import SearchState
 from cnntune.spec.writing import write_yaml
@@ -32,14 +36,23 @@ def run_search(local: LocalSpec, workers: int | None, home: Path | None, out: Pa
     pool = f"run-{_digest([local.spec.document(), str(local.data)])}"
     settings = Settings.load(home=home, code=local.existing_code(), pool=pool)
     prepare_home(settings)
+    shares = local_shares(workers, _most_trials_at_once(local.spec))
     try:
-        with _alone(settings), local_stack(settings, workers) as stack, Client(stack.url) as client:
+        with _alone(settings), local_stack(settings, shares) as stack, Client(stack.url) as client:
             search = _find_or_start(client, local, settings.home, fresh=fresh)
             say(f"Dashboard: {stack.url}/#/searches/{search.id}")
             _follow(search, stack, local, out)
     except KeyboardInterrupt:
         say("Interrupted. Run the same command to resume.")
         raise
+
+
+def _most_trials_at_once(spec: SearchSpec) -> int | None:
+    """A search of one trial is better served by one worker with every core."""
+    limits = [spec.search.max_trials, spec.search.parallel]
+    if spec.model and spec.model.layers is not None:
+        limits.append(len(list(islice(compile_spec(spec.model.layers, spec.training).space.points(), 100))))
+    return min(filter(None, limits), default=None)
 
 
 def _find_or_start(client: Client, local: LocalSpec, home: Path, *, fresh: bool) -> Search:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from pydantic import SecretStr
 
 from cnntune.cli.processes import Keeper, PrivateRedis, start_worker
-from cnntune.runtime import hardware
+from cnntune.runtime.hardware import Share
 from cnntune.runtime.logs import configure_logging
 from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import CnntuneError, InputError, SetupError
@@ -35,10 +35,9 @@ class Stack:
 
 
 @contextmanager
-def local_stack(settings: Settings, workers: int | None, address: tuple[str, int] | None = None) -> Iterator[Stack]:
+def local_stack(settings: Settings, shares: list[Share], address: tuple[str, int] | None = None) -> Iterator[Stack]:
     """Without an address the stack is private: it owns its pool, logs to a file, and pauses its searches at its end."""
     private = address is None
-    shares = hardware.share_out(workers, hardware.usable_cores(), hardware.visible_gpus() if workers != 0 else [])
     if shares and settings.trainer.startswith("cnntune.") and not find_spec("tensorflow"):
         raise SetupError("Training needs the `worker` extra: pip install '.[worker]'.")
     prepare_home(settings)
@@ -54,11 +53,13 @@ def local_stack(settings: Settings, workers: int | None, address: tuple[str, int
                 settings = settings.model_copy(update={"redis_url": SecretStr(redis.url)})
             else:
                 print("No redis-server is installed, so workers take their jobs from the database.", file=sys.stderr)
-        # The workers go first: loading TensorFlow takes longer than all the rest.
-        keeper = Keeper([partial(start_worker, share, settings.environment(), output) for share in shares])
+        workers = [partial(start_worker, share, settings.environment(), output) for share in shares]
+        # One worker goes first, since loading TensorFlow takes longest. The others would only slow it and the API.
+        keeper = Keeper(workers[:1])
         cleanup.callback(keeper.stop)
         cleanup.enter_context(_database_ready(settings, listener, private=private))
         cleanup.enter_context(_api(settings, listener, private=private))
+        keeper.add(workers[1:])
         host, port = listener.getsockname()[:2]
         host = "127.0.0.1" if host in ("0.0.0.0", "::") else host
         yield Stack(f"http://{f'[{host}]' if ':' in host else host}:{port}", keeper)

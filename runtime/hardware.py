@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
-_CORES_FOR_A_WORKER = 4
+_MOST_CPU_WORKERS = 8
+"""Narrow workers use cores better than a wide one, but a policy learns less with many trials in flight."""
+_BYTES_FOR_A_WORKER = 3 << 30
 _SHARED_GPU_MEMORY = 0.85
 """The rest is left for each process's CUDA context."""
 
@@ -62,10 +64,24 @@ def visible_gpus() -> list[Gpu]:
     return [Gpu(index, int(row[2]) if row[2].isdecimal() else 0) for index, row in enumerate(rows)]
 
 
-def share_out(workers: int | None, cores: int, gpus: list[Gpu]) -> list[Share]:
-    """One worker for each GPU, or for every few cores, unless their number is given."""
+def usable_memory(cgroup: Path = _CGROUP) -> int:
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for file in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int((cgroup / file).read_text()))
+    return min(limits)
+
+
+def local_shares(workers: int | None, most_useful: int | None = None) -> list[Share]:
+    """One worker for each GPU, or else for each core, unless their number is given."""
+    cores, gpus = usable_cores(), visible_gpus() if workers != 0 else []
     if workers is None:
-        workers = len(gpus) or max(cores // _CORES_FOR_A_WORKER, 1)
+        workers = len(gpus) or min(cores, _MOST_CPU_WORKERS, max(usable_memory() // _BYTES_FOR_A_WORKER, 1))
+        workers = min(workers, most_useful or workers)
+    return share_out(workers, cores, gpus)
+
+
+def share_out(workers: int, cores: int, gpus: list[Gpu]) -> list[Share]:
     threads = [max(cores // workers + (index < cores % workers), 1) for index in range(workers)]
     if not gpus:
         return [Share(count) for count in threads]

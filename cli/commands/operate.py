@@ -30,10 +30,11 @@ def serve(
     """Serve the API and the dashboard, with local workers."""
     from cnntune.cli.printing import say
     from cnntune.cli.stack import local_stack
+    from cnntune.runtime.hardware import local_shares
     from cnntune.runtime.settings import Settings
 
     settings = Settings.load(home=home, code=code or None)
-    with suppress(KeyboardInterrupt), local_stack(settings, workers, (host, port)) as stack:
+    with suppress(KeyboardInterrupt), local_stack(settings, local_shares(workers), (host, port)) as stack:
         say(f"cnntune is serving at {stack.url}")
         while True:
             stack.raise_if_failed()

@@ -28,7 +28,7 @@ def test_run_resumes_then_shows_then_starts_afresh(cnntune, tmp_path):
     def record():
         return json.loads((tmp_path / "cnntune-out" / "search.json").read_text())
 
-    (tmp_path / "spec.json").write_text(json.dumps(scripted_spec("epoch_seconds=0.2")))
+    (tmp_path / "spec.json").write_text(json.dumps(scripted_spec("epoch_seconds=0.2", parallel=1)))
     with cnntune("run", "spec.json", background=True) as first:
         next(line for line in first.stderr if "trial 1 completed" in line)
         started = psutil.Process(first.pid).children(recursive=True)

@@ -14,10 +14,10 @@ import psutil
 import tensorflow as tf
 from tensorflow.python.util import _pywrap_util_port
 
+from cnntune.runtime.hardware import usable_memory
 from cnntune.spec.errors import SetupError
 from cnntune.worker.contract import Machine
 
-_CGROUP = Path("/sys/fs/cgroup")
 _RUNTIME_BYTES = 512 << 20
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
@@ -89,11 +89,7 @@ def cpu_has_bfloat16() -> bool:
 
 def memory_for_training() -> int:
     """The most host memory that a model and its batch can have, in a container or under `ulimit` too."""
-    limits = [psutil.virtual_memory().total]
-    for file in (_CGROUP / "memory.max", _CGROUP / "memory" / "memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limits.append(int(file.read_text()))
-    room = [min(limits) - _RUNTIME_BYTES]
+    room = [usable_memory() - _RUNTIME_BYTES]
     used = psutil.Process().memory_info()
     for kind, taken in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, getattr(used, "data", 0))):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
