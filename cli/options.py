@@ -15,7 +15,7 @@ Home = Annotated[
 ]
 Workers = Annotated[
     int | None,
-    Option(min=0, max=1024, help="Local workers.", show_default="one for each GPU, or else for each core up to 8"),
+    Option(min=0, max=1024, help="Local workers.", show_default="one for each GPU or core"),
 ]
 Code = Annotated[
     list[Path] | None,

@@ -27,6 +27,8 @@ from cnntune.spec.space import point_key
 from cnntune.spec.states import SearchState
 from cnntune.spec.writing import write_yaml
 
+_STARTING = "Starting the workers..."
+
 
 def run_search(local: LocalSpec, workers: int | None, home: Path | None, out: Path, *, fresh: bool) -> None:
     if workers == 0:
@@ -80,7 +82,9 @@ def _follow(search: Search, stack: Stack, local: LocalSpec, out: Path) -> None:
     with SearchProgress(shown=True) as display:
         for status, changed in search.watch(through_pauses=True):
             stack.raise_if_failed()
-            display.update(status, changed)
+            # Our own workers may not have announced themselves yet.
+            starting = status.waiting_for and not status.spec["search"].get("require_gpu")
+            display.update(status.model_copy(update={"waiting_for": _STARTING}) if starting else status, changed)
     # An earlier run's model must not be left beside this one's classes.
     if status.state.ended and (status.best or not (out / "best.keras").exists()):
         try:

@@ -51,7 +51,7 @@ class ScriptedTrainer:
         self._cache = machine.cache
 
     def train(self, assignment, state, monitor):
-        script = dict(word.split("=") for word in assignment.plan.spec.name.split() if "=" in word)
+        script = dict(word.split("=") for word in (assignment.plan.spec.name or "").split() if "=" in word)
         seconds = float(script.get("epoch_seconds", 0.01))
         steps = max(round(seconds / 0.1), 1)
         last = assignment.plan.recipe(assignment.params).epochs

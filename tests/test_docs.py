@@ -48,7 +48,10 @@ def shell(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("block", blocks("yaml", *PAGES), ids=lambda block: block[:20])
+SPECS = [block for block in blocks("yaml", *PAGES) if not block.startswith("services:")]
+
+
+@pytest.mark.parametrize("block", SPECS, ids=lambda block: block[:20])
 def test_every_yaml_example_is_a_spec(block):
     assert parse_spec({"dataset": "data", **read_document(block)}).dataset.source
 
@@ -74,7 +77,8 @@ def test_the_quickstart(shell):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_flags_and_links_exist(page):
     text = page.read_text()
-    for line in re.findall(r"(?:^|`|\$ |\$\()cnntune ((?:[a-z]+)(?: [^`)\n#|]*)?)(?:`|\)|$)", text, re.MULTILINE):
+    code = "\n".join([*blocks("(?:sh|console)", page), *re.findall(r"`([^`\n]+)`", text)])
+    for line in re.findall(r"(?:^|\$ |\$\()cnntune ([a-z][^)\n#|]*)", code, re.MULTILINE):
         command, words = typer.main.get_command(app), shlex.split(line)
         while words and hasattr(command, "commands"):
             command = command.commands[words.pop(0)]

@@ -295,7 +295,7 @@ def test_tutorial_models_train_and_export(tmp_path, tutorial):
     trainer.export(assignment, weights, tmp_path / "best.keras", evaluate=False)
     data = PackedSet.open(tmp_path / "some")
     rows = data.split(0.2, 0.1, 0).validation
-    probabilities = keras.saving.load_model(tmp_path / "best.keras")(data.gather(rows).astype("float32")).numpy()
+    probabilities = keras.saving.load_model(tmp_path / "best.keras").predict_on_batch(data.gather(rows))
     assert probabilities.sum(axis=1) == pytest.approx(1, abs=1e-5)
     assert np.mean(probabilities.argmax(axis=1) == data.y[rows]) == metrics["val_accuracy"] > 0.85
     assert -np.log(probabilities[range(len(rows)), data.y[rows]]).mean() == pytest.approx(metrics["val_loss"], rel=1e-3)

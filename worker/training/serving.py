@@ -27,7 +27,8 @@ class ExportedModel:
         self._model.export(str(folder), format="tf_saved_model", verbose=False)
         low, high = (0, 255) if info.dtype == "uint8" else (-1, 1)
         samples = np.random.default_rng(0).uniform(low, high, (8, *info.input_shape)).astype(np.float32)
-        expected, served = self.predict(samples), tf.saved_model.load(str(folder)).serve(samples).numpy()
+        saved = tf.saved_model.load(str(folder))
+        expected, served = self.predict(samples), saved.serve(samples).numpy()
         difference = float(np.abs(expected - served).max())
         if not np.allclose(served, expected, rtol=_TOLERANCE, atol=_TOLERANCE):
             raise CnntuneError(f"The SavedModel's outputs differ from the Keras model's by up to {difference:.2g}.")
