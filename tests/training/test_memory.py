@@ -11,9 +11,15 @@ import tensorflow as tf
 from cnntune.worker.contract import OutOfMemoryError
 from cnntune.worker.training import fitting
 from cnntune.worker.training.program import Program
-from tests.training.trials import SMALL_CNN, assign, pack, train
+from tests.training.trials import assign, pack, train
 
-PENALISED = [*SMALL_CNN, {"type": "Dense", "units": 8, "kernel_regularizer": "l2"}]
+# Smooth throughout: at a ReLU or a maximum, the rounding of another batch size can send a gradient elsewhere.
+PENALISED = [
+    {"type": "Conv2D", "filters": 8, "kernel_size": 3, "activation": "tanh"},
+    {"type": "AveragePooling2D"},
+    {"type": "Flatten"},
+    {"type": "Dense", "units": 8, "kernel_regularizer": "l2"},
+]
 UNDER_A_CAP = """
 import json, pathlib, resource, sys, psutil
 from cnntune.worker.contract import Machine
