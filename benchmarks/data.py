@@ -30,6 +30,7 @@ WINDOW = 16
 IMPORT = """
 import json, sys, time
 from pathlib import Path
+import cnntune.dataset.images
 from cnntune.dataset.importing import import_dataset
 from cnntune.spec.dataset import ImportOptions
 options = ImportOptions(**json.loads(sys.argv[3]))
@@ -202,7 +203,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photos", type=Path, help="class folders of JPEG or PNG files")
     parser.add_argument("manifest", type=Path, help="a CSV file whose `path` column lists WAV files")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=9)
     parser.add_argument("--only", choices=["speed", "growth"])
     arguments = parser.parse_args()
     photos = sorted(path for path in arguments.photos.glob("*/*") if path.suffix.lower() in (".jpg", ".jpeg", ".png"))

@@ -1,6 +1,6 @@
 """Training by evolution against `pygad.kerasga`: the time for a generation, and the fitness after equal generations.
 
-    python benchmarks/evolution.py [DATA] [--generations 50] [--repeats 3]
+    python benchmarks/evolution.py [DATA] [--generations 50] [--repeats 7]
 
 Both sides evolve 100 networks of about 500 weights for accuracy on the same 1,600 or so training rows. cnntune runs
 through a real worker, and its time includes validation, checkpoints and the database.
@@ -93,7 +93,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", nargs="?", default="builtin:digits", help="a classification data set of small samples")
     parser.add_argument("--generations", type=int, default=50)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=7)
     arguments = parser.parse_args()
 
     x, y, validation = load(arguments.data)
@@ -101,7 +101,7 @@ def main():
     classes = int(y.max()) + 1
     units = max(math.ceil((WEIGHTS - classes) / (x.shape[1] + 1 + classes)), 2)
     ours, direct = [], []
-    with Client.local() as client:
+    with Client.local(workers=1, progress=False) as client:
         client.upload_dataset((x, y), name="rows")
         for seed in range(1, arguments.repeats + 1):
             ours.append(run_cnntune(client, validation, units, arguments.generations, seed))
