@@ -29,7 +29,7 @@ HERE = Path(__file__).parent
 SETS = {"fashion": ImportOptions(), "flowers": ImportOptions(image_size=(32, 32))}
 SYSTEMS = [OURS, "kerastuner-random", "kerastuner-hyperband", "kerastuner-bayesian", "optuna-median"]
 WITH_ONEDNN = "+onednn"
-START_UP_SECONDS = 8
+START_UP_SECONDS = 5
 """`--minutes` does not count start-up and the race does, so this much is taken off cnntune's budget."""
 
 

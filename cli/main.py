@@ -1,5 +1,6 @@
 """The `cnntune` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -36,6 +37,8 @@ def _options(
 
 
 def main() -> None:
+    # At the default of 700, collections take a quarter of the time that the server's imports do.
+    gc.set_threshold(20_000)
     for stop_signal in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop_signal) is not signal.SIG_IGN:
             signal.signal(stop_signal, signal.default_int_handler)

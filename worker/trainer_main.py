@@ -1,6 +1,11 @@
 """The warm trainer process: it loads TensorFlow once, and then does the jobs that its supervisor sends."""
 
+# ruff: noqa: E402
 import gc
+
+# Imports make no garbage, and looking for it takes a third of their time.
+gc.disable()
+
 import json
 import os
 import signal
@@ -62,7 +67,6 @@ def _listen(channel: Channel, jobs: SimpleQueue[Message], leash: Leash) -> None:
 
 
 def _load(settings: Settings, machine: Machine) -> Trainer:
-    gc.disable()
     machine.cache.mkdir(parents=True, exist_ok=True)
     module, _, name = settings.trainer.partition(":")
     try:

@@ -8,7 +8,10 @@ from random import Random
 from typing import Any
 
 import numpy as np
+import scipy.optimize
+import sklearn
 from keras_tuner.oracles import BayesianOptimizationOracle
+from keras_tuner.src.tuners import bayesian as oracle_module
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from threadpoolctl import threadpool_limits
@@ -19,6 +22,9 @@ from cnntune.worker.search.points import mutate, seeded
 from cnntune.worker.search.policy import Situation, Start, TrialView
 from cnntune.worker.search.random_search import RandomPolicy
 from cnntune.worker.search.trials import merit
+
+# A trainer loads KerasTuner without these two, which only this oracle needs.
+oracle_module.scipy, oracle_module.sklearn = scipy, sklearn
 
 # KerasTuner's own rule, three points for each parameter, would spend most budgets before the model is ever used.
 _MOST_RANDOM_TRIALS = 8
