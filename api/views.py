@@ -13,7 +13,6 @@ from cnntune.models.locked import seconds_used
 from cnntune.models.tables import DatasetRow, EpochRow, Json, SearchRow, TrialRow, WorkerRow
 from cnntune.spec.objectives import is_maximized
 from cnntune.spec.payloads import SearchStatus, StoredDataset, Trial
-from cnntune.spec.states import SearchState
 
 
 def dataset_view(dataset: DatasetRow, *, brief: bool = False) -> StoredDataset:
@@ -53,7 +52,7 @@ def trial_views(session: Session, trials: Sequence[TrialRow], *, with_epochs: bo
 
 
 def _waiting_for(search: SearchRow, alive: list[WorkerRow] | None) -> str | None:
-    if alive is None or search.state not in (SearchState.QUEUED, SearchState.RUNNING):
+    if alive is None or not search.active:
         return None
     if not alive:
         return "No worker is running. Start one with `cnntune worker`."

@@ -32,7 +32,7 @@ def _with_hypermodel_space(report: CheckReport, settings: Settings) -> CheckRepo
     spec = parse_spec(report.spec)
     with without_stderr():
         from cnntune.worker.contract import Machine
-        from cnntune.worker.training.user_code import discover_space, measure
+        from cnntune.worker.training.user_code.hypermodel import discover_space, measure
 
         machine = Machine(None, 1, None, settings.home / "cache", settings.code_files())
         plan = SearchPlan(spec, report.data, discover_space(machine, SearchPlan(spec, report.data)))

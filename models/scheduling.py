@@ -8,8 +8,8 @@ from sqlalchemy import delete, or_, select, update
 from sqlalchemy.orm import Session, load_only
 
 from cnntune.models.database import Database, now, take_turn
-from cnntune.models.tables import JobRow, SearchRow, WorkerRow
-from cnntune.spec.states import SearchState, TrialState
+from cnntune.models.tables import ACTIVE_STATES, JobRow, SearchRow, WorkerRow
+from cnntune.spec.states import TrialState
 
 _UNLIMITED = 10**9
 _NEEDED = load_only(
@@ -27,7 +27,7 @@ def refill(database: Database, pool: str, *, give_way_after: float | None = None
     with database.write() as session:
         take_turn(session, "refill")
         at = now(session)
-        active = SearchRow.state.in_((SearchState.QUEUED, SearchState.RUNNING))
+        active = SearchRow.state.in_(ACTIVE_STATES)
         wanting = select(SearchRow, SearchRow.space.is_(None)).options(_NEEDED)
         rows = session.execute(wanting.where(SearchRow.pool == pool, or_(active, SearchRow.export_wanted))).all()
         if not rows:

@@ -5,7 +5,7 @@ from sqlalchemy import delete, select
 from cnntune.models import workers
 from cnntune.models.database import Database, now, take_turn
 from cnntune.models.locked import LockedSearch
-from cnntune.models.tables import DatasetRow, JobRow, SearchRow
+from cnntune.models.tables import ACTIVE_STATES, DatasetRow, JobRow, SearchRow
 from cnntune.spec.errors import ConflictError, InputError, NotFoundError
 from cnntune.spec.payloads import Extension
 from cnntune.spec.states import SearchState, StopReason, TrialState
@@ -110,7 +110,7 @@ def remove(database: Database, search_id: str) -> None:
 
 def unfinished(database: Database, pool: str) -> list[str]:
     with database.read() as session:
-        active = SearchRow.state.in_((SearchState.QUEUED, SearchState.RUNNING))
+        active = SearchRow.state.in_(ACTIVE_STATES)
         return list(session.scalars(select(SearchRow.id).where(SearchRow.pool == pool, active)))
 
 

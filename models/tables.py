@@ -10,6 +10,8 @@ from cnntune.spec.states import ImportState, SearchState, StopReason, TrialState
 
 Json = dict[str, Any]
 
+ACTIVE_STATES = (SearchState.QUEUED, SearchState.RUNNING)
+
 _SERIAL = BigInteger().with_variant(Integer, "sqlite")
 _JSON = JSON(none_as_null=True)
 
@@ -133,7 +135,7 @@ class SearchRow(Base):
 
     @property
     def active(self) -> bool:
-        return self.state in (SearchState.QUEUED, SearchState.RUNNING)
+        return self.state in ACTIVE_STATES
 
     @property
     def cut_short(self) -> bool:

@@ -1,8 +1,8 @@
 """The base classes of specs and payloads."""
 
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
 Params: TypeAlias = dict[str, Any]
@@ -11,15 +11,8 @@ Params: TypeAlias = dict[str, Any]
 Shape: TypeAlias = tuple[int, ...]
 """One sample's shape, without the batch axis."""
 
-
-def _refuse_switch(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"Should be a whole number, not {str(value).lower()}.")
-    return value
-
-
-NO_SWITCH = BeforeValidator(_refuse_switch)
-"""For a count, where Pydantic would take true for 1."""
+CodeReference = Annotated[str, Field(pattern=r"^.+\.py:[A-Za-z_]\w*$")]
+"""`file.py:name`."""
 
 
 class Strict(BaseModel):

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt, field_validator
 
 from cnntune.spec.base import Payload, Shape, Strict
+from cnntune.spec.quantities import Fraction, Positive
 
 Kind = Literal["images", "arrays", "audio", "sequences"]
 Task = Literal["classification", "regression"]
-Share = Annotated[float, Field(ge=0, lt=1)]
 Column = Annotated[str, Field(min_length=1)] | PositiveInt
 
 
@@ -68,10 +68,10 @@ class DatasetSpec(ImportOptions):
     source: Annotated[str, Field(min_length=1)]
     """A path, a stored data set's name or id, or `builtin:NAME`."""
     validation: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    test: Share = 0.1
+    test: Fraction = 0.1
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the split. It is apart from the search's seed, so that searches on one data set can be compared."""
-    scale: Literal["auto", "none"] | Annotated[float, Field(gt=0)] = "auto"
+    scale: Literal["auto", "none"] | Positive = "auto"
     """What inputs are multiplied by, inside the model."""
 
     @property

@@ -4,9 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from cnntune.spec.base import Strict
-
-Probability = Annotated[float, Field(ge=0, le=1)]
+from cnntune.spec.base import CodeReference, Strict
+from cnntune.spec.quantities import Positive, Share
 
 MAX_EVOLVED_WEIGHTS = 100_000
 
@@ -26,13 +25,13 @@ class Genetic(Strict):
     tournament_size: Annotated[int, Field(ge=1, le=1000)] = 8
     crossover: Literal["gene_pool", "uniform", "single_point", "blend", "none"] = "gene_pool"
     """A child takes each weight from any parent, or from one of two; a run from each of two; a mix; or one's own."""
-    mutation_rate: Probability = 0.05
+    mutation_rate: Share = 0.05
     """The share of a child's weights that change."""
-    mutation_scale: Annotated[float, Field(gt=0)] = 0.5
+    mutation_scale: Positive = 0.5
     """The standard deviation of a change in the first generation."""
     mutation_final_fraction: Annotated[float, Field(gt=0, le=1)] = 0.25
     """The share of `mutation_scale` that is left in the last generation. It shrinks by a constant factor."""
-    fitness: Annotated[str, Field(pattern=r"^.+\.py:[A-Za-z_]\w*$")] | None = None
+    fitness: CodeReference | None = None
     """`file.py:function`, which takes one network's predictions and the targets. Higher is better."""
 
     @model_validator(mode="after")

@@ -8,12 +8,9 @@ from cnntune.spec.base import Strict
 from cnntune.spec.dataset import DatasetInfo
 from cnntune.spec.errors import InputError, suggest
 from cnntune.spec.evolution import Genetic
+from cnntune.spec.quantities import NO_SWITCH, Fraction, NotNegative, Positive, Share
 
-Positive = Annotated[float, Field(gt=0)]
-NotNegative = Annotated[float, Field(ge=0)]
-Fraction = Annotated[float, Field(ge=0, lt=1)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Count = Annotated[int, Field(ge=1, le=1_000_000)]
+Count = Annotated[int, Field(ge=1, le=1_000_000), NO_SWITCH]
 
 
 class _Optimizer(Strict):

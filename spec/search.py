@@ -4,11 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from cnntune.spec.base import NO_SWITCH, Params, Strict
+from cnntune.spec.base import CodeReference, Params, Strict
 from cnntune.spec.compiler import compile_spec
 from cnntune.spec.dataset import DatasetSpec
 from cnntune.spec.document import check_document
 from cnntune.spec.errors import InputError
+from cnntune.spec.quantities import NO_SWITCH
 from cnntune.spec.validation import validate
 
 Algorithm = Literal["auto", "random", "grid", "bayesian", "hyperband", "genetic"]
@@ -24,7 +25,7 @@ Minutes = Annotated[float, Field(gt=0, le=1e6)]
 class ModelSpec(Strict):
     layers: list[Any] | None = None
     template: TemplateName | None = None
-    hypermodel: Annotated[str, Field(pattern=r"^.+\.py:[A-Za-z_]\w*$")] | None = None
+    hypermodel: CodeReference | None = None
     """`file.py:name` of a KerasTuner build function or HyperModel."""
 
     @model_validator(mode="after")

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Header, Request
 from fastapi.concurrency import run_in_threadpool
 
 from cnntune.api.routes.paging import Cursor, Limit, newest_first
-from cnntune.api.service import TheService
+from cnntune.api.service import Service, TheService
 from cnntune.api.submission import read_submission, store_search
 from cnntune.api.views import search_views
 from cnntune.models import searches
@@ -52,7 +52,7 @@ async def poll_search(service: TheService, search_id: str) -> SearchStatus:
     return await service.briefly(lambda: get_search(service, search_id))
 
 
-def get_search(service: TheService, search_id: str) -> SearchStatus:
+def get_search(service: Service, search_id: str) -> SearchStatus:
     with service.database.read() as session:
         return search_views(session, [search_row(session, search_id)])[0]
 

@@ -7,7 +7,7 @@ from fastapi.concurrency import run_in_threadpool
 from sqlalchemy import select
 
 from cnntune.api.routes.paging import Limit
-from cnntune.api.service import TheService
+from cnntune.api.service import Service, TheService
 from cnntune.api.views import trial_views
 from cnntune.models import searches
 from cnntune.models.queries import changed_trials, plan_of, search_row, trial_row
@@ -33,7 +33,7 @@ async def list_trials(
     return await run(lambda: trial_page(service, search_id, after, limit, cursor, epochs))
 
 
-def trial_page(service: TheService, search_id: str, after: int, limit: int, cursor: str, epochs: bool) -> TrialPage:
+def trial_page(service: Service, search_id: str, after: int, limit: int, cursor: str, epochs: bool) -> TrialPage:
     with service.database.read() as session:
         revision = session.scalar(select(SearchRow.revision).where(SearchRow.id == search_id))
         revision = revision or search_row(session, search_id).revision

@@ -4,13 +4,12 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
-from cnntune.spec.base import NO_SWITCH, Shape, Strict
+from cnntune.spec.base import Shape, Strict
+from cnntune.spec.quantities import NO_SWITCH, NotNegative
 
 Count = Annotated[int, Field(gt=0, le=10_000_000), NO_SWITCH]
 Extent = Count | tuple[Count, ...]
 """One number for every axis, or one for each."""
-Rate = Annotated[float, Field(ge=0, lt=1)]
-NonNegative = Annotated[float, Field(ge=0)]
 
 
 def _lower_case(value: Any) -> Any:
@@ -35,8 +34,8 @@ class Penalty(Strict):
     """`l2`, `{l2: 1e-4}` or `{type: L2, l2: 1e-4}`. A type with no factor takes Keras' 0.01."""
 
     type: Annotated[Literal["l1", "l2", "l1l2", "l1_l2"], BeforeValidator(_lower_case)] | None = None
-    l1: NonNegative | None = None
-    l2: NonNegative | None = None
+    l1: NotNegative | None = None
+    l2: NotNegative | None = None
 
     def keras_config(self) -> dict[str, Any]:
         factors = {

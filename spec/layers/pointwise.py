@@ -1,9 +1,7 @@
 """Layers that keep their input's shape: normalisation, dropout and activations."""
 
 from math import prod
-from typing import Annotated, Literal
-
-from pydantic import Field
+from typing import Literal
 
 from cnntune.spec.base import Shape
 from cnntune.spec.layers.base import (
@@ -12,18 +10,17 @@ from cnntune.spec.layers.base import (
     ImpossibleShapeError,
     Initializer,
     LayerArguments,
-    NonNegative,
-    Rate,
     Regularizer,
     Size,
 )
+from cnntune.spec.quantities import Fraction, NotNegative, Positive, Share
 
 PerChannel = float | tuple[float, ...]
 
 
 class _LearnedNormalization(LayerArguments):
     axis: Literal[-1] = -1
-    epsilon: Annotated[float, Field(gt=0)] = 1e-3
+    epsilon: Positive = 1e-3
     center: bool = True
     scale: bool = True
     beta_initializer: Initializer = "zeros"
@@ -36,7 +33,7 @@ class _LearnedNormalization(LayerArguments):
 
 
 class BatchNormalization(_LearnedNormalization):
-    momentum: Rate = 0.99
+    momentum: Fraction = 0.99
 
     def size(self, shape: Shape) -> Size:
         moving_statistics = 2 * shape[-1]
@@ -83,7 +80,7 @@ class Normalization(LayerArguments):
 
 
 class Dropout(LayerArguments):
-    rate: Rate
+    rate: Fraction
 
 
 class SpatialDropout1D(Dropout):
@@ -103,7 +100,7 @@ class GaussianDropout(Dropout):
 
 
 class GaussianNoise(LayerArguments):
-    stddev: Annotated[float, Field(ge=0, le=1)]
+    stddev: Share
 
 
 class Activation(LayerArguments):
@@ -111,13 +108,13 @@ class Activation(LayerArguments):
 
 
 class ReLU(LayerArguments):
-    max_value: NonNegative | None = None
-    negative_slope: NonNegative = 0.0
-    threshold: NonNegative = 0.0
+    max_value: NotNegative | None = None
+    negative_slope: NotNegative = 0.0
+    threshold: NotNegative = 0.0
 
 
 class LeakyReLU(LayerArguments):
-    negative_slope: NonNegative = 0.3
+    negative_slope: NotNegative = 0.3
 
 
 class ELU(LayerArguments):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from cnntune.spec.base import NO_SWITCH, Shape
+from cnntune.spec.base import Shape
 from cnntune.spec.layers.base import (
     ActivationName,
     Count,
@@ -16,6 +16,7 @@ from cnntune.spec.layers.base import (
     Size,
     format_shape,
 )
+from cnntune.spec.quantities import NO_SWITCH
 
 Margin = Annotated[int, Field(ge=0, le=10_000), NO_SWITCH]
 

@@ -10,8 +10,10 @@ from cnntune.spec.evolution import Genetic
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.search import parse_spec
 from cnntune.worker.contract import Assignment, DivergedError, Machine
-from cnntune.worker.training import evolution, evolution_forward, evolution_runner
-from cnntune.worker.training.evolution_breeding import children, founders, next_generation
+from cnntune.worker.training.evolution import forward as evolution_forward
+from cnntune.worker.training.evolution import runner as evolution_runner
+from cnntune.worker.training.evolution import trial as evolution_trial
+from cnntune.worker.training.evolution.breeding import children, founders, next_generation
 from cnntune.worker.training.trainer import KerasTrainer
 
 DENSE = [{"type": "Flatten"}, {"type": "Dense", "units": 6, "activation": "relu"}]
@@ -172,7 +174,7 @@ def test_the_objective_is_the_fitness(trainer, folder, data, model, objective, s
 def test_dense_layers_run_together_as_keras_runs_them_one_by_one(trainer, folder, monkeypatch, data, objective):
     model = [*DENSE, {"type": "Dense", "units": 3, "use_bias": False}, {"type": "Activation", "activation": "tanh"}]
     assignment = assign(folder / data, model, epochs=3, objective=objective)
-    monkeypatch.setattr(evolution, "_SAMPLES_WORTH_COMPILING", 0)
+    monkeypatch.setattr(evolution_trial, "_SAMPLES_WORTH_COMPILING", 0)
     with monkeypatch.context() as patched:
         patched.delattr(evolution_forward.PopulationPass, "_one")
         together = evolve(trainer, assignment).curve

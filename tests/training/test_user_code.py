@@ -17,9 +17,9 @@ from cnntune.spec.search import parse_spec
 from cnntune.spec.space import point_key
 from cnntune.worker.contract import Assignment, Machine
 from cnntune.worker.training.trainer import KerasTrainer
-from cnntune.worker.training.user_code import build_user_model, discover_space, measure
-from cnntune.worker.training.user_code_parameters import TrialParameters
-from cnntune.worker.training.user_code_space import SpaceExplorer
+from cnntune.worker.training.user_code.hypermodel import build_user_model, discover_space, measure
+from cnntune.worker.training.user_code.parameters import TrialParameters
+from cnntune.worker.training.user_code.space import SpaceExplorer
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "kerastuner" / "builder.py"
 INFO = DatasetInfo(

@@ -14,7 +14,7 @@ from cnntune.spec.reports import Evaluation
 from cnntune.worker.contract import Machine
 from cnntune.worker.training import scores
 from cnntune.worker.training.building import leaves
-from cnntune.worker.training.evolution_fitness import load_fitness
+from cnntune.worker.training.evolution.fitness import load_fitness
 from cnntune.worker.training.feed import Feed
 from cnntune.worker.training.frontend import raw_input
 from cnntune.worker.training.losses import Head, gives_probabilities

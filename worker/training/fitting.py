@@ -24,7 +24,7 @@ from cnntune.worker.training.progress import Progress
 from cnntune.worker.training.stepper import Stepper
 from cnntune.worker.training.stopwatch import Stopwatch
 from cnntune.worker.training.updates import make_optimizer, structure_of
-from cnntune.worker.training.user_code_model import count_flops
+from cnntune.worker.training.user_code.model import count_flops
 
 _MEASURING_SECONDS = 0.05
 

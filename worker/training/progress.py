@@ -10,6 +10,11 @@ from cnntune.worker.contract import Arrays
 VERSION = 1
 
 
+def require_version(state: Arrays, newest_known: int) -> None:
+    if state["version"].item() > newest_known:
+        raise ValueError("A newer cnntune wrote this trial's checkpoint. Upgrade this worker.")
+
+
 @dataclass
 class Progress:
     """Measured choices are kept too, so that another trainer goes on with the same curve."""
@@ -33,7 +38,6 @@ class Progress:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        if arrays["version"].item() > VERSION:
-            raise ValueError("A newer cnntune wrote this trial's checkpoint. Upgrade this worker.")
+        require_version(arrays, VERSION)
         values = {name: arrays[name].item() for name in ("batch_size", "half_precision", "xla", "first_loss")}
         return cls(**values, scores=arrays["scores"].tolist())

@@ -80,9 +80,8 @@ def _interval(name: str, judge: Judge, scores: Array, labels: Array) -> tuple[fl
         # Wilson's interval, which stays honest near 100%.
         weight = _Z_95**2 / count
         middle, reach = score + weight / 2, _Z_95 * np.sqrt((score * (1 - score) + weight / 4) / count)
-        return max(0.0, min(score, (middle - reach) / (1 + weight))), min(
-            1.0, max(score, (middle + reach) / (1 + weight))
-        )
+        low, high = (middle - reach) / (1 + weight), (middle + reach) / (1 + weight)
+        return max(0.0, min(score, low)), min(1.0, max(score, high))
     random = np.random.default_rng(0)
     draws = (random.integers(count, size=count) for _ in range(min(_RESAMPLES, 40 + _RESAMPLED_VALUES // scores.size)))
     low, high = np.percentile([judge(scores[rows], labels[rows]) for rows in draws], [2.5, 97.5])

@@ -13,15 +13,15 @@ from cnntune.spec.plan import SearchPlan
 from cnntune.spec.reports import Evaluation
 from cnntune.spec.space import Space
 from cnntune.worker.contract import Arrays, Assignment, Machine, Monitor, OutOfMemoryError
-from cnntune.worker.training import user_code
 from cnntune.worker.training.building import load_weights
 from cnntune.worker.training.device import claim_device
-from cnntune.worker.training.evolution import train_by_evolution
+from cnntune.worker.training.evolution.trial import train_by_evolution
 from cnntune.worker.training.exporting import evaluate_model, save_model
 from cnntune.worker.training.feed import Feed
 from cnntune.worker.training.fitting import Fitting
 from cnntune.worker.training.program import ProgramCache
 from cnntune.worker.training.tuner import AssignedTuner
+from cnntune.worker.training.user_code import hypermodel
 
 _OPEN_SETS = 2
 
@@ -64,10 +64,10 @@ class KerasTrainer:
         return evaluation
 
     def discover_space(self, plan: SearchPlan) -> Space:
-        return user_code.discover_space(self._machine, plan)
+        return hypermodel.discover_space(self._machine, plan)
 
     def measure(self, plan: SearchPlan, params: Params) -> tuple[int, int] | None:
-        return user_code.measure(self._machine, plan, params)
+        return hypermodel.measure(self._machine, plan, params)
 
     def _feed(self, assignment: Assignment) -> Feed:
         spec = assignment.plan.spec.dataset

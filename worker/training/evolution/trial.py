@@ -12,11 +12,12 @@ from cnntune.spec.reports import Profile
 from cnntune.worker.contract import Arrays, Assignment, DivergedError, EpochReport, Machine, Monitor
 from cnntune.worker.training.building import weights_of
 from cnntune.worker.training.device import memory_in_use
-from cnntune.worker.training.evolution_breeding import Floats, Population, children, founders, next_generation
-from cnntune.worker.training.evolution_fitness import Judge, load_fitness
-from cnntune.worker.training.evolution_runner import Samples, genes_of, set_genes
+from cnntune.worker.training.evolution.breeding import Floats, Population, children, founders, next_generation
+from cnntune.worker.training.evolution.fitness import Judge, load_fitness
+from cnntune.worker.training.evolution.runner import Samples, genes_of, set_genes
 from cnntune.worker.training.feed import Feed
 from cnntune.worker.training.losses import Head
+from cnntune.worker.training.progress import require_version
 from cnntune.worker.training.schedule import should_stop
 from cnntune.worker.training.stopwatch import Stopwatch
 
@@ -146,8 +147,7 @@ class _Evolution:
             )
 
     def _restore(self, state: Arrays) -> Population:
-        if state["version"].item() > _STATE_VERSION:
-            raise ValueError("A newer cnntune wrote this trial's checkpoint. Upgrade this worker.")
+        require_version(state, _STATE_VERSION)
         self._history = state["scores"].tolist()
         return Population(state["genes"], state["fitness"])
 

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from cnntune.spec.errors import InputError
 from cnntune.spec.objectives import is_maximized
 from cnntune.worker.contract import Machine
-from cnntune.worker.training.evolution_breeding import Floats, Scores
-from cnntune.worker.training.evolution_forward import PopulationPass
-from cnntune.worker.training.evolution_runner import Runner, Samples
+from cnntune.worker.training.evolution.breeding import Floats, Scores
+from cnntune.worker.training.evolution.forward import PopulationPass
+from cnntune.worker.training.evolution.runner import Runner, Samples
 from cnntune.worker.training.losses import Head
 from cnntune.worker.training.predictor import Prediction
 from cnntune.worker.training.scores import log_probabilities
-from cnntune.worker.training.user_code_loader import explain, load, registered_file
+from cnntune.worker.training.user_code.loader import explain, load, registered_file
 
 FIELD = "training.genetic.fitness"
 

@@ -10,10 +10,10 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from cnntune.worker.training.building import activation_sizes
-from cnntune.worker.training.evolution_breeding import Floats
-from cnntune.worker.training.evolution_forward import PopulationPass, Summary
+from cnntune.worker.training.evolution.breeding import Floats
+from cnntune.worker.training.evolution.forward import PopulationPass, Summary
 from cnntune.worker.training.feed import Feed
-from cnntune.worker.training.user_code_model import count_flops
+from cnntune.worker.training.user_code.model import count_flops
 
 _CHUNK_FLOATS = 2**21
 """What one individual's layers may hold at once."""

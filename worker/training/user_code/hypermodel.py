@@ -16,10 +16,10 @@ from cnntune.spec.errors import InputError
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.space import Space
 from cnntune.worker.contract import Machine
-from cnntune.worker.training.user_code_loader import explain, load, registered_file
-from cnntune.worker.training.user_code_model import count_flops, fit_to_data
-from cnntune.worker.training.user_code_parameters import FIELD, TrialParameters
-from cnntune.worker.training.user_code_space import SpaceExplorer
+from cnntune.worker.training.user_code.loader import explain, load, registered_file
+from cnntune.worker.training.user_code.model import count_flops, fit_to_data
+from cnntune.worker.training.user_code.parameters import FIELD, TrialParameters
+from cnntune.worker.training.user_code.space import SpaceExplorer
 
 _MISTAKES = (NameError, ImportError, AttributeError, TypeError)
 """These come from a slip in the code. Other errors mean that one point has no model, as when the image runs out."""

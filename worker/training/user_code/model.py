@@ -10,7 +10,7 @@ from cnntune.spec.base import Shape
 from cnntune.spec.dataset import DatasetInfo
 from cnntune.spec.errors import InputError
 from cnntune.worker.training.building import compiled_metrics
-from cnntune.worker.training.user_code_parameters import FIELD
+from cnntune.worker.training.user_code.parameters import FIELD
 
 _TRANSPOSED = (keras.layers.Conv1DTranspose, keras.layers.Conv2DTranspose, keras.layers.Conv3DTranspose)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from cnntune.spec.base import Params
 from cnntune.spec.space import Choice, Condition, Parameter, Space
-from cnntune.worker.training.user_code_parameters import Declarations, TrialParameters
+from cnntune.worker.training.user_code.parameters import Declarations, TrialParameters
 
 _MAX_BUILDS = 300
 _MAX_SWITCH_VALUES = 64

@@ -1,0 +1,1 @@
+"""Training by a genetic algorithm, in place of gradients."""

@@ -1,0 +1,1 @@
+"""Loads users' own Python files, and searches their KerasTuner models."""
