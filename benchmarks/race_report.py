@@ -46,7 +46,12 @@ def races(runs):
 
 
 def best_peer(curves):
-    return max((name for name in curves if name != OURS), key=lambda name: curves[name].final, default=None)
+    """The one that ends highest or, among equals, gets there first."""
+
+    def merit(name):
+        return round(curves[name].final, 6), -curves[name].time_to(curves[name].final)
+
+    return max((name for name in curves if name != OURS), key=merit, default=None)
 
 
 def print_table(runs):
