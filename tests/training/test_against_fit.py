@@ -89,7 +89,9 @@ def assert_same(result, history, weights):
     for name, curve in history.items():
         assert [epoch[name] for epoch in result.curve] == pytest.approx(curve, rel=1e-3), name
     for name, weight in weights.items():
-        np.testing.assert_allclose(result.weights[name], weight, atol=2e-4, rtol=1e-3)
+        # One gradient that goes the other way at a ReLU or a maximum moves a few weights by up to a step.
+        np.testing.assert_allclose(result.weights[name], weight, atol=2e-3, rtol=1e-3)
+        assert np.abs(result.weights[name] - weight).mean() < 2e-4, name
 
 
 @pytest.mark.parametrize("case", CASES)
