@@ -145,7 +145,7 @@ class EarlyStopping(Strict):
 
 class Recipe(Strict):
     method: Literal["gradient", "genetic"] = "gradient"
-    epochs: Annotated[int, Field(ge=1, le=100_000)] = 10
+    epochs: Annotated[int, Field(ge=1, le=100_000), NO_SWITCH] = 10
     batch_size: Count | Literal["auto"] = 32
     steps_per_execution: Count | Literal["auto"] = "auto"
     """Steps for each Python call: how often progress is reported and a cancel is noticed."""

@@ -145,6 +145,8 @@ def test_the_fixed_spec_builds_the_same_model():
         ([{"type": "Conv2D", "filters": 8}], {}, r"kernel_size: This is required"),
         ([dense({"min": 0, "max": 8})], {}, r"units: Should be greater than 0"),
         ([dense(True)], {}, "units: Should be a whole number, not true"),
+        ([dense(4)], {"training": {"epochs": True}}, "epochs: Should be a whole number, not true"),
+        ([dense(4)], {"training": {"batch_size": True}}, "batch_size: Should be a whole number, not true"),
         ([dense({"min": 9, "max": 8})], {}, "swap them"),
         ([dense({"min": 1, "max": 8, "step": 0.5})], {}, r"units: Should be a whole number"),
         ([dense({"ref": "unit"}), dense({"values": [1], "name": "units"})], {}, "Did you mean units"),
