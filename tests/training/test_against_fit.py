@@ -41,6 +41,7 @@ UNLOWERED = [
     {"type": "GlobalMaxPooling2D"},
     {"type": "LayerNormalization"},
 ]
+WIDE = [{"type": "Dense", "units": units, "activation": "tanh"} for units in (512, 300)]
 SIGMOID = [*SMALL_CNN, {"type": "Dense", "units": 1, "activation": "sigmoid"}]
 NESTEROV = {"type": "SGD", "learning_rate": 0.05, "momentum": 0.9, "nesterov": True}
 CASES = {
@@ -49,6 +50,7 @@ CASES = {
     "unlowered": ("ten_digits", UNLOWERED, {"optimizer": "sgd"}, "categorical_crossentropy"),
     "regression": ("signals", ONE_DIMENSIONAL, {"optimizer": {"type": "SGD", "global_clipnorm": 0.5}}, "mse"),
     "sigmoid": ("odd_or_even", SIGMOID, {"optimizer": "rmsprop"}, "binary_crossentropy"),
+    "wide": ("ten_digits", [*SMALL_CNN[:3], *WIDE], {"optimizer": "sgd"}, "categorical_crossentropy"),
     "decay": (
         "ten_digits",
         SMALL_CNN,
@@ -89,9 +91,7 @@ def assert_same(result, history, weights):
     for name, curve in history.items():
         assert [epoch[name] for epoch in result.curve] == pytest.approx(curve, rel=1e-3), name
     for name, weight in weights.items():
-        # One gradient that goes the other way at a ReLU or a maximum moves a few weights by up to a step.
-        np.testing.assert_allclose(result.weights[name], weight, atol=2e-3, rtol=1e-3)
-        assert np.abs(result.weights[name] - weight).mean() < 2e-4, name
+        np.testing.assert_allclose(result.weights[name], weight, atol=2e-4, rtol=1e-3, err_msg=name)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -127,6 +127,7 @@ def test_the_profile_adds_up_over_attempts(trainer, ten_digits):
 @pytest.mark.parametrize("option", ["mixed_precision", "xla"])
 def test_an_option_for_speed_learns_the_same(trainer, ten_digits, option):
     layers = [{"type": "Conv2D", "filters": 16, "kernel_size": 3}, {"type": "BatchNormalization"}, *SMALL_CNN]
+    layers += [{"type": "Dense", "units": units} for units in (512, 300)]
     plain, fast = (train(trainer, assign(ten_digits, layers, **{option: on})) for on in (False, True))
     assert fast.state[option.replace("mixed", "half")]
     assert fast.curve[-1]["loss"] == pytest.approx(plain.curve[-1]["loss"], rel=0.02)

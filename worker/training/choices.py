@@ -19,8 +19,8 @@ _BATCH_SIZES = (16, 32, 64, 128, 256, 512, 1024)
 _FEWEST_STEPS = 50
 _NEAR_BEST = 1.15
 _WORTH_A_CHANGE = 1.15
-_HALF_PRECISION_FLOPS = 3_000_000
-"""Below this much work for a sample, casting costs a CPU more than 16-bit convolutions save."""
+_HALF_PRECISION_FLOPS = 1_000_000
+"""Below this much work for a sample, casting costs a CPU more than 16-bit arithmetic saves."""
 _BYTES_PER_ACTIVATION = 12
 """Four each for a layer's output, its gradient, and the kernels' own buffers."""
 

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import record
+from tensorflow.python.framework import op_def_library
 
 raw = tf.raw_ops
 
@@ -40,6 +41,18 @@ def multiply_matrices(x: Any, kernel: Any) -> Any:
     return raw.MatMul(a=x, b=kernel)
 
 
+def multiply_by_large_kernel(x: Any, kernel: Any) -> Any:
+    """In float32, oneDNN takes longer to transpose a large kernel than to multiply by it, so the batch is instead."""
+
+    def backward(gradient: Any) -> list[Any]:
+        to_x = raw.Transpose(x=raw.MatMul(a=kernel, b=gradient, transpose_b=True), perm=[1, 0])
+        return [to_x, raw.MatMul(a=x, b=gradient, transpose_a=True)]
+
+    with record.stop_recording():
+        output = multiply_matrices(x, kernel)
+    return _with_gradient(output, [x, kernel], backward)
+
+
 def convolve(x: Any, kernel: Any, strides: Sequence[int], padding: str) -> Any:
     if len(strides) == 1:
         output = convolve(reshape(x, [1, *x.shape[1:]]), tf.expand_dims(kernel, 0), [1, *strides], padding)
@@ -48,16 +61,28 @@ def convolve(x: Any, kernel: Any, strides: Sequence[int], padding: str) -> Any:
 
 
 def max_pool(x: Any, window: Sequence[int], strides: Sequence[int], padding: str, *, onednn: bool) -> Any:
-    # TensorFlow gives the gradient of 3-D pooling to oneDNN, but keeps that of 2-D pooling for a far slower kernel.
-    pool, rank = (raw.MaxPool3D, 3) if onednn else (raw.MaxPool, 2)
-    ones = [1] * (rank - len(window))
-    output = pool(
-        input=reshape(x, [*ones, *x.shape[1:]]),
-        ksize=[1, *ones, *window, 1],
-        strides=[1, *ones, *strides, 1],
-        padding=padding.upper(),
-    )
-    return reshape(output, output.shape[1 + len(ones) :])
+    if len(window) == 1:
+        output = max_pool(reshape(x, [1, *x.shape[1:]]), [1, *window], [1, *strides], padding, onednn=onednn)
+        return reshape(output, output.shape[2:])
+    settings: dict[str, Any] = {"ksize": [1, *window, 1], "strides": [1, *strides, 1], "padding": padding.upper()}
+    if not onednn:
+        return raw.MaxPool(input=x, **settings)
+
+    # TensorFlow's own gradient is far slower, and whether it swaps in oneDNN's differs from one trace to the next.
+    def backward(gradient: Any) -> list[Any]:
+        inputs = {"orig_input": x, "orig_output": output, "grad": gradient, "workspace": places}
+        return [tf.ensure_shape(_onednn("_MklNativeMaxPoolGrad", **inputs, **settings)[0], x.shape)]
+
+    settings |= {"data_format": "NHWC", "explicit_paddings": [], "workspace_enabled": True}
+    output, places = _onednn("_MklNativeMaxPool", input=x, **settings)
+    return _with_gradient(output, [x], backward)
+
+
+def _onednn(name: str, **arguments: Any) -> list[Any]:
+    """An operation that TensorFlow keeps for its own rewriting of graphs."""
+    operation = op_def_library._apply_op_helper(name, name.lstrip("_"), **arguments)[2]
+    operation._set_attr("_kernel", tf.compat.v1.AttrValue(s=b"MklNameChangeOp"))
+    return list(operation.outputs)
 
 
 def global_average(x: Any) -> Any:

@@ -16,12 +16,15 @@ from keras.src.models import Functional
 
 from cnntune.worker.training import kernels
 from cnntune.worker.training.building import leaves
+from cnntune.worker.training.device import cpu_has_bfloat16
 
 _NEVER_FALLING = (
     activations.linear, activations.relu, activations.relu6, activations.leaky_relu, activations.elu, activations.selu,
     activations.tanh, activations.sigmoid, activations.softplus,
 )  # fmt: skip
 _NARROWEST_HALF_PRECISION = 16
+_LARGE_KERNEL = 150_000
+"""From this many weights, a Dense layer's time goes to its arithmetic and not to its operations' overhead."""
 
 
 @dataclass(frozen=True)
@@ -116,12 +119,22 @@ class Forward:
     def _dense(self, layer: Any, x: Deferred) -> Deferred | None:
         if x.x.shape.rank != 2:
             return None
-        output = kernels.multiply_matrices(kernels.cast(x.value, tf.float32), kernels.read(layer.kernel))
+        kernel = kernels.read(layer.kernel)
+        is_large = kernel.shape.num_elements() >= _LARGE_KERNEL
+        if is_large and self._style.half_precision:
+            halves = kernels.cast(x.value, tf.bfloat16), kernels.cast(kernel, tf.bfloat16)
+            output = tf.cast(kernels.multiply_matrices(*halves), tf.float32)
+        elif is_large and self._style.onednn:
+            output = kernels.multiply_by_large_kernel(kernels.cast(x.value, tf.float32), kernel)
+        else:
+            output = kernels.multiply_matrices(kernels.cast(x.value, tf.float32), kernel)
         return Deferred(output, kernels.read(layer.bias) if layer.use_bias else None, layer.activation)
 
     def _max_pool(self, layer: Any, x: Deferred) -> Deferred:
         x = x if x.activation in _NEVER_FALLING else Deferred(x.value)
-        pooled = kernels.max_pool(x.x, layer.pool_size, layer.strides, layer.padding, onednn=self._style.onednn)
+        is_supported = x.x.dtype == tf.float32 or (x.x.dtype == tf.bfloat16 and cpu_has_bfloat16())
+        onednn = self._training and self._style.onednn and is_supported
+        pooled = kernels.max_pool(x.x, layer.pool_size, layer.strides, layer.padding, onednn=onednn)
         return Deferred(pooled, x.bias, x.activation)
 
     def _global_average(self, layer: Any, x: Deferred) -> Deferred | None:

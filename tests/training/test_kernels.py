@@ -1,0 +1,20 @@
+import pytest
+import tensorflow as tf
+
+from cnntune.worker.training import kernels
+from cnntune.worker.training.device import uses_onednn
+
+
+@pytest.mark.parametrize("onednn", sorted({False, uses_onednn()}))
+@pytest.mark.usefixtures("trainer")
+def test_the_kernel_for_poolings_gradient_is_named_and_picks_one_of_equal_maxima(onednn):
+    @tf.function(autograph=False, input_signature=[tf.TensorSpec([None, 4, 4, 1])])
+    def gradient_of(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            pooled = kernels.max_pool(x, [2, 2], [2, 2], "valid", onednn=onednn)
+        return tape.gradient(pooled, x)
+
+    types = {operation.type for operation in gradient_of.get_concrete_function().graph.get_operations()}
+    assert ("_MklNativeMaxPoolGrad" if onednn else "MaxPoolGrad") in types
+    assert sorted(gradient_of(tf.ones([1, 4, 4, 1])).numpy().ravel()) == [0] * 12 + [1] * 4
