@@ -76,6 +76,10 @@ def print_scaling(path):
     deciding = sum(spent for _, spent in simulation.decision_seconds)
     print(f"- Workers are busy {busy_then / (16 * then + deciding):.1%} of the time until the last trial starts.")
     print(f"- With the wind-down, in which only the best are trained to their end, it is {busy:.1%}.")
+    table = Table(path, 0)
+    timed = Simulation(make_policy("auto", table.problem), table, workers=16, max_seconds=then).run()
+    deciding = sum(spent for _, spent in timed.decision_seconds)
+    print(f"- Under a time budget of that length, it is {timed.busy_seconds / (16 * then + deciding):.1%} to the end.")
     for count in (100, 1_000):
         seconds = [spent for trials, spent in simulation.decision_seconds if abs(trials - count) <= 15]
         median, longest = 1e3 * statistics.median(seconds), 1e3 * max(seconds)
