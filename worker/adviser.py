@@ -11,6 +11,7 @@ from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError
 from cnntune.spec.space import point_key
 from cnntune.spec.states import TrialState
+from cnntune.spec.view import field_of_view
 from cnntune.worker.contract import Trainer
 from cnntune.worker.search.policy import Decision, Estimate, Problem, Resume, Situation, Start, TrialView
 from cnntune.worker.search.registry import make_policy
@@ -70,18 +71,16 @@ class Adviser:
         params = loads(key)
         try:
             recipe = self.plan.recipe(params)
-            size = self._size(params)
+            blueprint = None if self.plan.hypermodel else self.plan.blueprint(params)
+            size = (
+                (blueprint.parameter_count, blueprint.flops) if blueprint else self._trainer.measure(self.plan, params)
+            )
         except InputError:
             return None
         if size is None or self.plan.exceeded_limit(*size):
             return None
-        return Estimate(recipe.epochs, size[1], size[0], None if recipe.batch_size == "auto" else recipe.batch_size)
-
-    def _size(self, params: Params) -> tuple[int, int] | None:
-        if self.plan.hypermodel:
-            return self._trainer.measure(self.plan, params)
-        blueprint = self.plan.blueprint(params)
-        return blueprint.parameter_count, blueprint.flops
+        batch_size = None if recipe.batch_size == "auto" else recipe.batch_size
+        return Estimate(recipe.epochs, size[1], size[0], batch_size, field_of_view(blueprint) if blueprint else 1.0)
 
     def _inherit(self, session: Session, search_id: str) -> list[TrialView]:
         """The earlier search's trials that are points of this space, best first."""

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from statistics import fmean, median
 
 import numpy as np
@@ -60,6 +61,23 @@ def test_avoids_sizes_that_ran_out_of_memory():
 def test_one_huge_loss_does_not_hide_the_other_scores():
     task = Task(maximize=False, score=lambda p, epoch: -1e30 if p["head"] == "flat" else quality(p) - 0.3 / epoch)
     assert quality(winner(search("auto", task, max_trials=25)).params) > 0.88
+
+
+def test_scouts_keep_away_from_networks_that_see_little():
+    def narrow_scouts(view):
+        count = 0
+        for seed in range(5):
+            task = Task(seed=seed)
+            sized = task.problem.estimate
+
+            def estimate(params, sized=sized):
+                return replace(sized(params), field_of_view=1 if params["head"] == "flat" else view)
+
+            task.problem = replace(task.problem, estimate=estimate)
+            count += sum(params["head"] != "flat" for params in points(search("auto", task, max_trials=4)))
+        return count
+
+    assert narrow_scouts(0.15) < narrow_scouts(1) / 2
 
 
 def test_spreads_pending_trials():

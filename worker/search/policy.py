@@ -25,6 +25,8 @@ class Estimate:
     flops: int
     parameter_count: int
     batch_size: int | None = None
+    field_of_view: float = 1.0
+    """How much of the input its features see before they are pooled globally, up to 1."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cnntune.worker.search.auto.features import FLOPS, LENGTH, SIZES
+from cnntune.worker.search.auto.features import FLOPS, LENGTH, SIZES, VIEW
 
 # A curve is cut into stages. Each has its own pace, at which trials change places, and its own spread of scores.
 _STAGES = 4
@@ -22,10 +22,11 @@ _USUAL = (0.6, 0.5, 0.08, 0.02, 1.0, *(1.5, 1.0, 1.0, 1.0), *(0.7, 0.8, 0.9, 1.0
 _SCALE = 1.1
 _CURVATURE = 4.0
 _GAIN_FROM_SIZE = 0.4
+_GAIN_FROM_VIEW = 0.7
 _GAIN_FROM_TRAINING = 3.5
 _GAIN_FROM_LENGTH = 1.0
 _FIRMNESS = 2.0
-_SIZE_SCALES = np.array([6.0, 10.0, 8.0, 3.0])
+_SIZE_SCALES = np.array([2.5, 6.0, 10.0, 8.0, 3.0])
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Forecast:
 
 
 class Prior:
-    """What holds for most networks: the learning rate matters most, extremes are worse, and size and training help."""
+    """For most networks the learning rate matters most, extremes are worse, and size, view and training help."""
 
     def __init__(self, names: list[str]) -> None:
         is_rate = np.array([name.rpartition(".")[2] in ("learning_rate", "lr") for name in names], bool)
@@ -70,7 +71,9 @@ class Prior:
         return np.hstack([columns, _CURVATURE * (columns**2 - 1 / 12), rows[:, -SIZES:] / _SIZE_SCALES])
 
     def mean(self, rows: np.ndarray, progress: np.ndarray) -> np.ndarray:
-        at_point = _GAIN_FROM_SIZE * np.tanh(rows[:, FLOPS] / 2) - rows**2 @ self._bowl
+        at_point = (
+            _GAIN_FROM_SIZE * np.tanh(rows[:, FLOPS] / 2) + _GAIN_FROM_VIEW * rows[:, VIEW] - rows**2 @ self._bowl
+        )
         mean: np.ndarray = at_point[:, None] + (_GAIN_FROM_TRAINING + _GAIN_FROM_LENGTH * rows[:, [LENGTH]]) * progress
         return mean
 

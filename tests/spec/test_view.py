@@ -1,0 +1,24 @@
+import pytest
+
+from cnntune.spec.view import field_of_view
+from tests.spec.plans import info_of, plan_of
+
+CONV = {"type": "Conv2D", "filters": 4, "kernel_size": 3, "padding": "same"}
+POOL = {"type": "MaxPooling2D"}
+GLOBAL = {"type": "GlobalAveragePooling2D"}
+DILATED = [{"type": "Conv1D", "filters": 4, "kernel_size": 3, "dilation_rate": 4}, {"type": "GlobalMaxPooling1D"}]
+
+
+@pytest.mark.parametrize(
+    ("shape", "layers", "expected"),
+    [
+        ((28, 28, 1), [CONV, POOL], 1),
+        ((28, 28, 1), [CONV, POOL, GLOBAL], 4 / 28),
+        ((28, 28, 1), [CONV, POOL, {"residual": [CONV | {"filters": 8}]}, POOL, GLOBAL], 10 / 28),
+        ((8, 64, 1), [CONV | {"kernel_size": [1, 7], "strides": 2}, CONV, GLOBAL], 11 / 32),
+        ((256, 256, 3), [*[CONV, POOL] * 4, GLOBAL], 1),
+        ((100,), DILATED, 9 / 32),
+    ],
+)
+def test_it_is_the_receptive_field_at_global_pooling(shape, layers, expected):
+    assert field_of_view(plan_of(layers, info_of(shape)).blueprint({})) == pytest.approx(expected)
