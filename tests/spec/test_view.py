@@ -18,7 +18,14 @@ DILATED = [{"type": "Conv1D", "filters": 4, "kernel_size": 3, "dilation_rate": 4
         ((8, 64, 1), [CONV | {"kernel_size": [1, 7], "strides": 2}, CONV, GLOBAL], 11 / 32),
         ((256, 256, 3), [*[CONV, POOL] * 4, GLOBAL], 1),
         ((100,), DILATED, 9 / 32),
+        ((28, 28, 1), [*[CONV | {"kernel_size": 5, "padding": "valid"}] * 3, GLOBAL], 13 / 28),
+        ((784,), [{"type": "Reshape", "target_shape": [28, 28, 1]}, CONV, GLOBAL], 3 / 28),
     ],
 )
 def test_it_is_the_receptive_field_at_global_pooling(shape, layers, expected):
     assert field_of_view(plan_of(layers, info_of(shape)).blueprint({})) == pytest.approx(expected)
+
+
+def test_a_spectrogram_under_one_dimensional_layers_is_measured_in_time():
+    blueprint = plan_of(DILATED, info_of((20, 64, 1), kind="audio")).blueprint({})
+    assert field_of_view(blueprint) == pytest.approx(9 / 20)
