@@ -1,8 +1,10 @@
+import keras
 import pytest
 import tensorflow as tf
 
 from cnntune.worker.training import kernels
 from cnntune.worker.training.device import uses_onednn
+from cnntune.worker.training.lowering import Forward, Style
 
 
 @pytest.mark.parametrize("onednn", sorted({False, uses_onednn()}))
@@ -18,3 +20,10 @@ def test_the_kernel_for_poolings_gradient_is_named_and_picks_one_of_equal_maxima
     types = {operation.type for operation in gradient_of.get_concrete_function().graph.get_operations()}
     assert ("_MklNativeMaxPoolGrad" if onednn else "MaxPoolGrad") in types
     assert sorted(gradient_of(tf.ones([1, 4, 4, 1])).numpy().ravel()) == [0] * 12 + [1] * 4
+
+
+@pytest.mark.usefixtures("trainer")
+def test_a_large_output_layer_keeps_full_precision():
+    layer = keras.layers.Dense(1, kernel_initializer=keras.initializers.Constant(1 / 128))
+    model = keras.Sequential([keras.Input([192_128]), layer])
+    assert Forward(Style(half_precision=True))(model, tf.ones([1, 192_128])).value.numpy().item() == 1501

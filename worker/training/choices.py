@@ -29,7 +29,7 @@ class Measurements:
     """Timings on one device, for models of about one size. Each is taken once, and kept in a file of its own."""
 
     def __init__(self, cache: Path, device: Device, parameter_count: int, flops: int) -> None:
-        self._folder = cache / "measurements-1"
+        self._folder = cache / "measurements-2"
         self._subject = [
             device.name,
             tf.__version__,

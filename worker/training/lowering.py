@@ -65,8 +65,10 @@ class Forward:
         self._style = style
         self._noise = noise
         self._training = noise is not None
+        self._last_dense: keras.Layer | None = None
 
     def __call__(self, model: keras.Model, x: Any) -> Deferred:
+        self._last_dense = next((layer for layer in reversed([*leaves(model)]) if type(layer) is layers.Dense), None)
         output = self._model(model, Deferred(kernels.cast(x, tf.float32)))
         if output.x.dtype != tf.float32:
             return Deferred(tf.cast(output.logits, tf.float32), None, output.activation)
@@ -121,7 +123,8 @@ class Forward:
             return None
         kernel = kernels.read(layer.kernel)
         is_large = kernel.shape.num_elements() >= _LARGE_KERNEL
-        if is_large and self._style.half_precision:
+        # Eight bits are too few for the output: a predicted number near 1,500 would move in steps of 8.
+        if is_large and self._style.half_precision and layer is not self._last_dense:
             halves = kernels.cast(x.value, tf.bfloat16), kernels.cast(kernel, tf.bfloat16)
             output = tf.cast(kernels.multiply_matrices(*halves), tf.float32)
         elif is_large and self._style.onednn:
