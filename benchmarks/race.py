@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from benchmarks.race_report import OURS, best_peer, draw_plot, print_table, races
+from benchmarks.race_report import OURS, WITH_ONEDNN, best_peer, draw_plot, print_table, races
 from cnntune.dataset.importing import import_dataset
 from cnntune.dataset.packed import PackedSet
 from cnntune.spec.dataset import ImportOptions
@@ -28,7 +28,6 @@ from cnntune.spec.dataset import ImportOptions
 HERE = Path(__file__).parent
 SETS = {"fashion": ImportOptions(), "flowers": ImportOptions(image_size=(32, 32))}
 SYSTEMS = [OURS, "kerastuner-random", "kerastuner-hyperband", "kerastuner-bayesian", "optuna-median"]
-WITH_ONEDNN = "+onednn"
 START_UP_SECONDS = 5
 """`--minutes` does not count start-up and the race does, so this much is taken off cnntune's budget."""
 

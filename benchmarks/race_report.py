@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 OURS = "cnntune"
+WITH_ONEDNN = "+onednn"
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def print_table(runs):
             spread = f"{curve.final:.4f} ({min(curve.finals):.4f}-{max(curve.finals):.4f})"
             comparison = _comparison(curve, curves.get(OURS) if name != OURS else None)
             print(f"| {label} | {len(curve.finals)} | {spread} | {curve.time_to(curve.final):.1f} s | {comparison} |")
-    stock = {run["onednn"] for run in runs if run["system"] != OURS and "+" not in run["system"]}
+    stock = {run["onednn"] for run in runs if run["system"] != OURS and WITH_ONEDNN not in run["system"]}
     if stock:
         print(f"\nStock TensorFlow had oneDNN {' and '.join('on' if on else 'off' for on in sorted(stock))}.")
 
@@ -80,11 +81,11 @@ def draw_plot(runs, path):
     from matplotlib.figure import Figure
 
     found = races(runs)
+    peers = sorted({run["system"].removesuffix(WITH_ONEDNN) for run in runs} - {OURS})
     figure = Figure(figsize=(6 * len(found), 4.2), layout="constrained")
     for axes, (title, curves) in zip(figure.subplots(1, len(found), squeeze=False)[0], found.items(), strict=True):
         for name, curve in sorted(curves.items()):
-            style = {"color": "black", "linewidth": 2.5, "zorder": 3} if name == OURS else {"linewidth": 1.4}
-            axes.step(curve.times, 100 * curve.scores, where="post", label=name, **style)
+            axes.step(curve.times, 100 * curve.scores, where="post", label=name, **_line_style(name, peers))
         if peer := best_peer(curves):
             axes.axhline(100 * curves[peer].final, color="grey", linestyle=":", label="best peer's final score")
         finals = [100 * curve.final for curve in curves.values()]
@@ -94,3 +95,10 @@ def draw_plot(runs, path):
         axes.grid(alpha=0.25)
         axes.legend(loc="lower right", fontsize="small")
     figure.savefig(path, dpi=130)
+
+
+def _line_style(name, peers):
+    if name == OURS:
+        return {"color": "black", "linewidth": 2.5, "zorder": 3}
+    stock = name.removesuffix(WITH_ONEDNN)
+    return {"color": f"C{peers.index(stock)}", "linewidth": 1.4, "linestyle": "-" if name == stock else "--"}
