@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from cnntune import Client
 from tests.real_data import ROOT
-from tests.servers import Postgres, Server, environment, program
+from tests.servers import Postgres, Server, cancel_searches, environment, program
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -58,6 +58,4 @@ def scripted_server(tmp_path_factory):
 def client(scripted_server):
     with Client(scripted_server.url, progress=False) as client:
         yield client
-        for status in client.searches():
-            if not status.state.ended:
-                client.search(status.id).cancel()
+        cancel_searches(client)

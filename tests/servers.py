@@ -16,6 +16,7 @@ import httpx
 import psutil
 import pytest
 
+from cnntune import ConflictError
 from tests.real_data import ROOT
 from tests.scripted import TRAINER
 
@@ -55,6 +56,14 @@ def eventually(look, seconds=60):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
         time.sleep(0.05)
     return found
+
+
+def cancel_searches(client):
+    for status in client.searches():
+        if not status.state.ended:
+            # It may have ended since it was listed.
+            with suppress(ConflictError):
+                client.search(status.id).cancel()
 
 
 def environment(*, scripted=False, **settings):

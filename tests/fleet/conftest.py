@@ -3,6 +3,7 @@ import signal
 import pytest
 
 from tests.fleet.nodes import Fleet
+from tests.servers import cancel_searches
 
 pytest.register_assert_rewrite("tests.fleet.audit")
 
@@ -32,9 +33,7 @@ def fleet(shared_fleet):
         node.send(signal.SIGCONT)
         if not node.alive:
             node.start()
-    for status in client.searches():
-        if not status.state.ended:
-            client.search(status.id).cancel()
+    cancel_searches(client)
 
 
 @pytest.fixture

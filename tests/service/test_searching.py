@@ -7,7 +7,7 @@ import pytest
 
 from cnntune import Client, ConflictError, SearchFailedError, WaitTimeoutError
 from tests.scripted import scripted_spec
-from tests.servers import Server, environment, eventually
+from tests.servers import Server, cancel_searches, environment, eventually
 
 
 @pytest.fixture(scope="module")
@@ -23,9 +23,7 @@ def client(request):
     with Client(server.url, progress=False) as client:
         assert client.health().queue == request.param
         yield client
-        for status in client.searches():
-            if not status.state.ended:
-                client.search(status.id).cancel()
+        cancel_searches(client)
 
 
 def exported_score(search, folder):
