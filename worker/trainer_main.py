@@ -6,6 +6,7 @@ import gc
 # Imports make no garbage, and looking for it takes a third of their time.
 gc.disable()
 
+import faulthandler
 import json
 import os
 import signal
@@ -29,6 +30,7 @@ def main() -> None:
     # Signals that reach the whole process group are the supervisor's to answer.
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop_signal, signal.SIG_IGN)
+    faulthandler.register(signal.SIGUSR1, all_threads=False)
     share = json.loads(sys.argv[1])
     channel = Channel(socket.socket(fileno=share.pop("channel")))
     leash = Leash(lambda: channel.send(alive=True))

@@ -1,5 +1,6 @@
 """The supervisor's handle on its trainer process. It imports little, so that TensorFlow starts loading early."""
 
+import fcntl
 import json
 import os
 import resource
@@ -7,6 +8,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
@@ -20,6 +22,8 @@ class TrainerProcess:
     def __init__(self, share: Share, environment: Mapping[str, str]) -> None:
         ours, theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - it lives as long as the process
+        # `TemporaryFile` ignores the "a". Without it, a write after the file is emptied leaves a gap of zero bytes.
+        fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
         self._memory_kills = memory_kills()
         with theirs:
             self._process = start_module(
@@ -72,6 +76,9 @@ class TrainerProcess:
     def show_stacks(self) -> None:
         """Ends the process with every thread's traceback in its output."""
         with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            # The main thread's goes first and alone: reading a thread that is running can crash the full listing.
+            os.kill(self._process.pid, signal.SIGUSR1)
+            time.sleep(0.1)
             os.kill(self._process.pid, signal.SIGABRT)
             self._process.wait(2)
 

@@ -34,6 +34,7 @@ def test_a_trial_outlives_its_trainer(client, tmp_path, fault, cause):
     assert len(trial.attempts) == 2
     assert cause in trial.log
     assert "_maybe_fail" in trial.log
+    assert (fault == "hang") == ("Stack (most recent call first)" in trial.log)
 
 
 def test_a_trial_that_always_kills_its_trainer_fails_with_the_cause(client):
