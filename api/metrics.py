@@ -9,8 +9,8 @@ from sqlalchemy import func, select
 from cnntune.api.service import Service
 from cnntune.models.database import now
 from cnntune.models.tables import JobRow, SearchRow
-from cnntune.spec.payloads import WorkerStatus
 from cnntune.spec.states import SearchState, TrialState
+from cnntune.spec.wire.payloads import WorkerStatus
 
 CONTENT_TYPE = CONTENT_TYPE_LATEST
 

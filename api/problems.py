@@ -14,9 +14,9 @@ from starlette.requests import ClientDisconnect
 
 from cnntune.runtime.logs import redact
 from cnntune.spec.errors import CnntuneError, Fault, InputError
-from cnntune.spec.payloads import ProblemDocument
-from cnntune.spec.statuses import status_of
-from cnntune.spec.validation import faults_of
+from cnntune.spec.text.validation import faults_of
+from cnntune.spec.wire.http_errors import status_of
+from cnntune.spec.wire.payloads import ProblemDocument
 
 MEDIA_TYPE = "application/problem+json"
 DOCUMENTED: dict[int | str, dict[str, Any]] = {"4XX": {"model": ProblemDocument, "description": "A problem document"}}

@@ -8,7 +8,7 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 
-from cnntune.api.imports import Importer
+from cnntune.api.imports.importer import Importer
 from cnntune.models import scheduling
 from cnntune.models.database import Database
 from cnntune.runtime.pack_cache import PackCache

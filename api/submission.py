@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 
-from cnntune.api import sources
+from cnntune.api.imports import sources
 from cnntune.api.service import Service
 from cnntune.models import searches, workers
 from cnntune.models.database import now
 from cnntune.models.tables import DatasetRow, SearchRow
-from cnntune.spec import templates
-from cnntune.spec.completion import complete_spec
-from cnntune.spec.dataset import DatasetInfo
-from cnntune.spec.document import MAX_BYTES, read_document
+from cnntune.spec.defaults import templates
+from cnntune.spec.defaults.completion import complete_spec
 from cnntune.spec.errors import InputError, suggest
-from cnntune.spec.payloads import CheckReport, ModelInput
+from cnntune.spec.language.space import point_key
+from cnntune.spec.network.survey import survey
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.search import SearchSpec, parse_spec
-from cnntune.spec.space import point_key
-from cnntune.spec.survey import survey
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.search import SearchSpec, parse_spec
+from cnntune.spec.text.document import MAX_BYTES, read_document
+from cnntune.spec.wire.payloads import CheckReport, ModelInput
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def _better_image_size(spec: SearchSpec, dataset: DatasetRow) -> tuple[int, int]
 
 
 def _check(service: Service, spec: SearchSpec, dataset: DatasetRow) -> Submission:
-    from cnntune.dataset.splits import SPLIT_FILES, load_split
+    from cnntune.dataset.packed.splits import SPLIT_FILES, load_split
 
     assert dataset.pack_key is not None
     info, data = DatasetInfo.model_validate(dataset.info), spec.dataset

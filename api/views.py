@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from cnntune.api.sources import import_error
+from cnntune.api.imports.sources import import_error
 from cnntune.models import workers
 from cnntune.models.database import now
 from cnntune.models.locked import seconds_used
 from cnntune.models.tables import DatasetRow, EpochRow, Json, SearchRow, TrialRow, WorkerRow
 from cnntune.spec.objectives import is_maximized
-from cnntune.spec.payloads import SearchStatus, StoredDataset, Trial
+from cnntune.spec.wire.payloads import SearchStatus, StoredDataset, Trial
 
 
 def dataset_view(dataset: DatasetRow, *, brief: bool = False) -> StoredDataset:

@@ -21,9 +21,9 @@ from cnntune import Client
 from cnntune.models.database import Database
 from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.runtime.settings import Settings
-from cnntune.spec.reports import Profile
-from cnntune.spec.space import Space
+from cnntune.spec.language.space import Space
 from cnntune.spec.states import SearchState, StopReason, TrialState
+from cnntune.spec.wire.reports import Profile
 from tests.dashboard.chromium import launch
 from tests.servers import Server, environment
 

@@ -20,8 +20,8 @@ import psutil
 import soundfile
 from PIL import Image
 
-from cnntune.dataset.packed import PackedSet
-from cnntune.dataset.spectrograms import features
+from cnntune.dataset.decoders.spectrograms import features
+from cnntune.dataset.packed.reader import PackedSet
 
 BATCH = 32
 SIDE = 64
@@ -30,9 +30,9 @@ WINDOW = 16
 IMPORT = """
 import json, sys, time
 from pathlib import Path
-import cnntune.dataset.images
+import cnntune.dataset.decoders.images
 from cnntune.dataset.importing import import_dataset
-from cnntune.spec.dataset import ImportOptions
+from cnntune.spec.sections.dataset import ImportOptions
 options = ImportOptions(**json.loads(sys.argv[3]))
 start = time.perf_counter()
 import_dataset(Path(sys.argv[1]), options, Path(sys.argv[2]))

@@ -18,8 +18,8 @@ import numpy as np
 
 from cnntune import Client
 from cnntune.dataset.importing import import_dataset
-from cnntune.dataset.packed import PackedSet
-from cnntune.spec.dataset import ImportOptions
+from cnntune.dataset.packed.reader import PackedSet
+from cnntune.spec.sections.dataset import ImportOptions
 
 POPULATION, WEIGHTS, ROWS = 100, 500, 1600
 

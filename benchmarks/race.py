@@ -22,8 +22,8 @@ import yaml
 
 from benchmarks.race_report import OURS, WITH_ONEDNN, best_peer, draw_plot, print_table, races
 from cnntune.dataset.importing import import_dataset
-from cnntune.dataset.packed import PackedSet
-from cnntune.spec.dataset import ImportOptions
+from cnntune.dataset.packed.reader import PackedSet
+from cnntune.spec.sections.dataset import ImportOptions
 
 HERE = Path(__file__).parent
 SETS = {"fashion": ImportOptions(), "flowers": ImportOptions(image_size=(32, 32))}

@@ -5,7 +5,7 @@ import math
 import time
 from dataclasses import dataclass, field, replace
 
-from cnntune.spec.space import point_key
+from cnntune.spec.language.space import point_key
 from cnntune.spec.states import TrialState
 from cnntune.worker.search.policy import Finish, Resume, Situation, Start, TrialView, Wait
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.replay_clock import Run
-from cnntune.spec.space import Range, Space
+from cnntune.spec.language.space import Range, Space
 from cnntune.spec.states import TrialState
 from cnntune.worker.search.policy import Estimate, Problem
 

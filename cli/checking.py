@@ -5,22 +5,22 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from cnntune.cli.quiet import without_stderr
+from cnntune.cli.output.quiet import without_stderr
 from cnntune.client.client import Client
 from cnntune.client.progress import TransferBar
 from cnntune.client.specs import LocalSpec
 from cnntune.runtime.settings import Settings
-from cnntune.spec.dataset import DatasetInfo
 from cnntune.spec.errors import InputError
-from cnntune.spec.payloads import CheckReport
+from cnntune.spec.network.survey import measure_hypermodel, spread
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.search import parse_spec
-from cnntune.spec.survey import measure_hypermodel, spread
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.search import parse_spec
+from cnntune.spec.wire.payloads import CheckReport
 
 
 def check_spec(local: LocalSpec, home: Path | None) -> CheckReport:
     """Through the API, so the verdict is the one that `run` would get, and `run` finds the data imported."""
-    from cnntune.cli.stack import local_stack
+    from cnntune.cli.stack.local import local_stack
 
     settings = Settings.load(home=home, code=local.existing_code(), pool=f"check-{secrets.token_hex(6)}")
     with local_stack(settings, shares=[]) as stack, Client(stack.url) as client:
@@ -32,7 +32,7 @@ def _with_hypermodel_space(report: CheckReport, settings: Settings) -> CheckRepo
     spec = parse_spec(report.spec)
     with without_stderr():
         from cnntune.worker.contract import Machine
-        from cnntune.worker.training.user_code.hypermodel import discover_space, measure
+        from cnntune.worker.training.sources.user_code.hypermodel import discover_space, measure
 
         machine = Machine(None, 1, None, settings.home / "cache", settings.code_files())
         plan = SearchPlan(spec, report.data, discover_space(machine, SearchPlan(spec, report.data)))

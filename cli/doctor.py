@@ -9,8 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from cnntune.cli.processes import PrivateRedis
-from cnntune.cli.stack import open_database
+from cnntune.cli.stack.local import open_database
+from cnntune.cli.stack.processes import PrivateRedis
 from cnntune.runtime import children, hardware
 from cnntune.runtime.logs import redact
 from cnntune.runtime.queue import open_queue

@@ -51,7 +51,7 @@ def main() -> None:
 def _report(error: Exception) -> int:
     """Returns the exit status: 2 for bad input, 1 for anything else."""
     from cnntune.cli.extras import missing_extra
-    from cnntune.cli.printing import say
+    from cnntune.cli.output.printing import say
     from cnntune.spec.errors import CnntuneError, ConflictError, InputError, NotFoundError
 
     if isinstance(error, ModuleNotFoundError):

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cnntune.cli.printing import say, show
-from cnntune.cli.quiet import without_stderr
-from cnntune.dataset.samples import read_sample
-from cnntune.spec.dataset import DatasetInfo
+from cnntune.cli.output.printing import say, show
+from cnntune.cli.output.quiet import without_stderr
+from cnntune.dataset.decoders.samples import read_sample
 from cnntune.spec.errors import InputError
-from cnntune.spec.exported import CARD_NAME, ModelCard
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.wire.model_card import CARD_NAME, ModelCard
 
 if TYPE_CHECKING:
-    from cnntune.worker.training.serving import ExportedModel
+    from cnntune.worker.training.export.serving import ExportedModel
 
 _BATCH = 64
 _CLUTTER = (".db", ".ini", ".txt", ".md", ".csv", ".tsv", ".json", ".yaml")
@@ -70,7 +70,7 @@ def _open(path: Path) -> tuple["ExportedModel", DatasetInfo]:
     if card.format > ModelCard.model_fields["format"].default:
         raise InputError(f"{path} was written by a newer cnntune. Upgrade to use it.")
     with without_stderr():
-        from cnntune.worker.training.serving import ExportedModel
+        from cnntune.worker.training.export.serving import ExportedModel
 
         try:
             return ExportedModel(path), card.data

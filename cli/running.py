@@ -12,20 +12,20 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from cnntune.cli.printing import say, show_result
-from cnntune.cli.stack import Stack, local_stack, prepare_home
+from cnntune.cli.output.printing import say, show_result
+from cnntune.cli.stack.local import Stack, local_stack, prepare_home
 from cnntune.client.client import Client
 from cnntune.client.progress import SearchProgress
 from cnntune.client.search import Search, raise_if_failed
 from cnntune.client.specs import LocalSpec
 from cnntune.runtime.hardware import local_shares
 from cnntune.runtime.settings import Settings
-from cnntune.spec.compiler import compile_spec
 from cnntune.spec.errors import ConflictError, InputError, SearchFailedError
-from cnntune.spec.search import SearchSpec
-from cnntune.spec.space import point_key
+from cnntune.spec.language.compiler import compile_spec
+from cnntune.spec.language.space import point_key
+from cnntune.spec.sections.search import SearchSpec
 from cnntune.spec.states import SearchState
-from cnntune.spec.writing import write_yaml
+from cnntune.spec.text.writing import write_yaml
 
 _STARTING = "Starting the workers..."
 

@@ -4,12 +4,12 @@ import shlex
 from pathlib import Path
 
 from cnntune.cli.checking import check_spec
-from cnntune.cli.printing import say
+from cnntune.cli.output.printing import say
 from cnntune.client.specs import LocalSpec, load_spec
 from cnntune.spec.errors import InputError
-from cnntune.spec.layers.base import format_shape
-from cnntune.spec.payloads import CheckReport
-from cnntune.spec.writing import write_yaml
+from cnntune.spec.network.layers.base import format_shape
+from cnntune.spec.text.writing import write_yaml
+from cnntune.spec.wire.payloads import CheckReport
 
 _COMMENTS = {
     "dataset": "A path is relative to this file. Other keys here: validation, test, image_size, group_by.",

@@ -17,12 +17,12 @@ from cnntune.client.progress import TransferBar
 from cnntune.client.search import Search
 from cnntune.client.specs import LocalSpec, SpecLike, existing_path, load_spec
 from cnntune.client.uploads import Upload, save_arrays
-from cnntune.spec.bundles import stands_alone
-from cnntune.spec.dataset import ImportOptions
 from cnntune.spec.errors import InputError, NotFoundError
-from cnntune.spec.payloads import CheckReport, Health, SearchStatus, StoredDataset, WorkerStatus
+from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.states import ImportState
-from cnntune.spec.validation import validate
+from cnntune.spec.text.validation import validate
+from cnntune.spec.wire.bundles import stands_alone
+from cnntune.spec.wire.payloads import CheckReport, Health, SearchStatus, StoredDataset, WorkerStatus
 
 DEFAULT_URL = "http://localhost:8000"
 # Storing a large upload, or hashing a large folder on the server, takes as long as it takes.

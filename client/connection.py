@@ -10,8 +10,8 @@ import httpx
 from pydantic import ValidationError
 
 from cnntune.spec.errors import CnntuneError, InputError, UnavailableError
-from cnntune.spec.payloads import ProblemDocument
-from cnntune.spec.statuses import error_of
+from cnntune.spec.wire.http_errors import error_of
+from cnntune.spec.wire.payloads import ProblemDocument
 
 Result = TypeVar("Result")
 

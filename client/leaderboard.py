@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cnntune.spec.base import Params
-from cnntune.spec.payloads import SearchStatus, Trial
+from cnntune.spec.wire.payloads import SearchStatus, Trial
 
 
 def leaderboard(status: SearchStatus, trials: Iterable[Trial], rows: int = 10) -> Table:

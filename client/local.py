@@ -18,7 +18,7 @@ class PrivateStack:
         self._code.mkdir()
         order = {"home": str(home or Path(folder.name, "home")), "workers": workers, "code": str(self._code)}
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "cnntune.cli.private_stack", json.dumps(order)],
+            [sys.executable, "-P", "-m", "cnntune.cli.stack.private", json.dumps(order)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             # An interrupt in a notebook or a terminal is for the user's code, not for the stack.

@@ -11,8 +11,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from cnntune.client.leaderboard import format_count, format_params, format_score, leaderboard, plain
-from cnntune.spec.payloads import SearchStatus, Trial
 from cnntune.spec.states import TrialState
+from cnntune.spec.wire.payloads import SearchStatus, Trial
 
 _LOG_SECONDS = 5
 """A log hears of work in progress this often at most."""

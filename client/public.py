@@ -14,9 +14,9 @@ from cnntune.spec.errors import (
     UnavailableError,
     WaitTimeoutError,
 )
-from cnntune.spec.payloads import Best, CheckReport, SearchStatus, StoredDataset, Trial, TrialDetail, WorkerStatus
-from cnntune.spec.search import SearchSpec
+from cnntune.spec.sections.search import SearchSpec
 from cnntune.spec.states import SearchState, TrialState
+from cnntune.spec.wire.payloads import Best, CheckReport, SearchStatus, StoredDataset, Trial, TrialDetail, WorkerStatus
 
 __all__ = [
     "AccessError",

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 from cnntune.client.connection import Connection, segment
 from cnntune.client.progress import SearchProgress
 from cnntune.spec.errors import ConflictError, InputError, SearchFailedError, SetupError, WaitTimeoutError
-from cnntune.spec.pareto import Cost
-from cnntune.spec.payloads import Best, SearchStatus, Trial, TrialDetail
 from cnntune.spec.states import SearchState, StopReason, TrialState
+from cnntune.spec.wire.pareto import Cost
+from cnntune.spec.wire.payloads import Best, SearchStatus, Trial, TrialDetail
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from cnntune.spec.document import MAX_BYTES, read_document
 from cnntune.spec.errors import Fault, InputError
-from cnntune.spec.search import SearchSpec, parse_spec
+from cnntune.spec.sections.search import SearchSpec, parse_spec
+from cnntune.spec.text.document import MAX_BYTES, read_document
 
 SpecLike = str | os.PathLike[str] | Mapping[str, Any] | SearchSpec
 

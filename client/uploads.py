@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cnntune.spec.bundles import bundled_with, is_manifest, stands_alone
 from cnntune.spec.errors import InputError
+from cnntune.spec.wire.bundles import bundled_with, is_manifest, stands_alone
 
 _CHUNK_BYTES = 1 << 20
 # Often kept beside the data and often changed: they would make the same data look new.

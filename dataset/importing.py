@@ -9,20 +9,20 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from cnntune.dataset import layout
-from cnntune.dataset.arrays import pack_arrays
-from cnntune.dataset.arraysets import find_arrays, list_arrays, names_labels
-from cnntune.dataset.builtin import builtin_arrays
-from cnntune.dataset.folders import list_folders, main_kind, report_unlisted, sample_kinds
-from cnntune.dataset.job import Job, Listing, Packed
-from cnntune.dataset.manifests import list_manifests
-from cnntune.dataset.names import some
-from cnntune.dataset.sources import open_source
-from cnntune.dataset.summary import finish
-from cnntune.dataset.trees import Opener, Tree
-from cnntune.spec.dataset import DatasetInfo, ImportOptions, Kind
+from cnntune.dataset.context import Job, Listing, Packed
+from cnntune.dataset.decoders.arrays import pack_arrays
+from cnntune.dataset.files.builtin import builtin_arrays
+from cnntune.dataset.files.names import some
+from cnntune.dataset.files.sources import open_source
+from cnntune.dataset.files.trees import Opener, Tree
+from cnntune.dataset.labelling.arraysets import find_arrays, list_arrays, names_labels
+from cnntune.dataset.labelling.folders import list_folders, main_kind, report_unlisted, sample_kinds
+from cnntune.dataset.labelling.manifests import list_manifests
+from cnntune.dataset.packed import layout
+from cnntune.dataset.packed.summary import finish
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import DEFAULT_LIMITS, Limits
+from cnntune.spec.sections.dataset import DatasetInfo, ImportOptions, Kind
 
 _BUILTIN = "builtin:"
 _SCRATCH = ".importing-"
@@ -90,14 +90,14 @@ def _pack_arrays(arrays: dict[str, Opener], job: Job) -> tuple[Listing, Packed]:
 def _pack_files(kind: Kind, tree: Tree, listing: Listing, job: Job) -> Packed:
     """Each kind loads its own decoder, so that an import pays only for the one it uses."""
     if kind == "audio":
-        from cnntune.dataset.audio import pack_audio
+        from cnntune.dataset.decoders.audio import pack_audio
 
         return pack_audio(tree, listing, job)
     if kind == "sequences":
-        from cnntune.dataset.sequences import pack_sequences
+        from cnntune.dataset.decoders.sequences import pack_sequences
 
         return pack_sequences(tree, listing, job)
-    from cnntune.dataset.images import pack_images
+    from cnntune.dataset.decoders.images import pack_images
 
     return pack_images(tree, listing, job)
 

@@ -16,10 +16,10 @@ from cnntune.models.jobs import append_log, hand_back, lock_job, running_trial
 from cnntune.models.locked import LockedSearch, seconds_left
 from cnntune.models.tables import EpochRow, JobRow, Json, TrialRow
 from cnntune.spec.base import Params
+from cnntune.spec.language.space import point_key
 from cnntune.spec.objectives import is_better
-from cnntune.spec.reports import Epoch
-from cnntune.spec.space import point_key
 from cnntune.spec.states import SearchState, TrialState
+from cnntune.spec.wire.reports import Epoch
 
 
 @dataclass(frozen=True)

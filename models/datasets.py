@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from cnntune.models.database import Database, now, take_turn
 from cnntune.models.tables import DatasetNameRow, DatasetRow, Json, SearchRow
 from cnntune.spec.errors import ConflictError, NotFoundError, suggest
-from cnntune.spec.space import point_key
+from cnntune.spec.language.space import point_key
 from cnntune.spec.states import ImportState
 
 MAX_ATTEMPTS = 3

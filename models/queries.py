@@ -4,11 +4,11 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, defer
 
 from cnntune.models.tables import DatasetRow, SearchRow, TrialRow
-from cnntune.spec.dataset import DatasetInfo
 from cnntune.spec.errors import NotFoundError
+from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.search import SearchSpec
-from cnntune.spec.space import Space
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.search import SearchSpec
 
 
 def search_row(session: Session, search_id: str) -> SearchRow:

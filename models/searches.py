@@ -7,8 +7,8 @@ from cnntune.models.database import Database, now, take_turn
 from cnntune.models.locked import LockedSearch
 from cnntune.models.tables import ACTIVE_STATES, DatasetRow, JobRow, SearchRow
 from cnntune.spec.errors import ConflictError, InputError, NotFoundError
-from cnntune.spec.payloads import Extension
 from cnntune.spec.states import SearchState, StopReason, TrialState
+from cnntune.spec.wire.payloads import Extension
 
 
 def submit(database: Database, search: SearchRow) -> SearchRow:

@@ -8,7 +8,7 @@ from sqlalchemy import select
 from cnntune.models.database import Database, now
 from cnntune.models.tables import TokenRow
 from cnntune.spec.errors import ConflictError, NotFoundError, suggest
-from cnntune.spec.payloads import Role
+from cnntune.spec.wire.payloads import Role
 
 
 def create(database: Database, name: str, role: Role) -> str:

@@ -21,7 +21,7 @@ from rq.serializers import JSONSerializer
 from cnntune.runtime.queue import JobQueue, Jobs
 from cnntune.spec.errors import SetupError
 
-JOB_FUNCTION = "cnntune.worker.job_runner.JobRunner.run"
+JOB_FUNCTION = "cnntune.worker.jobs.runner.JobRunner.run"
 _REST_SECONDS = 2
 """After a failure Redis is left alone for this long, since each call to a frozen one costs a timeout."""
 

@@ -1,6 +1,6 @@
 """The metrics that a search can optimise."""
 
-from cnntune.spec.dataset import Task
+from cnntune.spec.sections.dataset import Task
 
 METRICS: dict[Task, tuple[str, ...]] = {
     "classification": ("val_accuracy", "val_loss", "val_macro_f1", "val_auc", "accuracy", "loss"),

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from cnntune.spec.assembly import Assembler, input_scaling
 from cnntune.spec.base import Params
-from cnntune.spec.blueprint import Blueprint
-from cnntune.spec.compiler import compile_spec
-from cnntune.spec.dataset import DatasetInfo, Scaling
 from cnntune.spec.errors import InputError, suggest
-from cnntune.spec.evolution import MAX_EVOLVED_WEIGHTS
+from cnntune.spec.language.compiler import compile_spec
+from cnntune.spec.language.space import Space
+from cnntune.spec.language.tree import fill, fixed_layers
+from cnntune.spec.network.assembly import Assembler, input_scaling
+from cnntune.spec.network.blueprint import Blueprint
 from cnntune.spec.objectives import METRICS, is_maximized
-from cnntune.spec.recipe import Recipe
-from cnntune.spec.search import SearchSpec
-from cnntune.spec.space import Space
-from cnntune.spec.tree import fill, fixed_layers
-from cnntune.spec.validation import validate
+from cnntune.spec.sections.dataset import DatasetInfo, Scaling
+from cnntune.spec.sections.evolution import MAX_EVOLVED_WEIGHTS
+from cnntune.spec.sections.recipe import Recipe
+from cnntune.spec.sections.search import SearchSpec
+from cnntune.spec.text.validation import validate
 
 MAX_MODEL_PARAMETERS = 1_000_000_000
 

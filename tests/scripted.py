@@ -21,8 +21,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cnntune.spec.reports import Evaluation, Profile
-from cnntune.spec.space import point_key
+from cnntune.spec.language.space import point_key
+from cnntune.spec.wire.reports import Evaluation, Profile
 from cnntune.worker.contract import DivergedError, EpochReport, OutOfMemoryError
 
 TRAINER = "tests.scripted:ScriptedTrainer"

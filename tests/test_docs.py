@@ -13,9 +13,9 @@ import typer
 from PIL import Image
 
 from cnntune.cli.main import app
-from cnntune.spec.document import read_document
-from cnntune.spec.layers import LAYERS
-from cnntune.spec.search import SearchOptions, parse_spec
+from cnntune.spec.network.layers import LAYERS
+from cnntune.spec.sections.search import SearchOptions, parse_spec
+from cnntune.spec.text.document import read_document
 from tests.real_data import ROOT
 from tests.servers import environment, program
 

@@ -18,9 +18,9 @@ from cnntune.models.database import SCHEMA_REVISION, Database
 from cnntune.models.jobs import Mishap
 from cnntune.models.queries import changed_trials, search_row, trial_row
 from cnntune.models.tables import Base, JobRow, SearchRow, WorkerRow
-from cnntune.spec.payloads import Extension
-from cnntune.spec.reports import Epoch
 from cnntune.spec.states import ImportState, StopReason, TrialState
+from cnntune.spec.wire.payloads import Extension
+from cnntune.spec.wire.reports import Epoch
 
 POOL = "default"
 

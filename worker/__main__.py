@@ -7,7 +7,7 @@ import sys
 
 from cnntune.runtime.children import when_parent_leaves
 from cnntune.runtime.hardware import Share
-from cnntune.worker.trainer_process import TrainerProcess
+from cnntune.worker.supervisor.trainer_process import TrainerProcess
 
 
 def main() -> None:
@@ -18,7 +18,7 @@ def main() -> None:
     from cnntune.runtime.logs import configure_logging
     from cnntune.runtime.settings import Settings
     from cnntune.spec.errors import SetupError
-    from cnntune.worker.supervisor import Supervisor
+    from cnntune.worker.supervisor.loop import Supervisor
 
     settings = Settings.load()
     configure_logging(settings)

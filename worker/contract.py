@@ -8,9 +8,9 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from cnntune.spec.base import Params
+from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.reports import Evaluation, Profile
-from cnntune.spec.space import Space
+from cnntune.spec.wire.reports import Evaluation, Profile
 
 Arrays = dict[str, NDArray[Any]]
 """Named copies that training never touches again. They are stored, so their names and order are a format."""

@@ -9,8 +9,8 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from cnntune.api.assets import MEDIA_TYPES, asset_paths, asset_text
-from cnntune.api.report import report_html
-from cnntune.api.report_data import snapshot
+from cnntune.api.report.data import snapshot
+from cnntune.api.report.page import report_html
 from cnntune.api.service import TheService
 from cnntune.spec.errors import NotFoundError
 

@@ -7,18 +7,18 @@ from typing import IO, Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from cnntune.api import sources
+from cnntune.api.imports import sources
 from cnntune.api.routes.paging import Cursor, Limit, newest_first
 from cnntune.api.service import Service, TheService
 from cnntune.api.views import dataset_view
 from cnntune.models import datasets
 from cnntune.models.tables import DatasetRow
 from cnntune.runtime.store import scratch, upload_key
-from cnntune.spec.dataset import ImportOptions
-from cnntune.spec.document import read_document
 from cnntune.spec.errors import ConflictError, InputError, NotFoundError
-from cnntune.spec.payloads import Page, StoredDataset
-from cnntune.spec.validation import validate
+from cnntune.spec.sections.dataset import ImportOptions
+from cnntune.spec.text.document import read_document
+from cnntune.spec.text.validation import validate
+from cnntune.spec.wire.payloads import Page, StoredDataset
 
 router = APIRouter(prefix="/v1/datasets", tags=["data sets"])
 
@@ -83,8 +83,8 @@ def delete_dataset(service: TheService, dataset_id: str) -> None:
 @router.get("/{dataset_id}/samples/{index}/picture", response_class=Response)
 def get_picture(service: TheService, dataset_id: str, index: Annotated[int, Path(ge=0)]) -> Response:
     """One sample as training sees it, as a PNG."""
-    from cnntune.dataset.packed import PackedSet
-    from cnntune.dataset.preview import picture
+    from cnntune.dataset.packed.preview import picture
+    from cnntune.dataset.packed.reader import PackedSet
 
     packed = PackedSet.open(_pack_folder(service, dataset_id))
     if index >= packed.info.samples:
@@ -97,7 +97,7 @@ def list_examples(
     service: TheService, dataset_id: str, each: Annotated[int, Query(ge=1, le=50)] = 6
 ) -> dict[str, list[int]]:
     """A few samples' indices for each class, or under "" for regression."""
-    from cnntune.dataset.packed import PackedSet
+    from cnntune.dataset.packed.reader import PackedSet
 
     packed = PackedSet.open(_pack_folder(service, dataset_id))
     examples = {

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Query, Request, Response
 from sqlalchemy import select
 
-from cnntune.api.importance import Edge, Importance, Outcome, comparable_scores, edges, importances
+from cnntune.api.report.importance import Edge, Importance, Outcome, comparable_scores, edges, importances
 from cnntune.api.routes.results import get_best_spec
 from cnntune.api.service import Service, TheService
 from cnntune.api.spec_lines import lines_of
@@ -14,10 +14,10 @@ from cnntune.api.submission import read_submission
 from cnntune.models.queries import search_row
 from cnntune.models.tables import TrialRow
 from cnntune.spec.base import Payload
-from cnntune.spec.document import MAX_BYTES
+from cnntune.spec.language.space import Space
 from cnntune.spec.objectives import is_maximized
-from cnntune.spec.space import Space
-from cnntune.spec.writing import write_yaml
+from cnntune.spec.text.document import MAX_BYTES
+from cnntune.spec.text.writing import write_yaml
 
 router = APIRouter(prefix="/v1", tags=["insights"])
 

@@ -10,8 +10,8 @@ from cnntune.api.service import TheService
 from cnntune.models import workers
 from cnntune.models.database import now
 from cnntune.models.tables import JobRow, TrialRow, WorkerRow
-from cnntune.spec.payloads import Health, Page, WorkerStatus
-from cnntune.spec.schema import spec_schema
+from cnntune.spec.text.schema import spec_schema
+from cnntune.spec.wire.payloads import Health, Page, WorkerStatus
 
 router = APIRouter(tags=["operations"])
 

@@ -8,16 +8,16 @@ from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
+from cnntune.api.report.spreadsheet import trials_csv
 from cnntune.api.service import Service, TheService, poll
-from cnntune.api.spreadsheet import trials_csv
 from cnntune.api.views import trial_views
 from cnntune.models import searches
 from cnntune.models.queries import changed_trials, plan_of, search_row
 from cnntune.models.tables import SearchRow
 from cnntune.spec.errors import ConflictError, UnavailableError
 from cnntune.spec.objectives import is_maximized
-from cnntune.spec.pareto import Cost, pareto_front
-from cnntune.spec.payloads import Page, Trial
+from cnntune.spec.wire.pareto import Cost, pareto_front
+from cnntune.spec.wire.payloads import Page, Trial
 
 router = APIRouter(prefix="/v1/searches/{search_id}", tags=["results"])
 

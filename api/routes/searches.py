@@ -13,7 +13,7 @@ from cnntune.models import searches
 from cnntune.models.queries import search_row
 from cnntune.models.tables import SearchRow
 from cnntune.runtime.store import search_folder
-from cnntune.spec.payloads import CheckReport, Extension, Page, SearchStatus
+from cnntune.spec.wire.payloads import CheckReport, Extension, Page, SearchStatus
 
 router = APIRouter(prefix="/v1/searches", tags=["searches"])
 

@@ -12,8 +12,8 @@ from cnntune.api.views import trial_views
 from cnntune.models import searches
 from cnntune.models.queries import changed_trials, plan_of, search_row, trial_row
 from cnntune.models.tables import SearchRow
-from cnntune.spec.payloads import TrialDetail, TrialPage
-from cnntune.spec.survey import summarize
+from cnntune.spec.network.survey import summarize
+from cnntune.spec.wire.payloads import TrialDetail, TrialPage
 
 router = APIRouter(prefix="/v1/searches/{search_id}/trials", tags=["trials"])
 

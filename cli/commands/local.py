@@ -41,7 +41,7 @@ def check(
 ) -> None:
     """Validate a spec without training, and show its space and model sizes."""
     from cnntune.cli.checking import check_spec
-    from cnntune.cli.printing import show_check, show_json
+    from cnntune.cli.output.printing import show_check, show_json
     from cnntune.cli.spec_argument import read_spec_argument
 
     report = check_spec(read_spec_argument(spec_or_data, dataset, minutes), home)
@@ -55,7 +55,7 @@ def inspect(
 ) -> None:
     """Show what a data set holds, and what is wrong with it."""
     from cnntune.cli.checking import inspect_data
-    from cnntune.cli.printing import show_dataset, show_json
+    from cnntune.cli.output.printing import show_dataset, show_json
     from cnntune.cli.spec_argument import read_spec_argument
 
     (show_json if as_json else show_dataset)(inspect_data(read_spec_argument(path)))
@@ -99,7 +99,7 @@ def export(model: Model, folder: Annotated[Path, typer.Argument(help="A new fold
 def doctor(home: Home = None) -> None:
     """Check the installation, and measure this machine."""
     from cnntune.cli.doctor import examine
-    from cnntune.cli.printing import show
+    from cnntune.cli.output.printing import show
 
     healthy = True
     for finding in examine(home):

@@ -28,8 +28,8 @@ def serve(
     code: Code = None,
 ) -> None:
     """Serve the API and the dashboard, with local workers."""
-    from cnntune.cli.printing import say
-    from cnntune.cli.stack import local_stack
+    from cnntune.cli.output.printing import say
+    from cnntune.cli.stack.local import local_stack
     from cnntune.runtime.hardware import local_shares
     from cnntune.runtime.settings import Settings
 
@@ -54,11 +54,11 @@ def worker(
     code: Code = None,
 ) -> None:
     """Run one worker of a fleet."""
-    from cnntune.cli.stack import prepare_home
+    from cnntune.cli.stack.local import prepare_home
     from cnntune.runtime import hardware
     from cnntune.runtime.logs import configure_logging
     from cnntune.runtime.settings import Settings
-    from cnntune.worker.supervisor import Supervisor
+    from cnntune.worker.supervisor.loop import Supervisor
 
     if cpu and gpu is not None:
         raise typer.BadParameter("Give --cpu or --gpu, not both.")
@@ -73,7 +73,7 @@ def worker(
 @app.command(rich_help_panel=_PANEL)
 def migrate(home: Home = None) -> None:
     """Bring the database to this version's schema."""
-    from cnntune.cli.stack import prepare_home
+    from cnntune.cli.stack.local import prepare_home
     from cnntune.migrations.upgrade import upgrade
     from cnntune.models.database import Database
     from cnntune.runtime.settings import Settings
@@ -109,7 +109,7 @@ def revoke_token(name: str, home: Home = None) -> None:
 
 
 def _database(home: Path | None) -> "Database":
-    from cnntune.cli.stack import open_database
+    from cnntune.cli.stack.local import open_database
     from cnntune.runtime.settings import Settings
 
     return open_database(Settings.load(home=home))

@@ -9,7 +9,7 @@ from cnntune.cli.options import DEFAULT_OUT, AsJson, Dataset, Minutes, Out, Spec
 if TYPE_CHECKING:
     from cnntune.client.client import Client
     from cnntune.client.search import Search
-    from cnntune.spec.payloads import SearchStatus, TrialDetail
+    from cnntune.spec.wire.payloads import SearchStatus, TrialDetail
 
 app = typer.Typer()
 data = typer.Typer(help="Upload, list, show and delete stored data sets.", no_args_is_help=True)
@@ -30,7 +30,7 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Upload a spec's data, start the search and print its id."""
-    from cnntune.cli.printing import say, show_json
+    from cnntune.cli.output.printing import say, show_json
     from cnntune.cli.spec_argument import read_spec_argument
 
     status = _client(url).submit(read_spec_argument(spec_or_data, dataset, minutes)).status()
@@ -47,8 +47,8 @@ def submit(
 @app.command("list", rich_help_panel=_PANEL)
 def list_searches(url: Url = None, as_json: AsJson = False) -> None:
     """List searches, newest first."""
-    from cnntune.cli.listings import show_searches
-    from cnntune.cli.printing import show_json
+    from cnntune.cli.output.listings import show_searches
+    from cnntune.cli.output.printing import show_json
 
     (show_json if as_json else show_searches)(_client(url).searches())
 
@@ -71,8 +71,8 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show a search's leaderboard, or one trial."""
-    from cnntune.cli import listings, printing
-    from cnntune.spec.writing import write_yaml
+    from cnntune.cli.output import listings, printing
+    from cnntune.spec.text.writing import write_yaml
 
     handle = _search(search, url)
     if trial:
@@ -126,7 +126,7 @@ def stop(search: SearchName, trial: int, url: Url = None, as_json: AsJson = Fals
 @app.command(rich_help_panel=_PANEL)
 def download(search: SearchName, out: Out = DEFAULT_OUT, url: Url = None, as_json: AsJson = False) -> None:
     """Save a search's best model and results."""
-    from cnntune.cli.printing import show_json
+    from cnntune.cli.output.printing import show_json
 
     files = [str(file) for file in _search(search, url).download(out)]
     show_json(files) if as_json else print(*files, sep="\n")
@@ -141,8 +141,8 @@ def delete(search: Annotated[str, typer.Argument(metavar="SEARCH_ID")], url: Url
 @app.command(rich_help_panel=_PANEL)
 def workers(url: Url = None, as_json: AsJson = False) -> None:
     """List the live workers."""
-    from cnntune.cli.listings import show_workers
-    from cnntune.cli.printing import show_json
+    from cnntune.cli.output.listings import show_workers
+    from cnntune.cli.output.printing import show_json
 
     (show_json if as_json else show_workers)(_client(url).workers())
 
@@ -166,8 +166,8 @@ def upload_dataset(
 @data.command("list")
 def list_datasets(url: Url = None, as_json: AsJson = False) -> None:
     """List stored data sets, newest first."""
-    from cnntune.cli.listings import show_datasets
-    from cnntune.cli.printing import show_json
+    from cnntune.cli.output.listings import show_datasets
+    from cnntune.cli.output.printing import show_json
 
     (show_json if as_json else show_datasets)(_client(url).datasets())
 
@@ -175,7 +175,7 @@ def list_datasets(url: Url = None, as_json: AsJson = False) -> None:
 @data.command("show")
 def show_dataset(name_or_id: str, url: Url = None, as_json: AsJson = False) -> None:
     """Show what a stored data set holds."""
-    from cnntune.cli import printing
+    from cnntune.cli.output import printing
 
     stored = _client(url).dataset(name_or_id)
     if as_json:
@@ -212,6 +212,6 @@ def _search(id_or_name: str, url: str | None) -> "Search":
 
 
 def _tell(changed: "SearchStatus | TrialDetail", as_json: bool) -> None:
-    from cnntune.cli.printing import show_json
+    from cnntune.cli.output.printing import show_json
 
     show_json(changed) if as_json else print(changed.state)

@@ -2,8 +2,8 @@ from random import Random
 
 import pytest
 
-from cnntune.api.importance import Outcome, comparable_scores, edges, importances
-from cnntune.spec.space import Choice, Range, Space
+from cnntune.api.report.importance import Outcome, comparable_scores, edges, importances
+from cnntune.spec.language.space import Choice, Range, Space
 from cnntune.spec.states import TrialState
 
 SPACE = Space(

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from cnntune.dataset.importing import import_dataset
-from cnntune.dataset.packed import PackedSet
-from cnntune.spec.dataset import ImportOptions
+from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.limits import Limits
+from cnntune.spec.sections.dataset import ImportOptions
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from cnntune.dataset.preview import picture
-from cnntune.dataset.samples import read_sample
+from cnntune.dataset.decoders.samples import read_sample
+from cnntune.dataset.packed.preview import picture
 from cnntune.spec.errors import InputError
 from tests.dataset.files import contents, noise, skipped, warnings
 from tests.real_data import real_data

@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 from scipy.io import wavfile
 
-from cnntune.dataset.audio import read_waveform
-from cnntune.dataset.preview import picture
-from cnntune.dataset.samples import read_sample
-from cnntune.spec.dataset import AudioInfo
+from cnntune.dataset.decoders.audio import read_waveform
+from cnntune.dataset.decoders.samples import read_sample
+from cnntune.dataset.packed.preview import picture
+from cnntune.spec.sections.dataset import AudioInfo
 from tests.dataset.files import skipped, write_tone
 from tests.real_data import real_data
 
@@ -56,7 +56,7 @@ def test_a_spectrogram_peaks_at_the_tone_and_is_drawn_with_low_notes_below(pack,
 def test_a_saved_front_end_gives_the_packed_features(pack, data, tmp_path, features):
     import keras
 
-    from cnntune.worker.training.frontend import raw_input
+    from cnntune.worker.training.export.frontend import raw_input
 
     paths = [data / "a" / "0.wav", data / "b" / "0.wav"]
     write_tone(paths[0], rate=8000, seconds=0.2, subtype="PCM_U8")

@@ -9,7 +9,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import numpy as np
 import pytest
 
-from cnntune.dataset import downloads
+from cnntune.dataset.files import downloads
 from cnntune.spec.errors import InputError
 from tests.real_data import real_data
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from cnntune.dataset.images import decode
-from cnntune.dataset.preview import picture
-from cnntune.dataset.samples import read_sample
-from cnntune.spec.dataset import ImportOptions
+from cnntune.dataset.decoders.images import decode
+from cnntune.dataset.decoders.samples import read_sample
+from cnntune.dataset.packed.preview import picture
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import Limits
+from cnntune.spec.sections.dataset import ImportOptions
 from tests.dataset.files import place, skipped, write_classes, write_image
 from tests.real_data import real_data
 

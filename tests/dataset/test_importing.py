@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 from cnntune.dataset.importing import import_dataset
-from cnntune.dataset.packed import PackedSet
-from cnntune.spec.dataset import ImportOptions
+from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.errors import InputError, SetupError, TooLargeError
 from cnntune.spec.limits import Limits
+from cnntune.spec.sections.dataset import ImportOptions
 from tests.dataset.files import contents, levels, place, skipped, warnings, write_classes, write_image
 
 
@@ -144,7 +144,7 @@ IMPORT = """
 import os, sys, psutil
 from pathlib import Path
 from cnntune.dataset.importing import import_dataset
-from cnntune.spec.dataset import ImportOptions
+from cnntune.spec.sections.dataset import ImportOptions
 def die(done, total):
     print(*(child.pid for child in psutil.Process().children()), flush=True)
     os.kill(os.getpid(), 9)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cnntune.dataset.samples import read_sample
+from cnntune.dataset.decoders.samples import read_sample
 from cnntune.spec.errors import InputError
 from tests.dataset.files import place, skipped, warnings
 

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from cnntune.dataset.splits import SPLIT_FILES, load_split
+from cnntune.dataset.packed.splits import SPLIT_FILES, load_split
 from cnntune.spec.errors import InputError
 from tests.dataset.files import noise, warnings
 

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from cnntune.cli.main import main
-from cnntune.worker import trainer_process
+from cnntune.worker.supervisor import trainer_process
 from tests.scripted import MEMORY_KILLS
 
 if __name__ == "__main__":

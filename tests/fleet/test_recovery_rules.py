@@ -10,8 +10,8 @@ from cnntune.models.database import Database
 from cnntune.models.queries import search_row, trial_row
 from cnntune.models.tables import JobRow, SearchRow, WorkerRow
 from cnntune.runtime.store import FolderStore
-from cnntune.spec.reports import Epoch
-from cnntune.worker import checkpoints
+from cnntune.spec.wire.reports import Epoch
+from cnntune.worker.jobs import checkpoints
 
 
 @pytest.fixture

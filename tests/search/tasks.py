@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from benchmarks.replay_clock import Run, Simulation
-from cnntune.spec.space import Choice, Range, Space
+from cnntune.spec.language.space import Choice, Range, Space
 from cnntune.spec.states import TrialState
 from cnntune.worker.search.policy import Estimate, Problem
 from cnntune.worker.search.registry import make_policy

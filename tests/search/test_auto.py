@@ -5,7 +5,7 @@ from statistics import fmean, median
 import numpy as np
 import pytest
 
-from cnntune.spec.space import Range
+from cnntune.spec.language.space import Range
 from cnntune.spec.states import TrialState
 from cnntune.worker.search.auto.features import SIZES, Features
 from cnntune.worker.search.auto.process import Marks, Prior, Process

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.replay_clock import Simulation
-from cnntune.spec.space import Choice, Range, point_key
+from cnntune.spec.language.space import Choice, Range, point_key
 from cnntune.spec.states import TrialState
 from cnntune.worker.search.policy import Situation, Start, TrialView
 from cnntune.worker.search.registry import make_policy

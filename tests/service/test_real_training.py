@@ -8,8 +8,8 @@ import sys
 import numpy as np
 import pytest
 
-from cnntune.dataset.packed import PackedSet
-from cnntune.spec.document import read_document
+from cnntune.dataset.packed.reader import PackedSet
+from cnntune.spec.text.document import read_document
 from tests.real_data import ROOT, real_data
 from tests.servers import CNNTUNE, environment
 

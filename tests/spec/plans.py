@@ -1,7 +1,7 @@
-from cnntune.spec.completion import complete_spec
-from cnntune.spec.dataset import DatasetInfo, Scaling
+from cnntune.spec.defaults.completion import complete_spec
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.search import parse_spec
+from cnntune.spec.sections.dataset import DatasetInfo, Scaling
+from cnntune.spec.sections.search import parse_spec
 
 
 def info_of(shape=(28, 28, 1), classes=10, samples=1000, kind=None):

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from cnntune.spec.assembly import ImpossiblePointError
-from cnntune.spec.layers import LAYERS
-from cnntune.worker.training.building import build_model
+from cnntune.spec.network.assembly import ImpossiblePointError
+from cnntune.spec.network.layers import LAYERS
+from cnntune.worker.training.sources.building import build_model
 from tests.spec.plans import info_of, plan_of
 
 small = st.integers(1, 4)

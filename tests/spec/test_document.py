@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cnntune import InputError, TooLargeError
-from cnntune.spec.document import read_document
-from cnntune.spec.search import parse_spec
-from cnntune.spec.writing import write_yaml
+from cnntune.spec.sections.search import parse_spec
+from cnntune.spec.text.document import read_document
+from cnntune.spec.text.writing import write_yaml
 
 CLEAN = "name: café\ndataset: data\ntraining:\n  optimizer: {learning_rate: 1e-4}\n"
 MEANING = {"name": "café", "dataset": "data", "training": {"optimizer": {"learning_rate": 0.0001}}}

@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from cnntune import InputError, TooLargeError
-from cnntune.spec.survey import survey
+from cnntune.spec.network.survey import survey
 from tests.spec.plans import info_of, plan_of, values_of
 
 CONV = {"type": "Conv2D", "filters": 8, "kernel_size": 3}

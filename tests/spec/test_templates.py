@@ -1,12 +1,12 @@
 import jsonschema
 import pytest
 
-from cnntune.spec.document import read_document
-from cnntune.spec.recipe import Recipe
-from cnntune.spec.schema import spec_schema
-from cnntune.spec.search import parse_spec
-from cnntune.spec.survey import survey
-from cnntune.spec.templates import image_size
+from cnntune.spec.defaults.templates import image_size
+from cnntune.spec.network.survey import survey
+from cnntune.spec.sections.recipe import Recipe
+from cnntune.spec.sections.search import parse_spec
+from cnntune.spec.text.document import read_document
+from cnntune.spec.text.schema import spec_schema
 from tests.real_data import ROOT
 from tests.spec.plans import info_of, plan_of
 

@@ -1,6 +1,6 @@
 import pytest
 
-from cnntune.spec.view import field_of_view
+from cnntune.spec.network.receptive_field import field_of_view
 from tests.spec.plans import info_of, plan_of
 
 CONV = {"type": "Conv2D", "filters": 4, "kernel_size": 3, "padding": "same"}

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from cnntune.worker.training.building import weights_of
-from cnntune.worker.training.updates import make_optimizer
+from cnntune.worker.training.engines.fast.updates import make_optimizer
+from cnntune.worker.training.sources.building import weights_of
 from tests.training.trials import SMALL_CNN, assign, train
 
 NORMALIZED_RESIDUAL = [

@@ -3,11 +3,11 @@ import math
 import pytest
 
 from cnntune.spec.errors import SetupError
-from cnntune.spec.recipe import Recipe
-from cnntune.worker.training import choices
+from cnntune.spec.sections.recipe import Recipe
 from cnntune.worker.training.device import Device, choose_gpu
-from cnntune.worker.training.fitting import Fitting
-from cnntune.worker.training.lowering import Style
+from cnntune.worker.training.engines import choices
+from cnntune.worker.training.engines.fast.engine import Fitting
+from cnntune.worker.training.engines.fast.lowering import Style
 from cnntune.worker.training.trainer import KerasTrainer
 from tests.training.trials import assign, train
 
@@ -73,7 +73,7 @@ def test_the_gpu_path_learns_the_same_with_a_cpu_standing_in(
     trainer, trainer_machine, ten_digits, monkeypatch, augmentation
 ):
     monkeypatch.setattr(Device, "path", "/CPU:0")
-    monkeypatch.setattr("cnntune.worker.training.attempt.memory_in_use", lambda device: 0)
+    monkeypatch.setattr("cnntune.worker.training.engines.epoch_loop.memory_in_use", lambda device: 0)
     monkeypatch.setattr("cnntune.worker.training.trainer.claim_device", lambda machine: GPU)
     assignment = assign(ten_digits, augmentation=augmentation, mixed_precision=False)
     result = train(KerasTrainer(trainer_machine), assignment)

@@ -3,17 +3,17 @@ import numpy as np
 import pytest
 
 from cnntune.dataset.importing import import_dataset
-from cnntune.dataset.packed import PackedSet
-from cnntune.spec.dataset import ImportOptions
+from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.errors import InputError
-from cnntune.spec.evolution import Genetic
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.search import parse_spec
+from cnntune.spec.sections.dataset import ImportOptions
+from cnntune.spec.sections.evolution import Genetic
+from cnntune.spec.sections.search import parse_spec
 from cnntune.worker.contract import Assignment, DivergedError, Machine
-from cnntune.worker.training.evolution import forward as evolution_forward
-from cnntune.worker.training.evolution import runner as evolution_runner
-from cnntune.worker.training.evolution import trial as evolution_trial
-from cnntune.worker.training.evolution.breeding import children, founders, next_generation
+from cnntune.worker.training.engines.evolution import forward as evolution_forward
+from cnntune.worker.training.engines.evolution import runner as evolution_runner
+from cnntune.worker.training.engines.evolution import trial as evolution_trial
+from cnntune.worker.training.engines.evolution.breeding import children, founders, next_generation
 from cnntune.worker.training.trainer import KerasTrainer
 
 DENSE = [{"type": "Flatten"}, {"type": "Dense", "units": 6, "activation": "relu"}]

@@ -2,9 +2,9 @@ import keras
 import pytest
 import tensorflow as tf
 
-from cnntune.worker.training import kernels
 from cnntune.worker.training.device import uses_onednn
-from cnntune.worker.training.lowering import Forward, Style
+from cnntune.worker.training.engines.fast import kernels
+from cnntune.worker.training.engines.fast.lowering import Forward, Style
 
 
 @pytest.mark.parametrize("onednn", sorted({False, uses_onednn()}))

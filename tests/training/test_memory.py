@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 
 from cnntune.worker.contract import OutOfMemoryError
-from cnntune.worker.training import fitting
-from cnntune.worker.training.program import Program
+from cnntune.worker.training.engines.fast import engine as fitting
+from cnntune.worker.training.engines.fast.program import Program
 from tests.training.trials import assign, pack, train
 
 # Smooth throughout: at a ReLU or a maximum, the rounding of another batch size can send a gradient elsewhere.

@@ -5,13 +5,14 @@ import pytest
 import tensorflow as tf
 from sklearn import metrics
 
-from cnntune.spec.advice import advise
-from cnntune.spec.recipe import Augmentation, EarlyStopping, Recipe, Schedule
-from cnntune.spec.reports import Profile
-from cnntune.worker.training import feed, scores
-from cnntune.worker.training.augmentation import Augmenter, strengths
-from cnntune.worker.training.kernels import Noise
-from cnntune.worker.training.schedule import rate_factors, should_stop
+from cnntune.spec.network.advice import advise
+from cnntune.spec.sections.recipe import Augmentation, EarlyStopping, Recipe, Schedule
+from cnntune.spec.wire.reports import Profile
+from cnntune.worker.training import scores
+from cnntune.worker.training.data import feed
+from cnntune.worker.training.data.augmentation import Augmenter, strengths
+from cnntune.worker.training.engines.fast.kernels import Noise
+from cnntune.worker.training.engines.schedule import rate_factors, should_stop
 from tests.training.trials import assign
 
 IMAGES = np.random.default_rng(0).integers(50, 150, size=(64, 11, 11, 3), dtype=np.uint8)

@@ -8,11 +8,11 @@ import keras
 import numpy as np
 import pytest
 
-from cnntune.dataset.packed import PackedSet
+from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.errors import InputError
 from cnntune.worker.contract import DivergedError
-from cnntune.worker.training import feed
-from cnntune.worker.training.stopwatch import PARTS
+from cnntune.worker.training.data import feed
+from cnntune.worker.training.engines.stopwatch import PARTS
 from cnntune.worker.training.trainer import KerasTrainer
 from tests.training.trials import SMALL_CNN, Recorder, assign, train
 

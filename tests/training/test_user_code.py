@@ -9,17 +9,17 @@ import numpy as np
 import pytest
 
 from cnntune.dataset.importing import import_dataset
-from cnntune.dataset.packed import PackedSet
-from cnntune.spec.dataset import DatasetInfo, ImportOptions
+from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.errors import InputError
+from cnntune.spec.language.space import point_key
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.search import parse_spec
-from cnntune.spec.space import point_key
+from cnntune.spec.sections.dataset import DatasetInfo, ImportOptions
+from cnntune.spec.sections.search import parse_spec
 from cnntune.worker.contract import Assignment, Machine
+from cnntune.worker.training.sources.user_code.hypermodel import build_user_model, discover_space, measure
+from cnntune.worker.training.sources.user_code.parameters import TrialParameters
+from cnntune.worker.training.sources.user_code.space import SpaceExplorer
 from cnntune.worker.training.trainer import KerasTrainer
-from cnntune.worker.training.user_code.hypermodel import build_user_model, discover_space, measure
-from cnntune.worker.training.user_code.parameters import TrialParameters
-from cnntune.worker.training.user_code.space import SpaceExplorer
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "kerastuner" / "builder.py"
 INFO = DatasetInfo(

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cnntune.dataset.importing import import_dataset
-from cnntune.dataset.packed import PackedSet
-from cnntune.spec.dataset import ImportOptions
+from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.search import parse_spec
+from cnntune.spec.sections.dataset import ImportOptions
+from cnntune.spec.sections.search import parse_spec
 from cnntune.worker.contract import Assignment
 
 SMALL_CNN = [

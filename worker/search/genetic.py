@@ -4,7 +4,7 @@ import math
 from random import Random
 
 from cnntune.spec.base import Params
-from cnntune.spec.space import Parameter
+from cnntune.spec.language.space import Parameter
 from cnntune.worker.search.points import mutate, seeded
 from cnntune.worker.search.policy import Situation, Start
 from cnntune.worker.search.trials import FullLengthPolicy, merit

@@ -11,7 +11,7 @@ from typing import Any
 import keras_tuner
 
 from cnntune.spec.base import Params
-from cnntune.spec.space import Space
+from cnntune.spec.language.space import Space
 from cnntune.worker.search.points import Points, seeded
 from cnntune.worker.search.policy import Problem, Situation
 

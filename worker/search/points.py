@@ -5,7 +5,7 @@ from itertools import chain, islice
 from random import Random
 
 from cnntune.spec.base import Params
-from cnntune.spec.space import Parameter, Space, point_key
+from cnntune.spec.language.space import Parameter, Space, point_key
 from cnntune.worker.search.policy import Problem, Situation
 
 _DRAWS = 1_000

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from cnntune.spec.base import Params
-from cnntune.spec.space import Space
+from cnntune.spec.language.space import Space
 from cnntune.spec.states import StopReason, TrialState
 
 Json = dict[str, Any]

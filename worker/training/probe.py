@@ -13,9 +13,9 @@ import tensorflow as tf
 
 from cnntune.dataset.importing import import_dataset
 from cnntune.runtime.hardware import usable_cores
-from cnntune.spec.dataset import ImportOptions
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.search import parse_spec
+from cnntune.spec.sections.dataset import ImportOptions
+from cnntune.spec.sections.search import parse_spec
 from cnntune.worker.contract import Assignment, EpochReport, Machine
 from cnntune.worker.training.device import cpu_has_bfloat16, uses_onednn, why_no_gpu
 from cnntune.worker.training.trainer import KerasTrainer

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cnntune.spec.dataset import DatasetInfo
-from cnntune.spec.reports import ClassReport, Evaluation, Mistake
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.wire.reports import ClassReport, Evaluation, Mistake
 
 Array = NDArray[Any]
 Judge = Callable[[Array, Array], float]

@@ -7,21 +7,21 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from cnntune.dataset.packed import PackedSet
+from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.base import Params
+from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.reports import Evaluation
-from cnntune.spec.space import Space
+from cnntune.spec.wire.reports import Evaluation
 from cnntune.worker.contract import Arrays, Assignment, Machine, Monitor, OutOfMemoryError
-from cnntune.worker.training.building import load_weights
+from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.device import claim_device
-from cnntune.worker.training.evolution.trial import train_by_evolution
-from cnntune.worker.training.exporting import evaluate_model, save_model
-from cnntune.worker.training.feed import Feed
-from cnntune.worker.training.fitting import Fitting
-from cnntune.worker.training.program import ProgramCache
+from cnntune.worker.training.engines.evolution.trial import train_by_evolution
+from cnntune.worker.training.engines.fast.engine import Fitting
+from cnntune.worker.training.engines.fast.program import ProgramCache
+from cnntune.worker.training.export.saving import evaluate_model, save_model
+from cnntune.worker.training.sources.building import load_weights
+from cnntune.worker.training.sources.user_code import hypermodel
 from cnntune.worker.training.tuner import AssignedTuner
-from cnntune.worker.training.user_code import hypermodel
 
 _OPEN_SETS = 2
 

@@ -10,8 +10,8 @@ from keras_tuner.src.engine.trial import Trial
 
 from cnntune.spec.plan import SearchPlan
 from cnntune.worker.contract import Assignment, Machine
-from cnntune.worker.training.building import build_model, seeded, with_input_scaling
-from cnntune.worker.training.user_code.hypermodel import build_user_model
+from cnntune.worker.training.sources.building import build_model, seeded, with_input_scaling
+from cnntune.worker.training.sources.user_code.hypermodel import build_user_model
 
 Fit = Callable[[Callable[[], keras.Model]], bool]
 """Trains the model that its argument builds. A resumed trial whose model is still at hand builds none."""

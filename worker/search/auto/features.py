@@ -7,7 +7,7 @@ from random import Random
 import numpy as np
 
 from cnntune.spec.base import Params
-from cnntune.spec.space import Parameter
+from cnntune.spec.language.space import Parameter
 from cnntune.worker.search.points import Points
 from cnntune.worker.search.policy import Estimate, Problem
 

@@ -1,0 +1,1 @@
+"""Importing data sets, in child processes."""

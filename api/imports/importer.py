@@ -1,0 +1,118 @@
+"""Runs imports in child processes, so that decoding users' files can neither slow the API nor crash it."""
+
+import json
+import logging
+import os
+import signal
+import subprocess
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cnntune.models import datasets
+from cnntune.models.database import Database
+from cnntune.models.tables import DatasetRow
+from cnntune.runtime import children
+from cnntune.runtime.settings import Settings
+from cnntune.runtime.store import Store, download, scratch, upload_key
+from cnntune.spec.errors import UnavailableError
+from cnntune.spec.states import ImportState
+
+_AT_ONCE = 2
+
+log = logging.getLogger(__name__)
+
+
+class Importer:
+    def __init__(self, settings: Settings, database: Database, store: Store) -> None:
+        self._settings, self._database, self._store = settings, database, store
+        self._running: dict[DatasetRow, threading.Thread] = {}
+        self._processes: set[subprocess.Popen[bytes]] = set()
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def tend(self) -> None:
+        """Renews the leases of this process's imports, and starts those that nobody runs."""
+        with self._lock:
+            self._running = {dataset: thread for dataset, thread in self._running.items() if thread.is_alive()}
+            for dataset in self._running:
+                self._update(dataset)
+            free = 0 if self._closed else _AT_ONCE - len(self._running)
+            for dataset in datasets.claim_imports(self._database, self._settings.lease_seconds, free):
+                self._running[dataset] = threading.Thread(target=self._run, args=(dataset,), daemon=True)
+                self._running[dataset].start()
+
+    def close(self) -> None:
+        self._closed = True
+        for process in list(self._processes):
+            _kill_group(process)
+        for thread in list(self._running.values()):
+            thread.join(5)
+
+    def _update(self, dataset: DatasetRow, **values: object) -> bool:
+        return datasets.update_import(self._database, dataset, self._settings.lease_seconds, **values)
+
+    def _run(self, dataset: DatasetRow) -> None:
+        with suppress(UnavailableError):
+            try:
+                with scratch(self._store) as folder:
+                    folder.mkdir()
+                    self._keep(dataset, self._pack(dataset, folder), folder / "pack")
+            except OSError as error:
+                self._keep(dataset, {"faults": [{"field": "", "message": f"The import failed: {error}"}]}, Path())
+
+    def _pack(self, dataset: DatasetRow, folder: Path) -> dict[str, Any]:
+        order = {
+            "source": self._source(dataset, folder),
+            "options": dataset.options,
+            "limits": self._settings.limits.model_dump(),
+            "destination": str(folder / "pack"),
+        }
+        process = children.start_module(
+            "cnntune.api.imports.process", json.dumps(order), stdout=subprocess.PIPE, start_new_session=True
+        )
+        self._processes.add(process)
+        try:
+            for message in map(json.loads, process.stdout or ()):
+                if "done" not in message:
+                    return dict(message)
+                with suppress(UnavailableError):
+                    if not self._update(dataset, **message):
+                        break
+            return {}
+        finally:
+            _kill_group(process)
+            children.stop(process, patience=2)
+            self._processes.discard(process)
+            if process.stdout:
+                process.stdout.close()
+
+    def _source(self, dataset: DatasetRow, folder: Path) -> str:
+        if not dataset.content.startswith("sha256:"):
+            return dataset.path or dataset.content
+        key = upload_key(dataset.content)
+        if in_place := self._store.local_path(key):
+            return str(in_place)
+        download(self._store, key, folder / "upload")
+        return str(folder / "upload")
+
+    def _keep(self, dataset: DatasetRow, outcome: dict[str, Any], pack: Path) -> None:
+        if "info" in outcome:
+            key = f"packs/{dataset.id}-{pack.parent.name[:8]}"
+            self._store.put(key, pack)
+            if not self._update(dataset, state=ImportState.READY, info=outcome["info"], pack_key=key):
+                self._store.delete(key)
+        elif outcome:
+            self._update(dataset, state=ImportState.FAILED, error=outcome)
+        elif self._closed:
+            # Being stopped on purpose does not count against the import.
+            datasets.update_import(self._database, dataset, lease_seconds=0, attempt=dataset.attempt - 1)
+        else:
+            log.warning("An import ended without an answer, and will be tried again.", extra={"dataset": dataset.id})
+            datasets.update_import(self._database, dataset, lease_seconds=0)
+
+
+def _kill_group(process: "subprocess.Popen[bytes]") -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)

@@ -1,0 +1,1 @@
+"""What is derived from a search's trials: the report, the spreadsheet and importances."""

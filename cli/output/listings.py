@@ -1,0 +1,71 @@
+"""What the commands against a server print."""
+
+from cnntune.cli.output.printing import layer_table, show, table
+from cnntune.client.leaderboard import format_count, format_params, format_score
+from cnntune.spec.network.layers.base import format_shape
+from cnntune.spec.wire.payloads import SearchStatus, StoredDataset, Trial, TrialDetail, WorkerStatus
+
+
+def show_searches(searches: list[SearchStatus]) -> None:
+    rows = [
+        [
+            *(search.id, search.name, search.state, str(search.trial_count)),
+            format_score(search.best.score if search.best else None),
+            f"{search.created_at.astimezone():%Y-%m-%d %H:%M}",
+        ]
+        for search in searches
+    ]
+    _show_rows(["id", "name", "state", "trials", "best", "created"], rows, "No searches. `cnntune submit` starts one.")
+
+
+def show_datasets(datasets: list[StoredDataset]) -> None:
+    rows = [[each.id, each.name, each.state, f"{each.samples:,}", format_shape(each.shape)] for each in datasets]
+    _show_rows(["id", "name", "state", "samples", "shape"], rows, "No data sets. `cnntune datasets upload` stores one.")
+
+
+def show_workers(workers: list[WorkerStatus]) -> None:
+    rows = [
+        [
+            *(worker.id, worker.device, worker.state, worker.search_id or "", str(worker.trial or "")),
+            format_count(worker.samples_per_second) if worker.samples_per_second else "",
+        ]
+        for worker in workers
+    ]
+    _show_rows(["id", "device", "state", "search", "trial", "samples/s"], rows, "No workers. `cnntune worker` is one.")
+
+
+def show_front(trials: list[Trial]) -> None:
+    rows = [
+        [
+            *(str(trial.number), format_score(trial.score), format_count(trial.parameter_count)),
+            format_count(trial.flops),
+            format_score(trial.profile.inference_ms if trial.profile else None),
+            format_params(trial.params),
+        ]
+        for trial in trials
+    ]
+    _show_rows(["trial", "score", "weights", "FLOPs", "ms a sample", "parameters"], rows, "No trial has a score yet.")
+
+
+def show_trial(trial: TrialDetail) -> None:
+    show(f"Trial {trial.number}: {trial.state}, score {format_score(trial.score)}", format_params(trial.params))
+    if trial.layers:
+        show(layer_table(trial.layers))
+    if trial.epochs:
+        names = list(trial.epochs[0].metrics)
+        rows = [
+            [str(epoch.epoch), f"{epoch.seconds:.2f}", *(format_score(epoch.metrics.get(name)) for name in names)]
+            for epoch in trial.epochs
+        ]
+        show(table(["epoch", "seconds", *names], rows))
+    if profile := trial.profile:
+        parts = ", ".join(f"{part.replace('_', ' ')} {seconds:.2f} s" for part, seconds in profile.seconds.items())
+        show(
+            f"{profile.samples_per_second:,.0f} samples/s; peak memory {profile.peak_memory_bytes / 1e6:,.0f} MB", parts
+        )
+        show(*(f"Speed: {advice}" for advice in profile.advice))
+    show(*filter(None, (trial.error, trial.log.rstrip())))
+
+
+def _show_rows(headings: list[str], rows: list[list[str]], if_none: str) -> None:
+    show(table(headings, rows) if rows else if_none)

@@ -1,0 +1,110 @@
+"""Results go to standard output, and everything else to standard error."""
+
+from pathlib import Path
+
+from pydantic_core import to_json
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from cnntune.client.leaderboard import format_count, format_params, format_score, leaderboard, plain
+from cnntune.spec.language.space import Parameter
+from cnntune.spec.network.layers.base import format_shape
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.wire.payloads import CheckReport, LayerSummary, SearchStatus, StoredDataset, Trial
+
+_LISTED = 20
+_PIPE_WIDTH = 160
+
+
+def say(text: str, style: str = "") -> None:
+    Console(stderr=True, highlight=False).print(plain(text), style=style, soft_wrap=True)
+
+
+def show(*parts: str | Table) -> None:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH
+    for part in parts:
+        console.print(plain(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
+
+
+def show_json(payload: object) -> None:
+    print(to_json(payload, indent=2).decode())
+
+
+def table(headings: list[str], rows: list[list[str]]) -> Table:
+    grid = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False)
+    for column in grid.columns:
+        column.overflow = "fold"
+    for row in rows:
+        grid.add_row(*map(plain, row))
+    return grid
+
+
+def show_result(status: SearchStatus, trials: list[Trial], out: Path | None = None) -> None:
+    reason = f" ({status.stop_reason})" if status.stop_reason else ""
+    show(f"{status.name}: {status.state}{reason}, {status.trial_count} trials in {status.seconds:.0f} s")
+    show(leaderboard(status, trials), *filter(None, [status.waiting_for]))
+    if (best := status.best) is None:
+        return
+    show(f"Best: trial {best.number}, {status.objective} {format_score(best.score)} at epoch {best.epoch}")
+    show(*([f"  {format_params(best.params)}"] if best.params else []))
+    if test := status.test:
+        low, high = map(format_score, test.interval)
+        metric = status.objective.removeprefix("val_")
+        show(f"Test {metric}: {format_score(test.score)} (95% interval {low} to {high}, {test.samples} samples)")
+    profile = next(trial.profile for trial in trials if trial.number == best.number)
+    show(*(f"Speed: {advice}" for advice in (profile.advice if profile else ())))
+    show(*([f"Model: {out / 'best.keras'}"] if out else []))
+
+
+def show_check(report: CheckReport) -> None:
+    outputs = f"{len(report.classes)} classes" if report.classes else "regression"
+    show(f"The spec is valid. Input {format_shape(report.shape)}, {outputs}.")
+    if parameters := report.space.parameters:
+        show(
+            table(["parameter", "values", "only if"], [[each.name, str(each), _condition(each)] for each in parameters])
+        )
+    for label, spread in (("Weights", report.parameter_count), ("FLOPs for one sample", report.flops)):
+        if spread:
+            smallest, median, largest = map(format_count, (spread.smallest, spread.median, spread.largest))
+            show(f"{label}: {smallest} to {largest}, median {median}")
+    if report.layers:
+        show("A model of median size:", layer_table(report.layers))
+    show(*(f"warning: {warning}" for warning in report.warnings))
+
+
+def layer_table(layers: list[LayerSummary]) -> Table:
+    rows = [
+        [
+            layer.name,
+            layer.type,
+            format_shape(layer.output_shape),
+            f"{layer.parameter_count:,}",
+            format_count(layer.flops),
+        ]
+        for layer in layers
+    ]
+    return table(["layer", "type", "output", "weights", "FLOPs"], rows)
+
+
+def show_dataset(info: DatasetInfo | StoredDataset) -> None:
+    show(f"{info.samples:,} samples of {format_shape(info.shape)} ({info.kind}), for {info.task}")
+    if audio := info.audio:
+        show(f"The model takes waveforms of {audio.length:,} values at {audio.sample_rate:,} Hz.")
+    if info.classes:
+        show(table(["class", "samples"], [[name, f"{count:,}"] for name, count in list(info.classes.items())[:100]]))
+    if len(info.classes) > 100:
+        show(f"... and {len(info.classes) - 100:,} more classes")
+    show(*(f"skipped {file.path}: {file.reason}" for file in info.skipped[:_LISTED]))
+    if info.skipped_count > _LISTED:
+        show(f"... and {info.skipped_count - _LISTED:,} more; --json lists the first thousand")
+    show(*(f"warning: {warning}" for warning in info.warnings))
+
+
+def _condition(parameter: Parameter) -> str:
+    return "; or ".join(
+        ", ".join(f"{name} is {' or '.join(map(str, values))}" for name, values in condition.items())
+        for condition in parameter.when
+    )

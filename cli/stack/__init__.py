@@ -1,0 +1,1 @@
+"""The local stack: Redis, workers and the API."""

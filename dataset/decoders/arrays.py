@@ -1,0 +1,138 @@
+"""Packs arrays of images, signals or flat vectors."""
+
+from typing import Literal
+
+import numpy as np
+
+from cnntune.dataset.context import NOT_FINITE, PIXEL_SCALING, Array, Job, Listing, Packed
+from cnntune.dataset.labelling.arraysets import Parts, reading
+from cnntune.dataset.packed.writer import Writer
+from cnntune.spec.errors import InputError
+from cnntune.spec.sections.dataset import ImportOptions, Scaling
+
+Values = Literal["bytes", "0-255", "0-1", "other"]
+_SCALINGS: dict[Values, Scaling] = {"bytes": PIXEL_SCALING, "0-255": PIXEL_SCALING, "0-1": Scaling()}
+
+
+def pack_arrays(parts: Parts, listing: Listing, job: Job) -> Packed:
+    shape = parts[0][0].shape[1:]
+    values = _survey(parts, job) if len(shape) > 1 and job.options.layout != "signal" else "other"
+    _choose_layout(shape, values, job)
+    if job.options.layout != "image":
+        values = "other"
+    dtype = np.uint8 if values == "bytes" else np.float32
+    row_shape = arrange(np.zeros((1, *shape), dtype), job.options).shape[1:]
+    unlabelled = _unlabelled(listing.labels)
+    done = 0
+    with Writer(job, row_shape, dtype, _SCALINGS.get(values)) as writer:
+        writer.expect(len(unlabelled))
+        for part, side in parts:
+            start = done
+            with reading(part.name):
+                for block in part.blocks(job.folder):
+                    usable = ~unlabelled[done : done + len(block)] & _finite(block)
+                    for index in np.flatnonzero(~usable):
+                        job.fail(f"{part.name}[{done - start + index}]", NOT_FINITE)
+                    if usable.any():
+                        samples = (block if usable.all() else block[usable]).astype(dtype, copy=False)
+                        writer.add_samples(done + np.flatnonzero(usable), arrange(samples, job.options), side)
+                    done += len(block)
+                    job.progress(done, len(unlabelled))
+        return writer.finish("arrays" if values == "other" else "images")
+
+
+def arrange(samples: Array, options: ImportOptions) -> Array:
+    """Gives a block of samples the axes and the size that they are packed with."""
+    if options.channels == "first":
+        samples = np.moveaxis(samples, 1, -1)
+    if (options.layout, samples.ndim) in (("image", 3), ("signal", 2)):
+        samples = samples[..., None]
+    if options.layout != "image":
+        return samples
+    if options.color == "rgb" and samples.shape[-1] in (1, 4):
+        samples = samples.repeat(3, axis=-1) if samples.shape[-1] == 1 else samples[..., :3]
+    elif options.color == "grayscale" and samples.shape[-1] in (3, 4):
+        grey = samples[..., :3] @ np.array([[0.299], [0.587], [0.114]], np.float32)
+        samples = grey.round().astype(np.uint8) if samples.dtype == np.uint8 else grey
+    if options.image_size and options.image_size != samples.shape[1:3]:
+        from cnntune.dataset.decoders.images import resize_array
+
+        samples = np.stack([resize_array(sample, options.image_size, options.fit) for sample in samples])
+    return samples
+
+
+def _finite(block: Array) -> Array:
+    if block.dtype.kind != "f":
+        return np.ones(len(block), bool)
+    with np.errstate(over="ignore"):
+        return np.asarray(np.isfinite(block.astype(np.float32, copy=False)).reshape(len(block), -1).all(axis=1))
+
+
+def _unlabelled(labels: Array) -> Array:
+    return ~_finite(labels) if len(labels) else np.zeros(0, bool)
+
+
+def _survey(parts: Parts, job: Job) -> Values:
+    """Whether the values look like pixels. It stops at the first one that cannot be a pixel."""
+    highest, whole = 0.0, True
+    for part, _ in parts:
+        if part.dtype == np.uint8 and highest > 1:
+            continue
+        with reading(part.name):
+            for block in part.blocks(job.folder):
+                block = block[_finite(block)]
+                highest = max(highest, float(block.max(initial=0)))
+                if highest > 255 or block.min(initial=0) < 0:
+                    return "other"
+                whole = whole and (block.dtype.kind != "f" or bool((block == np.rint(block)).all()))
+                if part.dtype == np.uint8 and highest > 1:
+                    break
+    if highest <= 1.001:
+        return "0-1"
+    if whole:
+        return "bytes"
+    return "0-255" if highest > 64 else "other"
+
+
+def _choose_layout(shape: tuple[int, ...], values: Values, job: Job) -> None:
+    options = job.options
+    layout = options.layout or _guess_layout(shape, values, options)
+    if (layout, len(shape)) in (("image", 1), ("signal", 3)):
+        raise InputError(
+            f"Samples of shape {shape} cannot be {layout}s. "
+            "Reshape the array, or leave out image_size, color and layout.",
+            "dataset.layout",
+        )
+    if options.image_size:
+        job.limits.check("pixels", options.image_size[0] * options.image_size[1], "image_size")
+    channels = options.channels or _guess_channels(shape)
+    if (layout, len(shape)) not in (("image", 3), ("signal", 2)):
+        channels = "last"
+    if channels == "first" and not options.channels:
+        job.warnings.append(
+            f"Samples of shape {shape} are taken as channels first, and the model takes them channels last. "
+            "Set channels to last if that is wrong."
+        )
+    if len(shape) == 2 and not options.layout and values != "bytes" and min(shape) > 4 and shape[0] != shape[1]:
+        other = "signal for 1-D" if layout == "image" else "image for 2-D"
+        job.warnings.append(f"Samples of shape {shape} are taken as {layout}s. Set layout to {other} layers.")
+    job.choose(layout=layout, channels=channels)
+
+
+def _guess_layout(shape: tuple[int, ...], values: Values, options: ImportOptions) -> str | None:
+    if len(shape) == 3 or options.image_size or options.color:
+        return "image"
+    if len(shape) == 1:
+        return None
+    short, long = sorted(shape)
+    if options.channels is None and short > 4:
+        smallest = {"bytes": 5, "0-255": 8, "0-1": 16, "other": 20}[values]
+        if short == long or (short >= smallest and long <= (8 if values == "bytes" else 4) * short):
+            return "image"
+    return "signal"
+
+
+def _guess_channels(shape: tuple[int, ...]) -> str:
+    if len(shape) == 3:
+        return "first" if shape[0] <= 4 < shape[2] or shape[0] * 2 < shape[1] == shape[2] else "last"
+    return "first" if shape[0] <= 4 and shape[-1] >= 32 else "last"

@@ -1,0 +1,197 @@
+"""Decodes images as a viewer shows them, at one size and in one colour mode."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from cnntune.dataset.context import PIXEL_SCALING, Array, Job, Listing, Packed, SampleError
+from cnntune.dataset.decoders.parallel import read_samples
+from cnntune.dataset.files.trees import READ_ERRORS, Tree
+from cnntune.dataset.packed.writer import Writer
+from cnntune.spec.errors import InputError
+from cnntune.spec.limits import Limits
+from cnntune.spec.sections.dataset import ImportOptions
+
+# Pillow knows many more, some of which run outside programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
+_GREY_MODES = {"1", "L", "LA", "La", "I", "I;16", "I;16B", "I;16L", "I;16N", "F"}
+_DEFAULT_SIDE = 64
+_SMALL_FILE = 2**18
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+Image.MAX_IMAGE_PIXELS = None  # `Limits.pixels` takes its place.
+# Pillow warns of odd metadata without naming the file.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
+
+
+def pack_images(tree: Tree, listing: Listing, job: Job) -> Packed:
+    height, width = _choose_size_and_color(tree, listing.paths, job)
+    options = job.options
+    job.limits.check("pixels", height * width, "image_size")
+
+    def read(path: str) -> Array:
+        with tree.open(path) as file:
+            return decode(file, options, job.limits, path)
+
+    shape = (height, width, 3 if options.color == "rgb" else 1)
+    with Writer(job, shape, np.uint8, PIXEL_SCALING) as writer:
+        writer.expect(len(listing.paths))
+        for position, pixels in read_samples(read, listing.paths, job, height * width * 3):
+            writer.add_sample(position, pixels[None], listing.sides[position])
+        return writer.finish("images")
+
+
+def decode(file: IO[bytes], options: ImportOptions, limits: Limits, name: str) -> Array:
+    """(height, width, channels) of uint8. An animation gives its first frame, and transparency shows white."""
+    assert options.image_size
+    mode = "RGB" if options.color == "rgb" else "L"
+    side = max(options.image_size)
+    image = _plain_jpeg(file, side, mode, limits) or _any_image(file, side, mode, limits, name)
+    pixels = _fit(image, options.image_size, options.fit).tobytes("raw", mode)
+    return np.frombuffer(pixels, np.uint8).reshape(*options.image_size, -1)
+
+
+def _plain_jpeg(file: IO[bytes], side: int, mode: str, limits: Limits) -> Image.Image | None:
+    """A small, sound JPEG with no orientation, straight through libjpeg-turbo. For these, Pillow's overhead tells."""
+    data = file.read(_SMALL_FILE)
+    if len(data) == _SMALL_FILE or not data.startswith(b"\xff\xd8"):
+        return None
+    try:
+        height, width, colors, _ = simplejpeg.decode_jpeg_header(data)
+        if colors not in ("YCbCr", "Gray") or height * width > limits.pixels or _has_metadata(data):
+            return None
+        # JPEG can decode straight to a fraction of its size, which skips most of the work.
+        shrink = next((factor for factor in (8, 4, 2) if min(height, width) // factor >= side), 1)
+        raw, layout = ("RGBX", "RGBX") if mode == "RGB" else ("L", "GRAY")
+        pixels = simplejpeg.decode_jpeg(data, layout, min_height=-(-height // shrink), min_width=-(-width // shrink))
+    except ValueError:
+        return None
+    return Image.frombuffer(raw, (pixels.shape[1], pixels.shape[0]), pixels, "raw", raw, 0, 1)
+
+
+def _has_metadata(jpeg: bytes) -> bool:
+    """Whether an APP1 segment, the home of EXIF and XMP, may come before the pixels."""
+    position = 2
+    while (marker := jpeg[position : position + 2]) != b"\xff\xda":
+        if len(marker) < 2 or marker[0] != 0xFF or marker[1] in (0xE1, 0xFF):
+            return True
+        position += 2 + int.from_bytes(jpeg[position + 2 : position + 4])
+    return False
+
+
+def _any_image(file: IO[bytes], side: int, mode: str, limits: Limits, name: str) -> Image.Image:
+    with _opened(file) as image:
+        limits.check("pixels", image.width * image.height, name)
+        image.draft(None, (side, side))
+        _match_transparency_to_depth(image)
+        image.load()
+        turn = _TURNS.get(_orientation(image))
+        shown = _opaque(image if turn is None else image.transpose(turn))
+        return shown if shown.mode == mode else shown.convert(mode)
+
+
+def resize_array(sample: Array, size: tuple[int, int], fit: str) -> Array:
+    planes = (Image.fromarray(np.ascontiguousarray(plane)) for plane in np.moveaxis(sample, -1, 0))
+    return np.stack([np.asarray(_fit(plane, size, fit)) for plane in planes], axis=-1)
+
+
+@contextmanager
+def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
+    try:
+        with Image.open(file, formats=_FORMATS) as image:
+            yield image
+    except UnidentifiedImageError as error:
+        raise SampleError("it is not a PNG, JPEG, BMP, GIF, WebP or TIFF image") from error
+    except InputError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many types for damaged files.
+        raise SampleError(f"the image is damaged ({error})") from error
+
+
+def _orientation(image: Image.Image) -> int:
+    if not image.info.keys() & {"exif", "xmp", "Raw profile type exif"}:
+        return 1
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, TypeError, OSError):
+        return 1
+
+
+def _match_transparency_to_depth(image: Image.Image) -> None:
+    """Pillow brings these PNG pixels to 8 bits, but leaves their transparent colour at the file's depth."""
+    key = image.info.get("transparency")
+    if key is None or image.format != "PNG":
+        return
+    stored = image.tile[0].args  # type: ignore[attr-defined]
+    if stored in ("L;2", "L;4") and key < 16:
+        image.info["transparency"] = key * (85 if stored == "L;2" else 17)
+    elif stored == "RGB;16B":
+        image.info["transparency"] = tuple(value >> 8 for value in key)
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    if image.mode[0] in "IF":
+        return _to_eight_bits(image)
+    if not image.has_transparency_data:
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips at 255, which turns most 16-bit images white."""
+    values = np.nan_to_num(np.asarray(image, np.float32))
+    white = 65535 if image.mode != "F" else next((top for top in (1, 255) if values.max() < top * 1.5), 65535)
+    if "transparency" in image.info:
+        values = np.where(values == image.info["transparency"], white, values)
+    return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+
+
+def _fit(image: Image.Image, size: tuple[int, int], fit: str) -> Image.Image:
+    height, width = size
+    if image.size == (width, height):
+        return image
+    if fit == "stretch":
+        return image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3)
+    if fit == "crop":
+        return ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
+    ratio = min(width / image.width, height / image.height)
+    inner = _fit(image, (max(1, round(image.height * ratio)), max(1, round(image.width * ratio))), "stretch")
+    canvas = Image.new(image.mode, (width, height))
+    canvas.paste(inner, ((width - inner.width) // 2, (height - inner.height) // 2))
+    return canvas
+
+
+def _choose_size_and_color(tree: Tree, paths: list[str], job: Job) -> tuple[int, int]:
+    """Reads headers only until both are settled, which for colour photos is after the first."""
+    default = (_DEFAULT_SIDE, _DEFAULT_SIDE)
+    size, color, common = job.options.image_size, job.options.color, None
+    for path in paths:
+        if size and color:
+            break
+        try:
+            with tree.open(path) as file, _opened(file) as image:
+                own, grey = (image.height, image.width), image.mode in _GREY_MODES
+        except (SampleError, *READ_ERRORS):
+            continue
+        common = common or own
+        job.photo_side = max(job.photo_side or 0, min(own))
+        if size is None and (own != common or max(own) > _DEFAULT_SIDE):
+            size = default
+        if color is None and not grey:
+            color = "rgb"
+    size = size or common or default
+    job.choose(image_size=size, color=color or "grayscale")
+    return size

@@ -1,0 +1,97 @@
+"""Reads samples on every core, in order, with only a few of them in memory."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+
+from cnntune.dataset.context import Array, Job, SampleError
+from cnntune.dataset.files.trees import READ_ERRORS
+
+Reader = Callable[[str], Array]
+Results = list[Array | str]
+"""Each sample, or the reason why it cannot be used."""
+
+_CHUNK_SAMPLES = 32
+_CHUNK_BYTES = 2**20
+_CHUNKS_WORTH_A_PROCESS = 4
+
+_inherited: Reader
+
+
+def read_samples(
+    read: Reader, paths: list[str], job: Job, sample_bytes: int, *, decodes: bool = True
+) -> Iterator[tuple[int, Array]]:
+    """Yields each readable sample with its position in `paths`, and reports the others to the job."""
+    step = max(1, min(_CHUNK_SAMPLES, _CHUNK_BYTES // sample_bytes))
+    position = 0
+    for results in _map(read, [paths[start : start + step] for start in range(0, len(paths), step)], decodes):
+        for result in results:
+            if isinstance(result, str):
+                job.fail(paths[position], result)
+            else:
+                yield position, result
+            position += 1
+        job.progress(position, len(paths))
+
+
+def _map(read: Reader, chunks: list[list[str]], decodes: bool) -> Iterator[Results]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    processes = min(cores, len(chunks) // _CHUNKS_WORTH_A_PROCESS)
+    pool: Executor
+    task: Callable[[list[str]], Results]
+    # Decoders hold the interpreter's lock for much of a small file's time, so threads stop gaining after a few cores.
+    if decodes and processes > 1 and _can_fork():
+        pool = ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _start_child, (read,))
+        task = _read_in_child
+    else:
+        pool, task = ThreadPoolExecutor(cores), partial(_read_chunk, read)
+    pending: deque[Future[Results]] = deque()
+    with pool:
+        for chunk in chunks:
+            pending.append(pool.submit(task, chunk))
+            if len(pending) > 3 * cores:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _can_fork() -> bool:
+    return sys.platform == "linux" and threading.active_count() == 1 and not multiprocessing.current_process().daemon
+
+
+def _start_child(read: Reader) -> None:
+    global _inherited
+    _inherited = read
+    gc.freeze()  # A collection would touch, and so copy, every object of the parent.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _read_in_child(paths: list[str]) -> Results:
+    return _read_chunk(_inherited, paths)
+
+
+def _read_chunk(read: Reader, paths: list[str]) -> Results:
+    results: Results = []
+    for path in paths:
+        try:
+            results.append(read(path))
+        except SampleError as error:
+            results.append(str(error))
+        except READ_ERRORS as error:
+            results.append(f"it cannot be read ({getattr(error, 'strerror', None) or error})")
+    return results

@@ -1,0 +1,84 @@
+"""Packs one .npy file for each sample, of differing lengths, end to end."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from cnntune.dataset.context import NOT_FINITE, Array, Job, Listing, Packed, SampleError
+from cnntune.dataset.decoders.parallel import read_samples
+from cnntune.dataset.files.arrayfiles import ArrayFile
+from cnntune.dataset.files.trees import Opener, Tree
+from cnntune.dataset.packed import layout
+from cnntune.dataset.packed.writer import Writer
+from cnntune.spec.base import Shape
+from cnntune.spec.errors import InputError
+
+
+def pack_sequences(tree: Tree, listing: Listing, job: Job) -> Packed:
+    shapes = _survey(tree, listing.paths)
+    step_shape = Counter(shape[1:] for shape in shapes).most_common(1)[0][0]
+    lengths = np.array([shape[0] for shape in shapes if shape[1:] == step_shape])
+    if len(lengths) * 2 < len(shapes) and len({shape[0] for shape in shapes}) == 1:
+        raise InputError("The sequences differ in their last axis, not their first. Save each as (time, features).")
+    window = job.options.window or _choose_window(lengths)
+    if (lengths < window).mean() > 0.5:
+        raise InputError(
+            f"Most sequences are shorter than the window of {window} steps: they have {lengths.min()} to "
+            f"{lengths.max()}, with a median of {int(np.median(lengths))}. Choose a shorter window.",
+            "dataset.window",
+        )
+    job.choose(window=window)
+    shape = (window, *step_shape)
+    kept_lengths = [0]
+    with Writer(job, step_shape, np.float32) as writer:
+        writer.expect(int(lengths.sum()))
+        size = int(lengths.mean() * np.prod(step_shape) * 4) + 1
+        for position, steps in read_samples(
+            lambda path: read_sequence(path, tree.files[path], shape), listing.paths, job, size, decodes=False
+        ):
+            writer.add_sample(position, steps, listing.sides[position])
+            kept_lengths.append(len(steps))
+        np.save(job.folder / layout.OFFSETS, np.cumsum(kept_lengths, dtype=np.int64))
+        packed = replace(writer.finish("sequences"), shape=shape)
+    if short := int((lengths < window).sum()):
+        job.warnings.append(f"{short:,} sequences are too short for the window of {window} steps.")
+    return packed
+
+
+def read_sequence(name: str, opener: Opener, shape: Shape) -> Array:
+    """All the steps of a sequence from which windows of `shape` can be drawn."""
+    array = ArrayFile.open(name, opener)
+    own = _sequence_shape(array)
+    if own[1:] != shape[1:]:
+        raise SampleError(f"its steps have shape {own[1:]}, where the data set's have {shape[1:]}")
+    if own[0] < shape[0]:
+        raise SampleError(f"it is too short: {own[0]} steps, for a window of {shape[0]}")
+    with np.errstate(over="ignore"):
+        steps = array.read().reshape(own).astype(np.float32, copy=False)
+    if not np.isfinite(steps).all():
+        raise SampleError(NOT_FINITE)
+    return steps
+
+
+def _sequence_shape(array: ArrayFile) -> Shape:
+    if array.dtype.kind in "SU" or not 1 <= len(array.shape) <= 3 or not array.size:
+        raise SampleError(f"it holds {array.dtype} of shape {array.shape}, not numbers of shape (time, features)")
+    return array.shape if len(array.shape) > 1 else (*array.shape, 1)
+
+
+def _survey(tree: Tree, paths: list[str]) -> list[Shape]:
+    shapes, reason = [], ""
+    for path in paths:
+        try:
+            shapes.append(_sequence_shape(ArrayFile.open(path, tree.files[path])))
+        except SampleError as error:
+            reason = str(error)
+    if not shapes:
+        raise InputError(f"No sequence can be used. Mend or replace them. One is {paths[-1]}: {reason}.")
+    return shapes
+
+
+def _choose_window(lengths: Array) -> int:
+    """The shortest length, leaving aside a few that are far shorter than the rest."""
+    return int(lengths[lengths >= np.quantile(lengths, 0.1) / 2].min())

@@ -1,0 +1,1 @@
+"""Opens what users give: folders, archives, tables and array files."""

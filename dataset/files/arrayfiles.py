@@ -1,0 +1,119 @@
+"""Reads .npy and IDX arrays a block at a time. Nothing is ever unpickled."""
+
+import io
+import math
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+from tokenize import TokenError
+from typing import IO, Any, Self
+
+import numpy as np
+from numpy.lib import format as npy
+
+from cnntune.dataset.context import Array, SampleError
+from cnntune.dataset.files.trees import READ_ERRORS, Opener, decompressed
+
+_BLOCK_BYTES = 4 * 2**20
+_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+
+
+@dataclass
+class ArrayFile:
+    """Its methods raise SampleError for a file that cannot be read."""
+
+    name: str
+    opener: Opener
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    fortran_order: bool
+
+    @classmethod
+    def open(cls, name: str, opener: Opener) -> Self:
+        try:
+            with opener() as file:
+                return cls(name, opener, *_read_header(decompressed(file)))
+        except (*READ_ERRORS, ValueError, SyntaxError, TokenError, struct.error) as error:
+            raise SampleError(f"it is not a readable array ({error})") from error
+
+    @classmethod
+    def holding(cls, name: str, values: Array) -> Self:
+        buffer = io.BytesIO()
+        np.save(buffer, values, allow_pickle=False)
+        return cls.open(name, lambda: io.BytesIO(buffer.getvalue()))
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def read(self) -> Array:
+        try:
+            with self.opener() as file:
+                values = self._take(_at_values(file), math.prod(self.shape))
+        except READ_ERRORS as error:
+            raise SampleError(f"it is damaged ({error})") from error
+        return values.reshape(self.shape, order="F" if self.fortran_order else "C")
+
+    def blocks(self, scratch: Path) -> Iterator[Array]:
+        """Consecutive slices along the first axis."""
+        row = math.prod(self.shape[1:])
+        step = max(1, _BLOCK_BYTES // max(1, row * self.dtype.itemsize))
+        try:
+            with self.opener() as file:
+                stream = _at_values(file)
+                if self.fortran_order:
+                    yield from self._transposed_blocks(stream, step, scratch)
+                    return
+                for start in range(0, self.shape[0], step):
+                    yield self._take(stream, min(step, self.shape[0] - start) * row).reshape(-1, *self.shape[1:])
+        except READ_ERRORS as error:
+            raise SampleError(f"it is damaged ({error})") from error
+
+    def _transposed_blocks(self, stream: IO[bytes], step: int, scratch: Path) -> Iterator[Array]:
+        """Column-major data has no consecutive samples to stream, so it is mapped from a plain copy."""
+        with TemporaryFile(dir=scratch) as copy:
+            while copy.tell() < self.size and (block := stream.read(_BLOCK_BYTES)):
+                copy.write(block)
+            if copy.tell() < self.size:
+                raise EOFError("it ends too early")
+            copy.flush()
+            values = np.memmap(copy, self.dtype, "r", shape=self.shape, order="F")
+            for start in range(0, len(values), step):
+                yield np.ascontiguousarray(values[start : start + step])
+
+    def _take(self, stream: IO[bytes], count: int) -> Array:
+        size = count * self.dtype.itemsize
+        data = bytearray()
+        # Memory grows with what the file really holds, not with what its header claims.
+        while len(data) < size:
+            if not (block := stream.read(min(size - len(data), 2 * _BLOCK_BYTES))):
+                raise EOFError("it ends too early")
+            data += block
+        return np.frombuffer(data, self.dtype)
+
+
+def _at_values(file: IO[bytes]) -> IO[bytes]:
+    stream = decompressed(file)
+    _read_header(stream)
+    return stream
+
+
+def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any], bool]:
+    head = file.read(4)
+    if len(head) == 4 and head[:2] == b"\0\0" and head[2] in _IDX_TYPES:
+        return struct.unpack(f">{head[3]}I", file.read(4 * head[3])), np.dtype(_IDX_TYPES[head[2]]), False
+    if head + file.read(2) != npy.MAGIC_PREFIX:
+        raise ValueError("it is neither .npy nor IDX")
+    read = npy.read_array_header_1_0 if file.read(2) == b"\1\0" else npy.read_array_header_2_0
+    shape, fortran_order, dtype = read(file)
+    if dtype.hasobject:
+        raise SampleError(
+            "it holds pickled Python objects, which are never loaded; "
+            "save it as numbers or text, with array.astype('float32') or array.astype(str)"
+        )
+    if dtype.kind not in "biufSU" or not dtype.itemsize or min(shape, default=0) < 0:
+        raise SampleError(f"it holds {dtype} values of shape {shape}; save it as real numbers or text")
+    return shape, dtype, fortran_order

@@ -1,0 +1,71 @@
+"""What the names of files, folders and arrays say."""
+
+import re
+import unicodedata
+
+from cnntune.dataset.packed.layout import TEST, TRAIN, VALIDATION
+
+_SIDES = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "eval"), VALIDATION),
+    **dict.fromkeys(("test", "testing", "t10k", "holdout"), TEST),
+}
+_SIDE = "|".join(sorted(_SIDES, key=len, reverse=True))
+_GLUED = re.compile(rf"(x|y)?({_SIDE})(x|y|set|list|data|images|labels)?(\d*)")
+_CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
+_PAPERWORK = re.compile(r"(licen[cs]e|readme|copying|notice|citation)s?(([-_. ].*)?\.(txt|md|rst|html|pdf|cff))?")
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder is one that systems and tools leave behind."""
+    return name.startswith((".", "~$")) or name.lower() in _CLUTTER
+
+
+def is_paperwork(file_name: str) -> bool:
+    return _PAPERWORK.fullmatch(file_name.lower()) is not None
+
+
+def suffix(path: str) -> str:
+    _, dot, ending = path.rpartition("/")[2].rpartition(".")
+    return ending.lower() if dot else ""
+
+
+def stem(path: str) -> str:
+    name = path.rpartition("/")[2]
+    return name.rpartition(".")[0] or name
+
+
+def words(name: str) -> list[str]:
+    """`X_train`, `trainX` and `x-train` all hold the words `x` and `train`."""
+    found: list[str] = []
+    for word in re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).lower()):
+        glued = _GLUED.fullmatch(word)
+        found.extend(filter(None, glued.groups()) if glued else [word])
+    return found
+
+
+def side_of(name: str) -> int | None:
+    sides = {_SIDES[word] for word in words(name) if word in _SIDES}
+    return sides.pop() if len(sides) == 1 else None
+
+
+def clean(name: str) -> str:
+    """One spelling for a name, whichever system wrote it, that can always be written as UTF-8."""
+    if name.isascii():
+        return name
+    raw = name.encode(errors="surrogateescape")
+    try:
+        return unicodedata.normalize("NFC", raw.decode())
+    except UnicodeDecodeError:
+        return raw.decode("latin-1")
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Sorts `class2` before `class10`, and `ant` before `Bee`."""
+    parts = re.split(r"([0-9]{1,30})", name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def some(names: list[str], shown: int = 5) -> str:
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(name[:80] for name in names[:shown]) + more

@@ -1,0 +1,188 @@
+"""One view of the files in a folder, a zip or a tar. Archives are read in place: no member is ever extracted."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import posixpath
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from cnntune.dataset.files.names import clean, is_clutter, is_paperwork
+from cnntune.spec.errors import InputError
+from cnntune.spec.limits import Limits
+
+Opener = Callable[[], IO[bytes]]
+
+READ_ERRORS = (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, NotImplementedError)
+_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_OUTSIDE = "it is a link to something outside the data set"
+
+
+class Tree:
+    """Files by their path from the root, with forward slashes, less clutter."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.files: dict[str, Opener] = {}
+        self.refused: dict[str, str] = {}
+        """Why some paths will not be read."""
+        self._limits = limits
+        self._count = self._bytes = 0
+
+    def open(self, name: str) -> IO[bytes]:
+        return self.files[name]()
+
+    def read(self, name: str, size: int = -1) -> bytes:
+        with self.open(name) as file:
+            return file.read(size)
+
+    def count(self, size: int) -> None:
+        self._count += 1
+        self._bytes += size
+        self._limits.check("files", self._count, "The data set")
+        self._limits.check("unpacked_bytes", self._bytes, "The unpacked data set")
+
+    def add(self, name: str, opener: Opener) -> None:
+        parts = name.split("/")
+        if not any(map(is_clutter, parts)) and not is_paperwork(parts[-1]):
+            self.files[clean(name)] = opener
+
+
+class Span(io.RawIOBase):
+    """A stretch of an open file, with a position of its own, so that threads and processes can share the file."""
+
+    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
+        self._file, self._start, self._size, self._position = file, start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer)[: max(0, self._size - self._position)]
+        count = os.preadv(self._file.fileno(), [view], self._start + self._position)
+        self._position += count
+        return count
+
+    def readall(self) -> bytes:
+        buffer = bytearray(max(0, self._size - self._position))
+        return bytes(buffer[: self.readinto(buffer)])
+
+
+def file_opener(path: Path | str) -> Opener:
+    return lambda: open(path, "rb")  # noqa: PTH123  # A Path for each of a million files is slow and large.
+
+
+def open_span(file: IO[bytes], start: int = 0, size: int | None = None) -> IO[bytes]:
+    return io.BufferedReader(Span(file, start, os.fstat(file.fileno()).st_size if size is None else size))
+
+
+def decompressed(file: IO[bytes]) -> IO[bytes]:
+    """The file itself, unless it is compressed with gzip, bzip2 or xz."""
+    head = file.read(6)
+    file.seek(0)
+    return next((opener(file) for magic, opener in _DECOMPRESSORS.items() if head.startswith(magic)), file)
+
+
+def files_tree(paths: Iterable[Path], limits: Limits) -> Tree:
+    tree = Tree(limits)
+    for path in paths:
+        tree.count(path.stat().st_size)
+        tree.add(path.name, file_opener(path))
+    return tree
+
+
+def folder_tree(root: Path, limits: Limits, *, confined: bool = False) -> Tree:
+    """People make class folders out of links, so those are followed unless the tree is `confined`."""
+    tree = Tree(limits)
+    root = root.resolve()
+    pending: list[tuple[str, str, tuple[Path, ...]]] = [(str(root), "", (root,))]
+    while pending:
+        folder, prefix, followed = pending.pop()
+        if prefix and not os.access(folder, os.R_OK | os.X_OK):
+            tree.refused[clean(prefix)] = "permission to open it is denied"
+            continue
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                name = prefix + entry.name
+                target = Path(os.path.realpath(entry)) if entry.is_symlink() else None
+                if is_clutter(entry.name):
+                    continue
+                if target and (not target.exists() or (confined and not target.is_relative_to(root))):
+                    tree.refused[clean(name)] = _OUTSIDE
+                elif entry.is_file():
+                    tree.count(entry.stat().st_size)
+                    tree.add(name, file_opener(entry.path))
+                elif entry.is_dir() and not (target and (target in followed or Path(folder).is_relative_to(target))):
+                    tree.count(0)
+                    pending.append((str(target or entry.path), f"{name}/", (*followed, target) if target else followed))
+    return tree
+
+
+def zip_tree(file: IO[bytes], limits: Limits) -> Tree:
+    tree = Tree(limits)
+    archive = zipfile.ZipFile(file)
+    for member in archive.infolist():
+        tree.count(member.file_size)
+        name = _member_path(_zip_name(member))
+        if member.flag_bits & 1:
+            raise InputError("The zip is protected by a password. Zip the data again without one.")
+        if member.external_attr >> 28 == 0o12:
+            tree.refused[name] = "it is a link"
+        elif not member.filename.endswith(("/", "\\")):
+            tree.add(name, partial(archive.open, member))
+    return tree
+
+
+def tar_tree(file: IO[bytes], limits: Limits) -> Tree:
+    """`file` is an uncompressed tar, and stays open for as long as the tree is used."""
+    tree = Tree(limits)
+    links = {}
+    with tarfile.open(fileobj=file, mode="r:") as archive:
+        while member := archive.next():
+            archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header in memory.
+            tree.count(member.size)
+            name = _member_path(member.name)
+            if member.issym() or member.islnk():
+                start = posixpath.dirname(name) if member.issym() else ""
+                links[name] = clean(posixpath.normpath(posixpath.join(start, member.linkname)))
+            elif member.issparse():
+                tree.refused[clean(name)] = "it is stored as a sparse file; make the tar without --sparse"
+            elif member.isfile():
+                tree.add(name, partial(open_span, file, member.offset_data, member.size))
+        # tarfile takes a damaged or missing header for the end.
+        if open_span(file, archive.offset, tarfile.BLOCKSIZE).read() != bytes(tarfile.BLOCKSIZE):
+            raise EOFError("it ends too early")
+    for name, target in links.items():
+        if target in tree.files:
+            tree.add(name, tree.files[target])
+        else:
+            tree.refused[clean(name)] = _OUTSIDE
+    return tree
+
+
+def _zip_name(member: zipfile.ZipInfo) -> str:
+    """Many tools write UTF-8 names without setting the flag that says so."""
+    try:
+        return member.filename if member.flag_bits & 0x800 else member.filename.encode("cp437").decode()
+    except UnicodeError:
+        return member.filename
+
+
+def _member_path(name: str) -> str:
+    parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+    if ".." in parts:
+        raise InputError(f"The archive holds {name!r}, which points outside it. Make it again from the data's folder.")
+    return "/".join(parts)

@@ -1,0 +1,1 @@
+"""Finds each sample's label and side."""

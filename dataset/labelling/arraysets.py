@@ -1,0 +1,189 @@
+"""Finds the samples and the labels among named arrays."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+
+from cnntune.dataset.context import Array, Job, Listing, SampleError
+from cnntune.dataset.files.arrayfiles import ArrayFile
+from cnntune.dataset.files.names import side_of, some, stem, suffix, words
+from cnntune.dataset.files.trees import READ_ERRORS, Opener, Tree, zip_tree
+from cnntune.dataset.packed.layout import SIDE_NAMES, TRAIN
+from cnntune.spec.errors import InputError
+from cnntune.spec.wire.bundles import is_array_file
+
+# In order of preference.
+_SAMPLE_WORDS = (
+    "x",
+    "xs",
+    "images",
+    "image",
+    "imgs",
+    "img",
+    "signals",
+    "inputs",
+    "input",
+    "features",
+    "samples",
+    "data",
+)
+_LABEL_WORDS = ("y", "ys", "labels", "label", "lbls", "targets", "target", "outputs", "classes", "class")
+_MOST_ARRAYS = 32
+
+Parts = list[tuple[ArrayFile, int]]
+"""Arrays of samples, each with the side it is on."""
+
+
+def find_arrays(tree: Tree, job: Job, stack: ExitStack) -> dict[str, Opener]:
+    """The tree's arrays, with those inside .npz files. There are none if it holds one array for each sample."""
+    arrays = {name: opener for name, opener in tree.files.items() if is_array_file(name)}
+    bundles = sorted(name for name in tree.files if suffix(name) == "npz")
+    if max(len(arrays), len(bundles)) > _MOST_ARRAYS:
+        return {}
+    for bundle in bundles:
+        try:
+            inner = zip_tree(stack.enter_context(tree.open(bundle)), job.limits)
+        except READ_ERRORS as error:
+            raise InputError(f"{bundle} is damaged or cut short ({error}). Save it again.") from error
+        arrays |= {f"{bundle}/{name}": opener for name, opener in inner.files.items()}
+    # An IDX file often lies beside the .gz that it came from.
+    return {name: arrays[name] for name in sorted(arrays) if name.removesuffix(".gz") not in arrays.keys() - {name}}
+
+
+def names_labels(arrays: dict[str, Opener]) -> bool:
+    """Whether samples and labels lie side by side, by their names."""
+    roles = {(name.rpartition("/")[0], _role(name)) for name in arrays}
+    return any((folder, "x") in roles for folder, role in roles if role == "y")
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except SampleError as error:
+        raise InputError(f"{name} cannot be read: {error}.") from error
+
+
+def list_arrays(arrays: dict[str, Opener], job: Job) -> tuple[Parts, Listing]:
+    parts: Parts = []
+    labels = []
+    for side, (x_name, y_name) in sorted(_pair(arrays, job).items()):
+        x, y = _open(x_name, arrays, job), _read(y_name, arrays, job)
+        if y.ndim == 2 and len(y) == 1 and x.shape[:1] != (1,):
+            y = y[0]
+        _check_pair(x, y, y_name, parts[0][0] if parts else x)
+        parts.append((x, side))
+        labels.append(y[:, 0] if y.shape[1:] == (1,) else y)
+    if len({(y.shape[1:], y.dtype.kind in "SU") for y in labels}) > 1:
+        raise InputError("The labels of training and held-out samples differ in form. Save them all in one way.")
+    sides = np.concatenate([np.full(x.shape[0], side, np.int8) for x, side in parts])
+    listing = Listing(np.concatenate(labels), sides, _groups(arrays, job, len(sides)))
+    if named := [name for name in arrays if _role(name) == "names"]:
+        listing.class_names = _class_names(named[0], arrays, job)
+    return parts, listing
+
+
+def _role(name: str) -> str | None:
+    found = set(words(stem(name) if suffix(name) == "npy" else name.rpartition("/")[2]))
+    if "names" in found or "classnames" in found:
+        return "names" if found & {"classnames", *_LABEL_WORDS} else None
+    if "x" in found or found == {"arr", "0"}:
+        return "x"
+    if found.intersection(_LABEL_WORDS) or found == {"arr", "1"}:
+        return "y"
+    return "x" if found.intersection(_SAMPLE_WORDS) else None
+
+
+def _side(name: str) -> int | None:
+    return next((side for part in reversed(name.split("/")) if (side := side_of(part)) is not None), None)
+
+
+def _pair(arrays: dict[str, Opener], job: Job) -> dict[int, tuple[str, str]]:
+    found: dict[tuple[int, str | None], list[str]] = defaultdict(list)
+    for name in arrays:
+        found[_side(name) or TRAIN, _role(name)].append(name)
+    pairs = {}
+    for side, side_name in enumerate(SIDE_NAMES):
+        xs, ys = found[side, "x"], found[side, "y"]
+        if ys and not xs and len(found[side, None]) == 1:
+            xs = found[side, None]
+        if xs and ys:
+            pairs[side] = _preferred(xs, _SAMPLE_WORDS), _preferred(ys, _LABEL_WORDS)
+        elif xs or ys:
+            job.warnings.append(f"{some(xs + ys)} is not used: {side_name} needs both samples and labels.")
+    if not pairs and len(arrays) == 2:
+        y, x = sorted(arrays, key=lambda name: len(_open(name, arrays, job).shape))
+        if len(_open(y, arrays, job).shape) == 1 and _side(x) == _side(y):
+            job.warnings[:] = [f"{x} is taken as the samples, and {y} as the labels."]
+            return {TRAIN: (x, y)}
+    if not pairs or (TRAIN not in pairs and (found[TRAIN, "x"] or found[TRAIN, "y"])):
+        raise InputError(
+            f"Samples with their labels cannot be found among the arrays {some(list(arrays), 10)}. "
+            "Name them x and y, or x_train, y_train, x_val and so on."
+        )
+    return pairs
+
+
+def _preferred(names: list[str], preference: tuple[str, ...]) -> str:
+    def rank(name: str) -> tuple[bool, int, int]:
+        found = words(name.rpartition("/")[2])
+        return _side(name) is None, min((preference.index(w) for w in found if w in preference), default=0), len(found)
+
+    best = [name for name in names if rank(name) == min(map(rank, names))]
+    if len(best) > 1:
+        raise InputError(f"Several arrays could play one part: {some(best)}. Keep one data set in a folder.")
+    return best[0]
+
+
+def _open(name: str, arrays: dict[str, Opener], job: Job) -> ArrayFile:
+    with reading(name):
+        array = ArrayFile.open(name, arrays[name])
+    job.limits.check("unpacked_bytes", array.size, name)
+    return array
+
+
+def _read(name: str, arrays: dict[str, Opener], job: Job) -> Array:
+    with reading(name):
+        return _open(name, arrays, job).read()
+
+
+def _check_pair(x: ArrayFile, y: Array, y_name: str, first: ArrayFile) -> None:
+    if x.dtype.kind in "SU":
+        raise InputError(f"{x.name} holds text, but samples must be numbers.")
+    if not 2 <= len(x.shape) <= 4 or 0 in x.shape[1:]:
+        raise InputError(
+            f"{x.name} has shape {x.shape}. Give (samples, features), (samples, steps, channels) "
+            "or (samples, height, width, channels)."
+        )
+    if y.ndim not in (1, 2) or len(y) != x.shape[0] or 0 in y.shape[1:]:
+        raise InputError(
+            f"{x.name} holds {x.shape[0]} samples, but {y_name} has shape {y.shape}. "
+            "Give one label, or one row of targets, for each sample."
+        )
+    if x.shape[1:] != first.shape[1:]:
+        raise InputError(f"Samples have shape {first.shape[1:]} in {first.name} but {x.shape[1:]} in {x.name}.")
+
+
+def _class_names(name: str, arrays: dict[str, Opener], job: Job) -> list[str] | None:
+    try:
+        values = _read(name, arrays, job).ravel().tolist()
+    except InputError as error:
+        job.warnings.append(f"Classes keep their numbers, because {error}")
+        return None
+    return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values]
+
+
+def _groups(arrays: dict[str, Opener], job: Job, count: int) -> Array | None:
+    if job.options.group_by is None:
+        return None
+    wanted = set(words(str(job.options.group_by)))
+    names = sorted((name for name in arrays if wanted <= set(words(stem(name)))), key=lambda name: _side(name) or TRAIN)
+    groups = np.concatenate([_read(name, arrays, job).ravel() for name in names] or [np.empty(0)])
+    if len(groups) != count:
+        raise InputError(
+            f"No array named {job.options.group_by} has one value for each sample. There are: {some(list(arrays))}.",
+            "dataset.group_by",
+        )
+    return groups

@@ -1,0 +1,92 @@
+"""Turns labels, however they are written, into class indices or regression targets."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from cnntune.dataset.context import Array, Listing
+from cnntune.dataset.files.names import clean, natural_key
+from cnntune.spec.errors import InputError
+from cnntune.spec.sections.dataset import Task
+
+NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+
+
+@dataclass
+class Targets:
+    task: Task
+    y: Array
+    classes: dict[str, int]
+
+
+def encode(listing: Listing, kept: Array, task: Task | None) -> Targets:
+    labels = listing.labels[kept]
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.dtype.kind == "S":
+        labels = np.array([clean(label.decode(errors="surrogateescape")) for label in labels.ravel()]).reshape(
+            labels.shape
+        )
+    numbers = _as_numbers(labels)
+    if task == "regression":
+        return _regression(labels, numbers)
+    if labels.ndim == 2:
+        return _from_columns(labels, numbers, task, listing.class_names)
+    if numbers is not None and task is None and not listing.labels_are_names and (numbers % 1).any():
+        return _regression(labels, numbers)
+    return _classification(labels, numbers, listing.class_names, listing.labels_are_names)
+
+
+def _as_numbers(labels: Array) -> Array | None:
+    if labels.dtype.kind in "biuf" or all(map(NUMBER.fullmatch, set(labels.ravel().tolist()))):
+        return labels.astype(np.float64)
+    return None
+
+
+def _regression(labels: Array, numbers: Array | None) -> Targets:
+    if numbers is None:
+        word = next(label for label in labels.ravel().tolist() if not NUMBER.fullmatch(label))
+        raise InputError(f"Regression needs numbers as targets, but one is {word!r}. Mend it.", "dataset.task")
+    if np.abs(numbers).max() > np.finfo(np.float32).max:
+        raise InputError("Some targets are too large for 32-bit floats. Scale them down.")
+    return Targets("regression", numbers.reshape(len(numbers), -1).astype(np.float32), {})
+
+
+def _from_columns(labels: Array, numbers: Array | None, task: Task | None, names: list[str] | None) -> Targets:
+    if numbers is not None:
+        whole = not (numbers % 1).any()
+        shares = (numbers >= 0).all() and np.allclose(numbers.sum(axis=1), 1, atol=1e-3)
+        if shares and (whole or task == "classification"):
+            indices = numbers.argmax(axis=1)
+            return _classification(indices, indices, names, False)
+        if not whole and task is None:
+            return _regression(labels, numbers)
+    raise InputError(
+        f"Each sample has {labels.shape[1]} labels that are not one-hot. Give each sample one class, "
+        "or set task to regression if they are numeric targets.",
+        "dataset.task",
+    )
+
+
+def _classification(labels: Array, numbers: Array | None, given: list[str] | None, are_names: bool) -> Targets:
+    values, first, indices = np.unique(labels, return_index=True, return_inverse=True)
+    names = [str(value) if are_names else _class_name(value) for value in values.tolist()]
+    if numbers is None:
+        ordered = sorted(set(names), key=natural_key)
+    else:
+        ordered = list(dict.fromkeys(names[index] for index in np.argsort(numbers[first], kind="stable")))
+    if len(ordered) < 2:
+        raise InputError(f"Every usable sample has the label {ordered[0]!r}. A classifier needs at least two classes.")
+    rank = {name: index for index, name in enumerate(ordered)}
+    y = np.array([rank[name] for name in names], np.int32)[indices]
+    if given and len(set(given)) == len(given) and all(name.isdecimal() and int(name) < len(given) for name in ordered):
+        ordered = [given[int(name)] for name in ordered]
+    return Targets("classification", y, dict(zip(ordered, np.bincount(y).tolist(), strict=True)))
+
+
+def _class_name(value: object) -> str:
+    """3, 3.0 and "3.0" name one class."""
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() else f"{value:.7g}"
+    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", str(value).strip())

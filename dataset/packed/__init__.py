@@ -1,0 +1,1 @@
+"""The packed set: writing, opening and splitting it."""

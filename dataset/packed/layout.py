@@ -1,0 +1,37 @@
+"""The files of a packed set."""
+
+import json
+from pathlib import Path
+
+from cnntune.spec.errors import SetupError
+from cnntune.spec.sections.dataset import DatasetInfo
+
+FORMAT = 1
+
+INFO = "info.json"
+X = "x.npy"
+Y = "y.npy"
+OFFSETS = "offsets.npy"
+"""Sequences only: their steps lie end to end in X, and sample i is X[offsets[i]:offsets[i + 1]]."""
+SPLIT = "split.npy"
+"""Three int32 rows with a column for each sample: its stratum, its unit and its side.
+
+A unit is a set of samples that must stay together: duplicates, or a group. The side is the one the data came with.
+"""
+
+LEFT_OUT, TRAIN, VALIDATION, TEST = -1, 0, 1, 2
+SIDE_NAMES = ("train", "validation", "test")
+
+
+def write_info(folder: Path, info: DatasetInfo) -> None:
+    (folder / INFO).write_text(json.dumps({"format": FORMAT, "info": info.model_dump(mode="json")}), encoding="utf-8")
+
+
+def read_info(folder: Path) -> DatasetInfo:
+    stored = json.loads((folder / INFO).read_bytes())
+    if stored["format"] > FORMAT:
+        raise SetupError(
+            f"This data set was packed in format {stored['format']} by a newer cnntune; "
+            f"this one reads up to format {FORMAT}. Upgrade cnntune."
+        )
+    return DatasetInfo.model_validate(stored["info"])

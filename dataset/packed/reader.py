@@ -1,0 +1,44 @@
+"""Opens a packed set and gathers batches from it."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import ArrayLike, NDArray
+
+from cnntune.dataset.packed import layout
+from cnntune.dataset.packed.splits import Split, load_split
+
+
+class PackedSet:
+    """Memory-mapped, so every trainer on a machine shares one copy of it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.info = layout.read_info(folder)
+        # A plain view of the mapping: indexing the memmap subclass runs Python code for each batch.
+        self.x: NDArray[Any] = np.asarray(np.load(folder / layout.X, mmap_mode="r"))
+        self.y: NDArray[Any] = np.load(folder / layout.Y)
+        self.offsets: NDArray[np.int64] | None = None
+        if self.info.kind == "sequences":
+            self.offsets = np.load(folder / layout.OFFSETS)
+            shape = (len(self.x) - self.info.shape[0] + 1, *self.info.shape)
+            self._windows = as_strided(self.x, shape, (self.x.strides[0], *self.x.strides), writeable=False)
+
+    @classmethod
+    def open(cls, folder: Path | str) -> Self:
+        return cls(Path(folder))
+
+    def split(self, validation: float, test: float, seed: int) -> Split:
+        return load_split(self.folder, validation, test, seed)
+
+    def gather(self, indices: ArrayLike, random: np.random.Generator | None = None) -> NDArray[Any]:
+        """A batch of shape (n, *info.shape). A sequence gives a random window with `random`, else its middle one."""
+        rows = np.asarray(indices, dtype=np.intp)
+        if self.offsets is None:
+            return self.x.take(rows, axis=0)
+        starts = self.offsets[rows]
+        slack = self.offsets[rows + 1] - starts - self.info.shape[0]
+        batch: NDArray[Any] = self._windows[starts + (slack // 2 if random is None else random.integers(slack + 1))]
+        return batch

@@ -1,0 +1,1 @@
+"""What is chosen where a spec is silent."""

@@ -1,0 +1,54 @@
+"""Fills in what a spec leaves out, once, at submit."""
+
+from typing import Any
+
+from cnntune.spec.defaults.templates import with_template
+from cnntune.spec.errors import InputError
+from cnntune.spec.objectives import METRICS
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.evolution import FITNESS_METRICS
+from cnntune.spec.sections.recipe import Recipe
+from cnntune.spec.sections.search import SearchSpec, parse_spec
+
+DEFAULT_TRIALS = 20
+
+
+def complete_spec(spec: SearchSpec, info: DatasetInfo, seed: int) -> SearchSpec:
+    document = spec.document()
+    search: dict[str, Any] = document.setdefault("search", {})
+    search.setdefault("seed", seed)
+    search["objective"] = _objective(spec, info)
+    if not search.keys() & {"max_trials", "max_minutes", "target"} and spec.search.algorithm != "grid":
+        search["max_trials"] = DEFAULT_TRIALS
+    if spec.model is None or spec.model.template:
+        document = with_template(document, spec, info)
+    _write_out_defaults(document, spec)
+    _check_target(spec, search["objective"])
+    return parse_spec(document)
+
+
+def _write_out_defaults(document: dict[str, Any], spec: SearchSpec) -> None:
+    document["dataset"] |= spec.dataset.model_dump(include={"validation", "test", "seed"})
+    document["search"]["algorithm"] = spec.search.algorithm
+    own_optimizer = "model.hypermodel" in spec.code_references() or spec.training.get("method") == "genetic"
+    optimizer = {} if own_optimizer else {"optimizer": {"type", "learning_rate"}}
+    defaults = Recipe().model_dump(include={"epochs": True, "batch_size": True, **optimizer})
+    document["training"] = defaults | document.get("training", {})
+
+
+def _objective(spec: SearchSpec, info: DatasetInfo) -> str:
+    valid = METRICS[info.task]
+    if "training.genetic.fitness" in spec.code_references():
+        valid = (*FITNESS_METRICS, *valid)
+    objective = spec.search.objective or valid[0]
+    if objective not in valid:
+        raise InputError(
+            f"This {info.task} search has no {objective}. Choose from: {', '.join(valid)}.", "search.objective"
+        )
+    return objective
+
+
+def _check_target(spec: SearchSpec, objective: str) -> None:
+    target = spec.search.target
+    if target is not None and target > 1 and objective.endswith(("accuracy", "f1", "auc")):
+        raise InputError(f"{objective} runs from 0 to 1. Did you mean {target / 100:g}?", "search.target")

@@ -1,0 +1,116 @@
+"""Chooses the input size, the space and the recipe for a spec that gives none, by one set of rules for all data.
+
+The middle of the space is a model that a small CPU trains in a share of the budget. It is trained first; the policy
+then learns the real speed, and has sizes and lengths on both sides of it to choose from.
+"""
+
+from typing import Any
+
+from cnntune.spec.defaults.architectures import Layers, layers_1d, layers_2d, layers_flat, regression_output
+from cnntune.spec.errors import InputError
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.search import SearchSpec, parse_spec
+
+_USUAL_MINUTES = 10
+"""What a search with no time budget is sized for."""
+_FLOPS_A_SECOND = 1e11
+_FIRST_TRIAL_SHARE = 0.3
+_TRAINING_PASSES = 3
+"""A step costs a forward pass, and two more for the gradients."""
+_WIDTHS = (32, 24, 16, 12, 8, 4)
+_SIDES = {128: 1.5e9, 96: 4e8, 64: 4e7, 48: 1.5e7, 32: 0.0}
+"""The FLOPs for one sample from which each side is worth its cost."""
+_AUGMENT_FROM_EPOCHS = 15
+
+
+def image_size(spec: SearchSpec, info: DatasetInfo) -> tuple[int, int]:
+    largest = max(info.photo_side or 0, *info.shape[:2])
+    side = next(side for side, flops in _SIDES.items() if _affordable_flops(spec, info) >= flops and side <= largest)
+    return side, side
+
+
+def with_template(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo) -> dict[str, Any]:
+    """A named template gives only the layers: with a `model`, nothing else is searched unless the spec says so."""
+    template = spec.model.template if spec.model else None
+    if template and template != "1d" and len(info.shape) < 3:
+        raise InputError(
+            f"This template is for pictures, but samples have shape {info.shape}. Use 1d.", "model.template"
+        )
+    if template == "1d" and info.kind == "images":
+        raise InputError("This template is for signals. Use vgg, residual or separable.", "model.template")
+    affordable = _affordable_flops(spec, info)
+    for width in _WIDTHS:
+        model = {"layers": [*_layers(template, info, width), *regression_output(info)]}
+        plan = SearchPlan(parse_spec({**document, "model": model, "training": {}}), info)
+        middle = plan.blueprint(plan.space.at(0.5))
+        allowed = plan.exceeded_limit(middle.parameter_count, middle.flops) is None
+        if allowed and middle.flops <= affordable:
+            break
+    if template:
+        return {**document, "model": model}
+    epochs = _wanted_epochs(spec, info)
+    if "epochs" not in spec.training:
+        epochs = max(round(epochs * min(affordable / middle.flops, 1)), 2)
+    search = (
+        {"start_with": [{}], **document["search"]}
+        if allowed and spec.search.algorithm == "auto"
+        else document["search"]
+    )
+    return {**document, "model": model, "training": _recipe(info, epochs) | spec.training, "search": search}
+
+
+def _layers(template: str | None, info: DatasetInfo, width: int) -> Layers:
+    if template is None and len(info.shape) == 1:
+        return layers_flat(width)
+    if template == "1d" or len(info.shape) < 3:
+        return layers_1d(info.shape[:2], width)
+    return layers_2d(template or "vgg", info.shape, width)
+
+
+def _training_samples(spec: SearchSpec, info: DatasetInfo) -> float:
+    return max(info.samples * (1 - spec.dataset.validation - spec.dataset.test), 1)
+
+
+def _wanted_epochs(spec: SearchSpec, info: DatasetInfo) -> int:
+    """A small set needs many passes; a large one learns as much from a few."""
+    if type(given := spec.training.get("epochs")) is int:
+        return given
+    return min(max(round(1800 / _training_samples(spec, info) ** 0.5), 4), 40)
+
+
+def _affordable_flops(spec: SearchSpec, info: DatasetInfo) -> float:
+    work = (spec.search.max_minutes or _USUAL_MINUTES) * 60 * _FLOPS_A_SECOND * _FIRST_TRIAL_SHARE
+    return work / (_TRAINING_PASSES * _training_samples(spec, info) * _wanted_epochs(spec, info))
+
+
+def _recipe(info: DatasetInfo, epochs: int) -> dict[str, Any]:
+    batch = 32 if info.samples < 10_000 else 64
+    recipe: dict[str, Any] = {
+        "epochs": {"values": [epochs // 2, epochs, epochs * 3 // 2]},
+        "batch_size": batch,
+        "optimizer": {
+            "type": "AdamW",
+            "learning_rate": {"min": 1e-3, "max": 9e-3, "log": True, "name": "learning_rate"},
+            "weight_decay": {"min": 1e-2, "max": 0.25, "log": True, "name": "weight_decay"},
+        },
+        "schedule": {"type": "cosine", "warmup_epochs": round(epochs / 20, 2)},
+    }
+    if info.task == "classification":
+        recipe["label_smoothing"] = 0.1
+    if augmentation := _augmentation(info, strong=epochs >= _AUGMENT_FROM_EPOCHS):
+        recipe["augmentation"] = augmentation
+    return recipe
+
+
+def _augmentation(info: DatasetInfo, *, strong: bool) -> dict[str, Any]:
+    """A short training gains little from it. A mirrored photo shows the same thing, but a mirrored letter does not."""
+    if info.task != "classification" or info.kind not in ("images", "audio"):
+        return {}
+    shares = [0.05, 0.1, 0.2] if strong else [0, 0.03, 0.08]
+    augmentation: dict[str, Any] = {"shift": {"values": shares, "name": "shift"}}
+    if info.kind == "images" and info.shape[2] == 3:
+        augmentation["flip"] = {"values": ["none", "horizontal"], "name": "flip"}
+    if info.kind == "audio" and len(info.shape) == 3:
+        augmentation |= {"time_mask": {"values": shares, "name": "mask"}, "frequency_mask": {"ref": "mask"}}
+    return augmentation

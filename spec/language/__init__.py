@@ -1,0 +1,1 @@
+"""The search language: ranges, conditions and the space they make."""

@@ -1,0 +1,140 @@
+"""Finds the parameters in a spec's values, names them, and links each `ref` to its parameter."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cnntune.spec.errors import InputError, TooLargeError, suggest
+from cnntune.spec.language.ranges import Between, Reference, Values
+from cnntune.spec.language.space import Choice, Condition, Parameter
+from cnntune.spec.language.tree import Branches, Slot
+from cnntune.spec.text.validation import join_place, validate
+
+MAX_PARAMETERS = 1000
+
+_MARKERS = frozenset({"values", "min", "max", "ref", "one_of"})
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Where in the unrolled spec a value stands."""
+
+    when: Condition
+    repetitions: tuple[int, ...] = ()
+
+    def indexed(self, name: str) -> str:
+        return name + "".join(f"[{index}]" for index in self.repetitions)
+
+    def given(self, slot: Slot, values: tuple[Any, ...]) -> "Scope":
+        allowed = tuple(value for value in values if value in self.when.get(slot.name, values))
+        return replace(self, when={**self.when, slot.name: allowed})
+
+
+class ParameterCollector:
+    def __init__(self, whole_number_keys: frozenset[str]) -> None:
+        self.parameters: dict[str, Parameter] = {}
+        self.warnings: dict[str, str] = {}
+        self._whole_number_keys = whole_number_keys
+        self._places: dict[str, str] = {}
+        self._references: list[tuple[Slot, str, Scope]] = []
+
+    def value(self, given: Any, place: str, name: str, scope: Scope) -> Any:
+        """`given`, with a slot for each searched part. `name` is what a parameter here is called by default."""
+        if isinstance(given, list | tuple):
+            return [self.value(item, f"{place}[{at}]", f"{name}.{at}", scope) for at, item in enumerate(given)]
+        if not isinstance(given, dict):
+            return given
+        if not _MARKERS & given.keys():
+            return {
+                key: self.value(item, join_place(place, key), join_place(name, key), scope)
+                for key, item in given.items()
+            }
+        if "ref" in given:
+            slot = Slot(validate(Reference, given, place).ref)
+            self._references.append((slot, place, scope))
+            return slot
+        if "one_of" in given:
+            slot = self.one_of(given, place, name, scope)
+            options = {
+                key: self.value(option, f"{place}.one_of.{key}", f"{name}.{key}", scope.given(slot, (key,)))
+                for key, option in given["one_of"].items()
+            }
+            return Branches(slot, options)
+        if "values" in given:
+            return self._values(validate(Values, given, place), place, name, scope)
+        return self._between(validate(Between, given, place), place, name, scope)
+
+    def one_of(self, given: dict[str, Any], place: str, name: str, scope: Scope) -> Slot:
+        refuse_other_keys(given, ("one_of", "name"), place)
+        if not isinstance(given["one_of"], dict) or not given["one_of"]:
+            mend = "Give each option a name, as in `one_of: {flat: [...], pooled: [...]}`."
+            raise InputError(mend, f"{place}.one_of")
+        values = validate(Values, {"values": list(given["one_of"]), "name": given.get("name")}, place)
+        return self._values(values, place, name, scope)
+
+    def link_references(self) -> None:
+        for slot, place, scope in self._references:
+            self.link(slot, place, scope)
+
+    def link(self, slot: Slot, place: str, scope: Scope) -> Parameter:
+        """Points the slot at its parameter: that of the same repetition, or else of an enclosing one."""
+        depths = range(len(scope.repetitions), -1, -1)
+        candidates = (replace(scope, repetitions=scope.repetitions[:depth]).indexed(slot.name) for depth in depths)
+        target = next((self.parameters[name] for name in candidates if name in self.parameters), None)
+        if target is None:
+            raise InputError(f"No parameter is named {slot.name!r}. {suggest(slot.name, self.parameters)}", place)
+        for name, values in target.when[0].items():
+            if name not in scope.when or not set(scope.when[name]) <= set(values):
+                message = f"{target.name} exists only for some values of {name}, so it may be missing here."
+                raise InputError(f"{message} Define it outside that repeat or one_of.", place)
+        slot.name = target.name
+        return target
+
+    def _values(self, given: Values, place: str, name: str, scope: Scope) -> Slot:
+        if _holds_marker(given.values):
+            mend = "A list of values holds fixed ones. To search inside an option, write `one_of: {a: ..., b: ...}`."
+            raise InputError(mend, f"{place}.values")
+        return self._add(given.parameter(given.name or name), place, scope)
+
+    def _between(self, given: Between, place: str, name: str, scope: Scope) -> Slot:
+        key = re.sub(r"(\[\d+\]|\.one_of\.[^.]*)+$", "", place).rpartition(".")[2]
+        whole = key in self._whole_number_keys or key == "repeat"
+        parameter = given.parameter(given.name or name, place, fractions_allowed=not whole)
+        highest = parameter.from_unit(1.0)
+        if given.step is not None and highest < given.max:
+            self.warnings[place] = f"{place}: {given.max} is never reached; the values are {parameter}."
+        return self._add(parameter, place, scope)
+
+    def _add(self, parameter: Parameter, place: str, scope: Scope) -> Slot:
+        name = scope.indexed(parameter.name)
+        for taken in (parameter.name, name):
+            if (first := self._places.setdefault(taken, place)) != place:
+                raise InputError(
+                    f"The name {taken!r} is given both at {first} and at {place}. "
+                    f"Rename one, or write {{ref: {taken}}} here to share one value.",
+                    place,
+                )
+        if len(self.parameters) >= MAX_PARAMETERS:
+            raise TooLargeError(f"A spec may have {MAX_PARAMETERS} parameters at most, with repeats unrolled.", place)
+        self.parameters[name] = parameter.model_copy(update={"name": name, "when": (scope.when,)})
+        return Slot(name)
+
+
+def extremes(parameter: Parameter) -> tuple[Any, ...]:
+    """The values that, if valid, show all of the parameter's values to be."""
+    if isinstance(parameter, Choice):
+        return parameter.values
+    return (parameter.from_unit(0.0), parameter.value_at(1) if (parameter.count or 0) > 1 else parameter.min,
+            parameter.from_unit(1.0))  # fmt: skip
+
+
+def refuse_other_keys(given: dict[str, Any], valid: tuple[str, ...], place: str) -> None:
+    for key in given:
+        if key not in valid:
+            raise InputError(f"Unknown key. {suggest(key, valid)}", join_place(place, key))
+
+
+def _holds_marker(value: Any) -> bool:
+    if isinstance(value, dict):
+        return bool(_MARKERS & value.keys()) or _holds_marker(list(value.values()))
+    return isinstance(value, list | tuple) and any(map(_holds_marker, value))

@@ -1,0 +1,1 @@
+"""A spec's layers as a network: shapes, sizes and remarks, without Keras."""

@@ -1,0 +1,73 @@
+"""Says in plain words why a trial is slow, with the figure behind each remark."""
+
+from collections.abc import Iterator
+from math import prod
+
+from cnntune.spec.network.blueprint import Blueprint, Layer
+from cnntune.spec.wire.reports import Profile
+
+_SECONDS_WORTH_ADVICE = 1.0
+_SHORT_STEP_SECONDS = 0.002
+_USUAL_KERNEL_TAPS = {1: 128, 2: 121}
+_MANY_WEIGHTS = 1_000_000
+_TIME_SINKS = {
+    "input_wait": (
+        0.25,
+        "Input is the limit: {share} of the time is spent waiting for batches. Use less augmentation or a smaller "
+        "`dataset.image_size`, or keep the data on a faster disk.",
+    ),
+    "callbacks": (0.05, "Progress reports take {share} of the time. Raise `training.steps_per_execution`."),
+    "validation": (0.4, "Validation takes {share} of the time. A smaller `dataset.validation` would do."),
+    "checkpoints": (0.2, "Copying checkpoints takes {share} of the time: the model is large for so short an epoch."),
+    "tracing": (0.5, "Building and tracing the model take {share} of the time. More epochs would cost little."),
+}
+"""By part: the share of a trial's time above which it is worth a remark, and the remark."""
+
+
+def advise(profile: Profile, blueprint: Blueprint | None, samples: int) -> tuple[str, ...]:
+    """`samples` is the size of the training split. A user's own model has no blueprint."""
+    return (*(_about_model(blueprint) if blueprint else ()), *_about_batches(profile, samples), *_about_time(profile))
+
+
+def _about_model(blueprint: Blueprint) -> Iterator[str]:
+    weights, flops = blueprint.parameter_count, blueprint.flops
+    for layer in blueprint.leaves():
+        if layer.type == "Dense" and weights >= _MANY_WEIGHTS and layer.parameter_count >= 0.9 * weights:
+            yield (
+                f"One Dense layer, {layer.name}, holds {layer.parameter_count / weights:.1%} of the {weights:,} "
+                "weights. Pool once more before it, or use global average pooling in place of Flatten."
+            )
+        kernel = _kernel(layer)
+        if kernel and prod(kernel) > _USUAL_KERNEL_TAPS[len(kernel)]:
+            yield (
+                f"The {'x'.join(map(str, kernel))} kernel of {layer.name} is far larger than usual, and does "
+                f"{layer.flops / flops:.0%} of the arithmetic. Stack small kernels, or use strides or dilation."
+            )
+
+
+def _kernel(layer: Layer) -> tuple[int, ...]:
+    size = layer.arguments.get("kernel_size", ())
+    return (size,) * (len(layer.output_shape) - 1) if isinstance(size, int) else tuple(size)
+
+
+def _about_batches(profile: Profile, samples: int) -> Iterator[str]:
+    batch = profile.batch_size
+    if 0 < profile.micro_batch_size < batch:
+        yield (
+            f"A batch of {batch} does not fit in memory, so each step adds up micro-batches of "
+            f"{profile.micro_batch_size}. Batch normalisation sees only that many samples at once."
+        )
+    step = batch / profile.samples_per_second if profile.samples_per_second else _SHORT_STEP_SECONDS
+    if batch < 32 and step < _SHORT_STEP_SECONDS and samples >= 100 * batch:
+        yield (
+            f"The batch is too small: a step of {batch} takes {step * 1000:.2f} ms, most of it overhead. "
+            "Raise `training.batch_size`, or set it to auto."
+        )
+
+
+def _about_time(profile: Profile) -> Iterator[str]:
+    total = sum(profile.seconds.values())
+    for part, (usual_share, remark) in _TIME_SINKS.items():
+        seconds = profile.seconds.get(part, 0.0)
+        if total >= _SECONDS_WORTH_ADVICE and seconds > usual_share * total:
+            yield remark.format(share=f"{seconds / total:.0%}")

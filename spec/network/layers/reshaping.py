@@ -1,0 +1,83 @@
+"""Dense, and the layers that only rearrange their input."""
+
+from math import prod
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from cnntune.spec.base import Shape
+from cnntune.spec.network.layers.base import (
+    ActivationName,
+    Count,
+    ImpossibleShapeError,
+    Initializer,
+    LayerArguments,
+    Regularizer,
+    Size,
+    format_shape,
+)
+from cnntune.spec.sections.quantities import NO_SWITCH
+
+Margin = Annotated[int, Field(ge=0, le=10_000), NO_SWITCH]
+
+
+class Dense(LayerArguments):
+    units: Count
+    activation: ActivationName | None = None
+    use_bias: bool = True
+    kernel_initializer: Initializer = "glorot_uniform"
+    bias_initializer: Initializer = "zeros"
+    kernel_regularizer: Regularizer | None = None
+    bias_regularizer: Regularizer | None = None
+    activity_regularizer: Regularizer | None = None
+
+    def size(self, shape: Shape) -> Size:
+        parameter_count = (shape[-1] + self.use_bias) * self.units
+        return Size((*shape[:-1], self.units), parameter_count, 2 * prod(shape) * self.units)
+
+
+class Flatten(LayerArguments):
+    def size(self, shape: Shape) -> Size:
+        return Size((prod(shape),))
+
+
+class Reshape(LayerArguments):
+    target_shape: Annotated[tuple[Count | Literal[-1], ...], Field(min_length=1, max_length=4)]
+
+    def size(self, shape: Shape) -> Size:
+        rest = prod(shape) // abs(prod(self.target_shape))
+        target = tuple(rest if length == -1 else length for length in self.target_shape)
+        if prod(target) != prod(shape) or self.target_shape.count(-1) > 1:
+            raise ImpossibleShapeError(f"that cannot be reshaped to {format_shape(self.target_shape)}")
+        return Size(target)
+
+
+class Resizing(LayerArguments):
+    rank = 2
+    height: Count
+    width: Count
+    interpolation: Literal["bilinear", "nearest", "bicubic"] = "bilinear"
+
+    def size(self, shape: Shape) -> Size:
+        return Size((self.height, self.width, shape[-1]))
+
+
+class ZeroPadding1D(LayerArguments):
+    rank = 1
+    padding: Margin | tuple[Margin, Margin] = 1
+
+    def size(self, shape: Shape) -> Size:
+        return Size((shape[0] + _both_sides(self.padding), shape[1]))
+
+
+class ZeroPadding2D(LayerArguments):
+    rank = 2
+    padding: Margin | tuple[Margin, Margin] | tuple[tuple[Margin, Margin], tuple[Margin, Margin]] = 1
+
+    def size(self, shape: Shape) -> Size:
+        rows, columns = (self.padding, self.padding) if isinstance(self.padding, int) else self.padding
+        return Size((shape[0] + _both_sides(rows), shape[1] + _both_sides(columns), shape[2]))
+
+
+def _both_sides(margin: int | tuple[int, int]) -> int:
+    return 2 * margin if isinstance(margin, int) else sum(margin)

@@ -1,0 +1,175 @@
+"""Samples a space before any training: whether it can be searched at all, how large its models are, what looks odd."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict
+from itertools import islice
+from math import prod
+from random import Random
+
+from cnntune.spec.base import Params
+from cnntune.spec.defaults.architectures import regression_output
+from cnntune.spec.errors import Fault, InputError
+from cnntune.spec.network.assembly import ImpossiblePointError
+from cnntune.spec.network.blueprint import Blueprint
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.wire.payloads import CheckReport, LayerSummary, Spread
+
+_SAMPLES = 200
+_HYPERMODEL_SAMPLES, _HYPERMODEL_BUILDS = 5, 100
+_LAYER_BUDGET = 30_000
+"""Bounds the layers sized for one answer, and so its time, however large the spec."""
+_USUAL_KERNEL = 11
+_USUAL_TARGET = 100
+
+
+def survey(plan: SearchPlan) -> CheckReport:
+    report = CheckReport(
+        spec=plan.spec.document(),
+        space=plan.space,
+        data=plan.info,
+        shape=plan.info.shape,
+        classes=list(plan.info.classes),
+        warnings=[*plan.compiled.warnings, *_spec_warnings(plan)],
+    )
+    for params in (plan.space.at(0.0), plan.space.at(1.0)):
+        plan.recipe(params).check(plan.info)
+    if plan.hypermodel:
+        return report
+    _check_starting_points(plan)
+    usable, refusals = _try_points(plan)
+    if not usable:
+        raise _nothing_usable(plan, refusals)
+    usable.sort(key=lambda blueprint: blueprint.parameter_count)
+    share = len(usable) / (len(usable) + len(refusals))
+    warnings = [*report.warnings, *_model_warnings(plan, usable)]
+    if refusals:
+        warnings.append(f"About {1 - share:.0%} of the space is skipped, at no cost. For example, {refusals[0]}")
+    return report.model_copy(
+        update={
+            "warnings": warnings,
+            "usable_share": share,
+            "parameter_count": spread([blueprint.parameter_count for blueprint in usable]),
+            "flops": spread([blueprint.flops for blueprint in usable]),
+            "layers": summarize(usable[len(usable) // 2]),
+        }
+    )
+
+
+def measure_hypermodel(plan: SearchPlan, measure: Callable[[Params], tuple[int, int] | None]) -> list[tuple[int, int]]:
+    """The sizes of a few points. Each costs a Keras build, so more are tried only while none is within the limits."""
+    refusals: list[Fault] = []
+    usable: list[tuple[int, int]] = []
+    for tried, params in enumerate(islice(_points(plan, _HYPERMODEL_BUILDS), _HYPERMODEL_BUILDS)):
+        if usable and tried >= _HYPERMODEL_SAMPLES:
+            break
+        if (size := measure(params)) and (refusal := _over_limit(plan, *size)):
+            refusals.append(refusal)
+        elif size:
+            usable.append(size)
+    if refusals and not usable:
+        raise _nothing_usable(plan, refusals)
+    return usable
+
+
+def _over_limit(plan: SearchPlan, parameter_count: int, flops: int) -> Fault | None:
+    limit = plan.exceeded_limit(parameter_count, flops)
+    message = f"A model of {parameter_count:,} parameters and {flops:,} FLOPs is over this limit."
+    return Fault(field=f"search.{limit}", message=message) if limit else None
+
+
+def summarize(blueprint: Blueprint) -> list[LayerSummary]:
+    return [LayerSummary.model_validate(asdict(layer)) for layer in blueprint.leaves()]
+
+
+def _check_starting_points(plan: SearchPlan) -> None:
+    for index, params in enumerate(plan.starting_points()):
+        blueprint = plan.blueprint(params)
+        if limit := plan.exceeded_limit(blueprint.parameter_count, blueprint.flops):
+            raise InputError(f"This point is over search.{limit}.", f"search.start_with[{index}]")
+
+
+def _try_points(plan: SearchPlan) -> tuple[list[Blueprint], list[Fault]]:
+    usable: list[Blueprint] = []
+    refusals: list[Fault] = []
+    most = _LAYER_BUDGET // (plan.compiled.layer_count + len(plan.space.parameters) // 2 + 3)
+    for tried, params in enumerate(islice(_points(plan, most), most)):
+        if usable and tried >= _SAMPLES:
+            break
+        try:
+            blueprint = plan.blueprint(params)
+        except ImpossiblePointError as error:
+            refusals += error.faults
+            continue
+        if refusal := _over_limit(plan, blueprint.parameter_count, blueprint.flops):
+            refusals.append(refusal)
+        else:
+            usable.append(blueprint)
+    return usable, refusals
+
+
+def _points(plan: SearchPlan, most: int) -> Iterator[Params]:
+    space = plan.space
+    if space.is_finite and len(every := list(islice(space.points(), min(most, _SAMPLES) + 1))) <= min(most, _SAMPLES):
+        yield from every
+        return
+    random = Random(0)
+    yield from (space.at(0.0), space.at(1.0))
+    yield from (space.sample(random) for _ in range(_SAMPLES))
+    # What little is usable usually lies in a corner, such as the fewest filters with the most pooling.
+    while True:
+        lean = random.random()
+        yield space.point(lambda parameter, lean=lean: parameter.from_unit(float(random.random() < lean)))  # type: ignore[misc]
+
+
+def _nothing_usable(plan: SearchPlan, refusals: list[Fault]) -> InputError:
+    over_limit = [fault for fault in refusals if fault.field.startswith("search.")]
+    if over_limit:
+        mend = "Raise it, or allow smaller layers."
+        if over_limit[0].field == "search.max_parameters" and plan.spec.search.max_parameters is None:
+            mend = f"No such model may have over {plan.most_parameters:,} parameters: use smaller layers."
+        return InputError(f"No model in the space is small enough. {over_limit[0].message} {mend}", over_limit[0].field)
+    commonest = Counter(fault.field for fault in refusals).most_common(1)[0][0]
+    example = next(fault for fault in refusals if fault.field == commonest)
+    return InputError(f"No model in the space can be built. {example.message}", commonest)
+
+
+def _spec_warnings(plan: SearchPlan) -> Iterator[str]:
+    search = plan.spec.search
+    if plan.hypermodel and "optimizer" in plan.spec.training:
+        yield "training.optimizer is used only if the hypermodel does not compile its model with one of its own."
+    if search.target is not None and search.max_trials is None and search.max_minutes is None:
+        yield "search.target is the only budget: if it is out of reach, the search runs until you cancel it."
+
+
+def _model_warnings(plan: SearchPlan, usable: list[Blueprint]) -> Iterator[str]:
+    kernels = {
+        (layer.name, width)
+        for blueprint in usable
+        for layer in blueprint.leaves()
+        if layer.type.endswith("Conv2D") and (width := _widest(layer.arguments["kernel_size"])) > _USUAL_KERNEL
+    }
+    if kernels:
+        name, width = max(kernels, key=lambda kernel: kernel[1])
+        yield f"{name} can have a kernel {width} wide: {width**2 // 9} times the work of a 3x3 one."
+    *hidden, last = usable[0].leaves()
+    largest_target = max(map(abs, plan.info.target_mean + plan.info.target_spread), default=0)
+    if largest_target > _USUAL_TARGET and last.type != "Rescaling":
+        ending = json.dumps(regression_output(plan.info))[1:-1]
+        yield f"Targets as large as {largest_target:.3g} are slow to learn. End the model with: {ending}"
+    same_width = all(prod(list(each.leaves())[-2].output_shape) == plan.info.outputs for each in usable if hidden)
+    if plan.info.classes and hidden and hidden[-1].type == "Dense" and same_width:
+        yield (
+            f"{hidden[-1].name} has one unit for each class but no softmax, so an output layer is added after it. "
+            "Give it `activation: softmax` to make it the output layer."
+        )
+
+
+def _widest(extent: int | tuple[int, ...]) -> int:
+    return extent if isinstance(extent, int) else max(extent)
+
+
+def spread(sizes: Iterable[int]) -> Spread:
+    ranked = sorted(sizes)
+    return Spread(smallest=ranked[0], median=ranked[len(ranked) // 2], largest=ranked[-1])

@@ -1,0 +1,157 @@
+"""The spec's `dataset` section, and what an import finds out."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveInt, field_validator
+
+from cnntune.spec.base import Payload, Shape, Strict
+from cnntune.spec.sections.quantities import Fraction, Positive
+
+Kind = Literal["images", "arrays", "audio", "sequences"]
+Task = Literal["classification", "regression"]
+Column = Annotated[str, Field(min_length=1)] | PositiveInt
+
+
+class AudioOptions(Strict):
+    """What is left out is chosen from the clips."""
+
+    sample_rate: Annotated[int, Field(ge=100, le=384_000)] | None = None
+    seconds: Annotated[float, Field(gt=0, le=600)] | None = None
+    """Longer clips are cut, and shorter ones padded with silence."""
+    features: Literal["log_mel", "spectrogram", "raw"] = "log_mel"
+    """`log_mel` and `spectrogram` suit 2-D networks, `raw` suits 1-D ones."""
+
+    @field_validator("features", mode="before")
+    @classmethod
+    def _accept_usual_spellings(cls, value: object) -> object:
+        spellings = {"log-mel": "log_mel", "logmel": "log_mel", "mel": "log_mel", "waveform": "raw"}
+        return spellings.get(value, value) if isinstance(value, str) else value
+
+
+class ImportOptions(Strict):
+    """Everything that changes what is packed. The same data with the same options is packed once."""
+
+    image_size: tuple[PositiveInt, PositiveInt] | None = None
+    """Height and width, or one number for both. Arrays keep their own size unless this is given."""
+    color: Literal["rgb", "grayscale"] | None = None
+    """Left out, it is `grayscale` only if every image is."""
+    fit: Literal["stretch", "crop", "pad"] = "stretch"
+    """How an image of other proportions is brought to `image_size`."""
+    layout: Literal["image", "signal"] | None = None
+    """Whether an array's samples are for 2-D or 1-D layers. Left out, it is told from their shape and values."""
+    channels: Literal["first", "last"] | None = None
+    """Where the channel axis of an array's samples is. It is always packed last."""
+    window: PositiveInt | None = None
+    """The number of steps that training draws from a sequence."""
+    audio: AudioOptions | None = None
+    task: Task | None = None
+    manifest: str | None = None
+    """The manifest's path inside the folder or archive, where it holds more than one."""
+    path_column: Column | None = None
+    """A manifest's column, by its heading or its position from 1."""
+    label_column: Column | Annotated[tuple[Column, ...], Field(min_length=1)] | None = None
+    """Several columns are the targets of a regression."""
+    split_column: Column | None = None
+    group_by: Column | None = None
+    """A manifest's column, or an array, such as a speaker or a patient. Each group stays on one side of the split."""
+
+    @field_validator("image_size", mode="before")
+    @classmethod
+    def _accept_one_side(cls, value: object) -> object:
+        return (value, value) if type(value) is int else value
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
+
+class DatasetSpec(ImportOptions):
+    source: Annotated[str, Field(min_length=1)]
+    """A path, a stored data set's name or id, or `builtin:NAME`."""
+    validation: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    test: Fraction = 0.1
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Seeds the split. It is apart from the search's seed, so that searches on one data set can be compared."""
+    scale: Literal["auto", "none"] | Positive = "auto"
+    """What inputs are multiplied by, inside the model."""
+
+    @property
+    def import_options(self) -> ImportOptions:
+        return ImportOptions.model_validate(
+            self.model_dump(include=set(ImportOptions.model_fields), exclude_unset=True)
+        )
+
+
+class SkippedFile(Payload):
+    path: str
+    reason: str
+
+
+class Scaling(Payload):
+    """The arguments of the `Rescaling` layer that `scale: auto` puts first: one number, or one for each channel."""
+
+    scale: float | tuple[float, ...] = 1.0
+    offset: float | tuple[float, ...] = 0.0
+
+
+class Spectrogram(Payload):
+    """How a waveform becomes features. It is stored, so that a packed set and its exported model always agree."""
+
+    frame: int
+    hop: int
+    mel_bands: int | None
+    relative_floor: float = 1e-5
+    """The share of a clip's peak power that is added before the logarithm. It hides quantisation noise."""
+    floor: float = 1e-10
+
+
+class AudioInfo(Payload):
+    sample_rate: int
+    length: int
+    """The number of values in a waveform."""
+    spectrogram: Spectrogram | None = None
+
+
+class DatasetInfo(Payload):
+    kind: Kind
+    """Arrays that hold pixels count as `images`."""
+    task: Task
+    samples: int
+    classes: dict[str, int]
+    """Sample counts by class name, in the order of the model's outputs. Empty for regression."""
+    outputs: int
+    """The number of classes, or of regression targets."""
+    shape: Shape
+    """One sample as training sees it, channels last: (height, width, channels), (steps, channels) or (features,)."""
+    scaling: Scaling = Scaling()
+    mean: tuple[float, ...] = ()
+    """Of the packed values, for each channel of the last axis. For pixels it comes from a sample."""
+    variance: tuple[float, ...] = ()
+    skipped: tuple[SkippedFile, ...] = ()
+    """The first thousand of them."""
+    skipped_count: int = 0
+    warnings: tuple[str, ...] = ()
+    dtype: Literal["uint8", "float32"] = "float32"
+    """The type of the packed values."""
+    own_split: dict[str, int] = Field(default_factory=dict)
+    """Sample counts by `train`, `validation` and `test`, where a split came with the data."""
+    groups: int | None = None
+    audio: AudioInfo | None = None
+    photo_side: int | None = None
+    """The shorter side of the first image files before they were scaled, if their size had to be looked at."""
+    target_mean: tuple[float, ...] = ()
+    target_spread: tuple[float, ...] = ()
+    """Each regression target's standard deviation."""
+    options: ImportOptions = Field(default_factory=ImportOptions)
+    """The options of the import, with what was chosen from the data filled in."""
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _ignore_newer_options(cls, value: object) -> object:
+        if isinstance(value, dict):
+            return {key: item for key, item in value.items() if key in ImportOptions.model_fields}
+        return value
+
+    @property
+    def input_shape(self) -> Shape:
+        """One sample as the exported model takes it."""
+        return (self.audio.length,) if self.audio else self.shape

@@ -1,0 +1,95 @@
+"""The spec: what a user asks for."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from cnntune.spec.base import CodeReference, Params, Strict
+from cnntune.spec.errors import InputError
+from cnntune.spec.language.compiler import compile_spec
+from cnntune.spec.sections.dataset import DatasetSpec
+from cnntune.spec.sections.quantities import NO_SWITCH
+from cnntune.spec.text.document import check_document
+from cnntune.spec.text.validation import validate
+
+Algorithm = Literal["auto", "random", "grid", "bayesian", "hyperband", "genetic"]
+Objective = Literal[
+    "val_accuracy", "val_loss", "val_macro_f1", "val_auc", "val_mae", "val_fitness",
+    "accuracy", "loss", "mae", "fitness",
+]  # fmt: skip
+TemplateName = Literal["vgg", "residual", "separable", "1d"]
+TrialCount = Annotated[int, Field(ge=1, le=1_000_000), NO_SWITCH]
+Minutes = Annotated[float, Field(gt=0, le=1e6)]
+
+
+class ModelSpec(Strict):
+    layers: list[Any] | None = None
+    template: TemplateName | None = None
+    hypermodel: CodeReference | None = None
+    """`file.py:name` of a KerasTuner build function or HyperModel."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if sum(source is not None for source in (self.layers, self.template, self.hypermodel)) != 1:
+            raise ValueError("Give exactly one of layers, template and hypermodel.")
+        return self
+
+
+class SearchOptions(Strict):
+    algorithm: Algorithm = "auto"
+    objective: Objective | None = None
+    max_trials: TrialCount | None = None
+    max_minutes: Minutes | None = None
+    target: float | None = None
+    max_parameters: Annotated[int, Field(ge=1)] | None = None
+    max_flops: Annotated[int, Field(ge=1)] | None = None
+    """For one sample's forward pass."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
+    priority: Annotated[int, Field(ge=-1000, le=1000)] = 0
+    parallel: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    require_gpu: bool = False
+    start_with: Annotated[list[Params], Field(max_length=1000)] = []
+    """Points to train first. A parameter that one leaves out takes its middle value."""
+    start_from: str | None = None
+    """The id of an earlier search, whose best points are trained first and whose results inform the policy."""
+
+
+def _section(value: Any) -> Any:
+    return {} if value is None else value
+
+
+class SearchSpec(Strict):
+    name: Annotated[str, Field(min_length=1, max_length=200, coerce_numbers_to_str=True)] | None = None
+    dataset: Annotated[
+        DatasetSpec,
+        BeforeValidator(
+            lambda value: {"source": value} if isinstance(value, str) else value,
+            json_schema_input_type=DatasetSpec | str,
+        ),
+    ]
+    model: ModelSpec | None = None
+    training: Annotated[dict[str, Any], BeforeValidator(_section)] = {}
+    search: Annotated[SearchOptions, BeforeValidator(_section)] = SearchOptions()
+
+    def document(self) -> dict[str, Any]:
+        """As a user would write it: plain values, and only the keys that were given."""
+        return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
+    def code_references(self) -> dict[str, str]:
+        """The `file.py:name` of each piece of the user's code, by its place."""
+        genetic = self.training.get("genetic")
+        references = {
+            "model.hypermodel": self.model.hypermodel if self.model else None,
+            "training.genetic.fitness": genetic.get("fitness") if isinstance(genetic, dict) else None,
+        }
+        return {place: reference for place, reference in references.items() if isinstance(reference, str)}
+
+
+def parse_spec(document: Any) -> SearchSpec:
+    """Checks all that can be checked without the data."""
+    check_document(document)
+    if not isinstance(document, dict):
+        raise InputError("A spec is keys with values, and needs at least `dataset: PATH`.")
+    spec = validate(SearchSpec, document)
+    compile_spec((spec.model and spec.model.layers) or [], spec.training)
+    return spec

@@ -1,0 +1,1 @@
+"""A spec as text: reading, writing, its schema and its errors."""

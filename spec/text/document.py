@@ -1,0 +1,199 @@
+"""Reads a spec's text, YAML or JSON, into plain values, within stated limits."""
+
+import codecs
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from cnntune.spec.errors import InputError, TooLargeError
+from cnntune.spec.text.validation import join_place
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 40
+MAX_VALUES = 20_000
+"""Counted with every YAML alias expanded."""
+
+_INTEGER = re.compile(r"[-+]?\d[\d_]{0,30}")
+_FLOAT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_PASTED = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None, "\u2212": "-"})
+_FENCE = re.compile(r"\A\s{0,9}```\w*|^```\s{0,9}\Z", re.MULTILINE)
+_CURLY_QUOTED = re.compile("[\u201c\u201e](.*)[\u201c\u201d]|\u2018(.*)\u2019")
+
+
+def read_document(content: bytes | str) -> Any:
+    if len(content) > MAX_BYTES:
+        raise TooLargeError(f"A spec may be {MAX_BYTES // 1024} KB at most. Is this file the data, and not the spec?")
+    text = (content if isinstance(content, str) else _decode(content)).translate(_PASTED).rstrip("\x1a")
+    text = _FENCE.sub("", text)
+    try:
+        document = json.loads(text, object_pairs_hook=_unrepeated)
+    except (ValueError, RecursionError):
+        # JSON is YAML too, and that reader knows on which line a fault lies.
+        document = _read_yaml(text.replace("\t", " ") if text.lstrip().startswith("{") else text)
+    check_document(document)
+    return document
+
+
+def check_document(document: Any) -> None:
+    """Refuses what is too deep or too large to walk, and values that JSON and SQL cannot hold."""
+    pending: list[tuple[Any, str, int]] = [(document, "", 0)]
+    for _ in range(MAX_VALUES):
+        if not pending:
+            return
+        value, place, depth = pending.pop()
+        if depth > MAX_DEPTH:
+            raise _too_deep()
+        if isinstance(value, dict):
+            for key in value:
+                _check_scalar(key if isinstance(key, str) else (), place)
+            pending += [(item, join_place(place, key), depth + 1) for key, item in value.items()]
+        elif isinstance(value, list | tuple):
+            pending += [(item, join_place(place, index), depth + 1) for index, item in enumerate(value)]
+        else:
+            _check_scalar(value, place)
+        if len(pending) > MAX_VALUES:
+            break
+    raise _too_many()
+
+
+def _check_scalar(value: Any, place: str) -> None:
+    if isinstance(value, str):
+        if re.search("[\x00\ud800-\udfff]", value):
+            raise InputError("This text holds a character that cannot be stored: retype it.", place)
+    elif isinstance(value, int | float):
+        if abs(value) > (2**63 - 1 if isinstance(value, int) else 1e300) or math.isnan(value):
+            raise InputError("This number is too large, or not a number.", place)
+    elif value is not None:
+        raise InputError("Only text, numbers, true, false, null, lists and text keys can stand in a spec.", place)
+
+
+def _too_deep() -> TooLargeError:
+    return TooLargeError(f"A spec may nest {MAX_DEPTH} levels deep at most.")
+
+
+def _too_many() -> TooLargeError:
+    return TooLargeError(f"A spec may hold {MAX_VALUES:,} values at most, with its aliases expanded.")
+
+
+def _decode(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return content.decode("utf-32", "replace")
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", "replace")
+    if b"\0" in content[:2]:
+        return content.decode("utf-16-be" if content[0] == 0 else "utf-16-le", "replace")
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return content.decode("cp1252", "replace")
+
+
+def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        raise ValueError("a key is repeated")
+    return mapping
+
+
+def _read_yaml(text: str) -> Any:
+    try:
+        return _YamlReader(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))).read()
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        line = "".join(text.splitlines()[mark.line : mark.line + 1]) if mark else ""
+        mend = "Check the indentation, brackets and quotes there."
+        if "\t" in line:
+            mend = "Indent with spaces, not tabs."
+        elif re.search(r"^[ \t]*(//|/\*)", text, re.MULTILINE):
+            mend = "Comments start with #, not // or /*."
+        raise InputError(f"Not valid YAML or JSON: {error.problem}. {mend}", _position(mark)) from None
+    except (yaml.YAMLError, UnicodeError):
+        raise InputError("This is not a YAML or JSON text. Is this file the data, and not the spec?") from None
+
+
+def _position(mark: Any) -> str:
+    return f"line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+
+
+class _YamlReader:
+    """PyYAML's own loader reads 1e-4 as text and `no` as false, and lets a repeated key overwrite the first."""
+
+    def __init__(self, events: Iterator[yaml.Event]) -> None:
+        self._events = events
+        self._anchors: dict[str, Any] = {}
+        self._merged_keys = 0
+
+    def read(self) -> Any:
+        starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
+        documents = [value for _ in starts if (value := self._value(next(self._events), "", 0)) is not None]
+        if len(documents) > 1:
+            raise InputError("A spec is one YAML document: remove the `---` between its parts.")
+        return documents[0] if documents else None
+
+    def _value(self, event: Any, place: str, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise _too_deep()
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise InputError(f"No anchor &{event.anchor} ends before this alias.", _position(event.start_mark))
+            return self._anchors[event.anchor]
+        if event.tag is not None:
+            raise InputError(f"YAML tags are not read: remove {event.tag}.", _position(event.start_mark))
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            value = event.value if event.style else _plain_scalar(event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            items = enumerate(self._children())
+            value = [self._value(item, join_place(place, index), depth + 1) for index, item in items]
+        else:
+            value = self._mapping(place, depth)
+        if event.anchor:
+            self._anchors[event.anchor] = value
+        return value
+
+    def _children(self) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield event
+
+    def _mapping(self, place: str, depth: int) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        positions: dict[str, str] = {}
+        for event in self._children():
+            position = _position(event.start_mark)
+            if not isinstance(event, yaml.ScalarEvent):
+                raise InputError("A key must be a word.", position)
+            key = _unquoted(event.value)
+            if key in positions:
+                message = f"This key is given twice, at {positions[key]} and at {position}. Keep one."
+                raise InputError(message, join_place(place, key))
+            positions[key] = position
+            mapping[key] = self._value(next(self._events), join_place(place, key), depth + 1)
+        merged = mapping.pop("<<", [])
+        for defaults in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(defaults, dict):
+                raise InputError("`<<` takes an alias of keys with values.", positions["<<"])
+            mapping = defaults | mapping
+            self._merged_keys += len(mapping)
+            if self._merged_keys > MAX_VALUES:
+                raise _too_many()
+        return mapping
+
+
+def _plain_scalar(text: str) -> Any:
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if _INTEGER.fullmatch(text):
+        return int(text.replace("_", ""))
+    if _FLOAT.fullmatch(text):
+        return float(text.replace("_", ""))
+    return _unquoted(text)
+
+
+def _unquoted(text: str) -> str:
+    quoted = _CURLY_QUOTED.fullmatch(text)
+    return (quoted[1] or quoted[2] or "") if quoted else text

@@ -1,0 +1,34 @@
+"""Which HTTP status stands for which error, in both directions."""
+
+from cnntune.spec.errors import (
+    AccessError,
+    CnntuneError,
+    ConflictError,
+    InputError,
+    NotFoundError,
+    TooLargeError,
+    UnavailableError,
+)
+from cnntune.spec.wire.payloads import ProblemDocument
+
+_ERRORS: dict[int, type[CnntuneError]] = {
+    413: TooLargeError,
+    422: InputError,
+    400: InputError,
+    401: AccessError,
+    403: AccessError,
+    404: NotFoundError,
+    409: ConflictError,
+    503: UnavailableError,
+    502: UnavailableError,
+    504: UnavailableError,
+}
+
+
+def status_of(error: CnntuneError) -> int:
+    return next((status for status, kind in _ERRORS.items() if isinstance(error, kind)), 500)
+
+
+def error_of(document: ProblemDocument) -> CnntuneError:
+    kind = _ERRORS.get(document.status, CnntuneError)
+    return kind(document.detail, faults=document.errors) if issubclass(kind, InputError) else kind(document.detail)

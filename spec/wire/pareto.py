@@ -1,0 +1,29 @@
+"""The trade-off between a trial's score and its cost."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from cnntune.spec.wire.payloads import Trial
+
+Cost = Literal["parameter_count", "flops", "inference_ms"]
+
+
+def cost_of(trial: Trial, cost: Cost) -> float | None:
+    if cost == "inference_ms":
+        return trial.profile.inference_ms if trial.profile else None
+    return trial.parameter_count if cost == "parameter_count" else trial.flops
+
+
+def pareto_front(trials: Iterable[Trial], cost: Cost, *, maximize: bool) -> list[Trial]:
+    """Cheapest first."""
+    candidates = [
+        (spent, -trial.score if maximize else trial.score, trial)
+        for trial in trials
+        if trial.score is not None and (spent := cost_of(trial, cost)) is not None
+    ]
+    front, lowest_loss = [], float("inf")
+    for _, loss, trial in sorted(candidates, key=lambda candidate: candidate[:2]):
+        if loss < lowest_loss:
+            front.append(trial)
+            lowest_loss = loss
+    return front

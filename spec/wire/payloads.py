@@ -1,0 +1,205 @@
+"""What the REST API sends and the SDK returns."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from cnntune.spec.base import Params, Payload, Shape, Strict
+from cnntune.spec.errors import Fault
+from cnntune.spec.language.space import Space
+from cnntune.spec.sections.dataset import AudioInfo, DatasetInfo, SkippedFile, Task
+from cnntune.spec.sections.search import Minutes, TrialCount
+from cnntune.spec.states import ImportState, SearchState, StopReason, TrialState
+from cnntune.spec.wire.reports import Epoch, Evaluation, Profile
+
+Item = TypeVar("Item")
+Role = Literal["read", "write"]
+
+
+class Page(Payload, Generic[Item]):
+    items: list[Item]
+    next_cursor: str | None = None
+
+
+class ModelInput(Payload):
+    """What the exported model takes."""
+
+    shape: Shape
+    sample_rate: int | None = None
+
+    @classmethod
+    def of(cls, info: DatasetInfo) -> "ModelInput":
+        return cls(shape=info.input_shape, sample_rate=info.audio.sample_rate if info.audio else None)
+
+
+class StoredDataset(Payload):
+    id: str
+    name: str
+    state: ImportState
+    created_at: datetime
+    options: dict[str, Any]
+    done: int
+    """The import's progress, out of `total`."""
+    total: int
+    error: str | None = None
+    kind: str | None = None
+    task: Task | None = None
+    samples: int = 0
+    classes: dict[str, int] = {}
+    shape: Shape = ()
+    audio: AudioInfo | None = None
+    skipped: tuple[SkippedFile, ...] = ()
+    """The first thousand. A list of data sets leaves them out."""
+    skipped_count: int = 0
+    warnings: tuple[str, ...] = ()
+
+
+class Progress(Payload):
+    epoch: int
+    step: int
+    steps: int
+    samples_per_second: float
+
+
+class Attempt(Payload):
+    worker: str
+    started_at: datetime
+    finished_at: datetime | None = None
+
+
+class Trial(Payload):
+    number: int
+    state: TrialState
+    score: float | None
+    params: Params
+    parameter_count: int
+    flops: int
+    best_epoch: int | None
+    max_epochs: int
+    seconds: float
+    curve: list[float]
+    """The objective after each epoch."""
+    epochs: list[Epoch] = []
+    progress: Progress | None = None
+    profile: Profile | None = None
+    attempts: list[Attempt] = []
+    error: str | None = None
+    revision: int
+
+
+class TrialPage(Page[Trial]):
+    revision: int
+    """Pass the first page's revision as `after`, to get what has changed since."""
+
+
+class LayerSummary(Payload):
+    name: str
+    type: str
+    output_shape: Shape
+    parameter_count: int
+    flops: int
+
+
+class TrialDetail(Trial):
+    layers: list[LayerSummary]
+    """Empty for a hypermodel."""
+    log: str
+
+
+class Best(Payload):
+    number: int
+    score: float
+    params: Params
+    epoch: int
+    parameter_count: int
+
+
+class SearchStatus(Payload):
+    id: str
+    name: str
+    state: SearchState
+    stop_reason: StopReason | None
+    error: str | None
+    waiting_for: str | None
+    """Why no worker can take this search now."""
+    revision: int
+    dataset_id: str
+    classes: list[str]
+    input: ModelInput
+    objective: str
+    maximize: bool
+    best: Best | None
+    test: Evaluation | None
+    trial_count: int
+    trial_states: dict[TrialState, int]
+    max_trials: int | None
+    max_minutes: float | None
+    seconds: float
+    """The time during which a trial was running: what `max_minutes` counts."""
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    warnings: list[str]
+    spec: dict[str, Any]
+    """With the seed, the budget and any template filled in."""
+    space: Space | None
+    """None until a worker has read the hypermodel."""
+
+
+class Extension(Strict):
+    """A search's new totals."""
+
+    max_trials: TrialCount | None = None
+    max_minutes: Minutes | None = None
+
+
+class Spread(Payload):
+    smallest: int
+    median: int
+    largest: int
+
+
+class CheckReport(Payload):
+    """Sizes come from a sample of the space, and are missing for a hypermodel."""
+
+    spec: dict[str, Any]
+    space: Space
+    data: DatasetInfo
+    shape: Shape
+    classes: list[str]
+    warnings: list[str]
+    usable_share: float | None = None
+    parameter_count: Spread | None = None
+    flops: Spread | None = None
+    layers: list[LayerSummary] = []
+    """Of a model of median size."""
+
+
+class WorkerStatus(Payload):
+    id: str
+    device: str
+    gpu: bool
+    state: Literal["starting", "idle", "busy"]
+    started_at: datetime
+    seen_at: datetime
+    search_id: str | None = None
+    trial: int | None = None
+    samples_per_second: float | None = None
+
+
+class Health(Payload):
+    status: Literal["ok", "degraded"]
+    version: str
+    queue: Literal["redis", "database"]
+    queue_reachable: bool
+    database: str
+    workers: int
+
+
+class ProblemDocument(Payload):
+    """RFC 9457."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    errors: list[Fault] = []

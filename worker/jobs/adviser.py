@@ -1,0 +1,105 @@
+"""Puts one search's rows before its policy."""
+
+from functools import lru_cache
+from json import loads
+
+from sqlalchemy.orm import Session
+
+from cnntune.models.queries import changed_trials, plan_of
+from cnntune.models.tables import SearchRow, TrialRow
+from cnntune.spec.base import Params
+from cnntune.spec.errors import InputError
+from cnntune.spec.language.space import point_key
+from cnntune.spec.network.receptive_field import field_of_view
+from cnntune.spec.states import TrialState
+from cnntune.worker.contract import Trainer
+from cnntune.worker.search.policy import Decision, Estimate, Problem, Resume, Situation, Start, TrialView
+from cnntune.worker.search.registry import make_policy
+
+_INHERITED_POINTS = 3
+
+
+class Adviser:
+    """It may be dropped at any time: keeping it only saves reading unchanged rows again."""
+
+    def __init__(self, session: Session, search: SearchRow, trainer: Trainer) -> None:
+        self.plan = plan_of(session, search)
+        self._trainer = trainer
+        self._trials: dict[int, TrialView] = {}
+        self._started: set[str] = set()
+        self._revision = 0
+        self._estimate = lru_cache(maxsize=50_000)(self._estimate_anew)
+        options = self.plan.spec.search
+        self._earlier = self._inherit(session, options.start_from) if options.start_from else []
+        self._first_points = self.plan.starting_points()
+        self._first_points += [trial.params for trial in self._earlier if trial.curve][:_INHERITED_POINTS]
+        problem = Problem(
+            self.plan.space, self.plan.maximize, self.plan.seed, self.estimate, bool(self.plan.hypermodel)
+        )
+        self._policy = lru_cache(maxsize=1)(lambda: make_policy(options.algorithm, problem))
+
+    def catch_up(self, session: Session, search: SearchRow) -> None:
+        for trial in changed_trials(session, search.id, self._revision):
+            self._trials[trial.number] = _view(trial)
+            self._started.add(point_key(trial.params))
+        self._revision = search.revision
+
+    @property
+    def has_pending_trial(self) -> bool:
+        return any(trial.state.pending for trial in self._trials.values())
+
+    def epochs_of(self, number: int) -> int:
+        return len(self._trials[number].curve)
+
+    def estimate(self, params: Params) -> Estimate | None:
+        return self._estimate(point_key(params))
+
+    def decide(self, search: SearchRow, seconds_left: float | None, workers: int, salt: int) -> Decision:
+        trials = list(self._trials.values())
+        if handed_back := [trial for trial in trials if trial.state is TrialState.QUEUED]:
+            trial = handed_back[salt % len(handed_back)]
+            return Decision(Resume(trial.number, trial.until_epoch))
+        trials_left = None if search.max_trials is None else max(search.max_trials - len(trials), 0)
+        for params in self._first_points if trials_left != 0 else ():
+            if point_key(params) not in self._started and (estimate := self.estimate(params)):
+                return Decision(Start(params, estimate.epochs))
+        workers = min(workers, search.parallel or workers)
+        situation = Situation(trials, trials_left, seconds_left, workers, self._earlier, salt)
+        return self._policy().decide(situation)
+
+    def _estimate_anew(self, key: str) -> Estimate | None:
+        params = loads(key)
+        try:
+            recipe = self.plan.recipe(params)
+            blueprint = None if self.plan.hypermodel else self.plan.blueprint(params)
+            size = (
+                (blueprint.parameter_count, blueprint.flops) if blueprint else self._trainer.measure(self.plan, params)
+            )
+        except InputError:
+            return None
+        if size is None or self.plan.exceeded_limit(*size):
+            return None
+        batch_size = None if recipe.batch_size == "auto" else recipe.batch_size
+        return Estimate(recipe.epochs, size[1], size[0], batch_size, field_of_view(blueprint) if blueprint else 1.0)
+
+    def _inherit(self, session: Session, search_id: str) -> list[TrialView]:
+        """The earlier search's trials that are points of this space, best first."""
+        names = {parameter.name for parameter in self.plan.space.parameters}
+        inherited = []
+        rows = changed_trials(session, search_id)
+        sign = -1 if self.plan.maximize else 1
+        for row in sorted(rows, key=lambda row: (row.score is None, sign * (row.score or 0))):
+            try:
+                shared = {name: value for name, value in row.params.items() if name in names}
+                inherited.append(_view(row, self.plan.complete_point(shared, "")))
+            except InputError:
+                continue
+        return [trial for trial in inherited if not trial.state.pending]
+
+
+def _view(trial: TrialRow, params: Params | None = None) -> TrialView:
+    setup_seconds = (trial.profile or {}).get("seconds", {}).get("tracing", 0.0)
+    point = trial.params if params is None else params
+    return TrialView(
+        trial.number, point, trial.state, trial.curve, trial.seconds, setup_seconds, trial.until_epoch, trial.note
+    )

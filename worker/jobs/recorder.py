@@ -1,0 +1,206 @@
+"""Answers a trainer's reports at once, and writes them to the store and the database on another thread."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from cnntune.models import attempts
+from cnntune.models.attempts import Claim, Order, Report
+from cnntune.models.database import Database
+from cnntune.models.tables import Json, TrialRow
+from cnntune.runtime.store import Store, search_folder
+from cnntune.spec.objectives import is_better
+from cnntune.spec.wire.reports import Epoch, Profile
+from cnntune.worker.contract import Arrays, DivergedError, EpochReport
+from cnntune.worker.jobs import checkpoints
+from cnntune.worker.jobs.patience import patiently
+
+_REPORT_SECONDS = 0.5
+"""How often progress is written, and so how soon a cancel is heard."""
+_REST_FACTOR = 40
+"""Very short epochs are written several at a time, so that writing takes about a fortieth of one core."""
+_REPORTS_A_SECOND = 12
+"""From a whole pool: in a large one, each trial's progress is written less often."""
+_SLOWEST_REPORT_SECONDS = 5
+_MOST_LAG_SECONDS = 0.75
+"""Training waits for a slow store rather than run further ahead of its checkpoint."""
+
+
+class StoreFailedError(Exception):
+    """The disk is full, or the store stays away."""
+
+
+class Leash:
+    """The supervisor's hold on the work in hand."""
+
+    def __init__(self, send_sign_of_life: Callable[[], None]) -> None:
+        self._send = send_sign_of_life
+        self._sent_at = 0.0
+        self.leave_by = math.inf
+
+    def pull(self, seconds: float) -> None:
+        """The trainer may go on for so long, to reach a checkpoint."""
+        self.leave_by = time.monotonic() + seconds
+
+    def release(self) -> None:
+        self.leave_by = math.inf
+
+    @property
+    def pulled(self) -> bool:
+        return self.leave_by < math.inf
+
+    def show_life(self) -> None:
+        if (now := time.monotonic()) - self._sent_at > _REPORT_SECONDS:
+            self._sent_at = now
+            self._send()
+
+
+@dataclass
+class _Unwritten:
+    epochs: list[Epoch] = field(default_factory=list)
+    state: Arrays | None = None
+    weights: Arrays | None = None
+    profile: Profile | None = None
+    progress: Json | None = None
+
+
+class Recorder:
+    """The `Monitor` of one attempt. Leaving its `with` block waits until all is written."""
+
+    def __init__(
+        self,
+        database: Database,
+        store: Store,
+        claim: Claim,
+        trial: TrialRow,
+        objective: str,
+        leash: Leash,
+        workers: int,
+    ) -> None:
+        self._database, self._store, self._claim, self._leash = database, store, claim, leash
+        self._objective = objective
+        self._period = min(max(workers / _REPORTS_A_SECOND, _REPORT_SECONDS), _SLOWEST_REPORT_SECONDS)
+        self._until_epoch, self._max_epochs = trial.until_epoch, trial.max_epochs
+        self._epoch, self._score = len(trial.curve), trial.score
+        self._keys = {"state": trial.checkpoint_key, "weights": trial.weights_key}
+        self._order = Order.CONTINUE
+        self._time_up_at = math.inf
+        self._failure: Exception | None = None
+        self._unwritten = _Unwritten()
+        self._unsaved_since: deque[float] = deque()
+        self._changed = threading.Condition()
+        self._closed = False
+        self._writer = threading.Thread(target=self._write_until_closed, name="recorder")
+
+    def __enter__(self) -> "Recorder":
+        self._writer.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        while self._writer.is_alive():
+            # Waiting for the database or the store is no hang of the trial's.
+            self._leash.show_life()
+            self._writer.join(_REPORT_SECONDS)
+        if self._failure:
+            raise self._failure
+
+    def on_steps(self, step: int, steps: int, samples_per_second: float) -> bool:
+        self._leash.show_life()
+        progress = {"epoch": self._epoch + 1, "step": step, "steps": steps, "samples_per_second": samples_per_second}
+        self._unwritten.progress = progress
+        in_time = time.monotonic() < min(self._time_up_at, self._leash.leave_by)
+        return in_time and self._order in (Order.CONTINUE, Order.PAUSE)
+
+    def on_epoch(self, report: EpochReport) -> bool:
+        self._leash.show_life()
+        if not all(map(math.isfinite, report.metrics.values())):
+            raise DivergedError(f"A metric of epoch {report.epoch} is not finite.")
+        epoch = Epoch(epoch=report.epoch, finished_at=datetime.now(UTC), seconds=report.seconds, metrics=report.metrics)
+        self._epoch = report.epoch
+        state = report.state() if report.epoch < self._max_epochs else None
+        weights = None
+        if is_better(self._objective, report.metrics[self._objective], self._score):
+            self._score, weights = report.metrics[self._objective], report.weights()
+        with self._changed:
+            while not self._changed.wait_for(self._keeps_up, _REPORT_SECONDS):
+                self._leash.show_life()
+            self._unsaved_since.append(time.monotonic())
+            news = self._unwritten
+            news.epochs.append(epoch)
+            news.state, news.weights, news.profile = state, weights or news.weights, report.profile
+            self._changed.notify_all()
+        wanted = self._order is Order.CONTINUE and not self._leash.pulled and time.monotonic() < self._time_up_at
+        return wanted and report.epoch < self._until_epoch
+
+    def _keeps_up(self) -> bool:
+        lag = time.monotonic() - self._unsaved_since[0] if self._unsaved_since else 0.0
+        return lag < _MOST_LAG_SECONDS or self._order in (Order.STOP, Order.REFUSED)
+
+    def _write_until_closed(self) -> None:
+        rest = 0.0
+        try:
+            while self._order is not Order.REFUSED:
+                with self._changed:
+                    self._changed.wait_for(lambda: self._closed, rest)
+                    self._changed.wait_for(lambda: self._closed or self._unwritten.epochs, self._period - rest)
+                    news, self._unwritten = self._unwritten, _Unwritten()
+                    if self._closed and not news.epochs:
+                        return
+                started = time.thread_time()
+                self._write(news)
+                rest = min((time.thread_time() - started) * _REST_FACTOR, _REPORT_SECONDS) if news.epochs else 0.0
+                self._saved(len(news.epochs))
+        except Exception as error:
+            self._failure, self._order = error, Order.STOP
+            self._saved(0)
+
+    def _saved(self, epochs: int) -> None:
+        with self._changed:
+            for _ in range(epochs):
+                self._unsaved_since.popleft()
+            self._changed.notify_all()
+
+    def _write(self, news: _Unwritten) -> None:
+        keys = {
+            part: self._save(part, news.epochs[-1].epoch, arrays)
+            for part, arrays in (("state", news.state), ("weights", news.weights))
+            if arrays is not None
+        }
+        profile = news.profile.model_dump(mode="json") if news.profile else None
+        report = Report(news.epochs, keys.get("state"), keys.get("weights"), news.progress, profile)
+        self._order, seconds_left = patiently(lambda: attempts.report(self._database, self._claim, report))
+        self._time_up_at = math.inf if seconds_left is None else time.monotonic() + seconds_left
+        if not news.epochs:
+            return
+        if self._order is Order.REFUSED:
+            # An earlier try of the same report may have been committed.
+            with self._database.read() as session:
+                trial = session.get(TrialRow, (self._claim.search_id, self._claim.number))
+            self._delete(set(keys.values()) - ({trial.checkpoint_key, trial.weights_key} if trial else set()))
+            return
+        current = {"state": None, "weights": self._keys["weights"], **keys}
+        self._delete(set(self._keys.values()) - set(current.values()))
+        self._keys = current
+
+    def _delete(self, keys: Iterable[str | None]) -> None:
+        """What cannot be deleted now is swept up at the search's end."""
+        for key in filter(None, keys):
+            with suppress(OSError):
+                self._store.delete(key)
+
+    def _save(self, part: str, epoch: int, arrays: Arrays) -> str:
+        claim = self._claim
+        key = f"{search_folder(claim.search_id)}/trial{claim.number}-attempt{claim.attempt}-epoch{epoch}-{part}.npz"
+        try:
+            checkpoints.save(self._store, key, arrays)
+        except OSError as error:
+            raise StoreFailedError(str(error)) from error
+        return key

@@ -1,0 +1,133 @@
+"""Does one job in the trainer process: a search's next trial, or one of its chores."""
+
+import secrets
+import time
+import traceback
+from contextlib import suppress
+from functools import partial
+
+from sqlalchemy.orm import Session
+
+from cnntune.models import attempts, chores, workers
+from cnntune.models.attempts import Claim, NewTrial, OldTrial
+from cnntune.models.database import Database, now
+from cnntune.models.jobs import Mishap
+from cnntune.models.locked import seconds_left
+from cnntune.models.queries import plan_of, search_row
+from cnntune.models.tables import SearchRow
+from cnntune.runtime.logs import redact
+from cnntune.runtime.pack_cache import PackCache
+from cnntune.runtime.settings import Settings
+from cnntune.runtime.store import clear_old_scratch, open_store, search_folder
+from cnntune.spec.errors import InputError, NotFoundError, UnavailableError
+from cnntune.spec.network.survey import measure_hypermodel
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.states import TrialState
+from cnntune.worker.contract import Trainer
+from cnntune.worker.jobs import results
+from cnntune.worker.jobs.adviser import Adviser
+from cnntune.worker.jobs.attempt import pause_for_store, run_attempt
+from cnntune.worker.jobs.context import Workshop
+from cnntune.worker.jobs.recorder import Leash
+from cnntune.worker.search.policy import Finish, Resume, Start, Wait
+
+_DECISIONS_FOR_A_JOB = 10
+_KEPT_ADVISERS = 8
+
+
+class JobRunner:
+    def __init__(self, settings: Settings, trainer: Trainer, leash: Leash) -> None:
+        store = open_store(settings)
+        clear_old_scratch(store)
+        self._database = Database(settings.database)
+        self._shop = Workshop(self._database, store, PackCache(store, settings, leash.show_life), trainer, leash)
+        self._advisers: dict[str, Adviser] = {}
+
+    def run(self, job_id: int, search_id: str) -> Mishap | None:
+        try:
+            for refusals in range(_DECISIONS_FOR_A_JOB):
+                if self._shop.leash.pulled or self._try(job_id, search_id, refusals and secrets.randbits(30) + 1):
+                    break
+        except NotFoundError:
+            # The search was deleted, perhaps before this job's last file was written.
+            self._advisers.pop(search_id, None)
+            with suppress(OSError):
+                self._shop.store.delete(search_folder(search_id))
+        except UnavailableError as error:
+            return Mishap(str(error), blameless=True)
+        except Exception as error:
+            return Mishap(redact(f"{type(error).__name__}: {error}")[:2000], redact(traceback.format_exc()))
+        return None
+
+    def _try(self, job_id: int, search_id: str, salt: int) -> bool:
+        """False if the policy's decision was overtaken by another worker's."""
+        with self._database.read() as session:
+            search = search_row(session, search_id)
+            at = now(session)
+            worker_count = max(len(workers.alive(session, search.pool, at)), 1)
+            trains = search.active and search.stop_reason is None and search.space is not None
+            adviser = self._adviser(session, search) if trains else None
+        running = search.count(TrialState.RUNNING)
+        if search.export_wanted or (search.active and not trains and not running):
+            self._do_chore(job_id, search_id)
+            return True
+        if adviser is None or running >= (search.parallel or running + 1):
+            return True
+        decision = adviser.decide(search, seconds_left(search, at), worker_count, salt)
+        if isinstance(decision.action, Wait | Finish):
+            reason = decision.action.reason if isinstance(decision.action, Finish) else None
+            if reason is None and not running and not adviser.has_pending_trial:
+                raise RuntimeError("The policy waits, though no trial is running.")
+            chores.rest(self._database, search_id, search.turn, reason, decision.drop)
+            return True
+        trial = attempts.claim(self._database, job_id, _wanted(adviser, decision.action), decision.drop)
+        if trial is None:
+            return False
+        claim = Claim(job_id, search_id, trial.number, trial.attempt)
+        run_attempt(self._shop, search, adviser.plan, claim, trial, worker_count)
+        with suppress(OSError):
+            results.release_files(self._shop, search_id)
+        return True
+
+    def _adviser(self, session: Session, search: SearchRow) -> Adviser:
+        adviser = self._advisers.pop(search.id, None) or Adviser(session, search, self._shop.trainer)
+        self._advisers = {**dict(list(self._advisers.items())[1 - _KEPT_ADVISERS :]), search.id: adviser}
+        adviser.catch_up(session, search)
+        return adviser
+
+    def _do_chore(self, job_id: int, search_id: str) -> None:
+        if not chores.begin(self._database, job_id):
+            time.sleep(0.2)
+            return
+        with self._database.read() as session:
+            search = search_row(session, search_id)
+            plan = plan_of(session, search)
+        if search.space is None and search.active:
+            self._read_hypermodel(search, plan)
+            return
+        try:
+            results.publish(self._shop, search, plan)
+        except OSError as error:
+            if not search.active:
+                raise
+            pause_for_store(self._shop, search_id, error)
+
+    def _read_hypermodel(self, search: SearchRow, plan: SearchPlan) -> None:
+        try:
+            whole = SearchPlan(plan.spec, plan.info, self._shop.trainer.discover_space(plan))
+            whole.starting_points()
+            if plan.spec.search.max_parameters or plan.spec.search.max_flops:
+                measure_hypermodel(whole, partial(self._shop.trainer.measure, whole))
+        except InputError as error:
+            chores.refuse(self._database, search.id, str(error))
+        else:
+            chores.set_space(self._database, search.id, whole.space.model_dump(mode="json"))
+
+
+def _wanted(adviser: Adviser, action: Start | Resume) -> NewTrial | OldTrial:
+    if isinstance(action, Resume):
+        return OldTrial(action.number, adviser.epochs_of(action.number), action.until_epoch, action.note)
+    size = adviser.estimate(action.params)
+    if size is None:
+        raise RuntimeError(f"The policy chose a point that cannot be trained: {action.params}")
+    return NewTrial(action.params, size.parameter_count, size.flops, size.epochs, action.until_epoch, action.note)

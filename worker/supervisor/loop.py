@@ -1,0 +1,184 @@
+"""The light half of a worker: it takes jobs, keeps their leases, and watches over the trainer that does them."""
+
+import logging
+import secrets
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from cnntune.models import jobs, scheduling, workers
+from cnntune.models.database import Database
+from cnntune.models.jobs import Mishap
+from cnntune.models.tables import WorkerRow
+from cnntune.runtime.hardware import Share
+from cnntune.runtime.logs import redact
+from cnntune.runtime.queue import open_queue
+from cnntune.runtime.settings import Settings
+from cnntune.spec.errors import SetupError, UnavailableError
+from cnntune.worker.supervisor.trainer_process import TrainerProcess
+
+_GRACE_SECONDS = 5
+"""How long a trainer may overstay in a trial that it should have left, before it is killed."""
+_LOAD_TRIES = 3
+
+Result = TypeVar("Result")
+
+log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(self, settings: Settings, share: Share, trainer: TrainerProcess | None = None) -> None:
+        self._settings = settings
+        self._share = share
+        self._database = Database(settings.database)
+        self._queue = open_queue(settings, lambda: scheduling.queued_jobs(self._database, settings.pool))
+        self._id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
+        self._trainer = trainer or TrainerProcess(share, settings.environment())
+        self._device: str | None = None
+        self._loaded_bytes = 0
+        self._stopping = threading.Event()
+        self._gone = threading.Event()
+        self._job_id: int | None = None
+        self._unwanted_job_id: int | None = None
+        self._log = logging.LoggerAdapter(log, {"worker": self._id})
+
+    def run(self) -> None:
+        """Until SIGTERM or SIGINT, on which the trial in hand is checkpointed and handed back."""
+        for stop_signal in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop_signal, lambda *_: self._stopping.set())
+        heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
+        try:
+            self._await_schema()
+            heart.start()
+            while not self._stopping.is_set():
+                self._work_or_wait()
+        finally:
+            self._gone.set()
+            self._trainer.kill()
+        heart.join(5)
+        with suppress(UnavailableError):
+            workers.retire(self._database, self._id)
+        self._log.info("Stopped.")
+
+    def _await_schema(self) -> None:
+        for tries in range(10**9):
+            with suppress(UnavailableError):
+                if self._database.is_current():
+                    return
+            if tries == 50:
+                self._log.warning("Waiting for the database to answer, and for `cnntune migrate`.")
+            if self._stopping.wait(0.1):
+                raise SystemExit(0)
+
+    def _work_or_wait(self) -> None:
+        if self._device is None or not self._trainer.alive:
+            self._await_trainer()
+            return
+        try:
+            job_id = self._queue.pop(gpu=self._share.gpu is not None)
+            if job_id is not None and not self._stopping.is_set():
+                self._do(job_id)
+        except UnavailableError as error:
+            self._log.warning("%s", error)
+            self._stopping.wait(1)
+
+    def _do(self, job_id: int) -> None:
+        search_id = self._insist(lambda: jobs.take(self._database, job_id, self._id, self._settings.lease_seconds))
+        if search_id is None:
+            return
+        self._job_id = job_id
+        try:
+            self._trainer.channel.send(job=job_id, search=search_id)
+            mishap = self._watch(job_id)
+        finally:
+            self._job_id = None
+        if mishap:
+            context = {"worker": self._id, "search": search_id}
+            log.warning("A job ended early: %s\n%s", mishap.cause, mishap.log[-2000:], extra=context)
+        self._insist(lambda: jobs.end(self._database, job_id, mishap))
+        growth_mb = (self._trainer.private_bytes() - self._loaded_bytes) / 2**20
+        if self._device and growth_mb > self._settings.trainer_growth_mb:
+            self._log.info("The trainer has grown by %d MB, and is replaced.", growth_mb)
+            self._replace_trainer()
+        self._queue.push(scheduling.refill(self._database, self._settings.pool))
+
+    def _insist(self, action: Callable[[], Result]) -> Result:
+        """An outage may swallow an answer, so only repeating the action shows which job this worker holds."""
+        while True:
+            try:
+                return action()
+            except UnavailableError:
+                if self._stopping.wait(0.3):
+                    raise
+
+    def _watch(self, job_id: int) -> Mishap | None:
+        heard_at, kill_at = time.monotonic(), float("inf")
+        while True:
+            try:
+                message = self._trainer.receive()
+            except EOFError:
+                cause, out_of_memory = self._trainer.cause_of_death()
+                return Mishap(cause, self._replace_trainer(), out_of_memory=out_of_memory)
+            now = time.monotonic()
+            if message is not None:
+                if "done" in message:
+                    return Mishap(**message["done"]) if message["done"] else None
+                heard_at = now
+                continue
+            if kill_at == float("inf") and (self._stopping.is_set() or self._unwanted_job_id == job_id):
+                seconds = self._settings.stop_seconds if self._stopping.is_set() else 0
+                self._trainer.channel.send(leave=seconds)
+                kill_at = now + seconds + _GRACE_SECONDS
+            if now > kill_at:
+                return Mishap("The trainer was told to stop, and did not.", self._replace_trainer(), blameless=True)
+            if now - heard_at > self._settings.hang_seconds:
+                self._trainer.show_stacks()
+                cause = f"The trainer hung: it made no progress for {self._settings.hang_seconds:g} s."
+                return Mishap(cause, self._replace_trainer())
+
+    def _replace_trainer(self) -> str:
+        """Returns the old one's last output."""
+        output = redact(self._trainer.kill())
+        self._device = None
+        self._trainer = TrainerProcess(self._share, self._settings.environment())
+        return output
+
+    def _await_trainer(self) -> None:
+        for _ in range(_LOAD_TRIES):
+            try:
+                while (message := self._trainer.receive()) is None:
+                    if self._stopping.is_set():
+                        return
+            except EOFError:
+                cause = f"{self._trainer.cause_of_death()[0]}\n{self._replace_trainer()[-3000:]}"
+                continue
+            if "cannot" in message:
+                raise SetupError(message["cannot"])
+            self._device, self._loaded_bytes = message["ready"], self._trainer.private_bytes()
+            with suppress(UnavailableError):
+                self._announce()
+            self._log.info("Ready, on %s.", self._device)
+            return
+        raise SetupError(f"The trainer cannot start. {cause}")
+
+    def _beat(self) -> None:
+        while not self._gone.is_set():
+            try:
+                if (job_id := self._job_id) and not jobs.renew(self._database, job_id, self._settings.lease_seconds):
+                    self._unwanted_job_id = job_id
+                self._announce()
+            except UnavailableError as error:
+                self._log.warning("%s", error)
+            except Exception:
+                self._log.exception("A heartbeat failed.")
+            self._gone.wait(self._settings.heartbeat_seconds)
+
+    def _announce(self) -> None:
+        pool, gpu = self._settings.pool, self._share.gpu is not None
+        row = WorkerRow(id=self._id, pool=pool, gpu=gpu, device=self._device, code=list(self._settings.code_files()))
+        if workers.announce(self._database, row, self._settings.lease_seconds):
+            self._queue.push(scheduling.refill(self._database, pool))

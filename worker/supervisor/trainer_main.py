@@ -1,0 +1,82 @@
+"""The warm trainer process: it loads TensorFlow once, and then does the jobs that its supervisor sends."""
+
+# ruff: noqa: E402
+import gc
+
+# Imports make no garbage, and looking for it takes a third of their time.
+gc.disable()
+
+import faulthandler
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+from dataclasses import asdict
+from importlib import import_module
+from queue import SimpleQueue
+
+from cnntune.runtime.logs import configure_logging
+from cnntune.runtime.settings import Settings
+from cnntune.spec.errors import CnntuneError, SetupError
+from cnntune.worker.contract import Machine, Trainer
+from cnntune.worker.jobs.recorder import Leash
+from cnntune.worker.jobs.runner import JobRunner
+from cnntune.worker.supervisor.channel import Channel, Message
+
+
+def main() -> None:
+    # Signals that reach the whole process group are the supervisor's to answer.
+    for stop_signal in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop_signal, signal.SIG_IGN)
+    faulthandler.register(signal.SIGUSR1, all_threads=False)
+    share = json.loads(sys.argv[1])
+    channel = Channel(socket.socket(fileno=share.pop("channel")))
+    leash = Leash(lambda: channel.send(alive=True))
+    jobs: SimpleQueue[Message] = SimpleQueue()
+    threading.Thread(target=_listen, args=(channel, jobs, leash), daemon=True).start()
+    settings = Settings.load()
+    configure_logging(settings)
+    try:
+        machine = Machine(cache=settings.home / "cache", code=settings.code_files(), **share)
+        trainer = _load(settings, machine)
+        runner = JobRunner(settings, trainer, leash)
+    except CnntuneError as error:
+        channel.send(cannot=str(error))
+        return
+    # What the imports made stays for good. Frozen, it costs the garbage collector nothing.
+    gc.freeze()
+    gc.enable()
+    channel.send(ready=trainer.device)
+    while True:
+        message = jobs.get()
+        machine.code.update(settings.code_files())
+        mishap = runner.run(message["job"], message["search"])
+        channel.send(done=mishap and asdict(mishap))
+
+
+def _listen(channel: Channel, jobs: SimpleQueue[Message], leash: Leash) -> None:
+    try:
+        while message := channel.receive(timeout=None):
+            if "leave" in message:
+                leash.pull(message["leave"])
+            else:
+                leash.release()
+                jobs.put(message)
+    finally:
+        os._exit(0)
+
+
+def _load(settings: Settings, machine: Machine) -> Trainer:
+    machine.cache.mkdir(parents=True, exist_ok=True)
+    module, _, name = settings.trainer.partition(":")
+    try:
+        trainer: Trainer = getattr(import_module(module), name)(machine)
+    except ModuleNotFoundError as error:
+        raise SetupError(f"Training needs the `worker` extra: pip install '.[worker]'. ({error})") from None
+    return trainer
+
+
+if __name__ == "__main__":
+    main()

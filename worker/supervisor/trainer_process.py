@@ -1,0 +1,91 @@
+"""The supervisor's handle on its trainer process. It imports little, so that TensorFlow starts loading early."""
+
+import fcntl
+import json
+import os
+import resource
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict
+
+from cnntune.runtime.children import start_module
+from cnntune.runtime.hardware import Share, memory_kills
+from cnntune.worker.supervisor.channel import Channel, Message, take_output
+
+
+class TrainerProcess:
+    def __init__(self, share: Share, environment: Mapping[str, str]) -> None:
+        ours, theirs = socket.socketpair()
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - it lives as long as the process
+        # `TemporaryFile` ignores the "a". Without it, a write after the file is emptied leaves a gap of zero bytes.
+        fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
+        self._memory_kills = memory_kills()
+        with theirs:
+            self._process = start_module(
+                "cnntune.worker.supervisor.trainer_main",
+                json.dumps({"channel": theirs.fileno(), **asdict(share)}),
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[theirs.fileno()],
+                env={**environment, "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"},
+            )
+        self.channel = Channel(ours)
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def receive(self) -> Message | None:
+        """Waits briefly. Raises EOFError once the trainer is dead, even if a child of its own holds the line open."""
+        alive = self.alive
+        message = self.channel.receive(timeout=0.25)
+        if message is None and not alive:
+            raise EOFError
+        return message
+
+    def private_bytes(self) -> int:
+        """Leaves out the mapped data set, which the kernel can drop at any time."""
+        import psutil
+
+        with suppress(psutil.Error):
+            memory = psutil.Process(self._process.pid).memory_info()
+            return int(memory.rss - getattr(memory, "shared", 0))
+        return 0
+
+    def cause_of_death(self) -> tuple[str, bool]:
+        """In words, and whether it was for memory."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        status = self._process.returncode or 0
+        if status == -signal.SIGKILL and memory_kills() > self._memory_kills:
+            return "The kernel killed the trainer for using too much memory.", True
+        if status >= 0:
+            return f"The trainer exited with status {status}.", False
+        name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
+        # Native code seldom survives an allocation that such a limit refuses.
+        if name in ("SIGSEGV", "SIGABRT") and resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+            return f"The trainer was killed by {name} under a memory limit (ulimit -v).", True
+        return f"The trainer was killed by {name}.", False
+
+    def show_stacks(self) -> None:
+        """Ends the process with every thread's traceback in its output."""
+        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            # The main thread's goes first and alone: reading a thread that is running can crash the full listing.
+            os.kill(self._process.pid, signal.SIGUSR1)
+            time.sleep(0.1)
+            os.kill(self._process.pid, signal.SIGABRT)
+            self._process.wait(2)
+
+    def kill(self) -> str:
+        """Returns its last output."""
+        self._process.kill()
+        self._process.wait()
+        self.channel.close()
+        with self._output:
+            return take_output(self._output.fileno())

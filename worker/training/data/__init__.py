@@ -1,0 +1,1 @@
+"""What a trial reads, as `tf.data` input."""

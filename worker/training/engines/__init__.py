@@ -1,0 +1,1 @@
+"""The epoch loop, and the engines that it drives."""

@@ -1,0 +1,99 @@
+"""What `auto` means for the batch size, mixed precision and XLA, and how large a micro-batch starts."""
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import tensorflow as tf
+
+from cnntune.spec.sections.recipe import Recipe
+from cnntune.worker.contract import Assignment, OutOfMemoryError
+from cnntune.worker.training.device import Device, cpu_has_bfloat16
+from cnntune.worker.training.engines.fast.lowering import Style
+
+_BATCH_SIZES = (16, 32, 64, 128, 256, 512, 1024)
+_FEWEST_STEPS = 50
+_NEAR_BEST = 1.15
+_WORTH_A_CHANGE = 1.15
+_HALF_PRECISION_FLOPS = 1_000_000
+"""Below this much work for a sample, casting costs a CPU more than 16-bit arithmetic saves."""
+_BYTES_PER_ACTIVATION = 12
+"""Four each for a layer's output, its gradient, and the kernels' own buffers."""
+
+
+class Measurements:
+    """Timings on one device, for models of about one size. Each is taken once, and kept in a file of its own."""
+
+    def __init__(self, cache: Path, device: Device, parameter_count: int, flops: int) -> None:
+        self._folder = cache / "measurements-2"
+        self._subject = [
+            device.name,
+            tf.__version__,
+            round(math.log2(parameter_count + 1)),
+            round(math.log2(flops + 1)),
+        ]
+
+    def recall(self, what: object, measure: Callable[[], float]) -> float:
+        subject = repr([*self._subject, what])
+        file = self._folder / f"{hashlib.sha256(subject.encode()).hexdigest()[:24]}.json"
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return float(json.loads(file.read_text())["seconds"])
+        seconds = measure()
+        with suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            draft = file.with_suffix(f".{os.getpid()}")
+            draft.write_text(json.dumps({"subject": subject, "seconds": seconds}))
+            draft.replace(file)
+        return seconds
+
+
+def choose_style(recipe: Recipe, device: Device, flops: int, seconds: Callable[[Style], float]) -> Style:
+    """`seconds` times a step, and is asked only on a GPU."""
+    if not device.is_gpu:
+        pays = device.onednn and flops >= _HALF_PRECISION_FLOPS and cpu_has_bfloat16()
+        half = pays if recipe.mixed_precision == "auto" else recipe.mixed_precision
+        return Style(onednn=device.onednn and recipe.xla is not True, half_precision=half, xla=recipe.xla is True)
+    best, *others = (
+        Style(half_precision=half, xla=xla) for xla in _options(recipe.xla) for half in _options(recipe.mixed_precision)
+    )
+    for style in others:
+        if seconds(style) * _WORTH_A_CHANGE < seconds(best):
+            best = style
+    return best
+
+
+def choose_batch_size(samples: int, largest: int, seconds_per_sample: Callable[[int], float]) -> int:
+    """The smallest batch that is nearly as fast as any that fits and leaves enough steps in an epoch."""
+    sizes = [size for size in _BATCH_SIZES if size <= min(samples // _FEWEST_STEPS, largest)]
+    if len(sizes) < 2:
+        return max(min(_BATCH_SIZES[0], largest), 1)
+    timings: dict[int, float] = {}
+    for size in sizes:
+        timings[size] = seconds_per_sample(size)
+        if timings[size] * _NEAR_BEST > timings.get(size // 2, math.inf):
+            break
+    return next(size for size, seconds in timings.items() if seconds <= min(timings.values()) * _NEAR_BEST)
+
+
+def samples_that_fit(activations: int, free_bytes: int) -> int:
+    return max(free_bytes // (_BYTES_PER_ACTIVATION * activations), 1)
+
+
+def first_micro_batch(batch_size: int, fitting: int, assignment: Assignment) -> int:
+    size = batch_size
+    while size > fitting:
+        size = -(-size // 2)
+    # Each kill costs a new trainer, so it takes a larger cut than a caught error does.
+    for _ in range(assignment.memory_kills):
+        if size == 1:
+            raise OutOfMemoryError("The system killed the trainer for memory, even at one sample a step.")
+        size = -(-size // 4)
+    return min(size, (assignment.profile and assignment.profile.micro_batch_size) or size)
+
+
+def _options(setting: bool | str) -> tuple[bool, ...]:
+    return (False, True) if setting == "auto" else (bool(setting),)

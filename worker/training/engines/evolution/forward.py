@@ -1,0 +1,120 @@
+"""A whole population's pass through one Keras model, which is never changed.
+
+Scores are laid out as (individuals, outputs, samples): the layers are narrow, so vector work runs along the samples.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import activations, layers
+
+from cnntune.worker.training.engines.fast.losses import Head
+from cnntune.worker.training.engines.fast.lowering import Deferred
+
+Summary = Callable[[Any, Any], Any]
+"""From the scores and the labels to what leaves the graph, with a first axis of individuals."""
+
+_LAST_ACTIVATIONS = {"Softmax": activations.softmax, "Sigmoid": activations.sigmoid}
+_ELEMENTWISE = (
+    activations.linear, activations.relu, activations.relu6, activations.leaky_relu, activations.elu, activations.selu,
+    activations.gelu, activations.silu, activations.tanh, activations.sigmoid, activations.softplus,
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class _Dense:
+    inputs: int
+    units: int
+    use_bias: bool
+    activation: Callable[[Any], Any]
+
+
+class PopulationPass:
+    """Dense layers run for all individuals at once. Any other model runs for one after another, inside the graph."""
+
+    def __init__(self, model: keras.Model, head: Head) -> None:
+        self.model = model
+        self._head = head
+        self._front, self._stack = _as_dense_stack(model, head)
+        self.is_dense = bool(self._stack)
+        self.floats_per_sample = sum(dense.units for dense in self._stack) or model.outputs[0].shape[-1]
+        """What a call holds for each individual."""
+
+    def __call__(self, genes: Any, x: Any, labels: Any, summary: Summary, *, xla: bool) -> Any:
+        if not self._stack:
+            scores = tf.map_fn(lambda row: self._one(row, x), genes, parallel_iterations=4)
+            return summary(tf.transpose(scores, [0, 2, 1]), labels)
+        for layer in self._front:
+            x = layer(x, training=False)
+        return _dense_program(self._stack, self._head.is_classifier, summary, xla)(
+            genes, tf.cast(x, tf.float32), labels
+        )
+
+    def _one(self, row: Any, x: Any) -> Any:
+        """The scores and, where the user's own loss or metrics need it, the plain output after them."""
+        shapes = [variable.shape for variable in self.model.trainable_variables]
+        weights = list(map(tf.reshape, tf.split(row, list(map(math.prod, shapes))), shapes))
+        fixed = [variable.value for variable in self.model.non_trainable_variables]
+        value, _ = self.model.stateless_call(weights, fixed, x, training=False)
+        activation = _LAST_ACTIVATIONS.get(value.op.type)
+        before = value.op.inputs[0] if activation else value
+        output = Deferred(tf.cast(before, tf.float32), None, activation or activations.linear)
+        scores = self._head.scores(output)
+        return tf.concat([scores, output.value], axis=1) if self._head.needs_output else scores
+
+
+@lru_cache(maxsize=32)
+def _dense_program(stack: tuple[_Dense, ...], is_classifier: bool, summary: Summary, xla: bool) -> Any:
+    """Kept, so that later trials and attempts compile nothing."""
+
+    def run(genes: Any, x: Any, labels: Any) -> Any:
+        x, start = tf.transpose(x), 0
+        for dense in stack:
+            end = start + dense.inputs * dense.units
+            kernels = tf.transpose(tf.reshape(genes[:, start:end], [-1, dense.inputs, dense.units]), [0, 2, 1])
+            if x.shape.rank == 2:
+                # Every individual has the same input, so the first layer is one large product.
+                x = tf.reshape(tf.reshape(kernels, [-1, dense.inputs]) @ x, [-1, dense.units, tf.shape(x)[1]])
+            else:
+                x = kernels @ x
+            start = end + dense.units * dense.use_bias
+            x = dense.activation(x + genes[:, end:start, None] if dense.use_bias else x)
+        is_binary_unit = is_classifier and stack[-1].units == 1
+        return summary(tf.pad(x, [[0, 0], [1, 0], [0, 0]]) if is_binary_unit else x, labels)
+
+    return tf.function(run, autograph=False, jit_compile=xla)
+
+
+def _as_dense_stack(model: keras.Model, head: Head) -> tuple[list[keras.Layer], tuple[_Dense, ...]]:
+    """The layers without trainable weights that come first, and the Dense layers after them up to the scores."""
+    chain = getattr(model, "operations", [])
+    if head.needs_output or not _is_chain(chain):
+        return [], ()
+    front = list(itertools.takewhile(lambda layer: not layer.trainable_variables, chain[1:]))
+    stack: list[_Dense] = []
+    for layer in chain[1 + len(front) :]:
+        if type(layer) is layers.Dense and layer.trainable and len(layer.input.shape) == 2 and not layer.lora_enabled:
+            stack.append(_Dense(layer.input.shape[1], layer.units, layer.use_bias, layer.activation))
+        elif type(layer) is layers.Activation and stack[-1].activation is activations.linear:
+            stack[-1] = replace(stack[-1], activation=layer.activation)
+        elif not stack or type(layer) not in (layers.Dropout, layers.Flatten):
+            return [], ()
+    if head.is_classifier:
+        if stack[-1].activation is not (activations.sigmoid if stack[-1].units == 1 else activations.softmax):
+            return [], ()
+        stack[-1] = replace(stack[-1], activation=activations.linear)
+    return (front, tuple(stack)) if all(dense.activation in _ELEMENTWISE for dense in stack) else ([], ())
+
+
+def _is_chain(operations: list[Any]) -> bool:
+    return (
+        len(operations) > 1
+        and all(isinstance(each, keras.Layer) and len(each._inbound_nodes) == 1 for each in operations)
+        and all(after.input is before.output for before, after in itertools.pairwise(operations))
+    )

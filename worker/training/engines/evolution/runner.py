@@ -1,0 +1,91 @@
+"""Runs a population over a split: in one compiled call, or in as many as memory and a prompt cancel need."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from cnntune.worker.training.data.feed import Feed
+from cnntune.worker.training.engines.evolution.breeding import Floats
+from cnntune.worker.training.engines.evolution.forward import PopulationPass, Summary
+from cnntune.worker.training.sources.building import activation_sizes
+from cnntune.worker.training.sources.user_code.model import count_flops
+
+_CHUNK_FLOATS = 2**21
+"""What one individual's layers may hold at once."""
+_KEPT_FLOATS = 2**26
+"""Samples stay on the device up to this size, and are read again for each call above it."""
+_OUTPUT_FLOATS = 2**24
+_CALL_FLOPS = 2**33
+"""Short enough for a cancel to be noticed soon."""
+_XLA_MULTIPLE = 5
+
+
+def genes_of(model: keras.Model) -> Floats:
+    return np.concatenate([variable.numpy().ravel() for variable in model.trainable_variables], dtype=np.float32)
+
+
+def set_genes(model: keras.Model, genes: Floats) -> None:
+    start = 0
+    for variable in model.trainable_variables:
+        end = start + math.prod(variable.shape)
+        variable.assign(genes[start:end].reshape(variable.shape))
+        start = end
+
+
+class Samples:
+    """One split, in chunks that fit memory."""
+
+    def __init__(self, feed: Feed, indices: NDArray[np.intp], model: keras.Model) -> None:
+        self.labels = feed.labels(indices)
+        self._feed = feed
+        floats = math.prod(feed.info.shape)
+        self.chunk_size = max(_CHUNK_FLOATS // (floats + sum(activation_sizes(model))), 1)
+        self._chunks = np.array_split(indices, math.ceil(len(indices) / self.chunk_size))
+        self._kept = list(self._read()) if len(indices) * floats <= _KEPT_FLOATS else None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return self._read() if self._kept is None else iter(self._kept)
+
+    def _read(self) -> Iterator[tuple[Any, Any]]:
+        for rows in self._chunks:
+            yield tf.constant(self._feed.data.gather(rows).astype(np.float32)), tf.constant(self._feed.labels(rows))
+
+
+class Runner:
+    def __init__(
+        self, forward: PopulationPass, samples: Samples, summary: Summary, tick: Callable[[int], None], *, xla: bool
+    ) -> None:
+        """`tick` is told after each call how many samples were run, counting each individual's."""
+        self._tick = tick
+        self._xla = xla
+        self._floats = forward.floats_per_sample
+        self._flops = max(count_flops(forward.model), 1)
+        rows = tf.TensorSpec([None, sum(math.prod(variable.shape) for variable in forward.model.trainable_variables)])
+        chunk = (tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype) for tensor in next(iter(samples)))
+        run = tf.function(lambda genes, x, labels: forward(genes, x, labels, summary, xla=xla), autograph=False)
+        self._run = run.get_concrete_function(rows, *chunk)
+
+    def __call__(self, genes: Floats, samples: Samples) -> Iterator[list[Floats]]:
+        """For each group of individuals in turn, its summaries of each chunk."""
+        by_time = _CALL_FLOPS // (self._flops * min(samples.chunk_size, len(samples)))
+        by_memory = _OUTPUT_FLOATS // (len(samples) * self._floats)
+        size = max(min(by_time, by_memory), 1)
+        for start in range(0, len(genes), size):
+            group = genes[start : start + size]
+            # XLA compiles anew for each shape, so the children are padded to about the size of the first generation.
+            padding = -len(group) % _XLA_MULTIPLE if self._xla and size >= 4 * _XLA_MULTIPLE else 0
+            padded = tf.constant(np.concatenate([group, np.zeros((padding, group.shape[1]), np.float32)]))
+            yield [self._call(padded, x, labels, len(group)) for x, labels in samples]
+
+    def _call(self, genes: Any, x: Any, labels: Any, count: int) -> Floats:
+        summaries: Floats = self._run(genes, x, labels).numpy()
+        self._tick(count * x.shape[0])
+        return summaries[:count]

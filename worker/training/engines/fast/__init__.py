@@ -1,0 +1,1 @@
+"""The `fast` engine: a model lowered to TensorFlow's own operations, in one traced loop."""

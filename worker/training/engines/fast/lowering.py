@@ -1,0 +1,230 @@
+"""Runs a Keras model's layers as the fastest TensorFlow operations that compute the same thing.
+
+The common layers are lowered here. Any other is simply called, so every Keras model works.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import activations, layers
+from keras.src.models import Functional
+
+from cnntune.worker.training.device import cpu_has_bfloat16
+from cnntune.worker.training.engines.fast import kernels
+from cnntune.worker.training.sources.building import leaves
+
+_NEVER_FALLING = (
+    activations.linear, activations.relu, activations.relu6, activations.leaky_relu, activations.elu, activations.selu,
+    activations.tanh, activations.sigmoid, activations.softplus,
+)  # fmt: skip
+_NARROWEST_HALF_PRECISION = 16
+_LARGE_KERNEL = 150_000
+"""From this many weights, a Dense layer's time goes to its arithmetic and not to its operations' overhead."""
+
+
+@dataclass(frozen=True)
+class Style:
+    onednn: bool = False
+    half_precision: bool = False
+    xla: bool = False
+
+
+@dataclass
+class Deferred:
+    """`activation(x + bias)`, not yet computed: max pooling can go first, and a loss wants the logits."""
+
+    x: Any
+    bias: Any = None
+    activation: Callable[[Any], Any] = activations.linear
+
+    @cached_property
+    def logits(self) -> Any:
+        return self.x if self.bias is None else kernels.add_bias(self.x, self.bias)
+
+    @cached_property
+    def value(self) -> Any:
+        if self.activation is activations.relu:
+            return kernels.relu(self.logits)
+        return self.activation(self.logits)
+
+
+def dropout_layers(model: keras.Model) -> list[keras.Layer]:
+    """The layers whose rates a traced step takes as values."""
+    return [layer for layer in leaves(model) if type(layer) is layers.Dropout and layer.rate and not layer.noise_shape]
+
+
+class Forward:
+    """One pass through a model, in a graph that is being traced. It trains if it has `noise`."""
+
+    def __init__(self, style: Style, noise: kernels.Noise | None = None) -> None:
+        self._style = style
+        self._noise = noise
+        self._training = noise is not None
+        self._last_dense: keras.Layer | None = None
+
+    def __call__(self, model: keras.Model, x: Any) -> Deferred:
+        self._last_dense = next((layer for layer in reversed([*leaves(model)]) if type(layer) is layers.Dense), None)
+        output = self._model(model, Deferred(kernels.cast(x, tf.float32)))
+        if output.x.dtype != tf.float32:
+            return Deferred(tf.cast(output.logits, tf.float32), None, output.activation)
+        return output
+
+    def _model(self, model: keras.Model, x: Deferred) -> Deferred:
+        graph = model._functional if type(model) is keras.Sequential else model
+        if not _is_plain_graph(graph):
+            output: Deferred = self._call(model, x)
+            return output
+        known = {id(graph.inputs[0]): x}
+        for depth in sorted(graph._nodes_by_depth, reverse=True):
+            for node in graph._nodes_by_depth[depth]:
+                if not node.is_input:
+                    args, kwargs = node.arguments.fill_in(known)
+                    outputs = self._operation(node.operation, args, kwargs)
+                    known.update(zip(map(id, node.outputs), keras.tree.flatten(outputs), strict=True))
+        return known[id(graph.outputs[0])]
+
+    def _operation(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if len(args) == 1 and isinstance(operation, keras.Layer):
+            if isinstance(operation, keras.Model) and isinstance(args[0], Deferred):
+                return self._model(operation, args[0])
+            lower = _LOWERED.get(type(operation))
+            if lower and _is_ordinary(operation) and (output := lower(self, operation, args[0])):
+                return output
+        return self._call(operation, *args, **kwargs)
+
+    def _call(self, operation: Any, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = keras.tree.map_structure(_as_tensor, (args, kwargs))
+        if isinstance(operation, keras.Layer):
+            kwargs["training"] = self._training
+        return keras.tree.map_structure(_as_deferred, operation(*args, **kwargs))
+
+    def _rescale(self, layer: Any, x: Deferred) -> Deferred:
+        scaled = kernels.cast(x.value, tf.float32) * tf.constant(layer.scale, tf.float32)
+        return Deferred(scaled if layer.offset == 0 else scaled + tf.constant(layer.offset, tf.float32))
+
+    def _convolve(self, layer: Any, x: Deferred) -> Deferred | None:
+        if layer.groups > 1 or max(layer.dilation_rate) > 1 or layer.padding == "causal":
+            return None
+        half = self._style.half_precision and layer.filters >= _NARROWEST_HALF_PRECISION
+        dtype = tf.bfloat16 if half else tf.float32
+        kernel = kernels.read(layer.kernel)
+        output = kernels.convolve(
+            kernels.cast(x.value, dtype), kernels.cast(kernel, dtype), layer.strides, layer.padding
+        )
+        return Deferred(output, kernels.read(layer.bias) if layer.use_bias else None, layer.activation)
+
+    def _dense(self, layer: Any, x: Deferred) -> Deferred | None:
+        if x.x.shape.rank != 2:
+            return None
+        kernel = kernels.read(layer.kernel)
+        is_large = kernel.shape.num_elements() >= _LARGE_KERNEL
+        # Eight bits are too few for the output: a predicted number near 1,500 would move in steps of 8.
+        if is_large and self._style.half_precision and layer is not self._last_dense:
+            halves = kernels.cast(x.value, tf.bfloat16), kernels.cast(kernel, tf.bfloat16)
+            output = tf.cast(kernels.multiply_matrices(*halves), tf.float32)
+        elif is_large and self._style.onednn:
+            output = kernels.multiply_by_large_kernel(kernels.cast(x.value, tf.float32), kernel)
+        else:
+            output = kernels.multiply_matrices(kernels.cast(x.value, tf.float32), kernel)
+        return Deferred(output, kernels.read(layer.bias) if layer.use_bias else None, layer.activation)
+
+    def _max_pool(self, layer: Any, x: Deferred) -> Deferred:
+        x = x if x.activation in _NEVER_FALLING else Deferred(x.value)
+        is_supported = x.x.dtype == tf.float32 or (x.x.dtype == tf.bfloat16 and cpu_has_bfloat16())
+        onednn = self._training and self._style.onednn and is_supported
+        pooled = kernels.max_pool(x.x, layer.pool_size, layer.strides, layer.padding, onednn=onednn)
+        return Deferred(pooled, x.bias, x.activation)
+
+    def _global_average(self, layer: Any, x: Deferred) -> Deferred | None:
+        return None if layer.keepdims else Deferred(kernels.global_average(x.value))
+
+    def _normalize(self, layer: Any, x: Deferred) -> Deferred | None:
+        if layer.axis not in (-1, x.x.shape.rank - 1) or layer.synchronized or getattr(layer, "renorm", False):
+            return None
+        x = x if x.activation is activations.linear else Deferred(x.value)
+        training = self._training and layer.trainable
+        return Deferred(kernels.normalize_batch(layer, x.x, x.bias, training=training, onednn=self._style.onednn))
+
+    def _drop(self, layer: Any, x: Deferred) -> Deferred | None:
+        if self._noise is None or not layer.rate:
+            return x
+        return Deferred(self._noise.drop(layer, x.value)) if self._noise.covers(layer) else None
+
+    def _flatten(self, _: Any, x: Deferred) -> Deferred:
+        return Deferred(kernels.reshape(x.value, [math.prod(x.x.shape[1:])]))
+
+    def _activate(self, layer: Any, x: Deferred) -> Deferred:
+        return _then(x, layer.activation)
+
+    def _rectify(self, layer: Any, x: Deferred) -> Deferred | None:
+        is_plain = layer.max_value is None and not layer.negative_slope and not layer.threshold
+        return _then(x, activations.relu) if is_plain else None
+
+    def _softmax(self, layer: Any, x: Deferred) -> Deferred | None:
+        return _then(x, activations.softmax) if layer.axis == -1 else None
+
+    def _add(self, _: Any, terms: list[Deferred]) -> Deferred | None:
+        if any(term.x.shape[1:] != terms[0].x.shape[1:] for term in terms):
+            return None
+        return Deferred(tf.add_n([kernels.cast(term.value, terms[0].x.dtype) for term in terms]))
+
+
+_LOWERED: dict[type, Callable[[Forward, Any, Any], Deferred | None]] = {
+    layers.Rescaling: Forward._rescale,
+    layers.Conv1D: Forward._convolve,
+    layers.Conv2D: Forward._convolve,
+    layers.Dense: Forward._dense,
+    layers.MaxPooling1D: Forward._max_pool,
+    layers.MaxPooling2D: Forward._max_pool,
+    layers.GlobalAveragePooling1D: Forward._global_average,
+    layers.GlobalAveragePooling2D: Forward._global_average,
+    layers.BatchNormalization: Forward._normalize,
+    layers.Dropout: Forward._drop,
+    layers.Flatten: Forward._flatten,
+    layers.Activation: Forward._activate,
+    layers.ReLU: Forward._rectify,
+    layers.Softmax: Forward._softmax,
+    layers.Add: Forward._add,
+}
+
+
+def _then(x: Deferred, activation: Callable[[Any], Any]) -> Deferred:
+    if x.activation is activations.linear:
+        return Deferred(x.x, x.bias, activation)
+    return Deferred(x.value, None, activation)
+
+
+def _is_plain_graph(model: Any) -> bool:
+    """Masks, shared layers and a model's own `call` need Keras' machinery."""
+    if not isinstance(model, Functional) or type(model).call is not Functional.call:
+        return False
+    nodes = [node for nodes in model._nodes_by_depth.values() for node in nodes]
+    return (
+        len(model.inputs) == len(model.outputs) == 1
+        and len(nodes) == len(model.operations)
+        and not any(isinstance(layer, layers.Masking | layers.Embedding) for layer in model.layers)
+    )
+
+
+def _is_ordinary(layer: keras.Layer) -> bool:
+    return (
+        layer.activity_regularizer is None
+        and layer.dtype_policy.name == "float32"
+        and getattr(layer, "data_format", "channels_last") == "channels_last"
+        and not getattr(layer, "lora_enabled", False)
+    )
+
+
+def _as_tensor(value: Any) -> Any:
+    if not isinstance(value, Deferred):
+        return value
+    return tf.cast(value.value, tf.float32) if value.x.dtype == tf.bfloat16 else value.value
+
+
+def _as_deferred(tensor: Any) -> Deferred:
+    return Deferred(tensor)

@@ -1,0 +1,191 @@
+"""A model with its traced training loop. Trials that differ only in values, such as the learning rate, share one."""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from cnntune.worker.contract import Arrays
+from cnntune.worker.training.device import Device
+from cnntune.worker.training.engines.fast.kernels import Noise
+from cnntune.worker.training.engines.fast.losses import Head
+from cnntune.worker.training.engines.fast.lowering import Forward, Style, dropout_layers
+from cnntune.worker.training.engines.fast.predictor import Predictor
+from cnntune.worker.training.engines.fast.updates import make_update
+from cnntune.worker.training.sources.building import load_weights, name_arrays, named_arrays, weights_of
+
+_CACHED_PROGRAMS = 32
+_CACHED_BYTES = 512 << 20
+
+
+class Totals(NamedTuple):
+    """Sums over the epoch so far."""
+
+    steps: float
+    samples: float
+    loss: float
+    merit: float
+    input_wait: float
+
+
+class Program:
+    def __init__(
+        self, model: keras.Model, optimizer: keras.Optimizer, head: Head, style: Style, device: Device
+    ) -> None:
+        self.model = model
+        self.optimizer = optimizer
+        self.head = head
+        self.style = style
+        self._is_on_gpu = device.is_gpu
+        self.dropouts = dropout_layers(model)
+        self.predictor = Predictor(model, head, device)
+        self._weights = [weight.value for weight in model.trainable_weights]
+        self.update = make_update(optimizer, model.trainable_weights)
+        self._totals = tf.Variable(np.zeros(len(Totals._fields)))
+        self._traced: dict[Hashable, Any] = {}
+        self._other_state = [*_random_states(model), *self.update.variables]
+        self.bytes = 4 * sum(variable.shape.num_elements() for variable in (*self._weights, *self._other_state))
+
+    def start_from(self, model: keras.Model) -> None:
+        """Takes the first weights of another model of the same structure."""
+        for own, other in zip(self.model.variables, model.variables, strict=True):
+            own.value.assign(other.value, read_value=False)
+        self.update.reset()
+
+    def state(self) -> Arrays:
+        return weights_of(self.model) | name_arrays("state", [variable.numpy() for variable in self._other_state])
+
+    def restore(self, state: Arrays) -> None:
+        load_weights(self.model, state)
+        for variable, value in zip(self._other_state, named_arrays("state", state), strict=True):
+            variable.assign(value, read_value=False)
+
+    def begin_epoch(self) -> None:
+        self._totals.assign(np.zeros(len(Totals._fields)), read_value=False)
+        self.head.take_own_metrics()
+
+    def totals(self) -> Totals:
+        return Totals(*self._totals.numpy().tolist())
+
+    def is_traced(self, batches: Any, store: Any, micro_batch: int | None) -> bool:
+        return _trace_key(batches, store, micro_batch) in self._traced
+
+    def run(
+        self, batches: Any, store: Any, settings: NDArray[np.float32], seed: NDArray[np.int64], micro_batch: int | None
+    ) -> None:
+        """Takes a step for each row of `settings`: the dropout rates, then the optimizer's. No rows only traces."""
+        arguments = (batches, store, tf.constant(settings), tf.constant(seed), micro_batch and tf.constant(micro_batch))
+        key = _trace_key(batches, store, micro_batch)
+        if key not in self._traced:
+            signature = (batches, store, tf.TensorSpec([None, settings.shape[1]]), *arguments[3:])
+            self._traced[key] = tf.function(self._loop, autograph=False).get_concrete_function(*signature)
+        self._traced[key](*arguments)
+
+    def _loop(self, batches: Any, store: Any, settings: Any, seed: Any, micro_batch: Any) -> None:
+        def step(index: Any) -> list[Any]:
+            step_seed = seed + tf.cast(index, tf.int64) * [0, 1] if self.dropouts else seed
+            self._step(batches, store, tf.unstack(tf.gather(settings, index)), step_seed, micro_batch)
+            return [index + 1]
+
+        steps = tf.shape(settings)[0]
+        tf.while_loop(lambda index: index < steps, step, [0], parallel_iterations=1)
+
+    def _step(self, batches: Any, store: Any, settings: list[Any], seed: Any, micro_batch: Any) -> None:
+        rates, settings = settings[: len(self.dropouts)], settings[len(self.dropouts) :]
+        with tf.control_dependencies(settings[:1]):
+            asked = tf.timestamp()
+        with tf.control_dependencies([asked]):
+            x, targets, shares = next(batches) if self._is_on_gpu else _next_inline(batches)
+        with tf.control_dependencies([x]):
+            waited = tf.timestamp() - asked
+        with tf.control_dependencies([waited]):
+            batch = (tf.identity(x) if store is None else tf.gather(store, x), targets, shares)
+        if micro_batch is None:
+            results = self._compiled(self._gradients)(batch, seed, rates, None)
+        else:
+            results = self._accumulate(batch, seed, rates, micro_batch)
+        loss, merit, *gradients = results
+        count = tf.cast(tf.shape(shares)[0], tf.float32)
+        # Nothing changes until every gradient exists, so a step that runs out of memory can be taken again.
+        with tf.control_dependencies([tf.group(results)]):
+            self.update.apply(gradients, settings)
+            sums = tf.stack([1.0, count, loss * count, merit, tf.cast(waited, tf.float32)])
+            self._totals.assign_add(tf.cast(sums, tf.float64), read_value=False)
+
+    def _compiled(self, function: Any) -> Any:
+        return tf.function(function, jit_compile=True, autograph=False) if self.style.xla else function
+
+    def _gradients(self, batch: tuple[Any, ...], seed: Any, rates: list[Any], part: Any) -> list[Any]:
+        """The loss, the merit and each weight's gradient. `part` is a micro-batch's share of its batch."""
+        x, targets, shares = batch
+        with tf.GradientTape() as tape:
+            output = Forward(self.style, Noise(seed, self.dropouts, rates))(self.model, x)
+            scores = self.head.scores(output)
+            loss, source, gradient = self.head.loss(output, scores, targets, shares)
+            sources, gradients = [source], [gradient]
+            if penalties := self.model.losses:
+                penalty = tf.add_n([tf.reduce_sum(penalty) for penalty in penalties])
+                sources.append(penalty if part is None else penalty * part)
+                gradients.append(tf.constant(1.0))
+                loss += sources[-1]
+        gradients = tape.gradient(sources, self._weights, gradients, unconnected_gradients="zero")
+        return [loss, self.head.merit(scores, targets), *map(tf.convert_to_tensor, gradients)]
+
+    def _accumulate(self, batch: tuple[Any, ...], seed: Any, rates: list[Any], size: Any) -> list[Any]:
+        count = tf.shape(batch[0])[0]
+
+        def add(start: Any, sums: list[Any]) -> tuple[Any, list[Any]]:
+            micro = tuple(tensor[start : start + size] for tensor in batch)
+            part = tf.cast(tf.shape(micro[0])[0] / count, tf.float32)
+            micro_seed = seed + tf.cast(start, tf.int64) * [1 << 20, 0]
+            results = self._compiled(self._gradients)(micro, micro_seed, rates, part)
+            return start + size, [tf.ensure_shape(a + b, a.shape) for a, b in zip(sums, results, strict=True)]
+
+        zeros = [tf.zeros(shape) for shape in ((), (), *(weight.shape for weight in self._weights))]
+        return list(tf.while_loop(lambda start, _: start < count, add, (0, zeros), parallel_iterations=1)[1])
+
+
+class ProgramCache:
+    """The most recently used programs, bounded in number and in the memory that their weights take."""
+
+    def __init__(self) -> None:
+        self._programs: OrderedDict[Hashable, Program] = OrderedDict()
+
+    def get(self, key: Hashable) -> Program | None:
+        if key in self._programs:
+            self._programs.move_to_end(key)
+        return self._programs.get(key)
+
+    def add(self, key: Hashable, program: Program) -> None:
+        self._programs[key] = program
+        while len(self._programs) > 1 and self._is_full():
+            self._programs.popitem(last=False)
+
+    def clear(self) -> None:
+        self._programs.clear()
+
+    def _is_full(self) -> bool:
+        programs = self._programs.values()
+        return len(programs) > _CACHED_PROGRAMS or sum(program.bytes for program in programs) > _CACHED_BYTES
+
+
+def _next_inline(batches: Any) -> Any:
+    """`next` hands each request to another thread and sleeps, even when the batch is ready."""
+    return tf.raw_ops.IteratorGetNextSync(
+        iterator=batches._iterator_resource,
+        output_types=[spec.dtype for spec in batches.element_spec],
+        output_shapes=[spec.shape for spec in batches.element_spec],
+    )
+
+
+def _trace_key(batches: Any, store: Any, micro_batch: int | None) -> Hashable:
+    return batches.element_spec, None if store is None else (store.shape, store.dtype), micro_batch is None
+
+
+def _random_states(model: keras.Model) -> list[Any]:
+    weights = set(map(id, model.weights))
+    return [variable.value for variable in model.variables if id(variable) not in weights]

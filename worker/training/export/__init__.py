@@ -1,0 +1,1 @@
+"""The delivered model: writing, scoring and using it."""

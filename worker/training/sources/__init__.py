@@ -1,0 +1,1 @@
+"""Where a trial's Keras model comes from."""
