@@ -23,7 +23,7 @@ class SampleError(Exception):
 
 
 @dataclass
-class Job:
+class ImportContext:
     options: ImportOptions
     limits: Limits
     folder: Path

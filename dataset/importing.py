@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from cnntune.dataset.context import Job, Listing, Packed
+from cnntune.dataset.context import ImportContext, Listing, Packed
 from cnntune.dataset.decoders.arrays import pack_arrays
 from cnntune.dataset.files.builtin import builtin_arrays
 from cnntune.dataset.files.names import some
@@ -46,60 +46,62 @@ def import_dataset(
     If another import has filled `destination` meanwhile, that one stands. `progress` gets the samples done and in all.
     """
     with _atomic_folder(destination) as folder, ExitStack() as stack:
-        job = Job(options, limits, folder, progress or (lambda done, total: None))
+        context = ImportContext(options, limits, folder, progress or (lambda done, total: None))
         try:
-            listing, packed = _pack(source, job, stack)
+            listing, packed = _pack(source, context, stack)
         except PermissionError as error:
             raise InputError(f"{error.filename} cannot be opened: permission denied.") from error
         for option, kinds in _OPTIONS_OF_KINDS.items():
             if getattr(options, option) and packed.kind not in kinds:
-                job.warnings.append(f"{option} has no effect on {packed.kind}.")
-        return finish(job, listing, packed)
+                context.warnings.append(f"{option} has no effect on {packed.kind}.")
+        return finish(context, listing, packed)
 
 
-def _pack(source: Path | str, job: Job, stack: ExitStack) -> tuple[Listing, Packed]:
+def _pack(source: Path | str, context: ImportContext, stack: ExitStack) -> tuple[Listing, Packed]:
     if isinstance(source, str) and source.startswith(_BUILTIN):
-        return _pack_arrays(builtin_arrays(source.removeprefix(_BUILTIN), job, stack), job)
-    tree, manifest = open_source(Path(source), job.limits, job.folder, stack)
+        return _pack_arrays(builtin_arrays(source.removeprefix(_BUILTIN), context, stack), context)
+    tree, manifest = open_source(Path(source), context.limits, context.folder, stack)
     if manifest:
-        job.choose(manifest=manifest)
+        context.choose(manifest=manifest)
     kinds = sample_kinds(tree)
     kind = main_kind(kinds, list(kinds))
     in_folders = list_folders([path for path in kinds if kinds[path] == kind])
     has_classes = len(set(in_folders.labels.tolist())) > 1
-    arrays = {} if job.options.manifest or (has_classes and kind != "sequences") else find_arrays(tree, job, stack)
+    arrays = (
+        {} if context.options.manifest or (has_classes and kind != "sequences") else find_arrays(tree, context, stack)
+    )
     if names_labels(arrays):
-        return _pack_arrays(arrays, job)
-    if listing := list_manifests(tree, kinds, job, len(in_folders.paths) if has_classes else 0):
-        return listing, _pack_files(main_kind(kinds, listing.paths), tree, listing, job)
+        return _pack_arrays(arrays, context)
+    if listing := list_manifests(tree, kinds, context, len(in_folders.paths) if has_classes else 0):
+        return listing, _pack_files(main_kind(kinds, listing.paths), tree, listing, context)
     if arrays and not has_classes:
-        return _pack_arrays(arrays, job)
+        return _pack_arrays(arrays, context)
     if not in_folders.paths:
         raise InputError(_nothing_found(tree, bool(kinds)))
-    if job.options.group_by:
+    if context.options.group_by:
         raise InputError("Groups come from a manifest's column, and this data set has no manifest.", "dataset.group_by")
-    report_unlisted(tree, kinds, in_folders, job)
-    return in_folders, _pack_files(kind, tree, in_folders, job)
+    report_unlisted(tree, kinds, in_folders, context)
+    return in_folders, _pack_files(kind, tree, in_folders, context)
 
 
-def _pack_arrays(arrays: dict[str, Opener], job: Job) -> tuple[Listing, Packed]:
-    parts, listing = list_arrays(arrays, job)
-    return listing, pack_arrays(parts, listing, job)
+def _pack_arrays(arrays: dict[str, Opener], context: ImportContext) -> tuple[Listing, Packed]:
+    parts, listing = list_arrays(arrays, context)
+    return listing, pack_arrays(parts, listing, context)
 
 
-def _pack_files(kind: Kind, tree: Tree, listing: Listing, job: Job) -> Packed:
+def _pack_files(kind: Kind, tree: Tree, listing: Listing, context: ImportContext) -> Packed:
     """Each kind loads its own decoder, so that an import pays only for the one it uses."""
     if kind == "audio":
         from cnntune.dataset.decoders.audio import pack_audio
 
-        return pack_audio(tree, listing, job)
+        return pack_audio(tree, listing, context)
     if kind == "sequences":
         from cnntune.dataset.decoders.sequences import pack_sequences
 
-        return pack_sequences(tree, listing, job)
+        return pack_sequences(tree, listing, context)
     from cnntune.dataset.decoders.images import pack_images
 
-    return pack_images(tree, listing, job)
+    return pack_images(tree, listing, context)
 
 
 def _nothing_found(tree: Tree, has_samples: bool) -> str:

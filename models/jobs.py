@@ -20,7 +20,7 @@ MAX_LOG_CHARACTERS = 64_000
 
 
 @dataclass(frozen=True)
-class Mishap:
+class JobFailure:
     """Why a job ended before its work did."""
 
     cause: str
@@ -53,11 +53,11 @@ def renew(database: Database, job_id: int, lease_seconds: float) -> bool:
         return running_trial(search, job) is not None and search.row.stop_reason is None
 
 
-def end(database: Database, job_id: int, mishap: Mishap | None = None) -> None:
+def end(database: Database, job_id: int, failure: JobFailure | None = None) -> None:
     with database.write() as session:
         search, job = lock_job(session, job_id)
         if search and job:
-            _end(search, job, mishap and replace(mishap, cause=mishap.cause.replace("\0", "")))
+            _end(search, job, failure and replace(failure, cause=failure.cause.replace("\0", "")))
 
 
 def end_lapsed(database: Database) -> int:
@@ -68,7 +68,7 @@ def end_lapsed(database: Database) -> int:
         with database.write() as session:
             search, job = lock_job(session, job_id, count_time=False)
             if search and job and job.lease_until is not None and job.lease_until < search.now:
-                _end(search, job, Mishap(f"Worker {job.worker_id} went silent.", blameless=True, silence=True))
+                _end(search, job, JobFailure(f"Worker {job.worker_id} went silent.", blameless=True, silence=True))
     return len(lapsed)
 
 
@@ -116,38 +116,38 @@ def append_log(trial: TrialRow, text: str) -> None:
         trial.log = (trial.log + text.replace("\0", "").rstrip() + "\n")[-MAX_LOG_CHARACTERS:]
 
 
-def _end(search: LockedSearch, job: JobRow, mishap: Mishap | None) -> None:
+def _end(search: LockedSearch, job: JobRow, failure: JobFailure | None) -> None:
     search.session.delete(job)
     search.row.served_at = search.now
     if trial := running_trial(search, job):
-        _interrupt(search, trial, mishap or Mishap("The trainer left its trial unfinished."))
-    elif mishap is None:
+        _interrupt(search, trial, failure or JobFailure("The trainer left its trial unfinished."))
+    elif failure is None:
         search.row.strikes = 0
-    elif job.trial_number is None and not mishap.blameless:
-        _strike(search, mishap)
+    elif job.trial_number is None and not failure.blameless:
+        _strike(search, failure)
 
 
-def _interrupt(search: LockedSearch, trial: TrialRow, mishap: Mishap) -> None:
-    append_log(trial, f"{mishap.log.rstrip()}\nAttempt {trial.attempt} ended: {mishap.cause}".lstrip())
-    trial.memory_kills += mishap.out_of_memory
-    trial.crashes += not (mishap.blameless or mishap.out_of_memory)
-    trial.silences += mishap.silence
+def _interrupt(search: LockedSearch, trial: TrialRow, failure: JobFailure) -> None:
+    append_log(trial, f"{failure.log.rstrip()}\nAttempt {trial.attempt} ended: {failure.cause}".lstrip())
+    trial.memory_kills += failure.out_of_memory
+    trial.crashes += not (failure.blameless or failure.out_of_memory)
+    trial.silences += failure.silence
     if trial.crashes < MAX_CRASHES and trial.memory_kills < MAX_MEMORY_KILLS and trial.silences < MAX_SILENCES:
         hand_back(search, trial)
         return
-    times = trial.silences if mishap.silence else trial.memory_kills if mishap.out_of_memory else trial.crashes
-    trial.error = f"{mishap.cause} This happened {times} times."
-    search.move(trial, TrialState.OUT_OF_MEMORY if mishap.out_of_memory else TrialState.FAILED)
+    times = trial.silences if failure.silence else trial.memory_kills if failure.out_of_memory else trial.crashes
+    trial.error = f"{failure.cause} This happened {times} times."
+    search.move(trial, TrialState.OUT_OF_MEMORY if failure.out_of_memory else TrialState.FAILED)
 
 
-def _strike(search: LockedSearch, mishap: Mishap) -> None:
+def _strike(search: LockedSearch, failure: JobFailure) -> None:
     row = search.row
     row.strikes += 1
     if row.strikes < MAX_STRIKES:
         return
     row.export_wanted, row.strikes = False, 0
     if row.active:
-        search.end(SearchState.FAILED, StopReason.FAILURES, mishap.cause)
+        search.end(SearchState.FAILED, StopReason.FAILURES, failure.cause)
     else:
-        row.error = mishap.cause
+        row.error = failure.cause
         search.touch()

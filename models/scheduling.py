@@ -32,12 +32,12 @@ def refill(database: Database, pool: str, *, give_way_after: float | None = None
         rows = session.execute(wanting.where(SearchRow.pool == pool, or_(active, SearchRow.export_wanted))).all()
         if not rows:
             return []
-        share = _Share(session, pool, at, {search: _slots_wanted(search, unread) for search, unread in rows})
+        allocation = _Allocation(session, pool, at, {search: _slots_wanted(search, unread) for search, unread in rows})
         if give_way_after is not None:
-            share.withdraw_stranded()
-        made = share.fill()
+            allocation.withdraw_stranded()
+        made = allocation.fill()
         if give_way_after is not None:
-            share.make_room(at - give_way_after)
+            allocation.make_room(at - give_way_after)
         session.add_all(made)
         session.flush()
         return [(job.id, job.gpu) for job in made]
@@ -55,7 +55,7 @@ def _slots_wanted(search: SearchRow, hypermodel_unread: bool) -> int:
     return max(min(running + more, search.parallel or _UNLIMITED), 1) + search.export_wanted
 
 
-class _Share:
+class _Allocation:
     def __init__(self, session: Session, pool: str, at: float, wanted: dict[SearchRow, int]) -> None:
         self._session = session
         self._pool = pool

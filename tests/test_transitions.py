@@ -15,7 +15,7 @@ from cnntune.migrations.upgrade import upgrade
 from cnntune.models import attempts, chores, datasets, jobs, scheduling, searches, workers
 from cnntune.models.attempts import Claim, NewTrial, OldTrial, Order, Report
 from cnntune.models.database import SCHEMA_REVISION, Database
-from cnntune.models.jobs import Mishap
+from cnntune.models.jobs import JobFailure
 from cnntune.models.queries import changed_trials, search_row, trial_row
 from cnntune.models.tables import Base, JobRow, SearchRow, WorkerRow
 from cnntune.spec.states import ImportState, StopReason, TrialState
@@ -197,9 +197,9 @@ def test_a_trial_that_keeps_crashing_fails_with_the_cause(world):
     world.submit()
     claim = world.start()
     for _ in range(jobs.MAX_CRASHES - 1):
-        jobs.end(world.database, claim.job_id, Mishap("Segmentation fault."))
+        jobs.end(world.database, claim.job_id, JobFailure("Segmentation fault."))
         claim = world.claim(OldTrial(1, 0, 3))
-    jobs.end(world.database, claim.job_id, Mishap("Segmentation fault."))
+    jobs.end(world.database, claim.job_id, JobFailure("Segmentation fault."))
     assert world.trial(1).state == "failed"
     assert "Segmentation fault" in world.trial(1).error
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from cnntune.dataset.context import NOT_FINITE, PIXEL_SCALING, Array, Job, Listing, Packed
+from cnntune.dataset.context import NOT_FINITE, PIXEL_SCALING, Array, ImportContext, Listing, Packed
 from cnntune.dataset.labelling.arraysets import Parts, reading
 from cnntune.dataset.packed.writer import Writer
 from cnntune.spec.errors import InputError
@@ -14,30 +14,30 @@ Values = Literal["bytes", "0-255", "0-1", "other"]
 _SCALINGS: dict[Values, Scaling] = {"bytes": PIXEL_SCALING, "0-255": PIXEL_SCALING, "0-1": Scaling()}
 
 
-def pack_arrays(parts: Parts, listing: Listing, job: Job) -> Packed:
+def pack_arrays(parts: Parts, listing: Listing, context: ImportContext) -> Packed:
     shape = parts[0][0].shape[1:]
-    values = _survey(parts, job) if len(shape) > 1 and job.options.layout != "signal" else "other"
-    _choose_layout(shape, values, job)
-    if job.options.layout != "image":
+    values = _survey(parts, context) if len(shape) > 1 and context.options.layout != "signal" else "other"
+    _choose_layout(shape, values, context)
+    if context.options.layout != "image":
         values = "other"
     dtype = np.uint8 if values == "bytes" else np.float32
-    row_shape = arrange(np.zeros((1, *shape), dtype), job.options).shape[1:]
+    row_shape = arrange(np.zeros((1, *shape), dtype), context.options).shape[1:]
     unlabelled = _unlabelled(listing.labels)
     done = 0
-    with Writer(job, row_shape, dtype, _SCALINGS.get(values)) as writer:
+    with Writer(context, row_shape, dtype, _SCALINGS.get(values)) as writer:
         writer.expect(len(unlabelled))
         for part, side in parts:
             start = done
             with reading(part.name):
-                for block in part.blocks(job.folder):
+                for block in part.blocks(context.folder):
                     usable = ~unlabelled[done : done + len(block)] & _finite(block)
                     for index in np.flatnonzero(~usable):
-                        job.fail(f"{part.name}[{done - start + index}]", NOT_FINITE)
+                        context.fail(f"{part.name}[{done - start + index}]", NOT_FINITE)
                     if usable.any():
                         samples = (block if usable.all() else block[usable]).astype(dtype, copy=False)
-                        writer.add_samples(done + np.flatnonzero(usable), arrange(samples, job.options), side)
+                        writer.add_samples(done + np.flatnonzero(usable), arrange(samples, context.options), side)
                     done += len(block)
-                    job.progress(done, len(unlabelled))
+                    context.progress(done, len(unlabelled))
         return writer.finish("arrays" if values == "other" else "images")
 
 
@@ -72,14 +72,14 @@ def _unlabelled(labels: Array) -> Array:
     return ~_finite(labels) if len(labels) else np.zeros(0, bool)
 
 
-def _survey(parts: Parts, job: Job) -> Values:
+def _survey(parts: Parts, context: ImportContext) -> Values:
     """Whether the values look like pixels. It stops at the first one that cannot be a pixel."""
     highest, whole = 0.0, True
     for part, _ in parts:
         if part.dtype == np.uint8 and highest > 1:
             continue
         with reading(part.name):
-            for block in part.blocks(job.folder):
+            for block in part.blocks(context.folder):
                 block = block[_finite(block)]
                 highest = max(highest, float(block.max(initial=0)))
                 if highest > 255 or block.min(initial=0) < 0:
@@ -94,8 +94,8 @@ def _survey(parts: Parts, job: Job) -> Values:
     return "0-255" if highest > 64 else "other"
 
 
-def _choose_layout(shape: tuple[int, ...], values: Values, job: Job) -> None:
-    options = job.options
+def _choose_layout(shape: tuple[int, ...], values: Values, context: ImportContext) -> None:
+    options = context.options
     layout = options.layout or _guess_layout(shape, values, options)
     if (layout, len(shape)) in (("image", 1), ("signal", 3)):
         raise InputError(
@@ -104,19 +104,19 @@ def _choose_layout(shape: tuple[int, ...], values: Values, job: Job) -> None:
             "dataset.layout",
         )
     if options.image_size:
-        job.limits.check("pixels", options.image_size[0] * options.image_size[1], "image_size")
+        context.limits.check("pixels", options.image_size[0] * options.image_size[1], "image_size")
     channels = options.channels or _guess_channels(shape)
     if (layout, len(shape)) not in (("image", 3), ("signal", 2)):
         channels = "last"
     if channels == "first" and not options.channels:
-        job.warnings.append(
+        context.warnings.append(
             f"Samples of shape {shape} are taken as channels first, and the model takes them channels last. "
             "Set channels to last if that is wrong."
         )
     if len(shape) == 2 and not options.layout and values != "bytes" and min(shape) > 4 and shape[0] != shape[1]:
         other = "signal for 1-D" if layout == "image" else "image for 2-D"
-        job.warnings.append(f"Samples of shape {shape} are taken as {layout}s. Set layout to {other} layers.")
-    job.choose(layout=layout, channels=channels)
+        context.warnings.append(f"Samples of shape {shape} are taken as {layout}s. Set layout to {other} layers.")
+    context.choose(layout=layout, channels=channels)
 
 
 def _guess_layout(shape: tuple[int, ...], values: Values, options: ImportOptions) -> str | None:

@@ -12,7 +12,7 @@ from typing import IO
 import numpy as np
 import soundfile
 
-from cnntune.dataset.context import NOT_FINITE, Array, Job, Listing, Packed, SampleError
+from cnntune.dataset.context import NOT_FINITE, Array, ImportContext, Listing, Packed, SampleError
 from cnntune.dataset.decoders.parallel import read_samples
 from cnntune.dataset.decoders.spectrograms import features
 from cnntune.dataset.files.trees import READ_ERRORS, Tree
@@ -27,17 +27,17 @@ _MOST_FRAMES = 256
 _SMALL_FILE = 2**22
 
 
-def pack_audio(tree: Tree, listing: Listing, job: Job) -> Packed:
-    audio = _choose(tree, listing.paths, job)
+def pack_audio(tree: Tree, listing: Listing, context: ImportContext) -> Packed:
+    audio = _choose(tree, listing.paths, context)
 
     def read(path: str) -> Array:
         with tree.open(path) as file:
             return features(read_waveform(file, audio), audio)
 
     silence = features(np.zeros(audio.length, np.float32), audio)
-    with Writer(job, silence.shape, np.float32) as writer:
+    with Writer(context, silence.shape, np.float32) as writer:
         writer.expect(len(listing.paths))
-        for position, sample in read_samples(read, listing.paths, job, silence.nbytes):
+        for position, sample in read_samples(read, listing.paths, context, silence.nbytes):
             writer.add_sample(position, sample[None], listing.sides[position])
         return replace(writer.finish("audio"), audio=audio)
 
@@ -84,9 +84,9 @@ class _Nameless:
         self.read, self.seek, self.tell = file.read, file.seek, file.tell
 
 
-def _choose(tree: Tree, paths: list[str], job: Job) -> AudioInfo:
-    options = job.options.audio or AudioOptions()
-    rates, durations = _survey(tree, paths, job)
+def _choose(tree: Tree, paths: list[str], context: ImportContext) -> AudioInfo:
+    options = context.options.audio or AudioOptions()
+    rates, durations = _survey(tree, paths, context)
     rate = options.sample_rate or max(100, min(Counter(rates).most_common(1)[0][0], _HIGHEST_RATE))
     seconds = options.seconds or min(math.ceil(np.quantile(durations, 0.95) * 20 - 1e-6) / 20, _LONGEST_SECONDS)
     length = max(1, round(seconds * rate))
@@ -96,12 +96,14 @@ def _choose(tree: Tree, paths: list[str], job: Job) -> AudioInfo:
             f"{seconds} seconds is too short for a spectrogram. Give more, or set features to raw.", "dataset.audio"
         )
     if (cut := np.mean(np.array(durations) > seconds * 1.01)) > 0.1:
-        job.warnings.append(f"About {cut:.0%} of the clips are cut to {seconds:g} s. Raise audio.seconds to keep more.")
-    job.choose(audio=AudioOptions(sample_rate=rate, seconds=seconds, features=options.features))
+        context.warnings.append(
+            f"About {cut:.0%} of the clips are cut to {seconds:g} s. Raise audio.seconds to keep more."
+        )
+    context.choose(audio=AudioOptions(sample_rate=rate, seconds=seconds, features=options.features))
     return AudioInfo(sample_rate=rate, length=length, spectrogram=spectrogram)
 
 
-def _survey(tree: Tree, paths: list[str], job: Job) -> tuple[list[int], list[float]]:
+def _survey(tree: Tree, paths: list[str], context: ImportContext) -> tuple[list[int], list[float]]:
     """The rates and durations of up to a thousand clips, spread over the data set."""
     rates, durations, reason = [], [], "it holds no sound"
     for position in np.unique(np.linspace(0, len(paths) - 1, 1000).astype(int)):
@@ -114,7 +116,7 @@ def _survey(tree: Tree, paths: list[str], job: Job) -> tuple[list[int], list[flo
             reason = str(error)
     if not rates:
         raise InputError(f"No clip can be used. Mend or replace them. One is {paths[-1]}: {reason}.")
-    if set(rates) != {(job.options.audio and job.options.audio.sample_rate) or min(rates[0], _HIGHEST_RATE)}:
+    if set(rates) != {(context.options.audio and context.options.audio.sample_rate) or min(rates[0], _HIGHEST_RATE)}:
         import scipy.signal  # noqa: F401  # Once, here, and not in each reading process.
     return rates, durations
 

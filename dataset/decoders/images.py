@@ -9,7 +9,7 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from cnntune.dataset.context import PIXEL_SCALING, Array, Job, Listing, Packed, SampleError
+from cnntune.dataset.context import PIXEL_SCALING, Array, ImportContext, Listing, Packed, SampleError
 from cnntune.dataset.decoders.parallel import read_samples
 from cnntune.dataset.files.trees import READ_ERRORS, Tree
 from cnntune.dataset.packed.writer import Writer
@@ -37,19 +37,19 @@ Image.MAX_IMAGE_PIXELS = None  # `Limits.pixels` takes its place.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 
 
-def pack_images(tree: Tree, listing: Listing, job: Job) -> Packed:
-    height, width = _choose_size_and_color(tree, listing.paths, job)
-    options = job.options
-    job.limits.check("pixels", height * width, "image_size")
+def pack_images(tree: Tree, listing: Listing, context: ImportContext) -> Packed:
+    height, width = _choose_size_and_color(tree, listing.paths, context)
+    options = context.options
+    context.limits.check("pixels", height * width, "image_size")
 
     def read(path: str) -> Array:
         with tree.open(path) as file:
-            return decode(file, options, job.limits, path)
+            return decode(file, options, context.limits, path)
 
     shape = (height, width, 3 if options.color == "rgb" else 1)
-    with Writer(job, shape, np.uint8, PIXEL_SCALING) as writer:
+    with Writer(context, shape, np.uint8, PIXEL_SCALING) as writer:
         writer.expect(len(listing.paths))
-        for position, pixels in read_samples(read, listing.paths, job, height * width * 3):
+        for position, pixels in read_samples(read, listing.paths, context, height * width * 3):
             writer.add_sample(position, pixels[None], listing.sides[position])
         return writer.finish("images")
 
@@ -174,10 +174,10 @@ def _fit(image: Image.Image, size: tuple[int, int], fit: str) -> Image.Image:
     return canvas
 
 
-def _choose_size_and_color(tree: Tree, paths: list[str], job: Job) -> tuple[int, int]:
+def _choose_size_and_color(tree: Tree, paths: list[str], context: ImportContext) -> tuple[int, int]:
     """Reads headers only until both are settled, which for colour photos is after the first."""
     default = (_DEFAULT_SIDE, _DEFAULT_SIDE)
-    size, color, common = job.options.image_size, job.options.color, None
+    size, color, common = context.options.image_size, context.options.color, None
     for path in paths:
         if size and color:
             break
@@ -187,11 +187,11 @@ def _choose_size_and_color(tree: Tree, paths: list[str], job: Job) -> tuple[int,
         except (SampleError, *READ_ERRORS):
             continue
         common = common or own
-        job.photo_side = max(job.photo_side or 0, min(own))
+        context.photo_side = max(context.photo_side or 0, min(own))
         if size is None and (own != common or max(own) > _DEFAULT_SIDE):
             size = default
         if color is None and not grey:
             color = "rgb"
     size = size or common or default
-    job.choose(image_size=size, color=color or "grayscale")
+    context.choose(image_size=size, color=color or "grayscale")
     return size

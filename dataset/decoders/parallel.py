@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
-from cnntune.dataset.context import Array, Job, SampleError
+from cnntune.dataset.context import Array, ImportContext, SampleError
 from cnntune.dataset.files.trees import READ_ERRORS
 
 Reader = Callable[[str], Array]
@@ -26,19 +26,19 @@ _inherited: Reader
 
 
 def read_samples(
-    read: Reader, paths: list[str], job: Job, sample_bytes: int, *, decodes: bool = True
+    read: Reader, paths: list[str], context: ImportContext, sample_bytes: int, *, decodes: bool = True
 ) -> Iterator[tuple[int, Array]]:
-    """Yields each readable sample with its position in `paths`, and reports the others to the job."""
+    """Yields each readable sample with its position in `paths`, and reports the others to the context."""
     step = max(1, min(_CHUNK_SAMPLES, _CHUNK_BYTES // sample_bytes))
     position = 0
     for results in _map(read, [paths[start : start + step] for start in range(0, len(paths), step)], decodes):
         for result in results:
             if isinstance(result, str):
-                job.fail(paths[position], result)
+                context.fail(paths[position], result)
             else:
                 yield position, result
             position += 1
-        job.progress(position, len(paths))
+        context.progress(position, len(paths))
 
 
 def _map(read: Reader, chunks: list[list[str]], decodes: bool) -> Iterator[Results]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cnntune.dataset.context import NOT_FINITE, Array, Job, Listing, Packed, SampleError
+from cnntune.dataset.context import NOT_FINITE, Array, ImportContext, Listing, Packed, SampleError
 from cnntune.dataset.decoders.parallel import read_samples
 from cnntune.dataset.files.arrayfiles import ArrayFile
 from cnntune.dataset.files.trees import Opener, Tree
@@ -15,34 +15,34 @@ from cnntune.spec.base import Shape
 from cnntune.spec.errors import InputError
 
 
-def pack_sequences(tree: Tree, listing: Listing, job: Job) -> Packed:
+def pack_sequences(tree: Tree, listing: Listing, context: ImportContext) -> Packed:
     shapes = _survey(tree, listing.paths)
     step_shape = Counter(shape[1:] for shape in shapes).most_common(1)[0][0]
     lengths = np.array([shape[0] for shape in shapes if shape[1:] == step_shape])
     if len(lengths) * 2 < len(shapes) and len({shape[0] for shape in shapes}) == 1:
         raise InputError("The sequences differ in their last axis, not their first. Save each as (time, features).")
-    window = job.options.window or _choose_window(lengths)
+    window = context.options.window or _choose_window(lengths)
     if (lengths < window).mean() > 0.5:
         raise InputError(
             f"Most sequences are shorter than the window of {window} steps: they have {lengths.min()} to "
             f"{lengths.max()}, with a median of {int(np.median(lengths))}. Choose a shorter window.",
             "dataset.window",
         )
-    job.choose(window=window)
+    context.choose(window=window)
     shape = (window, *step_shape)
     kept_lengths = [0]
-    with Writer(job, step_shape, np.float32) as writer:
+    with Writer(context, step_shape, np.float32) as writer:
         writer.expect(int(lengths.sum()))
         size = int(lengths.mean() * np.prod(step_shape) * 4) + 1
         for position, steps in read_samples(
-            lambda path: read_sequence(path, tree.files[path], shape), listing.paths, job, size, decodes=False
+            lambda path: read_sequence(path, tree.files[path], shape), listing.paths, context, size, decodes=False
         ):
             writer.add_sample(position, steps, listing.sides[position])
             kept_lengths.append(len(steps))
-        np.save(job.folder / layout.OFFSETS, np.cumsum(kept_lengths, dtype=np.int64))
+        np.save(context.folder / layout.OFFSETS, np.cumsum(kept_lengths, dtype=np.int64))
         packed = replace(writer.finish("sequences"), shape=shape)
     if short := int((lengths < window).sum()):
-        job.warnings.append(f"{short:,} sequences are too short for the window of {window} steps.")
+        context.warnings.append(f"{short:,} sequences are too short for the window of {window} steps.")
     return packed
 
 

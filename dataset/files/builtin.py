@@ -10,7 +10,7 @@ from typing import IO
 
 import numpy as np
 
-from cnntune.dataset.context import Array, Job
+from cnntune.dataset.context import Array, ImportContext
 from cnntune.dataset.files.arrayfiles import ArrayFile
 from cnntune.dataset.files.trees import READ_ERRORS, Opener, file_opener, zip_tree
 from cnntune.spec.errors import InputError, SetupError, suggest
@@ -22,7 +22,7 @@ _CLASS_NAMES = {
 }
 
 
-def builtin_arrays(name: str, job: Job, stack: ExitStack) -> dict[str, Opener]:
+def builtin_arrays(name: str, context: ImportContext, stack: ExitStack) -> dict[str, Opener]:
     name = name.lower().replace("-", "_")
     if name not in NAMES:
         raise InputError(f"There is no built-in data set {name!r}. {suggest(name, NAMES)}", "dataset.source")
@@ -32,14 +32,14 @@ def builtin_arrays(name: str, job: Job, stack: ExitStack) -> dict[str, Opener]:
 
     paths = fetch(name)
     try:
-        return _open(name, paths, job, stack)
+        return _open(name, paths, context, stack)
     except (*READ_ERRORS, ValueError) as error:
         raise InputError(f"{paths[0]} is damaged ({error}). Delete it, and it will be downloaded again.") from error
 
 
-def _open(name: str, paths: list[Path], job: Job, stack: ExitStack) -> dict[str, Opener]:
+def _open(name: str, paths: list[Path], context: ImportContext, stack: ExitStack) -> dict[str, Opener]:
     if name == "mnist":
-        return zip_tree(stack.enter_context(paths[0].open("rb")), job.limits).files
+        return zip_tree(stack.enter_context(paths[0].open("rb")), context.limits).files
     names = _in_memory({"class_names": np.array(_CLASS_NAMES[name].split(","))})
     if name == "cifar10":
         return names | _in_memory(_cifar10(paths[0]))

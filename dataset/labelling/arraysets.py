@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
-from cnntune.dataset.context import Array, Job, Listing, SampleError
+from cnntune.dataset.context import Array, ImportContext, Listing, SampleError
 from cnntune.dataset.files.arrayfiles import ArrayFile
 from cnntune.dataset.files.names import side_of, some, stem, suffix, words
 from cnntune.dataset.files.trees import READ_ERRORS, Opener, Tree, zip_tree
@@ -36,7 +36,7 @@ Parts = list[tuple[ArrayFile, int]]
 """Arrays of samples, each with the side it is on."""
 
 
-def find_arrays(tree: Tree, job: Job, stack: ExitStack) -> dict[str, Opener]:
+def find_arrays(tree: Tree, context: ImportContext, stack: ExitStack) -> dict[str, Opener]:
     """The tree's arrays, with those inside .npz files. There are none if it holds one array for each sample."""
     arrays = {name: opener for name, opener in tree.files.items() if is_array_file(name)}
     bundles = sorted(name for name in tree.files if suffix(name) == "npz")
@@ -44,7 +44,7 @@ def find_arrays(tree: Tree, job: Job, stack: ExitStack) -> dict[str, Opener]:
         return {}
     for bundle in bundles:
         try:
-            inner = zip_tree(stack.enter_context(tree.open(bundle)), job.limits)
+            inner = zip_tree(stack.enter_context(tree.open(bundle)), context.limits)
         except READ_ERRORS as error:
             raise InputError(f"{bundle} is damaged or cut short ({error}). Save it again.") from error
         arrays |= {f"{bundle}/{name}": opener for name, opener in inner.files.items()}
@@ -66,11 +66,11 @@ def reading(name: str) -> Iterator[None]:
         raise InputError(f"{name} cannot be read: {error}.") from error
 
 
-def list_arrays(arrays: dict[str, Opener], job: Job) -> tuple[Parts, Listing]:
+def list_arrays(arrays: dict[str, Opener], context: ImportContext) -> tuple[Parts, Listing]:
     parts: Parts = []
     labels = []
-    for side, (x_name, y_name) in sorted(_pair(arrays, job).items()):
-        x, y = _open(x_name, arrays, job), _read(y_name, arrays, job)
+    for side, (x_name, y_name) in sorted(_pair(arrays, context).items()):
+        x, y = _open(x_name, arrays, context), _read(y_name, arrays, context)
         if y.ndim == 2 and len(y) == 1 and x.shape[:1] != (1,):
             y = y[0]
         _check_pair(x, y, y_name, parts[0][0] if parts else x)
@@ -79,9 +79,9 @@ def list_arrays(arrays: dict[str, Opener], job: Job) -> tuple[Parts, Listing]:
     if len({(y.shape[1:], y.dtype.kind in "SU") for y in labels}) > 1:
         raise InputError("The labels of training and held-out samples differ in form. Save them all in one way.")
     sides = np.concatenate([np.full(x.shape[0], side, np.int8) for x, side in parts])
-    listing = Listing(np.concatenate(labels), sides, _groups(arrays, job, len(sides)))
+    listing = Listing(np.concatenate(labels), sides, _groups(arrays, context, len(sides)))
     if named := [name for name in arrays if _role(name) == "names"]:
-        listing.class_names = _class_names(named[0], arrays, job)
+        listing.class_names = _class_names(named[0], arrays, context)
     return parts, listing
 
 
@@ -100,7 +100,7 @@ def _side(name: str) -> int | None:
     return next((side for part in reversed(name.split("/")) if (side := side_of(part)) is not None), None)
 
 
-def _pair(arrays: dict[str, Opener], job: Job) -> dict[int, tuple[str, str]]:
+def _pair(arrays: dict[str, Opener], context: ImportContext) -> dict[int, tuple[str, str]]:
     found: dict[tuple[int, str | None], list[str]] = defaultdict(list)
     for name in arrays:
         found[_side(name) or TRAIN, _role(name)].append(name)
@@ -112,11 +112,11 @@ def _pair(arrays: dict[str, Opener], job: Job) -> dict[int, tuple[str, str]]:
         if xs and ys:
             pairs[side] = _preferred(xs, _SAMPLE_WORDS), _preferred(ys, _LABEL_WORDS)
         elif xs or ys:
-            job.warnings.append(f"{some(xs + ys)} is not used: {side_name} needs both samples and labels.")
+            context.warnings.append(f"{some(xs + ys)} is not used: {side_name} needs both samples and labels.")
     if not pairs and len(arrays) == 2:
-        y, x = sorted(arrays, key=lambda name: len(_open(name, arrays, job).shape))
-        if len(_open(y, arrays, job).shape) == 1 and _side(x) == _side(y):
-            job.warnings[:] = [f"{x} is taken as the samples, and {y} as the labels."]
+        y, x = sorted(arrays, key=lambda name: len(_open(name, arrays, context).shape))
+        if len(_open(y, arrays, context).shape) == 1 and _side(x) == _side(y):
+            context.warnings[:] = [f"{x} is taken as the samples, and {y} as the labels."]
             return {TRAIN: (x, y)}
     if not pairs or (TRAIN not in pairs and (found[TRAIN, "x"] or found[TRAIN, "y"])):
         raise InputError(
@@ -137,16 +137,16 @@ def _preferred(names: list[str], preference: tuple[str, ...]) -> str:
     return best[0]
 
 
-def _open(name: str, arrays: dict[str, Opener], job: Job) -> ArrayFile:
+def _open(name: str, arrays: dict[str, Opener], context: ImportContext) -> ArrayFile:
     with reading(name):
         array = ArrayFile.open(name, arrays[name])
-    job.limits.check("unpacked_bytes", array.size, name)
+    context.limits.check("unpacked_bytes", array.size, name)
     return array
 
 
-def _read(name: str, arrays: dict[str, Opener], job: Job) -> Array:
+def _read(name: str, arrays: dict[str, Opener], context: ImportContext) -> Array:
     with reading(name):
-        return _open(name, arrays, job).read()
+        return _open(name, arrays, context).read()
 
 
 def _check_pair(x: ArrayFile, y: Array, y_name: str, first: ArrayFile) -> None:
@@ -166,24 +166,24 @@ def _check_pair(x: ArrayFile, y: Array, y_name: str, first: ArrayFile) -> None:
         raise InputError(f"Samples have shape {first.shape[1:]} in {first.name} but {x.shape[1:]} in {x.name}.")
 
 
-def _class_names(name: str, arrays: dict[str, Opener], job: Job) -> list[str] | None:
+def _class_names(name: str, arrays: dict[str, Opener], context: ImportContext) -> list[str] | None:
     try:
-        values = _read(name, arrays, job).ravel().tolist()
+        values = _read(name, arrays, context).ravel().tolist()
     except InputError as error:
-        job.warnings.append(f"Classes keep their numbers, because {error}")
+        context.warnings.append(f"Classes keep their numbers, because {error}")
         return None
     return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values]
 
 
-def _groups(arrays: dict[str, Opener], job: Job, count: int) -> Array | None:
-    if job.options.group_by is None:
+def _groups(arrays: dict[str, Opener], context: ImportContext, count: int) -> Array | None:
+    if context.options.group_by is None:
         return None
-    wanted = set(words(str(job.options.group_by)))
+    wanted = set(words(str(context.options.group_by)))
     names = sorted((name for name in arrays if wanted <= set(words(stem(name)))), key=lambda name: _side(name) or TRAIN)
-    groups = np.concatenate([_read(name, arrays, job).ravel() for name in names] or [np.empty(0)])
+    groups = np.concatenate([_read(name, arrays, context).ravel() for name in names] or [np.empty(0)])
     if len(groups) != count:
         raise InputError(
-            f"No array named {job.options.group_by} has one value for each sample. There are: {some(list(arrays))}.",
+            f"No array named {context.options.group_by} has one value for each sample. There are: {some(list(arrays))}.",
             "dataset.group_by",
         )
     return groups

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from cnntune.dataset.context import Job, Listing
+from cnntune.dataset.context import ImportContext, Listing
 from cnntune.dataset.files.names import side_of, suffix
 from cnntune.dataset.files.trees import READ_ERRORS, Tree
 from cnntune.dataset.packed.layout import TRAIN
@@ -63,13 +63,13 @@ def list_folders(paths: list[str]) -> Listing:
     )
 
 
-def report_unlisted(tree: Tree, kinds: dict[str, Kind], listing: Listing, job: Job) -> None:
+def report_unlisted(tree: Tree, kinds: dict[str, Kind], listing: Listing, context: ImportContext) -> None:
     listed, kind = set(listing.paths), main_kind(kinds, listing.paths)
     noun = {"images": "an image", "audio": "an audio file"}.get(kind, "an .npy file")
     for name in sorted(tree.files.keys() - listed):
-        job.skip(name, "it is not in a class folder" if kinds.get(name) == kind else f"it is not {noun}")
+        context.skip(name, "it is not in a class folder" if kinds.get(name) == kind else f"it is not {noun}")
     for name, reason in sorted(tree.refused.items()):
-        job.skip(name, reason)
+        context.skip(name, reason)
 
 
 def _sniff(tree: Tree, name: str) -> Kind | None:

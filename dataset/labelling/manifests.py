@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnntune.dataset.context import Job, Listing, SampleError
+from cnntune.dataset.context import ImportContext, Listing, SampleError
 from cnntune.dataset.files import tables
 from cnntune.dataset.files.locator import Locator
 from cnntune.dataset.files.names import clean, side_of, some, stem, suffix
@@ -40,7 +40,7 @@ class Entry(NamedTuple):
 class _Reader:
     tree: Tree
     locator: Locator
-    job: Job
+    context: ImportContext
 
     def text(self, name: str, size: int = _LARGEST) -> tuple[str, str | None]:
         try:
@@ -70,28 +70,28 @@ class _Reader:
     def table(self, name: str) -> Table:
         text, guessed = self.text(name)
         if guessed:
-            self.job.warnings.append(f"{name} was read as {guessed}. If labels look wrong, save it as UTF-8.")
+            self.context.warnings.append(f"{name} was read as {guessed}. If labels look wrong, save it as UTF-8.")
         rows = list(tables.rows(text, self.delimiter(name, text)[0], name))
         return Table(name, rows, partial(self.locator.lookup, folder=posixpath.dirname(name)))
 
 
-def list_manifests(tree: Tree, kinds: dict[str, Kind], job: Job, in_class_folders: int) -> Listing | None:
+def list_manifests(tree: Tree, kinds: dict[str, Kind], context: ImportContext, in_class_folders: int) -> Listing | None:
     """None if there is no manifest, or only a table that is no match for the files in class folders."""
-    reader = _Reader(tree, Locator(kinds), job)
-    options = job.options
+    reader = _Reader(tree, Locator(kinds), context)
+    options = context.options
     chosen = [reader.table(_named(tree, options.manifest))] if options.manifest else None
     if chosen is None:
         names = sorted((n for n in tree.files if suffix(n) in MANIFEST_SUFFIXES), key=lambda n: (n.count("/"), n))
         found = [reader.table(name) for name in names[:_MOST_CANDIDATES] if reader.is_manifest(name)]
         is_needed = options.group_by or options.label_column or not in_class_folders
-        chosen = _choose(found if is_needed else _rivals(found, in_class_folders, job), job)
+        chosen = _choose(found if is_needed else _rivals(found, in_class_folders, context), context)
     if not chosen:
         return None
     entries = [entry for table in chosen for entry in _entries(table, reader, by_name=len(chosen) > 1)]
     listed = {entry.path for entry in entries}
     if not options.manifest and (unlisted := len(kinds.keys() - listed)):
-        job.warnings.append(f"{unlisted:,} files are not listed in {some([table.name for table in chosen])}.")
-    return _listing(entries, job)
+        context.warnings.append(f"{unlisted:,} files are not listed in {some([table.name for table in chosen])}.")
+    return _listing(entries, context)
 
 
 def _named(tree: Tree, manifest: str) -> str:
@@ -101,7 +101,7 @@ def _named(tree: Tree, manifest: str) -> str:
         raise InputError(f"{manifest} cannot be used: {error}.", "dataset.manifest") from error
 
 
-def _rivals(found: list[Table], in_class_folders: int, job: Job) -> list[Table]:
+def _rivals(found: list[Table], in_class_folders: int, context: ImportContext) -> list[Table]:
     """Beside class folders, a table may be credits or notes. It counts if it plainly labels most of the files."""
     plain = [
         table
@@ -113,12 +113,12 @@ def _rivals(found: list[Table], in_class_folders: int, job: Job) -> list[Table]:
     if sum(len(table.rows) for table in plain) * 2 > in_class_folders:
         return plain
     if found:
-        job.warnings.append(f"Labels come from the folders. To take them from {found[0].name}, set manifest.")
+        context.warnings.append(f"Labels come from the folders. To take them from {found[0].name}, set manifest.")
     return []
 
 
-def _choose(found: list[Table], job: Job) -> list[Table]:
-    for column in (job.options.group_by, job.options.label_column, job.options.split_column):
+def _choose(found: list[Table], context: ImportContext) -> list[Table]:
+    for column in (context.options.group_by, context.options.label_column, context.options.split_column):
         if isinstance(column, str):
             found = [table for table in found if table.has(column)] or found
     if len(found) <= 1:
@@ -134,13 +134,13 @@ def _choose(found: list[Table], job: Job) -> list[Table]:
 
 
 def _entries(table: Table, reader: _Reader, *, by_name: bool) -> list[Entry]:
-    columns = table.columns(reader.job.options)
+    columns = table.columns(reader.context.options)
     table.check_widths()
     if not columns.labels:
-        reader.job.warnings.append(f"{table.name} has no label column, so labels come from the files' folders.")
-    elif len(table.header) > 2 and not table.names_its_labels and not reader.job.options.label_column:
+        reader.context.warnings.append(f"{table.name} has no label column, so labels come from the files' folders.")
+    elif len(table.header) > 2 and not table.names_its_labels and not reader.context.options.label_column:
         heading = Row(0, table.header).cell(columns.labels[0])
-        reader.job.warnings.append(f"Labels come from the column {heading!r}. Set label_column if that is wrong.")
+        reader.context.warnings.append(f"Labels come from the column {heading!r}. Set label_column if that is wrong.")
     folder = posixpath.dirname(table.name)
     entries = []
     for row in table.rows:
@@ -148,7 +148,7 @@ def _entries(table: Table, reader: _Reader, *, by_name: bool) -> list[Entry]:
         try:
             path = reader.locator.find(written, folder)
         except SampleError as error:
-            reader.job.fail(written[:500] or place, f"{error} ({place})")
+            reader.context.fail(written[:500] or place, f"{error} ({place})")
             continue
         labels = [clean(row.cell(column)) for column in columns.labels] or path.split("/")[-2:-1] or [""]
         if any("\n" in label for label in labels):
@@ -177,26 +177,26 @@ def _group(row: Row, columns: Columns, place: str) -> str:
     return re.sub(r"\s+", " ", clean(value).casefold())
 
 
-def _listing(entries: list[Entry], job: Job) -> Listing:
+def _listing(entries: list[Entry], context: ImportContext) -> Listing:
     missing = missing_labels({label for entry in entries for label in entry.labels})
     for entry in entries:
         if missing.intersection(entry.labels):
-            job.fail(entry.path, f"it has no label ({entry.place})")
+            context.fail(entry.path, f"it has no label ({entry.place})")
     entries = [entry for entry in entries if missing.isdisjoint(entry.labels)]
-    job.refuse_if_mostly_failed(len(entries))
+    context.refuse_if_mostly_failed(len(entries))
     places: dict[str, str] = {}
     for entry in entries:
         for label in entry.labels:
             places.setdefault(label, entry.place)
     # The order of the rows changes neither the packed set nor its split.
     entries.sort(key=lambda entry: entry.path)
-    plain = plain_numbers(places, job.options.task)
-    plain = plain or one_spelling(Counter(label for entry in entries for label in entry.labels), job)
+    plain = plain_numbers(places, context.options.task)
+    plain = plain or one_spelling(Counter(label for entry in entries for label in entry.labels), context)
     paths = [entry.path for entry in entries]
     return Listing(
         labels=np.array([[plain.get(label, label) for label in entry.labels] for entry in entries]),
         sides=np.array(_sides(entries), np.int8),
-        groups=np.array([entry.group for entry in entries]) if job.options.group_by else None,
+        groups=np.array([entry.group for entry in entries]) if context.options.group_by else None,
         paths=paths,
     )
 

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 
-from cnntune.dataset.context import Job
+from cnntune.dataset.context import ImportContext
 from cnntune.dataset.files.names import some
 from cnntune.dataset.labelling.labels import NUMBER
 from cnntune.spec.errors import InputError
@@ -52,7 +52,7 @@ def plain_numbers(places: dict[str, str], task: Task | None) -> dict[str, str]:
     return {label: text.replace(".", "").replace(",", ".") for label, text in tidy.items()}
 
 
-def one_spelling(counts: Counter[str], job: Job) -> dict[str, str]:
+def one_spelling(counts: Counter[str], context: ImportContext) -> dict[str, str]:
     """The most common spelling of each word. Case matters in very short labels, such as letters and chords."""
     usual: dict[str, str] = {}
     spellings = {}
@@ -60,7 +60,7 @@ def one_spelling(counts: Counter[str], job: Job) -> dict[str, str]:
         key = " ".join(unicodedata.normalize("NFKC", label).casefold().removesuffix(".").split())
         spellings[label] = usual.setdefault(key, label) if len(key) > 2 else label
     if merged := [f"{label!r} as {spelling!r}" for label, spelling in spellings.items() if label != spelling]:
-        job.warnings.append(f"Labels that differ only in letter case or typing are taken as one: {some(merged)}.")
+        context.warnings.append(f"Labels that differ only in letter case or typing are taken as one: {some(merged)}.")
     return spellings
 
 

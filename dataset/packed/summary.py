@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from cnntune.dataset.context import Array, Job, Listing, Packed
+from cnntune.dataset.context import Array, ImportContext, Listing, Packed
 from cnntune.dataset.files.names import some
 from cnntune.dataset.labelling import labels
 from cnntune.dataset.labelling.labels import Targets
@@ -16,21 +16,21 @@ _TINY_CLASS = 10
 _IMBALANCE = 5
 
 
-def finish(job: Job, listing: Listing, packed: Packed) -> DatasetInfo:
-    targets = labels.encode(listing, packed.kept, job.options.task)
-    job.choose(task=targets.task)
+def finish(context: ImportContext, listing: Listing, packed: Packed) -> DatasetInfo:
+    targets = labels.encode(listing, packed.kept, context.options.task)
+    context.choose(task=targets.task)
     copies = np.unique(packed.digests, return_inverse=True)[1]
     groups = None if listing.groups is None else np.unique(listing.groups[packed.kept], return_inverse=True)[1]
-    _warn_of_failures(job)
-    _warn_of_classes(job, targets)
+    _warn_of_failures(context)
+    _warn_of_classes(context, targets)
     if listing.labels_are_names and targets.classes and (lost := set(listing.labels.tolist()) - targets.classes.keys()):
-        job.warnings.append(f"These classes have no usable samples, and are left out: {some(sorted(lost))}.")
-    _warn_of_duplicates(job, copies, targets.y, [listing.paths[i] for i in packed.kept] if listing.paths else None)
-    sides = _settle_sides(job, listing.sides[packed.kept], copies, groups)
-    _warn_of_untrained_classes(job, targets, sides)
+        context.warnings.append(f"These classes have no usable samples, and are left out: {some(sorted(lost))}.")
+    _warn_of_duplicates(context, copies, targets.y, [listing.paths[i] for i in packed.kept] if listing.paths else None)
+    sides = _settle_sides(context, listing.sides[packed.kept], copies, groups)
+    _warn_of_untrained_classes(context, targets, sides)
     units = _first_members(copies if groups is None else _join(groups, copies))
-    np.save(job.folder / layout.Y, targets.y)
-    np.save(job.folder / layout.SPLIT, np.stack([_strata(targets), units, sides]).astype(np.int32))
+    np.save(context.folder / layout.Y, targets.y)
+    np.save(context.folder / layout.SPLIT, np.stack([_strata(targets), units, sides]).astype(np.int32))
     own_split = {name: int((sides == side).sum()) for side, name in enumerate(SIDE_NAMES) if (sides == side).any()}
     info = DatasetInfo(
         kind=packed.kind,
@@ -42,19 +42,19 @@ def finish(job: Job, listing: Listing, packed: Packed) -> DatasetInfo:
         scaling=packed.scaling,
         mean=packed.mean,
         variance=packed.variance,
-        skipped=tuple(sorted(job.skipped, key=lambda file: file.path)),
-        skipped_count=job.skipped_count,
-        warnings=tuple(job.warnings),
+        skipped=tuple(sorted(context.skipped, key=lambda file: file.path)),
+        skipped_count=context.skipped_count,
+        warnings=tuple(context.warnings),
         dtype="uint8" if packed.dtype == np.uint8 else "float32",
         own_split=own_split if len(own_split) > 1 else {},
         groups=None if groups is None else int(groups.max()) + 1,
         audio=packed.audio,
-        photo_side=job.photo_side,
+        photo_side=context.photo_side,
         target_mean=() if targets.classes else tuple(targets.y.mean(0, np.float64).tolist()),
         target_spread=() if targets.classes else tuple(targets.y.std(0, np.float64).tolist()),
-        options=job.options,
+        options=context.options,
     )
-    layout.write_info(job.folder, info)
+    layout.write_info(context.folder, info)
     return info
 
 
@@ -95,13 +95,13 @@ def _last_side(units: Array, sides: Array) -> Array:
     return last[units]
 
 
-def _settle_sides(job: Job, sides: Array, copies: Array, groups: Array | None) -> Array:
+def _settle_sides(context: ImportContext, sides: Array, copies: Array, groups: Array | None) -> Array:
     if not (sides == TRAIN).any():
-        job.warnings.append("The data's own split has no training samples, so a new split is drawn.")
+        context.warnings.append("The data's own split has no training samples, so a new split is drawn.")
         return np.full_like(sides, TRAIN)
     if groups is not None and (_last_side(groups, sides) != sides).any():
-        job.warnings.append(
-            f"The data's own split puts one {job.options.group_by} on several sides, so a new split is drawn by group."
+        context.warnings.append(
+            f"The data's own split puts one {context.options.group_by} on several sides, so a new split is drawn by group."
         )
         return np.full_like(sides, TRAIN)
     leaked = _last_side(copies, sides) != sides
@@ -109,50 +109,54 @@ def _settle_sides(job: Job, sides: Array, copies: Array, groups: Array | None) -
         return sides
     found = f"{leaked.sum():,} samples have an exact duplicate on another side of the data's own split."
     if any(leaked[sides == side].mean() > 0.5 for side in np.unique(sides)):
-        job.warnings.append(f"{found} They are too many to leave out, so scores will be too good.")
+        context.warnings.append(f"{found} They are too many to leave out, so scores will be too good.")
         return sides
-    job.warnings.append(f"{found} Only the held-out copy is used.")
+    context.warnings.append(f"{found} Only the held-out copy is used.")
     return np.where(leaked, LEFT_OUT, sides)
 
 
-def _warn_of_failures(job: Job) -> None:
-    if job.not_finite_count:
-        job.warnings.append(f"{job.not_finite_count:,} samples hold NaN or infinity, and were skipped.")
-    if others := job.failed_count - job.not_finite_count:
-        job.warnings.append(f"{others:,} samples cannot be used, and were skipped.")
+def _warn_of_failures(context: ImportContext) -> None:
+    if context.not_finite_count:
+        context.warnings.append(f"{context.not_finite_count:,} samples hold NaN or infinity, and were skipped.")
+    if others := context.failed_count - context.not_finite_count:
+        context.warnings.append(f"{others:,} samples cannot be used, and were skipped.")
 
 
-def _warn_of_classes(job: Job, targets: Targets) -> None:
+def _warn_of_classes(context: ImportContext, targets: Targets) -> None:
     classes = targets.classes
     if not classes:
         return
     largest, smallest = max(classes, key=classes.__getitem__), min(classes, key=classes.__getitem__)
     if classes[largest] >= _IMBALANCE * classes[smallest]:
-        job.warnings.append(
+        context.warnings.append(
             f"The classes are imbalanced: {largest} has {classes[largest]:,} samples "
             f"and {smallest} has {classes[smallest]:,}."
         )
     if tiny := [name for name, count in classes.items() if count < _TINY_CLASS]:
-        job.warnings.append(f"Tiny classes, with fewer than {_TINY_CLASS} samples, get rough scores: {some(tiny)}.")
+        context.warnings.append(f"Tiny classes, with fewer than {_TINY_CLASS} samples, get rough scores: {some(tiny)}.")
     if len(classes) > 20 and len(tiny) > len(classes) / 2 and all(map(labels.NUMBER.fullmatch, classes)):
-        job.warnings.append(f"The labels are {len(classes):,} numbers. If they are amounts, set task to regression.")
+        context.warnings.append(
+            f"The labels are {len(classes):,} numbers. If they are amounts, set task to regression."
+        )
     spellings = Counter(name.casefold() for name in classes)
     if alike := [name for name in classes if spellings[name.casefold()] > 1]:
-        job.warnings.append(f"Labels that differ only in letter case count as different classes: {some(alike)}.")
+        context.warnings.append(f"Labels that differ only in letter case count as different classes: {some(alike)}.")
 
 
-def _warn_of_untrained_classes(job: Job, targets: Targets, sides: Array) -> None:
+def _warn_of_untrained_classes(context: ImportContext, targets: Targets, sides: Array) -> None:
     if targets.classes:
         trained = np.bincount(targets.y[sides == TRAIN], minlength=len(targets.classes))
         if missing := [name for name, count in zip(targets.classes, trained, strict=True) if not count]:
-            job.warnings.append(f"The data's own split has no training samples of: {some(missing)}.")
+            context.warnings.append(f"The data's own split has no training samples of: {some(missing)}.")
 
 
-def _warn_of_duplicates(job: Job, copies: Array, y: Array, paths: list[str] | None) -> None:
+def _warn_of_duplicates(context: ImportContext, copies: Array, y: Array, paths: list[str] | None) -> None:
     first = _first_members(copies)
     if repeats := int((first != np.arange(len(first))).sum()):
-        job.warnings.append(f"{repeats:,} samples are exact duplicates of others. Copies stay on one side of a split.")
+        context.warnings.append(
+            f"{repeats:,} samples are exact duplicates of others. Copies stay on one side of a split."
+        )
     conflicts = np.flatnonzero((y != y[first]).reshape(len(y), -1).any(axis=1))
     if len(conflicts):
         pair = " and ".join(paths[i] if paths else f"sample {i}" for i in (first[conflicts[0]], conflicts[0]))
-        job.warnings.append(f"{len(conflicts):,} duplicates have different labels, such as {pair}.")
+        context.warnings.append(f"{len(conflicts):,} duplicates have different labels, such as {pair}.")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import DTypeLike
 
-from cnntune.dataset.context import Array, Job, Packed
+from cnntune.dataset.context import Array, ImportContext, Packed
 from cnntune.dataset.packed import layout
 from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import Kind, Scaling
@@ -61,14 +61,16 @@ def _standardising(mean: Array, variance: Array) -> Scaling:
 class Writer:
     """Writes an .npy file whose number of rows is known only at the end."""
 
-    def __init__(self, job: Job, row_shape: tuple[int, ...], dtype: DTypeLike, scaling: Scaling | None = None) -> None:
+    def __init__(
+        self, context: ImportContext, row_shape: tuple[int, ...], dtype: DTypeLike, scaling: Scaling | None = None
+    ) -> None:
         """Without a `scaling`, the one that standardises the training samples is worked out."""
-        self._job, self._row_shape, self._dtype, self._scaling = job, row_shape, np.dtype(dtype), scaling
+        self._job, self._row_shape, self._dtype, self._scaling = context, row_shape, np.dtype(dtype), scaling
         self._rows = 0
         self._kept = array("q")
         self._digests = bytearray()
         self._moments = Moments()
-        self._file = (job.folder / layout.X).open("wb", buffering=2**20)
+        self._file = (context.folder / layout.X).open("wb", buffering=2**20)
         self._write_header()
 
     def __enter__(self) -> Self:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from cnntune.spec.base import CodeReference, Strict
-from cnntune.spec.sections.quantities import Positive, Share
+from cnntune.spec.sections.quantities import Positive, Proportion
 
 MAX_EVOLVED_WEIGHTS = 100_000
 
@@ -25,7 +25,7 @@ class Genetic(Strict):
     tournament_size: Annotated[int, Field(ge=1, le=1000)] = 8
     crossover: Literal["gene_pool", "uniform", "single_point", "blend", "none"] = "gene_pool"
     """A child takes each weight from any parent, or from one of two; a run from each of two; a mix; or one's own."""
-    mutation_rate: Share = 0.05
+    mutation_rate: Proportion = 0.05
     """The share of a child's weights that change."""
     mutation_scale: Positive = 0.5
     """The standard deviation of a change in the first generation."""

@@ -8,7 +8,7 @@ from cnntune.spec.base import Strict
 from cnntune.spec.errors import InputError, suggest
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.evolution import Genetic
-from cnntune.spec.sections.quantities import NO_SWITCH, Fraction, NotNegative, Positive, Share
+from cnntune.spec.sections.quantities import NO_SWITCH, Fraction, NotNegative, Positive, Proportion
 
 Count = Annotated[int, Field(ge=1, le=1_000_000), NO_SWITCH]
 
@@ -58,7 +58,7 @@ class Nadam(_TwoMoments):
 class SGD(_Optimizer):
     type: Literal["SGD"] = "SGD"
     learning_rate: Positive = 1e-2
-    momentum: Share = 0.0
+    momentum: Proportion = 0.0
     nesterov: bool = False
 
 
@@ -98,7 +98,7 @@ class Schedule(Strict):
     type: Literal["constant", "cosine", "linear", "exponential", "step"] = "constant"
     warmup_epochs: NotNegative = 0.0
     """The rate first rises in a line from zero over this many epochs, which may be a fraction."""
-    final_fraction: Share = 0.0
+    final_fraction: Proportion = 0.0
     """For cosine and linear: the share of the learning rate that is left at the end."""
     decay_rate: Annotated[float, Field(gt=0, le=1)] = 0.9
     """For exponential and step: what the rate is multiplied by in each `decay_epochs`."""
@@ -115,10 +115,10 @@ class Augmentation(Strict):
     """Cuts up to this share off an image's height and width, and enlarges the rest."""
     rotation: Annotated[float, Field(ge=0, le=180)] = 0.0
     """Up to this many degrees, each way."""
-    brightness: Share = 0.0
+    brightness: Proportion = 0.0
     """Multiplies an image by 1, give or take up to this much. `contrast` and `saturation` are read alike."""
-    contrast: Share = 0.0
-    saturation: Share = 0.0
+    contrast: Proportion = 0.0
+    saturation: Proportion = 0.0
     mixup: NotNegative = 0.0
     """Blends pairs of samples and their labels, in shares drawn from Beta(mixup, mixup)."""
     time_mask: Fraction = 0.0

@@ -8,7 +8,7 @@ import pytest
 from cnntune.spec.language.space import Range
 from cnntune.spec.states import TrialState
 from cnntune.worker.search.auto.features import SIZES, Features
-from cnntune.worker.search.auto.process import Marks, Prior, Process
+from cnntune.worker.search.auto.process import Observations, Prior, Process
 from cnntune.worker.search.policy import Situation, TrialView
 from cnntune.worker.search.registry import make_policy
 from tests.search.tasks import SPACE, Task, points, quality, search, winner
@@ -94,17 +94,17 @@ def test_rough_rows_agree_with_exact_ones():
 
 def test_the_gradient_is_that_of_the_likelihood():
     random, prior = np.random.default_rng(0), Prior(["a", "b"])
-    marks = Marks(random.normal(0, 0.4, (6, 2 + SIZES)), random.integers(6, size=15), random.random(15))
+    observations = Observations(random.normal(0, 0.4, (6, 2 + SIZES)), random.integers(6, size=15), random.random(15))
     scores = random.normal(size=15)
 
     def likelihood(settings):
-        process = Process(prior, settings, marks, scores)
+        process = Process(prior, settings, observations, scores)
         inverse, weights = process._inverse, process._weights
         return (np.linalg.slogdet(inverse)[1] - weights @ np.linalg.solve(inverse, weights)) / 2
 
     steps = 1e-5 * np.eye(len(prior.settings))
     numeric = [(likelihood(prior.settings + step) - likelihood(prior.settings - step)) / 2e-5 for step in steps]
-    assert Process(prior, prior.settings, marks, scores).gradient() == pytest.approx(numeric, abs=1e-4)
+    assert Process(prior, prior.settings, observations, scores).gradient() == pytest.approx(numeric, abs=1e-4)
 
 
 def test_ignores_earlier_trials_that_are_now_over_a_limit():

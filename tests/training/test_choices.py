@@ -7,7 +7,7 @@ from cnntune.spec.sections.recipe import Recipe
 from cnntune.worker.training.device import Device, choose_gpu
 from cnntune.worker.training.engines import choices
 from cnntune.worker.training.engines.fast.engine import Fitting
-from cnntune.worker.training.engines.fast.lowering import Style
+from cnntune.worker.training.engines.fast.lowering import Speedups
 from cnntune.worker.training.trainer import KerasTrainer
 from tests.training.trials import assign, train
 
@@ -46,17 +46,17 @@ def test_measuring_batch_sizes_leaves_no_mark_on_the_curve(trainer, ten_digits, 
 
 
 def test_a_gpu_takes_the_fastest_style_that_the_spec_allows():
-    def seconds(style):
-        return (0.5 if style.half_precision else 1) * (0.95 if style.xla else 1)
+    def seconds(speedups):
+        return (0.5 if speedups.half_precision else 1) * (0.95 if speedups.xla else 1)
 
-    assert choices.choose_style(Recipe(), GPU, 0, seconds) == Style(half_precision=True)
-    assert choices.choose_style(Recipe(mixed_precision=False, xla=True), GPU, 0, seconds) == Style(xla=True)
+    assert choices.choose_speedups(Recipe(), GPU, 0, seconds) == Speedups(half_precision=True)
+    assert choices.choose_speedups(Recipe(mixed_precision=False, xla=True), GPU, 0, seconds) == Speedups(xla=True)
 
 
 @pytest.mark.parametrize(("has_it", "flops", "expected"), [(True, 1e8, True), (True, 1e5, False), (False, 1e8, False)])
 def test_a_cpu_uses_half_precision_only_where_it_pays(monkeypatch, has_it, flops, expected):
     monkeypatch.setattr(choices, "cpu_has_bfloat16", lambda: has_it)
-    assert choices.choose_style(Recipe(), CPU, flops, None) == Style(onednn=True, half_precision=expected)
+    assert choices.choose_speedups(Recipe(), CPU, flops, None) == Speedups(onednn=True, half_precision=expected)
 
 
 def test_a_missing_gpu_is_an_error_with_its_cause(monkeypatch):

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from cnntune.worker.training.device import uses_onednn
 from cnntune.worker.training.engines.fast import kernels
-from cnntune.worker.training.engines.fast.lowering import Forward, Style
+from cnntune.worker.training.engines.fast.lowering import Forward, Speedups
 
 
 @pytest.mark.parametrize("onednn", sorted({False, uses_onednn()}))
@@ -26,4 +26,4 @@ def test_the_kernel_for_poolings_gradient_is_named_and_picks_one_of_equal_maxima
 def test_a_large_output_layer_keeps_full_precision():
     layer = keras.layers.Dense(1, kernel_initializer=keras.initializers.Constant(1 / 128))
     model = keras.Sequential([keras.Input([192_128]), layer])
-    assert Forward(Style(half_precision=True))(model, tf.ones([1, 192_128])).value.numpy().item() == 1501
+    assert Forward(Speedups(half_precision=True))(model, tf.ones([1, 192_128])).value.numpy().item() == 1501

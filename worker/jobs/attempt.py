@@ -17,7 +17,7 @@ from cnntune.spec.states import TrialState
 from cnntune.worker.contract import Arrays, Assignment, DivergedError, OutOfMemoryError
 from cnntune.worker.jobs import checkpoints
 from cnntune.worker.jobs.checkpoints import UnreadableCheckpointError
-from cnntune.worker.jobs.context import Workshop
+from cnntune.worker.jobs.context import JobContext
 from cnntune.worker.jobs.patience import patiently
 from cnntune.worker.jobs.recorder import Recorder, StoreFailedError
 from cnntune.worker.supervisor.channel import take_output
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def run_attempt(
-    shop: Workshop, search: SearchRow, plan: SearchPlan, claim: Claim, trial: TrialRow, workers: int
+    context: JobContext, search: SearchRow, plan: SearchPlan, claim: Claim, trial: TrialRow, workers: int
 ) -> None:
     take_output(sys.stderr.fileno())
     log.info(
@@ -34,32 +34,32 @@ def run_attempt(
         claim.attempt,
         len(trial.curve) + 1,
         trial.until_epoch,
-        shop.trainer.device,
+        context.trainer.device,
     )
     try:
         # The data comes first: to a worker with the wrong store, every checkpoint would look lost.
-        assignment = shop.assignment(search, plan, trial)
-        trial, state = _checkpoint(shop, claim, trial)
+        assignment = context.assignment(search, plan, trial)
+        trial, state = _checkpoint(context, claim, trial)
     except OSError as error:
-        pause_for_store(shop, claim.search_id, error)
+        pause_for_store(context, claim.search_id, error)
         end, cause = None, None
     else:
-        end, cause = _train(shop, claim, trial, assignment, state, workers)
+        end, cause = _train(context, claim, trial, assignment, state, workers)
     output = redact(take_output(sys.stderr.fileno()))
-    patiently(lambda: attempts.finish(shop.database, claim, end, cause and redact(cause), output))
+    patiently(lambda: attempts.finish(context.database, claim, end, cause and redact(cause), output))
 
 
 def _train(
-    shop: Workshop, claim: Claim, trial: TrialRow, assignment: Assignment, state: Arrays | None, workers: int
+    context: JobContext, claim: Claim, trial: TrialRow, assignment: Assignment, state: Arrays | None, workers: int
 ) -> tuple[TrialState | None, str | None]:
     try:
         objective = assignment.plan.objective
-        with Recorder(shop.database, shop.store, claim, trial, objective, shop.leash, workers) as recorder:
-            completed = shop.trainer.train(assignment, state, recorder)
+        with Recorder(context.database, context.store, claim, trial, objective, context.link, workers) as recorder:
+            completed = context.trainer.train(assignment, state, recorder)
     except UnavailableError:
         raise
     except StoreFailedError as error:
-        pause_for_store(shop, claim.search_id, error)
+        pause_for_store(context, claim.search_id, error)
         return None, None
     except DivergedError as error:
         return TrialState.DIVERGED, str(error)
@@ -67,26 +67,26 @@ def _train(
         return TrialState.OUT_OF_MEMORY, str(error) or "Out of memory."
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            pause_for_store(shop, claim.search_id, error)
+            pause_for_store(context, claim.search_id, error)
             return None, None
         traceback.print_exc()
         return TrialState.FAILED, f"{type(error).__name__}: {error}"[:2000]
     return TrialState.COMPLETED if completed else None, None
 
 
-def _checkpoint(shop: Workshop, claim: Claim, trial: TrialRow) -> tuple[TrialRow, Arrays | None]:
+def _checkpoint(context: JobContext, claim: Claim, trial: TrialRow) -> tuple[TrialRow, Arrays | None]:
     if not trial.curve:
         return trial, None
     try:
-        return trial, checkpoints.load(shop.store, trial.checkpoint_key or "The checkpoint")
+        return trial, checkpoints.load(context.store, trial.checkpoint_key or "The checkpoint")
     except UnreadableCheckpointError as error:
-        attempts.restart(shop.database, claim, f"{error} The trial starts again from its first epoch.")
-    with shop.database.read() as session:
+        attempts.restart(context.database, claim, f"{error} The trial starts again from its first epoch.")
+    with context.database.read() as session:
         return trial_row(session, claim.search_id, claim.number), None
 
 
-def pause_for_store(shop: Workshop, search_id: str, error: Exception) -> None:
+def pause_for_store(context: JobContext, search_id: str, error: Exception) -> None:
     """Every other trial would meet the same fault, so the search waits for a person, and loses nothing."""
     cause = redact(f"The file store failed ({error}). Free some space or mend the store, then resume the search.")
     with suppress(ConflictError):
-        searches.pause(shop.database, search_id, cause)
+        searches.pause(context.database, search_id, cause)

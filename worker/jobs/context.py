@@ -12,16 +12,16 @@ from cnntune.spec.plan import SearchPlan
 from cnntune.spec.wire.reports import Profile
 from cnntune.worker.contract import Assignment, Trainer
 from cnntune.worker.jobs.patience import patiently
-from cnntune.worker.jobs.recorder import Leash
+from cnntune.worker.jobs.recorder import SupervisorLink
 
 
 @dataclass(frozen=True)
-class Workshop:
+class JobContext:
     database: Database
     store: Store
     packs: PackCache
     trainer: Trainer
-    leash: Leash
+    link: SupervisorLink
 
     def assignment(self, search: SearchRow, plan: SearchPlan, trial: TrialRow) -> Assignment:
         """Every trial gets the search's seed: trials then differ by their parameters alone, not by their luck."""

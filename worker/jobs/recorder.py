@@ -35,23 +35,23 @@ class StoreFailedError(Exception):
     """The disk is full, or the store stays away."""
 
 
-class Leash:
-    """The supervisor's hold on the work in hand."""
+class SupervisorLink:
+    """The trainer's end of its line to the supervisor: signs of life go out, and requests to stop come in."""
 
     def __init__(self, send_sign_of_life: Callable[[], None]) -> None:
         self._send = send_sign_of_life
         self._sent_at = 0.0
         self.leave_by = math.inf
 
-    def pull(self, seconds: float) -> None:
+    def request_stop(self, seconds: float) -> None:
         """The trainer may go on for so long, to reach a checkpoint."""
         self.leave_by = time.monotonic() + seconds
 
-    def release(self) -> None:
+    def clear_stop(self) -> None:
         self.leave_by = math.inf
 
     @property
-    def pulled(self) -> bool:
+    def stop_requested(self) -> bool:
         return self.leave_by < math.inf
 
     def show_life(self) -> None:
@@ -79,10 +79,10 @@ class Recorder:
         claim: Claim,
         trial: TrialRow,
         objective: str,
-        leash: Leash,
+        link: SupervisorLink,
         workers: int,
     ) -> None:
-        self._database, self._store, self._claim, self._leash = database, store, claim, leash
+        self._database, self._store, self._claim, self._link = database, store, claim, link
         self._objective = objective
         self._period = min(max(workers / _REPORTS_A_SECOND, _REPORT_SECONDS), _SLOWEST_REPORT_SECONDS)
         self._until_epoch, self._max_epochs = trial.until_epoch, trial.max_epochs
@@ -107,20 +107,20 @@ class Recorder:
             self._changed.notify_all()
         while self._writer.is_alive():
             # Waiting for the database or the store is no hang of the trial's.
-            self._leash.show_life()
+            self._link.show_life()
             self._writer.join(_REPORT_SECONDS)
         if self._failure:
             raise self._failure
 
     def on_steps(self, step: int, steps: int, samples_per_second: float) -> bool:
-        self._leash.show_life()
+        self._link.show_life()
         progress = {"epoch": self._epoch + 1, "step": step, "steps": steps, "samples_per_second": samples_per_second}
         self._unwritten.progress = progress
-        in_time = time.monotonic() < min(self._time_up_at, self._leash.leave_by)
+        in_time = time.monotonic() < min(self._time_up_at, self._link.leave_by)
         return in_time and self._order in (Order.CONTINUE, Order.PAUSE)
 
     def on_epoch(self, report: EpochReport) -> bool:
-        self._leash.show_life()
+        self._link.show_life()
         if not all(map(math.isfinite, report.metrics.values())):
             raise DivergedError(f"A metric of epoch {report.epoch} is not finite.")
         epoch = Epoch(epoch=report.epoch, finished_at=datetime.now(UTC), seconds=report.seconds, metrics=report.metrics)
@@ -131,13 +131,13 @@ class Recorder:
             self._score, weights = report.metrics[self._objective], report.weights()
         with self._changed:
             while not self._changed.wait_for(self._keeps_up, _REPORT_SECONDS):
-                self._leash.show_life()
+                self._link.show_life()
             self._unsaved_since.append(time.monotonic())
             news = self._unwritten
             news.epochs.append(epoch)
             news.state, news.weights, news.profile = state, weights or news.weights, report.profile
             self._changed.notify_all()
-        wanted = self._order is Order.CONTINUE and not self._leash.pulled and time.monotonic() < self._time_up_at
+        wanted = self._order is Order.CONTINUE and not self._link.stop_requested and time.monotonic() < self._time_up_at
         return wanted and report.epoch < self._until_epoch
 
     def _keeps_up(self) -> bool:

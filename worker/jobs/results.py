@@ -15,52 +15,52 @@ from cnntune.spec.states import TrialState
 from cnntune.spec.wire.model_card import CARD_NAME, ModelCard
 from cnntune.worker.jobs import checkpoints
 from cnntune.worker.jobs.checkpoints import UnreadableCheckpointError
-from cnntune.worker.jobs.context import Workshop
+from cnntune.worker.jobs.context import JobContext
 from cnntune.worker.jobs.patience import patiently
 
 
-def publish(shop: Workshop, search: SearchRow, plan: SearchPlan) -> None:
+def publish(context: JobContext, search: SearchRow, plan: SearchPlan) -> None:
     if search.best is not None:
-        _export(shop, search, plan)
+        _export(context, search, plan)
     with suppress(OSError):
-        release_files(shop, search.id)
-        _sweep(shop, search.id)
-    chores.conclude(shop.database, search.id)
+        release_files(context, search.id)
+        _sweep(context, search.id)
+    chores.conclude(context.database, search.id)
 
 
-def release_files(shop: Workshop, search_id: str) -> None:
-    for key in chores.release_files(shop.database, search_id):
-        shop.store.delete(key)
+def release_files(context: JobContext, search_id: str) -> None:
+    for key in chores.release_files(context.database, search_id):
+        context.store.delete(key)
 
 
-def _export(shop: Workshop, search: SearchRow, plan: SearchPlan) -> None:
+def _export(context: JobContext, search: SearchRow, plan: SearchPlan) -> None:
     assert search.best is not None
     # The test split is looked at only when the search is over, and only once for each winner.
     evaluate = search.stop_reason is not None
     if search.exported == search.best and search.model_key and (search.test or not evaluate):
-        chores.set_model(shop.database, search.id, search.best, search.model_key, search.test)
+        chores.set_model(context.database, search.id, search.best, search.model_key, search.test)
         return
-    with shop.database.read() as session:
+    with context.database.read() as session:
         trial = trial_row(session, search.id, search.best["number"])
     if trial.best_epoch != search.best["epoch"]:
         return
-    assignment = shop.assignment(search, plan, trial)
+    assignment = context.assignment(search, plan, trial)
     try:
-        weights = checkpoints.load(shop.store, trial.weights_key or "The weights")
+        weights = checkpoints.load(context.store, trial.weights_key or "The weights")
     except UnreadableCheckpointError as error:
-        chores.disqualify(shop.database, search.id, trial.number, trial.weights_key, str(error))
+        chores.disqualify(context.database, search.id, trial.number, trial.weights_key, str(error))
         return
     key = _model_key(search)
-    with scratch(shop.store, ".keras") as path:
-        test = shop.trainer.export(assignment, weights, path, evaluate=evaluate)
+    with scratch(context.store, ".keras") as path:
+        test = context.trainer.export(assignment, weights, path, evaluate=evaluate)
         card = ModelCard(search_id=search.id, trial=trial.number, data=plan.info.model_copy(update={"skipped": ()}))
         with zipfile.ZipFile(path, "a") as archive:
             archive.writestr(CARD_NAME, json.dumps(card.model_dump(mode="json")))
-        patiently(lambda: shop.store.put(key, path))
+        patiently(lambda: context.store.put(key, path))
     best, scores = search.best, test.model_dump(mode="json") if test else None
-    stands = patiently(lambda: chores.set_model(shop.database, search.id, best, key, scores))
+    stands = patiently(lambda: chores.set_model(context.database, search.id, best, key, scores))
     if stands and search.model_key and search.model_key != key:
-        shop.store.delete(search.model_key)
+        context.store.delete(search.model_key)
 
 
 def _model_key(search: SearchRow) -> str:
@@ -68,10 +68,10 @@ def _model_key(search: SearchRow) -> str:
     return f"{search_folder(search.id)}/trial{best.get('number')}-epoch{best.get('epoch')}.keras"
 
 
-def _sweep(shop: Workshop, search_id: str) -> None:
+def _sweep(context: JobContext, search_id: str) -> None:
     """Deletes what killed workers wrote and no row names."""
-    keys = set(shop.store.keys(search_folder(search_id)))
-    with shop.database.read() as session:
+    keys = set(context.store.keys(search_folder(search_id)))
+    with context.database.read() as session:
         search = search_row(session, search_id)
         if search.count(TrialState.RUNNING):
             return
@@ -79,4 +79,4 @@ def _sweep(shop: Workshop, search_id: str) -> None:
         rows = session.execute(select(TrialRow.checkpoint_key, TrialRow.weights_key).where(*holding))
         named = {search.model_key, _model_key(search), *(key for row in rows for key in row)}
     for key in keys - named:
-        shop.store.delete(key)
+        context.store.delete(key)

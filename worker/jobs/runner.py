@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from cnntune.models import attempts, chores, workers
 from cnntune.models.attempts import Claim, NewTrial, OldTrial
 from cnntune.models.database import Database, now
-from cnntune.models.jobs import Mishap
+from cnntune.models.jobs import JobFailure
 from cnntune.models.locked import seconds_left
 from cnntune.models.queries import plan_of, search_row
 from cnntune.models.tables import SearchRow
@@ -27,8 +27,8 @@ from cnntune.worker.contract import Trainer
 from cnntune.worker.jobs import results
 from cnntune.worker.jobs.adviser import Adviser
 from cnntune.worker.jobs.attempt import pause_for_store, run_attempt
-from cnntune.worker.jobs.context import Workshop
-from cnntune.worker.jobs.recorder import Leash
+from cnntune.worker.jobs.context import JobContext
+from cnntune.worker.jobs.recorder import SupervisorLink
 from cnntune.worker.search.policy import Finish, Resume, Start, Wait
 
 _DECISIONS_FOR_A_JOB = 10
@@ -36,27 +36,29 @@ _KEPT_ADVISERS = 8
 
 
 class JobRunner:
-    def __init__(self, settings: Settings, trainer: Trainer, leash: Leash) -> None:
+    def __init__(self, settings: Settings, trainer: Trainer, link: SupervisorLink) -> None:
         store = open_store(settings)
         clear_old_scratch(store)
         self._database = Database(settings.database)
-        self._shop = Workshop(self._database, store, PackCache(store, settings, leash.show_life), trainer, leash)
+        self._context = JobContext(self._database, store, PackCache(store, settings, link.show_life), trainer, link)
         self._advisers: dict[str, Adviser] = {}
 
-    def run(self, job_id: int, search_id: str) -> Mishap | None:
+    def run(self, job_id: int, search_id: str) -> JobFailure | None:
         try:
             for refusals in range(_DECISIONS_FOR_A_JOB):
-                if self._shop.leash.pulled or self._try(job_id, search_id, refusals and secrets.randbits(30) + 1):
+                if self._context.link.stop_requested or self._try(
+                    job_id, search_id, refusals and secrets.randbits(30) + 1
+                ):
                     break
         except NotFoundError:
             # The search was deleted, perhaps before this job's last file was written.
             self._advisers.pop(search_id, None)
             with suppress(OSError):
-                self._shop.store.delete(search_folder(search_id))
+                self._context.store.delete(search_folder(search_id))
         except UnavailableError as error:
-            return Mishap(str(error), blameless=True)
+            return JobFailure(str(error), blameless=True)
         except Exception as error:
-            return Mishap(redact(f"{type(error).__name__}: {error}")[:2000], redact(traceback.format_exc()))
+            return JobFailure(redact(f"{type(error).__name__}: {error}")[:2000], redact(traceback.format_exc()))
         return None
 
     def _try(self, job_id: int, search_id: str, salt: int) -> bool:
@@ -84,13 +86,13 @@ class JobRunner:
         if trial is None:
             return False
         claim = Claim(job_id, search_id, trial.number, trial.attempt)
-        run_attempt(self._shop, search, adviser.plan, claim, trial, worker_count)
+        run_attempt(self._context, search, adviser.plan, claim, trial, worker_count)
         with suppress(OSError):
-            results.release_files(self._shop, search_id)
+            results.release_files(self._context, search_id)
         return True
 
     def _adviser(self, session: Session, search: SearchRow) -> Adviser:
-        adviser = self._advisers.pop(search.id, None) or Adviser(session, search, self._shop.trainer)
+        adviser = self._advisers.pop(search.id, None) or Adviser(session, search, self._context.trainer)
         self._advisers = {**dict(list(self._advisers.items())[1 - _KEPT_ADVISERS :]), search.id: adviser}
         adviser.catch_up(session, search)
         return adviser
@@ -106,18 +108,18 @@ class JobRunner:
             self._read_hypermodel(search, plan)
             return
         try:
-            results.publish(self._shop, search, plan)
+            results.publish(self._context, search, plan)
         except OSError as error:
             if not search.active:
                 raise
-            pause_for_store(self._shop, search_id, error)
+            pause_for_store(self._context, search_id, error)
 
     def _read_hypermodel(self, search: SearchRow, plan: SearchPlan) -> None:
         try:
-            whole = SearchPlan(plan.spec, plan.info, self._shop.trainer.discover_space(plan))
+            whole = SearchPlan(plan.spec, plan.info, self._context.trainer.discover_space(plan))
             whole.starting_points()
             if plan.spec.search.max_parameters or plan.spec.search.max_flops:
-                measure_hypermodel(whole, partial(self._shop.trainer.measure, whole))
+                measure_hypermodel(whole, partial(self._context.trainer.measure, whole))
         except InputError as error:
             chores.refuse(self._database, search.id, str(error))
         else:

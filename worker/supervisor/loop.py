@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from cnntune.models import jobs, scheduling, workers
 from cnntune.models.database import Database
-from cnntune.models.jobs import Mishap
+from cnntune.models.jobs import JobFailure
 from cnntune.models.tables import WorkerRow
 from cnntune.runtime.hardware import Share
 from cnntune.runtime.logs import redact
@@ -93,13 +93,13 @@ class Supervisor:
         self._job_id = job_id
         try:
             self._trainer.channel.send(job=job_id, search=search_id)
-            mishap = self._watch(job_id)
+            failure = self._watch(job_id)
         finally:
             self._job_id = None
-        if mishap:
+        if failure:
             context = {"worker": self._id, "search": search_id}
-            log.warning("A job ended early: %s\n%s", mishap.cause, mishap.log[-2000:], extra=context)
-        self._insist(lambda: jobs.end(self._database, job_id, mishap))
+            log.warning("A job ended early: %s\n%s", failure.cause, failure.log[-2000:], extra=context)
+        self._insist(lambda: jobs.end(self._database, job_id, failure))
         growth_mb = (self._trainer.private_bytes() - self._loaded_bytes) / 2**20
         if self._device and growth_mb > self._settings.trainer_growth_mb:
             self._log.info("The trainer has grown by %d MB, and is replaced.", growth_mb)
@@ -115,18 +115,18 @@ class Supervisor:
                 if self._stopping.wait(0.3):
                     raise
 
-    def _watch(self, job_id: int) -> Mishap | None:
+    def _watch(self, job_id: int) -> JobFailure | None:
         heard_at, kill_at = time.monotonic(), float("inf")
         while True:
             try:
                 message = self._trainer.receive()
             except EOFError:
                 cause, out_of_memory = self._trainer.cause_of_death()
-                return Mishap(cause, self._replace_trainer(), out_of_memory=out_of_memory)
+                return JobFailure(cause, self._replace_trainer(), out_of_memory=out_of_memory)
             now = time.monotonic()
             if message is not None:
                 if "done" in message:
-                    return Mishap(**message["done"]) if message["done"] else None
+                    return JobFailure(**message["done"]) if message["done"] else None
                 heard_at = now
                 continue
             if kill_at == float("inf") and (self._stopping.is_set() or self._unwanted_job_id == job_id):
@@ -134,11 +134,11 @@ class Supervisor:
                 self._trainer.channel.send(leave=seconds)
                 kill_at = now + seconds + _GRACE_SECONDS
             if now > kill_at:
-                return Mishap("The trainer was told to stop, and did not.", self._replace_trainer(), blameless=True)
+                return JobFailure("The trainer was told to stop, and did not.", self._replace_trainer(), blameless=True)
             if now - heard_at > self._settings.hang_seconds:
                 self._trainer.show_stacks()
                 cause = f"The trainer hung: it made no progress for {self._settings.hang_seconds:g} s."
-                return Mishap(cause, self._replace_trainer())
+                return JobFailure(cause, self._replace_trainer())
 
     def _replace_trainer(self) -> str:
         """Returns the old one's last output."""

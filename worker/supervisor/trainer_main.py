@@ -21,7 +21,7 @@ from cnntune.runtime.logs import configure_logging
 from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import CnntuneError, SetupError
 from cnntune.worker.contract import Machine, Trainer
-from cnntune.worker.jobs.recorder import Leash
+from cnntune.worker.jobs.recorder import SupervisorLink
 from cnntune.worker.jobs.runner import JobRunner
 from cnntune.worker.supervisor.channel import Channel, Message
 
@@ -33,15 +33,15 @@ def main() -> None:
     faulthandler.register(signal.SIGUSR1, all_threads=False)
     share = json.loads(sys.argv[1])
     channel = Channel(socket.socket(fileno=share.pop("channel")))
-    leash = Leash(lambda: channel.send(alive=True))
+    link = SupervisorLink(lambda: channel.send(alive=True))
     jobs: SimpleQueue[Message] = SimpleQueue()
-    threading.Thread(target=_listen, args=(channel, jobs, leash), daemon=True).start()
+    threading.Thread(target=_listen, args=(channel, jobs, link), daemon=True).start()
     settings = Settings.load()
     configure_logging(settings)
     try:
         machine = Machine(cache=settings.home / "cache", code=settings.code_files(), **share)
         trainer = _load(settings, machine)
-        runner = JobRunner(settings, trainer, leash)
+        runner = JobRunner(settings, trainer, link)
     except CnntuneError as error:
         channel.send(cannot=str(error))
         return
@@ -52,17 +52,17 @@ def main() -> None:
     while True:
         message = jobs.get()
         machine.code.update(settings.code_files())
-        mishap = runner.run(message["job"], message["search"])
-        channel.send(done=mishap and asdict(mishap))
+        failure = runner.run(message["job"], message["search"])
+        channel.send(done=failure and asdict(failure))
 
 
-def _listen(channel: Channel, jobs: SimpleQueue[Message], leash: Leash) -> None:
+def _listen(channel: Channel, jobs: SimpleQueue[Message], link: SupervisorLink) -> None:
     try:
         while message := channel.receive(timeout=None):
             if "leave" in message:
-                leash.pull(message["leave"])
+                link.request_stop(message["leave"])
             else:
-                leash.release()
+                link.clear_stop()
                 jobs.put(message)
     finally:
         os._exit(0)

@@ -10,7 +10,7 @@ from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.wire.reports import ClassReport, Evaluation, Mistake
 
 Array = NDArray[Any]
-Judge = Callable[[Array, Array], float]
+Metric = Callable[[Array, Array], float]
 _MISTAKES = 24
 _RESAMPLES = 200
 _RESAMPLED_VALUES = 20_000_000
@@ -45,7 +45,7 @@ def confusion_matrix(scores: Array, labels: Array) -> Array:
 
 
 def evaluation(
-    scores: Array, labels: Array, indices: Array, info: DatasetInfo, metrics: dict[str, float], name: str, judge: Judge
+    scores: Array, labels: Array, indices: Array, info: DatasetInfo, metrics: dict[str, float], name: str, judge: Metric
 ) -> Evaluation:
     """`metrics` holds `name`, the objective, which `judge` measures."""
     low, high = _interval(name, judge, scores, labels)
@@ -74,7 +74,7 @@ def _auc(scores: Array, labels: Array) -> float:
     return float(np.mean(areas)) if areas else 0.5
 
 
-def _interval(name: str, judge: Judge, scores: Array, labels: Array) -> tuple[float, float]:
+def _interval(name: str, judge: Metric, scores: Array, labels: Array) -> tuple[float, float]:
     count, score = len(labels), judge(scores, labels)
     if name == "accuracy":
         # Wilson's interval, which stays honest near 100%.

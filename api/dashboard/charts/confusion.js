@@ -1,5 +1,5 @@
 import { percent } from "../lib/format.js";
-import { clipped } from "./marks.js";
+import { clipped } from "./traces.js";
 
 const MOST_LABELLED = 40;
 const MOST_NUMBERED = 16;

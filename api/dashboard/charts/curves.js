@@ -1,6 +1,6 @@
 // Learning curves: of a search, of chosen trials, and of one trial's metrics.
 
-import { NO_SCORES, describe, epochAxis, plain, remark, scoreAxis } from "./marks.js";
+import { NO_SCORES, describe, epochAxis, plain, remark, scoreAxis } from "./traces.js";
 
 const MOST_CURVES = 30;
 

@@ -1,7 +1,7 @@
 // The best score against the time spent training.
 
 import { spansOf, trainingClock } from "../search/clock.js";
-import { NO_SCORES, dots, remark, scoreAxis, thinned, timeUnit } from "./marks.js";
+import { NO_SCORES, dots, remark, scoreAxis, thinned, timeUnit } from "./traces.js";
 
 export function historyFigure(search, colors) {
   if (!search.ranked.length) return NO_SCORES;

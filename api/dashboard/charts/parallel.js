@@ -2,7 +2,7 @@
 // parameter that a trial did not use.
 
 import * as format from "../lib/format.js";
-import { NO_SCORES, clipped, describe, remark, thinned } from "./marks.js";
+import { NO_SCORES, clipped, describe, remark, thinned } from "./traces.js";
 
 const UNUSED = -0.12;
 const MOST_LINES = 240;

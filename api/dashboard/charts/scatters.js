@@ -1,6 +1,6 @@
 // The score against one parameter, and against a cost.
 
-import { NO_SCORES, clipped, dots, remark, scoreAxis, thinned } from "./marks.js";
+import { NO_SCORES, clipped, dots, remark, scoreAxis, thinned } from "./traces.js";
 
 export function sliceFigure(search, dimension, colors) {
   const users = search.ranked.filter(dimension.isUsedBy);

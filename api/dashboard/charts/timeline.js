@@ -2,7 +2,7 @@
 
 import { duration, words } from "../lib/format.js";
 import { spansOf } from "../search/clock.js";
-import { clipped, remark, timeUnit } from "./marks.js";
+import { clipped, remark, timeUnit } from "./traces.js";
 
 const MOST_BARS = 600;
 

@@ -13,7 +13,7 @@ from cnntune.spec.network.layers.base import (
     Regularizer,
     Size,
 )
-from cnntune.spec.sections.quantities import Fraction, NotNegative, Positive, Share
+from cnntune.spec.sections.quantities import Fraction, NotNegative, Positive, Proportion
 
 PerChannel = float | tuple[float, ...]
 
@@ -100,7 +100,7 @@ class GaussianDropout(Dropout):
 
 
 class GaussianNoise(LayerArguments):
-    stddev: Share
+    stddev: Proportion
 
 
 class Activation(LayerArguments):

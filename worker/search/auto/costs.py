@@ -21,9 +21,9 @@ class Costs:
         self.measured = np.maximum(self.measured, _SHORTEST)
         timed = ~np.isnan(self.measured)
         terms = self._terms(rows[timed])
-        firmness = np.concatenate([[1e-6], np.full(rows.shape[1] - SIZES, 0.5), np.full(SIZES + 1, 2.0)])
+        ridge = np.concatenate([[1e-6], np.full(rows.shape[1] - SIZES, 0.5), np.full(SIZES + 1, 2.0)])
         surprise = np.log(self.measured[timed]) - self._expected(rows[timed])
-        self._slopes = np.linalg.solve(terms.T @ terms + np.diag(firmness), terms.T @ surprise)
+        self._slopes = np.linalg.solve(terms.T @ terms + np.diag(ridge), terms.T @ surprise)
         self.is_timed = bool(timed.any())
         # The lower median, since a worker's first trial also pays for warming up.
         setups = sorted(trial.setup_seconds for trial in trials if trial.curve)

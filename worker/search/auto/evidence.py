@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from cnntune.spec.states import TrialState
-from cnntune.worker.search.auto.process import Marks
+from cnntune.worker.search.auto.process import Observations
 from cnntune.worker.search.policy import TrialView
 
 _BEND = 0.3
-_MOST_MARKS = 110
+_MOST_OBSERVATIONS = 110
 _HEADROOM = 0.35
 _RIVALS = 14
 
@@ -25,8 +25,8 @@ def progress(epoch: np.ndarray, length: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Evidence:
     chosen: list[int]
-    """The trials behind `marks.rows`."""
-    marks: Marks
+    """The trials behind `observations.rows`."""
+    observations: Observations
     scores: np.ndarray
 
 
@@ -37,7 +37,7 @@ def gather(
     chosen: list[int] = []
     found: list[tuple[int, float, float]] = []
     for place, index in enumerate(dict.fromkeys([*needed, *_by_interest(merits)])):
-        if place >= len(needed) and len(found) >= _MOST_MARKS:
+        if place >= len(needed) and len(found) >= _MOST_OBSERVATIONS:
             break
         samples = _samples(trials[index], lengths[index], sign)
         if samples or place < len(needed):
@@ -45,8 +45,8 @@ def gather(
             chosen.append(index)
     trial, epochs, scores = np.array(found).reshape(-1, 3).T
     trial = trial.astype(int)
-    marks = Marks(rows[chosen], trial, progress(epochs, lengths[chosen][trial]))
-    return Evidence(chosen, marks, _stretch(scores))
+    observations = Observations(rows[chosen], trial, progress(epochs, lengths[chosen][trial]))
+    return Evidence(chosen, observations, _stretch(scores))
 
 
 def _by_interest(merits: np.ndarray) -> list[int]:
@@ -54,7 +54,7 @@ def _by_interest(merits: np.ndarray) -> list[int]:
     count = len(merits)
     spread = np.argsort(np.arange(count) * 0.6180339887 % 1)
     order = np.column_stack([np.argsort(-merits, kind="stable"), np.arange(count)[::-1], spread])
-    indices: list[int] = order[:_MOST_MARKS].ravel().tolist()
+    indices: list[int] = order[:_MOST_OBSERVATIONS].ravel().tolist()
     return indices
 
 

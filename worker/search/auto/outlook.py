@@ -10,7 +10,7 @@ from cnntune.worker.search.auto.costs import Costs
 from cnntune.worker.search.auto.evidence import gather, progress
 from cnntune.worker.search.auto.features import SIZES, Features
 from cnntune.worker.search.auto.gain import gain_rates
-from cnntune.worker.search.auto.process import Marks, Prior, Process
+from cnntune.worker.search.auto.process import Observations, Prior, Process
 from cnntune.worker.search.auto.risks import Risks
 from cnntune.worker.search.policy import Json, Problem, Situation, TrialView
 from cnntune.worker.search.trials import merit
@@ -60,7 +60,7 @@ class Outlook:
         self._process, self.note = self._fit(situation.trials)
         # An earlier search's scores teach, but are not this search's to keep.
         counts = [index < len(situation.trials) and not trials[index].state.broken for index in evidence.chosen]
-        self._bar = float(evidence.scores[np.array(counts, bool)[evidence.marks.trial]].max(initial=-1.0))
+        self._bar = float(evidence.scores[np.array(counts, bool)[evidence.observations.trial]].max(initial=-1.0))
         if pending:
             self._allow_for(pending)
 
@@ -124,21 +124,25 @@ class Outlook:
         notes = (trial.note for trial in trials if len(trial.note.get("settings", ())) == size)
         first: Json = {"step": 0, "settings": self._prior.settings}
         newest = max(notes, key=lambda note: note["step"], default=first)
-        marks, scores = self._evidence.marks, self._evidence.scores
-        process = Process(self._prior, np.array(newest["settings"]), marks, scores)
+        observations, scores = self._evidence.observations, self._evidence.scores
+        process = Process(self._prior, np.array(newest["settings"]), observations, scores)
         for _ in range(2 if len(scores) < 80 else 1):
-            process = Process(self._prior, process.refined(), marks, scores)
+            process = Process(self._prior, process.refined(), observations, scores)
         return process, {"step": newest["step"] + 1, "settings": process.settings.round(2).tolist()}
 
     def _allow_for(self, pending: list[int]) -> None:
         """Takes pending trials to turn out as expected, which makes their neighbours less interesting."""
-        marks, scores = self._evidence.marks, self._evidence.scores
+        observations, scores = self._evidence.observations, self._evidence.scores
         trial = len(self.paused) + np.arange(len(pending))
         until = np.array([max(self._trials[index].until_epoch, 1) for index in pending], float)
         places = progress(until, self._lengths[pending])
         expected = self._process.forecast(self.rows[pending], trial, places[:, None]).mean[:, 0]
-        marks = Marks(marks.rows, np.concatenate([marks.trial, trial]), np.concatenate([marks.progress, places]))
-        self._process = Process(self._prior, self._process.settings, marks, np.concatenate([scores, expected]))
+        observations = Observations(
+            observations.rows,
+            np.concatenate([observations.trial, trial]),
+            np.concatenate([observations.progress, places]),
+        )
+        self._process = Process(self._prior, self._process.settings, observations, np.concatenate([scores, expected]))
         self._bar = max(self._bar, expected.max())
 
     def _price_of_a_trial(self) -> float:

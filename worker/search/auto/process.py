@@ -25,20 +25,20 @@ _GAIN_FROM_SIZE = 0.4
 _GAIN_FROM_VIEW = 0.7
 _GAIN_FROM_TRAINING = 3.5
 _GAIN_FROM_LENGTH = 1.0
-_FIRMNESS = 2.0
+_PRIOR_PRECISION = 2.0
 _SIZE_SCALES = np.array([2.5, 6.0, 10.0, 8.0, 3.0])
 
 
 @dataclass(frozen=True)
-class Marks:
+class Observations:
     """Places on learning curves."""
 
     rows: np.ndarray
     """One for each trial."""
     trial: np.ndarray
-    """For each mark, an index into `rows`."""
+    """For each observation, an index into `rows`."""
     progress: np.ndarray
-    """For each mark: 0 after the first epoch, 1 at full length."""
+    """For each observation: 0 after the first epoch, 1 at full length."""
 
 
 @dataclass(frozen=True)
@@ -79,28 +79,30 @@ class Prior:
 
 
 class Process:
-    def __init__(self, prior: Prior, settings: np.ndarray, marks: Marks, scores: np.ndarray) -> None:
-        self._prior, self.settings, self._marks, self._scores = prior, settings, marks, scores
+    def __init__(self, prior: Prior, settings: np.ndarray, observations: Observations, scores: np.ndarray) -> None:
+        self._prior, self.settings, self._observations, self._scores = prior, settings, observations, scores
         self._values = np.exp(settings)
-        pairs = np.ix_(marks.trial, marks.trial)
-        self._near, self._slope, self._trend = (part[pairs] for part in self._between(marks.rows))
-        self._clock, self._spread = self._stage(marks.progress)
+        pairs = np.ix_(observations.trial, observations.trial)
+        self._near, self._slope, self._trend = (part[pairs] for part in self._between(observations.rows))
+        self._clock, self._spread = self._stage(observations.progress)
         self._gap = np.abs(self._clock[:, None] - self._clock)
         spreads = np.outer(self._spread, self._spread)
         self._shared_fade = _fade(self._gap) * spreads
         self._shared = (self._near + self._trend) * self._shared_fade
-        is_same = marks.trial[:, None] == marks.trial
+        is_same = observations.trial[:, None] == observations.trial
         self._own = self._values[_OWN] * is_same * _fade(self._gap * self._values[_OWN_PACE]) * spreads
-        covariance = self._shared + self._own + _common(marks.progress[:, None], marks.progress)
+        covariance = self._shared + self._own + _common(observations.progress[:, None], observations.progress)
         self._inverse = np.linalg.inv(covariance + self._noise * np.eye(len(scores)))
-        self._weights = self._inverse @ (scores - prior.mean(marks.rows[marks.trial], marks.progress[:, None])[:, 0])
+        self._weights = self._inverse @ (
+            scores - prior.mean(observations.rows[observations.trial], observations.progress[:, None])[:, 0]
+        )
 
     def gradient(self) -> np.ndarray:
         """Of the log likelihood, in the settings."""
         pull = (np.outer(self._weights, self._weights) - self._inverse) / 2
         faded = pull * self._shared_fade
         along = faded * self._slope
-        x = self._marks.rows[self._marks.trial] / self._values[_SCALES]
+        x = self._observations.rows[self._observations.trial] / self._values[_SCALES]
         shared, own = pull * self._shared, pull * self._own
         own_by_gap = own * _fade_slope(self._gap * self._values[_OWN_PACE]) * self._values[_OWN_PACE]
         by_gap = (shared * _fade_slope(self._gap) + own_by_gap) * np.sign(self._clock[:, None] - self._clock)
@@ -111,33 +113,33 @@ class Process:
                 own.sum(),
                 np.trace(pull) * self._values[_NOISE],
                 np.vdot(own_by_gap, self._gap),
-                *2 * by_gap.sum(axis=1) @ _passed(self._marks.progress) * self._values[_PACES],
-                *2 * (shared + own).sum(axis=1) @ _nearness(self._marks.progress),
+                *2 * by_gap.sum(axis=1) @ _passed(self._observations.progress) * self._values[_PACES],
+                *2 * (shared + own).sum(axis=1) @ _nearness(self._observations.progress),
                 *2 * (along.sum(axis=1) @ x**2 - (x * (along @ x)).sum(axis=0)),
             ]
         )
 
     def refined(self) -> np.ndarray:
         """The settings, one bounded step closer to the most probable ones."""
-        gradient = self.gradient() - (self.settings - self._prior.settings) * _FIRMNESS
+        gradient = self.gradient() - (self.settings - self._prior.settings) * _PRIOR_PRECISION
         step = 0.3 * gradient / (np.abs(gradient) + 2)
         step[_SPREADS] /= 2
         settings: np.ndarray = np.maximum(self.settings + step, self._prior.lowest)
         return settings
 
     def forecast(self, rows: np.ndarray, trial: np.ndarray, progress: np.ndarray) -> Forecast:
-        """`progress` has a line for each of `rows`. `trial` says which of the marked trials it is, or -1."""
-        marks, own, own_pace = self._marks, self._values[_OWN], self._values[_OWN_PACE]
+        """`progress` has a line for each of `rows`. `trial` says which of the observed trials it is, or -1."""
+        observations, own, own_pace = self._observations, self._values[_OWN], self._values[_OWN_PACE]
         near, _, trend = self._between(rows)
         # Candidates share few places, so each fade is worked out once.
         places, place = np.unique(progress, return_inverse=True)
         clock, spread = self._stage(places)
         gap, spreads = np.abs(clock[:, None] - self._clock), np.outer(spread, self._spread)
-        cross = (near + trend)[:, None, marks.trial] * (_fade(gap) * spreads)[place]
-        cross += _common(places[:, None], marks.progress)[place]
+        cross = (near + trend)[:, None, observations.trial] * (_fade(gap) * spreads)[place]
+        cross += _common(places[:, None], observations.progress)[place]
         known = trial >= 0
         cross[known] += (
-            own * (trial[known, None, None] == marks.trial) * (_fade(gap * own_pace) * spreads)[place[known]]
+            own * (trial[known, None, None] == observations.trial) * (_fade(gap * own_pace) * spreads)[place[known]]
         )
         solved = (cross.reshape(progress.size, -1) @ self._inverse).reshape(cross.shape)
 
@@ -159,11 +161,11 @@ class Process:
         return float(self._values[_NOISE]) + 1e-4
 
     def _between(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """With each marked trial: the Matérn 5/2 term, its slope in the length scales, and the trend term."""
-        a, b = rows / self._values[_SCALES], self._marks.rows / self._values[_SCALES]
+        """With each observed trial: the Matérn 5/2 term, its slope in the length scales, and the trend term."""
+        a, b = rows / self._values[_SCALES], self._observations.rows / self._values[_SCALES]
         distance = np.sqrt(5 * np.maximum((a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T, 0))
         decay = self._values[_SHARED] * np.exp(-distance)
-        trend = self._values[_TREND] * self._prior.trends(rows) @ self._prior.trends(self._marks.rows).T
+        trend = self._values[_TREND] * self._prior.trends(rows) @ self._prior.trends(self._observations.rows).T
         return (1 + distance + distance**2 / 3) * decay, 5 / 3 * (1 + distance) * decay, trend
 
 

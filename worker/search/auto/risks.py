@@ -40,12 +40,12 @@ def _demands(rows: np.ndarray) -> np.ndarray:
 
 
 def _regress(terms: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
-    firmness = 0.1
+    ridge = 0.1
     slopes = np.zeros(terms.shape[1])
     for _ in range(_NEWTON_STEPS):
         chance = _logistic(terms @ slopes)
-        curvature = (terms.T * chance * (1 - chance)) @ terms + firmness * np.eye(len(slopes))
-        slopes += np.linalg.solve(curvature, terms.T @ (outcomes - chance) - firmness * slopes)
+        curvature = (terms.T * chance * (1 - chance)) @ terms + ridge * np.eye(len(slopes))
+        slopes += np.linalg.solve(curvature, terms.T @ (outcomes - chance) - ridge * slopes)
     return slopes
 
 

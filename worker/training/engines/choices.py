@@ -13,7 +13,7 @@ import tensorflow as tf
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.worker.contract import Assignment, OutOfMemoryError
 from cnntune.worker.training.device import Device, cpu_has_bfloat16
-from cnntune.worker.training.engines.fast.lowering import Style
+from cnntune.worker.training.engines.fast.lowering import Speedups
 
 _BATCH_SIZES = (16, 32, 64, 128, 256, 512, 1024)
 _FEWEST_STEPS = 50
@@ -51,18 +51,20 @@ class Measurements:
         return seconds
 
 
-def choose_style(recipe: Recipe, device: Device, flops: int, seconds: Callable[[Style], float]) -> Style:
+def choose_speedups(recipe: Recipe, device: Device, flops: int, seconds: Callable[[Speedups], float]) -> Speedups:
     """`seconds` times a step, and is asked only on a GPU."""
     if not device.is_gpu:
         pays = device.onednn and flops >= _HALF_PRECISION_FLOPS and cpu_has_bfloat16()
         half = pays if recipe.mixed_precision == "auto" else recipe.mixed_precision
-        return Style(onednn=device.onednn and recipe.xla is not True, half_precision=half, xla=recipe.xla is True)
+        return Speedups(onednn=device.onednn and recipe.xla is not True, half_precision=half, xla=recipe.xla is True)
     best, *others = (
-        Style(half_precision=half, xla=xla) for xla in _options(recipe.xla) for half in _options(recipe.mixed_precision)
+        Speedups(half_precision=half, xla=xla)
+        for xla in _options(recipe.xla)
+        for half in _options(recipe.mixed_precision)
     )
-    for style in others:
-        if seconds(style) * _WORTH_A_CHANGE < seconds(best):
-            best = style
+    for speedups in others:
+        if seconds(speedups) * _WORTH_A_CHANGE < seconds(best):
+            best = speedups
     return best
 
 

@@ -13,7 +13,7 @@ from cnntune.worker.training.device import memory_in_use
 from cnntune.worker.training.engines.fast.program import Totals
 from cnntune.worker.training.engines.fast.stepper import Stepper
 from cnntune.worker.training.engines.schedule import should_stop
-from cnntune.worker.training.engines.state import Progress
+from cnntune.worker.training.engines.state import LoopState
 from cnntune.worker.training.engines.stopwatch import Stopwatch
 from cnntune.worker.training.sources.building import weights_of
 
@@ -24,12 +24,12 @@ _SPIKE, _EXPLOSION = 10_000, 30
 """A loss has exploded if one batch's is this many times the first, or if a whole epoch's is and stays so."""
 
 
-class Attempt:
+class EpochLoop:
     def __init__(
         self,
         assignment: Assignment,
         stepper: Stepper,
-        progress: Progress,
+        progress: LoopState,
         monitor: Monitor,
         watch: Stopwatch,
         advise: Callable[[Profile], tuple[str, ...]],
@@ -156,7 +156,7 @@ class Attempt:
             "batch_size": self._stepper.batch_size,
             "micro_batch_size": self._stepper.micro_batch_size,
             "steps_per_execution": min(self._steps_per_call(), self._stepper.steps),
-            "mixed_precision": self._program.style.half_precision,
+            "mixed_precision": self._program.speedups.half_precision,
         }
         profile = self._profile.model_copy(update=update)
         self._profile = profile.model_copy(update={"advice": self._advise(profile)})

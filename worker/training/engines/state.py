@@ -16,7 +16,7 @@ def require_version(state: Arrays, newest_known: int) -> None:
 
 
 @dataclass
-class Progress:
+class LoopState:
     """Measured choices are kept too, so that another trainer goes on with the same curve."""
 
     batch_size: int

@@ -51,7 +51,7 @@ def evaluate_model(
     names = [name.removeprefix("val_") for name in METRICS[info.task]]
     metrics = prediction.metrics(*names)
     name = objective.removeprefix("val_")
-    judge: scores.Judge = partial(scores.measure, name)
+    judge: scores.Metric = partial(scores.measure, name)
     if name == "fitness":
         assert recipe.genetic.fitness is not None
         judge = load_fitness(machine, recipe.genetic.fitness)

@@ -45,7 +45,7 @@ def load_fitness(machine: Machine, reference: str) -> Fitness:
     return fitness
 
 
-class Judge:
+class FitnessEvaluator:
     def __init__(
         self,
         model: keras.Model,

@@ -13,7 +13,7 @@ from cnntune.worker.contract import Arrays, Assignment, DivergedError, EpochRepo
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.device import memory_in_use
 from cnntune.worker.training.engines.evolution.breeding import Floats, Population, children, founders, next_generation
-from cnntune.worker.training.engines.evolution.fitness import Judge, load_fitness
+from cnntune.worker.training.engines.evolution.fitness import FitnessEvaluator, load_fitness
 from cnntune.worker.training.engines.evolution.runner import Samples, genes_of, set_genes
 from cnntune.worker.training.engines.fast.losses import Head
 from cnntune.worker.training.engines.schedule import should_stop
@@ -65,7 +65,7 @@ class _Evolution:
         with self._watch("tracing"):
             fitness = load_fitness(machine, self._settings.fitness) if self._settings.fitness else None
             head = Head(model, feed.info, self._recipe)
-            self._judge = Judge(
+            self._evaluator = FitnessEvaluator(
                 model, head, self._train, assignment.plan.objective, fitness, self._tick, xla=self._wants_xla()
             )
 
@@ -101,12 +101,14 @@ class _Evolution:
         else:
             genes = children(population, self._settings, generation / (self._recipe.epochs - 1), random)
         self._brood_size, self._samples_done = len(genes), 0
-        return next_generation(population, genes, self._judge.rate(genes), self._settings)
+        return next_generation(population, genes, self._evaluator.rate(genes), self._settings)
 
     def _metrics(self, genes: Floats) -> dict[str, float]:
         if self._champion is None or not np.array_equal(self._champion[0], genes):
-            metrics = self._judge.metrics(genes, self._train)
-            metrics |= {f"val_{name}": value for name, value in self._judge.metrics(genes, self._validation).items()}
+            metrics = self._evaluator.metrics(genes, self._train)
+            metrics |= {
+                f"val_{name}": value for name, value in self._evaluator.metrics(genes, self._validation).items()
+            }
             for name, value in metrics.items():
                 if not math.isfinite(value):
                     mend = "Make the function return finite numbers" if "fitness" in name else "Lower mutation_scale"
@@ -162,7 +164,7 @@ class _Evolution:
             "peak_memory_bytes": memory,
             "batch_size": len(self._train),
             "micro_batch_size": min(self._train.chunk_size, len(self._train)),
-            "inference_ms": self._judge.inference_ms,
+            "inference_ms": self._evaluator.inference_ms,
         }
         self._profile = self._profile.model_copy(update=update)
 

@@ -15,13 +15,13 @@ from cnntune.worker.contract import Arrays, Assignment, Monitor, OutOfMemoryErro
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.device import memory_for_training
 from cnntune.worker.training.engines import choices
-from cnntune.worker.training.engines.epoch_loop import Attempt
+from cnntune.worker.training.engines.epoch_loop import EpochLoop
 from cnntune.worker.training.engines.fast.losses import Head
-from cnntune.worker.training.engines.fast.lowering import Style
+from cnntune.worker.training.engines.fast.lowering import Speedups
 from cnntune.worker.training.engines.fast.program import Program, ProgramCache
 from cnntune.worker.training.engines.fast.stepper import Stepper
 from cnntune.worker.training.engines.fast.updates import make_optimizer, structure_of
-from cnntune.worker.training.engines.state import Progress
+from cnntune.worker.training.engines.state import LoopState
 from cnntune.worker.training.engines.stopwatch import Stopwatch
 from cnntune.worker.training.sources.building import activation_sizes
 from cnntune.worker.training.sources.user_code.model import count_flops
@@ -49,24 +49,24 @@ class Fitting:
             micro_batch = choices.first_micro_batch(progress.batch_size, self._fitting(program), self._assignment)
             stepper = self._stepper(program, progress.batch_size, micro_batch, self._watch)
         advice = partial(advise, blueprint=self._blueprint, samples=len(self._feed.split.train))
-        return Attempt(self._assignment, stepper, progress, monitor, self._watch, advice).run()
+        return EpochLoop(self._assignment, stepper, progress, monitor, self._watch, advice).run()
 
-    def _start(self) -> tuple[Program, Progress]:
-        style = self._style()
-        if program := self._programs.get(self._key(style)):
+    def _start(self) -> tuple[Program, LoopState]:
+        speedups = self._speedups()
+        if program := self._programs.get(self._key(speedups)):
             program.start_from(self._model)
         else:
-            program = self._new_program(style)
+            program = self._new_program(speedups)
         batch_size = self._recipe.batch_size
         if batch_size == "auto":
-            timing = partial(self._seconds_per_sample, lambda: program, style)
+            timing = partial(self._seconds_per_sample, lambda: program, speedups)
             batch_size = choices.choose_batch_size(len(self._feed.split.train), self._fitting(program), timing)
-        return program, Progress(min(batch_size, len(self._feed.split.train)), style.half_precision, style.xla)
+        return program, LoopState(min(batch_size, len(self._feed.split.train)), speedups.half_precision, speedups.xla)
 
-    def _resume(self, state: Arrays) -> tuple[Program, Progress]:
-        progress = Progress.from_arrays(state)
-        style = Style(self._feed.device.onednn and not progress.xla, progress.half_precision, progress.xla)
-        program = self._programs.get(self._key(style)) or self._new_program(style)
+    def _resume(self, state: Arrays) -> tuple[Program, LoopState]:
+        progress = LoopState.from_arrays(state)
+        speedups = Speedups(self._feed.device.onednn and not progress.xla, progress.half_precision, progress.xla)
+        program = self._programs.get(self._key(speedups)) or self._new_program(speedups)
         with self._watch("checkpoints"):
             program.restore(state)
         return program, progress
@@ -81,27 +81,27 @@ class Fitting:
             return self._blueprint.parameter_count, self._blueprint.flops
         return self._model.count_params(), count_flops(self._model)
 
-    def _style(self) -> Style:
-        def seconds(style: Style) -> float:
+    def _speedups(self) -> Speedups:
+        def seconds(speedups: Speedups) -> float:
             batch_size = 64 if self._recipe.batch_size == "auto" else self._recipe.batch_size
-            return self._seconds_per_sample(lambda: self._program_for(self._build(), style), style, batch_size)
+            return self._seconds_per_sample(lambda: self._program_for(self._build(), speedups), speedups, batch_size)
 
-        return choices.choose_style(self._recipe, self._feed.device, self._size[1], seconds)
+        return choices.choose_speedups(self._recipe, self._feed.device, self._size[1], seconds)
 
-    def _key(self, style: Style) -> Hashable:
+    def _key(self, speedups: Speedups) -> Hashable:
         if self._blueprint is None:
-            return self._assignment.trial_id, repr(self._assignment.params), self._recipe.model_dump_json(), style
+            return self._assignment.trial_id, repr(self._assignment.params), self._recipe.model_dump_json(), speedups
         layers = repr([_structure(layer) for layer in self._blueprint.layers])
-        return self._blueprint.input_shape, layers, self._feed.info.task, structure_of(self._recipe.optimizer), style
+        return self._blueprint.input_shape, layers, self._feed.info.task, structure_of(self._recipe.optimizer), speedups
 
-    def _new_program(self, style: Style) -> Program:
-        program = self._program_for(self._model, style)
-        self._programs.add(self._key(style), program)
+    def _new_program(self, speedups: Speedups) -> Program:
+        program = self._program_for(self._model, speedups)
+        self._programs.add(self._key(speedups), program)
         return program
 
-    def _program_for(self, model: keras.Model, style: Style) -> Program:
+    def _program_for(self, model: keras.Model, speedups: Speedups) -> Program:
         optimizer = getattr(model, "optimizer", None) or make_optimizer(self._recipe.optimizer)
-        return Program(model, optimizer, Head(model, self._feed.info, self._recipe), style, self._feed.device)
+        return Program(model, optimizer, Head(model, self._feed.info, self._recipe), speedups, self._feed.device)
 
     def _stepper(self, program: Program, batch_size: int, micro_batch_size: int, watch: Stopwatch) -> Stepper:
         if self._blueprint is None:
@@ -119,9 +119,9 @@ class Fitting:
         free = memory_for_training() - 3 * program.bytes
         return choices.samples_that_fit(sum(activation_sizes(program.model)), free)
 
-    def _seconds_per_sample(self, program: Callable[[], Program], style: Style, batch_size: int) -> float:
+    def _seconds_per_sample(self, program: Callable[[], Program], speedups: Speedups, batch_size: int) -> float:
         measurements = choices.Measurements(self._cache, self._feed.device, *self._size)
-        return measurements.recall((style, batch_size), lambda: self._time_steps(program(), batch_size) / batch_size)
+        return measurements.recall((speedups, batch_size), lambda: self._time_steps(program(), batch_size) / batch_size)
 
     def _time_steps(self, program: Program, batch_size: int) -> float:
         state, stepper = program.state(), self._stepper(program, batch_size, batch_size, Stopwatch({}))

@@ -28,7 +28,7 @@ _LARGE_KERNEL = 150_000
 
 
 @dataclass(frozen=True)
-class Style:
+class Speedups:
     onednn: bool = False
     half_precision: bool = False
     xla: bool = False
@@ -61,8 +61,8 @@ def dropout_layers(model: keras.Model) -> list[keras.Layer]:
 class Forward:
     """One pass through a model, in a graph that is being traced. It trains if it has `noise`."""
 
-    def __init__(self, style: Style, noise: kernels.Noise | None = None) -> None:
-        self._style = style
+    def __init__(self, speedups: Speedups, noise: kernels.Noise | None = None) -> None:
+        self._speedups = speedups
         self._noise = noise
         self._training = noise is not None
         self._last_dense: keras.Layer | None = None
@@ -110,7 +110,7 @@ class Forward:
     def _convolve(self, layer: Any, x: Deferred) -> Deferred | None:
         if layer.groups > 1 or max(layer.dilation_rate) > 1 or layer.padding == "causal":
             return None
-        half = self._style.half_precision and layer.filters >= _NARROWEST_HALF_PRECISION
+        half = self._speedups.half_precision and layer.filters >= _NARROWEST_HALF_PRECISION
         dtype = tf.bfloat16 if half else tf.float32
         kernel = kernels.read(layer.kernel)
         output = kernels.convolve(
@@ -124,10 +124,10 @@ class Forward:
         kernel = kernels.read(layer.kernel)
         is_large = kernel.shape.num_elements() >= _LARGE_KERNEL
         # Eight bits are too few for the output: a predicted number near 1,500 would move in steps of 8.
-        if is_large and self._style.half_precision and layer is not self._last_dense:
+        if is_large and self._speedups.half_precision and layer is not self._last_dense:
             halves = kernels.cast(x.value, tf.bfloat16), kernels.cast(kernel, tf.bfloat16)
             output = tf.cast(kernels.multiply_matrices(*halves), tf.float32)
-        elif is_large and self._style.onednn:
+        elif is_large and self._speedups.onednn:
             output = kernels.multiply_by_large_kernel(kernels.cast(x.value, tf.float32), kernel)
         else:
             output = kernels.multiply_matrices(kernels.cast(x.value, tf.float32), kernel)
@@ -136,7 +136,7 @@ class Forward:
     def _max_pool(self, layer: Any, x: Deferred) -> Deferred:
         x = x if x.activation in _NEVER_FALLING else Deferred(x.value)
         is_supported = x.x.dtype == tf.float32 or (x.x.dtype == tf.bfloat16 and cpu_has_bfloat16())
-        onednn = self._training and self._style.onednn and is_supported
+        onednn = self._training and self._speedups.onednn and is_supported
         pooled = kernels.max_pool(x.x, layer.pool_size, layer.strides, layer.padding, onednn=onednn)
         return Deferred(pooled, x.bias, x.activation)
 
@@ -148,7 +148,7 @@ class Forward:
             return None
         x = x if x.activation is activations.linear else Deferred(x.value)
         training = self._training and layer.trainable
-        return Deferred(kernels.normalize_batch(layer, x.x, x.bias, training=training, onednn=self._style.onednn))
+        return Deferred(kernels.normalize_batch(layer, x.x, x.bias, training=training, onednn=self._speedups.onednn))
 
     def _drop(self, layer: Any, x: Deferred) -> Deferred | None:
         if self._noise is None or not layer.rate:

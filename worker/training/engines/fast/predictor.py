@@ -16,7 +16,7 @@ from cnntune.worker.training import scores
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.device import Device
 from cnntune.worker.training.engines.fast.losses import Head
-from cnntune.worker.training.engines.fast.lowering import Forward, Style
+from cnntune.worker.training.engines.fast.lowering import Forward, Speedups
 from cnntune.worker.training.sources.building import activation_sizes
 
 _LARGEST_BATCH = 1024
@@ -42,7 +42,7 @@ class Predictor:
     def __init__(self, model: keras.Model, head: Head, device: Device) -> None:
         self._model = model
         self._head = head
-        self._style = Style(onednn=device.onednn)
+        self._speedups = Speedups(onednn=device.onednn)
         self._traced: dict[tf.DType, Any] = {}
         values = _GPU_VALUES if device.is_gpu else _CPU_VALUES
         self._batch_size = min(max(2 ** round(math.log2(values / max(activation_sizes(model)))), 4), _LARGEST_BATCH)
@@ -81,6 +81,6 @@ class Predictor:
         return Prediction(np.concatenate(logits), labels, own, penalty, fastest)
 
     def _predict(self, x: Any) -> list[Any]:
-        output = Forward(self._style)(self._model, x)
+        output = Forward(self._speedups)(self._model, x)
         penalty = tf.add_n([tf.reduce_sum(loss) for loss in self._model.losses] or [tf.constant(0.0)])
         return [self._head.scores(output), penalty, *([output.value] if self._head.needs_output else [])]

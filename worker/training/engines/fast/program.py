@@ -13,7 +13,7 @@ from cnntune.worker.contract import Arrays
 from cnntune.worker.training.device import Device
 from cnntune.worker.training.engines.fast.kernels import Noise
 from cnntune.worker.training.engines.fast.losses import Head
-from cnntune.worker.training.engines.fast.lowering import Forward, Style, dropout_layers
+from cnntune.worker.training.engines.fast.lowering import Forward, Speedups, dropout_layers
 from cnntune.worker.training.engines.fast.predictor import Predictor
 from cnntune.worker.training.engines.fast.updates import make_update
 from cnntune.worker.training.sources.building import load_weights, name_arrays, named_arrays, weights_of
@@ -34,12 +34,12 @@ class Totals(NamedTuple):
 
 class Program:
     def __init__(
-        self, model: keras.Model, optimizer: keras.Optimizer, head: Head, style: Style, device: Device
+        self, model: keras.Model, optimizer: keras.Optimizer, head: Head, speedups: Speedups, device: Device
     ) -> None:
         self.model = model
         self.optimizer = optimizer
         self.head = head
-        self.style = style
+        self.speedups = speedups
         self._is_on_gpu = device.is_gpu
         self.dropouts = dropout_layers(model)
         self.predictor = Predictor(model, head, device)
@@ -117,13 +117,13 @@ class Program:
             self._totals.assign_add(tf.cast(sums, tf.float64), read_value=False)
 
     def _compiled(self, function: Any) -> Any:
-        return tf.function(function, jit_compile=True, autograph=False) if self.style.xla else function
+        return tf.function(function, jit_compile=True, autograph=False) if self.speedups.xla else function
 
     def _gradients(self, batch: tuple[Any, ...], seed: Any, rates: list[Any], part: Any) -> list[Any]:
         """The loss, the merit and each weight's gradient. `part` is a micro-batch's share of its batch."""
         x, targets, shares = batch
         with tf.GradientTape() as tape:
-            output = Forward(self.style, Noise(seed, self.dropouts, rates))(self.model, x)
+            output = Forward(self.speedups, Noise(seed, self.dropouts, rates))(self.model, x)
             scores = self.head.scores(output)
             loss, source, gradient = self.head.loss(output, scores, targets, shares)
             sources, gradients = [source], [gradient]
