@@ -31,12 +31,13 @@ def check_spec(local: LocalSpec, home: Path | None) -> CheckReport:
 def _with_hypermodel_space(report: CheckReport, settings: Settings) -> CheckReport:
     spec = parse_spec(report.spec)
     with without_stderr():
-        from cnntune.worker.contract import Machine
+        from cnntune.runtime.hardware import Share
+        from cnntune.worker.contract import Workspace
         from cnntune.worker.training.sources.user_code.hypermodel import discover_space, measure
 
-        machine = Machine(None, 1, None, settings.home / "cache", settings.code_files())
-        plan = SearchPlan(spec, report.data, discover_space(machine, SearchPlan(spec, report.data)))
-        sizes = measure_hypermodel(plan, partial(measure, machine, plan))
+        workspace = Workspace(Share(1), settings.home / "cache", settings.code_files())
+        plan = SearchPlan(spec, report.data, discover_space(workspace, SearchPlan(spec, report.data)))
+        sizes = measure_hypermodel(plan, partial(measure, workspace, plan))
     plan.starting_points()
     spreads = dict(zip(("parameter_count", "flops"), map(spread, zip(*sizes, strict=True)), strict=False))
     return report.model_copy(update={"space": plan.space, **spreads})

@@ -45,10 +45,10 @@ def scripted_score(params, epoch):
 
 
 class ScriptedTrainer:
-    def __init__(self, machine):
-        self.device = "scripted" if machine.gpu is None else "scripted GPU"
+    def __init__(self, workspace):
+        self.device = "scripted" if workspace.share.gpu is None else "scripted GPU"
         self._leaked = []
-        self._cache = machine.cache
+        self._cache = workspace.cache
 
     def train(self, assignment, state, monitor):
         script = dict(word.split("=") for word in (assignment.plan.spec.name or "").split() if "=" in word)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
+from cnntune.runtime.hardware import Share
 from cnntune.spec.base import Params
 from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
@@ -17,12 +18,10 @@ Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Machine:
-    """A trainer's share of the machine. A trainer class takes it as its only argument."""
+class Workspace:
+    """What a trainer has to work with. A trainer class takes it as its only argument."""
 
-    gpu: int | None
-    threads: int
-    gpu_memory_mb: int | None
+    share: Share
     cache: Path
     """A folder that outlives the trainer, for remembered measurements."""
     code: dict[str, Path]

@@ -183,7 +183,8 @@ def _groups(arrays: dict[str, Opener], context: ImportContext, count: int) -> Ar
     groups = np.concatenate([_read(name, arrays, context).ravel() for name in names] or [np.empty(0)])
     if len(groups) != count:
         raise InputError(
-            f"No array named {context.options.group_by} has one value for each sample. There are: {some(list(arrays))}.",
+            f"No array named {context.options.group_by} has one value for each sample. "
+            f"There are: {some(list(arrays))}.",
             "dataset.group_by",
         )
     return groups

@@ -101,7 +101,8 @@ def _settle_sides(context: ImportContext, sides: Array, copies: Array, groups: A
         return np.full_like(sides, TRAIN)
     if groups is not None and (_last_side(groups, sides) != sides).any():
         context.warnings.append(
-            f"The data's own split puts one {context.options.group_by} on several sides, so a new split is drawn by group."
+            f"The data's own split puts one {context.options.group_by} on several sides, "
+            "so a new split is drawn by group."
         )
         return np.full_like(sides, TRAIN)
     leaked = _last_side(copies, sides) != sides

@@ -65,7 +65,7 @@ class Writer:
         self, context: ImportContext, row_shape: tuple[int, ...], dtype: DTypeLike, scaling: Scaling | None = None
     ) -> None:
         """Without a `scaling`, the one that standardises the training samples is worked out."""
-        self._job, self._row_shape, self._dtype, self._scaling = context, row_shape, np.dtype(dtype), scaling
+        self._context, self._row_shape, self._dtype, self._scaling = context, row_shape, np.dtype(dtype), scaling
         self._rows = 0
         self._kept = array("q")
         self._digests = bytearray()
@@ -81,7 +81,7 @@ class Writer:
 
     def expect(self, rows: int) -> None:
         size = rows * int(np.prod(self._row_shape, dtype=object)) * self._dtype.itemsize
-        self._job.limits.check("unpacked_bytes", size, "The packed data set")
+        self._context.limits.check("unpacked_bytes", size, "The packed data set")
 
     def add_samples(self, positions: Array, samples: Array, side: int) -> None:
         samples = np.ascontiguousarray(samples, self._dtype)
@@ -96,7 +96,7 @@ class Writer:
         self._write(np.ascontiguousarray(rows, self._dtype), side)
 
     def finish(self, kind: Kind) -> Packed:
-        self._job.refuse_if_mostly_failed(len(self._kept))
+        self._context.refuse_if_mostly_failed(len(self._kept))
         if not self._kept:
             raise InputError("The data set holds no samples.")
         self._file.seek(0)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from cnntune.worker.contract import Machine
+from cnntune.runtime.hardware import Share
+from cnntune.worker.contract import Workspace
 from cnntune.worker.training.trainer import KerasTrainer
 from tests.training.trials import pack
 
@@ -10,7 +11,7 @@ from tests.training.trials import pack
 @pytest.fixture(scope="session")
 def trainer_machine(tmp_path_factory):
     folder = tmp_path_factory.mktemp("machine")
-    return Machine(gpu=None, threads=1, gpu_memory_mb=None, cache=folder, code={"models.py": folder / "models.py"})
+    return Workspace(Share(1), cache=folder, code={"models.py": folder / "models.py"})
 
 
 @pytest.fixture(scope="session")

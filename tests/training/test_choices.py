@@ -74,7 +74,7 @@ def test_the_gpu_path_learns_the_same_with_a_cpu_standing_in(
 ):
     monkeypatch.setattr(Device, "path", "/CPU:0")
     monkeypatch.setattr("cnntune.worker.training.engines.epoch_loop.memory_in_use", lambda device: 0)
-    monkeypatch.setattr("cnntune.worker.training.trainer.claim_device", lambda machine: GPU)
+    monkeypatch.setattr("cnntune.worker.training.trainer.claim_device", lambda workspace: GPU)
     assignment = assign(ten_digits, augmentation=augmentation, mixed_precision=False)
     result = train(KerasTrainer(trainer_machine), assignment)
     assert result.curve[-1] == pytest.approx(train(trainer, assignment).curve[-1], rel=1e-3)

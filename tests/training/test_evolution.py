@@ -4,12 +4,13 @@ import pytest
 
 from cnntune.dataset.importing import import_dataset
 from cnntune.dataset.packed.reader import PackedSet
+from cnntune.runtime.hardware import Share
 from cnntune.spec.errors import InputError
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.sections.evolution import Genetic
 from cnntune.spec.sections.search import parse_spec
-from cnntune.worker.contract import Assignment, DivergedError, Machine
+from cnntune.worker.contract import Assignment, DivergedError, Workspace
 from cnntune.worker.training.engines.evolution import forward as evolution_forward
 from cnntune.worker.training.engines.evolution import runner as evolution_runner
 from cnntune.worker.training.engines.evolution import trial as evolution_trial
@@ -75,7 +76,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trainer(folder):
-    return KerasTrainer(Machine(None, 2, None, folder, {"mine.py": folder / "mine.py"}))
+    return KerasTrainer(Workspace(Share(2), folder, {"mine.py": folder / "mine.py"}))
 
 
 def assign(data, model=DENSE, epochs=6, objective=None, seed=1, early_stopping=None, **genetic):

@@ -22,12 +22,13 @@ PENALISED = [
 ]
 UNDER_A_CAP = """
 import json, pathlib, resource, sys, psutil
-from cnntune.worker.contract import Machine
+from cnntune.runtime.hardware import Share
+from cnntune.worker.contract import Workspace
 from cnntune.worker.training.trainer import KerasTrainer
 from tests.training.trials import assign, train
 
 data = pathlib.Path(sys.argv[1])
-trainer = KerasTrainer(Machine(None, 1, None, data.parent, {}))
+trainer = KerasTrainer(Workspace(Share(1), data.parent, {}))
 def layers(filters):
     return [{"type": "Conv2D", "filters": filters, "kernel_size": 1}, {"type": "GlobalAveragePooling2D"}]
 train(trainer, assign(data, layers(2), epochs=1))

@@ -10,12 +10,13 @@ import pytest
 
 from cnntune.dataset.importing import import_dataset
 from cnntune.dataset.packed.reader import PackedSet
+from cnntune.runtime.hardware import Share
 from cnntune.spec.errors import InputError
 from cnntune.spec.language.space import point_key
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import DatasetInfo, ImportOptions
 from cnntune.spec.sections.search import parse_spec
-from cnntune.worker.contract import Assignment, Machine
+from cnntune.worker.contract import Assignment, Workspace
 from cnntune.worker.training.sources.user_code.hypermodel import build_user_model, discover_space, measure
 from cnntune.worker.training.sources.user_code.parameters import TrialParameters
 from cnntune.worker.training.sources.user_code.space import SpaceExplorer
@@ -35,8 +36,8 @@ LINEAR = "Sequential([Input((8, 8, 1)), Flatten(), Dense(10)])"
 
 
 def registered(file, name="build", info=INFO, **spec):
-    machine = Machine(gpu=None, threads=1, gpu_memory_mb=None, cache=file.parent, code={file.name: file})
-    return machine, SearchPlan(
+    workspace = Workspace(Share(1), cache=file.parent, code={file.name: file})
+    return workspace, SearchPlan(
         parse_spec({"dataset": "x", "model": {"hypermodel": f"{file.name}:{name}"}, **spec}), info
     )
 
@@ -147,17 +148,17 @@ def test_a_missing_name_takes_its_default_and_an_extra_one_is_ignored():
 
 
 def test_the_example_is_searched_and_built_as_written():
-    machine, plan = registered(EXAMPLE, "model_builder")
-    space = discover_space(machine, plan)
+    workspace, plan = registered(EXAMPLE, "model_builder")
+    space = discover_space(workspace, plan)
     assert list(space.at(0)) == ["blocks", "filters_0", "dropout", "learning_rate"]
     assert len(space.at(1)) == 7
 
     params = {"blocks": 1, "filters_0": 16, "dropout": False, "learning_rate": 0.02}
-    model = build_user_model(machine, plan, params)
+    model = build_user_model(workspace, plan, params)
     assert float(model.optimizer.learning_rate) == pytest.approx(0.02)
     assert model.loss.get_config()["from_logits"]
-    assert measure(machine, plan, params) == (160 + 2570, 2 * (8 * 8 * 9 * 16 + 256 * 10))
-    assert measure(machine, plan, params | {"blocks": 5}) is None
+    assert measure(workspace, plan, params) == (160 + 2570, 2 * (8 * 8 * 9 * 16 + 256 * 10))
+    assert measure(workspace, plan, params | {"blocks": 5}) is None
 
 
 @pytest.mark.parametrize("name", ["Mine", "instance"])
@@ -197,10 +198,10 @@ def test_modules_beside_the_file_are_its_own_and_never_stale(tmp_path):
 
 
 def test_only_registered_files_are_loaded(tmp_path):
-    machine, _ = user_file(tmp_path, f"def build(hp): return {LINEAR}")
+    workspace, _ = user_file(tmp_path, f"def build(hp): return {LINEAR}")
     spec = parse_spec({"dataset": "x", "model": {"hypermodel": f"{tmp_path / 'mine.py'}:build"}})
     with pytest.raises(InputError, match="not among the files registered"):
-        discover_space(machine, SearchPlan(spec, INFO))
+        discover_space(workspace, SearchPlan(spec, INFO))
 
 
 REFUSED = {
@@ -283,8 +284,8 @@ def test_tutorial_models_train_and_export(tmp_path, tutorial):
     compiling = f"model.compile(keras.optimizers.Adam(0.02), {loss}, metrics=['accuracy', spread])" if loss else ""
     source = f"{OWN_METRIC}\ndef build(hp):\n    model = {model}\n    {compiling}\n    return model"
     training = {"epochs": 3} if loss else {"epochs": 3, "optimizer": {"learning_rate": 0.02}}
-    machine, plan = user_file(tmp_path / "code", source, info=info, training=training)
-    trainer, assignment, reports = KerasTrainer(machine), Assignment(plan, tmp_path / "some", "trial", {}, 0), []
+    workspace, plan = user_file(tmp_path / "code", source, info=info, training=training)
+    trainer, assignment, reports = KerasTrainer(workspace), Assignment(plan, tmp_path / "some", "trial", {}, 0), []
     monitor = SimpleNamespace(
         on_steps=lambda *_: True, on_epoch=lambda report: reports.append((report.metrics, report.weights())) or True
     )

@@ -17,10 +17,11 @@ from dataclasses import asdict
 from importlib import import_module
 from queue import SimpleQueue
 
+from cnntune.runtime.hardware import Share
 from cnntune.runtime.logs import configure_logging
 from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import CnntuneError, SetupError
-from cnntune.worker.contract import Machine, Trainer
+from cnntune.worker.contract import Trainer, Workspace
 from cnntune.worker.jobs.recorder import SupervisorLink
 from cnntune.worker.jobs.runner import JobRunner
 from cnntune.worker.supervisor.channel import Channel, Message
@@ -39,8 +40,8 @@ def main() -> None:
     settings = Settings.load()
     configure_logging(settings)
     try:
-        machine = Machine(cache=settings.home / "cache", code=settings.code_files(), **share)
-        trainer = _load(settings, machine)
+        workspace = Workspace(Share(**share), settings.home / "cache", settings.code_files())
+        trainer = _load(settings, workspace)
         runner = JobRunner(settings, trainer, link)
     except CnntuneError as error:
         channel.send(cannot=str(error))
@@ -51,7 +52,7 @@ def main() -> None:
     channel.send(ready=trainer.device)
     while True:
         message = jobs.get()
-        machine.code.update(settings.code_files())
+        workspace.code.update(settings.code_files())
         failure = runner.run(message["job"], message["search"])
         channel.send(done=failure and asdict(failure))
 
@@ -68,11 +69,11 @@ def _listen(channel: Channel, jobs: SimpleQueue[Message], link: SupervisorLink) 
         os._exit(0)
 
 
-def _load(settings: Settings, machine: Machine) -> Trainer:
-    machine.cache.mkdir(parents=True, exist_ok=True)
+def _load(settings: Settings, workspace: Workspace) -> Trainer:
+    workspace.cache.mkdir(parents=True, exist_ok=True)
     module, _, name = settings.trainer.partition(":")
     try:
-        trainer: Trainer = getattr(import_module(module), name)(machine)
+        trainer: Trainer = getattr(import_module(module), name)(workspace)
     except ModuleNotFoundError as error:
         raise SetupError(f"Training needs the `worker` extra: pip install '.[worker]'. ({error})") from None
     return trainer

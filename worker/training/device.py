@@ -17,7 +17,7 @@ from tensorflow.python.util import _pywrap_util_port
 
 from cnntune.runtime.hardware import usable_memory
 from cnntune.spec.errors import SetupError
-from cnntune.worker.contract import Machine
+from cnntune.worker.contract import Workspace
 
 _RUNTIME_BYTES = 512 << 20
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
@@ -35,21 +35,21 @@ class Device:
         return "/GPU:0" if self.is_gpu else "/CPU:0"
 
 
-def claim_device(machine: Machine) -> Device:
-    gpu = choose_gpu(machine.gpu, tf.config.list_physical_devices("GPU"))
+def claim_device(workspace: Workspace) -> Device:
+    gpu = choose_gpu(workspace.share.gpu, tf.config.list_physical_devices("GPU"))
     # These can be set only before TensorFlow's first operation: a second trainer in one process shares the first's.
     with suppress(RuntimeError):
-        _claim_gpu(gpu, machine.gpu_memory_mb)
+        _claim_gpu(gpu, workspace.share.gpu_memory_mb)
         if "TF_NUM_INTRAOP_THREADS" not in os.environ:
-            tf.config.threading.set_intra_op_parallelism_threads(machine.threads)
+            tf.config.threading.set_intra_op_parallelism_threads(workspace.share.threads)
         if "TF_NUM_INTEROP_THREADS" not in os.environ:
-            tf.config.threading.set_inter_op_parallelism_threads(2 if gpu else min(machine.threads, 2))
+            tf.config.threading.set_inter_op_parallelism_threads(2 if gpu else min(workspace.share.threads, 2))
     # Rewriting each new graph costs more than a short trial wins back, and the lowered graphs leave little to rewrite.
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": gpu is None})
     _keep_freed_memory()
     if gpu is not None:
         return Device(tf.config.experimental.get_device_details(gpu).get("device_name", "GPU"), True, False)
-    threads = f"{machine.threads} thread{'s' * (machine.threads > 1)}"
+    threads = f"{workspace.share.threads} thread{'s' * (workspace.share.threads > 1)}"
     return Device(f"{cpu_name()}, {threads}", False, uses_onednn())
 
 

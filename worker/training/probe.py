@@ -12,11 +12,11 @@ import numpy as np
 import tensorflow as tf
 
 from cnntune.dataset.importing import import_dataset
-from cnntune.runtime.hardware import usable_cores
+from cnntune.runtime.hardware import Share, usable_cores
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.sections.search import parse_spec
-from cnntune.worker.contract import Assignment, EpochReport, Machine
+from cnntune.worker.contract import Assignment, EpochReport, Workspace
 from cnntune.worker.training.device import cpu_has_bfloat16, uses_onednn, why_no_gpu
 from cnntune.worker.training.trainer import KerasTrainer
 
@@ -46,7 +46,7 @@ def probe() -> dict[str, Any]:
     """The measurements are of the first GPU, or else of all the cores."""
     gpus = tf.config.list_physical_devices("GPU")
     with tempfile.TemporaryDirectory() as name:
-        trainer = KerasTrainer(Machine(0 if gpus else None, usable_cores(), None, Path(name), {}))
+        trainer = KerasTrainer(Workspace(Share(usable_cores(), 0 if gpus else None), Path(name), {}))
         return {
             "versions": {"tensorflow": tf.__version__} | {name: version(name) for name in ("keras", "keras-tuner")},
             "device": trainer.device,

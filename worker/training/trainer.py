@@ -12,7 +12,7 @@ from cnntune.spec.base import Params
 from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.wire.reports import Evaluation
-from cnntune.worker.contract import Arrays, Assignment, Machine, Monitor, OutOfMemoryError
+from cnntune.worker.contract import Arrays, Assignment, Monitor, OutOfMemoryError, Workspace
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.device import claim_device
 from cnntune.worker.training.engines.evolution.trial import train_by_evolution
@@ -27,11 +27,11 @@ _OPEN_SETS = 2
 
 
 class KerasTrainer:
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
-        self._device = claim_device(machine)
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._device = claim_device(workspace)
         self.device = self._device.name
-        self._tuner = AssignedTuner(machine)
+        self._tuner = AssignedTuner(workspace)
         self._programs = ProgramCache()
         self._feeds: dict[tuple[Path, float, float, int], Feed] = {}
         # Spares each later collection a walk over TensorFlow's own objects.
@@ -41,8 +41,8 @@ class KerasTrainer:
         def fit(build: Callable[[], keras.Model]) -> bool:
             feed = self._feed(assignment)
             if assignment.plan.recipe(assignment.params).method == "genetic":
-                return train_by_evolution(build(), assignment, feed, state, monitor, self._machine)
-            return Fitting(assignment, build, feed, self._programs, self._machine.cache).run(state, monitor)
+                return train_by_evolution(build(), assignment, feed, state, monitor, self._workspace)
+            return Fitting(assignment, build, feed, self._programs, self._workspace.cache).run(state, monitor)
 
         try:
             return bool(self._tuner.run_trial(self._tuner.assign(assignment), fit))
@@ -58,16 +58,16 @@ class KerasTrainer:
         evaluation = None
         if evaluate:
             evaluation = evaluate_model(
-                model, self._feed(assignment), plan.recipe(assignment.params), plan.objective, self._machine
+                model, self._feed(assignment), plan.recipe(assignment.params), plan.objective, self._workspace
             )
         save_model(model, plan.info, path)
         return evaluation
 
     def discover_space(self, plan: SearchPlan) -> Space:
-        return hypermodel.discover_space(self._machine, plan)
+        return hypermodel.discover_space(self._workspace, plan)
 
     def measure(self, plan: SearchPlan, params: Params) -> tuple[int, int] | None:
-        return hypermodel.measure(self._machine, plan, params)
+        return hypermodel.measure(self._workspace, plan, params)
 
     def _feed(self, assignment: Assignment) -> Feed:
         spec = assignment.plan.spec.dataset

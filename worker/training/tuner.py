@@ -9,7 +9,7 @@ import keras_tuner
 from keras_tuner.src.engine.trial import Trial
 
 from cnntune.spec.plan import SearchPlan
-from cnntune.worker.contract import Assignment, Machine
+from cnntune.worker.contract import Assignment, Workspace
 from cnntune.worker.training.sources.building import build_model, seeded, with_input_scaling
 from cnntune.worker.training.sources.user_code.hypermodel import build_user_model
 
@@ -18,29 +18,29 @@ Fit = Callable[[Callable[[], keras.Model]], bool]
 
 
 class SpecHyperModel(keras_tuner.HyperModel):
-    def __init__(self, machine: Machine, plan: SearchPlan, seed: int) -> None:
+    def __init__(self, workspace: Workspace, plan: SearchPlan, seed: int) -> None:
         super().__init__(name="spec")
-        self._machine = machine
+        self._workspace = workspace
         self._plan = plan
         self._seed = seed
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
         with seeded(self._seed):
             if self._plan.hypermodel:
-                return with_input_scaling(build_user_model(self._machine, self._plan, hp.values), self._plan)
+                return with_input_scaling(build_user_model(self._workspace, self._plan, hp.values), self._plan)
             return build_model(self._plan.blueprint(hp.values))
 
 
 class AssignedTuner(keras_tuner.Tuner):
     """The policy has chosen the point and SQL keeps the results, so this oracle is never asked and writes nothing."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, workspace: Workspace) -> None:
         oracle = keras_tuner.Oracle(keras_tuner.Objective("score", "max"))
-        super().__init__(oracle, directory=str(machine.cache), project_name="tuner")
-        self._machine = machine
+        super().__init__(oracle, directory=str(workspace.cache), project_name="tuner")
+        self._workspace = workspace
 
     def assign(self, assignment: Assignment) -> Trial:
-        self.hypermodel = SpecHyperModel(self._machine, assignment.plan, assignment.seed)
+        self.hypermodel = SpecHyperModel(self._workspace, assignment.plan, assignment.seed)
         hp = keras_tuner.HyperParameters()
         hp.values = dict(assignment.params)
         return Trial(hp, trial_id=assignment.trial_id)

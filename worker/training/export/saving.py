@@ -11,7 +11,7 @@ from cnntune.spec.objectives import METRICS
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.spec.wire.reports import Evaluation
-from cnntune.worker.contract import Machine
+from cnntune.worker.contract import Workspace
 from cnntune.worker.training import scores
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.engines.evolution.fitness import load_fitness
@@ -41,7 +41,7 @@ def save_model(model: keras.Model, info: DatasetInfo, path: Path) -> None:
 
 
 def evaluate_model(
-    model: keras.Model, feed: Feed, recipe: Recipe, objective: str, machine: Machine
+    model: keras.Model, feed: Feed, recipe: Recipe, objective: str, workspace: Workspace
 ) -> Evaluation | None:
     indices, info = feed.split.test, feed.info
     if not len(indices):
@@ -54,7 +54,7 @@ def evaluate_model(
     judge: scores.Metric = partial(scores.measure, name)
     if name == "fitness":
         assert recipe.genetic.fitness is not None
-        judge = load_fitness(machine, recipe.genetic.fitness)
+        judge = load_fitness(workspace, recipe.genetic.fitness)
         metrics[name] = judge(prediction.scores, prediction.labels)
     return scores.evaluation(prediction.scores, prediction.labels, indices, info, metrics, name, judge)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cnntune.spec.errors import InputError
 from cnntune.spec.objectives import is_maximized
-from cnntune.worker.contract import Machine
+from cnntune.worker.contract import Workspace
 from cnntune.worker.training.engines.evolution.breeding import Floats, Scores
 from cnntune.worker.training.engines.evolution.forward import PopulationPass
 from cnntune.worker.training.engines.evolution.runner import Runner, Samples
@@ -26,8 +26,8 @@ Fitness = Callable[[NDArray[Any], NDArray[Any]], float]
 """From a logit for each class, or the predicted numbers, and the labels."""
 
 
-def load_fitness(machine: Machine, reference: str) -> Fitness:
-    function = load(machine, reference, FIELD)
+def load_fitness(workspace: Workspace, reference: str) -> Fitness:
+    function = load(workspace, reference, FIELD)
 
     def fitness(scores: NDArray[Any], labels: NDArray[Any]) -> float:
         predictions = scores.copy() if labels.dtype.kind == "f" else np.exp(log_probabilities(scores))
@@ -35,7 +35,7 @@ def load_fitness(machine: Machine, reference: str) -> Fitness:
             # Copies, because the function may change its arguments.
             value = np.asarray(function(predictions, labels.copy()))
         except Exception as error:
-            cause = explain(error, registered_file(machine, reference, FIELD))
+            cause = explain(error, registered_file(workspace, reference, FIELD))
             raise InputError(f"{reference}(predictions, targets) failed. {cause}", FIELD) from error
         if value.size != 1 or value.dtype.kind not in "biuf":
             returned = repr(value.item()) if value.size == 1 else f"an array of shape {value.shape}"

@@ -9,7 +9,7 @@ import numpy as np
 from cnntune.spec.errors import InputError
 from cnntune.spec.sections.evolution import MAX_EVOLVED_WEIGHTS
 from cnntune.spec.wire.reports import Profile
-from cnntune.worker.contract import Arrays, Assignment, DivergedError, EpochReport, Machine, Monitor
+from cnntune.worker.contract import Arrays, Assignment, DivergedError, EpochReport, Monitor, Workspace
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.device import memory_in_use
 from cnntune.worker.training.engines.evolution.breeding import Floats, Population, children, founders, next_generation
@@ -28,12 +28,12 @@ _SAMPLES_WORTH_COMPILING = 5_000_000
 
 
 def train_by_evolution(
-    model: keras.Model, assignment: Assignment, feed: Feed, state: Arrays | None, monitor: Monitor, machine: Machine
+    model: keras.Model, assignment: Assignment, feed: Feed, state: Arrays | None, monitor: Monitor, workspace: Workspace
 ) -> bool:
     """True if the recipe ran to its end or stopped early, False if the monitor ended it."""
     try:
         with np.errstate(all="ignore"):
-            return _Evolution(model, assignment, feed, monitor, machine).run(state)
+            return _Evolution(model, assignment, feed, monitor, workspace).run(state)
     except _AbandonedError:
         return False
 
@@ -44,7 +44,7 @@ class _AbandonedError(Exception):
 
 class _Evolution:
     def __init__(
-        self, model: keras.Model, assignment: Assignment, feed: Feed, monitor: Monitor, machine: Machine
+        self, model: keras.Model, assignment: Assignment, feed: Feed, monitor: Monitor, workspace: Workspace
     ) -> None:
         self._model = model
         self._assignment = assignment
@@ -63,7 +63,7 @@ class _Evolution:
             self._train = Samples(feed, feed.split.train, model)
             self._validation = Samples(feed, feed.split.validation, model)
         with self._watch("tracing"):
-            fitness = load_fitness(machine, self._settings.fitness) if self._settings.fitness else None
+            fitness = load_fitness(workspace, self._settings.fitness) if self._settings.fitness else None
             head = Head(model, feed.info, self._recipe)
             self._evaluator = FitnessEvaluator(
                 model, head, self._train, assignment.plan.objective, fitness, self._tick, xla=self._wants_xla()

@@ -15,7 +15,7 @@ from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError
 from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
-from cnntune.worker.contract import Machine
+from cnntune.worker.contract import Workspace
 from cnntune.worker.training.sources.user_code.loader import explain, load, registered_file
 from cnntune.worker.training.sources.user_code.model import count_flops, fit_to_data
 from cnntune.worker.training.sources.user_code.parameters import FIELD, TrialParameters
@@ -25,14 +25,14 @@ _MISTAKES = (NameError, ImportError, AttributeError, TypeError)
 """These come from a slip in the code. Other errors mean that one point has no model, as when the image runs out."""
 
 
-def build_user_model(machine: Machine, plan: SearchPlan, params: Params) -> keras.Model:
+def build_user_model(workspace: Workspace, plan: SearchPlan, params: Params) -> keras.Model:
     """The model at one point, built for the data set's shape and compiled as the user compiled it."""
-    return _builder(machine, plan)(TrialParameters(params))
+    return _builder(workspace, plan)(TrialParameters(params))
 
 
-def discover_space(machine: Machine, plan: SearchPlan) -> Space:
-    build = _builder(machine, plan)
-    file = registered_file(machine, _reference(plan), FIELD)
+def discover_space(workspace: Workspace, plan: SearchPlan) -> Space:
+    build = _builder(workspace, plan)
+    file = registered_file(workspace, _reference(plan), FIELD)
     failures: list[str] = []
     built: list[keras.Model] = []
 
@@ -72,9 +72,9 @@ def _check_it_can_be_saved(model: keras.Model) -> None:
         ) from None
 
 
-def measure(machine: Machine, plan: SearchPlan, params: Params) -> tuple[int, int] | None:
+def measure(workspace: Workspace, plan: SearchPlan, params: Params) -> tuple[int, int] | None:
     """The parameter count and one sample's FLOPs, or None if there is no model at this point."""
-    build = _builder(machine, plan)
+    build = _builder(workspace, plan)
     try:
         with _quietly():
             model = build(TrialParameters(params))
@@ -83,9 +83,9 @@ def measure(machine: Machine, plan: SearchPlan, params: Params) -> tuple[int, in
     return model.count_params(), count_flops(model)
 
 
-def _builder(machine: Machine, plan: SearchPlan) -> Callable[[TrialParameters], keras.Model]:
+def _builder(workspace: Workspace, plan: SearchPlan) -> Callable[[TrialParameters], keras.Model]:
     reference = _reference(plan)
-    hypermodel = _as_hypermodel(load(machine, reference, FIELD), reference)
+    hypermodel = _as_hypermodel(load(workspace, reference, FIELD), reference)
 
     def build(hp: TrialParameters) -> keras.Model:
         hypermodel.declare_hyperparameters(hp)

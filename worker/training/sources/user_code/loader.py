@@ -17,7 +17,7 @@ import numpy as np
 from keras_tuner.src.engine.base_tuner import BaseTuner
 
 from cnntune.spec.errors import InputError, suggest
-from cnntune.worker.contract import Machine
+from cnntune.worker.contract import Workspace
 
 _Frame = traceback.FrameSummary
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
@@ -70,10 +70,10 @@ class _Folder:
 _folder: _Folder | None = None
 
 
-def load(machine: Machine, reference: str, field: str) -> Any:
+def load(workspace: Workspace, reference: str, field: str) -> Any:
     """What `file.py:name` names. The file is imported again only when it, or a module beside it, has changed."""
     global _folder
-    file = registered_file(machine, reference, field)
+    file = registered_file(workspace, reference, field)
     if _folder is not None and (_folder.path != file.parent or _folder.is_stale()):
         _folder.leave()
         _folder = None
@@ -91,13 +91,13 @@ def load(machine: Machine, reference: str, field: str) -> Any:
     return getattr(module, name)
 
 
-def registered_file(machine: Machine, reference: str, field: str) -> Path:
+def registered_file(workspace: Workspace, reference: str, field: str) -> Path:
     name = reference.rpartition(":")[0]
-    if name not in machine.code:
+    if name not in workspace.code:
         raise InputError(
-            f"{name} is not among the files registered with this worker. {suggest(name, machine.code)}", field
+            f"{name} is not among the files registered with this worker. {suggest(name, workspace.code)}", field
         )
-    return machine.code[name].resolve()
+    return workspace.code[name].resolve()
 
 
 def explain(error: BaseException, file: Path) -> str:
