@@ -58,7 +58,7 @@ def store_search(service: Service, submission: Submission, idempotency_key: str 
         pool=service.settings.pool,
         dataset_id=dataset.id,
         spec=plan.spec.document(),
-        space=None if plan.hypermodel else plan.space.model_dump(mode="json"),
+        space=None if plan.source.is_code else plan.space.model_dump(mode="json"),
         classes=list(plan.info.classes),
         input=ModelInput.of(plan.info).model_dump(mode="json"),
         warnings=submission.report.warnings,

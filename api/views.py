@@ -11,7 +11,6 @@ from cnntune.models import workers
 from cnntune.models.database import now
 from cnntune.models.locked import seconds_used
 from cnntune.models.tables import DatasetRow, EpochRow, Json, SearchRow, TrialRow, WorkerRow
-from cnntune.spec.objectives import is_maximized
 from cnntune.spec.wire.payloads import SearchStatus, StoredDataset, Trial
 
 
@@ -31,7 +30,7 @@ def search_views(session: Session, searches: Sequence[SearchRow]) -> list[Search
                 **vars(search),
                 "stop_reason": search.stop_reason if search.state.ended else None,
                 "waiting_for": _waiting_for(search, alive.get(search.pool)),
-                "maximize": is_maximized(search.objective),
+                "maximize": search.maximize,
                 "trial_count": search.trial_count,
                 "seconds": seconds_used(search, at),
                 "test": search.test if search.exported == search.best else None,

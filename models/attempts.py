@@ -181,7 +181,7 @@ def _write(search: LockedSearch, trial: TrialRow, news: Report) -> None:
         search.session.execute(insert(EpochRow), rows)
         scores = [epoch.metrics[search.row.objective] for epoch in epochs]
         for epoch, score in zip(epochs, scores, strict=True):
-            if is_better(search.row.objective, score, trial.score):
+            if is_better(score, trial.score, maximize=search.row.maximize):
                 trial.score, trial.best_epoch = score, epoch.epoch
         trial.curve = [*trial.curve, *scores]
         trial.seconds += sum(epoch.seconds for epoch in epochs)

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from cnntune.models.database import now
 from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.spec.errors import NotFoundError
-from cnntune.spec.objectives import is_better, is_maximized
+from cnntune.spec.objectives import is_better
 from cnntune.spec.states import SearchState, StopReason, TrialState
 
 LONGEST_COUNTED_SILENCE = 10.0
@@ -29,7 +29,7 @@ def seconds_left(search: SearchRow, at: float) -> float | None:
 
 def ranking(search: SearchRow) -> tuple[Any, ...]:
     """Orders trials from the best. Among equal scores, the first trial wins."""
-    return (TrialRow.score.desc() if is_maximized(search.objective) else TrialRow.score.asc(), TrialRow.number)
+    return (TrialRow.score.desc() if search.maximize else TrialRow.score.asc(), TrialRow.number)
 
 
 class LockedSearch:
@@ -94,7 +94,7 @@ class LockedSearch:
 
     def offer_best(self, trial: TrialRow) -> None:
         assert trial.score is not None
-        if is_better(self.row.objective, trial.score, self.row.best["score"] if self.row.best else None):
+        if is_better(trial.score, self.row.best["score"] if self.row.best else None, maximize=self.row.maximize):
             self._set_best(trial)
 
     def forget_score(self, trial: TrialRow) -> None:
@@ -108,7 +108,7 @@ class LockedSearch:
         row = self.row
         if not row.active or row.stop_reason or row.best is None:
             return
-        if row.target is not None and not is_better(row.objective, row.target, row.best["score"]):
+        if row.target is not None and not is_better(row.target, row.best["score"], maximize=row.maximize):
             self.wind_down(StopReason.TARGET)
         elif row.max_minutes is not None and row.seconds >= row.max_minutes * 60:
             self.wind_down(StopReason.MAX_MINUTES)

@@ -41,7 +41,7 @@ def plan_of(session: Session, search: SearchRow) -> SearchPlan:
     spec = SearchSpec.model_validate(search.spec)
     info = DatasetInfo.model_validate(session.get_one(DatasetRow, search.dataset_id).info)
     plan = SearchPlan(spec, info)
-    if not plan.hypermodel or search.space is None:
+    if not plan.source.is_code or search.space is None:
         return plan
     declared = [each for each in Space.model_validate(search.space).parameters if each not in plan.space.parameters]
     return SearchPlan(spec, info, Space(parameters=tuple(declared)))

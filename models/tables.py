@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from sqlalchemy import JSON, BigInteger, Double, Enum, ForeignKey, Index, Integer, MetaData, Text, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
+from cnntune.spec.objectives import is_maximized
 from cnntune.spec.states import ImportState, SearchState, StopReason, TrialState
 
 Json = dict[str, Any]
@@ -132,6 +133,10 @@ class SearchRow(Base):
 
     def count(self, *states: TrialState) -> int:
         return sum(self.trial_states.get(state, 0) for state in states)
+
+    @property
+    def maximize(self) -> bool:
+        return is_maximized(self.objective, self.spec.get("search", {}).get("direction"))
 
     @property
     def active(self) -> bool:

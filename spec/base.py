@@ -11,8 +11,8 @@ Params: TypeAlias = dict[str, Any]
 Shape: TypeAlias = tuple[int, ...]
 """One sample's shape, without the batch axis."""
 
-CodeReference = Annotated[str, Field(pattern=r"^.+\.py:[A-Za-z_]\w*$")]
-"""`file.py:name`."""
+CodeReference = Annotated[str, Field(pattern=r"^.+\.py:[A-Za-z_]\w*(\.[A-Za-z_]\w*)?$")]
+"""`file.py:name`, or `file.py:Class.method`."""
 
 
 class Strict(BaseModel):

@@ -1,17 +1,29 @@
-"""The metrics that a search can optimise."""
+"""Which way a metric is better."""
 
-from cnntune.spec.sections.dataset import Task
+import re
+from typing import Literal
 
-METRICS: dict[Task, tuple[str, ...]] = {
-    "classification": ("val_accuracy", "val_loss", "val_macro_f1", "val_auc", "accuracy", "loss"),
-    "regression": ("val_loss", "val_mae", "mae", "loss"),
-}
-"""By task, the default first."""
+Direction = Literal["max", "min"]
 
-
-def is_maximized(objective: str) -> bool:
-    return not objective.endswith(("loss", "mae"))
+_LOWER_IS_BETTER = re.compile(r"loss|error|entropy|hinge|divergence|false_|(^|_)(mae|mape|r?mse|r?msle|err)(_|$)")
+_HIGHER_IS_BETTER = re.compile(
+    r"accuracy|fitness|precision|recall|sensitivity|specificity|f1|fbeta|top_?(k|\d)|(^|_)(acc|auc|iou|io_u|r2)(_|$)"
+)
 
 
-def is_better(objective: str, score: float, than: float | None) -> bool:
-    return than is None or (score > than if is_maximized(objective) else score < than)
+def direction_of(objective: str) -> Direction | None:
+    """None where the name does not tell.
+
+    >>> direction_of("val_top5_error"), direction_of("val_top5"), direction_of("val_kappa")
+    ('min', 'max', None)
+    """
+    name = objective.lower()
+    return "min" if _LOWER_IS_BETTER.search(name) else "max" if _HIGHER_IS_BETTER.search(name) else None
+
+
+def is_maximized(objective: str, direction: Direction | None = None) -> bool:
+    return (direction or direction_of(objective)) == "max"
+
+
+def is_better(score: float, than: float | None, *, maximize: bool) -> bool:
+    return than is None or (score > than if maximize else score < than)

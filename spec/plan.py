@@ -6,14 +6,16 @@ from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError, suggest
 from cnntune.spec.language.compiler import compile_spec
 from cnntune.spec.language.space import Space
-from cnntune.spec.language.tree import fill, fixed_layers
-from cnntune.spec.network.assembly import Assembler, input_scaling
+from cnntune.spec.language.tree import fill
+from cnntune.spec.network.assembly import input_scaling
 from cnntune.spec.network.blueprint import Blueprint
-from cnntune.spec.objectives import METRICS, is_maximized
+from cnntune.spec.objectives import is_maximized
 from cnntune.spec.sections.dataset import DatasetInfo, Scaling
 from cnntune.spec.sections.evolution import MAX_EVOLVED_WEIGHTS
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.spec.sections.search import SearchSpec
+from cnntune.spec.sources import source_of
+from cnntune.spec.tasks import TASKS
 from cnntune.spec.text.validation import validate
 
 MAX_MODEL_PARAMETERS = 1_000_000_000
@@ -23,11 +25,11 @@ class SearchPlan:
     def __init__(self, spec: SearchSpec, info: DatasetInfo, hypermodel_space: Space | None = None) -> None:
         self.spec = spec
         self.info = info
-        self.hypermodel = spec.model.hypermodel if spec.model else None
-        self.objective: str = spec.search.objective or METRICS[info.task][0]
-        self.maximize = is_maximized(self.objective)
+        self.objective: str = spec.search.objective or TASKS[info.task].metrics[0]
+        self.maximize = is_maximized(self.objective, spec.search.direction)
         self.seed = spec.search.seed or 0
         self.compiled = compile_spec((spec.model and spec.model.layers) or [], spec.training)
+        self.source = source_of(spec, info, self.compiled)
         declared = hypermodel_space.parameters if hypermodel_space else ()
         self.space = Space(parameters=declared + self.compiled.space.parameters)
         names = [parameter.name for parameter in self.space.parameters]
@@ -39,11 +41,13 @@ class SearchPlan:
         return validate(Recipe, fill(self.compiled.training, params), "training")
 
     def blueprint(self, params: Params) -> Blueprint:
-        """Raises ImpossiblePointError where the shapes do not work out."""
-        return Assembler(self.spec.dataset, self.info, params).assemble(self.compiled.nodes)
+        """For a spec that lists its layers. Raises ImpossiblePointError where the shapes do not work out."""
+        blueprint = self.source.blueprint(params)
+        assert blueprint is not None
+        return blueprint
 
     def input_scaling(self, own: bool) -> Scaling | None:
-        """What goes before a model, given whether it starts with its own Rescaling or Normalization."""
+        """What goes before a model, given whether it scales its own input."""
         return input_scaling(self.spec.dataset, self.info, model_scales=own)
 
     @property
@@ -77,11 +81,8 @@ class SearchPlan:
 
     def fixed_spec(self, params: Params) -> dict[str, Any]:
         """A spec that trains this one point."""
-        document = self.spec.document()
-        search: dict[str, Any] = {"objective": self.objective, "seed": self.spec.search.seed, "max_trials": 1}
-        if self.hypermodel:
-            own = {parameter.name for parameter in self.compiled.space.parameters}
-            search["start_with"] = [{name: value for name, value in params.items() if name not in own}]
-        else:
-            document["model"] = {"layers": fixed_layers(self.compiled.nodes, params)}
-        return {**document, "training": fill(self.compiled.training, params), "search": search}
+        search = {"objective": self.objective, "seed": self.spec.search.seed, "max_trials": 1}
+        search |= self.spec.search.model_dump(include={"direction"}, exclude_none=True)
+        document = {**self.spec.document(), "training": fill(self.compiled.training, params), "search": search}
+        self.source.fix(document, params)
+        return document

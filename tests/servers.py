@@ -70,7 +70,7 @@ def environment(*, scripted=False, **settings):
     """Free of the developer's own CNNTUNE_* variables."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("CNNTUNE_")}
     if scripted:
-        inherited["PYTHONPATH"] = str(ROOT)
+        inherited["PYTHONPATH"] = os.pathsep.join(filter(None, [inherited.get("PYTHONPATH"), str(ROOT)]))
         settings = {"trainer": TRAINER, **settings}
     return inherited | {f"CNNTUNE_{name.upper()}": str(value) for name, value in settings.items()}
 

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from cnntune.runtime.hardware import Share
 from cnntune.spec.base import Params
+from cnntune.spec.errors import InputError
 from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
+from cnntune.spec.sources import ModelSize
 from cnntune.spec.wire.reports import Evaluation, Profile
 
 Arrays = dict[str, NDArray[Any]]
@@ -26,6 +28,8 @@ class Workspace:
     """A folder that outlives the trainer, for remembered measurements."""
     code: dict[str, Path]
     """The Python files that the operator registered, by the file name that specs use."""
+    show_life: Callable[[], None] = lambda: None
+    """Called often during any long work that has no monitor, so that it does not count as a hang."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,17 @@ class OutOfMemoryError(Exception):
     """Not even one sample fits."""
 
 
+class FatalSearchError(Exception):
+    """No trial of this search can succeed, as the user's code has said or shown. The search ends with this message."""
+
+
+class CodeError(InputError):
+    """The user's file is missing from this worker, or cannot be imported. That says nothing about any point."""
+
+
 class Trainer(Protocol):
+    """Any method may raise FatalSearchError or CodeError."""
+
     device: str
     """In words, for the list of workers."""
 
@@ -87,5 +101,5 @@ class Trainer(Protocol):
     def discover_space(self, plan: SearchPlan) -> Space:
         """The parameters that the plan's hypermodel declares. Raises InputError if it cannot be searched."""
 
-    def measure(self, plan: SearchPlan, params: Params) -> tuple[int, int] | None:
-        """A hypermodel's parameter count and FLOPs at one point, or None if it cannot be built there."""
+    def measure(self, plan: SearchPlan, params: Params) -> ModelSize | None:
+        """A hypermodel's size at one point, or None if it cannot be built there."""

@@ -15,7 +15,6 @@ from cnntune.models.queries import search_row
 from cnntune.models.tables import TrialRow
 from cnntune.spec.base import Payload
 from cnntune.spec.language.space import Space
-from cnntune.spec.objectives import is_maximized
 from cnntune.spec.text.document import MAX_BYTES
 from cnntune.spec.text.writing import write_yaml
 
@@ -79,7 +78,7 @@ def _insights(service: Service, search_id: str, revision: int, with_importance: 
         search = search_row(session, search_id)
         rows = session.execute(columns.where(TrialRow.search_id == search_id).order_by(TrialRow.number)).all()
     space = Space.model_validate(search.space or {})
-    scored = comparable_scores([Outcome(*row) for row in rows], maximize=is_maximized(search.objective))
+    scored = comparable_scores([Outcome(*row) for row in rows], maximize=search.maximize)
     return Insights(
         revision=revision,
         trials=len(scored),

@@ -15,7 +15,6 @@ from cnntune.models import searches
 from cnntune.models.queries import changed_trials, plan_of, search_row
 from cnntune.models.tables import SearchRow
 from cnntune.spec.errors import ConflictError, UnavailableError
-from cnntune.spec.objectives import is_maximized
 from cnntune.spec.wire.pareto import Cost, pareto_front
 from cnntune.spec.wire.payloads import Page, Trial
 
@@ -51,7 +50,7 @@ def get_pareto_front(service: TheService, search_id: str, cost: Cost = "paramete
     with service.database.read() as session:
         search = search_row(session, search_id)
         trials = trial_views(session, changed_trials(session, search_id), with_epochs=False)
-    return Page(items=pareto_front(trials, cost, maximize=is_maximized(search.objective)))
+    return Page(items=pareto_front(trials, cost, maximize=search.maximize))
 
 
 @router.get("/best-spec")

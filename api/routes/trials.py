@@ -50,9 +50,7 @@ def get_trial(service: TheService, search_id: str, number: Number) -> TrialDetai
         plan = plan_of(session, search_row(session, search_id))
         row = trial_row(session, search_id, number)
         trial = trial_views(session, [row])[0]
-    return TrialDetail(
-        **dict(trial), layers=[] if plan.hypermodel else summarize(plan.blueprint(row.params)), log=row.log
-    )
+    return TrialDetail(**dict(trial), layers=summarize(plan.source.blueprint(row.params)), log=row.log)
 
 
 @router.post("/{number}/stop")

@@ -3,12 +3,13 @@
 from typing import Any
 
 from cnntune.spec.defaults.templates import with_template
-from cnntune.spec.errors import InputError
-from cnntune.spec.objectives import METRICS
+from cnntune.spec.errors import InputError, suggest
+from cnntune.spec.objectives import direction_of
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.evolution import FITNESS_METRICS
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.spec.sections.search import SearchSpec, parse_spec
+from cnntune.spec.tasks import TASKS
 
 DEFAULT_TRIALS = 20
 
@@ -37,18 +38,25 @@ def _write_out_defaults(document: dict[str, Any], spec: SearchSpec) -> None:
 
 
 def _objective(spec: SearchSpec, info: DatasetInfo) -> str:
-    valid = METRICS[info.task]
+    valid = TASKS[info.task].metrics
+    objective, direction, told = spec.search.objective, spec.search.direction, direction_of(spec.search.objective or "")
     if "training.genetic.fitness" in spec.code_references():
         valid = (*FITNESS_METRICS, *valid)
-    objective = spec.search.objective or valid[0]
-    if objective not in valid:
+    if objective is None:
+        objective, told = valid[0], direction_of(valid[0])
+    # What a hypermodel logs is known only to a trainer.
+    if objective not in valid and "model.hypermodel" not in spec.code_references():
+        raise InputError(f"This {info.task} search has no {objective}. {suggest(objective, valid)}", "search.objective")
+    if not (direction or told):
         raise InputError(
-            f"This {info.task} search has no {objective}. Choose from: {', '.join(valid)}.", "search.objective"
+            f"The name {objective} does not tell which way is better. Give max or min.", "search.direction"
         )
+    if objective in valid and direction not in (None, told):
+        raise InputError(f"The direction of {objective} is {told}. Remove this key.", "search.direction")
     return objective
 
 
 def _check_target(spec: SearchSpec, objective: str) -> None:
     target = spec.search.target
-    if target is not None and target > 1 and objective.endswith(("accuracy", "f1", "auc")):
+    if target is not None and target > 1 and objective.endswith(("accuracy", "f1", "auc", "precision")):
         raise InputError(f"{objective} runs from 0 to 1. Did you mean {target / 100:g}?", "search.target")

@@ -8,6 +8,7 @@ from pydantic import Field
 from cnntune.spec.base import Strict
 from cnntune.spec.errors import InputError
 from cnntune.spec.language.space import Choice, Parameter, Range
+from cnntune.spec.text.validation import validate
 
 Name = Annotated[str, Field(min_length=1, max_length=100)]
 Number = int | float
@@ -68,3 +69,15 @@ class Between(Strict):
 
 class Reference(Strict):
     ref: Name
+
+
+def replacement(name: str, given: Any, *, whole: bool) -> Parameter:
+    """What `model.parameters` puts in the place of a declared parameter. `whole` says that that one is an integer."""
+    place = f"model.parameters.{name}"
+    if isinstance(given, list | tuple):
+        raise InputError(f"Give one value, or write {{values: {json.dumps(given)}}}.", place)
+    if not isinstance(given, dict):
+        return Choice(name=name, values=(given,))
+    if "values" in given:
+        return validate(Values, given, place).parameter(name)
+    return validate(Between, given, place).parameter(name, place, fractions_allowed=not whole)

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from itertools import islice
 from math import prod
@@ -14,6 +14,7 @@ from cnntune.spec.errors import Fault, InputError
 from cnntune.spec.network.assembly import ImpossiblePointError
 from cnntune.spec.network.blueprint import Blueprint
 from cnntune.spec.plan import SearchPlan
+from cnntune.spec.sources import Measure, ModelSize
 from cnntune.spec.wire.payloads import CheckReport, LayerSummary, Spread
 
 _SAMPLES = 200
@@ -35,7 +36,7 @@ def survey(plan: SearchPlan) -> CheckReport:
     )
     for params in (plan.space.at(0.0), plan.space.at(1.0)):
         plan.recipe(params).check(plan.info)
-    if plan.hypermodel:
+    if plan.source.is_code:
         return report
     _check_starting_points(plan)
     usable, refusals = _try_points(plan)
@@ -57,14 +58,14 @@ def survey(plan: SearchPlan) -> CheckReport:
     )
 
 
-def measure_hypermodel(plan: SearchPlan, measure: Callable[[Params], tuple[int, int] | None]) -> list[tuple[int, int]]:
+def measure_hypermodel(plan: SearchPlan, measure: Measure) -> list[ModelSize]:
     """The sizes of a few points. Each costs a Keras build, so more are tried only while none is within the limits."""
     refusals: list[Fault] = []
-    usable: list[tuple[int, int]] = []
+    usable: list[ModelSize] = []
     for tried, params in enumerate(islice(_points(plan, _HYPERMODEL_BUILDS), _HYPERMODEL_BUILDS)):
         if usable and tried >= _HYPERMODEL_SAMPLES:
             break
-        if (size := measure(params)) and (refusal := _over_limit(plan, *size)):
+        if (size := measure(params)) and (refusal := _over_limit(plan, size.parameter_count, size.flops)):
             refusals.append(refusal)
         elif size:
             usable.append(size)
@@ -79,8 +80,8 @@ def _over_limit(plan: SearchPlan, parameter_count: int, flops: int) -> Fault | N
     return Fault(field=f"search.{limit}", message=message) if limit else None
 
 
-def summarize(blueprint: Blueprint) -> list[LayerSummary]:
-    return [LayerSummary.model_validate(asdict(layer)) for layer in blueprint.leaves()]
+def summarize(blueprint: Blueprint | None) -> list[LayerSummary]:
+    return [LayerSummary.model_validate(asdict(layer)) for layer in blueprint.leaves()] if blueprint else []
 
 
 def _check_starting_points(plan: SearchPlan) -> None:
@@ -137,7 +138,7 @@ def _nothing_usable(plan: SearchPlan, refusals: list[Fault]) -> InputError:
 
 def _spec_warnings(plan: SearchPlan) -> Iterator[str]:
     search = plan.spec.search
-    if plan.hypermodel and "optimizer" in plan.spec.training:
+    if plan.source.is_code and "optimizer" in plan.spec.training:
         yield "training.optimizer is used only if the hypermodel does not compile its model with one of its own."
     if search.target is not None and search.max_trials is None and search.max_minutes is None:
         yield "search.target is the only budget: if it is out of reach, the search runs until you cancel it."

@@ -8,7 +8,7 @@ from cnntune.spec.base import Payload, Shape, Strict
 from cnntune.spec.sections.quantities import Fraction, Positive
 
 Kind = Literal["images", "arrays", "audio", "sequences"]
-Task = Literal["classification", "regression"]
+Task = Literal["classification", "multilabel", "regression"]
 Column = Annotated[str, Field(min_length=1)] | PositiveInt
 
 
@@ -141,6 +141,8 @@ class DatasetInfo(Payload):
     target_mean: tuple[float, ...] = ()
     target_spread: tuple[float, ...] = ()
     """Each regression target's standard deviation."""
+    origin: str = ""
+    """Where the labels and the split came from, in one line. Empty for a set packed by 0.1.0."""
     options: ImportOptions = Field(default_factory=ImportOptions)
     """The options of the import, with what was chosen from the data filled in."""
 

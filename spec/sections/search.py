@@ -7,16 +7,15 @@ from pydantic import BeforeValidator, Field, model_validator
 from cnntune.spec.base import CodeReference, Params, Strict
 from cnntune.spec.errors import InputError
 from cnntune.spec.language.compiler import compile_spec
+from cnntune.spec.language.ranges import replacement
+from cnntune.spec.objectives import Direction
 from cnntune.spec.sections.dataset import DatasetSpec
 from cnntune.spec.sections.quantities import NO_SWITCH
 from cnntune.spec.text.document import check_document
 from cnntune.spec.text.validation import validate
 
 Algorithm = Literal["auto", "random", "grid", "bayesian", "hyperband", "genetic"]
-Objective = Literal[
-    "val_accuracy", "val_loss", "val_macro_f1", "val_auc", "val_mae", "val_fitness",
-    "accuracy", "loss", "mae", "fitness",
-]  # fmt: skip
+Objective = Annotated[str, Field(min_length=1, max_length=200)]
 TemplateName = Literal["vgg", "residual", "separable", "1d"]
 TrialCount = Annotated[int, Field(ge=1, le=1_000_000), NO_SWITCH]
 Minutes = Annotated[float, Field(gt=0, le=1e6)]
@@ -26,18 +25,27 @@ class ModelSpec(Strict):
     layers: list[Any] | None = None
     template: TemplateName | None = None
     hypermodel: CodeReference | None = None
-    """`file.py:name` of a KerasTuner build function or HyperModel."""
+    """`file.py:name` of a KerasTuner build function or HyperModel, or `file.py:Class.method`."""
+    arguments: dict[str, Any] | None = None
+    """For the hypermodel's constructor or function. The input shape and the number of classes come from the data."""
+    parameters: dict[str, Any] | None = None
+    """By the name that the hypermodel declares: a fixed value, `{values}` or `{min, max}`."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         if sum(source is not None for source in (self.layers, self.template, self.hypermodel)) != 1:
             raise ValueError("Give exactly one of layers, template and hypermodel.")
+        if self.hypermodel is None and (self.arguments or self.parameters):
+            raise ValueError("`arguments` and `parameters` are for a hypermodel. Remove them.")
         return self
 
 
 class SearchOptions(Strict):
     algorithm: Algorithm = "auto"
     objective: Objective | None = None
+    """One of the task's metrics, or any that a hypermodel logs."""
+    direction: Direction | None = None
+    """Needed only where the objective's name does not tell."""
     max_trials: TrialCount | None = None
     max_minutes: Minutes | None = None
     target: float | None = None
@@ -92,4 +100,6 @@ def parse_spec(document: Any) -> SearchSpec:
         raise InputError("A spec is keys with values, and needs at least `dataset: PATH`.")
     spec = validate(SearchSpec, document)
     compile_spec((spec.model and spec.model.layers) or [], spec.training)
+    for name, given in ((spec.model and spec.model.parameters) or {}).items():
+        replacement(name, given, whole=False)
     return spec

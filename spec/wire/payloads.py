@@ -43,6 +43,8 @@ class StoredDataset(Payload):
     error: str | None = None
     kind: str | None = None
     task: Task | None = None
+    origin: str = ""
+    """Where the labels and the split came from."""
     samples: int = 0
     classes: dict[str, int] = {}
     shape: Shape = ()

@@ -28,6 +28,12 @@ class Profile(Payload):
     inference_ms: float | None = None
     """For one sample, in a batch."""
     advice: tuple[str, ...] = ()
+    engine: str = ""
+    """`keras`, `fast` or `evolution`. Empty for a trial of 0.1.0."""
+    engine_reason: str = ""
+    input_scaling: str = ""
+    """For a hypermodel: what is done to the samples before it, in words."""
+    warnings: tuple[str, ...] = ()
 
 
 class ClassReport(Payload):
@@ -35,13 +41,18 @@ class ClassReport(Payload):
     precision: float
     recall: float
     f1: float
+    average_precision: float | None = None
+    """For a tag of multi-label data."""
     samples: int
 
 
 class Mistake(Payload):
     sample: int
     """Its index in the data set."""
+    source: str | None = None
+    """Its file or row, where the data set remembers them."""
     label: str
+    """For multi-label data, its tags, separated by commas. So is `predicted`."""
     predicted: str
     confidence: float
 
@@ -56,7 +67,7 @@ class Evaluation(Payload):
     """95%, for `score`."""
     metrics: dict[str, float]
     confusion_matrix: tuple[tuple[int, ...], ...] = ()
-    """A row for each true class, a column for each predicted one."""
+    """A row for each true class, a column for each predicted one. Empty unless each sample has one class."""
     classes: tuple[ClassReport, ...] = ()
     mistakes: tuple[Mistake, ...] = ()
     """The most confident ones first."""

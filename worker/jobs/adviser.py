@@ -33,9 +33,7 @@ class Adviser:
         self._earlier = self._inherit(session, options.start_from) if options.start_from else []
         self._first_points = self.plan.starting_points()
         self._first_points += [trial.params for trial in self._earlier if trial.curve][:_INHERITED_POINTS]
-        problem = Problem(
-            self.plan.space, self.plan.maximize, self.plan.seed, self.estimate, bool(self.plan.hypermodel)
-        )
+        problem = Problem(self.plan.space, self.plan.maximize, self.plan.seed, self.estimate, self.plan.source.is_code)
         self._policy = lru_cache(maxsize=1)(lambda: make_policy(options.algorithm, problem))
 
     def catch_up(self, session: Session, search: SearchRow) -> None:
@@ -71,16 +69,16 @@ class Adviser:
         params = loads(key)
         try:
             recipe = self.plan.recipe(params)
-            blueprint = None if self.plan.hypermodel else self.plan.blueprint(params)
-            size = (
-                (blueprint.parameter_count, blueprint.flops) if blueprint else self._trainer.measure(self.plan, params)
-            )
+            blueprint = self.plan.source.blueprint(params)
+            size = self.plan.source.size(params, lambda point: self._trainer.measure(self.plan, point))
         except InputError:
             return None
-        if size is None or self.plan.exceeded_limit(*size):
+        if size is None or self.plan.exceeded_limit(size.parameter_count, size.flops):
             return None
         batch_size = None if recipe.batch_size == "auto" else recipe.batch_size
-        return Estimate(recipe.epochs, size[1], size[0], batch_size, field_of_view(blueprint) if blueprint else 1.0)
+        return Estimate(
+            recipe.epochs, size.flops, size.parameter_count, batch_size, field_of_view(blueprint) if blueprint else 1.0
+        )
 
     def _inherit(self, session: Session, search_id: str) -> list[TrialView]:
         """The earlier search's trials that are points of this space, best first."""

@@ -53,8 +53,9 @@ def _train(
     context: JobContext, claim: Claim, trial: TrialRow, assignment: Assignment, state: Arrays | None, workers: int
 ) -> tuple[TrialState | None, str | None]:
     try:
-        objective = assignment.plan.objective
-        with Recorder(context.database, context.store, claim, trial, objective, context.link, workers) as recorder:
+        with Recorder(
+            context.database, context.store, claim, trial, assignment.plan, context.link, workers
+        ) as recorder:
             completed = context.trainer.train(assignment, state, recorder)
     except UnavailableError:
         raise

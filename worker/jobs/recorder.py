@@ -15,6 +15,7 @@ from cnntune.models.database import Database
 from cnntune.models.tables import Json, TrialRow
 from cnntune.runtime.store import Store, search_folder
 from cnntune.spec.objectives import is_better
+from cnntune.spec.plan import SearchPlan
 from cnntune.spec.wire.reports import Epoch, Profile
 from cnntune.worker.contract import Arrays, DivergedError, EpochReport
 from cnntune.worker.jobs import checkpoints
@@ -78,12 +79,12 @@ class Recorder:
         store: Store,
         claim: Claim,
         trial: TrialRow,
-        objective: str,
+        plan: SearchPlan,
         link: SupervisorLink,
         workers: int,
     ) -> None:
         self._database, self._store, self._claim, self._link = database, store, claim, link
-        self._objective = objective
+        self._objective, self._maximize = plan.objective, plan.maximize
         self._period = min(max(workers / _REPORTS_A_SECOND, _REPORT_SECONDS), _SLOWEST_REPORT_SECONDS)
         self._until_epoch, self._max_epochs = trial.until_epoch, trial.max_epochs
         self._epoch, self._score = len(trial.curve), trial.score
@@ -127,7 +128,7 @@ class Recorder:
         self._epoch = report.epoch
         state = report.state() if report.epoch < self._max_epochs else None
         weights = None
-        if is_better(self._objective, report.metrics[self._objective], self._score):
+        if is_better(report.metrics[self._objective], self._score, maximize=self._maximize):
             self._score, weights = report.metrics[self._objective], report.weights()
         with self._changed:
             while not self._changed.wait_for(self._keeps_up, _REPORT_SECONDS):

@@ -40,7 +40,7 @@ def main() -> None:
     settings = Settings.load()
     configure_logging(settings)
     try:
-        workspace = Workspace(Share(**share), settings.home / "cache", settings.code_files())
+        workspace = Workspace(Share(**share), settings.home / "cache", settings.code_files(), link.show_life)
         trainer = _load(settings, workspace)
         runner = JobRunner(settings, trainer, link)
     except CnntuneError as error:

@@ -11,6 +11,7 @@ from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.base import Params
 from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
+from cnntune.spec.sources import ModelSize
 from cnntune.spec.wire.reports import Evaluation
 from cnntune.worker.contract import Arrays, Assignment, Monitor, OutOfMemoryError, Workspace
 from cnntune.worker.training.data.feed import Feed
@@ -66,7 +67,7 @@ class KerasTrainer:
     def discover_space(self, plan: SearchPlan) -> Space:
         return hypermodel.discover_space(self._workspace, plan)
 
-    def measure(self, plan: SearchPlan, params: Params) -> tuple[int, int] | None:
+    def measure(self, plan: SearchPlan, params: Params) -> ModelSize | None:
         return hypermodel.measure(self._workspace, plan, params)
 
     def _feed(self, assignment: Assignment) -> Feed:

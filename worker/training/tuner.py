@@ -26,7 +26,7 @@ class SpecHyperModel(keras_tuner.HyperModel):
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
         with seeded(self._seed):
-            if self._plan.hypermodel:
+            if self._plan.source.is_code:
                 return with_input_scaling(build_user_model(self._workspace, self._plan, hp.values), self._plan)
             return build_model(self._plan.blueprint(hp.values))
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import keras
 from keras import ops
 
-from cnntune.spec.objectives import METRICS
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.recipe import Recipe
+from cnntune.spec.tasks import TASKS
 from cnntune.spec.wire.reports import Evaluation
 from cnntune.worker.contract import Workspace
 from cnntune.worker.training import scores
@@ -48,7 +48,7 @@ def evaluate_model(
         return None
     prediction = Predictor(model, Head(model, info, recipe), feed.device)(feed, indices)
     assert prediction is not None
-    names = [name.removeprefix("val_") for name in METRICS[info.task]]
+    names = [name.removeprefix("val_") for name in TASKS[info.task].metrics]
     metrics = prediction.metrics(*names)
     name = objective.removeprefix("val_")
     judge: scores.Metric = partial(scores.measure, name)

@@ -40,7 +40,7 @@ class Fitting:
         self._cache = cache
         self._recipe = assignment.plan.recipe(assignment.params)
         self._recipe.check(feed.info)
-        self._blueprint = None if assignment.plan.hypermodel else assignment.plan.blueprint(assignment.params)
+        self._blueprint = None if assignment.plan.source.is_code else assignment.plan.blueprint(assignment.params)
         self._watch = Stopwatch(assignment.profile.seconds if assignment.profile else {})
 
     def run(self, state: Arrays | None, monitor: Monitor) -> bool:

@@ -15,6 +15,7 @@ from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError
 from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
+from cnntune.spec.sources import ModelSize
 from cnntune.worker.contract import Workspace
 from cnntune.worker.training.sources.user_code.loader import explain, load, registered_file
 from cnntune.worker.training.sources.user_code.model import count_flops, fit_to_data
@@ -72,7 +73,7 @@ def _check_it_can_be_saved(model: keras.Model) -> None:
         ) from None
 
 
-def measure(workspace: Workspace, plan: SearchPlan, params: Params) -> tuple[int, int] | None:
+def measure(workspace: Workspace, plan: SearchPlan, params: Params) -> ModelSize | None:
     """The parameter count and one sample's FLOPs, or None if there is no model at this point."""
     build = _builder(workspace, plan)
     try:
@@ -80,7 +81,7 @@ def measure(workspace: Workspace, plan: SearchPlan, params: Params) -> tuple[int
             model = build(TrialParameters(params))
     except Exception:
         return None
-    return model.count_params(), count_flops(model)
+    return ModelSize(model.count_params(), count_flops(model))
 
 
 def _builder(workspace: Workspace, plan: SearchPlan) -> Callable[[TrialParameters], keras.Model]:
@@ -128,8 +129,7 @@ def _check_call(target: Callable[..., Any], arguments: tuple[Any, ...], fault: s
 
 
 def _reference(plan: SearchPlan) -> str:
-    assert plan.hypermodel is not None
-    return plan.hypermodel
+    return plan.spec.code_references()[FIELD]
 
 
 @contextmanager

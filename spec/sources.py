@@ -1,0 +1,84 @@
+"""Where a search's models come from, as far as can be told without Keras. `worker/training/sources` builds them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from cnntune.spec.base import Params
+from cnntune.spec.language.compiler import Compiled
+from cnntune.spec.language.tree import fixed_layers
+from cnntune.spec.network.assembly import Assembler
+from cnntune.spec.network.blueprint import Blueprint
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.search import SearchSpec
+
+
+class ModelSize(NamedTuple):
+    parameter_count: int
+    flops: int
+    """For one sample's forward pass."""
+    resumable: bool = True
+    """False where going on from a checkpoint costs the earlier epochs again, as with a user's own `fit`."""
+
+
+Measure = Callable[[Params], ModelSize | None]
+"""Builds a point's model in a trainer. None if it cannot be built there."""
+
+
+class ModelSource(Protocol):
+    is_code: bool
+    """Only a trainer can tell its space and its sizes."""
+
+    def blueprint(self, params: Params) -> Blueprint | None:
+        """The point's layers, where the spec lists them. Raises ImpossiblePointError where they do not fit."""
+
+    def size(self, params: Params, measure: Measure) -> ModelSize | None: ...
+
+    def fix(self, document: dict[str, Any], params: Params) -> None:
+        """Changes the spec so that it has only this point's model."""
+
+
+@dataclass
+class Layers:
+    spec: SearchSpec
+    info: DatasetInfo
+    compiled: Compiled
+    is_code: bool = False
+    _last: tuple[Params, Blueprint] | None = field(default=None, repr=False)
+
+    def blueprint(self, params: Params) -> Blueprint:
+        # A point's layers and its size are mostly asked for together.
+        last = self._last
+        if last is None or last[0] != params:
+            last = self._last = (
+                dict(params),
+                Assembler(self.spec.dataset, self.info, params).assemble(self.compiled.nodes),
+            )
+        return last[1]
+
+    def size(self, params: Params, measure: Measure) -> ModelSize:
+        blueprint = self.blueprint(params)
+        return ModelSize(blueprint.parameter_count, blueprint.flops)
+
+    def fix(self, document: dict[str, Any], params: Params) -> None:
+        document["model"] = {"layers": fixed_layers(self.compiled.nodes, params)}
+
+
+@dataclass
+class Hypermodel:
+    compiled: Compiled
+    is_code: bool = True
+
+    def blueprint(self, params: Params) -> None:
+        return None
+
+    def size(self, params: Params, measure: Measure) -> ModelSize | None:
+        return measure(params)
+
+    def fix(self, document: dict[str, Any], params: Params) -> None:
+        in_spec = {parameter.name for parameter in self.compiled.space.parameters}
+        document["search"]["start_with"] = [{name: value for name, value in params.items() if name not in in_spec}]
+
+
+def source_of(spec: SearchSpec, info: DatasetInfo, compiled: Compiled) -> ModelSource:
+    return Hypermodel(compiled) if spec.model and spec.model.hypermodel else Layers(spec, info, compiled)
