@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from cnntune.cli.commands import local, operate, remote
+from cnntune.cli.commands import local, operate, remote, shipping
 
 app = typer.Typer(
     help="Finds the best convolutional network for a labelled data set.",
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (local, remote, operate):
+for commands in (local, shipping, remote, operate):
     app.add_typer(commands.app)
 
 

@@ -19,7 +19,8 @@ from cnntune.worker.training.device import claim_device
 from cnntune.worker.training.engines.evolution.trial import train_by_evolution
 from cnntune.worker.training.engines.fast.engine import Fitting
 from cnntune.worker.training.engines.fast.program import ProgramCache
-from cnntune.worker.training.export.saving import evaluate_model, save_model
+from cnntune.worker.training.evaluation import evaluate_model
+from cnntune.worker.training.export.saving import save_model
 from cnntune.worker.training.sources.building import load_weights
 from cnntune.worker.training.sources.user_code import hypermodel
 from cnntune.worker.training.tuner import AssignedTuner
