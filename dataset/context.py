@@ -74,6 +74,19 @@ class Listing:
     """Names for labels that are indices."""
     labels_are_names: bool = False
     """Folders name classes, even when they look like fractions."""
+    folds: Array | None = None
+    """The cross-validation fold that the data gives each sample."""
+    label_origin: str = ""
+    """Completes "Labels from ..."."""
+    split_origin: str = ""
+    """Completes "split from ...", if the data has sides."""
+    group_origin: str = ""
+    """Completes "split drawn by ...", if there are groups that `group_by` did not ask for."""
+    row_name: Callable[[int], str] | None = None
+    """Names a sample that is not a file of its own."""
+
+    def source(self, position: int) -> str:
+        return self.row_name(position) if self.row_name else self.paths[position]
 
 
 @dataclass

@@ -91,10 +91,12 @@ def layer_table(layers: list[LayerSummary]) -> Table:
 
 def show_dataset(info: DatasetInfo | StoredDataset) -> None:
     show(f"{info.samples:,} samples of {format_shape(info.shape)} ({info.kind}), for {info.task}")
+    show(*filter(None, [info.origin]))
     if audio := info.audio:
         show(f"The model takes waveforms of {audio.length:,} values at {audio.sample_rate:,} Hz.")
     if info.classes:
-        show(table(["class", "samples"], [[name, f"{count:,}"] for name, count in list(info.classes.items())[:100]]))
+        heading = "tag" if info.task == "multilabel" else "class"
+        show(table([heading, "samples"], [[name, f"{count:,}"] for name, count in list(info.classes.items())[:100]]))
     if len(info.classes) > 100:
         show(f"... and {len(info.classes) - 100:,} more classes")
     show(*(f"skipped {file.path}: {file.reason}" for file in info.skipped[:_LISTED]))

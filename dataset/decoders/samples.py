@@ -1,5 +1,6 @@
 """Prepares one new file as the import did, for the exported model."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,11 @@ from cnntune.dataset.files.trees import file_opener
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import DEFAULT_LIMITS
 from cnntune.spec.sections.dataset import DatasetInfo, Scaling
+
+
+def samples_in(path: Path | str, info: DatasetInfo) -> Iterator[tuple[str, Array]]:
+    """Each sample that a file holds, as `read_sample` gives it, with the name to report it by."""
+    yield str(path), read_sample(path, info)
 
 
 def read_sample(path: Path | str, info: DatasetInfo) -> Array:

@@ -1,8 +1,10 @@
 """Finds the samples and the labels among named arrays."""
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import accumulate
 
 import numpy as np
 
@@ -69,7 +71,8 @@ def reading(name: str) -> Iterator[None]:
 def list_arrays(arrays: dict[str, Opener], context: ImportContext) -> tuple[Parts, Listing]:
     parts: Parts = []
     labels = []
-    for side, (x_name, y_name) in sorted(_pair(arrays, context).items()):
+    pairs = sorted(_pair(arrays, context).items())
+    for side, (x_name, y_name) in pairs:
         x, y = _open(x_name, arrays, context), _read(y_name, arrays, context)
         if y.ndim == 2 and len(y) == 1 and x.shape[:1] != (1,):
             y = y[0]
@@ -80,9 +83,23 @@ def list_arrays(arrays: dict[str, Opener], context: ImportContext) -> tuple[Part
         raise InputError("The labels of training and held-out samples differ in form. Save them all in one way.")
     sides = np.concatenate([np.full(x.shape[0], side, np.int8) for x, side in parts])
     listing = Listing(np.concatenate(labels), sides, _groups(arrays, context, len(sides)))
+    listing.label_origin = some([y_name for _, (_, y_name) in pairs])
+    listing.split_origin = "the arrays' names"
+    listing.row_name = row_namer([(x.name, x.shape[0]) for x, _ in parts], "{}[{}]")
     if named := [name for name in arrays if _role(name) == "names"]:
         listing.class_names = _class_names(named[0], arrays, context)
     return parts, listing
+
+
+def row_namer(counts: list[tuple[str, int]], form: str) -> Callable[[int], str]:
+    """Names a position by the file and the row that it is in, given each file's number of rows."""
+    starts = [0, *accumulate(count for _, count in counts)]
+
+    def name(position: int) -> str:
+        part = bisect_right(starts, position) - 1
+        return form.format(counts[part][0], position - starts[part])
+
+    return name
 
 
 def _role(name: str) -> str | None:

@@ -60,6 +60,8 @@ def list_folders(paths: list[str]) -> Listing:
         sides=np.array([side for _, _, side in rows], np.int8),
         paths=[path for path, _, _ in rows],
         labels_are_names=True,
+        label_origin="the class folders",
+        split_origin=f"the folders {', '.join(sides)}",
     )
 
 

@@ -22,7 +22,7 @@ class Targets:
 
 def encode(listing: Listing, kept: Array, task: Task | None) -> Targets:
     labels = listing.labels[kept]
-    if labels.ndim == 2 and labels.shape[1] == 1:
+    if labels.ndim == 2 and labels.shape[1] == 1 and task != "multilabel":
         labels = labels[:, 0]
     if labels.dtype.kind == "S":
         labels = np.array([clean(label.decode(errors="surrogateescape")) for label in labels.ravel()]).reshape(
@@ -33,6 +33,9 @@ def encode(listing: Listing, kept: Array, task: Task | None) -> Targets:
         return _regression(labels, numbers)
     if labels.ndim == 2:
         return _from_columns(labels, numbers, task, listing.class_names)
+    if task == "multilabel":
+        single = _classification(labels, numbers, listing.class_names, listing.labels_are_names)
+        return _multilabel(single.y[:, None] == np.arange(len(single.classes)), list(single.classes))
     if numbers is not None and task is None and not listing.labels_are_names and (numbers % 1).any():
         return _regression(labels, numbers)
     return _classification(labels, numbers, listing.class_names, listing.labels_are_names)
@@ -57,6 +60,11 @@ def _from_columns(labels: Array, numbers: Array | None, task: Task | None, names
     if numbers is not None:
         whole = not (numbers % 1).any()
         shares = (numbers >= 0).all() and np.allclose(numbers.sum(axis=1), 1, atol=1e-3)
+        if task != "classification" and ((numbers == 0) | (numbers == 1)).all() and (task or not shares):
+            return _multilabel(numbers, names)
+        if task == "multilabel":
+            odd = numbers[(numbers != 0) & (numbers != 1)][0]
+            raise InputError(f"A tag is either 0 or 1, but one is {odd:g}. Mend it.", "dataset.task")
         if shares and (whole or task == "classification"):
             indices = numbers.argmax(axis=1)
             return _classification(indices, indices, names, False)
@@ -64,9 +72,18 @@ def _from_columns(labels: Array, numbers: Array | None, task: Task | None, names
             return _regression(labels, numbers)
     raise InputError(
         f"Each sample has {labels.shape[1]} labels that are not one-hot. Give each sample one class, "
-        "or set task to regression if they are numeric targets.",
+        "or 0 or 1 for each tag with task multilabel, or set task to regression if they are numeric targets.",
         "dataset.task",
     )
+
+
+def _multilabel(present: Array, names: list[str] | None) -> Targets:
+    y = present.astype(np.uint8)
+    if not y.any():
+        raise InputError("No sample has any tag. Mark each sample's tags with 1.")
+    if not names or not len(names) == len(set(names)) == y.shape[1]:
+        names = [str(column) for column in range(y.shape[1])]
+    return Targets("multilabel", y, dict(zip(names, y.sum(axis=0).tolist(), strict=True)))
 
 
 def _classification(labels: Array, numbers: Array | None, given: list[str] | None, are_names: bool) -> Targets:

@@ -91,7 +91,9 @@ def list_manifests(tree: Tree, kinds: dict[str, Kind], context: ImportContext, i
     listed = {entry.path for entry in entries}
     if not options.manifest and (unlisted := len(kinds.keys() - listed)):
         context.warnings.append(f"{unlisted:,} files are not listed in {some([table.name for table in chosen])}.")
-    return _listing(entries, context)
+    listing = _listing(entries, context)
+    listing.label_origin = listing.split_origin = some([table.name for table in chosen])
+    return listing
 
 
 def _named(tree: Tree, manifest: str) -> str:

@@ -6,7 +6,8 @@ from pathlib import Path
 from cnntune.spec.errors import SetupError
 from cnntune.spec.sections.dataset import DatasetInfo
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 had no multi-label sets, and none of SOURCES, GROUPS and FOLDS."""
 
 INFO = "info.json"
 X = "x.npy"
@@ -18,6 +19,11 @@ SPLIT = "split.npy"
 
 A unit is a set of samples that must stay together: duplicates, or a group. The side is the one the data came with.
 """
+SOURCES = "sources.jsonl"
+"""A line for each sample: its file or row, as a JSON string."""
+GROUPS = "groups.npy"
+FOLDS = "folds.npy"
+"""This and GROUPS number each sample's fold or group from 0. They are there only if the data has such."""
 
 LEFT_OUT, TRAIN, VALIDATION, TEST = -1, 0, 1, 2
 SIDE_NAMES = ("train", "validation", "test")

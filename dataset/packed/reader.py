@@ -1,5 +1,7 @@
 """Opens a packed set and gathers batches from it."""
 
+import json
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +14,13 @@ from cnntune.dataset.packed.splits import Split, load_split
 
 
 class PackedSet:
-    """Memory-mapped, so every trainer on a machine shares one copy of it."""
+    """Memory-mapped, so every trainer on a machine shares one copy of it.
+
+    `y` holds class indices (int32), a row of 0 or 1 for each tag (uint8), or a row of targets (float32).
+
+    >>> packed = PackedSet.open(folder)
+    >>> batch = packed.gather(packed.split(0.2, 0.1, seed=0).train[:32])
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -32,6 +40,33 @@ class PackedSet:
 
     def split(self, validation: float, test: float, seed: int) -> Split:
         return load_split(self.folder, validation, test, seed)
+
+    def source(self, index: int) -> str | None:
+        """The sample's file or row, such as `cats/7.jpg` or `train.csv, line 9`. A set of format 1 does not know."""
+        if self._sources is None:
+            return None
+        text, starts = self._sources
+        return str(json.loads(text[starts[index] : starts[index + 1]].tobytes()))
+
+    @cached_property
+    def folds(self) -> NDArray[np.int32] | None:
+        """The cross-validation fold that came with each sample, from 0."""
+        return self._optional(layout.FOLDS)
+
+    @cached_property
+    def groups(self) -> NDArray[np.int32] | None:
+        """Each sample's group, from 0: that of `group_by`, its recording, or its fold."""
+        return self._optional(layout.GROUPS)
+
+    def _optional(self, name: str) -> NDArray[np.int32] | None:
+        return np.load(self.folder / name) if (self.folder / name).exists() else None
+
+    @cached_property
+    def _sources(self) -> tuple[NDArray[np.uint8], NDArray[np.intp]] | None:
+        if not (self.folder / layout.SOURCES).exists():
+            return None
+        text = np.memmap(self.folder / layout.SOURCES, np.uint8, "r")
+        return text, np.append(0, np.flatnonzero(text == ord("\n")) + 1)
 
     def gather(self, indices: ArrayLike, random: np.random.Generator | None = None) -> NDArray[Any]:
         """A batch of shape (n, *info.shape). A sequence gives a random window with `random`, else its middle one."""

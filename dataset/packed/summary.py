@@ -1,36 +1,36 @@
-"""Finishes a packed set: its labels, what a split must respect, and what the user should know."""
+"""Finishes a packed set: its labels, what a split must respect, and where it all came from."""
 
-from collections import Counter
+import json
+from pathlib import Path
 
 import numpy as np
 
 from cnntune.dataset.context import Array, ImportContext, Listing, Packed
-from cnntune.dataset.files.names import some
 from cnntune.dataset.labelling import labels
 from cnntune.dataset.labelling.labels import Targets
-from cnntune.dataset.packed import layout
+from cnntune.dataset.packed import cautions, layout
 from cnntune.dataset.packed.layout import LEFT_OUT, SIDE_NAMES, TRAIN
 from cnntune.spec.sections.dataset import DatasetInfo
 
-_TINY_CLASS = 10
-_IMBALANCE = 5
+_SMALLEST_STRATUM = 20
 
 
 def finish(context: ImportContext, listing: Listing, packed: Packed) -> DatasetInfo:
     targets = labels.encode(listing, packed.kept, context.options.task)
-    context.choose(task=targets.task)
     copies = np.unique(packed.digests, return_inverse=True)[1]
-    groups = None if listing.groups is None else np.unique(listing.groups[packed.kept], return_inverse=True)[1]
-    _warn_of_failures(context)
-    _warn_of_classes(context, targets)
-    if listing.labels_are_names and targets.classes and (lost := set(listing.labels.tolist()) - targets.classes.keys()):
-        context.warnings.append(f"These classes have no usable samples, and are left out: {some(sorted(lost))}.")
-    _warn_of_duplicates(context, copies, targets.y, [listing.paths[i] for i in packed.kept] if listing.paths else None)
+    groups = _save_numbers(listing.groups, packed.kept, context.folder / layout.GROUPS)
+    _save_numbers(listing.folds, packed.kept, context.folder / layout.FOLDS)
+    cautions.warn_of_failures(context)
+    cautions.warn_of_classes(context, listing, targets)
+    cautions.warn_of_duplicates(context, _first_members(copies), targets.y, lambda i: listing.source(packed.kept[i]))
+    context.choose(task=targets.task)
     sides = _settle_sides(context, listing.sides[packed.kept], copies, groups)
-    _warn_of_untrained_classes(context, targets, sides)
+    cautions.warn_of_untrained_classes(context, targets, sides)
     units = _first_members(copies if groups is None else _join(groups, copies))
     np.save(context.folder / layout.Y, targets.y)
     np.save(context.folder / layout.SPLIT, np.stack([_strata(targets), units, sides]).astype(np.int32))
+    with (context.folder / layout.SOURCES).open("w", encoding="ascii") as file:
+        file.writelines(json.dumps(listing.source(position)) + "\n" for position in packed.kept)
     own_split = {name: int((sides == side).sum()) for side, name in enumerate(SIDE_NAMES) if (sides == side).any()}
     info = DatasetInfo(
         kind=packed.kind,
@@ -52,16 +52,47 @@ def finish(context: ImportContext, listing: Listing, packed: Packed) -> DatasetI
         photo_side=context.photo_side,
         target_mean=() if targets.classes else tuple(targets.y.mean(0, np.float64).tolist()),
         target_spread=() if targets.classes else tuple(targets.y.std(0, np.float64).tolist()),
+        origin=_origin(listing, own_split, context),
         options=context.options,
     )
     layout.write_info(context.folder, info)
     return info
 
 
+def _save_numbers(values: Array | None, kept: Array, path: Path) -> Array | None:
+    if values is None:
+        return None
+    numbers = np.unique(values[kept], return_inverse=True)[1].astype(np.int32)
+    np.save(path, numbers)
+    return numbers
+
+
+def _origin(listing: Listing, own_split: dict[str, int], context: ImportContext) -> str:
+    if len(own_split) > 1:
+        rest = "" if "validation" in own_split else ", with validation drawn from train"
+        split = f"split from {listing.split_origin}{rest}"
+    elif listing.groups is not None:
+        split = f"split drawn by {listing.group_origin or context.options.group_by}"
+    else:
+        split = "split drawn at random"
+    return f"Labels from {listing.label_origin}; {split}."
+
+
+def _tag_strata(y: Array) -> Array:
+    """A common combination of tags is a stratum. The other samples go with their rarest tag."""
+    by_rarity = y[:, np.argsort(y.sum(axis=0), kind="stable")]
+    rarest = np.where(by_rarity.any(axis=1), by_rarity.argmax(axis=1), y.shape[1])
+    _, combinations, counts = np.unique(np.packbits(by_rarity, axis=1), axis=0, return_inverse=True, return_counts=True)
+    common = np.where(counts[combinations] >= _SMALLEST_STRATUM, combinations + 1, 0)
+    return np.unique(rarest * (len(counts) + 1) + common, return_inverse=True)[1]
+
+
 def _strata(targets: Targets) -> Array:
     """Classes, or bands of the first target, so that each side of a regression covers its whole range."""
     if targets.task == "classification":
         return targets.y
+    if targets.task == "multilabel":
+        return _tag_strata(targets.y)
     count = len(targets.y)
     return targets.y[:, 0].argsort(kind="stable").argsort() * min(10, max(1, count // 20)) // count
 
@@ -114,50 +145,3 @@ def _settle_sides(context: ImportContext, sides: Array, copies: Array, groups: A
         return sides
     context.warnings.append(f"{found} Only the held-out copy is used.")
     return np.where(leaked, LEFT_OUT, sides)
-
-
-def _warn_of_failures(context: ImportContext) -> None:
-    if context.not_finite_count:
-        context.warnings.append(f"{context.not_finite_count:,} samples hold NaN or infinity, and were skipped.")
-    if others := context.failed_count - context.not_finite_count:
-        context.warnings.append(f"{others:,} samples cannot be used, and were skipped.")
-
-
-def _warn_of_classes(context: ImportContext, targets: Targets) -> None:
-    classes = targets.classes
-    if not classes:
-        return
-    largest, smallest = max(classes, key=classes.__getitem__), min(classes, key=classes.__getitem__)
-    if classes[largest] >= _IMBALANCE * classes[smallest]:
-        context.warnings.append(
-            f"The classes are imbalanced: {largest} has {classes[largest]:,} samples "
-            f"and {smallest} has {classes[smallest]:,}."
-        )
-    if tiny := [name for name, count in classes.items() if count < _TINY_CLASS]:
-        context.warnings.append(f"Tiny classes, with fewer than {_TINY_CLASS} samples, get rough scores: {some(tiny)}.")
-    if len(classes) > 20 and len(tiny) > len(classes) / 2 and all(map(labels.NUMBER.fullmatch, classes)):
-        context.warnings.append(
-            f"The labels are {len(classes):,} numbers. If they are amounts, set task to regression."
-        )
-    spellings = Counter(name.casefold() for name in classes)
-    if alike := [name for name in classes if spellings[name.casefold()] > 1]:
-        context.warnings.append(f"Labels that differ only in letter case count as different classes: {some(alike)}.")
-
-
-def _warn_of_untrained_classes(context: ImportContext, targets: Targets, sides: Array) -> None:
-    if targets.classes:
-        trained = np.bincount(targets.y[sides == TRAIN], minlength=len(targets.classes))
-        if missing := [name for name, count in zip(targets.classes, trained, strict=True) if not count]:
-            context.warnings.append(f"The data's own split has no training samples of: {some(missing)}.")
-
-
-def _warn_of_duplicates(context: ImportContext, copies: Array, y: Array, paths: list[str] | None) -> None:
-    first = _first_members(copies)
-    if repeats := int((first != np.arange(len(first))).sum()):
-        context.warnings.append(
-            f"{repeats:,} samples are exact duplicates of others. Copies stay on one side of a split."
-        )
-    conflicts = np.flatnonzero((y != y[first]).reshape(len(y), -1).any(axis=1))
-    if len(conflicts):
-        pair = " and ".join(paths[i] if paths else f"sample {i}" for i in (first[conflicts[0]], conflicts[0]))
-        context.warnings.append(f"{len(conflicts):,} duplicates have different labels, such as {pair}.")

@@ -11,6 +11,9 @@ Kind = Literal["images", "arrays", "audio", "sequences"]
 Task = Literal["classification", "multilabel", "regression"]
 Column = Annotated[str, Field(min_length=1)] | PositiveInt
 
+READER_VERSION = 2
+"""Raised when the same files and options can give another data set, so that an older import is not taken for it."""
+
 
 class AudioOptions(Strict):
     """What is left out is chosen from the clips."""
@@ -111,13 +114,24 @@ class AudioInfo(Payload):
     spectrogram: Spectrogram | None = None
 
 
+class TableInfo(Payload):
+    """Which columns of a table make a sample."""
+
+    columns: tuple[str, ...]
+    """Their headings or, where the table has no header, their positions from 1."""
+    shape: Shape
+    """What one row's values are reshaped to. Empty for a recording, whose rows are steps."""
+    stride: int | None = None
+    """The steps between a recording's windows."""
+
+
 class DatasetInfo(Payload):
     kind: Kind
     """Arrays that hold pixels count as `images`."""
     task: Task
     samples: int
     classes: dict[str, int]
-    """Sample counts by class name, in the order of the model's outputs. Empty for regression."""
+    """Sample counts by class or tag, in the order of the model's outputs. Empty for regression."""
     outputs: int
     """The number of classes, or of regression targets."""
     shape: Shape
@@ -136,6 +150,8 @@ class DatasetInfo(Payload):
     """Sample counts by `train`, `validation` and `test`, where a split came with the data."""
     groups: int | None = None
     audio: AudioInfo | None = None
+    table: TableInfo | None = None
+    """Set if the samples came from tables."""
     photo_side: int | None = None
     """The shorter side of the first image files before they were scaled, if their size had to be looked at."""
     target_mean: tuple[float, ...] = ()

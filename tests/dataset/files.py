@@ -46,3 +46,7 @@ def warnings(packed):
 
 def contents(packed):
     return {path.name: path.read_bytes() for path in packed.folder.iterdir()}
+
+
+def sources(packed, indices=None):
+    return [packed.source(index) for index in (range(packed.info.samples) if indices is None else indices)]

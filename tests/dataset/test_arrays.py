@@ -103,7 +103,7 @@ def test_samples_with_nan_are_skipped(pack_arrays):
     [
         (PIXELS, Y.astype(object), "pickled Python objects"),
         (PIXELS, Y[:5], "12 samples, but y.npy has shape"),
-        (PIXELS, np.ones((12, 3)), "not one-hot"),
+        (PIXELS, np.full((12, 3), 2), "not one-hot"),
         (PIXELS[:0], Y[:0], "no samples"),
         (Y, Y, "has shape"),
         (PIXELS.astype(complex), Y, "real numbers"),

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from cnntune.dataset.importing import import_dataset
+from cnntune.dataset.packed import layout
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.errors import InputError, SetupError, TooLargeError
 from cnntune.spec.limits import Limits
@@ -27,7 +28,11 @@ def upload(folder, format):
 @pytest.mark.parametrize("format", ["zip", "tar", "gztar", "bztar", "xztar"])
 def test_an_archive_gives_the_same_bytes_as_its_folder(pack, data, format):
     write_classes(data, ("cat", "héron"))
-    assert contents(pack(upload(data, format))) == contents(pack(data))
+    from_archive, from_folder = contents(pack(upload(data, format))), contents(pack(data))
+    assert from_archive.pop(layout.SOURCES) == from_folder.pop(layout.SOURCES).replace(b'"\n"', b'"\n"data/').replace(
+        b'"', b'"data/', 1
+    )
+    assert from_archive == from_folder
 
 
 @pytest.mark.parametrize("format", ["zip", "tar", "gztar"])
@@ -183,6 +188,6 @@ def test_the_digits_load_no_heavy_library(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    place(tmp_path / "set" / "info.json").write_text(json.dumps({"format": 2}))
+    place(tmp_path / "set" / "info.json").write_text(json.dumps({"format": layout.FORMAT + 1}))
     with pytest.raises(SetupError, match="Upgrade cnntune"):
         PackedSet.open(tmp_path / "set")
