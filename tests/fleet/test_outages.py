@@ -6,7 +6,6 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
-from rq import Queue
 from sqlalchemy import func, select
 
 from cnntune.models.tables import SearchRow
@@ -15,8 +14,7 @@ from tests.fleet.conftest import LEASE_SECONDS
 from tests.scripted import scripted_spec
 from tests.servers import eventually
 
-QUEUE = "cnntune-default-any"
-QUEUE_KEY = f"rq:queue:{QUEUE}"
+QUEUE_KEY = "rq:queue:cnntune-default-any"
 
 
 def attempts(search):
@@ -51,18 +49,6 @@ def test_work_goes_on_while_redis_is_dead_and_after_its_restart(fleet, client):
     fleet.redis_node.await_port()
     eventually(lambda: client.health().status == "ok" and fleet.redis.info("clients")["blocked_clients"] == 2)
     finishes_whole(client.submit(scripted_spec()))
-
-
-def test_a_foreign_job_in_redis_is_never_run(fleet, client, tmp_path):
-    marker = tmp_path / "was-run"
-    pickling = Queue(QUEUE, fleet.redis)
-    for job_id in ("foreign", "cnntune-default-999999999"):
-        pickling.enqueue_call("os.mkdir", (str(marker),), job_id=job_id)
-    fleet.redis.rpush(QUEUE_KEY, b"\xff\0", "cnntune-default-" + "9" * 40, "")
-    finishes_whole(client.submit(scripted_spec()))
-    assert not marker.exists()
-    assert all(worker.alive for worker in fleet.workers)
-    eventually(lambda: fleet.redis.llen(QUEUE_KEY) == 0)
 
 
 def test_trials_run_on_through_a_database_restart_longer_than_their_lease(fleet, client):

@@ -6,8 +6,8 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from cnntune.models import jobs, scheduling, workers
@@ -36,7 +36,8 @@ class Supervisor:
         self._share = share
         self._database = Database(settings.database)
         self._queue = open_queue(settings, lambda: scheduling.queued_jobs(self._database, settings.pool))
-        self._id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
+        self.id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
+        self.has_gpu = share.gpu is not None
         self._trainer = trainer or TrainerProcess(share, settings.environment())
         self._device: str | None = None
         self._loaded_bytes = 0
@@ -44,25 +45,40 @@ class Supervisor:
         self._gone = threading.Event()
         self._job_id: int | None = None
         self._unwanted_job_id: int | None = None
-        self._log = logging.LoggerAdapter(log, {"worker": self._id})
+        self._log = logging.LoggerAdapter(log, {"worker": self.id})
 
     def run(self) -> None:
         """Until SIGTERM or SIGINT, on which the trial in hand is checkpointed and handed back."""
         for stop_signal in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(stop_signal, lambda *_: self._stopping.set())
+            signal.signal(stop_signal, lambda *_: self.stop())
         heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
         try:
             self._await_schema()
             heart.start()
-            while not self._stopping.is_set():
-                self._work_or_wait()
+            while self.get_ready():
+                with self._tolerating_outage():
+                    self._queue.serve(self)
         finally:
             self._gone.set()
             self._trainer.kill()
         heart.join(5)
         with suppress(UnavailableError):
-            workers.retire(self._database, self._id)
+            workers.retire(self._database, self.id)
         self._log.info("Stopped.")
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def get_ready(self) -> bool:
+        if not self._stopping.is_set() and (self._device is None or not self._trainer.alive):
+            self._await_trainer()
+        return not self._stopping.is_set()
+
+    def do(self, job_id: int) -> str | None:
+        with self._tolerating_outage():
+            failure = None if self._stopping.is_set() else self._do(job_id)
+            return failure.cause if failure else None
+        return None
 
     def _await_schema(self) -> None:
         for tries in range(10**9):
@@ -74,22 +90,18 @@ class Supervisor:
             if self._stopping.wait(0.1):
                 raise SystemExit(0)
 
-    def _work_or_wait(self) -> None:
-        if self._device is None or not self._trainer.alive:
-            self._await_trainer()
-            return
+    @contextmanager
+    def _tolerating_outage(self) -> Iterator[None]:
         try:
-            job_id = self._queue.pop(gpu=self._share.gpu is not None)
-            if job_id is not None and not self._stopping.is_set():
-                self._do(job_id)
+            yield
         except UnavailableError as error:
             self._log.warning("%s", error)
             self._stopping.wait(1)
 
-    def _do(self, job_id: int) -> None:
-        search_id = self._insist(lambda: jobs.take(self._database, job_id, self._id, self._settings.lease_seconds))
+    def _do(self, job_id: int) -> JobFailure | None:
+        search_id = self._insist(lambda: jobs.take(self._database, job_id, self.id, self._settings.lease_seconds))
         if search_id is None:
-            return
+            return None
         self._job_id = job_id
         try:
             self._trainer.channel.send(job=job_id, search=search_id)
@@ -97,7 +109,7 @@ class Supervisor:
         finally:
             self._job_id = None
         if failure:
-            context = {"worker": self._id, "search": search_id}
+            context = {"worker": self.id, "search": search_id}
             log.warning("A job ended early: %s\n%s", failure.cause, failure.log[-2000:], extra=context)
         self._insist(lambda: jobs.end(self._database, job_id, failure))
         growth_mb = (self._trainer.private_bytes() - self._loaded_bytes) / 2**20
@@ -105,6 +117,7 @@ class Supervisor:
             self._log.info("The trainer has grown by %d MB, and is replaced.", growth_mb)
             self._replace_trainer()
         self._queue.push(scheduling.refill(self._database, self._settings.pool))
+        return failure
 
     def _insist(self, action: Callable[[], Result]) -> Result:
         """An outage may swallow an answer, so only repeating the action shows which job this worker holds."""
@@ -178,7 +191,7 @@ class Supervisor:
             self._gone.wait(self._settings.heartbeat_seconds)
 
     def _announce(self) -> None:
-        pool, gpu = self._settings.pool, self._share.gpu is not None
-        row = WorkerRow(id=self._id, pool=pool, gpu=gpu, device=self._device, code=list(self._settings.code_files()))
+        pool, gpu = self._settings.pool, self.has_gpu
+        row = WorkerRow(id=self.id, pool=pool, gpu=gpu, device=self._device, code=list(self._settings.code_files()))
         if workers.announce(self._database, row, self._settings.lease_seconds):
             self._queue.push(scheduling.refill(self._database, pool))
