@@ -19,6 +19,8 @@ class ModelSize(NamedTuple):
     """For one sample's forward pass."""
     resumable: bool = True
     """False where going on from a checkpoint costs the earlier epochs again, as with a user's own `fit`."""
+    epochs: int | None = None
+    """How many the model's own `fit` trains for. It takes the place of `training.epochs`."""
 
 
 Measure = Callable[[Params], ModelSize | None]
