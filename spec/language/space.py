@@ -15,6 +15,8 @@ from cnntune.spec.base import Params, Payload
 Condition = dict[str, tuple[Any, ...]]
 """Holds when each named parameter has one of the listed values."""
 
+_SPENT = object()
+
 
 class _Parameter(Payload):
     name: str
@@ -149,24 +151,34 @@ class Space(Payload):
         """The point with every parameter at one position: 0 for the lowest values, 1 for the highest."""
         return self.point(lambda parameter: parameter.from_unit(position))
 
+    def grid(self, continuous_steps: int = 5) -> "Space":
+        """This space with each continuous range cut down to evenly spread values, its ends included."""
+
+        def cut(parameter: Parameter) -> Parameter:
+            values = (parameter.from_unit(step / (continuous_steps - 1)) for step in range(continuous_steps))
+            return Choice(name=parameter.name, when=parameter.when, values=tuple(dict.fromkeys(values)))
+
+        return Space(parameters=tuple(cut(each) if each.count is None else each for each in self.parameters))
+
     def points(self, continuous_steps: int = 5) -> Iterator[Params]:
-        """Every point once. A continuous range stands for `continuous_steps` evenly spread values."""
-
-        def values(parameter: Parameter) -> Iterator[Any]:
-            if parameter.count is not None:
-                return map(parameter.value_at, range(parameter.count))
-            return (parameter.from_unit(step / (continuous_steps - 1)) for step in range(continuous_steps))
-
-        def extend(params: Params, start: int) -> Iterator[Params]:
-            for index in range(start, len(self.parameters)):
-                parameter = self.parameters[index]
+        """Every point of the grid once, with the last parameter changing fastest."""
+        parameters = self.grid(continuous_steps).parameters
+        params: Params = {}
+        # Like an odometer's wheels: each active parameter's place, and the values that it has yet to take.
+        wheels: list[tuple[int, Iterator[Any]]] = []
+        start = 0
+        while True:
+            for index, parameter in enumerate(parameters[start:], start):
                 if parameter.is_active(params):
-                    for value in values(parameter):
-                        yield from extend({**params, parameter.name: value}, index + 1)
-                    return
-            yield params
-
-        return extend({}, 0)
+                    wheels.append((index, rest := map(parameter.value_at, range(parameter.count or 0))))
+                    params[parameter.name] = next(rest)
+            yield dict(params)
+            while wheels and (value := next(wheels[-1][1], _SPENT)) is _SPENT:
+                del params[parameters[wheels.pop()[0]].name]
+            if not wheels:
+                return
+            params[parameters[wheels[-1][0]].name] = value
+            start = wheels[-1][0] + 1
 
     @property
     def is_finite(self) -> bool:

@@ -30,6 +30,7 @@ class Task:
     parameters: tuple = SPACE
     seed: int = 0
     maximize: bool = True
+    resumable: bool = True
     length: object = lambda params: 9
     feasible: object = lambda params: True
     ending: object = lambda params: (TrialState.COMPLETED, None)
@@ -42,7 +43,9 @@ class Task:
 
     def estimate(self, params):
         size = 1000 * params.get("width", 64)
-        return Estimate(self.length(params), size, size, 32) if self.feasible(params) else None
+        return (
+            Estimate(self.length(params), size, size, 32, resumable=self.resumable) if self.feasible(params) else None
+        )
 
     def run(self, params):
         state, epochs = self.ending(params)

@@ -4,11 +4,12 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 
 from benchmarks.replay_clock import Simulation
-from cnntune.spec.language.space import Choice, Range, point_key
+from cnntune.spec.language.space import Choice, Range, Space, point_key
 from cnntune.spec.states import TrialState
 from cnntune.worker.search.policy import Situation, Start, TrialView
 from cnntune.worker.search.registry import make_policy
@@ -68,6 +69,42 @@ def test_a_space_with_no_parameters(algorithm, feasible, count):
 def test_lengths_of_one_epoch_or_by_point(algorithm, length):
     result = search(algorithm, Task(length=length), max_trials=9, workers=2)
     assert len(winner(result).curve) == length(winner(result).params)
+
+
+@every
+def test_a_trial_that_cannot_be_resumed_is_never_paused(algorithm):
+    task = Task(resumable=False, length=lambda params: 5 + params["width"] // 16)
+    result = search(algorithm, task, max_trials=9, workers=2)
+    assert result.most_paused == 0
+    assert [len(trial.curve) for trial in result.trials] == [task.length(params) for params in points(result)]
+    assert len(result.trials) == 9
+
+
+@every
+def test_a_decision_sizes_few_points_of_a_vast_space_whose_first_corner_cannot_start(algorithm):
+    sized = []
+    parameters = (*(Range(name=f"p{index}", min=1, max=9, step=1) for index in range(12)), SPACE[0])
+    task = Task(parameters, feasible=lambda params: sized.append(1) or params["p0"] == 7)
+    result = search(algorithm, task, max_trials=2)
+    assert len(result.trials) == 2
+    assert len(sized) < 5_000
+    if algorithm == "grid":
+        assert {params["learning_rate"] for params in points(result)} <= {1e-4, 1e-3, 1e-2, 0.1, 1.0}
+
+
+def test_seeking_a_point_ends_in_time_however_slow_each_is_to_size(monkeypatch):
+    sized = []
+    monkeypatch.setattr("time.thread_time", lambda: len(sized))
+    task = Task((Range(name="width", min=1, max=10**9, step=1),), feasible=lambda _: sized.append(1))
+    for algorithm in ALGORITHMS:
+        sized.clear()
+        assert search(algorithm, task, max_trials=1).stop_reason == "exhausted"
+        assert len(sized) < 100
+
+
+def test_the_points_of_a_space_with_thousands_of_parameters_can_be_listed():
+    space = Space(parameters=tuple(Choice(name=f"p{index}", values=(0, 1)) for index in range(3000)))
+    assert [sum(params.values()) for params in islice(space.points(), 5)] == [0, 1, 1, 2, 1]
 
 
 @every

@@ -29,6 +29,8 @@ oracle_module.scipy, oracle_module.sklearn = scipy, sklearn
 # KerasTuner's own rule, three points for each parameter, would spend most budgets before the model is ever used.
 _MOST_RANDOM_TRIALS = 8
 _MOST_FITTED = 200
+_MOST_OPTIMISED = 50
+"""With more parameters, the oracle's 50 descents by finite differences would take minutes."""
 _CANDIDATES = 500
 
 
@@ -48,7 +50,10 @@ class BayesianPolicy(RandomPolicy):
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "Predicted variances")
             oracle = self._oracle(ended, [trial for trial in situation.trials if trial.state.pending], random)
-            suggested = to_params(space, oracle.populate_space("next")["values"])
+            if len(space.parameters) <= _MOST_OPTIMISED:
+                suggested = to_params(space, oracle.populate_space("next")["values"])
+            else:
+                suggested = mutate(space, max(ended, key=lambda trial: merit(self.problem, trial)).params, random, 0.1)
             params = self.points.first_open(chain([suggested], self._runners_up(oracle, suggested, random)))
         return super().propose(situation) if params is None else self.start(params)
 
@@ -96,11 +101,12 @@ class _QuickProcess(GaussianProcessRegressor):
     def predict(self, x: np.ndarray, return_std: bool = False) -> tuple[np.ndarray, np.ndarray]:
         near = self.kernel_(x, self.X_train_)
         variance = 1 - ((near @ self._whitener.T) ** 2).sum(axis=1)
-        mean = near @ self.alpha_ * self._y_train_std + self._y_train_mean
-        return mean, np.sqrt(np.maximum(variance, 0)) * self._y_train_std
+        mean = near @ self.alpha_ * self._spread + self._mean
+        return mean, np.sqrt(np.maximum(variance, 0)) * self._spread
 
     def fit(self, x: np.ndarray, y: np.ndarray) -> "_QuickProcess":
         super().fit(x, y)
+        self._mean, self._spread = y.mean(), y.std() or 1.0
         self._whitener = np.linalg.inv(self.L_)
         return self
 
@@ -110,12 +116,12 @@ class _Completed:
 
 
 class _Oracle(BayesianOptimizationOracle):
-    def _make_gpr(self) -> _QuickProcess:
-        settings = super()._make_gpr().get_params(deep=False)
-        settings["kernel"].length_scale_bounds = (0.05, 10)
-        return _QuickProcess(**{**settings, "n_restarts_optimizer": 1})
+    gpr: GaussianProcessRegressor
 
     def learn(self, ended: np.ndarray, losses: np.ndarray, pending: np.ndarray) -> None:
+        settings = self.gpr.get_params(deep=False)
+        settings["kernel"].length_scale_bounds = (0.05, 10)
+        self.gpr = _QuickProcess(**{**settings, "n_restarts_optimizer": 1})
         self.trials = {str(index): _Completed for index in range(len(ended))}
         self._observed = ended, losses
         if len(pending):

@@ -18,7 +18,7 @@ from cnntune.spec.states import TrialState
 from cnntune.worker.search.oracles import OBJECTIVE, cursor, restore_draws, to_params, unit_space
 from cnntune.worker.search.points import Points, seeded
 from cnntune.worker.search.policy import Decision, Problem, Resume, Situation, Start, TrialView
-from cnntune.worker.search.trials import full_length, may_start, merit, wait_or_finish
+from cnntune.worker.search.trials import full_length, may_start, merit, pause_at, wait_or_finish
 
 
 @dataclass
@@ -118,13 +118,13 @@ class HyperbandPolicy:
     def _length(self, serial: int, index: int, params: Params) -> int:
         """Where this round ends for a point: the same share of its own full length as for any other."""
         epochs: int = self._schedule._get_epochs(self._depth(serial), index)
-        return math.ceil(epochs * full_length(self._problem, params) / self._max_epochs)
+        share = math.ceil(epochs * full_length(self._problem, params) / self._max_epochs)
+        return pause_at(self._problem, params, share)
 
     @cached_property
     def _max_epochs(self) -> int:
-        points, random = Points(self._problem), Random(0)
-        sample = [points.draw(random) for _ in range(3 if self._problem.costly_estimates else 30)]
-        return max((full_length(self._problem, params) for params in sample if params is not None), default=1)
+        sample = Points(self._problem).sample(Random(0), 30)
+        return max((full_length(self._problem, params) for params in sample), default=1)
 
     @cached_property
     def _unit_space(self) -> Any:

@@ -10,23 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from cnntune.spec.base import Params
+from cnntune.spec.decisions import Estimate as Estimate
+from cnntune.spec.decisions import Resume as Resume
+from cnntune.spec.decisions import Start as Start
 from cnntune.spec.language.space import Space
 from cnntune.spec.states import StopReason, TrialState
 
 Json = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """What is known of a point before it is trained."""
-
-    epochs: int
-    """Its full length. A trial that gets there is completed."""
-    flops: int
-    parameter_count: int
-    batch_size: int | None = None
-    field_of_view: float = 1.0
-    """How much of the input its features see before they are pooled globally, up to 1."""
 
 
 @dataclass(frozen=True)
@@ -71,24 +61,6 @@ class Situation:
     """Trials of an earlier search at points of this space: to learn from, never to resume."""
     salt: int = 0
     """Mix it into random draws. It is 0 until a decision is refused, and then differs from worker to worker."""
-
-
-@dataclass(frozen=True)
-class Start:
-    """Trains a new point. At `until_epoch` the trial is paused, unless that is its full length."""
-
-    params: Params
-    until_epoch: int
-    note: Json = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Resume:
-    """Trains a paused trial on from its checkpoint."""
-
-    number: int
-    until_epoch: int
-    note: Json | None = None
 
 
 @dataclass(frozen=True)

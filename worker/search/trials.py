@@ -22,6 +22,12 @@ def full_length(problem: Problem, params: Params) -> int:
     return estimate.epochs if estimate else 1
 
 
+def pause_at(problem: Problem, params: Params, epoch: int) -> int:
+    """`epoch`, or the full length for a point that cannot be resumed."""
+    estimate = problem.estimate(params)
+    return estimate.epochs if estimate and not estimate.resumable else epoch
+
+
 def may_start(situation: Situation) -> bool:
     return situation.trials_left is None or situation.trials_left > 0
 

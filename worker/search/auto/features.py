@@ -29,9 +29,8 @@ class Features:
         self._levels = [_levels(parameter) for parameter in self._parameters]
         self.names = [p.name for p in self._parameters for _ in range(1 if p.ordered else p.count or 1)]
         """The parameter behind each column, sizes aside."""
-        points, random = Points(problem), Random(problem.seed)
-        drawn = (points.draw(random) for _ in range(3 if problem.costly_estimates else 24))
-        sample = [params for params in drawn if params is not None]
+        sample = Points(problem).sample(Random(problem.seed), 24)
+        self.resumable = all(estimate.resumable for estimate in map(problem.estimate, sample) if estimate)
         self.typical = np.median(self._sizes(sample), axis=0) if sample else np.zeros(SIZES)
         self.reference = self.rows(sample)
         """The rows of a few random points."""

@@ -83,6 +83,8 @@ class Outlook:
         return Offers(rate, np.minimum(looks, self._features.lengths(rows)).astype(int), np.zeros(len(rows)))
 
     def _first_looks(self, rows: np.ndarray) -> np.ndarray:
+        if not self._features.resumable:
+            return self._features.lengths(rows)[:, None]
         unit = np.clip(self._features.lengths(rows) / _UNITS_A_TRIAL, 1, _LONGEST_UNIT)
         looks: np.ndarray = np.ceil(unit[:, None] * _FIRST_LOOKS)
         return looks

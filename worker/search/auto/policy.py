@@ -13,7 +13,7 @@ from cnntune.worker.search.auto.features import Features
 from cnntune.worker.search.auto.outlook import Offers, Outlook
 from cnntune.worker.search.points import Points, seeded
 from cnntune.worker.search.policy import Decision, Problem, Resume, Situation, Start, TrialView
-from cnntune.worker.search.trials import may_start, merit, wait_or_finish
+from cnntune.worker.search.trials import may_start, merit, pause_at, wait_or_finish
 
 _SCOUTS = 4
 _CANDIDATES = 48
@@ -66,7 +66,8 @@ class AutoPolicy:
             # Workers that collided spread over the best few.
             pick = random.choice(worthy[: situation.workers if situation.salt else 1].tolist())
             kept.add(pick)
-            action = Resume(numbers[pick], int(offers.until_epoch[pick]), outlook.note)
+            params = situation.trials[outlook.paused[pick]].params
+            action = Resume(numbers[pick], pause_at(self._problem, params, int(offers.until_epoch[pick])), outlook.note)
         drop = [number for place, number in enumerate(numbers) if place not in kept]
         return Decision(action or wait_or_finish(situation), drop)
 
@@ -78,7 +79,8 @@ class AutoPolicy:
             return None, 0.0
         offers = appraise(self._features.rows(points))
         best = int(offers.rate.argmax())
-        return Start(points[best], int(offers.until_epoch[best]), outlook.note), float(offers.rate[best])
+        until = pause_at(self._problem, points[best], int(offers.until_epoch[best]))
+        return Start(points[best], until, outlook.note), float(offers.rate[best])
 
     def _shortlist(
         self, situation: Situation, outlook: Outlook, appraise: Callable[[np.ndarray], Offers], random: Random

@@ -1,0 +1,39 @@
+"""What a policy asks for, and `models/attempts.py` carries out."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from cnntune.spec.base import Params
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What is known of a point before it is trained."""
+
+    epochs: int
+    """Its full length. A trial that gets there is completed."""
+    flops: int
+    parameter_count: int
+    batch_size: int | None = None
+    field_of_view: float = 1.0
+    """How much of the input its features see before they are pooled globally, up to 1."""
+    resumable: bool = True
+    """If not, going on from a checkpoint costs the earlier epochs again, so it is trained to its end in one go."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """Trains a new point. At `until_epoch` the trial is paused, unless that is its full length."""
+
+    params: Params
+    until_epoch: int
+    note: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Resume:
+    """Trains a paused trial on from its checkpoint."""
+
+    number: int
+    until_epoch: int
+    note: dict[str, Any] | None = None
