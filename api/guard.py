@@ -57,6 +57,7 @@ class Guard:
             return problem(401, mend, headers=_CHALLENGE)
         if role != "write" and request.method not in ("GET", "HEAD"):
             return problem(403, "This token may only read. Use one made with `--role write`.")
+        request.state.role = role
         return None
 
     async def _current_roles(self) -> dict[str, str | None]:

@@ -4,11 +4,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
-from sqlalchemy import func, select
 
 from cnntune.api.service import Service
-from cnntune.models.database import now
-from cnntune.models.tables import JobRow, SearchRow
+from cnntune.models import listings
 from cnntune.spec.states import SearchState, TrialState
 from cnntune.spec.wire.payloads import WorkerStatus
 
@@ -17,10 +15,8 @@ CONTENT_TYPE = CONTENT_TYPE_LATEST
 
 def exposition(service: Service, workers: Sequence[WorkerStatus]) -> bytes:
     with service.database.read() as session:
-        searches = session.execute(select(SearchRow.state, SearchRow.trial_states)).all()
-        queued = select(func.count(), func.min(JobRow.created_at)).where(JobRow.worker_id.is_(None))
-        waiting, oldest = session.execute(queued).one()
-        longest_wait = now(session) - oldest if waiting else 0.0
+        searches = listings.state_counts(session)
+        waiting, longest_wait = listings.backlog(session)
     registry = CollectorRegistry()
 
     def by_state(name: str, states: Sequence[str], counts: Mapping[str, int]) -> None:
@@ -28,8 +24,8 @@ def exposition(service: Service, workers: Sequence[WorkerStatus]) -> bytes:
         for state in states:
             gauge.labels(state).set(counts.get(state, 0))
 
-    by_state("searches", list(SearchState), Counter(search.state for search in searches))
-    by_state("trials", list(TrialState), sum((Counter(search.trial_states) for search in searches), Counter()))
+    by_state("searches", list(SearchState), Counter(state for state, _ in searches))
+    by_state("trials", list(TrialState), sum((Counter(trials) for _, trials in searches), Counter()))
     by_state("workers", ("starting", "idle", "busy"), Counter(worker.state for worker in workers))
     for name, meaning, value in (
         ("queued_jobs", "Jobs that no worker has taken.", waiting),

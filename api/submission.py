@@ -11,10 +11,11 @@ from cnntune.api.imports import sources
 from cnntune.api.service import Service
 from cnntune.models import searches, workers
 from cnntune.models.database import now
+from cnntune.models.queries import search_row
 from cnntune.models.tables import DatasetRow, SearchRow
 from cnntune.spec.defaults import templates
 from cnntune.spec.defaults.completion import complete_spec
-from cnntune.spec.errors import InputError, suggest
+from cnntune.spec.errors import InputError, NotFoundError, suggest
 from cnntune.spec.language.space import point_key
 from cnntune.spec.network.survey import survey
 from cnntune.spec.plan import SearchPlan
@@ -95,9 +96,10 @@ def _check(service: Service, spec: SearchSpec, dataset: DatasetRow) -> Submissio
 
 def _check_earlier_search(service: Service, search_id: str, objective: str) -> None:
     with service.database.read() as session:
-        earlier = session.get(SearchRow, search_id)
-    if earlier is None:
-        raise InputError(f"There is no search {search_id!r}. `cnntune list` shows their ids.", "search.start_from")
+        try:
+            earlier = search_row(session, search_id)
+        except NotFoundError as error:
+            raise InputError(f"{error} `cnntune list` shows their ids.", "search.start_from") from None
     if earlier.objective != objective:
         raise InputError(f"That search's objective is {earlier.objective}, not {objective}.", "search.start_from")
 

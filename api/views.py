@@ -1,16 +1,15 @@
 """Rows as payloads."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cnntune.api.imports.sources import import_error
 from cnntune.models import workers
 from cnntune.models.database import now
 from cnntune.models.locked import seconds_used
-from cnntune.models.tables import DatasetRow, EpochRow, Json, SearchRow, TrialRow, WorkerRow
+from cnntune.models.queries import epochs_of
+from cnntune.models.tables import DatasetRow, SearchRow, TrialRow, WorkerRow
 from cnntune.spec.wire.payloads import SearchStatus, StoredDataset, Trial
 
 
@@ -20,7 +19,10 @@ def dataset_view(dataset: DatasetRow, *, brief: bool = False) -> StoredDataset:
     return StoredDataset.model_validate({**info, **vars(dataset), "error": error})
 
 
-def search_views(session: Session, searches: Sequence[SearchRow]) -> list[SearchStatus]:
+def search_views(
+    session: Session, searches: Sequence[SearchRow], lack_of_room: Callable[[], str | None]
+) -> list[SearchStatus]:
+    """With only the summary of each one's test results."""
     at = now(session)
     stalled = {search.pool for search in searches if search.active and "running" not in search.trial_states}
     alive = {pool: workers.alive(session, pool, at) for pool in stalled}
@@ -29,7 +31,8 @@ def search_views(session: Session, searches: Sequence[SearchRow]) -> list[Search
             {
                 **vars(search),
                 "stop_reason": search.stop_reason if search.state.ended else None,
-                "waiting_for": _waiting_for(search, alive.get(search.pool)),
+                # On a full disk, nobody may be able to write that to the database.
+                "waiting_for": (search.active and lack_of_room()) or _waiting_for(search, alive.get(search.pool)),
                 "maximize": search.maximize,
                 "trial_count": search.trial_count,
                 "seconds": seconds_used(search, at),
@@ -41,13 +44,8 @@ def search_views(session: Session, searches: Sequence[SearchRow]) -> list[Search
 
 
 def trial_views(session: Session, trials: Sequence[TrialRow], *, with_epochs: bool = True) -> list[Trial]:
-    epochs: dict[int, list[Json]] = defaultdict(list)
-    for start in range(0, len(trials) * with_epochs, 1000):
-        numbers = [trial.number for trial in trials[start : start + 1000]]
-        own = select(EpochRow.__table__).where(EpochRow.search_id == trials[0].search_id, EpochRow.number.in_(numbers))
-        for row in session.execute(own.order_by(EpochRow.number, EpochRow.epoch)).mappings():
-            epochs[row["number"]].append(dict(row))
-    return [Trial.model_validate({**vars(trial), "epochs": epochs[trial.number]}) for trial in trials]
+    epochs = epochs_of(session, trials) if with_epochs else {}
+    return [Trial.model_validate({**vars(trial), "epochs": epochs.get(trial.number, [])}) for trial in trials]
 
 
 def _waiting_for(search: SearchRow, alive: list[WorkerRow] | None) -> str | None:

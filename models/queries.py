@@ -1,9 +1,12 @@
 """Reads that the API and the workers share."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session, defer
 
-from cnntune.models.tables import DatasetRow, SearchRow, TrialRow
+from cnntune.models.tables import DatasetRow, EpochRow, Json, SearchRow, TrialRow
 from cnntune.spec.errors import NotFoundError
 from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
@@ -16,6 +19,11 @@ def search_row(session: Session, search_id: str) -> SearchRow:
     if search is None:
         raise NotFoundError(f"There is no search {search_id!r}.")
     return search
+
+
+def revision_of(session: Session, search_id: str) -> int:
+    revision = session.scalar(select(SearchRow.revision).where(SearchRow.id == search_id))
+    return revision or search_row(session, search_id).revision
 
 
 def trial_row(session: Session, search_id: str, number: int) -> TrialRow:
@@ -35,6 +43,17 @@ def changed_trials(
     # `+ 0` keeps the planner on the revision index: walking the numbers would cost a poll as much as a full read.
     number = TrialRow.number + 0 if after else TrialRow.number
     return list(session.scalars(query.where(number >= from_number).order_by(number).limit(limit)))
+
+
+def epochs_of(session: Session, trials: Sequence[TrialRow]) -> dict[int, list[Json]]:
+    """By trial number, for trials of one search."""
+    epochs: dict[int, list[Json]] = defaultdict(list)
+    for start in range(0, len(trials), 1000):
+        numbers = [trial.number for trial in trials[start : start + 1000]]
+        own = select(EpochRow.__table__).where(EpochRow.search_id == trials[0].search_id, EpochRow.number.in_(numbers))
+        for row in session.execute(own.order_by(EpochRow.number, EpochRow.epoch)).mappings():
+            epochs[row["number"]].append(dict(row))
+    return epochs
 
 
 def plan_of(session: Session, search: SearchRow) -> SearchPlan:

@@ -62,8 +62,10 @@ def extend(database: Database, search_id: str, totals: Extension, pool: str) -> 
         row = search.row
         if row.state in (SearchState.CANCELLED, SearchState.FAILED):
             raise ConflictError(f"A {row.state} search cannot be extended. Start a new one, with search.start_from.")
-        if (totals.max_trials, totals.max_minutes) == (None, None):
-            raise InputError("Give the new total, as max_trials or max_minutes.")
+        if not (totals.max_trials or totals.max_minutes or totals.lift):
+            raise InputError("Give the new total, as max_trials or max_minutes, or a limit to lift.")
+        if both := next((limit for limit in totals.lift if getattr(totals, limit, None)), None):
+            raise InputError("Give this limit a new total, or lift it, not both.", both)
         if totals.max_trials is not None and totals.max_trials < row.trial_count:
             raise InputError(f"This is the new total, and {row.trial_count} trials have started.", "max_trials")
         if totals.max_minutes is not None and totals.max_minutes * 60 <= row.seconds:
@@ -121,6 +123,8 @@ def _set_budget(row: SearchRow, totals: Extension) -> None:
     row.max_minutes = totals.max_minutes or (None if time_spent else row.max_minutes)
     if row.stop_reason is StopReason.TARGET:
         row.target = None
+    for limit in totals.lift:
+        setattr(row, limit, None)
 
 
 def _revive(search: LockedSearch) -> None:

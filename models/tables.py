@@ -34,13 +34,13 @@ class Base(DeclarativeBase):
         str: Text,
         int: BigInteger,
         float: Double,
-        **dict.fromkeys((Json, list[Json], list[str], list[float], dict[str, int]), _JSON),
+        **dict.fromkeys((Json, list[Json], list[str], list[int], list[float], dict[str, int]), _JSON),
         **{states: _by_value(states) for states in (ImportState, SearchState, StopReason, TrialState)},
     }
 
 
 class DatasetRow(Base):
-    """One content, packed with one set of options."""
+    """One content, packed with one set of options: a user's data set, or a view that only searches use."""
 
     __tablename__ = "datasets"
 
@@ -61,6 +61,12 @@ class DatasetRow(Base):
     pack_key: Mapped[str | None]
     error: Mapped[Json | None]
     created_at: Mapped[float]
+    listed: Mapped[bool] = mapped_column(default=True)
+    """False for a view."""
+    reader: Mapped[int] = mapped_column(default=1)
+    """The version of the rules by which its files were read."""
+    used_at: Mapped[float] = mapped_column(default=0.0)
+    """When a request last asked for it."""
 
 
 class DatasetNameRow(Base):
@@ -116,12 +122,17 @@ class SearchRow(Base):
     """Raised by whatever could change a policy's answer of wait or finish."""
     strikes: Mapped[int] = mapped_column(default=0)
     """Jobs in a row that failed outside any trial."""
+    obstacles: Mapped[Json | None]
+    """By worker: why it cannot work on this search now."""
 
     export_wanted: Mapped[bool] = mapped_column(default=False)
     model_key: Mapped[str | None]
     exported: Mapped[Json | None]
     """What `best` was when the model was exported."""
     test: Mapped[Json | None]
+    """The summary. `EvaluationRow` has the rest."""
+    wanted_models: Mapped[list[int]] = mapped_column(default=list)
+    """The numbers of other trials that the next export is to cover."""
 
     created_at: Mapped[float] = mapped_column(index=True)
     started_at: Mapped[float | None]
@@ -151,6 +162,15 @@ class SearchRow(Base):
         return None if self.max_trials is None else max(self.max_trials - self.trial_count, 0)
 
 
+class EvaluationRow(Base):
+    """The parts of a winner's test results that grow with the classes, which no poll should have to read."""
+
+    __tablename__ = "evaluations"
+
+    search_id: Mapped[str] = mapped_column(ForeignKey("searches.id", ondelete="CASCADE"), primary_key=True)
+    details: Mapped[Json]
+
+
 class TrialRow(Base):
     __tablename__ = "trials"
     __table_args__ = (
@@ -171,6 +191,9 @@ class TrialRow(Base):
     note: Mapped[Json]
 
     state: Mapped[TrialState]
+    stopped_by: Mapped[str | None]
+    """`user`, `policy` or `budget`."""
+    resumable: Mapped[bool] = mapped_column(default=True)
     revision: Mapped[int]
     attempt: Mapped[int] = mapped_column(default=0)
     attempts: Mapped[list[Json]] = mapped_column(default=list)

@@ -1,13 +1,19 @@
 """The file store: a folder, or S3 through fsspec. A file appears whole or not at all."""
 
+import hashlib
 import os
+import re
 import shutil
+import socket
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Protocol
+
+import psutil
 
 from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import SetupError
@@ -27,6 +33,9 @@ class Store(Protocol):
 
     def open(self, key: str) -> IO[bytes]: ...
 
+    def read(self, key: str, start: int, length: int) -> bytes:
+        """Part of a file, without fetching the rest."""
+
     def size(self, key: str) -> int: ...
 
     def keys(self, folder: str) -> list[str]:
@@ -34,6 +43,9 @@ class Store(Protocol):
 
     def delete(self, key: str) -> None:
         """A file, or a folder with all it holds. A missing one is no error."""
+
+    def require_right_to_delete(self) -> None:
+        """Asked before rows are deleted, since nothing would name their files afterwards."""
 
     @property
     def scratch_folder(self) -> Path: ...
@@ -58,6 +70,11 @@ class FolderStore:
     def open(self, key: str) -> IO[bytes]:
         return (self._root / key).open("rb")
 
+    def read(self, key: str, start: int, length: int) -> bytes:
+        with self.open(key) as file:
+            file.seek(start)
+            return file.read(length)
+
     def size(self, key: str) -> int:
         return (self._root / key).stat().st_size
 
@@ -65,7 +82,14 @@ class FolderStore:
         return [f"{folder}/{path.name}" for path in (self._root / folder).glob("*")]
 
     def delete(self, key: str) -> None:
-        remove(self._root / key)
+        path = self._root / key
+        remove(path)
+        if path.is_dir() and not os.access(path, os.W_OK):
+            raise _not_deleted(key)
+
+    def require_right_to_delete(self) -> None:
+        if self._root.exists() and not os.access(self._root, os.W_OK):
+            raise _not_deleted("files")
 
 
 class RemoteStore:
@@ -97,6 +121,10 @@ class RemoteStore:
             file: IO[bytes] = self._files.open(f"{self._root}/{key}", "rb")
         return file
 
+    def read(self, key: str, start: int, length: int) -> bytes:
+        with _as_os_error():
+            return bytes(self._files.cat_file(f"{self._root}/{key}", start, start + length))
+
     def size(self, key: str) -> int:
         with _as_os_error():
             return int(self._files.size(f"{self._root}/{key}"))
@@ -108,8 +136,26 @@ class RemoteStore:
         return []
 
     def delete(self, key: str) -> None:
-        with _as_os_error(), suppress(FileNotFoundError):
-            self._files.rm(f"{self._root}/{key}", recursive=True)
+        # One at a time: S3 answers a bulk delete with success, and lists its refusals where fsspec drops them.
+        with _as_os_error():
+            for name in self._files.find(f"{self._root}/{key}"):
+                self._delete_file(name, key)
+
+    def require_right_to_delete(self) -> None:
+        with _as_os_error():
+            self._delete_file(f"{self._root}/scratch/{uuid.uuid4().hex}", "files")
+
+    def _delete_file(self, name: str, subject: str) -> None:
+        try:
+            self._files.rm_file(name)
+        except FileNotFoundError:
+            pass
+        except PermissionError as error:
+            raise _not_deleted(subject) from error
+
+
+def _not_deleted(subject: str) -> PermissionError:
+    return PermissionError(f"cnntune may not delete {subject} in its store. Grant that (in S3: s3:DeleteObject).")
 
 
 @contextmanager
@@ -131,7 +177,7 @@ def open_store(settings: Settings) -> Store:
 def scratch(store: Store, suffix: str = "") -> Iterator[Path]:
     """A free path from which `put` is cheap. Whatever is left there is deleted."""
     store.scratch_folder.mkdir(parents=True, exist_ok=True)
-    path = store.scratch_folder / f"{uuid.uuid4().hex}{suffix}"
+    path = store.scratch_folder / f"{uuid.uuid4().hex}-{_machine()}-{os.getpid()}{suffix}"
     try:
         yield path
     finally:
@@ -139,11 +185,22 @@ def scratch(store: Store, suffix: str = "") -> Iterator[Path]:
 
 
 def clear_old_scratch(store: Store) -> None:
-    """Deletes what killed processes left."""
+    """Deletes what killed processes left: at once if they ran on this machine, and otherwise after a day."""
     for path in store.scratch_folder.glob("*"):
         with suppress(OSError):
-            if time.time() - path.stat().st_mtime > _SCRATCH_LIFE_SECONDS:
+            owner = re.search(rf"-{_machine()}-(\d+)", path.name)
+            orphaned = owner is not None and not psutil.pid_exists(int(owner[1]))
+            if orphaned or time.time() - path.stat().st_mtime > _SCRATCH_LIFE_SECONDS:
                 remove(path)
+
+
+@cache
+def _machine() -> str:
+    """Equal for processes that see the same process ids, which two containers on one host do not."""
+    identity = socket.gethostname()
+    with suppress(OSError):
+        identity += f"{Path('/proc/self/ns/pid').readlink()}{Path('/proc/sys/kernel/random/boot_id').read_text()}"
+    return hashlib.sha256(identity.encode()).hexdigest()[:12]
 
 
 def chunks(store: Store, key: str) -> Iterator[bytes]:

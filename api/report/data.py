@@ -6,9 +6,9 @@ from typing import Any
 
 from cnntune.api.routes.datasets import get_picture
 from cnntune.api.routes.insights import get_insights, get_spec_text
-from cnntune.api.routes.searches import get_search
 from cnntune.api.routes.trials import get_trial, trial_page
 from cnntune.api.service import Service
+from cnntune.api.statuses import brief_status, with_details
 from cnntune.spec.errors import CnntuneError
 from cnntune.spec.wire.payloads import SearchStatus, Trial
 
@@ -17,7 +17,7 @@ _PICTURES = 24
 
 
 def snapshot(service: Service, search_id: str, *, importance: bool) -> dict[str, Any]:
-    search = get_search(service, search_id)
+    search = with_details(service, brief_status(service, search_id))
     trials = trial_page(service, search_id, after=0, limit=2**30, cursor="0", epochs=False)
     base = f"searches/{search_id}"
     return {

@@ -8,11 +8,10 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from cnntune.api.imports import sources
-from cnntune.api.routes.paging import Cursor, Limit, newest_first
+from cnntune.api.routes.paging import Cursor, Limit
 from cnntune.api.service import Service, TheService
 from cnntune.api.views import dataset_view
-from cnntune.models import datasets
-from cnntune.models.tables import DatasetRow
+from cnntune.models import datasets, listings
 from cnntune.runtime.store import scratch, upload_key
 from cnntune.spec.errors import ConflictError, InputError, NotFoundError
 from cnntune.spec.sections.dataset import ImportOptions
@@ -59,7 +58,7 @@ async def add_dataset(
 @router.get("")
 def list_datasets(service: TheService, limit: Limit = 100, cursor: Cursor = None) -> Page[StoredDataset]:
     with service.database.read() as session:
-        rows, next_cursor = newest_first(session, DatasetRow, limit, cursor)
+        rows, next_cursor = listings.dataset_page(session, limit, cursor)
     return Page(items=[dataset_view(row, brief=True) for row in rows], next_cursor=next_cursor)
 
 

@@ -4,15 +4,14 @@ from functools import lru_cache
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Query, Request, Response
-from sqlalchemy import select
 
 from cnntune.api.report.importance import Edge, Importance, Outcome, comparable_scores, edges, importances
 from cnntune.api.routes.results import get_best_spec
 from cnntune.api.service import Service, TheService
 from cnntune.api.spec_lines import lines_of
 from cnntune.api.submission import read_submission
-from cnntune.models.queries import search_row
-from cnntune.models.tables import TrialRow
+from cnntune.models import listings
+from cnntune.models.queries import revision_of, search_row
 from cnntune.spec.base import Payload
 from cnntune.spec.language.space import Space
 from cnntune.spec.text.document import MAX_BYTES
@@ -42,7 +41,7 @@ def get_insights(
 ) -> Insights:
     """Which parameters decide the score, and which ranges look too narrow."""
     with service.database.read() as session:
-        revision = search_row(session, search_id).revision
+        revision = revision_of(session, search_id)
     return _insights(service, search_id, revision, importance)
 
 
@@ -73,10 +72,9 @@ def get_spec_lines(text: Annotated[str, Body(embed=True, max_length=MAX_BYTES)])
 
 @lru_cache(maxsize=64)
 def _insights(service: Service, search_id: str, revision: int, with_importance: bool) -> Insights:
-    columns = select(TrialRow.params, TrialRow.state, TrialRow.curve, TrialRow.max_epochs)
     with service.database.read() as session:
         search = search_row(session, search_id)
-        rows = session.execute(columns.where(TrialRow.search_id == search_id).order_by(TrialRow.number)).all()
+        rows = listings.outcomes(session, search_id)
     space = Space.model_validate(search.space or {})
     scored = comparable_scores([Outcome(*row) for row in rows], maximize=search.maximize)
     return Insights(

@@ -3,29 +3,31 @@
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import APIRouter, Response
-from sqlalchemy import and_, select
+from fastapi import APIRouter, Request, Response
 
 from cnntune.api.service import TheService
-from cnntune.models import workers
+from cnntune.models import listings, workers
 from cnntune.models.database import now
-from cnntune.models.tables import JobRow, TrialRow, WorkerRow
+from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.text.schema import spec_schema
-from cnntune.spec.wire.payloads import Health, Page, WorkerStatus
+from cnntune.spec.wire.payloads import Access, Health, Page, WorkerStatus
 
 router = APIRouter(tags=["operations"])
 
 VERSION = version("cnntune")
+_MISSED_HEARTBEATS = 2.5
 
 
 @router.get("/healthz")
 def get_health(service: TheService) -> Health:
-    """503 without the database. Without the queue the API still takes searches, and is `degraded`."""
+    """503 without the database. Without the queue, or with a full disk, it is `degraded` and says why."""
     with service.database.read() as session:
         count = len(workers.alive(session, service.settings.pool, now(session)))
     reachable = service.queue.is_reachable()
+    problems = [service.lack_of_room(), None if reachable else "The queue does not answer."]
     return Health(
-        status="ok" if reachable else "degraded",
+        status="degraded" if any(problems) else "ok",
+        problems=list(filter(None, problems)),
         version=VERSION,
         queue=service.queue.name,
         queue_reachable=reachable,
@@ -34,25 +36,28 @@ def get_health(service: TheService) -> Health:
     )
 
 
+@router.get("/v1/access")
+async def get_access(request: Request) -> Access:
+    """What the request's token may do."""
+    return Access(role=getattr(request.state, "role", "write"))
+
+
 @router.get("/v1/workers")
 def list_workers(service: TheService) -> Page[WorkerStatus]:
-    same_trial = and_(TrialRow.search_id == JobRow.search_id, TrialRow.number == JobRow.trial_number)
-    query = (
-        select(WorkerRow, JobRow.search_id, JobRow.trial_number, TrialRow.progress)
-        .outerjoin(JobRow, JobRow.worker_id == WorkerRow.id)
-        .outerjoin(TrialRow, same_trial)
-        .order_by(WorkerRow.started_at)
-    )
     with service.database.read() as session:
-        rows = session.execute(query.where(WorkerRow.lease_until > now(session))).all()
+        heard_since = now(session) - _MISSED_HEARTBEATS * service.settings.heartbeat_seconds
+        rows = listings.workers_at_work(session)
     statuses = [
         {
             **vars(worker),
             "device": worker.device or "",
             "state": "busy" if search_id else "idle" if worker.device else "starting",
+            "silent": worker.seen_at < heard_since,
             "search_id": search_id,
             "trial": number,
-            "samples_per_second": progress and progress["samples_per_second"],
+            "samples_per_second": progress["samples_per_second"]
+            if progress and worker.seen_at >= heard_since
+            else None,
         }
         for worker, search_id, number, progress in rows
     ]
@@ -71,3 +76,9 @@ def get_metrics(service: TheService) -> Response:
 def get_spec_schema() -> dict[str, Any]:
     """The spec's JSON Schema, for editors."""
     return spec_schema()
+
+
+@router.get("/v1/spec/import-options.json")
+def get_import_options_schema() -> dict[str, Any]:
+    """The JSON Schema of a data set's `options`, from which the dashboard makes its form."""
+    return ImportOptions.model_json_schema()

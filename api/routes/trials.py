@@ -4,14 +4,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
 from fastapi.concurrency import run_in_threadpool
-from sqlalchemy import select
 
 from cnntune.api.routes.paging import Limit
 from cnntune.api.service import Service, TheService
 from cnntune.api.views import trial_views
 from cnntune.models import searches
-from cnntune.models.queries import changed_trials, plan_of, search_row, trial_row
-from cnntune.models.tables import SearchRow
+from cnntune.models.queries import changed_trials, plan_of, revision_of, search_row, trial_row
 from cnntune.spec.network.survey import summarize
 from cnntune.spec.wire.payloads import TrialDetail, TrialPage
 
@@ -35,8 +33,7 @@ async def list_trials(
 
 def trial_page(service: Service, search_id: str, after: int, limit: int, cursor: str, epochs: bool) -> TrialPage:
     with service.database.read() as session:
-        revision = session.scalar(select(SearchRow.revision).where(SearchRow.id == search_id))
-        revision = revision or search_row(session, search_id).revision
+        revision = revision_of(session, search_id)
         rows = changed_trials(session, search_id, after, int(cursor), limit + 1) if revision > after else []
         next_cursor = str(rows[limit].number) if len(rows) > limit else None
         items = trial_views(session, rows[:limit], with_epochs=epochs)

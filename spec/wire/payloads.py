@@ -13,6 +13,9 @@ from cnntune.spec.wire.reports import Epoch, Evaluation, Profile
 
 Item = TypeVar("Item")
 Role = Literal["read", "write"]
+Budget = Literal["max_trials", "max_minutes", "target"]
+Detail = Literal["full", "sparse", "brief"]
+"""How much of `test` a status holds: all; all but the dense confusion matrix; or only its scores."""
 
 
 class Page(Payload, Generic[Item]):
@@ -66,11 +69,15 @@ class Attempt(Payload):
     worker: str
     started_at: datetime
     finished_at: datetime | None = None
+    clock_start: float | None = None
+    """The search's `seconds` at its start, and below at its end. None for an attempt of 0.1.0."""
+    clock_end: float | None = None
 
 
 class Trial(Payload):
     number: int
     state: TrialState
+    stopped_by: Literal["user", "policy", "budget"] | None = None
     score: float | None
     params: Params
     parameter_count: int
@@ -152,6 +159,8 @@ class Extension(Strict):
 
     max_trials: TrialCount | None = None
     max_minutes: Minutes | None = None
+    lift: tuple[Budget, ...] = ()
+    """Limits that are to hold no longer. One that is merely left out, or null, stays as it is."""
 
 
 class Spread(Payload):
@@ -183,6 +192,8 @@ class WorkerStatus(Payload):
     state: Literal["starting", "idle", "busy"]
     started_at: datetime
     seen_at: datetime
+    silent: bool = False
+    """It has missed its heartbeats, so `state` is only what it last said. It is dropped when its lease ends."""
     search_id: str | None = None
     trial: int | None = None
     samples_per_second: float | None = None
@@ -190,11 +201,17 @@ class WorkerStatus(Payload):
 
 class Health(Payload):
     status: Literal["ok", "degraded"]
+    problems: list[str] = []
+    """Why it is degraded."""
     version: str
     queue: Literal["redis", "database"]
     queue_reachable: bool
     database: str
     workers: int
+
+
+class Access(Payload):
+    role: Role
 
 
 class ProblemDocument(Payload):

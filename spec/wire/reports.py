@@ -68,6 +68,8 @@ class Evaluation(Payload):
     metrics: dict[str, float]
     confusion_matrix: tuple[tuple[int, ...], ...] = ()
     """A row for each true class, a column for each predicted one. Empty unless each sample has one class."""
+    confusion_cells: tuple[tuple[int, int, int], ...] = ()
+    """The same matrix, as the true class, the predicted class and the count of each cell that is not 0."""
     classes: tuple[ClassReport, ...] = ()
     mistakes: tuple[Mistake, ...] = ()
     """The most confident ones first."""

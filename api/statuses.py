@@ -1,0 +1,90 @@
+"""Searches as answers. A confusion matrix is stored sparsely, and its dense form is only ever streamed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from fastapi import Response
+from fastapi.responses import StreamingResponse
+from pydantic_core import to_json
+
+from cnntune.api.service import Service
+from cnntune.api.views import search_views
+from cnntune.models import evaluations
+from cnntune.models.queries import search_row
+from cnntune.spec.wire.payloads import Detail, SearchStatus
+from cnntune.spec.wire.reports import Evaluation
+
+_MEDIA_TYPE = "application/json"
+_CHUNK_BYTES = 1 << 20
+
+
+def brief_status(service: Service, search_id: str) -> SearchStatus:
+    with service.database.read() as session:
+        return search_views(session, [search_row(session, search_id)], service.lack_of_room)[0]
+
+
+def with_details(service: Service, status: SearchStatus) -> SearchStatus:
+    """Adds the matrix's cells, the classes' reports and the mistakes."""
+    if status.test is None:
+        return status
+    with service.database.read() as session:
+        details = evaluations.details(session, status.id)
+    return status.model_copy(update={"test": Evaluation.model_validate({**dict(status.test), **details})})
+
+
+def status_answer(service: Service, search_id: str, detail: Detail, code: int = 200) -> Response:
+    status = brief_status(service, search_id)
+    return _answer(_status_json(service, status, detail), [status], detail, code)
+
+
+def page_answer(service: Service, statuses: list[SearchStatus], next_cursor: str | None, detail: Detail) -> Response:
+    def parts() -> Iterator[bytes]:
+        yield b'{"items":['
+        for index, status in enumerate(statuses):
+            yield b"," if index else b""
+            yield from _status_json(service, status, detail)
+        yield b'],"next_cursor":%b}' % to_json(next_cursor)
+
+    return _answer(parts(), statuses, detail, 200)
+
+
+def _answer(parts: Iterator[bytes], statuses: Sequence[SearchStatus], detail: Detail, code: int) -> Response:
+    cells = sum(len(status.classes) ** 2 for status in statuses if status.test)
+    if detail == "brief" or cells < _CHUNK_BYTES:
+        return Response(b"".join(parts), code, media_type=_MEDIA_TYPE)
+    return StreamingResponse(_in_chunks(parts), code, media_type=_MEDIA_TYPE)
+
+
+def _status_json(service: Service, status: SearchStatus, detail: Detail) -> Iterator[bytes]:
+    status = status if detail == "brief" else with_details(service, status)
+    if detail != "full" or status.test is None or not status.test.confusion_cells:
+        yield status.model_dump_json().encode()
+        return
+    yield status.model_dump_json(exclude={"test"}).encode()[:-1] + b',"test":'
+    yield status.test.model_dump_json(exclude={"confusion_matrix"}).encode()[:-1] + b',"confusion_matrix":['
+    yield from _dense_rows(status.test.confusion_cells, len(status.classes))
+    yield b"]}}"
+
+
+def _dense_rows(cells: Iterable[tuple[int, int, int]], size: int) -> Iterator[bytes]:
+    """Runs of zeros are made as text, so the work grows with the cells and not with the matrix."""
+    rows = defaultdict(list)
+    for true, predicted, count in sorted(cells):
+        rows[true].append((predicted, count))
+    for true in range(size):
+        text, written = bytearray(), 0
+        for predicted, count in rows[true]:
+            text += b"0," * (predicted - written) + b"%d," % count
+            written = predicted + 1
+        text += b"0," * (size - written)
+        yield b"%b[%b]" % (b"," if true else b"", text[:-1])
+
+
+def _in_chunks(parts: Iterable[bytes]) -> Iterator[bytes]:
+    chunk = bytearray()
+    for part in parts:
+        chunk += part
+        if len(chunk) >= _CHUNK_BYTES:
+            yield bytes(chunk)
+            chunk.clear()
+    yield bytes(chunk)

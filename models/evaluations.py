@@ -1,0 +1,35 @@
+"""A winner's test results. Their summary is in the search's row; what grows with the classes is kept apart."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import delete
+from sqlalchemy.orm import Session
+
+from cnntune.models.tables import EvaluationRow, Json, SearchRow
+
+_DETAILS = ("confusion_cells", "classes", "mistakes", "curves")
+
+
+def keep(session: Session, search: SearchRow, test: Json | None) -> None:
+    """Replaces the search's evaluation. Its own summary, given back, changes nothing."""
+    if test == search.test:
+        return
+    session.execute(delete(EvaluationRow).where(EvaluationRow.search_id == search.id))
+    if test is None:
+        search.test = None
+        return
+    summary = dict(test)
+    if matrix := summary.pop("confusion_matrix", None):
+        summary["confusion_cells"] = _cells_of(matrix)
+    details = {key: summary.pop(key) for key in _DETAILS if key in summary}
+    session.add(EvaluationRow(search_id=search.id, details=details))
+    search.test = summary
+
+
+def details(session: Session, search_id: str) -> Json:
+    row = session.get(EvaluationRow, search_id)
+    return row.details if row else {}
+
+
+def _cells_of(matrix: Sequence[Sequence[int]]) -> list[list[int]]:
+    return [[true, guess, count] for true, row in enumerate(matrix) for guess, count in enumerate(row) if count]

@@ -1,0 +1,20 @@
+"""Models that users ask for besides the winner's own: those of other kept trials, and other formats."""
+
+from cnntune.models.database import Database
+from cnntune.models.locked import LockedSearch
+
+
+def exports_folder(search_id: str) -> str:
+    """All that it holds can be made again."""
+    return f"exports/{search_id}"
+
+
+def trial_model_key(search_id: str, number: int, epoch: int | None) -> str:
+    return f"{exports_folder(search_id)}/trial{number}-epoch{epoch}.keras"
+
+
+def forget_wish(database: Database, search_id: str, number: int) -> None:
+    """The trial's model is in the store, or cannot be made."""
+    with database.write() as session:
+        row = LockedSearch(session, search_id).row
+        row.wanted_models = [other for other in row.wanted_models if other != number]

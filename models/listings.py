@@ -1,0 +1,75 @@
+"""Reads that only the API makes: lists in pages, and the figures of a fleet."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from sqlalchemy import ColumnElement, Text, and_, cast, func, or_, select, tuple_
+from sqlalchemy.orm import Session
+
+from cnntune.models.database import now
+from cnntune.models.tables import DatasetRow, JobRow, Json, SearchRow, TrialRow, WorkerRow
+
+Row = TypeVar("Row", DatasetRow, SearchRow)
+
+
+class WorkerAtWork(NamedTuple):
+    worker: WorkerRow
+    search_id: str | None
+    trial: int | None
+    progress: Json | None
+
+
+def dataset_page(session: Session, limit: int, cursor: str | None) -> tuple[list[DatasetRow], str | None]:
+    """Newest first, with the next page's cursor. Views are left out."""
+    return _page(session, DatasetRow, limit, cursor, DatasetRow.listed.is_(True))
+
+
+def search_page(
+    session: Session, limit: int, cursor: str | None, words: Sequence[str] = ()
+) -> tuple[list[SearchRow], str | None]:
+    """Newest first, with the next page's cursor. Each word must be part of a search's name, state or id."""
+    columns = (SearchRow.name, cast(SearchRow.state, Text), SearchRow.id)
+    found = (or_(*(column.icontains(word, autoescape=True) for column in columns)) for word in words)
+    return _page(session, SearchRow, limit, cursor, *found)
+
+
+def workers_at_work(session: Session) -> list[WorkerAtWork]:
+    same_trial = and_(TrialRow.search_id == JobRow.search_id, TrialRow.number == JobRow.trial_number)
+    query = (
+        select(WorkerRow, JobRow.search_id, JobRow.trial_number, TrialRow.progress)
+        .outerjoin(JobRow, JobRow.worker_id == WorkerRow.id)
+        .outerjoin(TrialRow, same_trial)
+        .where(WorkerRow.lease_until > now(session))
+        .order_by(WorkerRow.started_at)
+    )
+    return [WorkerAtWork(*row) for row in session.execute(query)]
+
+
+def state_counts(session: Session) -> list[tuple[str, dict[str, int]]]:
+    """Each search's state, and its trials' counts by state."""
+    return [(state, trials) for state, trials in session.execute(select(SearchRow.state, SearchRow.trial_states))]
+
+
+def backlog(session: Session) -> tuple[int, float]:
+    """How many jobs no worker has taken, and the seconds that the oldest has waited."""
+    queued = select(func.count(), func.min(JobRow.created_at)).where(JobRow.worker_id.is_(None))
+    waiting, oldest = session.execute(queued).one()
+    return waiting, now(session) - oldest if waiting else 0.0
+
+
+def outcomes(session: Session, search_id: str) -> Sequence[Any]:
+    """Each trial's parameters, state, curve and most epochs, by number."""
+    columns = select(TrialRow.params, TrialRow.state, TrialRow.curve, TrialRow.max_epochs)
+    return session.execute(columns.where(TrialRow.search_id == search_id).order_by(TrialRow.number)).all()
+
+
+def _page(
+    session: Session, table: type[Row], limit: int, cursor: str | None, *conditions: ColumnElement[bool]
+) -> tuple[list[Row], str | None]:
+    query: Any = select(table).where(*conditions).order_by(table.created_at.desc(), table.id.desc()).limit(limit + 1)
+    if cursor:
+        created_at, _, last_id = cursor.partition("_")
+        query = query.where(tuple_(table.created_at, table.id) < (float(created_at), last_id))
+    rows = list(session.scalars(query))
+    last = rows[limit - 1] if len(rows) > limit else None
+    return rows[:limit], last and f"{last.created_at!r}_{last.id}"
