@@ -5,13 +5,17 @@ from typing import Annotated
 
 import typer
 
-from cnntune.cli.options import AsJson
+from cnntune.cli.options import AsJson, Url
 
 app = typer.Typer()
 
 _PANEL = "Using a model"
 
 Model = Annotated[Path, typer.Argument(exists=True, help="A search's best.keras, or the folder that holds it.")]
+OwnCode = Annotated[
+    list[Path] | None,
+    typer.Option(exists=True, metavar="FILE", help="The hypermodel's file, if the model has layers of your own."),
+]
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -19,16 +23,48 @@ def predict(
     model: Model,
     files: Annotated[list[Path], typer.Argument(exists=True, help="Files, or folders of them.")],
     as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print a table, with every probability.")] = False,
+    code: OwnCode = None,
+    gpu: Annotated[bool, typer.Option("--gpu", help="Use a GPU, whose memory a running search may need.")] = False,
 ) -> None:
     """Label new files, prepared just as the training data was."""
+    if as_json and as_csv:
+        raise typer.BadParameter("Give --json or --csv, not both.")
     from cnntune.cli.predicting import predict_files
 
-    predict_files(model, files, as_json=as_json)
+    predict_files(model, files, code or [], "json" if as_json else "csv" if as_csv else "text", gpu=gpu)
 
 
 @app.command(rich_help_panel=_PANEL)
-def export(model: Model, folder: Annotated[Path, typer.Argument(help="A new folder.")]) -> None:
-    """Write a model as a TensorFlow SavedModel, and check its outputs."""
-    from cnntune.cli.predicting import export_saved_model
+def export(
+    model: Model,
+    out: Annotated[
+        Path, typer.Argument(help="A file that ends in .onnx or .tflite, or a new folder for a SavedModel.")
+    ],
+    int8: Annotated[bool, typer.Option("--int8", help="Store the weights in 8 bits, for a smaller file.")] = False,
+    check: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, metavar="PATH", help="Compare with Keras on these files, not on made-up samples."),
+    ] = None,
+    code: OwnCode = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a model for ONNX, LiteRT or TensorFlow Serving, and check its outputs."""
+    from cnntune.cli.exporting import export_model
 
-    export_saved_model(model, folder)
+    export_model(model, out, code or [], check or [], int8=int8, as_json=as_json)
+
+
+@app.command(rich_help_panel=_PANEL)
+def log(
+    search: Annotated[str, typer.Argument(help="A run's folder of results, or a search's id or name on a server.")],
+    tensorboard: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="TensorBoard's log folder.", show_default="cnntune-logs")
+    ] = None,
+    mlflow: Annotated[str | None, typer.Option(metavar="URI", help="Such as sqlite:///mlflow.db, or a server.")] = None,
+    url: Url = None,
+) -> None:
+    """Write a search's trials for TensorBoard or MLflow."""
+    from cnntune.cli.tracking.command import log_search
+
+    log_search(search, url, tensorboard or (None if mlflow else Path("cnntune-logs")), mlflow)

@@ -1,15 +1,56 @@
 """What cnntune adds to an exported `.keras` archive. Keras ignores it."""
 
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
 from cnntune.spec.base import Payload
 from cnntune.spec.sections.dataset import DatasetInfo
 
 CARD_NAME = "cnntune.json"
+CARD_FORMAT = 2
+"""A reader of format 1 would pass over thresholds and the newer ways to prepare files, and so answer wrongly."""
+DEFAULT_THRESHOLD = 0.5
 
 
 class ModelCard(Payload):
     """All that is needed to prepare new files as the training data was, and to name the outputs."""
 
-    format: int = 1
+    format: int = CARD_FORMAT
     search_id: str
     trial: int
     data: DatasetInfo
+    thresholds: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}
+    """The least probability at which a class is chosen: for the positive one of two classes, or for any tags."""
+
+    @model_validator(mode="after")
+    def _thresholds_fit_the_task(self) -> Self:
+        if unknown := self.thresholds.keys() - self.data.classes.keys():
+            raise ValueError(f"There is a threshold for {min(unknown)!r}, which is not a class.")
+        is_binary = len(self.data.classes) == 2 and len(self.thresholds) == 1
+        if self.thresholds and self.data.task != "multilabel" and not is_binary:
+            raise ValueError("A threshold is for one of two classes, or for tags.")
+        return self
+
+    def answer(self, path: str, output: Sequence[float]) -> dict[str, Any]:
+        """The model's output for one file, as an item of `cnntune predict --json`.
+
+        >>> card.answer("new.jpg", [0.2, 0.8])
+        {'path': 'new.jpg', 'label': 'dog', 'confidence': 0.8, 'probabilities': {'cat': 0.2, 'dog': 0.8}}
+        """
+        if self.data.task == "regression":
+            return {"path": path, "values": list(output)}
+        probabilities = dict(zip(self.data.classes, output, strict=True))
+        if self.data.task == "multilabel":
+            tags = [tag for tag, value in probabilities.items() if value >= self.thresholds.get(tag, DEFAULT_THRESHOLD)]
+            return {"path": path, "label": ", ".join(tags), "labels": tags, "probabilities": probabilities}
+        label = self._choose_class(probabilities)
+        return {"path": path, "label": label, "confidence": probabilities[label], "probabilities": probabilities}
+
+    def _choose_class(self, probabilities: dict[str, float]) -> str:
+        if not self.thresholds:
+            return max(probabilities, key=probabilities.__getitem__)
+        [(positive, threshold)] = self.thresholds.items()
+        [negative] = probabilities.keys() - {positive}
+        return positive if probabilities[positive] >= threshold else negative

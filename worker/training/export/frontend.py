@@ -1,13 +1,18 @@
 """The front of an exported model: from raw input to what the network was trained on."""
 
 import keras
+import numpy as np
 from keras import KerasTensor, layers, ops
 
 from cnntune.dataset.decoders.spectrograms import mel_filters, power_scale
 from cnntune.spec.sections.dataset import DatasetInfo, Spectrogram
 
+_FOURIER, _MEL, _FEATURES = "fourier_basis", "mel_filters", "audio_features"
+EXACT_LAYERS = f"{_FOURIER}|{_MEL}"
+"""A pattern for the layers whose weights must not be rounded: the quiet parts of a spectrum would drown."""
 
-def raw_input(info: DatasetInfo) -> tuple[KerasTensor, KerasTensor]:
+
+def raw_input(info: DatasetInfo, *, fft: bool = True) -> tuple[KerasTensor, KerasTensor]:
     """The exported model's input, and the tensor of shape `info.shape` that the network takes.
 
     Only Keras' own layers and operations lie between them, so the model loads without cnntune and in safe mode.
@@ -16,16 +21,44 @@ def raw_input(info: DatasetInfo) -> tuple[KerasTensor, KerasTensor]:
     if info.audio is None:
         return raw, raw
     settings = info.audio.spectrogram
-    features = raw if settings is None else _log_power(raw, info.audio.sample_rate, settings)
-    return raw, layers.Reshape(info.shape, dtype="float32", name="audio_features")(features)
+    features = raw if settings is None else _log_power(raw, info.audio.sample_rate, settings, fft)
+    return raw, layers.Reshape(info.shape, dtype="float32", name=_FEATURES)(features)
 
 
-def _log_power(waveform: KerasTensor, sample_rate: int, settings: Spectrogram) -> KerasTensor:
-    real, imaginary = ops.stft(waveform, settings.frame, settings.hop, settings.frame, window="hann", center=False)
+def with_front_end(network: keras.Model, info: DatasetInfo) -> keras.Model:
+    raw, features = raw_input(info)
+    return network if features is raw else keras.Model(raw, network(features), name="exported")
+
+
+def without_fft(model: keras.Model, info: DatasetInfo) -> keras.Model:
+    """The same function of a waveform, for a format that has no FFT."""
+    if info.audio is None or info.audio.spectrogram is None:
+        return model
+    network = keras.Model(model.get_layer(_FEATURES).output, model.outputs[0], name="after_features")
+    raw, features = raw_input(info, fft=False)
+    return keras.Model(raw, network(features), name="exported")
+
+
+def _log_power(waveform: KerasTensor, sample_rate: int, settings: Spectrogram, fft: bool) -> KerasTensor:
+    if fft:
+        real, imaginary = ops.stft(waveform, settings.frame, settings.hop, settings.frame, window="hann", center=False)
+    else:
+        real, imaginary = _stft_by_convolution(waveform, settings)
     power = (ops.square(real) + ops.square(imaginary)) * power_scale(settings)
     if settings.mel_bands:
-        mel = layers.Dense(settings.mel_bands, use_bias=False, trainable=False, dtype="float32", name="mel_filters")
+        mel = layers.Dense(settings.mel_bands, use_bias=False, trainable=False, dtype="float32", name=_MEL)
         power = mel(power)
         mel.set_weights([mel_filters(sample_rate, settings.frame, settings.mel_bands)])
     peak = ops.max(power, axis=(1, 2), keepdims=True)
     return ops.log(power + (peak * settings.relative_floor + settings.floor))
+
+
+def _stft_by_convolution(waveform: KerasTensor, settings: Spectrogram) -> list[KerasTensor]:
+    basis = np.fft.rfft(np.diag(np.hanning(settings.frame + 1)[:-1]))
+    kernel = np.concatenate([basis.real, basis.imag], axis=1)[:, None, :]
+    fourier = layers.Conv1D(
+        kernel.shape[-1], settings.frame, settings.hop, use_bias=False, trainable=False, dtype="float32", name=_FOURIER
+    )
+    spectrum = fourier(ops.expand_dims(waveform, -1))
+    fourier.set_weights([kernel])
+    return list(ops.split(spectrum, 2, axis=-1))

@@ -1,0 +1,1 @@
+"""`cnntune log`: a search in the forms that experiment trackers read."""

@@ -1,0 +1,31 @@
+"""The card in a delivered model's archive. This needs no TensorFlow."""
+
+import json
+import zipfile
+from pathlib import Path
+
+from cnntune.spec.errors import InputError
+from cnntune.spec.wire.model_card import CARD_FORMAT, CARD_NAME, ModelCard
+
+
+def model_in(path: Path) -> Path:
+    """A search's folder of results stands for its model."""
+    return path / "best.keras" if path.is_dir() else path
+
+
+def read_card(path: Path) -> ModelCard:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            card = json.loads(archive.read(CARD_NAME))
+        if card["format"] <= CARD_FORMAT:
+            return ModelCard.model_validate(card)
+    except (OSError, zipfile.BadZipFile, KeyError, TypeError, ValueError):
+        raise InputError(
+            f"{path} is not a model from cnntune. Give a search's best.keras, as it was written."
+        ) from None
+    raise InputError(f"{path} was written by a newer cnntune. Upgrade to use it.")
+
+
+def add_card(path: Path, card: ModelCard) -> None:
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr(CARD_NAME, card.model_dump_json())

@@ -1,0 +1,153 @@
+"""Predictions and conversions from child processes, so that the API loads no TensorFlow."""
+
+import json
+import os
+import select
+import subprocess
+import threading
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from cnntune.runtime.children import start_module
+from cnntune.spec.errors import ConflictError, InputError, SetupError, UnavailableError
+from cnntune.spec.wire.shipping import FORMAT_NAMES, Conversion, Format, format_of
+
+WITHOUT_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
+"""For the environment, before TensorFlow loads. Even an idle TensorFlow takes memory that a search is counting on."""
+
+_CHILD = "cnntune.worker.training.export.answering"
+_PACKAGES: dict[Format, tuple[str, ...]] = {
+    "onnx": ("tensorflow", "onnx", "tf2onnx", "onnxruntime"),
+    "tflite": ("tensorflow", "ai_edge_litert", "ai_edge_quantizer"),
+    "saved_model": ("tensorflow",),
+}
+_MOST_REQUESTS = 8
+"""Being answered or waiting. Each holds one of the server's threads."""
+_MOST_MEMORY = 3 << 30
+
+
+def available_formats() -> list[str]:
+    """Those of `onnx` and `tflite` that this installation can write."""
+    return [kind for kind in ("onnx", "tflite") if all(map(find_spec, _PACKAGES[kind]))]
+
+
+def require_packages(kind: Format) -> None:
+    if missing := [name for name in _PACKAGES[kind] if not find_spec(name)]:
+        extra = "worker" if kind == "saved_model" else "export"
+        raise SetupError(
+            f"Export to {FORMAT_NAMES[kind]} needs {missing[0]}. In the checkout, run pip install '.[{extra}]'."
+        )
+
+
+class ModelProcess:
+    """Safe to call from several threads. No code from a model runs, nor any of the user's.
+
+    >>> models = ModelProcess()
+    >>> models.predict(Path("best.keras"), Path("new.jpg"))["label"]
+    'daisy'
+    >>> models.close()
+    """
+
+    def __init__(self, *, predict_seconds: float = 120, convert_seconds: float = 600, idle_seconds: float = 600):
+        self._predicting = _Child(predict_seconds, idle_seconds)
+        # Apart, so that no prediction waits for a conversion. The converters never give their memory back.
+        self._converting = _Child(convert_seconds, idle_seconds=0)
+
+    def predict(self, model: Path, file: Path, name: str = "upload") -> dict[str, Any]:
+        """An item of `cnntune predict --json`. The answer and any error call the file `name`."""
+        if not find_spec("tensorflow"):
+            raise SetupError("Predictions need TensorFlow where the server runs: pip install '.[worker]' there.")
+        return self._predicting.ask({"model": str(model.absolute()), "file": str(file.absolute()), "name": name})
+
+    def convert(self, model: Path, out: Path, *, int8: bool = False) -> Conversion:
+        """`out` ends in .onnx or .tflite. It appears whole, or not at all."""
+        require_packages(format_of(out))
+        request = {"model": str(model.absolute()), "out": str(out.absolute()), "int8": int8}
+        return Conversion.model_validate(self._converting.ask(request))
+
+    def close(self) -> None:
+        self._predicting.stop()
+        self._converting.stop()
+
+
+class _Child:
+    """Starts when it is asked, answers one request at a time, and ends when it has been idle or has grown."""
+
+    def __init__(self, answer_seconds: float, idle_seconds: float) -> None:
+        self._answer_seconds = answer_seconds
+        self._idle_seconds = idle_seconds
+        self._places = threading.BoundedSemaphore(_MOST_REQUESTS)
+        self._turn = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._idle_timer: threading.Timer | None = None
+
+    def ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        if not self._places.acquire(blocking=False):
+            raise UnavailableError("Too many requests are waiting for a model. Try again in a moment.")
+        try:
+            with self._turn:
+                reply = self._exchange(request)
+                self._rest()
+        finally:
+            self._places.release()
+        if "error" in reply:
+            raise (ConflictError if reply["error"] == ConflictError.__name__ else InputError)(reply["message"])
+        return dict(reply["result"])
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        if process:
+            process.kill()
+            with suppress(OSError), process:
+                pass
+
+    def _exchange(self, request: dict[str, Any]) -> Any:
+        if self._process is None or self._process.poll() is not None:
+            self.stop()
+            # It reads files that anyone may send, and so is given none of the server's secrets.
+            environment = {
+                name: value for name, value in os.environ.items() if not name.startswith(("CNNTUNE_", "AWS_"))
+            }
+            self._process = start_module(_CHILD, stdout=subprocess.PIPE, env=environment | WITHOUT_GPU)
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests
+        assert replies
+        fault = "The model's process ended before it answered. The server's log has the cause."
+        with suppress(OSError, ValueError):
+            requests.write(json.dumps(request).encode() + b"\n")
+            requests.flush()
+            watch = select.poll()
+            watch.register(replies, select.POLLIN)
+            if watch.poll(self._answer_seconds * 1000):
+                return json.loads(replies.readline())
+            fault = f"The model gave no answer in {self._answer_seconds:g} s."
+        self.stop()
+        raise UnavailableError(fault)
+
+    def _rest(self) -> None:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        if not self._idle_seconds or self._has_grown():
+            self.stop()
+            return
+        self._idle_timer = threading.Timer(self._idle_seconds, self._stop_if_idle)
+        self._idle_timer.daemon = True
+        self._idle_timer.start()
+
+    def _has_grown(self) -> bool:
+        with suppress(psutil.Error):
+            return bool(self._process and psutil.Process(self._process.pid).memory_info().rss > _MOST_MEMORY)
+        return True
+
+    def _stop_if_idle(self) -> None:
+        if self._turn.acquire(blocking=False):
+            try:
+                self.stop()
+            finally:
+                self._turn.release()

@@ -1,0 +1,62 @@
+"""The process behind `runtime.model_process`: a line of JSON in, and one out, until its standard input closes."""
+
+import json
+import os
+import sys
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from cnntune.dataset.decoders.samples import samples_in
+from cnntune.spec.errors import CnntuneError, ConflictError, InputError
+from cnntune.worker.training.export.converting import convert
+from cnntune.worker.training.export.loading import NeedsCodeError
+from cnntune.worker.training.export.predicting import DeliveredModel
+
+_KEPT_MODELS = 4
+
+
+def reply_to(request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return {"result": _carry_out(request)}
+    except NeedsCodeError:
+        return _refusal(
+            ConflictError(
+                "This model holds layers or functions of your own, which a server does not run for a request. "
+                "Download it, and give your file to `cnntune predict` or `cnntune export` with --code."
+            )
+        )
+    except CnntuneError as error:
+        # The server's own paths mean nothing to the user.
+        message = str(error).replace(request["model"], "The model")
+        return _refusal(InputError(message.replace(request["file"], request["name"]) if "file" in request else message))
+
+
+def _carry_out(request: dict[str, Any]) -> dict[str, Any]:
+    path = Path(request["model"])
+    status = path.stat()
+    model = _open(path, status.st_size, status.st_mtime_ns)
+    if "out" in request:
+        return convert(model, Path(request["out"]), int8=request["int8"]).model_dump()
+    samples = [sample for _, sample in islice(samples_in(Path(request["file"]), model.card.data), 2)]
+    if len(samples) != 1:
+        raise InputError(f"{request['file']} must hold one sample. `cnntune predict` takes a file that holds several.")
+    return model.answers([request["name"]], samples[0][None])[0]
+
+
+@lru_cache(_KEPT_MODELS)
+def _open(path: Path, *_version: int) -> DeliveredModel:
+    return DeliveredModel(path)
+
+
+def _refusal(error: CnntuneError) -> dict[str, Any]:
+    return {"error": type(error).__name__, "message": str(error)}
+
+
+if __name__ == "__main__":
+    # The converters print.
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    for line in sys.stdin:
+        print(json.dumps(reply_to(json.loads(line))), file=replies, flush=True)

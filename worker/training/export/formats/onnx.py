@@ -1,0 +1,82 @@
+"""ONNX, with standard operators only."""
+
+import os
+import re
+from pathlib import Path
+
+import keras
+import numpy as np
+import onnx
+import tensorflow as tf
+import tf2onnx
+from onnx import helper, numpy_helper
+
+from cnntune.spec.wire.model_card import CARD_NAME, ModelCard
+from cnntune.worker.training.export.formats import Runner
+from cnntune.worker.training.export.frontend import EXACT_LAYERS, without_fft
+
+_OPSET = 17
+_INPUT, _OUTPUT = "input", "output"
+_FEWEST_ROUNDED = 256
+"""Smaller weights save nothing once their scales are stored too."""
+
+
+def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> None:
+    network = without_fft(model, card.data)
+    forward = tf.function(lambda samples: {_OUTPUT: network(samples, training=False)})
+    signature = [tf.TensorSpec((None, *card.data.input_shape), name=_INPUT)]
+    converted, _ = tf2onnx.convert.from_function(forward, signature, opset=_OPSET)
+    graph = converted.graph
+    _replace_erfc(graph)
+    # The converter only logs what it cannot translate.
+    if unknown := sorted({node.op_type for node in graph.node if not onnx.defs.has(node.op_type, node.domain)}):
+        raise ValueError(f"ONNX has no operator for TensorFlow's {', '.join(unknown)}.")
+    if int8:
+        _round_weights(graph)
+    for end in (*graph.input, *graph.output):
+        end.type.tensor_type.shape.dim[0].dim_param = "batch"
+    helper.set_model_props(converted, {CARD_NAME: card.model_dump_json()})
+    onnx.save(converted, path)
+
+
+def run(path: Path) -> Runner:
+    # It reads this as it loads. Otherwise it reports its use to its makers.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda samples: session.run([_OUTPUT], {_INPUT: samples})[0]
+
+
+def _replace_erfc(graph: onnx.GraphProto) -> None:
+    """TensorFlow writes GELU with erfc(x), which is 1 - erf(x)."""
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "Erfc":
+            one, erf = f"{node.name}/one", f"{node.name}/erf"
+            graph.initializer.append(numpy_helper.from_array(np.ones((), np.float32), one))
+            graph.node.insert(index + 1, helper.make_node("Sub", [one, erf], node.output))
+            graph.node[index].CopyFrom(helper.make_node("Erf", node.input, [erf]))
+
+
+def _round_weights(graph: onnx.GraphProto) -> None:
+    """To 8 bits, with a scale for each output channel. A runtime turns them back to floats once, as it loads them.
+
+    ONNX Runtime's own dynamic quantisation also rounds the activations, with one scale for a whole tensor.
+    """
+    channel_axes = {
+        node.input[1]: 0 if node.op_type == "Conv" else -1
+        for node in graph.node
+        if node.op_type in ("Conv", "MatMul", "Gemm") and not re.search(EXACT_LAYERS, node.name)
+    }
+    for stored in list(graph.initializer):
+        name, weights = stored.name, numpy_helper.to_array(stored)
+        if name not in channel_axes or weights.dtype != np.float32 or weights.size < _FEWEST_ROUNDED:
+            continue
+        others = tuple(axis for axis in range(weights.ndim) if axis != channel_axes[name] % weights.ndim)
+        scale = np.maximum(np.abs(weights).max(axis=others, keepdims=True) / 127, np.finfo(np.float32).tiny)
+        stored.CopyFrom(numpy_helper.from_array(np.round(weights / scale).astype(np.int8), f"{name}/int8"))
+        graph.initializer.append(numpy_helper.from_array(scale, f"{name}/scale"))
+        graph.node.insert(0, helper.make_node("Mul", [f"{name}/steps", f"{name}/scale"], [name]))
+        graph.node.insert(0, helper.make_node("Cast", [f"{name}/int8"], [f"{name}/steps"], to=onnx.TensorProto.FLOAT))

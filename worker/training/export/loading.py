@@ -1,0 +1,102 @@
+"""Opens a delivered model. Keras stays in safe mode, so no code that is stored in the file runs."""
+
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from cnntune.runtime.hardware import Share
+from cnntune.runtime.model_file import model_in, read_card
+from cnntune.spec.errors import InputError
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.worker.contract import Workspace
+from cnntune.worker.training.export.rebuilding import BuildRecord
+from cnntune.worker.training.sources.user_code.loader import load
+
+
+class NeedsCodeError(InputError):
+    """The model holds the user's own layers or functions, and their file was not given."""
+
+
+def load_model(path: Path, code: Sequence[Path] = ()) -> keras.Model:
+    """A search's model, which takes raw input. `code` is the user's Python files, or folders of them.
+
+    >>> load_model(Path("cnntune-out/best.keras"), code=[Path("nets.py")]).predict(pixels)
+    """
+    path = model_in(path)
+    info = read_card(path).data
+    files = [file for place in code for file in (sorted(place.glob("*.py")) if place.is_dir() else [place])]
+    try:
+        with _as_keras_file(path) as named:
+            record = BuildRecord.read(path)
+            return _load_recorded(path, named, info, record, files) if record else _load_described(path, named, files)
+    except (zipfile.BadZipFile, KeyError, OSError) as error:
+        raise InputError(f"{path} is damaged ({_brief(error)}). Copy or download it again.") from error
+
+
+def _load_recorded(path: Path, named: Path, info: DatasetInfo, record: BuildRecord, files: list[Path]) -> keras.Model:
+    if (model := _if_keras_knows_it(named)) is not None and record.matches(model, info):
+        return model
+    same_name = [file for file in files if file.name == Path(record.file_name).name]
+    # A file that is given alone may have been renamed.
+    if not same_name and len(files) != 1:
+        raise NeedsCodeError(f"{path} holds layers or functions of your own. Add --code {record.file_name}.")
+    file = (same_name or files)[0]
+    model = record.build(info, file)
+    changed = f"{file} no longer builds the model in {path}"
+    mend = f"Give {record.file_name} as it was during the search."
+    try:
+        model.load_weights(named)
+    except ValueError as error:
+        raise InputError(f"{changed}: the weights do not fit. {mend}") from error
+    if not record.matches(model, info):
+        raise InputError(f"{changed}: it gives other outputs. {mend}")
+    return model
+
+
+def _if_keras_knows_it(named: Path) -> keras.Model | None:
+    try:
+        return keras.saving.load_model(named, compile=False, safe_mode=True)
+    except (TypeError, ValueError, NotImplementedError):
+        return None
+
+
+def _load_described(path: Path, named: Path, files: list[Path]) -> keras.Model:
+    """Release 0.1.0 recorded no build, so the user's classes and functions are found by name."""
+    own = {name: value for file in files for name, value in _definitions(file).items()}
+    try:
+        return keras.saving.load_model(named, custom_objects=own, compile=False, safe_mode=True)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        if "Python lambda" in str(error):
+            raise NeedsCodeError(
+                f"{path} stores a lambda, which cnntune does not run, and no record of how to build it. "
+                "If you trust the file, load it in Keras with safe_mode=False."
+            ) from error
+        if "Could not locate" in str(error):
+            raise NeedsCodeError(
+                f"{path} holds layers or functions of your own. Add --code with the file that defines them."
+            ) from error
+        raise InputError(f"Keras {keras.__version__} cannot open {path}. {_brief(error)}") from error
+
+
+def _definitions(file: Path) -> dict[str, Any]:
+    names = load(Workspace(Share(threads=1), file.parent, {file.name: file}), f"{file.name}:__dict__", "--code")
+    return {name: value for name, value in names.items() if getattr(value, "__module__", None) == names["__name__"]}
+
+
+@contextmanager
+def _as_keras_file(path: Path) -> Iterator[Path]:
+    """Keras insists on the suffix, and would fetch a path that looks like an address."""
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
+        named = Path(scratch, "model.keras")
+        named.symlink_to(path.absolute())
+        yield named
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:200]

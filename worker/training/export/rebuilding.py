@@ -1,0 +1,112 @@
+"""A model made by the user's code is built again from that code, and then given its weights.
+
+That works whatever Keras can describe of it, and runs nothing that is stored in the model's file.
+"""
+
+import io
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from cnntune.runtime.hardware import Share
+from cnntune.spec.base import Params, Payload
+from cnntune.spec.errors import InputError
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.search import parse_spec
+from cnntune.worker.contract import Assignment, Workspace
+from cnntune.worker.training.export.frontend import with_front_end
+from cnntune.worker.training.export.parts import all_layers, average, forget_compilation
+from cnntune.worker.training.export.probes import probe_samples
+from cnntune.worker.training.tuner import SpecHyperModel
+
+RECORD_NAME = "cnntune-build.json"
+_PROBES = 4
+
+
+class Member(Payload):
+    params: Params
+    seed: int
+
+
+class BuildRecord(Payload):
+    """How a delivered model was built. The format in its card covers this too."""
+
+    spec: dict[str, Any]
+    members: list[Member]
+    """More than one are averaged."""
+    outputs: list[list[float]]
+    """On the probe samples. Empty if they differ from call to call, as with dropout that is left on."""
+
+    @classmethod
+    def of(cls, model: keras.Model, assignments: Sequence[Assignment]) -> Self:
+        plan = assignments[0].plan
+        document = plan.spec.document()
+        outputs = _probe(model, plan.info)
+        return cls(
+            # A model is passed on to others, who need not learn where its data is kept.
+            spec=document | {"dataset": document["dataset"] | {"source": "data"}},
+            members=[Member(params=assignment.params, seed=assignment.seed) for assignment in assignments],
+            outputs=outputs.tolist() if np.allclose(outputs, _probe(model, plan.info), atol=1e-6) else [],
+        )
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        with zipfile.ZipFile(path) as archive:
+            return cls.model_validate_json(archive.read(RECORD_NAME)) if RECORD_NAME in archive.namelist() else None
+
+    @property
+    def file_name(self) -> str:
+        return str(self.spec["model"]["hypermodel"]).rpartition(":")[0]
+
+    def matches(self, model: keras.Model, info: DatasetInfo) -> bool:
+        """Weights also fit a model that computes something else, as after an edit to a Lambda."""
+        if not self.outputs:
+            return True
+        is_half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in all_layers(model))
+        relative, absolute = (0.1, 0.02) if is_half else (2e-3, 2e-5)
+        return bool(np.allclose(_probe(model, info), self.outputs, relative, absolute * np.abs(self.outputs).max()))
+
+    def build(self, info: DatasetInfo, file: Path) -> keras.Model:
+        """With its first weights."""
+        plan = SearchPlan(parse_spec(self.spec), info)
+        # Many build functions print a summary.
+        with tempfile.TemporaryDirectory() as cache, redirect_stdout(io.StringIO()):
+            workspace = Workspace(Share(threads=1), Path(cache), {self.file_name: file})
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    networks = [_network(workspace, plan, member) for member in self.members]
+            except InputError:
+                raise
+            except Exception as error:
+                cause = " ".join(str(error).split())[:300]
+                raise InputError(f"{file} does not build the model. {type(error).__name__}: {cause}") from error
+        model = with_front_end(average(networks), info)
+        forget_compilation(model)
+        return model
+
+
+def _network(workspace: Workspace, plan: SearchPlan, member: Member) -> keras.Model:
+    import keras_tuner
+
+    from cnntune.worker.training.export.saving import giving_probabilities
+
+    hp = keras_tuner.HyperParameters()
+    hp.values = dict(member.params)
+    return giving_probabilities(SpecHyperModel(workspace, plan, member.seed).build(hp), plan.info)
+
+
+def _probe(model: keras.Model, info: DatasetInfo) -> NDArray[Any]:
+    # A GPU rounds its products more coarsely.
+    with tf.device("/CPU:0"):
+        outputs = model(probe_samples(info, _PROBES), training=False)
+    return np.nan_to_num(np.asarray(outputs, np.float32))
