@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from sqlalchemy.orm import Session
 
 from cnntune.api.imports.sources import import_error
-from cnntune.models import workers
+from cnntune.models import obstacles, workers
 from cnntune.models.database import now
 from cnntune.models.locked import seconds_used
 from cnntune.models.queries import epochs_of
@@ -55,4 +55,6 @@ def _waiting_for(search: SearchRow, alive: list[WorkerRow] | None) -> str | None
         return "No worker is running. Start one with `cnntune worker`."
     if search.require_gpu and not any(worker.gpu for worker in alive):
         return "This search requires a GPU, and no worker has one. Start one with `cnntune worker --gpu 0`."
-    return None if any(worker.device for worker in alive) else "The workers are loading TensorFlow."
+    if not any(worker.device for worker in alive):
+        return "The workers are loading TensorFlow."
+    return obstacles.waiting_for(search, alive)

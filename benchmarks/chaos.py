@@ -18,7 +18,7 @@ from pathlib import Path
 
 from sqlalchemy import func, select
 
-from cnntune.models.chores import KEPT_MODELS
+from cnntune.models.files import KEPT_MODELS
 from cnntune.models.locked import LONGEST_COUNTED_SILENCE
 from cnntune.models.tables import JobRow, SearchRow
 from cnntune.spec.errors import UnavailableError

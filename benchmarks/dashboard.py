@@ -23,6 +23,7 @@ from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.runtime.settings import Settings
 from cnntune.spec.language.space import Space
 from cnntune.spec.states import SearchState, StopReason, TrialState
+from cnntune.spec.wire.payloads import Best
 from cnntune.spec.wire.reports import Profile
 from tests.dashboard.chromium import launch
 from tests.servers import Server, environment
@@ -80,7 +81,7 @@ def fill_search(home, search_id, count):
         trials = [made_up_trial(search_id, number, space, random) for number in range(1, count + 1)]
         session.execute(insert(TrialRow), trials)
         best = max(trials, key=lambda trial: trial["score"])
-        search.best = {key: best[key] for key in ("number", "score", "params", "parameter_count")} | {"epoch": 1}
+        search.best = Best.model_validate({**best, "epoch": 1})
         search.state, search.stop_reason = SearchState.COMPLETED, StopReason.MAX_TRIALS
         search.trial_states = dict(Counter(trial["state"].value for trial in trials))
         search.revision = search.max_trials = count

@@ -4,18 +4,20 @@ Every write after the claim names the attempt, so a worker presumed dead cannot 
 """
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
 from cnntune.models.database import Database
-from cnntune.models.jobs import append_log, hand_back, lock_job, running_trial
-from cnntune.models.locked import LockedSearch, seconds_left
+from cnntune.models.jobs import lock_job, running_trial
+from cnntune.models.locked import LockedSearch, awaits_verdict, seconds_left
+from cnntune.models.recovery import append_log, hand_back
+from cnntune.models.stored_text import plain
 from cnntune.models.tables import EpochRow, JobRow, Json, TrialRow
-from cnntune.spec.base import Params
+from cnntune.spec.decisions import Estimate, Resume, Start
 from cnntune.spec.language.space import point_key
 from cnntune.spec.objectives import is_better
 from cnntune.spec.states import SearchState, TrialState
@@ -28,24 +30,6 @@ class Claim:
     search_id: str
     number: int
     attempt: int
-
-
-@dataclass(frozen=True)
-class NewTrial:
-    params: Params
-    parameter_count: int
-    flops: int
-    max_epochs: int
-    until_epoch: int
-    note: Json = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class OldTrial:
-    number: int
-    epochs_seen: int
-    until_epoch: int
-    note: Json | None = None
 
 
 @dataclass(frozen=True)
@@ -69,27 +53,18 @@ class Order(Enum):
     """The attempt is over, and nothing was written."""
 
 
-def claim(database: Database, job_id: int, wanted: NewTrial | OldTrial, drop: Sequence[int] = ()) -> TrialRow | None:
+def start(
+    database: Database, job_id: int, wanted: Start, estimate: Estimate, drop: Sequence[int] = ()
+) -> TrialRow | None:
     """Returns the running trial, or None if the decision no longer holds."""
-    with database.write() as session:
-        search, job = lock_job(session, job_id)
-        if search is None or job is None or job.trial_number is not None:
-            return None
-        search.apply_budget()
-        row = search.row
-        crowded = row.parallel is not None and row.count(TrialState.RUNNING) >= row.parallel
-        if not row.active or row.stop_reason or crowded:
-            return None
-        trial = _start(search, wanted) if isinstance(wanted, NewTrial) else _resume(search, wanted)
-        if trial is None:
-            return None
-        trial.attempt += 1
-        trial.attempts = [*trial.attempts, {"worker": job.worker_id, "started_at": search.now}]
-        search.move(trial, TrialState.RUNNING)
-        job.trial_number = trial.number
-        row.state, row.started_at = SearchState.RUNNING, row.started_at or search.now
-        search.drop(drop)
-        return trial
+    return _claim(database, job_id, lambda search: _new_trial(search, wanted, estimate), drop)
+
+
+def resume(
+    database: Database, job_id: int, wanted: Resume, epochs_seen: int, drop: Sequence[int] = ()
+) -> TrialRow | None:
+    """As `start`. The decision holds only while the trial has the epochs that the policy saw."""
+    return _claim(database, job_id, lambda search: _old_trial(search, wanted, epochs_seen), drop)
 
 
 def report(database: Database, claim: Claim, news: Report) -> tuple[Order, float | None]:
@@ -102,7 +77,7 @@ def report(database: Database, claim: Claim, news: Report) -> tuple[Order, float
         row = search.row
         if row.stop_reason:
             return Order.STOP, None
-        order = Order.PAUSE if row.state is SearchState.PAUSED or job.give_way else Order.CONTINUE
+        order = Order.PAUSE if row.state is SearchState.PAUSED or (job.give_way and trial.resumable) else Order.CONTINUE
         return order, seconds_left(row, search.now) if row.best else None
 
 
@@ -115,7 +90,7 @@ def finish(
             return False
         search, job, trial = held
         job.trial_number = None
-        trial.error = error and error.replace("\0", "")
+        trial.error = error and plain(error)
         append_log(trial, log)
         search.apply_budget()
         if state is None:
@@ -139,6 +114,35 @@ def restart(database: Database, claim: Claim, cause: str) -> bool:
         return True
 
 
+def _claim(
+    database: Database, job_id: int, find: Callable[[LockedSearch], TrialRow | None], drop: Sequence[int]
+) -> TrialRow | None:
+    with database.write() as session:
+        search, job = lock_job(session, job_id)
+        if search is None or job is None or job.trial_number is not None:
+            return None
+        search.apply_budget()
+        row = search.row
+        crowded = row.parallel is not None and row.count(TrialState.RUNNING) >= row.parallel
+        if not row.active or row.stop_reason or crowded:
+            return None
+        trial = find(search)
+        if trial is None:
+            return None
+        if not trial.resumable:
+            trial.until_epoch, job.give_way = trial.max_epochs, False
+        trial.attempt += 1
+        trial.attempts = [
+            *trial.attempts,
+            {"worker": job.worker_id, "started_at": search.now, "clock_start": row.seconds},
+        ]
+        search.move(trial, TrialState.RUNNING)
+        job.trial_number = trial.number
+        row.state, row.started_at = SearchState.RUNNING, row.started_at or search.now
+        search.drop(drop)
+        return trial
+
+
 def _held(session: Session, claim: Claim) -> tuple[LockedSearch, JobRow, TrialRow] | None:
     search, job = lock_job(session, claim.job_id)
     trial = running_trial(search, job) if search and job else None
@@ -147,25 +151,33 @@ def _held(session: Session, claim: Claim) -> tuple[LockedSearch, JobRow, TrialRo
     return None
 
 
-def _start(search: LockedSearch, wanted: NewTrial) -> TrialRow | None:
+def _new_trial(search: LockedSearch, wanted: Start, estimate: Estimate) -> TrialRow | None:
     point_hash = hashlib.sha256(point_key(wanted.params).encode()).hexdigest()[:32]
     twin = select(TrialRow.number).where(TrialRow.search_id == search.row.id, TrialRow.point_hash == point_hash)
-    if search.row.trials_left == 0 or search.session.scalar(twin) is not None:
+    if search.row.trials_left == 0 or awaits_verdict(search.row) or search.session.scalar(twin) is not None:
         return None
-    number = search.row.trial_count + 1
     trial = TrialRow(
-        search_id=search.row.id, number=number, point_hash=point_hash, state=TrialState.QUEUED, **vars(wanted)
+        search_id=search.row.id,
+        number=search.row.trial_count + 1,
+        params=wanted.params,
+        point_hash=point_hash,
+        parameter_count=estimate.parameter_count,
+        flops=estimate.flops,
+        resumable=estimate.resumable,
+        max_epochs=estimate.epochs,
+        until_epoch=min(wanted.until_epoch, estimate.epochs),
+        note=wanted.note,
+        state=TrialState.QUEUED,
     )
-    trial.until_epoch = min(wanted.until_epoch, wanted.max_epochs)
     search.add(trial)
     return trial
 
 
-def _resume(search: LockedSearch, wanted: OldTrial) -> TrialRow | None:
+def _old_trial(search: LockedSearch, wanted: Resume, epochs_seen: int) -> TrialRow | None:
     trial = search.trial(wanted.number)
     if trial is None or trial.state not in (TrialState.PAUSED, TrialState.QUEUED):
         return None
-    if len(trial.curve) != wanted.epochs_seen:
+    if len(trial.curve) != epochs_seen:
         return None
     trial.until_epoch = min(max(wanted.until_epoch, len(trial.curve) + 1), trial.max_epochs)
     trial.note = trial.note if wanted.note is None else wanted.note

@@ -1,16 +1,17 @@
-"""What a job does besides training: reading a hypermodel's space, ending a search, exporting and tidying."""
+"""What a job does besides training: reading a hypermodel's space, ending a search and exporting."""
 
 from collections.abc import Sequence
 
 from sqlalchemy import select
 
+from cnntune.models import evaluations
 from cnntune.models.database import Database
 from cnntune.models.jobs import lock_job
-from cnntune.models.locked import LockedSearch, no_score_message, ranking
-from cnntune.models.tables import JobRow, Json, TrialRow
+from cnntune.models.locked import LockedSearch, no_score_message
+from cnntune.models.stored_text import plain
+from cnntune.models.tables import JobRow, Json
 from cnntune.spec.states import SearchState, StopReason, TrialState
-
-KEPT_MODELS = 3
+from cnntune.spec.wire.payloads import Best
 
 
 def begin(database: Database, job_id: int) -> bool:
@@ -55,16 +56,28 @@ def rest(
             search.wind_down(reason)
 
 
-def set_model(database: Database, search_id: str, best: Json, key: str, test: Json | None) -> bool:
+def set_model(database: Database, search_id: str, best: Best, key: str, test: Json | None) -> bool:
     """False for a late export, such as a thawed worker's, that would replace the winner's own."""
     with database.write() as session:
         search = LockedSearch(session, search_id)
         row = search.row
         if row.model_key and row.exported == row.best and (best != row.best or (row.test and not test)):
             return False
-        row.model_key, row.exported, row.test, row.export_wanted = key, best, test, False
+        row.model_key, row.exported, row.export_wanted = key, best, bool(row.wanted_models)
+        evaluations.keep(session, row, test)
+        if row.state in (SearchState.COMPLETED, SearchState.CANCELLED):
+            # It can only be that of an earlier export.
+            row.error = None
         search.touch()
         return True
+
+
+def forget_model(database: Database, search_id: str, key: str) -> None:
+    """For an exported model that is missing or torn. The next export makes it again, and keeps its test scores."""
+    with database.write() as session:
+        row = LockedSearch(session, search_id).row
+        if row.model_key == key:
+            row.model_key = None
 
 
 def conclude(database: Database, search_id: str) -> None:
@@ -76,7 +89,10 @@ def conclude(database: Database, search_id: str) -> None:
             row.export_wanted = False
         if not row.active or row.stop_reason is None or row.count(TrialState.RUNNING):
             return
-        if row.best is None:
+        if row.trial_count == 0:
+            cause = "No trial could start: every point that was tried cannot be built, or is over a limit."
+            search.end(SearchState.FAILED, StopReason.FAILURES, cause)
+        elif row.best is None:
             broken = search.trials_in(*(state for state in TrialState if state.broken))
             last = max(broken, key=lambda trial: trial.number, default=None)
             search.end(SearchState.FAILED, StopReason.FAILURES, no_score_message(len(broken), last))
@@ -89,27 +105,11 @@ def disqualify(database: Database, search_id: str, number: int, lost_key: str | 
     with database.write() as session:
         search = LockedSearch(session, search_id)
         if (trial := search.trial(number)) and trial.weights_key == lost_key:
-            trial.error = cause
+            trial.error = plain(cause)
             search.move(trial, TrialState.FAILED)
 
 
-def release_files(database: Database, search_id: str) -> list[str]:
-    """Forgets ended trials' checkpoints, and all but the best few of their weights. Returns the keys to delete."""
-    with database.write() as session:
-        search = LockedSearch(session, search_id)
-        live = (TrialState.QUEUED, TrialState.RUNNING, TrialState.PAUSED)
-        holding = select(TrialRow).where(
-            TrialRow.search_id == search_id, TrialRow.weights_key.is_not(None), TrialRow.state.not_in(live)
-        )
-        ended = session.scalars(holding.order_by(*ranking(search.row))).all()
-        kept = [trial for trial in ended if trial.score is not None][:KEPT_MODELS]
-        # An extension goes on with the best of the trials that the budget cut short.
-        keys: list[str | None] = []
-        for trial in ended:
-            if not (search.row.cut_short and trial in kept and trial.state is TrialState.STOPPED):
-                keys.append(trial.checkpoint_key)
-                trial.checkpoint_key = None
-            if trial not in kept and trial.number != (search.row.best or {}).get("number"):
-                keys.append(trial.weights_key)
-                trial.weights_key = None
-        return [key for key in keys if key]
+def export_after_cancel(search: LockedSearch) -> None:
+    """A cancelled search's best model is exported, unless the cancel came to free a worker from that very export."""
+    exporting = select(JobRow.id).where(JobRow.search_id == search.row.id, JobRow.chore)
+    search.row.export_wanted = search.row.best is not None and search.session.scalar(exporting) is None

@@ -1,16 +1,20 @@
 """A search under its lock: the bookkeeping that every transition shares."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cnntune.models.database import now
+from cnntune.models.stored_text import plain
 from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.spec.errors import NotFoundError
 from cnntune.spec.objectives import is_better
 from cnntune.spec.states import SearchState, StopReason, TrialState
+from cnntune.spec.wire.payloads import Best
+
+Stopper = Literal["user", "policy", "budget"]
 
 LONGEST_COUNTED_SILENCE = 10.0
 """A live trial is heard from more often than this, so a longer gap is downtime, which uses no budget."""
@@ -25,6 +29,16 @@ def seconds_used(search: SearchRow, at: float) -> float:
 
 def seconds_left(search: SearchRow, at: float) -> float | None:
     return None if search.max_minutes is None else search.max_minutes * 60 - seconds_used(search, at)
+
+
+def _looks_hopeless(search: SearchRow) -> bool:
+    broken = search.count(TrialState.FAILED, TrialState.DIVERGED, TrialState.OUT_OF_MEMORY)
+    return search.best is None and (search.count(TrialState.FAILED) >= _HOPELESS_FAILURES or broken >= _HOPELESS_TRIALS)
+
+
+def awaits_verdict(search: SearchRow) -> bool:
+    """Many trials have broken and none has a score, so no more start until those under way have told."""
+    return _looks_hopeless(search) and search.count(TrialState.QUEUED, TrialState.RUNNING) > 0
 
 
 def ranking(search: SearchRow) -> tuple[Any, ...]:
@@ -69,14 +83,14 @@ class LockedSearch:
         self.session.add(trial)
         self.session.flush()
 
-    def move(self, trial: TrialRow, state: TrialState) -> None:
+    def move(self, trial: TrialRow, state: TrialState, by: Stopper = "user") -> None:
         if trial.state is TrialState.RUNNING:
             *earlier, last = trial.attempts
-            trial.attempts = [*earlier, {**last, "finished_at": self.now}]
+            trial.attempts = [*earlier, {**last, "finished_at": self.now, "clock_end": self.row.seconds}]
             trial.progress = None
         self._tally(trial.state, -1)
         self._tally(state, +1)
-        trial.state = state
+        trial.state, trial.stopped_by = state, by if state is TrialState.STOPPED else None
         self.touch(trial)
         if state is not TrialState.RUNNING:
             self.wake()
@@ -84,22 +98,22 @@ class LockedSearch:
             self.forget_score(trial)
             self._give_up_if_hopeless(trial)
 
-    def move_all(self, trials: Iterable[TrialRow], state: TrialState) -> None:
+    def move_all(self, trials: Iterable[TrialRow], state: TrialState, by: Stopper = "user") -> None:
         for trial in trials:
-            self.move(trial, state)
+            self.move(trial, state, by)
 
     def drop(self, numbers: Iterable[int]) -> None:
         trials = filter(None, map(self.trial, numbers))
-        self.move_all([trial for trial in trials if trial.state is TrialState.PAUSED], TrialState.STOPPED)
+        self.move_all([trial for trial in trials if trial.state is TrialState.PAUSED], TrialState.STOPPED, "policy")
 
     def offer_best(self, trial: TrialRow) -> None:
         assert trial.score is not None
-        if is_better(trial.score, self.row.best["score"] if self.row.best else None, maximize=self.row.maximize):
+        if is_better(trial.score, self.row.best.score if self.row.best else None, maximize=self.row.maximize):
             self._set_best(trial)
 
     def forget_score(self, trial: TrialRow) -> None:
         trial.score = trial.best_epoch = None
-        if self.row.best and self.row.best["number"] == trial.number:
+        if self.row.best and self.row.best.number == trial.number:
             scored = (TrialRow.search_id == self.row.id, TrialRow.score.is_not(None), TrialRow.weights_key.is_not(None))
             self._set_best(self.session.scalar(select(TrialRow).where(*scored).order_by(*ranking(self.row)).limit(1)))
 
@@ -108,7 +122,7 @@ class LockedSearch:
         row = self.row
         if not row.active or row.stop_reason or row.best is None:
             return
-        if row.target is not None and not is_better(row.target, row.best["score"], maximize=row.maximize):
+        if row.target is not None and not is_better(row.target, row.best.score, maximize=row.maximize):
             self.wind_down(StopReason.TARGET)
         elif row.max_minutes is not None and row.seconds >= row.max_minutes * 60:
             self.wind_down(StopReason.MAX_MINUTES)
@@ -116,32 +130,38 @@ class LockedSearch:
     def wind_down(self, reason: StopReason) -> None:
         """Running trials stop when they next report. One last job then exports the winner."""
         self.row.stop_reason = reason
-        self.move_all(self.trials_in(TrialState.QUEUED, TrialState.PAUSED), TrialState.STOPPED)
+        resting = self.trials_in(TrialState.QUEUED, TrialState.PAUSED)
+        self.move_all(resting, TrialState.STOPPED, "budget" if self.row.cut_short else "policy")
         self.wake()
 
+    def pause(self, cause: str | None = None) -> None:
+        self.row.state, self.row.error = SearchState.PAUSED, cause
+        self.move_all(self.trials_in(TrialState.QUEUED), TrialState.PAUSED)
+        self.touch()
+
+    def fail_export(self, cause: str) -> None:
+        """For a search that is not active. One that has failed keeps the cause of that."""
+        self.row.export_wanted, self.row.wanted_models = False, []
+        if self.row.state is not SearchState.FAILED:
+            self.row.error = cause
+        self.touch()
+
     def end(self, state: SearchState, reason: StopReason, error: str | None = None) -> None:
-        self.row.state, self.row.stop_reason, self.row.error = state, reason, error
+        self.row.state, self.row.stop_reason, self.row.error = state, reason, error and plain(error)
         self.row.finished_at = self.now
         self.move_all(self.trials_in(TrialState.QUEUED, TrialState.RUNNING, TrialState.PAUSED), TrialState.CANCELLED)
         self.touch()
 
     def _set_best(self, trial: TrialRow | None) -> None:
-        self.row.best = trial and {  # type: ignore[assignment]
-            "number": trial.number,
-            "score": trial.score,
-            "params": trial.params,
-            "epoch": trial.best_epoch,
-            "parameter_count": trial.parameter_count,
-        }
+        self.row.best = Best.model_validate({**vars(trial), "epoch": trial.best_epoch}) if trial else None
 
     def _tally(self, state: TrialState, change: int) -> None:
         counts = {**self.row.trial_states, state.value: self.row.count(state) + change}
         self.row.trial_states = {name: count for name, count in counts.items() if count}
 
     def _give_up_if_hopeless(self, last: TrialRow) -> None:
-        broken = self.row.count(TrialState.FAILED, TrialState.DIVERGED, TrialState.OUT_OF_MEMORY)
-        hopeless = self.row.count(TrialState.FAILED) >= _HOPELESS_FAILURES or broken >= _HOPELESS_TRIALS
-        if hopeless and self.row.best is None and self.row.active:
+        if self.row.active and _looks_hopeless(self.row) and not awaits_verdict(self.row):
+            broken = self.row.count(*(state for state in TrialState if state.broken))
             self.end(SearchState.FAILED, StopReason.FAILURES, no_score_message(broken, last))
 
 

@@ -2,7 +2,7 @@
 
 from sqlalchemy import delete, select
 
-from cnntune.models import workers
+from cnntune.models import chores, workers
 from cnntune.models.database import Database, now, take_turn
 from cnntune.models.locked import LockedSearch
 from cnntune.models.tables import ACTIVE_STATES, DatasetRow, JobRow, SearchRow
@@ -28,14 +28,12 @@ def submit(database: Database, search: SearchRow) -> SearchRow:
         return search
 
 
-def pause(database: Database, search_id: str, cause: str | None = None) -> None:
+def pause(database: Database, search_id: str) -> None:
     """Running trials finish their epoch first, so nothing is lost."""
     with database.write() as session:
         search = LockedSearch(session, search_id)
         _refuse_if_ended(search.row, "paused")
-        search.row.state, search.row.error = SearchState.PAUSED, cause
-        search.move_all(search.trials_in(TrialState.QUEUED), TrialState.PAUSED)
-        search.touch()
+        search.pause()
 
 
 def resume(database: Database, search_id: str, pool: str) -> None:
@@ -53,7 +51,7 @@ def cancel(database: Database, search_id: str) -> None:
         if search.row.state is not SearchState.CANCELLED:
             _refuse_if_ended(search.row, "cancelled")
             search.end(SearchState.CANCELLED, StopReason.CANCELLED)
-            search.row.export_wanted = search.row.best is not None
+            chores.export_after_cancel(search)
 
 
 def extend(database: Database, search_id: str, totals: Extension, pool: str) -> None:
@@ -129,13 +127,13 @@ def _set_budget(row: SearchRow, totals: Extension) -> None:
 
 def _revive(search: LockedSearch) -> None:
     for trial in search.trials_in(TrialState.STOPPED) if search.row.cut_short else ():
-        if trial.checkpoint_key:
+        if trial.checkpoint_key and trial.stopped_by not in ("user", "policy"):
             search.move(trial, TrialState.QUEUED if len(trial.curve) < trial.until_epoch else TrialState.PAUSED)
 
 
 def _reopen(search: LockedSearch, pool: str) -> None:
     search.row.state = SearchState.RUNNING if search.row.started_at else SearchState.QUEUED
-    search.row.error = None
+    search.row.error = search.row.obstacles = None
     search.wake()
     _adopt(search, pool)
 

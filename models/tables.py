@@ -5,9 +5,11 @@ from typing import Any, ClassVar
 
 from sqlalchemy import JSON, BigInteger, Double, Enum, ForeignKey, Index, Integer, MetaData, Text, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy.types import TypeDecorator
 
 from cnntune.spec.objectives import is_maximized
 from cnntune.spec.states import ImportState, SearchState, StopReason, TrialState
+from cnntune.spec.wire.payloads import Best
 
 Json = dict[str, Any]
 
@@ -19,6 +21,17 @@ _JSON = JSON(none_as_null=True)
 
 def _by_value(states: type[StrEnum]) -> Enum:
     return Enum(states, native_enum=False, length=32, values_callable=lambda members: [str(each) for each in members])
+
+
+class _BestAsJson(TypeDecorator[Best]):
+    impl = _JSON
+    cache_ok = True
+
+    def process_bind_param(self, value: Best | None, dialect: object) -> Json | None:
+        return None if value is None else value.model_dump()
+
+    def process_result_value(self, value: Json | None, dialect: object) -> Best | None:
+        return None if value is None else Best.model_validate(value)
 
 
 class Base(DeclarativeBase):
@@ -34,6 +47,7 @@ class Base(DeclarativeBase):
         str: Text,
         int: BigInteger,
         float: Double,
+        Best: _BestAsJson,
         **dict.fromkeys((Json, list[Json], list[str], list[int], list[float], dict[str, int]), _JSON),
         **{states: _by_value(states) for states in (ImportState, SearchState, StopReason, TrialState)},
     }
@@ -104,7 +118,7 @@ class SearchRow(Base):
     error: Mapped[str | None]
     revision: Mapped[int] = mapped_column(default=1)
     trial_states: Mapped[dict[str, int]] = mapped_column(default=dict)
-    best: Mapped[Json | None]
+    best: Mapped[Best | None]
 
     max_trials: Mapped[int | None]
     max_minutes: Mapped[float | None]
@@ -127,7 +141,7 @@ class SearchRow(Base):
 
     export_wanted: Mapped[bool] = mapped_column(default=False)
     model_key: Mapped[str | None]
-    exported: Mapped[Json | None]
+    exported: Mapped[Best | None]
     """What `best` was when the model was exported."""
     test: Mapped[Json | None]
     """The summary. `EvaluationRow` has the rest."""

@@ -4,13 +4,17 @@ A search's name is its script: `key=value` words, such as "epoch_seconds=0.5 fau
 
 epoch_seconds  how long an epoch takes (0.01)
 state_kb       the size of a checkpoint (0)
-fault          crash, hang, error, diverge or out_of_memory; grow, which only leaks 200 MB; or memory_kill, which plays
-               the kernel until the trial has been killed twice
+fault          crash, hang, error, fatal, diverge, out_of_memory or disk_full; grow, which only leaks 200 MB; or
+               memory_kill, which plays the kernel until the trial has been killed twice
 fault_epoch    the epoch in which it strikes (1)
 fault_units    it strikes only in trials with this value of the parameter `units`
 fault_once     a file: the fault strikes only while that does not exist, and creates it
+fault_while    a file: the fault strikes only while that exists
+slow           discovery, measure or export: it takes `slow_seconds` (3600), and shows life meanwhile
+needs          a file in a worker's cache that stands for the user's code: without it, the worker cannot load that
 """
 
+import errno
 import os
 import random
 import resource
@@ -21,9 +25,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cnntune.spec.language.space import point_key
+from cnntune.spec.language.space import Range, Space, point_key
+from cnntune.spec.sources import ModelSize
 from cnntune.spec.wire.reports import Evaluation, Profile
-from cnntune.worker.contract import DivergedError, EpochReport, OutOfMemoryError
+from cnntune.worker.contract import CodeError, DivergedError, EpochReport, FatalSearchError, OutOfMemoryError
 
 TRAINER = "tests.scripted:ScriptedTrainer"
 MEMORY_KILLS = "memory-kills"
@@ -40,6 +45,11 @@ def scripted_spec(script="quick", *, epochs=3, units=1000, **search):
     }
 
 
+def scripted_hypermodel(script, **options):
+    """The file is never read, but the server must know of it."""
+    return scripted_spec(script, **options) | {"model": {"hypermodel": "scripted.py:build"}}
+
+
 def scripted_score(params, epoch):
     return random.Random(point_key(params)).uniform(0.5, 1) * (1 - 0.5**epoch)
 
@@ -49,9 +59,18 @@ class ScriptedTrainer:
         self.device = "scripted" if workspace.share.gpu is None else "scripted GPU"
         self._leaked = []
         self._cache = workspace.cache
+        self._show_life = workspace.show_life
+
+    def discover_space(self, plan):
+        self._begin("discovery", plan)
+        return Space(parameters=(Range(name="units", min=11, max=20, step=1),))
+
+    def measure(self, plan, params):
+        self._begin("measure", plan)
+        return ModelSize(params["units"], params["units"])
 
     def train(self, assignment, state, monitor):
-        script = dict(word.split("=") for word in (assignment.plan.spec.name or "").split() if "=" in word)
+        script = self._begin("training", assignment.plan)
         seconds = float(script.get("epoch_seconds", 0.01))
         steps = max(round(seconds / 0.1), 1)
         last = assignment.plan.recipe(assignment.params).epochs
@@ -72,22 +91,41 @@ class ScriptedTrainer:
         return True
 
     def export(self, assignment, weights, path, *, evaluate):
+        path.with_name("draft").touch()
+        self._begin("export", assignment.plan)
         score = scripted_score(assignment.params, int(weights["epoch"]))
         with zipfile.ZipFile(path, "w") as archive:
             archive.writestr("score", repr(score))
         return Evaluation(samples=1, score=score, interval=(0, 1), metrics={}) if evaluate else None
+
+    def _begin(self, work, plan):
+        script = dict(word.split("=") for word in (plan.spec.name or "").split() if "=" in word)
+        if "needs" in script and not (self._cache / script["needs"]).exists():
+            raise CodeError(f"{script['needs']} is missing.")
+        if script.get("slow") == work:
+            (self._cache / f"slow-{work}").touch()
+            deadline = time.monotonic() + float(script.get("slow_seconds", 3600))
+            while time.monotonic() < deadline:
+                self._show_life()
+                time.sleep(0.1)
+        return script
 
     def _maybe_fail(self, script, assignment, epoch):
         if "fault" not in script or epoch != int(script.get("fault_epoch", 1)):
             return
         if "fault_units" in script and assignment.params["units"] != int(script["fault_units"]):
             return
+        if "fault_while" in script and not Path(script["fault_while"]).exists():
+            return
         if "fault_once" in script:
             if Path(script["fault_once"]).exists():
                 return
             Path(script["fault_once"]).touch()
-        print("about to", script["fault"])
-        match script["fault"]:
+        self._fail(script["fault"], assignment)
+
+    def _fail(self, fault, assignment):
+        print("about to", fault)
+        match fault:
             case "crash":
                 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
                 os.kill(os.getpid(), signal.SIGSEGV)
@@ -98,7 +136,11 @@ class ScriptedTrainer:
                     os.kill(os.getpid(), signal.SIGKILL)
             case "hang":
                 time.sleep(3600)
+            case "fatal":
+                raise FatalSearchError("The labels are upside down.")
+            case "disk_full":
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             case "grow":
                 self._leaked.append(np.ones(200 << 20, np.uint8))
-            case fault:
+            case _:
                 raise {"error": ValueError, "diverge": DivergedError, "out_of_memory": OutOfMemoryError}[fault](fault)

@@ -1,28 +1,24 @@
 """Every state transition, on SQLite and on PostgreSQL alike."""
 
-import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import delete, select, text, update
+from sqlalchemy import delete, text
 
 from cnntune import ConflictError, InputError, SetupError
 from cnntune.migrations.upgrade import upgrade
-from cnntune.models import attempts, chores, datasets, jobs, scheduling, searches, workers
-from cnntune.models.attempts import Claim, NewTrial, OldTrial, Order, Report
+from cnntune.models import attempts, chores, datasets, files, jobs, obstacles, recovery, scheduling, searches
+from cnntune.models.attempts import Order, Report
 from cnntune.models.database import SCHEMA_REVISION, Database
-from cnntune.models.jobs import JobFailure
-from cnntune.models.queries import changed_trials, search_row, trial_row
-from cnntune.models.tables import Base, JobRow, SearchRow, WorkerRow
+from cnntune.models.queries import changed_trials
+from cnntune.models.recovery import JobFailure
+from cnntune.models.tables import Base
 from cnntune.spec.states import ImportState, StopReason, TrialState
 from cnntune.spec.wire.payloads import Extension
-from cnntune.spec.wire.reports import Epoch
-
-POOL = "default"
+from tests.world import POOL, World
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])
@@ -45,76 +41,6 @@ def world(migrated):
     return World(migrated)
 
 
-class World:
-    """Plays the API's and the workers' parts."""
-
-    def __init__(self, database):
-        self.database = database
-        self.dataset = datasets.register(database, "builtin:digits", {}, "digits")
-        self._counter = itertools.count(1)
-
-    def submit(self, search_id="s", **columns):
-        fixed = {"name": search_id, "request_hash": "", "spec": {}, "space": {}, "classes": []}
-        given = {"objective": "val_accuracy", "pool": POOL, "dataset_id": self.dataset.id, **fixed, **columns}
-        return searches.submit(self.database, SearchRow(id=search_id, **given))
-
-    def worker(self, *, gpu=False):
-        row = WorkerRow(id=f"w{next(self._counter)}", pool=POOL, gpu=gpu, device="cpu", code=[])
-        workers.announce(self.database, row, 60)
-        return row.id
-
-    def job(self, search_id="s"):
-        with self.database.write() as session:
-            session.add(job := JobRow(search_id=search_id, pool=POOL, gpu=False, created_at=0))
-        assert jobs.take(self.database, job.id, self.worker(), 60) == search_id
-        return job.id
-
-    def claim(self, wanted, drop=(), search_id="s"):
-        job = self.job(search_id)
-        trial = attempts.claim(self.database, job, wanted, drop)
-        return trial and Claim(job, search_id, trial.number, trial.attempt)
-
-    def start(self, point=None, until=3, **options):
-        return self.claim(NewTrial({"x": point or next(self._counter)}, 1, 1, 3, until), **options)
-
-    def report(self, claim, epoch, score):
-        news = Epoch(epoch=epoch, finished_at=datetime.now(UTC), seconds=1, metrics={"val_accuracy": score})
-        keys = (f"{claim.number}-state", f"{claim.number}-weights")
-        return attempts.report(self.database, claim, Report([news], *keys))[0]
-
-    def train(self, *scores, state=None, **options):
-        claim = self.start(until=len(scores) or 3, **options)
-        for epoch, score in enumerate(scores, 1):
-            self.report(claim, epoch, score)
-        attempts.finish(self.database, claim, state, "why" if state else None)
-        jobs.end(self.database, claim.job_id)
-        return claim.number
-
-    def lapse(self):
-        with self.database.write() as session:
-            session.execute(update(JobRow).values(lease_until=1.0))
-        return jobs.end_lapsed(self.database)
-
-    def complete(self, reason=StopReason.MAX_TRIALS):
-        chores.rest(self.database, "s", self.search().turn, reason)
-        if best := self.search().best:
-            chores.set_model(self.database, "s", best, "model", None)
-        chores.conclude(self.database, "s")
-
-    def search(self):
-        with self.database.read() as session:
-            return search_row(session, "s")
-
-    def trial(self, number):
-        with self.database.read() as session:
-            return trial_row(session, "s", number)
-
-    def slots(self, **options):
-        scheduling.refill(self.database, POOL, **options)
-        with self.database.read() as session:
-            return sorted(session.scalars(select(JobRow.search_id).where(JobRow.worker_id.is_(None))))
-
-
 def test_the_migrations_make_the_declared_tables(migrated):
     with migrated.read() as session:
         assert compare_metadata(MigrationContext.configure(session.connection()), Base.metadata) == []
@@ -135,7 +61,7 @@ def test_a_score_is_the_best_epochs(world):
     world.submit()
     trial = world.trial(world.train(0.5, 0.9, 0.7))
     assert (trial.state, trial.score, trial.best_epoch, trial.curve) == ("completed", 0.9, 2, [0.5, 0.9, 0.7])
-    assert (world.search().state, world.search().best["epoch"]) == ("running", 2)
+    assert (world.search().state, world.search().best.epoch) == ("running", 2)
 
 
 def test_a_job_is_taken_once(world):
@@ -161,7 +87,7 @@ def test_a_worker_presumed_dead_cannot_overwrite_its_successor(world):
     world.report(first, 1, 0.5)
     assert world.lapse() == 1
     assert world.trial(1).state == "queued"
-    second = world.claim(OldTrial(1, epochs_seen=1, until_epoch=3))
+    second = world.resume(1, epochs_seen=1)
     assert world.report(first, 2, 0.99) is Order.REFUSED
     assert not attempts.finish(world.database, first, TrialState.FAILED)
     assert not jobs.renew(world.database, first.job_id, 60)
@@ -180,9 +106,9 @@ def test_a_report_sent_twice_counts_once(world):
 def test_a_paused_trial_is_resumed_by_one_worker_or_dropped(world):
     world.submit()
     kept, dropped = world.train(0.6), world.train(0.5)
-    assert world.claim(OldTrial(kept, 1, 3), drop=[dropped])
-    assert world.claim(OldTrial(kept, 1, 3)) is None
-    assert world.claim(OldTrial(dropped, 1, 3)) is None
+    assert world.resume(kept, 1, drop=[dropped])
+    assert world.resume(kept, 1) is None
+    assert world.resume(dropped, 1) is None
     assert (world.trial(dropped).state, world.trial(dropped).score) == ("stopped", 0.5)
 
 
@@ -190,15 +116,15 @@ def test_a_trial_that_diverges_never_wins(world):
     world.submit()
     world.train(0.6)
     diverged = world.train(0.9, state=TrialState.DIVERGED)
-    assert (world.trial(diverged).score, world.search().best["number"]) == (None, 1)
+    assert (world.trial(diverged).score, world.search().best.number) == (None, 1)
 
 
 def test_a_trial_that_keeps_crashing_fails_with_the_cause(world):
     world.submit()
     claim = world.start()
-    for _ in range(jobs.MAX_CRASHES - 1):
+    for _ in range(recovery.MAX_CRASHES - 1):
         jobs.end(world.database, claim.job_id, JobFailure("Segmentation fault."))
-        claim = world.claim(OldTrial(1, 0, 3))
+        claim = world.resume(1, 0)
     jobs.end(world.database, claim.job_id, JobFailure("Segmentation fault."))
     assert world.trial(1).state == "failed"
     assert "Segmentation fault" in world.trial(1).error
@@ -210,6 +136,79 @@ def test_a_search_whose_trials_all_fail_stops_early(world):
         world.train(state=TrialState.FAILED)
     assert (world.search().state, world.search().trial_count) == ("failed", 5)
     assert "why" in world.search().error
+
+
+@pytest.mark.parametrize("sound", [True, False])
+def test_quick_failures_wait_for_the_verdict_of_a_trial_under_way(world, sound):
+    world.submit(max_trials=100)
+    slow = world.start()
+    for _ in range(5):
+        world.train(state=TrialState.FAILED)
+    assert (world.search().state, world.slots()) == ("running", [])
+    if sound:
+        world.report(slow, 1, 0.5)
+        assert world.slots()
+        assert world.start()
+    else:
+        assert world.start() is None
+        attempts.finish(world.database, slow, TrialState.FAILED, "late")
+        assert world.search().state == "failed"
+
+
+def test_stored_errors_and_logs_are_plain_text(world):
+    coloured = "In \x1b[1mConv2D.call()\x1b[0m:\n\t\x1b]8;;http://x\x1b\\größe\x1b]8;;\x07\0 [1m] \x1b[3"
+    world.submit()
+    attempts.finish(world.database, world.start(), TrialState.FAILED, coloured, coloured)
+    jobs.end(world.database, world.job(), JobFailure(coloured, kind="fatal"))
+    texts = world.trial(1).error, world.trial(1).log, world.search().error
+    assert {text.strip() for text in texts} == {"In Conv2D.call():\n\tgröße [1m]"}
+
+
+def test_a_stopped_trial_says_who_stopped_it(world):
+    world.submit(target=0.9)
+    by_user, by_policy, by_budget = world.train(0.1), world.train(0.2), world.train(0.3)
+    searches.stop_trial(world.database, "s", by_user)
+    leader = world.resume(world.train(0.4), 1, drop=[by_policy])
+    world.report(leader, 2, 0.95)
+    attempts.finish(world.database, leader)
+    numbers = by_user, by_policy, by_budget, leader.number
+    assert [world.trial(number).stopped_by for number in numbers] == ["user", "policy", "budget", "budget"]
+    searches.extend(world.database, "s", Extension(max_trials=9), POOL)
+    assert [world.trial(number).state for number in numbers] == ["stopped", "stopped", "paused", "queued"]
+    assert world.trial(by_budget).stopped_by is None
+
+
+def test_a_trial_that_cannot_be_resumed_gets_its_full_length_and_never_gives_way(world):
+    world.submit()
+    claim = world.start(until=1, resumable=False)
+    world.submit("short")
+    world.slots(give_way_after=0)
+    assert world.report(claim, 1, 0.5) is Order.CONTINUE
+    assert world.trial(1).until_epoch == 3
+
+
+def test_a_worker_that_lacks_the_code_gets_the_other_searches(world):
+    world.submit(priority=1), world.submit("other", max_trials=1)
+    busy, lacking = world.start(), world.start()
+    jobs.end(world.database, lacking.job_id, JobFailure("No net.py.", blameless=True, kind="code"))
+    [barred] = obstacles.barred(world.search(), 0)
+    assert (world.search().state, world.trial(2).state, world.slots()) == ("running", "queued", ["other"])
+
+    attempts.finish(world.database, busy, TrialState.DIVERGED)
+    jobs.end(world.database, busy.job_id)
+    [(job, _)] = scheduling.refill(world.database, POOL)
+    assert jobs.take(world.database, job, barred, 60) is None
+    assert world.slots() == ["other", "s"]
+
+
+def test_the_time_budget_frees_a_job_that_is_still_deciding_but_not_the_export(world):
+    world.submit(max_minutes=1e-6)
+    deciding, exporting, claim = world.job(), world.job(), world.start()
+    assert jobs.renew(world.database, deciding, 60)
+    time.sleep(0.01)
+    world.report(claim, 1, 0.5)
+    assert chores.begin(world.database, exporting)
+    assert [jobs.renew(world.database, job, 60) for job in (deciding, exporting)] == [False, True]
 
 
 def test_reaching_the_target_stops_every_trial(world):
@@ -267,7 +266,7 @@ def test_cancel_is_final_and_keeps_the_best(world):
         searches.remove(world.database, "s")
     searches.cancel(world.database, "s")
     assert world.report(claim, 2, 0.9) is Order.REFUSED
-    assert (world.trial(1).state, world.search().best["score"]) == ("cancelled", 0.5)
+    assert (world.trial(1).state, world.search().best.score) == ("cancelled", 0.5)
     with pytest.raises(ConflictError):
         searches.resume(world.database, "s", POOL)
 
@@ -306,7 +305,7 @@ def test_only_the_best_few_and_the_resumable_keep_files(world):
     paused = world.train(0.01)
     for score in (0.3, 0.9, 0.1, 0.8, 0.7):
         world.train(score, score, score)
-    released = set(chores.release_files(world.database, "s"))
+    released = set(files.release(world.database, "s"))
     assert released == {*(f"{number}-state" for number in range(2, 7)), "2-weights", "4-weights"}
     assert world.trial(paused).checkpoint_key
 

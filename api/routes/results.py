@@ -59,7 +59,7 @@ def get_best_spec(service: TheService, search_id: str) -> dict[str, Any]:
     search = _with_winner(service, search_id)
     assert search.best is not None
     with service.database.read() as session:
-        return plan_of(session, search).fixed_spec(search.best["params"])
+        return plan_of(session, search).fixed_spec(search.best.params)
 
 
 def _with_winner(service: Service, search_id: str) -> SearchRow:

@@ -74,7 +74,7 @@ class RqWorker(SimpleWorker):
     def register_birth(self) -> None:
         # The name is this process's own: a key that has it is from before an outage.
         self.connection.delete(self.key)
-        super().register_birth()
+        super().register_birth()  # type: ignore[no-untyped-call]
         self.connection.sadd(Queue.redis_queues_keys, *self.queue_keys())
 
     def subscribe(self) -> None:

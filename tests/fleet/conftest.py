@@ -2,6 +2,7 @@ import signal
 
 import pytest
 
+from tests import scripted
 from tests.fleet.nodes import Fleet
 from tests.servers import cancel_searches
 
@@ -13,7 +14,7 @@ LEASE_SECONDS = 2
 @pytest.fixture(scope="package")
 def shared_fleet(tmp_path_factory):
     settings = {"lease_seconds": LEASE_SECONDS, "hang_seconds": 3, "trainer_growth_mb": 150, "stop_seconds": 5}
-    with Fleet(tmp_path_factory.mktemp("fleet"), **settings) as fleet:
+    with Fleet(tmp_path_factory.mktemp("fleet"), code=scripted.__file__, **settings) as fleet:
         fleet.add_api()
         fleet.add_worker()
         fleet.add_worker()

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from cnntune.migrations.upgrade import upgrade
-from cnntune.models import attempts, chores, datasets, jobs, scheduling, searches, workers
-from cnntune.models.attempts import Claim, NewTrial, OldTrial, Report
+from cnntune.models import attempts, chores, datasets, jobs, recovery, scheduling, searches, workers
+from cnntune.models.attempts import Claim, Report
 from cnntune.models.database import Database
 from cnntune.models.queries import search_row, trial_row
 from cnntune.models.tables import JobRow, SearchRow, WorkerRow
 from cnntune.runtime.store import FolderStore
+from cnntune.spec.decisions import Estimate, Resume, Start
 from cnntune.spec.wire.reports import Epoch
 from cnntune.worker.jobs import checkpoints
 
@@ -33,17 +34,20 @@ def announce(database, worker_id):
     workers.announce(database, WorkerRow(id=worker_id, pool="pool", gpu=False, device="cpu", code=[]), 600)
 
 
-def claim(database, wanted=None):
+def claim(database, resume=False):
     [(job_id, _)] = scheduling.refill(database, "pool")
     search_id = jobs.take(database, job_id, "worker", 600)
-    trial = attempts.claim(database, job_id, wanted or NewTrial({}, 1, 1, 9, 9))
+    if resume:
+        trial = attempts.resume(database, job_id, Resume(1, 9), 0)
+    else:
+        trial = attempts.start(database, job_id, Start({}, 9), Estimate(9, 1, 1))
     return Claim(job_id, search_id, trial.number, trial.attempt)
 
 
 def test_a_trial_that_takes_down_every_worker_fails_at_last(database):
     submit(database, "deadly")
-    for attempt in range(jobs.MAX_SILENCES):
-        claim(database, OldTrial(1, 0, 9) if attempt else None)
+    for attempt in range(recovery.MAX_SILENCES):
+        claim(database, resume=attempt > 0)
         jobs.reset_pool(database, "pool")
     with database.read() as session:
         trial = trial_row(session, "deadly", 1)

@@ -76,7 +76,7 @@ def test_each_kill_for_memory_is_passed_to_the_next_attempt(fleet, client):
     assert search.trial(1).log.count("too much memory") == 2
 
 
-def test_a_full_disk_pauses_the_search_and_loses_nothing(fleet, client):
+def test_a_store_that_refuses_files_pauses_the_search_and_loses_nothing(fleet, client):
     search = client.submit(scripted_spec("epoch_seconds=0.15 state_kb=500", epochs=8, max_trials=2))
     first_epoch = after_epoch(search).epochs[0]
     with limited(fleet, resource.RLIMIT_FSIZE, lambda _: 100_000), pytest.raises(SearchFailedError, match="Free some"):

@@ -12,7 +12,8 @@ from cnntune.spec.errors import InputError
 from cnntune.spec.language.space import point_key
 from cnntune.spec.network.receptive_field import field_of_view
 from cnntune.spec.states import TrialState
-from cnntune.worker.contract import Trainer
+from cnntune.worker.contract import CodeError
+from cnntune.worker.jobs.context import JobContext
 from cnntune.worker.search.policy import Decision, Estimate, Problem, Resume, Situation, Start, TrialView
 from cnntune.worker.search.registry import make_policy
 
@@ -22,9 +23,9 @@ _INHERITED_POINTS = 3
 class Adviser:
     """It may be dropped at any time: keeping it only saves reading unchanged rows again."""
 
-    def __init__(self, session: Session, search: SearchRow, trainer: Trainer) -> None:
+    def __init__(self, session: Session, search: SearchRow, context: JobContext) -> None:
         self.plan = plan_of(session, search)
-        self._trainer = trainer
+        self._context = context
         self._trials: dict[int, TrialView] = {}
         self._started: set[str] = set()
         self._revision = 0
@@ -66,18 +67,22 @@ class Adviser:
         return self._policy().decide(situation)
 
     def _estimate_anew(self, key: str) -> Estimate | None:
+        self._context.check_in()
         params = loads(key)
         try:
             recipe = self.plan.recipe(params)
             blueprint = self.plan.source.blueprint(params)
-            size = self.plan.source.size(params, lambda point: self._trainer.measure(self.plan, point))
+            size = self.plan.source.size(params, lambda point: self._context.measure(self.plan, point))
+        except CodeError:
+            raise
         except InputError:
             return None
         if size is None or self.plan.exceeded_limit(size.parameter_count, size.flops):
             return None
         batch_size = None if recipe.batch_size == "auto" else recipe.batch_size
+        view = field_of_view(blueprint) if blueprint else 1.0
         return Estimate(
-            recipe.epochs, size.flops, size.parameter_count, batch_size, field_of_view(blueprint) if blueprint else 1.0
+            size.epochs or recipe.epochs, size.flops, size.parameter_count, batch_size, view, size.resumable
         )
 
     def _inherit(self, session: Session, search_id: str) -> list[TrialView]:

@@ -1,25 +1,23 @@
 """Carries out one claimed attempt, from its checkpoint to its end state."""
 
-import errno
 import logging
 import sys
 import traceback
-from contextlib import suppress
 
-from cnntune.models import attempts, searches
+from cnntune.models import attempts
 from cnntune.models.attempts import Claim
 from cnntune.models.queries import trial_row
 from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.runtime.logs import redact
-from cnntune.spec.errors import ConflictError, UnavailableError
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import TrialState
 from cnntune.worker.contract import Arrays, Assignment, DivergedError, OutOfMemoryError
 from cnntune.worker.jobs import checkpoints
 from cnntune.worker.jobs.checkpoints import UnreadableCheckpointError
 from cnntune.worker.jobs.context import JobContext
+from cnntune.worker.jobs.failures import StoreFailedError, describe, is_about_one_trial
 from cnntune.worker.jobs.patience import patiently
-from cnntune.worker.jobs.recorder import Recorder, StoreFailedError
+from cnntune.worker.jobs.recorder import Recorder
 from cnntune.worker.supervisor.channel import take_output
 
 log = logging.getLogger(__name__)
@@ -28,6 +26,7 @@ log = logging.getLogger(__name__)
 def run_attempt(
     context: JobContext, search: SearchRow, plan: SearchPlan, claim: Claim, trial: TrialRow, workers: int
 ) -> None:
+    """Raises what is no fault of this one trial. The end of the job then hands the trial back."""
     take_output(sys.stderr.fileno())
     log.info(
         "Attempt %d: epochs %d to %d, on %s.",
@@ -41,10 +40,8 @@ def run_attempt(
         assignment = context.assignment(search, plan, trial)
         trial, state = _checkpoint(context, claim, trial)
     except OSError as error:
-        pause_for_store(context, claim.search_id, error)
-        end, cause = None, None
-    else:
-        end, cause = _train(context, claim, trial, assignment, state, workers)
+        raise StoreFailedError(str(error)) from error
+    end, cause = _train(context, claim, trial, assignment, state, workers)
     output = redact(take_output(sys.stderr.fileno()))
     patiently(lambda: attempts.finish(context.database, claim, end, cause and redact(cause), output))
 
@@ -57,21 +54,15 @@ def _train(
             context.database, context.store, claim, trial, assignment.plan, context.link, workers
         ) as recorder:
             completed = context.trainer.train(assignment, state, recorder)
-    except UnavailableError:
-        raise
-    except StoreFailedError as error:
-        pause_for_store(context, claim.search_id, error)
-        return None, None
     except DivergedError as error:
         return TrialState.DIVERGED, str(error)
     except (OutOfMemoryError, MemoryError) as error:
         return TrialState.OUT_OF_MEMORY, str(error) or "Out of memory."
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            pause_for_store(context, claim.search_id, error)
-            return None, None
+        if not is_about_one_trial(error):
+            raise
         traceback.print_exc()
-        return TrialState.FAILED, f"{type(error).__name__}: {error}"[:2000]
+        return TrialState.FAILED, describe(error)
     return TrialState.COMPLETED if completed else None, None
 
 
@@ -84,10 +75,3 @@ def _checkpoint(context: JobContext, claim: Claim, trial: TrialRow) -> tuple[Tri
         attempts.restart(context.database, claim, f"{error} The trial starts again from its first epoch.")
     with context.database.read() as session:
         return trial_row(session, claim.search_id, claim.number), None
-
-
-def pause_for_store(context: JobContext, search_id: str, error: Exception) -> None:
-    """Every other trial would meet the same fault, so the search waits for a person, and loses nothing."""
-    cause = redact(f"The file store failed ({error}). Free some space or mend the store, then resume the search.")
-    with suppress(ConflictError):
-        searches.pause(context.database, search_id, cause)

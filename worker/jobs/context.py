@@ -2,17 +2,22 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import select
-
+from cnntune.models import files
 from cnntune.models.database import Database
-from cnntune.models.tables import DatasetRow, SearchRow, TrialRow
+from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.runtime.pack_cache import PackCache
 from cnntune.runtime.store import Store
+from cnntune.spec.base import Params
 from cnntune.spec.plan import SearchPlan
+from cnntune.spec.sources import ModelSize
 from cnntune.spec.wire.reports import Profile
 from cnntune.worker.contract import Assignment, Trainer
+from cnntune.worker.jobs.link import SupervisorLink
 from cnntune.worker.jobs.patience import patiently
-from cnntune.worker.jobs.recorder import SupervisorLink
+
+
+class UnwantedError(Exception):
+    """The job's search was cancelled or is out of time, or its worker is stopping."""
 
 
 @dataclass(frozen=True)
@@ -23,11 +28,19 @@ class JobContext:
     trainer: Trainer
     link: SupervisorLink
 
+    def check_in(self) -> None:
+        """Between the steps of long work outside a trial: shows life, and leaves if the supervisor has said to."""
+        self.link.show_life()
+        if self.link.stop_requested:
+            raise UnwantedError
+
+    def measure(self, plan: SearchPlan, params: Params) -> ModelSize | None:
+        self.check_in()
+        return self.trainer.measure(plan, params)
+
     def assignment(self, search: SearchRow, plan: SearchPlan, trial: TrialRow) -> Assignment:
         """Every trial gets the search's seed: trials then differ by their parameters alone, not by their luck."""
-        with self.database.read() as session:
-            pack_key = session.scalar(select(DatasetRow.pack_key).where(DatasetRow.id == search.dataset_id))
-        assert pack_key is not None
+        pack_key = files.pack_key(self.database, search.dataset_id)
         profile = Profile.model_validate(trial.profile) if trial.profile else None
         trial_id = f"{search.id}-{trial.number}"
         data = patiently(lambda: self.packs.folder(pack_key))

@@ -4,12 +4,12 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from cnntune.models import attempts
+from cnntune.models import attempts, files
 from cnntune.models.attempts import Claim, Order, Report
 from cnntune.models.database import Database
 from cnntune.models.tables import Json, TrialRow
@@ -19,6 +19,8 @@ from cnntune.spec.plan import SearchPlan
 from cnntune.spec.wire.reports import Epoch, Profile
 from cnntune.worker.contract import Arrays, DivergedError, EpochReport
 from cnntune.worker.jobs import checkpoints
+from cnntune.worker.jobs.failures import StoreFailedError
+from cnntune.worker.jobs.link import SupervisorLink
 from cnntune.worker.jobs.patience import patiently
 
 _REPORT_SECONDS = 0.5
@@ -30,35 +32,6 @@ _REPORTS_A_SECOND = 12
 _SLOWEST_REPORT_SECONDS = 5
 _MOST_LAG_SECONDS = 0.75
 """Training waits for a slow store rather than run further ahead of its checkpoint."""
-
-
-class StoreFailedError(Exception):
-    """The disk is full, or the store stays away."""
-
-
-class SupervisorLink:
-    """The trainer's end of its line to the supervisor: signs of life go out, and requests to stop come in."""
-
-    def __init__(self, send_sign_of_life: Callable[[], None]) -> None:
-        self._send = send_sign_of_life
-        self._sent_at = 0.0
-        self.leave_by = math.inf
-
-    def request_stop(self, seconds: float) -> None:
-        """The trainer may go on for so long, to reach a checkpoint."""
-        self.leave_by = time.monotonic() + seconds
-
-    def clear_stop(self) -> None:
-        self.leave_by = math.inf
-
-    @property
-    def stop_requested(self) -> bool:
-        return self.leave_by < math.inf
-
-    def show_life(self) -> None:
-        if (now := time.monotonic()) - self._sent_at > _REPORT_SECONDS:
-            self._sent_at = now
-            self._send()
 
 
 @dataclass
@@ -183,9 +156,7 @@ class Recorder:
             return
         if self._order is Order.REFUSED:
             # An earlier try of the same report may have been committed.
-            with self._database.read() as session:
-                trial = session.get(TrialRow, (self._claim.search_id, self._claim.number))
-            self._delete(set(keys.values()) - ({trial.checkpoint_key, trial.weights_key} if trial else set()))
+            self._delete(set(keys.values()) - files.of_trial(self._database, self._claim.search_id, self._claim.number))
             return
         current = {"state": None, "weights": self._keys["weights"], **keys}
         self._delete(set(self._keys.values()) - set(current.values()))

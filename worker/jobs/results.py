@@ -1,18 +1,16 @@
 """Exports a search's winner, ends the search, and keeps its folder small."""
 
-import json
-import zipfile
 from contextlib import suppress
 
-from sqlalchemy import select
-
-from cnntune.models import chores
+from cnntune.models import chores, exports, files
 from cnntune.models.queries import search_row, trial_row
 from cnntune.models.tables import SearchRow, TrialRow
-from cnntune.runtime.store import scratch, search_folder
+from cnntune.runtime.model_file import add_card
+from cnntune.runtime.store import clear_old_scratch, scratch, search_folder
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.states import TrialState
-from cnntune.spec.wire.model_card import CARD_NAME, ModelCard
+from cnntune.spec.wire.model_card import ModelCard
+from cnntune.spec.wire.payloads import Best
+from cnntune.spec.wire.reports import Evaluation
 from cnntune.worker.jobs import checkpoints
 from cnntune.worker.jobs.checkpoints import UnreadableCheckpointError
 from cnntune.worker.jobs.context import JobContext
@@ -20,8 +18,10 @@ from cnntune.worker.jobs.patience import patiently
 
 
 def publish(context: JobContext, search: SearchRow, plan: SearchPlan) -> None:
+    for number in search.wanted_models:
+        _export_kept_trial(context, search, plan, number)
     if search.best is not None:
-        _export(context, search, plan)
+        _export_winner(context, search, plan, search.best)
     with suppress(OSError):
         release_files(context, search.id)
         _sweep(context, search.id)
@@ -29,54 +29,74 @@ def publish(context: JobContext, search: SearchRow, plan: SearchPlan) -> None:
 
 
 def release_files(context: JobContext, search_id: str) -> None:
-    for key in chores.release_files(context.database, search_id):
+    for key in files.release(context.database, search_id):
         context.store.delete(key)
 
 
-def _export(context: JobContext, search: SearchRow, plan: SearchPlan) -> None:
-    assert search.best is not None
+def _export_winner(context: JobContext, search: SearchRow, plan: SearchPlan, best: Best) -> None:
     # The test split is looked at only when the search is over, and only once for each winner.
-    evaluate = search.stop_reason is not None
-    if search.exported == search.best and search.model_key and (search.test or not evaluate):
-        chores.set_model(context.database, search.id, search.best, search.model_key, search.test)
+    scores = search.test if search.exported == best else None
+    evaluate = search.stop_reason is not None and scores is None
+    if search.exported == best and search.model_key and not evaluate:
+        chores.set_model(context.database, search.id, best, search.model_key, scores)
         return
     with context.database.read() as session:
-        trial = trial_row(session, search.id, search.best["number"])
-    if trial.best_epoch != search.best["epoch"]:
+        trial = trial_row(session, search.id, best.number)
+    if trial.best_epoch != best.epoch:
         return
-    assignment = context.assignment(search, plan, trial)
+    key = _model_key(search.id, best)
     try:
-        weights = checkpoints.load(context.store, trial.weights_key or "The weights")
+        test = _export(context, search, plan, trial, key, evaluate=evaluate)
     except UnreadableCheckpointError as error:
         chores.disqualify(context.database, search.id, trial.number, trial.weights_key, str(error))
         return
-    key = _model_key(search)
-    with scratch(context.store, ".keras") as path:
-        test = context.trainer.export(assignment, weights, path, evaluate=evaluate)
-        card = ModelCard(search_id=search.id, trial=trial.number, data=plan.info.model_copy(update={"skipped": ()}))
-        with zipfile.ZipFile(path, "a") as archive:
-            archive.writestr(CARD_NAME, json.dumps(card.model_dump(mode="json")))
-        patiently(lambda: context.store.put(key, path))
-    best, scores = search.best, test.model_dump(mode="json") if test else None
+    scores = test.model_dump(mode="json") if test else scores
     stands = patiently(lambda: chores.set_model(context.database, search.id, best, key, scores))
     if stands and search.model_key and search.model_key != key:
         context.store.delete(search.model_key)
 
 
-def _model_key(search: SearchRow) -> str:
-    best = search.best or {}
-    return f"{search_folder(search.id)}/trial{best.get('number')}-epoch{best.get('epoch')}.keras"
+def _export_kept_trial(context: JobContext, search: SearchRow, plan: SearchPlan, number: int) -> None:
+    try:
+        with context.database.read() as session:
+            trial = trial_row(session, search.id, number)
+        with suppress(UnreadableCheckpointError):
+            key = exports.trial_model_key(search.id, number, trial.best_epoch)
+            _export(context, search, plan, trial, key, evaluate=False)
+    finally:
+        # A model that cannot be made must not stand in the winner's way.
+        exports.forget_wish(context.database, search.id, number)
+
+
+def _export(
+    context: JobContext, search: SearchRow, plan: SearchPlan, trial: TrialRow, key: str, *, evaluate: bool
+) -> Evaluation | None:
+    assignment = context.assignment(search, plan, trial)
+    weights = checkpoints.load(context.store, trial.weights_key or "The weights")
+    context.link.show_life()
+    # A folder, so that any draft that the trainer leaves beside the model goes with it.
+    with scratch(context.store) as folder:
+        folder.mkdir()
+        path = folder / "model.keras"
+        test = context.trainer.export(assignment, weights, path, evaluate=evaluate)
+        context.link.show_life()
+        card = ModelCard(search_id=search.id, trial=trial.number, data=plan.info.model_copy(update={"skipped": ()}))
+        add_card(path, card)
+        patiently(lambda: context.store.put(key, path))
+    return test
+
+
+def _model_key(search_id: str, best: Best) -> str:
+    return f"{search_folder(search_id)}/trial{best.number}-epoch{best.epoch}.keras"
 
 
 def _sweep(context: JobContext, search_id: str) -> None:
     """Deletes what killed workers wrote and no row names."""
+    clear_old_scratch(context.store)
     keys = set(context.store.keys(search_folder(search_id)))
+    if (named := files.of_resting_search(context.database, search_id)) is None:
+        return
     with context.database.read() as session:
-        search = search_row(session, search_id)
-        if search.count(TrialState.RUNNING):
-            return
-        holding = (TrialRow.search_id == search_id, TrialRow.weights_key.is_not(None))
-        rows = session.execute(select(TrialRow.checkpoint_key, TrialRow.weights_key).where(*holding))
-        named = {search.model_key, _model_key(search), *(key for row in rows for key in row)}
-    for key in keys - named:
+        best = search_row(session, search_id).best
+    for key in keys - named - {best and _model_key(search_id, best)}:
         context.store.delete(key)

@@ -1,35 +1,39 @@
 """Does one job in the trainer process: a search's next trial, or one of its chores."""
 
 import secrets
+import sys
+import tempfile
 import time
-import traceback
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from sqlalchemy.orm import Session
 
 from cnntune.models import attempts, chores, workers
-from cnntune.models.attempts import Claim, NewTrial, OldTrial
+from cnntune.models.attempts import Claim
 from cnntune.models.database import Database, now
-from cnntune.models.jobs import JobFailure
-from cnntune.models.locked import seconds_left
+from cnntune.models.locked import awaits_verdict, seconds_left
 from cnntune.models.queries import plan_of, search_row
-from cnntune.models.tables import SearchRow
-from cnntune.runtime.logs import redact
+from cnntune.models.recovery import JobFailure
+from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.runtime.pack_cache import PackCache
 from cnntune.runtime.settings import Settings
 from cnntune.runtime.store import clear_old_scratch, open_store, search_folder
-from cnntune.spec.errors import InputError, NotFoundError, UnavailableError
+from cnntune.spec.errors import InputError, NotFoundError
 from cnntune.spec.network.survey import measure_hypermodel
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import TrialState
-from cnntune.worker.contract import Trainer
+from cnntune.worker.contract import CodeError, Trainer
 from cnntune.worker.jobs import results
 from cnntune.worker.jobs.adviser import Adviser
-from cnntune.worker.jobs.attempt import pause_for_store, run_attempt
-from cnntune.worker.jobs.context import JobContext
-from cnntune.worker.jobs.recorder import SupervisorLink
+from cnntune.worker.jobs.attempt import run_attempt
+from cnntune.worker.jobs.context import JobContext, UnwantedError
+from cnntune.worker.jobs.failures import StoreFailedError, failure_of
+from cnntune.worker.jobs.link import SupervisorLink
 from cnntune.worker.search.policy import Finish, Resume, Start, Wait
+from cnntune.worker.supervisor.channel import take_output
 
 _DECISIONS_FOR_A_JOB = 10
 _KEPT_ADVISERS = 8
@@ -41,6 +45,7 @@ class JobRunner:
         clear_old_scratch(store)
         self._database = Database(settings.database)
         self._context = JobContext(self._database, store, PackCache(store, settings, link.show_life), trainer, link)
+        self._folders = [store.scratch_folder.parent, settings.home / "cache", Path(tempfile.gettempdir())]
         self._advisers: dict[str, Adviser] = {}
 
     def run(self, job_id: int, search_id: str) -> JobFailure | None:
@@ -55,10 +60,10 @@ class JobRunner:
             self._advisers.pop(search_id, None)
             with suppress(OSError):
                 self._context.store.delete(search_folder(search_id))
-        except UnavailableError as error:
-            return JobFailure(str(error), blameless=True)
+        except UnwantedError:
+            return None
         except Exception as error:
-            return JobFailure(redact(f"{type(error).__name__}: {error}")[:2000], redact(traceback.format_exc()))
+            return failure_of(error, take_output(sys.stderr.fileno()), self._folders)
         return None
 
     def _try(self, job_id: int, search_id: str, salt: int) -> bool:
@@ -75,6 +80,8 @@ class JobRunner:
             return True
         if adviser is None or running >= (search.parallel or running + 1):
             return True
+        if awaits_verdict(search) and not search.count(TrialState.QUEUED):
+            return True
         decision = adviser.decide(search, seconds_left(search, at), worker_count, salt)
         if isinstance(decision.action, Wait | Finish):
             reason = decision.action.reason if isinstance(decision.action, Finish) else None
@@ -82,7 +89,7 @@ class JobRunner:
                 raise RuntimeError("The policy waits, though no trial is running.")
             chores.rest(self._database, search_id, search.turn, reason, decision.drop)
             return True
-        trial = attempts.claim(self._database, job_id, _wanted(adviser, decision.action), decision.drop)
+        trial = self._claim(job_id, adviser, decision.action, decision.drop)
         if trial is None:
             return False
         claim = Claim(job_id, search_id, trial.number, trial.attempt)
@@ -91,8 +98,15 @@ class JobRunner:
             results.release_files(self._context, search_id)
         return True
 
+    def _claim(self, job_id: int, adviser: Adviser, action: Start | Resume, drop: Sequence[int]) -> TrialRow | None:
+        if isinstance(action, Resume):
+            return attempts.resume(self._database, job_id, action, adviser.epochs_of(action.number), drop)
+        if (estimate := adviser.estimate(action.params)) is None:
+            raise RuntimeError(f"The policy chose a point that cannot be trained: {action.params}")
+        return attempts.start(self._database, job_id, action, estimate, drop)
+
     def _adviser(self, session: Session, search: SearchRow) -> Adviser:
-        adviser = self._advisers.pop(search.id, None) or Adviser(session, search, self._context.trainer)
+        adviser = self._advisers.pop(search.id, None) or Adviser(session, search, self._context)
         self._advisers = {**dict(list(self._advisers.items())[1 - _KEPT_ADVISERS :]), search.id: adviser}
         adviser.catch_up(session, search)
         return adviser
@@ -110,26 +124,17 @@ class JobRunner:
         try:
             results.publish(self._context, search, plan)
         except OSError as error:
-            if not search.active:
-                raise
-            pause_for_store(self._context, search_id, error)
+            raise StoreFailedError(str(error)) from error
 
     def _read_hypermodel(self, search: SearchRow, plan: SearchPlan) -> None:
         try:
             whole = SearchPlan(plan.spec, plan.info, self._context.trainer.discover_space(plan))
             whole.starting_points()
             if plan.spec.search.max_parameters or plan.spec.search.max_flops:
-                measure_hypermodel(whole, partial(self._context.trainer.measure, whole))
+                measure_hypermodel(whole, partial(self._context.measure, whole))
+        except CodeError:
+            raise
         except InputError as error:
             chores.refuse(self._database, search.id, str(error))
         else:
             chores.set_space(self._database, search.id, whole.space.model_dump(mode="json"))
-
-
-def _wanted(adviser: Adviser, action: Start | Resume) -> NewTrial | OldTrial:
-    if isinstance(action, Resume):
-        return OldTrial(action.number, adviser.epochs_of(action.number), action.until_epoch, action.note)
-    size = adviser.estimate(action.params)
-    if size is None:
-        raise RuntimeError(f"The policy chose a point that cannot be trained: {action.params}")
-    return NewTrial(action.params, size.parameter_count, size.flops, size.epochs, action.until_epoch, action.note)

@@ -8,10 +8,7 @@ from random import Random
 from typing import Any
 
 import numpy as np
-import scipy.optimize
-import sklearn
 from keras_tuner.oracles import BayesianOptimizationOracle
-from keras_tuner.src.tuners import bayesian as oracle_module
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from threadpoolctl import threadpool_limits
@@ -22,9 +19,6 @@ from cnntune.worker.search.points import mutate, seeded
 from cnntune.worker.search.policy import Situation, Start, TrialView
 from cnntune.worker.search.random_search import RandomPolicy
 from cnntune.worker.search.trials import merit
-
-# A trainer loads KerasTuner without these two, which only this oracle needs.
-oracle_module.scipy, oracle_module.sklearn = scipy, sklearn
 
 # KerasTuner's own rule, three points for each parameter, would spend most budgets before the model is ever used.
 _MOST_RANDOM_TRIALS = 8
@@ -52,9 +46,12 @@ class BayesianPolicy(RandomPolicy):
             oracle = self._oracle(ended, [trial for trial in situation.trials if trial.state.pending], random)
             if len(space.parameters) <= _MOST_OPTIMISED:
                 suggested = to_params(space, oracle.populate_space("next")["values"])
+                candidates: Iterator[Params] = chain([suggested], self._runners_up(oracle, suggested, random))
             else:
-                suggested = mutate(space, max(ended, key=lambda trial: merit(self.problem, trial)).params, random, 0.1)
-            params = self.points.first_open(chain([suggested], self._runners_up(oracle, suggested, random)))
+                oracle.gpr.fit(*oracle.observed)
+                best = max(ended, key=lambda trial: merit(self.problem, trial))
+                candidates = self._runners_up(oracle, best.params, random)
+            params = self.points.first_open(candidates)
         return super().propose(situation) if params is None else self.start(params)
 
     def _oracle(self, ended: list[TrialView], pending: list[TrialView], random: Random) -> Any:
@@ -123,11 +120,11 @@ class _Oracle(BayesianOptimizationOracle):
         settings["kernel"].length_scale_bounds = (0.05, 10)
         self.gpr = _QuickProcess(**{**settings, "n_restarts_optimizer": 1})
         self.trials = {str(index): _Completed for index in range(len(ended))}
-        self._observed = ended, losses
+        self.observed = ended, losses
         if len(pending):
             # A pending trial counts as a little worse than predicted, so that workers spread out.
             mean, deviation = self.gpr.fit(ended, losses).predict(pending)
-            self._observed = np.vstack([ended, pending]), np.concatenate([losses, mean + deviation])
+            self.observed = np.vstack([ended, pending]), np.concatenate([losses, mean + deviation])
 
     def _vectorize_trials(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._observed
+        return self.observed

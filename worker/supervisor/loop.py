@@ -12,18 +12,20 @@ from typing import TypeVar
 
 from cnntune.models import jobs, scheduling, workers
 from cnntune.models.database import Database
-from cnntune.models.jobs import JobFailure
+from cnntune.models.recovery import JobFailure
 from cnntune.models.tables import WorkerRow
 from cnntune.runtime.hardware import Share
 from cnntune.runtime.logs import redact
 from cnntune.runtime.queue import open_queue
 from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import SetupError, UnavailableError
+from cnntune.worker.supervisor.full_disks import FullDisks
 from cnntune.worker.supervisor.trainer_process import TrainerProcess
 
 _GRACE_SECONDS = 5
-"""How long a trainer may overstay in a trial that it should have left, before it is killed."""
+"""How long a trainer may overstay in a job that it should have left, before it is killed."""
 _LOAD_TRIES = 3
+_STEP_ASIDE_SECONDS = 0.1
 
 Result = TypeVar("Result")
 
@@ -39,6 +41,7 @@ class Supervisor:
         self.id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
         self.has_gpu = share.gpu is not None
         self._trainer = trainer or TrainerProcess(share, settings.environment())
+        self._full_disks = FullDisks(self._database, self.id)
         self._device: str | None = None
         self._loaded_bytes = 0
         self._stopping = threading.Event()
@@ -101,6 +104,10 @@ class Supervisor:
     def _do(self, job_id: int) -> JobFailure | None:
         search_id = self._insist(lambda: jobs.take(self._database, job_id, self.id, self._settings.lease_seconds))
         if search_id is None:
+            if another := scheduling.refill(self._database, self._settings.pool):
+                # Perhaps this worker is barred from the search, and the new job is for another one.
+                self._queue.push(another)
+                self._stopping.wait(_STEP_ASIDE_SECONDS)
             return None
         self._job_id = job_id
         try:
@@ -112,6 +119,7 @@ class Supervisor:
             context = {"worker": self.id, "search": search_id}
             log.warning("A job ended early: %s\n%s", failure.cause, failure.log[-2000:], extra=context)
         self._insist(lambda: jobs.end(self._database, job_id, failure))
+        self._full_disks.note(search_id, failure)
         growth_mb = (self._trainer.private_bytes() - self._loaded_bytes) / 2**20
         if self._device and growth_mb > self._settings.trainer_growth_mb:
             self._log.info("The trainer has grown by %d MB, and is replaced.", growth_mb)
@@ -141,8 +149,10 @@ class Supervisor:
                 if "done" in message:
                     return JobFailure(**message["done"]) if message["done"] else None
                 heard_at = now
-                continue
-            if kill_at == float("inf") and (self._stopping.is_set() or self._unwanted_job_id == job_id):
+            if not self._stopping.is_set() and self._unwanted_job_id != job_id:
+                # An export can be asked for again after a cancel.
+                kill_at = float("inf")
+            elif kill_at == float("inf"):
                 seconds = self._settings.stop_seconds if self._stopping.is_set() else 0
                 self._trainer.channel.send(leave=seconds)
                 kill_at = now + seconds + _GRACE_SECONDS
@@ -181,9 +191,11 @@ class Supervisor:
     def _beat(self) -> None:
         while not self._gone.is_set():
             try:
-                if (job_id := self._job_id) and not jobs.renew(self._database, job_id, self._settings.lease_seconds):
-                    self._unwanted_job_id = job_id
+                if job_id := self._job_id:
+                    wanted = jobs.renew(self._database, job_id, self._settings.lease_seconds)
+                    self._unwanted_job_id = None if wanted else job_id
                 self._announce()
+                self._full_disks.look()
             except UnavailableError as error:
                 self._log.warning("%s", error)
             except Exception:

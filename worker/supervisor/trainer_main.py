@@ -22,7 +22,7 @@ from cnntune.runtime.logs import configure_logging
 from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import CnntuneError, SetupError
 from cnntune.worker.contract import Trainer, Workspace
-from cnntune.worker.jobs.recorder import SupervisorLink
+from cnntune.worker.jobs.link import SupervisorLink
 from cnntune.worker.jobs.runner import JobRunner
 from cnntune.worker.supervisor.channel import Channel, Message
 

@@ -1,0 +1,58 @@
+"""Which files in the store the rows name."""
+
+from sqlalchemy import select
+
+from cnntune.models.database import Database
+from cnntune.models.locked import LockedSearch, ranking
+from cnntune.models.queries import search_row
+from cnntune.models.tables import DatasetRow, TrialRow
+from cnntune.spec.states import TrialState
+
+KEPT_MODELS = 3
+
+
+def pack_key(database: Database, dataset_id: str) -> str:
+    with database.read() as session:
+        key = session.scalar(select(DatasetRow.pack_key).where(DatasetRow.id == dataset_id))
+    assert key is not None
+    return key
+
+
+def of_trial(database: Database, search_id: str, number: int) -> set[str | None]:
+    with database.read() as session:
+        trial = session.get(TrialRow, (search_id, number))
+    return {trial.checkpoint_key, trial.weights_key} if trial else set()
+
+
+def of_resting_search(database: Database, search_id: str) -> set[str | None] | None:
+    """None while a trial runs, since it writes each file before the row that names it."""
+    with database.read() as session:
+        search = search_row(session, search_id)
+        if search.count(TrialState.RUNNING):
+            return None
+        holding = (TrialRow.search_id == search_id, TrialRow.weights_key.is_not(None))
+        rows = session.execute(select(TrialRow.checkpoint_key, TrialRow.weights_key).where(*holding))
+        return {search.model_key, *(key for row in rows for key in row)}
+
+
+def release(database: Database, search_id: str) -> list[str]:
+    """Forgets ended trials' checkpoints, and all but the best few of their weights. Returns the keys to delete."""
+    with database.write() as session:
+        search = LockedSearch(session, search_id)
+        live = (TrialState.QUEUED, TrialState.RUNNING, TrialState.PAUSED)
+        holding = select(TrialRow).where(
+            TrialRow.search_id == search_id, TrialRow.weights_key.is_not(None), TrialRow.state.not_in(live)
+        )
+        ended = session.scalars(holding.order_by(*ranking(search.row))).all()
+        kept = [trial for trial in ended if trial.score is not None][:KEPT_MODELS]
+        # An extension goes on with the best of the trials that the budget cut short.
+        keys: list[str | None] = []
+        for trial in ended:
+            may_go_on = search.row.cut_short and trial.state is TrialState.STOPPED and trial.stopped_by != "user"
+            if not (may_go_on and trial in kept):
+                keys.append(trial.checkpoint_key)
+                trial.checkpoint_key = None
+            if trial not in kept and trial.number != (search.row.best and search.row.best.number):
+                keys.append(trial.weights_key)
+                trial.weights_key = None
+        return [key for key in keys if key]

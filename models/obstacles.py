@@ -1,0 +1,59 @@
+"""Faults of one worker that keep it from one search for a while, and say nothing about any trial."""
+
+from collections.abc import Sequence
+
+from cnntune.models import workers
+from cnntune.models.database import Database
+from cnntune.models.locked import LockedSearch
+from cnntune.models.tables import SearchRow, WorkerRow
+from cnntune.spec.states import SearchState, StopReason
+
+RETRY_SECONDS = 60
+
+
+def barred(search: SearchRow, at: float) -> set[str]:
+    """The workers that are not to be given this search now."""
+    return {worker for worker, obstacle in (search.obstacles or {}).items() if at < obstacle["until"]}
+
+
+def waiting_for(search: SearchRow, alive: Sequence[WorkerRow]) -> str | None:
+    """Why a search in which nothing runs cannot go on, if a live worker has said so."""
+    obstacles = search.obstacles or {}
+    return next((obstacles[worker.id]["cause"] for worker in alive if worker.id in obstacles), None)
+
+
+def bar(search: LockedSearch, worker_id: str, cause: str) -> None:
+    row = search.row
+    standing = {worker: (row.obstacles or {})[worker] for worker in barred(row, search.now)}
+    row.obstacles = {**standing, worker_id: {"cause": cause, "until": search.now + RETRY_SECONDS}}
+    search.touch()
+
+
+def forget(search: LockedSearch, worker_id: str) -> None:
+    if worker_id in (obstacles := search.row.obstacles or {}):
+        search.row.obstacles = {worker: each for worker, each in obstacles.items() if worker != worker_id} or None
+        search.touch()
+
+
+def lift(database: Database, search_id: str, worker_id: str) -> None:
+    """For a worker that sees its obstacle gone, such as a disk that has room again."""
+    with database.write() as session:
+        forget(LockedSearch(session, search_id), worker_id)
+
+
+def meet_unusable_code(search: LockedSearch, worker_id: str, cause: str) -> None:
+    """The other workers go on. Once none is left that may have the code, the search waits for a person."""
+    row = search.row
+    bar(search, worker_id, f"Worker {worker_id} cannot load this search's code. {cause}")
+    others = {each.id for each in workers.alive(search.session, row.pool, search.now) if each.gpu >= row.require_gpu}
+    if others - barred(row, search.now):
+        if not any(cause in warning for warning in row.warnings):
+            row.warnings = [*row.warnings, f"Worker {worker_id} could not load this search's code. {cause}"]
+        return
+    row.obstacles = None
+    if not row.active:
+        search.fail_export(cause)
+    elif row.space is None:
+        search.end(SearchState.FAILED, StopReason.BAD_INPUT, cause)
+    else:
+        search.pause(f"No worker can load this search's code. {cause}\nMend that, then resume the search.")
