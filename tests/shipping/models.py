@@ -67,8 +67,13 @@ def small_cnn(info, seed=0):
         return keras.initializers.HeNormal(seed + offset)
 
     inputs = keras.Input(info.shape)
-    x = layers.Rescaling(1 / 128, -1)(inputs) if info.audio is None else layers.Rescaling(1 / 4, 2)(inputs)
+    x = (
+        layers.Rescaling(1 / 128, -1)(inputs)
+        if info.audio is None
+        else layers.Normalization(mean=-8, variance=16)(inputs)
+    )
     x = layers.Conv2D(32, 3, strides=2, padding="same", kernel_initializer=drawn(1))(layers.RandomFlip()(x))
+    x = layers.Conv2D(32, 1, groups=2, kernel_initializer=drawn(7))(x)
     x = layers.Activation("hard_silu")(layers.BatchNormalization()(x))
     y = layers.LayerNormalization()(layers.DepthwiseConv2D(3, padding="same", depthwise_initializer=drawn(2))(x))
     x = layers.GlobalAveragePooling2D()(x + layers.Dense(32, "gelu", kernel_initializer=drawn(3))(y))

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import keras
@@ -23,10 +25,16 @@ _FEWEST_ROUNDED = 256
 
 def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> None:
     network = without_fft(model, card.data)
-    forward = tf.function(lambda samples: {_OUTPUT: network(samples, training=False)})
+
+    def forward(samples: tf.Tensor) -> dict[str, tf.Tensor]:
+        with _inlining():
+            return {_OUTPUT: network(samples, training=False)}
+
     signature = [tf.TensorSpec((None, *card.data.input_shape), name=_INPUT)]
-    converted, _ = tf2onnx.convert.from_function(forward, signature, opset=_OPSET)
+    function = tf.function(forward)
+    converted, _ = tf2onnx.convert.from_function(function, signature, opset=_OPSET)
     graph = converted.graph
+    _embed_captures(graph, function.get_concrete_function(*signature).graph)
     _replace_erfc(graph)
     # The converter only logs what it cannot translate.
     if unknown := sorted({node.op_type for node in graph.node if not onnx.defs.has(node.op_type, node.domain)}):
@@ -48,6 +56,26 @@ def run(path: Path) -> Runner:
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda samples: session.run([_OUTPUT], {_INPUT: samples})[0]
+
+
+@contextmanager
+def _inlining() -> Iterator[None]:
+    """Keras wraps a grouped convolution in a function for XLA, which the converter cannot look into."""
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
+
+
+def _embed_captures(graph: onnx.GraphProto, traced: tf.Graph) -> None:
+    """The converter makes an input of each plain tensor that a layer holds, such as a Normalization's mean."""
+    captured = {placeholder.name: tensor for tensor, placeholder in traced.captures}
+    for given in list(graph.input):
+        if given.name in captured:
+            graph.initializer.append(numpy_helper.from_array(np.asarray(captured[given.name]), given.name))
+            graph.input.remove(given)
 
 
 def _replace_erfc(graph: onnx.GraphProto) -> None:
