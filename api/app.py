@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from cnntune.api import problems
 from cnntune.api.guard import Guard
 from cnntune.api.reconciler import Reconciler
-from cnntune.api.routes import dashboard, datasets, insights, operations, results, searches, trials
+from cnntune.api.routes import dashboard, datasets, insights, models, operations, results, searches, trials
 from cnntune.api.service import Service
 from cnntune.runtime.settings import Settings
 
@@ -25,6 +25,7 @@ def create_app(settings: Settings, *, use_tokens: bool = True) -> FastAPI:
         yield
         reconciler.stop()
         service.importer.close()
+        service.models.close()
         service.database.close()
 
     app = FastAPI(
@@ -36,7 +37,7 @@ def create_app(settings: Settings, *, use_tokens: bool = True) -> FastAPI:
         responses=problems.DOCUMENTED,
     )
     app.state.service = service
-    for resource in (datasets, searches, trials, results, insights, operations, dashboard):
+    for resource in (datasets, searches, trials, results, models, insights, operations, dashboard):
         app.include_router(resource.router)
     problems.answer_errors(app)
     app.add_middleware(Guard, database=service.database, use_tokens=use_tokens)

@@ -1,6 +1,5 @@
 """Every error as an RFC 9457 problem document."""
 
-import errno
 import json
 import logging
 from collections.abc import Mapping, Sequence
@@ -12,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from cnntune.runtime.disk import is_disk_full, no_room_message
 from cnntune.runtime.logs import redact
 from cnntune.spec.errors import CnntuneError, Fault, InputError
 from cnntune.spec.text.validation import faults_of
@@ -37,7 +37,7 @@ def answer_errors(app: FastAPI) -> None:
         app.add_exception_handler(kind, _answer)
 
 
-async def _answer(_request: Request, error: Exception) -> Response:
+async def _answer(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         located = [{**each, "loc": each["loc"][1:] or ("body",)} for each in error.errors()]
         error = InputError(faults=faults_of(located, dict.fromkeys(each["loc"][0] for each in located)))
@@ -51,7 +51,10 @@ async def _answer(_request: Request, error: Exception) -> Response:
         return problem(HTTPStatus.BAD_REQUEST, "The request was broken off.")
     if isinstance(error, OSError):
         log.error("The file store failed: %s", error)
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return problem(HTTPStatus.INSUFFICIENT_STORAGE, "The server's disk is full. Delete searches or data sets.")
+        if is_disk_full(error):
+            folder = request.app.state.service.store.scratch_folder.parent
+            return problem(HTTPStatus.INSUFFICIENT_STORAGE, no_room_message(folder))
+        if isinstance(error, PermissionError):
+            return problem(HTTPStatus.INTERNAL_SERVER_ERROR, redact(f"The file store refused: {error}"))
         return problem(HTTPStatus.SERVICE_UNAVAILABLE, "The file store failed. The server's log has the cause.")
     return problem(HTTPStatus.INTERNAL_SERVER_ERROR, "This is a bug in cnntune. The server's log has the traceback.")

@@ -13,6 +13,7 @@ from cnntune.api.imports.importer import Importer
 from cnntune.models import scheduling
 from cnntune.models.database import Database
 from cnntune.runtime.disk import lack_of_room
+from cnntune.runtime.model_process import ModelProcess
 from cnntune.runtime.pack_cache import PackCache
 from cnntune.runtime.queue import open_queue
 from cnntune.runtime.settings import Settings
@@ -33,6 +34,7 @@ class Service:
         self.packs = PackCache(self.store, settings)
         self.queue = open_queue(settings, lambda: scheduling.queued_jobs(self.database, settings.pool))
         self.importer = Importer(settings, self.database, self.store)
+        self.models = ModelProcess()
         self._poll_threads = CapacityLimiter(_POLL_THREADS)
         self._disk_probe: tuple[float, str | None] = (float("-inf"), None)
 

@@ -9,13 +9,14 @@ from fastapi.concurrency import run_in_threadpool
 
 from cnntune.api.imports import sources
 from cnntune.api.service import Service
-from cnntune.models import searches, workers
+from cnntune.models import datasets, searches, workers
 from cnntune.models.database import now
 from cnntune.models.queries import search_row
 from cnntune.models.tables import DatasetRow, SearchRow
 from cnntune.spec.defaults import templates
 from cnntune.spec.defaults.completion import complete_spec
 from cnntune.spec.errors import InputError, NotFoundError, suggest
+from cnntune.spec.language.compiler import compile_spec
 from cnntune.spec.language.space import point_key
 from cnntune.spec.network.survey import survey
 from cnntune.spec.plan import SearchPlan
@@ -28,7 +29,10 @@ from cnntune.spec.wire.payloads import CheckReport, ModelInput
 @dataclass(frozen=True)
 class Submission:
     given: SearchSpec
+    named: DatasetRow
+    """The data as the spec names it."""
     dataset: DatasetRow
+    """What the trials read."""
     plan: SearchPlan
     report: CheckReport
 
@@ -39,13 +43,13 @@ async def read_submission(service: Service, request: Request) -> Submission:
         body += chunk
         if len(body) > MAX_BYTES:
             break
-    spec = await run_in_threadpool(lambda: parse_spec(read_document(body)))
+    spec = await run_in_threadpool(_parse, body)
     await run_in_threadpool(_check_code, service, spec)
-    dataset = await sources.for_search(service, spec.dataset.source, spec.dataset.import_options)
+    named = dataset = await sources.for_search(service, spec.dataset.source, spec.dataset.import_options)
     if size := _better_image_size(spec, dataset):
         spec = spec.model_copy(update={"dataset": spec.dataset.model_copy(update={"image_size": size})})
         dataset = await sources.for_search(service, dataset.id, spec.dataset.import_options)
-    return await run_in_threadpool(_check, service, spec, dataset)
+    return await run_in_threadpool(_check, service, spec, named, dataset)
 
 
 def store_search(service: Service, submission: Submission, idempotency_key: str | None) -> SearchRow:
@@ -67,8 +71,25 @@ def store_search(service: Service, submission: Submission, idempotency_key: str 
         **options.model_dump(include={"max_trials", "max_minutes", "target", "priority", "parallel", "require_gpu"}),
     )
     stored = searches.submit(service.database, search)
+    datasets.list_unless_held(service.database, submission.named.id)
     service.refill()
     return stored
+
+
+def _parse(body: bytes) -> SearchSpec:
+    """A fault in one section does not hide those in the layers and in `training`."""
+    document = read_document(body)
+    try:
+        return parse_spec(document)
+    except InputError as error:
+        sections = document if isinstance(document, dict) else {}
+        model, training = (part if isinstance(part := sections.get(key), dict) else {} for key in ("model", "training"))
+        try:
+            compile_spec(model.get("layers") or [], training)
+        except InputError as more:
+            faults = {fault.field: fault for fault in (*error.faults, *more.faults)}
+            raise type(error)(faults=list(faults.values())) from None
+        raise
 
 
 def _better_image_size(spec: SearchSpec, dataset: DatasetRow) -> tuple[int, int] | None:
@@ -80,7 +101,7 @@ def _better_image_size(spec: SearchSpec, dataset: DatasetRow) -> tuple[int, int]
     return None if size == info.options.image_size else size
 
 
-def _check(service: Service, spec: SearchSpec, dataset: DatasetRow) -> Submission:
+def _check(service: Service, spec: SearchSpec, named: DatasetRow, dataset: DatasetRow) -> Submission:
     from cnntune.dataset.packed.splits import SPLIT_FILES, load_split
 
     assert dataset.pack_key is not None
@@ -91,7 +112,8 @@ def _check(service: Service, spec: SearchSpec, dataset: DatasetRow) -> Submissio
     if spec.search.start_from:
         _check_earlier_search(service, spec.search.start_from, plan.objective)
     report = survey(plan)
-    return Submission(spec, dataset, plan, report.model_copy(update={"warnings": [*info.warnings, *report.warnings]}))
+    report = report.model_copy(update={"warnings": [*info.warnings, *report.warnings]})
+    return Submission(spec, named, dataset, plan, report)
 
 
 def _check_earlier_search(service: Service, search_id: str, objective: str) -> None:

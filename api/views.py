@@ -5,18 +5,24 @@ from collections.abc import Callable, Sequence
 from sqlalchemy.orm import Session
 
 from cnntune.api.imports.sources import import_error
-from cnntune.models import obstacles, workers
+from cnntune.models import dataset_names, obstacles, workers
 from cnntune.models.database import now
 from cnntune.models.locked import seconds_used
 from cnntune.models.queries import epochs_of
 from cnntune.models.tables import DatasetRow, SearchRow, TrialRow, WorkerRow
+from cnntune.spec.wire.http_errors import status_of
 from cnntune.spec.wire.payloads import SearchStatus, StoredDataset, Trial
 
 
-def dataset_view(dataset: DatasetRow, *, brief: bool = False) -> StoredDataset:
-    info = {**(dataset.info or {}), **({"skipped": ()} if brief else {})}
-    error = dataset.error and str(import_error(dataset.error))
-    return StoredDataset.model_validate({**info, **vars(dataset), "error": error})
+def dataset_views(session: Session, datasets: Sequence[DatasetRow], *omitted: str) -> list[StoredDataset]:
+    """`omitted` are fields that may be long."""
+    names, views = dataset_names.of(session, datasets), []
+    for dataset in datasets:
+        info, failure = dataset.info or {}, dataset.error and import_error(dataset.error)
+        fields = {**info, **vars(dataset), "names": names[dataset.id], "class_count": len(info.get("classes", ()))}
+        fields |= {"error": failure and str(failure), "error_status": failure and status_of(failure)}
+        views.append(StoredDataset.model_validate({key: fields[key] for key in fields if key not in omitted}))
+    return views
 
 
 def search_views(

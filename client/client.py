@@ -6,18 +6,20 @@ import tempfile
 import time
 import uuid
 from collections.abc import Iterator
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import httpx
 
-from cnntune.client.connection import Connection, segment
+from cnntune.client.connection import NO_READ_LIMIT, Connection, segment
 from cnntune.client.local import PrivateStack
 from cnntune.client.progress import TransferBar
 from cnntune.client.search import Search
 from cnntune.client.specs import LocalSpec, SpecLike, existing_path, load_spec
+from cnntune.client.statuses import status_from
 from cnntune.client.uploads import Upload, save_arrays
-from cnntune.spec.errors import InputError, NotFoundError
+from cnntune.spec.errors import DiskFullError, InputError, NotFoundError
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.states import ImportState
 from cnntune.spec.text.validation import validate
@@ -25,8 +27,6 @@ from cnntune.spec.wire.bundles import stands_alone
 from cnntune.spec.wire.payloads import CheckReport, Health, SearchStatus, StoredDataset, WorkerStatus
 
 DEFAULT_URL = "http://localhost:8000"
-# Storing a large upload, or hashing a large folder on the server, takes as long as it takes.
-_NO_READ_LIMIT = httpx.Timeout(None, connect=5)
 
 
 class _Wish(NamedTuple):
@@ -35,6 +35,8 @@ class _Wish(NamedTuple):
     name: str | None
     options: dict[str, Any]
     replace: bool
+    view: bool = False
+    """It is for a spec, so other options make no data set of their own."""
 
 
 class Client:
@@ -77,10 +79,10 @@ class Client:
         `dataset` replaces the spec's source: a path, a name, a stored data set or arrays.
         """
         headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
-        answer = self._connection.json(
-            "POST", "/v1/searches", json=self.prepare(spec, dataset=dataset), headers=headers
-        )
-        return self.search(answer["id"])
+        local = load_spec(spec, dataset=dataset) if isinstance(dataset, str | os.PathLike | None) else None
+        document = self.prepare(local) if local else self.prepare(spec, dataset=dataset)
+        answer = self._connection.json("POST", "/v1/searches?detail=brief", json=document, headers=headers)
+        return Search(self._connection, answer["id"], progress=self._progress, spec=local)
 
     def check(self, spec: SpecLike | LocalSpec, *, dataset: Any = None) -> CheckReport:
         document = self.prepare(spec, dataset=dataset)
@@ -95,9 +97,8 @@ class Client:
             self._stack.register(local.existing_code())
         section = local.spec.dataset
         options = section.import_options.given()
-        stored = self._store(
-            dataset if in_memory else local.data or section.source, _Wish(None, options, replace=False)
-        )
+        wish = _Wish(None, options, replace=False, view=True)
+        stored = self._store(dataset if in_memory else local.data or section.source, wish)
         document = local.spec.document()
         document["dataset"]["source"] = f"stored:{stored.id}"
         return document
@@ -105,9 +106,10 @@ class Client:
     def search(self, search_id: str) -> Search:
         return Search(self._connection, search_id, progress=self._progress)
 
-    def searches(self) -> list[SearchStatus]:
-        """Newest first."""
-        return [SearchStatus.model_validate(item) for item in self._connection.items("/v1/searches")]
+    def searches(self, *, brief: bool = False) -> list[SearchStatus]:
+        """Newest first. With `brief`, each one's `test` holds only its scores."""
+        items = self._connection.items("/v1/searches", detail="brief" if brief else "sparse")
+        return list(map(status_from, items))
 
     def upload_dataset(self, data: Any, name: str | None = None, **options: Any) -> StoredDataset:
         """Stores a path or `(x, y)` arrays, and waits for the import. Options are those of a spec's `dataset`."""
@@ -118,6 +120,11 @@ class Client:
 
     def datasets(self) -> list[StoredDataset]:
         return [StoredDataset.model_validate(item) for item in self._connection.items("/v1/datasets")]
+
+    def rename_dataset(self, name_or_id: str, name: str, *, replace: bool = False) -> StoredDataset:
+        """Raises ConflictError if another data set has the name, unless `replace` takes it from that one."""
+        path, renaming = f"/v1/datasets/{segment(name_or_id)}", {"name": name, "replace": replace}
+        return StoredDataset.model_validate(self._connection.json("PATCH", path, json=renaming))
 
     def delete_dataset(self, name_or_id: str) -> None:
         self._connection.json("DELETE", f"/v1/datasets/{segment(name_or_id)}")
@@ -180,7 +187,7 @@ class Client:
     def _import(self, wish: _Wish, source: str | None = None, **request: Any) -> StoredDataset:
         query = {**wish._asdict(), "source": source, "options": json.dumps(wish.options), "wait": False}
         given = {key: value for key, value in query.items() if value is not None}
-        answer = self._connection.json("POST", "/v1/datasets", params=given, timeout=_NO_READ_LIMIT, **request)
+        answer = self._connection.json("POST", "/v1/datasets", params=given, timeout=NO_READ_LIMIT, **request)
         stored = StoredDataset.model_validate(answer)
         with TransferBar("Importing", shown=self._progress and stored.state is ImportState.IMPORTING) as bar:
             while stored.state is ImportState.IMPORTING:
@@ -188,7 +195,8 @@ class Client:
                 time.sleep(0.1)
                 stored = self.dataset(stored.id)
         if stored.state is ImportState.FAILED:
-            raise InputError(stored.error or "The import failed.")
+            kind = DiskFullError if stored.error_status == HTTPStatus.INSUFFICIENT_STORAGE else InputError
+            raise kind(stored.error or "The import failed.")
         return stored
 
 

@@ -15,6 +15,8 @@ from cnntune.spec.wire.payloads import ProblemDocument
 
 Result = TypeVar("Result")
 
+NO_READ_LIMIT = httpx.Timeout(None, connect=5)
+"""For work that takes as long as it takes, such as storing a large upload or converting a model."""
 _FIRST_CONTACT_SECONDS = 2.0
 """A server that has never answered is more likely a wrong address than a restart."""
 
@@ -66,12 +68,12 @@ class Connection:
     def items(self, path: str, **query: Any) -> list[Any]:
         return [item for page in self.pages(path, **query) for item in page["items"]]
 
-    def download(self, path: str, target: Path) -> Path:
+    def download(self, path: str, target: Path, **options: Any) -> Path:
         """An earlier file stays as it was until the new one is whole."""
         partial = target.with_name(f".{target.name}.partial")
 
         def once() -> Path:
-            with self._http.stream("GET", path) as response:
+            with self._http.stream("GET", path, **options) as response:
                 self._checked(response)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 try:

@@ -11,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from cnntune.client.leaderboard import format_count, format_params, format_score, leaderboard, plain
-from cnntune.spec.states import TrialState
+from cnntune.spec.states import SearchState, TrialState
 from cnntune.spec.wire.payloads import SearchStatus, Trial
 
 _LOG_SECONDS = 5
@@ -73,22 +73,33 @@ class SearchProgress(_Display):
     def __init__(self, *, shown: bool) -> None:
         super().__init__(shown=shown)
         self._trials: dict[int, Trial] = {}
-        self._waiting_for: str | None = None
+        self._obstacle: str | None = None
+        self._said: set[str] = set()
 
     def update(self, status: SearchStatus, changed: list[Trial]) -> None:
         news = [trial for trial in changed if _milestone(trial) != _milestone(self._trials.get(trial.number))]
         self._trials.update((trial.number, trial) for trial in changed)
+        self._pass_on_remarks(changed)
         if self.redraws:
             self._draw(self._picture(status))
             return
-        if status.waiting_for and status.waiting_for != self._waiting_for:
-            self._console.print(status.waiting_for, soft_wrap=True)
-        self._waiting_for = status.waiting_for
+        if (obstacle := _obstacle(status)) and obstacle != self._obstacle:
+            self._console.print(plain(obstacle), soft_wrap=True)
+        self._obstacle = obstacle
         for trial in news:
             if trial.state is TrialState.RUNNING and time.monotonic() - self._told_at < _LOG_SECONDS:
                 continue
             self._told_at = time.monotonic()
             self._console.print(plain(f"[{_clock(status.seconds)}] {_line(status, trial)}"), soft_wrap=True)
+
+    def _pass_on_remarks(self, trials: list[Trial]) -> None:
+        """What a trainer says of the user's model, it says in every trial. Once is enough."""
+        for profile in (trial.profile for trial in trials if trial.profile):
+            remarks = {profile.input_scaling: "", **{f"warning: {each}": "yellow" for each in profile.warnings}}
+            for remark, style in remarks.items():
+                if remark and remark not in self._said:
+                    self._said.add(remark)
+                    self._console.print(plain(remark), style=style, soft_wrap=True)
 
     def _picture(self, status: SearchStatus) -> RenderableType:
         settled = sum(count for state, count in status.trial_states.items() if not state.pending)
@@ -96,14 +107,20 @@ class SearchProgress(_Display):
         shares.append(status.seconds / 60 / status.max_minutes if status.max_minutes else 0.0)
         trials = f"{status.trial_count}{f'/{status.max_trials}' if status.max_trials else ''} trials"
         clock = _clock(status.seconds) + (f"/{_clock(status.max_minutes * 60)}" if status.max_minutes else "")
-        best = f"best {format_score(status.best.score)}" if status.best else status.waiting_for or ""
+        best = f"best {format_score(status.best.score)}" if status.best else ""
         running = [trial for trial in self._trials.values() if trial.state is TrialState.RUNNING]
         scored = [trial for trial in self._trials.values() if trial.score is not None]
         return Group(
             _bar(status.name, max(shares), f"{trials}  {clock}  {best}"),
+            *map(plain, filter(None, [_obstacle(status)])),
             *(plain(_activity(trial)) for trial in running[:8]),
             *([leaderboard(status, scored, rows=5)] if scored else []),
         )
+
+
+def _obstacle(status: SearchStatus) -> str | None:
+    """Why the search cannot go on now."""
+    return status.waiting_for or (status.error if status.state is SearchState.PAUSED else None)
 
 
 def _bar(label: str, share: float, note: str) -> Table:

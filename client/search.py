@@ -1,18 +1,21 @@
 """A handle on one search: an id with verbs. Every read asks the server."""
 
-import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from cnntune.client.connection import Connection, segment
+from cnntune.client.connection import NO_READ_LIMIT, Connection, segment
 from cnntune.client.progress import SearchProgress
+from cnntune.client.specs import LocalSpec
+from cnntune.client.statuses import dense_matrix, record_text, status_from
 from cnntune.spec.errors import ConflictError, InputError, SearchFailedError, SetupError, WaitTimeoutError
 from cnntune.spec.states import SearchState, StopReason, TrialState
+from cnntune.spec.text.writing import write_yaml
 from cnntune.spec.wire.pareto import Cost
-from cnntune.spec.wire.payloads import Best, SearchStatus, Trial, TrialDetail
+from cnntune.spec.wire.payloads import Best, Budget, SearchStatus, Trial, TrialDetail
+from cnntune.spec.wire.shipping import format_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -21,26 +24,30 @@ _POLL_SECONDS = 0.5
 
 
 class Search:
-    def __init__(self, connection: Connection, search_id: str, *, progress: bool = True) -> None:
+    def __init__(
+        self, connection: Connection, search_id: str, *, progress: bool = True, spec: LocalSpec | None = None
+    ) -> None:
         self.id = search_id
         self._connection = connection
         self._path = f"/v1/searches/{segment(search_id)}"
         self._progress = progress
+        self._spec = spec
 
     def __repr__(self) -> str:
         return f"Search({self.id!r})"
 
-    def status(self) -> SearchStatus:
-        return SearchStatus.model_validate(self._connection.json("GET", self._path))
+    def status(self, *, brief: bool = False) -> SearchStatus:
+        """With `brief`, `test` holds only its scores: no confusion matrix, class reports or mistakes."""
+        return status_from(self._connection.json("GET", self._path, params={"detail": "brief" if brief else "sparse"}))
 
     @property
     def state(self) -> SearchState:
-        return self.status().state
+        return self.status(brief=True).state
 
     @property
     def best(self) -> Best:
         """The best trial so far. Raises ConflictError while none has a score."""
-        if best := self.status().best:
+        if best := self.status(brief=True).best:
             return best
         raise ConflictError("No trial has a score. Call wait() first.")
 
@@ -50,11 +57,11 @@ class Search:
     def trial(self, number: int) -> TrialDetail:
         return TrialDetail.model_validate(self._connection.json("GET", f"{self._path}/trials/{number}"))
 
-    def watch(self, *, through_pauses: bool = False) -> Iterator[tuple[SearchStatus, list[Trial]]]:
+    def watch(self, *, through_pauses: bool = False, brief: bool = False) -> Iterator[tuple[SearchStatus, list[Trial]]]:
         """The status and the trials that changed, without their epochs, until the search has ended or is paused."""
         revision = 0
         while True:
-            status, changed = self.status(), []
+            status, changed = self.status(brief=brief), []
             if status.revision > revision:
                 pages = list(self._connection.pages(f"{self._path}/trials", after=revision, epochs="false"))
                 changed = [Trial.model_validate(item) for page in pages for item in page["items"]]
@@ -69,7 +76,7 @@ class Search:
         """Returns when the search has ended or is paused. Raises SearchFailedError if it failed."""
         started = time.monotonic()
         with SearchProgress(shown=self._progress if progress is None else progress) as display:
-            for status, changed in self.watch():
+            for status, changed in self.watch(brief=True):
                 display.update(status, changed)
                 if timeout is not None and time.monotonic() - started > timeout and not status.state.ended:
                     raise WaitTimeoutError(f"Search {self.id} is still {status.state} after {timeout:g} s.")
@@ -86,9 +93,15 @@ class Search:
     def cancel(self) -> SearchStatus:
         return self._steer("cancel")
 
-    def extend(self, max_trials: int | None = None, max_minutes: float | None = None) -> SearchStatus:
-        """Takes the new totals, not what is to be added."""
-        return self._steer("extend", json={"max_trials": max_trials, "max_minutes": max_minutes})
+    def extend(
+        self, max_trials: int | None = None, max_minutes: float | None = None, *, lift: Sequence[Budget] | Budget = ()
+    ) -> SearchStatus:
+        """Takes the new totals, not what is to be added. `lift` names limits that are to hold no longer.
+
+        >>> search.extend(max_trials=100, lift="max_minutes")
+        """
+        lifted = {"lift": [lift] if isinstance(lift, str) else list(lift)} if lift else {}
+        return self._steer("extend", json={"max_trials": max_trials, "max_minutes": max_minutes, **lifted})
 
     def stop_trial(self, number: int) -> TrialDetail:
         return TrialDetail.model_validate(self._connection.json("POST", f"{self._path}/trials/{number}/stop"))
@@ -103,8 +116,34 @@ class Search:
         """A spec with the winner's values fixed."""
         return dict(self._connection.json("GET", f"{self._path}/best-spec"))
 
-    def download_model(self, path: str | os.PathLike[str] = "best.keras") -> Path:
-        return self._connection.download(f"{self._path}/model", Path(path))
+    def predict(self, file: str | os.PathLike[str]) -> dict[str, Any]:
+        """The winner's answer for one file, as an item of `cnntune predict --json`.
+
+        >>> search.predict("new.jpg")["label"]
+        'daisy'
+        """
+        request = {"params": {"name": Path(file).name}, "timeout": NO_READ_LIMIT}
+        try:
+            content = Path(file).read_bytes()
+        except OSError as error:
+            raise InputError(f"{file} cannot be read: {error.strerror}.") from None
+        return dict(self._connection.json("POST", f"{self._path}/predict", body=lambda: [content], **request))
+
+    def download_model(
+        self, path: str | os.PathLike[str] = "best.keras", *, trial: int | None = None, int8: bool = False
+    ) -> Path:
+        """The winner, or a kept trial's model. A path that ends in .onnx or .tflite gives that format.
+
+        >>> search.download_model("third.onnx", trial=3, int8=True)
+        """
+        kind = format_of(Path(path))
+        query = {"format": "keras" if kind == "saved_model" else kind, "int8": int8}
+        owner = self._path if trial is None else f"{self._path}/trials/{trial}"
+        return self._connection.download(f"{owner}/model", Path(path), params=query, timeout=NO_READ_LIMIT)
+
+    def download_mistakes(self, path: str | os.PathLike[str] = "mistakes.csv") -> Path:
+        """The winner's mistakes on the test split, the most confident first."""
+        return self._connection.download(f"{self._path}/mistakes.csv", Path(path))
 
     def download_trials(self, path: str | os.PathLike[str] = "trials.csv") -> Path:
         return self._connection.download(f"{self._path}/trials.csv", Path(path))
@@ -112,19 +151,32 @@ class Search:
     def download_report(self, path: str | os.PathLike[str] = "report.html") -> Path:
         return self._connection.download(f"{self._path}/report.html", Path(path))
 
-    def download(self, folder: str | os.PathLike[str]) -> list[Path]:
-        """Writes every result that there is, and returns the files. Others in the folder are left alone."""
-        out = Path(folder)
+    def download(self, folder: str | os.PathLike[str], *, spec: LocalSpec | None = None) -> list[Path]:
+        """Writes what `cnntune run --out` does, and returns the files. Others in the folder are left alone.
+
+        `best.yaml` gets the paths of `spec`, which by default is the one that this handle submitted.
+        """
+        out, spec = Path(folder), spec or self._spec
         files = [self.download_trials(out / "trials.csv"), out / "search.json"]
         record = self.record()
-        (out / "search.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
+        (out / "search.json").write_text(record_text(record), encoding="utf-8")
         if record["best"]:
             files.append(self.download_model(out / "best.keras"))
+        if record["best"] and not (spec and spec.file == (out / "best.yaml").resolve()):
+            best = spec.as_written_in(out, self.best_spec()) if spec else self.best_spec()
+            (out / "best.yaml").write_text(write_yaml(best), encoding="utf-8")
+            files.append(out / "best.yaml")
+        # An earlier search's mistakes must not be left beside this one's model.
+        if (record["test"] and record["test"]["classes"]) or (out / "mistakes.csv").exists():
+            files.append(self.download_mistakes(out / "mistakes.csv"))
         return [*files, self.download_report(out / "report.html")]
 
     def record(self) -> dict[str, Any]:
         """What search.json holds: the search as the API gives it, plus `trials`."""
-        return {**self._connection.json("GET", self._path), "trials": self._connection.items(f"{self._path}/trials")}
+        status = self._connection.json("GET", self._path, params={"detail": "sparse"})
+        if (test := status["test"]) and test.get("confusion_cells"):
+            test["confusion_matrix"] = list(dense_matrix(test["confusion_cells"], len(status["classes"])))
+        return {**status, "trials": self._connection.items(f"{self._path}/trials")}
 
     def to_dataframe(self) -> "DataFrame":
         """A row for each trial, indexed by its number, with a column for each parameter."""
@@ -143,7 +195,7 @@ class Search:
         return pd.DataFrame(rows, columns=None if rows else own).set_index("number")
 
     def _steer(self, verb: str, **request: Any) -> SearchStatus:
-        return SearchStatus.model_validate(self._connection.json("POST", f"{self._path}/{verb}", **request))
+        return status_from(self._connection.json("POST", f"{self._path}/{verb}?detail=sparse", **request))
 
 
 def raise_if_failed(status: SearchStatus) -> None:

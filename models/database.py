@@ -1,15 +1,18 @@
 """Connections and transactions, alike on SQLite and PostgreSQL."""
 
 import json
+import os
 import sqlite3
 import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
-from sqlalchemy import Connection, Engine, create_engine, event, make_url, text
+from sqlalchemy import URL, Connection, Engine, ExceptionContext, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, InterfaceError, OperationalError, TimeoutError
 from sqlalchemy.orm import Session
 
@@ -23,18 +26,22 @@ _NOW = {
 }
 # A frozen process must not hold its locks for long, and a vanished host must be noticed.
 _POSTGRES_OPTIONS = {
-    "options": "-c idle_in_transaction_session_timeout=5000",
+    # After a failover, the old primary may still answer, read-only.
+    "target_session_attrs": "read-write",
     "connect_timeout": 5,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
     "keepalives_count": 3,
     "tcp_user_timeout": 25_000,
 }
+_POSTGRES_SESSION = "-c idle_in_transaction_session_timeout=5000"
+_READ_ONLY = "25006"
 
 
 class Database:
     def __init__(self, url: str, connections: int = 1) -> None:
         self.engine = _engine(url, connections)
+        self.file = _file_of(self.engine.url)
         self._writer = self.engine.execution_options(writes=True)
         # On PostgreSQL each statement has its own snapshot anyway, and a slow reader must not be taken for frozen.
         autocommit = self.kind == "postgresql"
@@ -46,13 +53,14 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        with _unavailable_on_outage(), Session(self._reader, expire_on_commit=False) as session:
+        with _unavailable_on_outage(self.file), Session(self._reader, expire_on_commit=False) as session:
             yield session
 
     @contextmanager
     def write(self) -> Iterator[Session]:
         """One short transaction. Its rows stay readable after it."""
-        with _unavailable_on_outage(), Session(self._writer, expire_on_commit=False) as session, session.begin():
+        session = Session(self._writer, expire_on_commit=False)
+        with _unavailable_on_outage(self.file), session, session.begin():
             yield session
 
     def revision(self) -> str | None:
@@ -92,7 +100,7 @@ def take_turn(session: Session, name: str) -> None:
 
 
 @contextmanager
-def _unavailable_on_outage() -> Iterator[None]:
+def _unavailable_on_outage(file: Path | None) -> Iterator[None]:
     try:
         yield
     except TimeoutError as error:
@@ -103,7 +111,16 @@ def _unavailable_on_outage() -> Iterator[None]:
         if not (isinstance(error, OperationalError | InterfaceError) or error.connection_invalidated):
             raise
         cause = str(error.orig).strip().partition("\n")[0]
+        # SQLite often calls a full disk an I/O error.
+        if file and "disk" in cause:
+            cause += f". Is the disk that holds {file.parent} full? Free some space there."
         raise UnavailableError(f"The database is unavailable: {cause}") from error
+
+
+def _file_of(url: URL) -> Path | None:
+    if url.get_backend_name() != "sqlite" or not url.database:
+        return None
+    return Path(unquote(url.database.removeprefix("file:")) if "uri" in url.query else url.database)
 
 
 def _engine(address: str, connections: int) -> Engine:
@@ -119,16 +136,27 @@ def _engine(address: str, connections: int) -> Engine:
         return engine
     if url.get_backend_name() != "postgresql":
         raise SetupError("CNNTUNE_DATABASE_URL must name a PostgreSQL or SQLite database.")
+    # The operator's own options come last, and so win.
+    session = [_POSTGRES_SESSION, *url.normalized_query.get("options", [os.environ.get("PGOPTIONS", "")])]
+    defaults = {name: value for name, value in _POSTGRES_OPTIONS.items() if name not in url.query}
     try:
-        return create(
+        engine = create(
             url.set(drivername="postgresql+psycopg"),
-            connect_args=_POSTGRES_OPTIONS,
+            connect_args={**defaults, "options": " ".join(session).strip()},
             pool_pre_ping=True,
             pool_size=connections,
             max_overflow=0,
         )
     except ImportError:
         raise SetupError("PostgreSQL needs the `postgres` extra: pip install '.[postgres]'.") from None
+    event.listen(engine, "handle_error", _drop_read_only_connections)
+    return engine
+
+
+def _drop_read_only_connections(context: ExceptionContext) -> None:
+    """That makes it an outage, and the next connection looks for the new primary."""
+    if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY:
+        context.is_disconnect = True
 
 
 def _configure_sqlite(connection: Any, _record: object) -> None:

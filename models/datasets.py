@@ -1,59 +1,81 @@
-"""A data set's life: registered, imported under a lease, named and deleted."""
+"""A data set's life: registered, imported under a lease and deleted.
+
+An upload is bytes under their hash. A data set is an upload read with some options, which a user asked for and sees.
+A view is the same, made for a spec and never listed. A name leads to one data set, and moves only when asked to.
+"""
 
 import hashlib
 
-from sqlalchemy import func, select, update
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
+from cnntune.models import dataset_names
 from cnntune.models.database import Database, now, take_turn
-from cnntune.models.tables import DatasetNameRow, DatasetRow, Json, SearchRow
-from cnntune.spec.errors import ConflictError, NotFoundError, suggest
+from cnntune.models.dataset_names import find
+from cnntune.models.tables import DatasetRow, Json, SearchRow
+from cnntune.spec.errors import ConflictError
 from cnntune.spec.language.space import point_key
+from cnntune.spec.sections.dataset import READER_VERSION
 from cnntune.spec.states import ImportState
 
 MAX_ATTEMPTS = 3
-
-
-def find(session: Session, reference: str) -> DatasetRow:
-    """By id or by name."""
-    named = session.get(DatasetNameRow, reference)
-    dataset = session.get(DatasetRow, reference) or (named and session.get(DatasetRow, named.dataset_id))
-    if not dataset:
-        names = session.scalars(select(DatasetNameRow.name).limit(200))
-        raise NotFoundError(f"No data set is stored as {reference!r}. {suggest(reference, names)}")
-    return dataset
+_NAMED_SEARCHES = 5
 
 
 def holding(session: Session, content: str) -> DatasetRow | None:
-    return session.scalar(select(DatasetRow).where(DatasetRow.content == content).limit(1))
+    """A data set or, failing that, a view with this content."""
+    holders = select(DatasetRow).where(DatasetRow.content == content)
+    return session.scalar(holders.order_by(DatasetRow.listed.desc(), DatasetRow.created_at).limit(1))
 
 
-def register(database: Database, content: str, options: Json, name: str, path: str | None = None) -> DatasetRow:
-    """The data set with this content and these options. A new or failed one is left waiting for its import."""
+def register(
+    database: Database, content: str, options: Json, name: str, path: str | None = None, *, listed: bool = True
+) -> DatasetRow:
+    """The data set or view with this content and these options. One with no pack is left waiting for its import."""
+    # What an earlier version made of the same files is another data set. Built-in data has always been read alike.
+    reader = {} if content.startswith("builtin:") else {"reader": READER_VERSION}
     # It starts with a letter, so that YAML never takes it for a number.
-    dataset_id = "d" + hashlib.sha256(point_key({"content": content, "options": options}).encode()).hexdigest()[:15]
+    identity = point_key({"content": content, "options": options, **reader})
+    dataset_id = "d" + hashlib.sha256(identity.encode()).hexdigest()[:15]
     with database.write() as session:
         take_turn(session, "datasets")
         dataset = session.get(DatasetRow, dataset_id)
         if dataset is None:
-            dataset = DatasetRow(id=dataset_id, name=name, content=content, options=options, created_at=now(session))
-            session.add(dataset)
-        if dataset.state in (None, ImportState.FAILED):
-            dataset.state, dataset.path, dataset.error = ImportState.IMPORTING, path, None
-            dataset.attempt, dataset.lease_until = 0, 0.0
+            dataset = DatasetRow(id=dataset_id, name=name, content=content, options=options, listed=False)
+            dataset.created_at = now(session)
+        _take_up(session, dataset, path, listed=listed)
+        session.add(dataset)
         return dataset
 
 
-def give_name(database: Database, dataset_id: str, name: str, *, replace: bool = True) -> None:
-    """The name leaves its former data set only once this one is ready, so a refused upload takes nothing away."""
+def take_up(database: Database, dataset_id: str, *, listed: bool) -> DatasetRow:
+    """As `register`, for one that is asked for as it is stored."""
     with database.write() as session:
         take_turn(session, "datasets")
         dataset = find(session, dataset_id)
-        dataset.name = name
-        if session.get(DatasetNameRow, name) is None or (replace and dataset.state is ImportState.READY):
-            session.merge(DatasetNameRow(name=name, dataset_id=dataset_id))
-        elif replace:
-            dataset.wanted_name = name
+        _take_up(session, dataset, dataset.path, listed=listed)
+        return dataset
+
+
+def list_unless_held(database: Database, dataset_id: str) -> None:
+    """Makes a view a data set if its content has none, so that users have something to see and to delete."""
+    with database.write() as session:
+        take_turn(session, "datasets")
+        dataset = find(session, dataset_id)
+        dataset.listed = dataset.listed or not _others_listed(session, dataset)
+
+
+def import_again(database: Database, damaged: DatasetRow) -> bool:
+    """For a pack that is lost or cut short. False if it might now come out otherwise than its searches know it."""
+    with database.write() as session:
+        take_turn(session, "datasets")
+        dataset = find(session, damaged.id)
+        older = dataset.reader != READER_VERSION and not dataset.content.startswith("builtin:")
+        if (older or dataset.content.startswith("files:")) and _searches_on(session, [dataset]):
+            return False
+        if dataset.state is ImportState.READY and dataset.pack_key == damaged.pack_key:
+            _await_import(dataset)
+        return True
 
 
 def claim_imports(database: Database, lease_seconds: float, most: int) -> list[DatasetRow]:
@@ -86,26 +108,73 @@ def update_import(database: Database, claimed: DatasetRow, lease_seconds: float,
         renewed = own.values(lease_until=now(session) + lease_seconds, **values).returning(DatasetRow)
         dataset = session.scalar(renewed)
         if dataset and dataset.state is ImportState.READY and dataset.wanted_name:
-            session.merge(DatasetNameRow(name=dataset.wanted_name, dataset_id=dataset.id))
+            dataset_names.bind(session, dataset, dataset.wanted_name)
         return dataset is not None
 
 
 def remove(database: Database, reference: str) -> tuple[list[DatasetRow], bool]:
-    """Deletes it, and the nameless forms of its content that specs with other options have made.
+    """Deletes the data set, and with its content's last data set the views. One of several names goes by itself.
 
-    Returns the deleted rows, and whether another data set still needs their content.
+    Returns the deleted rows, and whether their content is still needed.
     """
     with database.write() as session:
         take_turn(session, "datasets")
         dataset = find(session, reference)
-        named = select(DatasetNameRow.dataset_id)
-        goes = DatasetRow.id == dataset.id
-        if session.scalar(named.where(DatasetNameRow.dataset_id == dataset.id).limit(1)):
-            goes |= (DatasetRow.content == dataset.content) & DatasetRow.id.not_in(named)
+        if reference != dataset.id and dataset_names.drop_if_spare(session, dataset, reference):
+            return [], True
+        last = dataset.listed and not _others_listed(session, dataset)
+        goes = DatasetRow.content == dataset.content if last else DatasetRow.id == dataset.id
         rows = list(session.scalars(select(DatasetRow).where(goes).with_for_update()))
-        users = session.scalar(select(func.count()).where(SearchRow.dataset_id.in_([row.id for row in rows])))
-        if users:
-            raise ConflictError(f"This data set is in use by {users} search(es). Delete those first.")
+        if users := _searches_on(session, rows):
+            more = " and others" if len(users) > _NAMED_SEARCHES else ""
+            raise ConflictError(
+                f"This data set is in use by {', '.join(users[:_NAMED_SEARCHES])}{more}. "
+                f"Delete {'that search' if len(users) == 1 else 'those searches'} first."
+            )
         for row in rows:
             session.delete(row)
         return rows, holding(session, dataset.content) is not None
+
+
+def release_idle_views(database: Database, idle_seconds: float) -> list[str]:
+    """Forgets the packs of views that no search uses, and returns their keys. A spec that names one packs it again."""
+    with database.write() as session:
+        take_turn(session, "datasets")
+        idle = select(DatasetRow).where(
+            DatasetRow.listed.is_(False),
+            DatasetRow.state == ImportState.READY,
+            DatasetRow.pack_key.is_not(None),
+            DatasetRow.used_at <= now(session) - idle_seconds,
+            DatasetRow.id.not_in(select(SearchRow.dataset_id)),
+        )
+        keys = []
+        for view in session.scalars(idle):
+            keys.append(str(view.pack_key))
+            view.pack_key = None
+        return keys
+
+
+def _take_up(session: Session, dataset: DatasetRow, path: str | None, *, listed: bool) -> None:
+    if dataset.state is not ImportState.IMPORTING and (dataset.state is ImportState.FAILED or not dataset.pack_key):
+        dataset.path = path
+        _await_import(dataset)
+    dataset.used_at = now(session)
+    if listed and not dataset.listed:
+        dataset.listed, dataset.created_at = True, dataset.used_at
+
+
+def _await_import(dataset: DatasetRow) -> None:
+    dataset.state, dataset.error, dataset.reader = ImportState.IMPORTING, None, READER_VERSION
+    dataset.attempt, dataset.lease_until = 0, 0.0
+
+
+def _others_listed(session: Session, dataset: DatasetRow) -> bool:
+    others = (DatasetRow.content == dataset.content, DatasetRow.id != dataset.id, DatasetRow.listed.is_(True))
+    return session.scalar(select(DatasetRow.id).where(*others).limit(1)) is not None
+
+
+def _searches_on(session: Session, datasets: list[DatasetRow]) -> list[str]:
+    """The first few, by name and id."""
+    users = select(SearchRow.name, SearchRow.id).where(SearchRow.dataset_id.in_([each.id for each in datasets]))
+    rows = session.execute(users.order_by(SearchRow.created_at).limit(_NAMED_SEARCHES + 1))
+    return [f"{name!r} ({search_id})" for name, search_id in rows]

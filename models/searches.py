@@ -90,10 +90,13 @@ def stop_trial(database: Database, search_id: str, number: int) -> None:
             raise ConflictError(f"Trial {number} has already ended, as {trial.state}.")
 
 
-def want_export(database: Database, search_id: str, pool: str) -> None:
+def want_export(database: Database, search_id: str, pool: str, trial: int | None = None) -> None:
+    """Of the winner and, with `trial`, of that trial too."""
     with database.write() as session:
         search = LockedSearch(session, search_id)
         search.row.export_wanted = True
+        if trial is not None:
+            search.row.wanted_models = sorted({*search.row.wanted_models, trial})
         if not search.row.active:
             _adopt(search, pool)
 

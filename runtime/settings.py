@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -31,7 +32,7 @@ class Settings(BaseSettings):
     redis_url: SecretStr | None = None
     """Without it, `run` and `serve` start a private Redis; with none installed, jobs come from the database."""
     store_url: SecretStr | None = None
-    pool: str = Field("default", pattern=r"^[\w-]+$")
+    pool: str = "default"
 
     limits: Limits = Field(default_factory=Limits)
     data_roots: Paths = []
@@ -39,7 +40,9 @@ class Settings(BaseSettings):
     code: Paths = []
     """Python files, or folders of them, that a worker lets specs name."""
     cache_gb: PositiveFloat = 50
-    """A worker's copies of packed sets from a remote store."""
+    """A worker's copies of packed sets from a remote store, and cached features."""
+    weights: Path | None = None
+    """A folder of backbones' weights, each as `NAME.safetensors`, for a machine with no network."""
 
     lease_seconds: PositiveFloat = 15
     """How long a silent worker keeps its trial. It renews five times in that span."""
@@ -63,13 +66,21 @@ class Settings(BaseSettings):
                 raise ValueError(f"{path} does not exist")
         return paths
 
+    @field_validator("pool")
+    @classmethod
+    def _fits_the_queue(cls, pool: str) -> str:
+        if not re.fullmatch(r"[A-Za-z0-9_-]+", pool):
+            raise ValueError(f"{pool!r} cannot name a pool. Use only a-z, A-Z, digits, - and _")
+        return pool
+
     @classmethod
     def load(cls, **overrides: Any) -> "Settings":
         try:
             return cls(**{name: value for name, value in overrides.items() if value is not None})
         except ValidationError as error:
             first = error.errors()[0]
-            raise SetupError(f"CNNTUNE_{'__'.join(map(str, first['loc'])).upper()}: {first['msg']}.") from None
+            cause = first["msg"].removeprefix("Value error, ")
+            raise SetupError(f"CNNTUNE_{'__'.join(map(str, first['loc'])).upper()}: {cause}.") from None
 
     @property
     def database(self) -> str:

@@ -48,6 +48,10 @@ class UnavailableError(CnntuneError):
     """The server, or something it needs, does not answer now. Trying again may help."""
 
 
+class DiskFullError(CnntuneError):
+    """The server has no room for it. The same request works once there is."""
+
+
 class SearchFailedError(CnntuneError):
     """The search ended without a model."""
 

@@ -10,7 +10,18 @@ from sqlalchemy import delete, text
 
 from cnntune import ConflictError, InputError, SetupError
 from cnntune.migrations.upgrade import upgrade
-from cnntune.models import attempts, chores, datasets, files, jobs, obstacles, recovery, scheduling, searches
+from cnntune.models import (
+    attempts,
+    chores,
+    dataset_names,
+    datasets,
+    files,
+    jobs,
+    obstacles,
+    recovery,
+    scheduling,
+    searches,
+)
 from cnntune.models.attempts import Order, Report
 from cnntune.models.database import SCHEMA_REVISION, Database
 from cnntune.models.queries import changed_trials
@@ -349,11 +360,11 @@ def test_a_long_trial_gives_way_to_a_starved_search(world):
 def test_a_name_moves_only_to_a_data_set_that_imported(world):
     def named():
         with world.database.read() as session:
-            return datasets.find(session, "photos").id
+            return dataset_names.find(session, "photos").id
 
-    datasets.give_name(world.database, world.dataset.id, "photos")
+    dataset_names.give(world.database, world.dataset.id, "photos")
     newer = datasets.register(world.database, "sha256:1", {}, "photos")
-    datasets.give_name(world.database, newer.id, "photos")
+    dataset_names.give(world.database, newer.id, "photos")
     assert named() == world.dataset.id
     claimed = {dataset.id: dataset for dataset in datasets.claim_imports(world.database, 60, most=5)}
     assert datasets.claim_imports(world.database, 60, most=5) == []

@@ -1,11 +1,13 @@
 """Runs imports in child processes, so that decoding users' files can neither slow the API nor crash it."""
 
+import hashlib
 import json
 import logging
 import os
 import signal
 import subprocess
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,12 +16,15 @@ from cnntune.models import datasets
 from cnntune.models.database import Database
 from cnntune.models.tables import DatasetRow
 from cnntune.runtime import children
+from cnntune.runtime.disk import is_disk_full, lack_of_room, no_room_message
 from cnntune.runtime.settings import Settings
 from cnntune.runtime.store import Store, download, scratch, upload_key
 from cnntune.spec.errors import UnavailableError
 from cnntune.spec.states import ImportState
 
 _AT_ONCE = 2
+_TIDYING_SECONDS = 600
+_IDLE_VIEW_SECONDS = 3600
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +36,7 @@ class Importer:
         self._processes: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
         self._closed = False
+        self._tidied_at = float("-inf")
 
     def tend(self) -> None:
         """Renews the leases of this process's imports, and starts those that nobody runs."""
@@ -42,6 +48,9 @@ class Importer:
             for dataset in datasets.claim_imports(self._database, self._settings.lease_seconds, free):
                 self._running[dataset] = threading.Thread(target=self._run, args=(dataset,), daemon=True)
                 self._running[dataset].start()
+            if time.monotonic() - self._tidied_at > _TIDYING_SECONDS:
+                self._tidied_at = time.monotonic()
+                threading.Thread(target=self._free_idle_views, daemon=True).start()
 
     def close(self) -> None:
         self._closed = True
@@ -53,27 +62,50 @@ class Importer:
     def _update(self, dataset: DatasetRow, **values: object) -> bool:
         return datasets.update_import(self._database, dataset, self._settings.lease_seconds, **values)
 
+    def _free_idle_views(self) -> None:
+        try:
+            for key in datasets.release_idle_views(self._database, _IDLE_VIEW_SECONDS):
+                self._store.delete(key)
+        except (UnavailableError, OSError) as error:
+            log.warning("Unused views could not be freed: %s", error)
+
     def _run(self, dataset: DatasetRow) -> None:
         with suppress(UnavailableError):
             try:
                 with scratch(self._store) as folder:
                     folder.mkdir()
-                    self._keep(dataset, self._pack(dataset, folder), folder / "pack")
+                    outcome = self._pack(dataset, folder)
+                    if "info" in outcome:
+                        self._keep(dataset, outcome["info"], folder / "pack")
+                        return
+                    # A process that writes to a mapped file on a full disk is killed, and cannot say why.
+                    disk_full = outcome.get("disk_full") or lack_of_room(folder)
             except OSError as error:
-                self._keep(dataset, {"faults": [{"field": "", "message": f"The import failed: {error}"}]}, Path())
+                outcome, disk_full = _failure(f"The import failed: {error}"), is_disk_full(error)
+            # Only now, with the draft deleted, is there room to record that.
+            if disk_full:
+                outcome = _failure(f"{no_room_message(self._store.scratch_folder.parent)} Then import it again.")
+            self._give_up(dataset, outcome | {"disk_full": True} if disk_full else outcome)
 
     def _pack(self, dataset: DatasetRow, folder: Path) -> dict[str, Any]:
         order = {
-            "source": self._source(dataset, folder),
+            "source": (source := self._source(dataset, folder)),
             "options": dataset.options,
             "limits": self._settings.limits.model_dump(),
             "destination": str(folder / "pack"),
         }
         process = children.start_module(
-            "cnntune.api.imports.process", json.dumps(order), stdout=subprocess.PIPE, start_new_session=True
+            "cnntune.api.imports.process",
+            json.dumps(order),
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+            env={**os.environ, "TMPDIR": str(folder)},
         )
         self._processes.add(process)
         try:
+            if dataset.content.startswith("sha256:") and not _has_hash(Path(source), dataset.content):
+                self._store.delete(upload_key(dataset.content))
+                return _failure("The server's copy of the upload is damaged or gone. Upload the data again.")
             for message in map(json.loads, process.stdout or ()):
                 if "done" not in message:
                     return dict(message)
@@ -97,20 +129,32 @@ class Importer:
         download(self._store, key, folder / "upload")
         return str(folder / "upload")
 
-    def _keep(self, dataset: DatasetRow, outcome: dict[str, Any], pack: Path) -> None:
-        if "info" in outcome:
-            key = f"packs/{dataset.id}-{pack.parent.name[:8]}"
-            self._store.put(key, pack)
-            if not self._update(dataset, state=ImportState.READY, info=outcome["info"], pack_key=key):
-                self._store.delete(key)
-        elif outcome:
-            self._update(dataset, state=ImportState.FAILED, error=outcome)
+    def _keep(self, dataset: DatasetRow, info: dict[str, Any], pack: Path) -> None:
+        key = f"packs/{dataset.id}-{pack.parent.name[:8]}"
+        self._store.put(key, pack)
+        stands = self._update(dataset, state=ImportState.READY, info=info, pack_key=key)
+        if unused := dataset.pack_key if stands else key:
+            self._store.delete(unused)
+
+    def _give_up(self, dataset: DatasetRow, failure: dict[str, Any]) -> None:
+        if failure:
+            self._update(dataset, state=ImportState.FAILED, error=failure)
         elif self._closed:
             # Being stopped on purpose does not count against the import.
             datasets.update_import(self._database, dataset, lease_seconds=0, attempt=dataset.attempt - 1)
         else:
             log.warning("An import ended without an answer, and will be tried again.", extra={"dataset": dataset.id})
             datasets.update_import(self._database, dataset, lease_seconds=0)
+
+
+def _failure(message: str) -> dict[str, Any]:
+    return {"faults": [{"field": "", "message": message}]}
+
+
+def _has_hash(upload: Path, content: str) -> bool:
+    with suppress(FileNotFoundError), upload.open("rb") as file:
+        return content == f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+    return False
 
 
 def _kill_group(process: "subprocess.Popen[bytes]") -> None:

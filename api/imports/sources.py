@@ -6,44 +6,45 @@ from pathlib import Path
 
 from fastapi.concurrency import run_in_threadpool
 
+from cnntune.api.imports import packs
 from cnntune.api.service import Service, poll
-from cnntune.models import datasets
+from cnntune.models import dataset_names, datasets
 from cnntune.models.tables import DatasetRow, Json
-from cnntune.spec.errors import Fault, InputError, NotFoundError, TooLargeError
+from cnntune.spec.errors import CnntuneError, DiskFullError, Fault, InputError, NotFoundError, TooLargeError
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.states import ImportState
 from cnntune.spec.wire.bundles import bundled_with
 
 
-def register(service: Service, source: str, options: ImportOptions) -> DatasetRow:
-    """Options that the request leaves out are those of the stored data set that it names."""
-    given = options.given()
+def register(service: Service, source: str, options: Json, *, listed: bool) -> DatasetRow:
+    """Options that the request leaves out are those of the stored data set that it names. A null one is unset."""
     if source.startswith("builtin:"):
-        return start_import(service, source, given, source.removeprefix("builtin:"))
-    with service.database.read() as session:
-        if source.startswith("sha256:"):
-            if (twin := datasets.holding(session, source)) is None:
-                raise NotFoundError("No upload has this hash.")
-            return start_import(service, source, given, twin.name)
-        try:
-            stored = datasets.find(session, source.removeprefix("stored:"))
-        except NotFoundError:
-            if not Path(source).is_absolute():
-                raise
-            stored = None
-    if stored:
-        return start_import(service, stored.content, stored.options | given, stored.name, stored.path)
-    path = _allowed(service, Path(source))
-    return start_import(service, _content_of(service, path), given, path.stem, str(path))
+        return start_import(service, source, options, source.removeprefix("builtin:"), listed=listed)
+    # Nothing else is done within a read: with every connection in one, none would be left for the writes.
+    if source.startswith("sha256:"):
+        with service.database.read() as session:
+            twin = datasets.holding(session, source)
+        if twin is None or not packs.has_source(service.store, twin):
+            raise NotFoundError("No upload has this hash.")
+        return start_import(service, source, options, twin.name, listed=listed)
+    try:
+        with service.database.read() as session:
+            stored = dataset_names.find(session, source.removeprefix("stored:"))
+    except NotFoundError:
+        if not Path(source).is_absolute():
+            raise
+        path = _allowed(service, Path(source))
+        return start_import(service, _content_of(service, path), options, path.stem, str(path), listed=listed)
+    if (merged := _canonical(stored.options | options)) == _canonical(stored.options):
+        return _started(service, datasets.take_up(service.database, stored.id, listed=listed))
+    return start_import(service, stored.content, merged, stored.name, stored.path, listed=listed)
 
 
-def start_import(service: Service, content: str, options: Json, name: str, path: str | None = None) -> DatasetRow:
-    # Naming a default must not make another data set.
-    options = ImportOptions.model_validate(options).model_dump(mode="json", exclude_defaults=True)
-    dataset = datasets.register(service.database, content, options, name, path)
-    if dataset.state is ImportState.IMPORTING:
-        service.importer.tend()
-    return dataset
+def start_import(
+    service: Service, content: str, options: Json, name: str, path: str | None = None, *, listed: bool
+) -> DatasetRow:
+    row = datasets.register(service.database, content, _canonical(options), name, path, listed=listed)
+    return _started(service, row)
 
 
 async def imported(service: Service, dataset_id: str) -> DatasetRow:
@@ -51,7 +52,7 @@ async def imported(service: Service, dataset_id: str) -> DatasetRow:
 
     def look() -> DatasetRow | None:
         with service.database.read() as session:
-            dataset = datasets.find(session, dataset_id)
+            dataset = dataset_names.find(session, dataset_id)
         return None if dataset.state is ImportState.IMPORTING else dataset
 
     dataset = await poll(look)
@@ -61,16 +62,33 @@ async def imported(service: Service, dataset_id: str) -> DatasetRow:
 
 
 async def for_search(service: Service, source: str, options: ImportOptions) -> DatasetRow:
+    """The data set that the spec names or, with other options, a view of it."""
     try:
-        dataset = await run_in_threadpool(register, service, source, options)
+        dataset = await run_in_threadpool(register, service, source, options.given(), listed=False)
     except NotFoundError as error:
         raise InputError(f"{error} To use your own files, upload them first.", "dataset.source") from None
     return await imported(service, dataset.id)
 
 
-def import_error(stored: Json) -> InputError:
-    kind = TooLargeError if stored.get("too_large") else InputError
-    return kind(faults=[Fault.model_validate(fault) for fault in stored["faults"]])
+def import_error(stored: Json) -> CnntuneError:
+    faults = [Fault.model_validate(fault) for fault in stored["faults"]]
+    if stored.get("disk_full"):
+        return DiskFullError(faults[0].message)
+    return (TooLargeError if stored.get("too_large") else InputError)(faults=faults)
+
+
+def _canonical(options: Json) -> Json:
+    """Naming a default must not make another data set."""
+    given = {key: value for key, value in options.items() if value is not None}
+    return ImportOptions.model_validate(given).model_dump(mode="json", exclude_defaults=True)
+
+
+def _started(service: Service, dataset: DatasetRow) -> DatasetRow:
+    if dataset.state is ImportState.IMPORTING:
+        service.importer.tend()
+    else:
+        packs.mend_if_damaged(service, dataset)
+    return dataset
 
 
 def _allowed(service: Service, path: Path) -> Path:

@@ -1,22 +1,20 @@
-"""Which parameters decide the score, and which ranges look too narrow."""
+"""Which parameters decide the score."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from random import Random
 from statistics import median
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from cnntune.spec.base import Params, Payload
-from cnntune.spec.language.space import Parameter, Range, Space
+from cnntune.spec.language.space import Parameter, Space
 from cnntune.spec.states import TrialState
 
 FEWEST_TRIALS = 8
 _MOST_ROWS = 1500
 _MOST_COPIES = 8
-_EDGE_WIDTH = 0.15
-_BY_CHANCE = 0.03
 
 
 class Outcome(NamedTuple):
@@ -32,13 +30,6 @@ class Importance(Payload):
     """The shares add up to 1."""
     trials: int
     """How many of the trials used the parameter."""
-
-
-class Edge(Payload):
-    parameter: str
-    side: Literal["lowest", "highest"]
-    limit: float
-    message: str
 
 
 Scored = list[tuple[Params, float]]
@@ -75,16 +66,6 @@ def importances(space: Space, scored: Scored) -> list[Importance]:
     return sorted(found, key=lambda each: -each.share) if any(shares.values()) else []
 
 
-def edges(space: Space, scored: Scored) -> list[Edge]:
-    """Ranges at whose end the best trials gather more than chance explains."""
-    ranked = [params for params, _ in sorted(scored, key=lambda each: -each[1])]
-    best = ranked[: min(max(len(ranked) // 4, 4), 10)] if len(ranked) >= FEWEST_TRIALS else []
-    if not best or len({score for _, score in scored}) < 2:
-        return []
-    ordered = (each for each in space.parameters if each.ordered and each.count not in (1, 2))
-    return [edge for parameter in ordered if parameter.name in best[0] for edge in _edges_of(parameter, best)]
-
-
 def _forest_shares(parameters: list[Parameter], used: dict[str, list[Any]], scored: Scored) -> dict[str, float]:
     import numpy as np
     from scipy.stats import rankdata
@@ -105,28 +86,3 @@ def _forest_shares(parameters: list[Parameter], used: dict[str, list[Any]], scor
     by_column = forest.fit(np.hstack(blocks), ranks).feature_importances_
     starts = np.cumsum([0, *(block.shape[1] for block in blocks[:-1])])
     return {each.name: float(share) for each, share in zip(parameters, np.add.reduceat(by_column, starts), strict=True)}
-
-
-def _edges_of(parameter: Parameter, best: list[Params]) -> Iterator[Edge]:
-    positions = [parameter.to_unit(params[parameter.name]) for params in best if parameter.name in params]
-    width = max(_EDGE_WIDTH, 1 / (parameter.count or math.inf))
-    sides: dict[Literal["lowest", "highest"], int] = {"lowest": 0, "highest": 1}
-    for side, end in sides.items():
-        limit = parameter.from_unit(end)
-        near = [abs(position - end) < width for position in positions]
-        if near[0] and _chance(sum(near), len(near), width) < _BY_CHANCE and not _is_floor(parameter, limit, end):
-            message = (
-                f"{sum(near)} of the {len(near)} best trials have {parameter.name} at or near its {side} value, "
-                f"{limit:g}. Try a range that goes {'higher' if end else 'lower'}."
-            )
-            yield Edge(parameter=parameter.name, side=side, limit=limit, message=message)
-
-
-def _is_floor(parameter: Parameter, limit: float, end: int) -> bool:
-    """No rate is below 0, and no count below 1."""
-    whole = isinstance(parameter.step if isinstance(parameter, Range) else limit, int)
-    return end == 0 and (limit == 0 or (whole and limit == 1))
-
-
-def _chance(hits: int, draws: int, share: float) -> float:
-    return sum(math.comb(draws, k) * share**k * (1 - share) ** (draws - k) for k in range(hits, draws + 1))

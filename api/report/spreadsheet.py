@@ -1,4 +1,4 @@
-"""`trials.csv`."""
+"""`trials.csv` and `mistakes.csv`."""
 
 import csv
 import io
@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from cnntune.models.tables import TrialRow
+from cnntune.spec.wire.reports import Mistake
 
 _OWN_COLUMNS = ("number", "state", "score", "best_epoch", "epochs_trained", "seconds", "parameter_count", "flops")
+_MISTAKE_COLUMNS = ("source", "sample", "label", "predicted", "confidence")
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -24,6 +26,13 @@ def trials_csv(trials: Sequence[TrialRow], parameter_names: Sequence[str]) -> st
         own = [trial.number, trial.state, trial.score, trial.best_epoch, len(trial.curve), round(trial.seconds, 3)]
         values = [*own, trial.parameter_count, trial.flops, *map(trial.params.get, names), trial.error]
         writer.writerow(map(_cell, values))
+    return text.getvalue()
+
+
+def mistakes_csv(mistakes: Sequence[Mistake]) -> str:
+    text = io.StringIO()
+    rows = ([_cell(getattr(mistake, column)) for column in _MISTAKE_COLUMNS] for mistake in mistakes)
+    csv.writer(text).writerows([_MISTAKE_COLUMNS, *rows])
     return text.getvalue()
 
 

@@ -1,33 +1,30 @@
 """/v1/datasets"""
 
-import hashlib
-from pathlib import Path as FilePath
-from typing import IO, Annotated
+from functools import partial
+from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from cnntune.api.imports import sources
+from cnntune.api.bodies import FILE_BODY, received
+from cnntune.api.imports import packs, sources
 from cnntune.api.routes.paging import Cursor, Limit
 from cnntune.api.service import Service, TheService
-from cnntune.api.views import dataset_view
-from cnntune.models import datasets, listings
-from cnntune.runtime.store import scratch, upload_key
-from cnntune.spec.errors import ConflictError, InputError, NotFoundError
+from cnntune.api.views import dataset_views
+from cnntune.models import dataset_names, datasets, listings
+from cnntune.models.tables import DatasetRow, Json
+from cnntune.runtime.store import upload_key
+from cnntune.spec.errors import ConflictError, NotFoundError, UnavailableError
 from cnntune.spec.sections.dataset import ImportOptions
+from cnntune.spec.states import ImportState
 from cnntune.spec.text.document import read_document
 from cnntune.spec.text.validation import validate
-from cnntune.spec.wire.payloads import Page, StoredDataset
+from cnntune.spec.wire.payloads import Page, Renaming, StoredDataset
 
 router = APIRouter(prefix="/v1/datasets", tags=["data sets"])
 
-_FILE_BODY = {
-    "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
-}
-_WRITE_BYTES = 4 << 20
 
-
-@router.post("", status_code=201, openapi_extra=_FILE_BODY)
+@router.post("", status_code=201, openapi_extra=FILE_BODY)
 async def add_dataset(
     request: Request,
     service: TheService,
@@ -39,102 +36,125 @@ async def add_dataset(
     ] = None,
     replace: Annotated[bool, Query(description="False leaves a name that is taken with its data set.")] = True,
     wait: Annotated[bool, Query(description="False answers at once; poll the data set for progress.")] = True,
+    view: Annotated[bool, Query(description="True is for a spec: only new files, or a new name, get listed.")] = False,
 ) -> StoredDataset:
     """Stores and imports the body: a zip or tar archive, or an `.npz` file."""
-    parsed = validate(ImportOptions, read_document(options) or {}, "options")
+    given = _parse_options(options)
     if source:
-        dataset = await run_in_threadpool(sources.register, service, source, parsed)
+        dataset = await run_in_threadpool(sources.register, service, source, given, listed=not view)
     else:
-        content = await _receive(service, request)
-        given = parsed.given()
-        dataset = await run_in_threadpool(sources.start_import, service, content, given, name or content[7:19])
+        content = await _store_upload(service, request)
+        label = name or content[7:19]
+        dataset = await run_in_threadpool(sources.start_import, service, content, given, label, listed=not view)
     if name:
-        await run_in_threadpool(datasets.give_name, service.database, dataset.id, name, replace=replace)
+        await run_in_threadpool(dataset_names.give, service.database, dataset.id, name, replace=replace)
+    if not source:
+        await run_in_threadpool(datasets.list_unless_held, service.database, dataset.id)
     if wait:
         await sources.imported(service, dataset.id)
-    return await run_in_threadpool(get_dataset, service, dataset.id)
+    return _called(await run_in_threadpool(get_dataset, service, dataset.id), name)
 
 
 @router.get("")
-def list_datasets(service: TheService, limit: Limit = 100, cursor: Cursor = None) -> Page[StoredDataset]:
+def list_datasets(
+    service: TheService,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+    classes: Annotated[bool, Query(description="False leaves out each class's name and size.")] = True,
+) -> Page[StoredDataset]:
     with service.database.read() as session:
         rows, next_cursor = listings.dataset_page(session, limit, cursor)
-    return Page(items=[dataset_view(row, brief=True) for row in rows], next_cursor=next_cursor)
+        items = dataset_views(session, rows, "skipped", *([] if classes else ["classes"]))
+    return Page(items=items, next_cursor=next_cursor)
 
 
 @router.get("/{dataset_id}")
 def get_dataset(service: TheService, dataset_id: str) -> StoredDataset:
     """By id or by name."""
     with service.database.read() as session:
-        return dataset_view(datasets.find(session, dataset_id))
+        return _called(dataset_views(session, [dataset_names.find(session, dataset_id)])[0], dataset_id)
+
+
+@router.patch("/{dataset_id}")
+def rename_dataset(service: TheService, dataset_id: str, renaming: Renaming) -> StoredDataset:
+    """Refused if another data set has the name, unless `replace` is true."""
+    renamed = dataset_names.rename(service.database, dataset_id, renaming.name, replace=renaming.replace)
+    return get_dataset(service, renamed.id)
 
 
 @router.delete("/{dataset_id}", status_code=204)
 def delete_dataset(service: TheService, dataset_id: str) -> None:
-    """Frees its files. Refused while a search uses it."""
+    """Frees its files, and the upload with its last data set. Refused while a search uses it.
+
+    Given one of a data set's several names, it deletes only that name.
+    """
+    service.store.require_right_to_delete()
     rows, content_in_use = datasets.remove(service.database, dataset_id)
     for key in filter(None, (row.pack_key for row in rows)):
         service.store.delete(key)
-    if rows[0].content.startswith("sha256:") and not content_in_use:
+    if not content_in_use and rows[0].content.startswith("sha256:"):
         service.store.delete(upload_key(rows[0].content))
 
 
 @router.get("/{dataset_id}/samples/{index}/picture", response_class=Response)
 def get_picture(service: TheService, dataset_id: str, index: Annotated[int, Path(ge=0)]) -> Response:
     """One sample as training sees it, as a PNG."""
-    from cnntune.dataset.packed.preview import picture
-    from cnntune.dataset.packed.reader import PackedSet
-
-    packed = PackedSet.open(_pack_folder(service, dataset_id))
-    if index >= packed.info.samples:
-        raise NotFoundError(f"This data set has {packed.info.samples} samples, counted from 0.")
-    return Response(picture(packed, index), media_type="image/png", headers={"Cache-Control": "private, max-age=3600"})
+    dataset, info = _packed(service, dataset_id)
+    if index >= info["samples"]:
+        raise NotFoundError(f"This data set has {info['samples']} samples, counted from 0.")
+    png = packs.sample_picture(service, dataset, index)
+    return Response(png, media_type="image/png", headers={"Cache-Control": "private, max-age=3600"})
 
 
 @router.get("/{dataset_id}/samples")
 def list_examples(
     service: TheService, dataset_id: str, each: Annotated[int, Query(ge=1, le=50)] = 6
 ) -> dict[str, list[int]]:
-    """A few samples' indices for each class, or under "" for regression."""
-    from cnntune.dataset.packed.reader import PackedSet
-
-    packed = PackedSet.open(_pack_folder(service, dataset_id))
-    examples = {
-        name: (packed.y == label).nonzero()[0][:each].tolist() for label, name in enumerate(packed.info.classes)
-    }
-    return examples or {"": list(range(min(each, packed.info.samples)))}
+    """A few samples' indices for each class or tag, or under "" for regression."""
+    dataset, info = _packed(service, dataset_id)
+    if not info["classes"]:
+        return {"": list(range(min(each, info["samples"])))}
+    return dict(zip(info["classes"], packs.examples(service, dataset, len(info["classes"]), each), strict=True))
 
 
-def _pack_folder(service: Service, dataset_id: str) -> FilePath:
+@router.get("/{dataset_id}/tags")
+def list_tags(
+    service: TheService, dataset_id: str, each: Annotated[int, Query(ge=1, le=50)] = 6
+) -> dict[int, list[str]]:
+    """For multi-label data: all the tags of each sample that `/samples` gives."""
+    dataset, info = _packed(service, dataset_id)
+    if info["task"] != "multilabel":
+        return {}
+    names, labels = list(info["classes"]), packs.labels(service, dataset)
+    samples = {index for some in packs.examples(service, dataset, len(names), each) for index in some}
+    return {index: [names[tag] for tag in labels[index].nonzero()[0]] for index in sorted(samples)}
+
+
+def _parse_options(text: str) -> Json:
+    written = read_document(text) or {}
+    given = validate(ImportOptions, written, "options").given()
+    return {key: given.get(key) for key in written}
+
+
+def _called(dataset: StoredDataset, name: str | None) -> StoredDataset:
+    """Of its several names, the one that the request used."""
+    return dataset.model_copy(update={"name": name}) if name in dataset.names else dataset
+
+
+def _packed(service: Service, dataset_id: str) -> tuple[DatasetRow, Json]:
     with service.database.read() as session:
-        dataset = datasets.find(session, dataset_id)
-    if dataset.pack_key is None:
+        dataset = dataset_names.find(session, dataset_id)
+    if dataset.pack_key is None or dataset.info is None or dataset.state is ImportState.FAILED:
         raise ConflictError("This data set has not been imported.")
-    return service.packs.folder(dataset.pack_key)
+    if packs.mend_if_damaged(service, dataset):
+        raise UnavailableError("This data set's files were damaged, and it is being imported again.")
+    return dataset, dataset.info
 
 
-async def _receive(service: Service, request: Request) -> str:
+async def _store_upload(service: Service, request: Request) -> str:
     """Streams the body into the store, under its hash."""
-    limits, declared = service.settings.limits, request.headers.get("content-length", "0")
-    limits.check("upload_bytes", int(declared) if declared.isdecimal() else 0, "This upload")
-    if request.headers.get("content-type", "").startswith("multipart/"):
-        raise InputError("Send the file itself as the body, not a form: `curl --data-binary @FILE`, not `-F`.", "body")
-    digest, size, pending = hashlib.sha256(), 0, bytearray()
-    with scratch(service.store) as path:
-        with path.open("wb") as file:
-            async for chunk in request.stream():
-                limits.check("upload_bytes", size := size + len(chunk), "This upload")
-                pending += chunk
-                if len(pending) >= _WRITE_BYTES or not chunk:
-                    await run_in_threadpool(_write, file, digest, pending)
-        if not size:
-            raise InputError("The body is empty. Send a zip or tar archive, or an .npz file.", "body")
-        content = f"sha256:{digest.hexdigest()}"
-        await run_in_threadpool(service.store.put, upload_key(content), path)
+    check_size = partial(service.settings.limits.check, "upload_bytes", subject="This upload")
+    async with received(service, request, check_size, "a zip or tar archive, or an .npz file") as body:
+        content = f"sha256:{body.sha256}"
+        await run_in_threadpool(service.store.put, upload_key(content), body.path)
     return content
-
-
-def _write(file: IO[bytes], digest: "hashlib._Hash", pending: bytearray) -> None:
-    digest.update(pending)
-    file.write(pending)
-    pending.clear()

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Query, Request, Response
 
-from cnntune.api.report.importance import Edge, Importance, Outcome, comparable_scores, edges, importances
+from cnntune.api.report.importance import Importance, Outcome, comparable_scores, importances
+from cnntune.api.report.ranges import Edge, edges
 from cnntune.api.routes.results import get_best_spec
 from cnntune.api.service import Service, TheService
 from cnntune.api.spec_lines import lines_of

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request, Response
 from cnntune.api.service import TheService
 from cnntune.models import listings, workers
 from cnntune.models.database import now
+from cnntune.runtime.model_process import available_formats
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.text.schema import spec_schema
 from cnntune.spec.wire.payloads import Access, Health, Page, WorkerStatus
@@ -37,9 +38,9 @@ def get_health(service: TheService) -> Health:
 
 
 @router.get("/v1/access")
-async def get_access(request: Request) -> Access:
-    """What the request's token may do."""
-    return Access(role=getattr(request.state, "role", "write"))
+def get_access(request: Request) -> Access:
+    """What the request's token may do, and the formats that models come in besides `.keras`."""
+    return Access(role=getattr(request.state, "role", "write"), model_formats=available_formats())
 
 
 @router.get("/v1/workers")

@@ -1,23 +1,33 @@
 """Commands against a server."""
 
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from cnntune.cli.commands import datasets
 from cnntune.cli.options import DEFAULT_OUT, AsJson, Dataset, Minutes, Out, SpecOrData, Url
 
 if TYPE_CHECKING:
     from cnntune.client.client import Client
     from cnntune.client.search import Search
-    from cnntune.spec.wire.payloads import SearchStatus, TrialDetail
+    from cnntune.spec.wire.payloads import Budget, SearchStatus, TrialDetail
 
 app = typer.Typer()
-data = typer.Typer(help="Upload, list, show and delete stored data sets.", no_args_is_help=True)
 
 _PANEL = "Against a server (CNNTUNE_URL, CNNTUNE_TOKEN)"
-app.add_typer(data, name="datasets", rich_help_panel=_PANEL)
+app.add_typer(datasets.app, name="datasets", rich_help_panel=_PANEL)
 
 SearchName = Annotated[str, typer.Argument(metavar="SEARCH", help="An id, or a name for the newest search so called.")]
+
+
+class Limit(StrEnum):
+    TRIALS = "trials"
+    MINUTES = "minutes"
+    TARGET = "target"
+
+
+_BUDGETS: dict[Limit, "Budget"] = {Limit.TRIALS: "max_trials", Limit.MINUTES: "max_minutes", Limit.TARGET: "target"}
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -33,7 +43,7 @@ def submit(
     from cnntune.cli.output.printing import say, show_json
     from cnntune.cli.spec_argument import read_spec_argument
 
-    status = _client(url).submit(read_spec_argument(spec_or_data, dataset, minutes)).status()
+    status = _client(url).submit(read_spec_argument(spec_or_data, dataset, minutes)).status(brief=True)
     for warning in status.warnings:
         say(f"warning: {warning}", style="yellow")
     if not as_json:
@@ -50,7 +60,7 @@ def list_searches(url: Url = None, as_json: AsJson = False) -> None:
     from cnntune.cli.output.listings import show_searches
     from cnntune.cli.output.printing import show_json
 
-    (show_json if as_json else show_searches)(_client(url).searches())
+    (show_json if as_json else show_searches)(_client(url).searches(brief=not as_json))
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -84,7 +94,7 @@ def show(
     elif best_spec:
         print(write_yaml(handle.best_spec()), end="")
     else:
-        printing.show_result(handle.status(), handle.trials())
+        printing.show_result(handle.status(brief=True), handle.trials())
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -110,11 +120,12 @@ def extend(
     search: SearchName,
     trials: Annotated[int | None, typer.Option(help="The new total.")] = None,
     minutes: Annotated[float | None, typer.Option(help="The new total.")] = None,
+    lift: Annotated[list[Limit] | None, typer.Option(help="A limit that is to hold no longer.")] = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Give a search, finished or not, a larger budget."""
-    _tell(_search(search, url).extend(trials, minutes), as_json)
+    _tell(_search(search, url).extend(trials, minutes, lift=[_BUDGETS[each] for each in lift or ()]), as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -124,11 +135,19 @@ def stop(search: SearchName, trial: int, url: Url = None, as_json: AsJson = Fals
 
 
 @app.command(rich_help_panel=_PANEL)
-def download(search: SearchName, out: Out = DEFAULT_OUT, url: Url = None, as_json: AsJson = False) -> None:
+def download(
+    search: SearchName,
+    out: Out = DEFAULT_OUT,
+    trial: Annotated[int | None, typer.Option(min=1, help="Only this kept trial's model, as trialN.keras.")] = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
     """Save a search's best model and results."""
     from cnntune.cli.output.printing import show_json
 
-    files = [str(file) for file in _search(search, url).download(out)]
+    handle = _search(search, url)
+    paths = [handle.download_model(out / f"trial{trial}.keras", trial=trial)] if trial else handle.download(out)
+    files = list(map(str, paths))
     show_json(files) if as_json else print(*files, sep="\n")
 
 
@@ -147,51 +166,6 @@ def workers(url: Url = None, as_json: AsJson = False) -> None:
     (show_json if as_json else show_workers)(_client(url).workers())
 
 
-@data.command("upload")
-def upload_dataset(
-    path: Annotated[str, typer.Argument(help="Data, or a spec whose data and options are meant.")],
-    name: str | None = None,
-    url: Url = None,
-    as_json: AsJson = False,
-) -> None:
-    """Store a data set, so that specs can name it."""
-    from cnntune.cli.spec_argument import read_spec_argument
-
-    local = read_spec_argument(path)
-    options = local.spec.dataset.import_options.given()
-    stored = _client(url).upload_dataset(local.data or local.spec.dataset.source, name, **options)
-    show_dataset(stored.id, url, as_json)
-
-
-@data.command("list")
-def list_datasets(url: Url = None, as_json: AsJson = False) -> None:
-    """List stored data sets, newest first."""
-    from cnntune.cli.output.listings import show_datasets
-    from cnntune.cli.output.printing import show_json
-
-    (show_json if as_json else show_datasets)(_client(url).datasets())
-
-
-@data.command("show")
-def show_dataset(name_or_id: str, url: Url = None, as_json: AsJson = False) -> None:
-    """Show what a stored data set holds."""
-    from cnntune.cli.output import printing
-
-    stored = _client(url).dataset(name_or_id)
-    if as_json:
-        printing.show_json(stored)
-        return
-    printing.show(f"{stored.name} ({stored.id}): {stored.error or stored.state}")
-    if stored.samples:
-        printing.show_dataset(stored)
-
-
-@data.command("delete")
-def delete_dataset(name_or_id: str, url: Url = None) -> None:
-    """Delete a data set that no search uses, with its files."""
-    _client(url).delete_dataset(name_or_id)
-
-
 def _client(url: str | None) -> "Client":
     from cnntune.client.client import Client
 
@@ -203,9 +177,9 @@ def _search(id_or_name: str, url: str | None) -> "Search":
 
     client = _client(url)
     try:
-        return client.search(client.search(id_or_name).status().id)
+        return client.search(client.search(id_or_name).status(brief=True).id)
     except NotFoundError as error:
-        ids = {status.name: status.id for status in reversed(client.searches())}
+        ids = {status.name: status.id for status in reversed(client.searches(brief=True))}
         if id_or_name not in ids:
             raise NotFoundError(f"{error} {suggest(id_or_name, ids)}") from None
         return client.search(ids[id_or_name])

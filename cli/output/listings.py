@@ -19,14 +19,22 @@ def show_searches(searches: list[SearchStatus]) -> None:
 
 
 def show_datasets(datasets: list[StoredDataset]) -> None:
-    rows = [[each.id, each.name, each.state, f"{each.samples:,}", format_shape(each.shape)] for each in datasets]
-    _show_rows(["id", "name", "state", "samples", "shape"], rows, "No data sets. `cnntune datasets upload` stores one.")
+    rows = [
+        [
+            *(each.id, ", ".join(each.names) or f"({each.name})", each.state, f"{each.samples:,}"),
+            *(format_shape(each.shape), format_params(each.options)),
+        ]
+        for each in datasets
+    ]
+    headings = ["id", "name", "state", "samples", "shape", "options"]
+    _show_rows(headings, rows, "No data sets. `cnntune datasets upload` stores one.")
 
 
 def show_workers(workers: list[WorkerStatus]) -> None:
     rows = [
         [
-            *(worker.id, worker.device, worker.state, worker.search_id or "", str(worker.trial or "")),
+            *(worker.id, worker.device, "silent" if worker.silent else worker.state),
+            *(worker.search_id or "", str(worker.trial or "")),
             format_count(worker.samples_per_second) if worker.samples_per_second else "",
         ]
         for worker in workers
@@ -48,7 +56,8 @@ def show_front(trials: list[Trial]) -> None:
 
 
 def show_trial(trial: TrialDetail) -> None:
-    show(f"Trial {trial.number}: {trial.state}, score {format_score(trial.score)}", format_params(trial.params))
+    state = f"{trial.state} by the {trial.stopped_by}" if trial.stopped_by else trial.state
+    show(f"Trial {trial.number}: {state}, score {format_score(trial.score)}", format_params(trial.params))
     if trial.layers:
         show(layer_table(trial.layers))
     if trial.epochs:
@@ -64,6 +73,9 @@ def show_trial(trial: TrialDetail) -> None:
             f"{profile.samples_per_second:,.0f} samples/s; peak memory {profile.peak_memory_bytes / 1e6:,.0f} MB", parts
         )
         show(*(f"Speed: {advice}" for advice in profile.advice))
+        if profile.engine:
+            show(f"Engine: {profile.engine}. {profile.engine_reason}".rstrip())
+        show(*filter(None, [profile.input_scaling]), *(f"warning: {warning}" for warning in profile.warnings))
     show(*filter(None, (trial.error, trial.log.rstrip())))
 
 

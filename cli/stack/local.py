@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from pydantic import SecretStr
 
 from cnntune.cli.stack.processes import Keeper, PrivateRedis, start_worker
+from cnntune.runtime.disk import network_file_system
 from cnntune.runtime.hardware import Share
 from cnntune.runtime.logs import configure_logging
 from cnntune.runtime.settings import Settings
@@ -82,6 +83,12 @@ def open_database(settings: Settings) -> "Database":
 
     prepare_home(settings)
     database = Database(settings.database)
+    if database.file and (kind := network_file_system(database.file.parent)):
+        print(
+            f"warning: {database.file} is on a network file system ({kind}), where SQLite's locks can fail and damage "
+            "it. Give --home a local folder, or set CNNTUNE_DATABASE_URL.",
+            file=sys.stderr,
+        )
     if database.kind == "sqlite" or database.revision() is None:
         upgrade(database)
     database.require_current()

@@ -17,8 +17,10 @@ from cnntune.runtime.hardware import Share
 Process = subprocess.Popen[bytes]
 
 _CANNOT_WORK = 2
-# Redis does not watch its standard input, so a shell does that for it.
-_TIED_TO_PARENT = 'exec 3<&0; "$@" & server=$!; (read _ <&3; kill $server) & wait $server; kill $! 2>/dev/null'
+# Redis does not watch its standard input, so a shell does that for it, and deletes its folder ($0) too.
+_TIED_TO_PARENT = (
+    'exec 3<&0; "$@" & server=$!; (read _ <&3; rm -rf "$0"; kill $server) & wait $server; kill $! 2>/dev/null'
+)
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +40,11 @@ class PrivateRedis:
         return cls(program) if program else None
 
     def start(self, output: IO[bytes] | None) -> Process:
+        self._folder.mkdir(mode=0o700, exist_ok=True)
         options = {"port": "0", "unixsocket": str(self._folder / "redis.sock"), "unixsocketperm": "700", "save": ""}
         options |= {"dir": str(self._folder), "logfile": "redis.log"}
         arguments = [word for name, value in options.items() for word in (f"--{name}", value)]
-        command = ["/bin/sh", "-c", _TIED_TO_PARENT, "sh", self._program, *arguments]
+        command = ["/bin/sh", "-c", _TIED_TO_PARENT, str(self._folder), self._program, *arguments]
         return subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=output, start_new_session=True
         )

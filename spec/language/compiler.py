@@ -3,24 +3,26 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, get_args
+from typing import Any
 
-from pydantic import BaseModel
-
-from cnntune.spec.errors import InputError, TooLargeError
+from cnntune.spec.errors import Fault, InputError, TooLargeError
+from cnntune.spec.language.keys import keys_of_own_names, whole_number_keys
 from cnntune.spec.language.parameters import ParameterCollector, Scope, extremes, refuse_other_keys
 from cnntune.spec.language.space import Space
 from cnntune.spec.language.tree import Branches, LayerNode, Node, RepeatNode, ResidualNode, Slot, fill, slots_in
-from cnntune.spec.network.layers import ALIASES, LAYERS, parse_layer
+from cnntune.spec.network.layers import ALIASES, parse_layer
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.spec.text.validation import validate
 
 MAX_LAYERS = 2000
 """Counted with every repeat unrolled, and over all options of each one_of."""
 MAX_REPEAT = 100
+MAX_PARTS = 12_000
+"""Bounds the work that layers alone do not show: blocks, repetitions, and each 20 values of a layer."""
 MAX_CHECKS = 20_000
+_MOST_FAULTS = 20
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Compiled:
     space: Space
     warnings: tuple[str, ...]
     layer_count: int
+    """With the blocks that hold them: a measure of the work to size one point."""
 
 
 def compile_spec(layers: list[Any], training: dict[str, Any]) -> Compiled:
@@ -38,38 +41,58 @@ def compile_spec(layers: list[Any], training: dict[str, Any]) -> Compiled:
 
 class _Compiler:
     def __init__(self) -> None:
-        self._collector = ParameterCollector(_whole_number_keys())
+        self._collector = ParameterCollector(whole_number_keys())
         self._labels: dict[str, str] = {}
         self._label_counts: Counter[str] = Counter()
         self._written_layers: dict[str, LayerNode] = {}
-        self._layer_count = 0
-        self._checks = 0
+        self._faults: dict[str, Fault] = {}
+        self._layers = self._parts = self._checks = 0
 
     def compile(self, layers: list[Any], training: dict[str, Any]) -> Compiled:
-        nodes = self._nodes(layers, "model.layers", Scope({}))
-        slotted = {
-            key: self._collector.value(value, f"training.{key}", key, Scope({})) for key, value in training.items()
-        }
-        self._collector.link_references()
+        nodes, slotted = self._nodes(layers, "model.layers", Scope({})), {}
+        for key, value in training.items():
+            read = self._collector.by_name if key in keys_of_own_names() else self._collector.value
+            with self._noting_faults():
+                slotted[key] = read(value, f"training.{key}", key, Scope({}))
+        # After a fault, a parameter may be missing only because of it.
+        with suppress(InputError) if self._faults else self._noting_faults():
+            self._collector.link_references()
         for node in self._written_layers.values():
             self._check([node.type, node.arguments], lambda layer, at=node.place: parse_layer(layer[0], layer[1], at))
         self._check(slotted, lambda recipe: validate(Recipe, recipe, "training"))
+        if self._faults:
+            raise InputError(faults=list(self._faults.values())[:_MOST_FAULTS])
         space = Space(parameters=tuple(self._collector.parameters.values()))
-        return Compiled(nodes, slotted, space, tuple(self._collector.warnings.values()), self._layer_count)
+        return Compiled(nodes, slotted, space, tuple(self._collector.warnings.values()), self._parts)
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        """So that one answer names them all."""
+        try:
+            yield
+        except TooLargeError:
+            raise
+        except InputError as error:
+            for fault in error.faults:
+                self._faults.setdefault(fault.field, fault)
 
     def _nodes(self, layers: Any, place: str, scope: Scope) -> list[Node]:
         if not isinstance(layers, list | tuple):
             raise InputError("Should be a list of layers, as in `[{type: Flatten}]`.", place)
-        self._count_layers(1, place)
-        return [self._node(layer, f"{place}[{index}]", scope) for index, layer in enumerate(layers)]
+        self._count_parts(1, place)
+        nodes = []
+        for index, layer in enumerate(layers):
+            with self._noting_faults():
+                nodes.append(self._node(layer, f"{place}[{index}]", scope))
+        return nodes
 
-    def _count_layers(self, count: int, place: str) -> None:
-        self._layer_count += count
-        if self._layer_count > MAX_LAYERS:
-            raise TooLargeError(f"A spec may have {MAX_LAYERS} layers at most, with repeats unrolled.", place)
+    def _count_parts(self, count: int, place: str) -> None:
+        self._parts += count
+        if self._parts > MAX_PARTS:
+            raise TooLargeError(f"Unrolled, this spec has over {MAX_PARTS:,} blocks and layers. Nest less.", place)
 
     def _node(self, given: Any, place: str, scope: Scope) -> Node:
-        self._count_layers(1, place)
+        self._count_parts(1, place)
         if isinstance(given, str):
             given = {"type": given}
         if not isinstance(given, dict) or not {"type", "repeat", "one_of", "residual"} & given.keys():
@@ -98,7 +121,10 @@ class _Compiler:
             for key, value in given.items()
             if key != "name"
         }
-        self._count_layers(sum(1 for _ in _leaves(given)) // 20, place)
+        self._count_parts(sum(1 for _ in _leaves(given)) // 20, place)
+        self._layers += 1
+        if self._layers > MAX_LAYERS:
+            raise TooLargeError(f"A spec may have {MAX_LAYERS} layers at most, with repeats unrolled.", place)
         node = LayerNode(place, _keras_name(label, scope), arguments.pop("type"), arguments)
         self._written_layers.setdefault(place, node)
         return node
@@ -137,17 +163,21 @@ class _Compiler:
 
     def _check(self, slotted: Any, check: Callable[..., object]) -> None:
         """Tries each parameter's extremes in turn, so that no trial finds a bad value later."""
-        used = {slot.name: self._collector.parameters[slot.name] for slot in slots_in(slotted)}
+        names = dict.fromkeys(slot.name for slot in slots_in(slotted))
+        if not names.keys() <= self._collector.parameters.keys():
+            return
+        used = {name: self._collector.parameters[name] for name in names}
         lowest = {name: parameter.from_unit(0.0) for name, parameter in used.items()}
-        check(fill(slotted, lowest))
-        for name, parameter in used.items():
-            reached = {parent: values[0] for parent, values in parameter.when[0].items() if values}
-            values = extremes(parameter)
-            self._checks += len(values) * len(used)
-            if self._checks > MAX_CHECKS:
-                raise TooLargeError("This spec lists too many values: use ranges.")
-            for value in values:
-                check(fill(slotted, {**lowest, **reached, name: value}))
+        with self._noting_faults():
+            check(fill(slotted, lowest))
+            for name, parameter in used.items():
+                reached = {parent: values[0] for parent, values in parameter.when[0].items() if values}
+                values = extremes(parameter)
+                self._checks += len(values) * len(used)
+                if self._checks > MAX_CHECKS:
+                    raise TooLargeError("This spec lists too many values: use ranges.")
+                for value in values:
+                    check(fill(slotted, {**lowest, **reached, name: value}))
 
 
 def _leaves(value: Any) -> Iterator[Any]:
@@ -165,24 +195,3 @@ def _snake_case(layer_type: str) -> str:
 
 def _keras_name(label: str, scope: Scope) -> str:
     return label + "".join(f"_{index}" for index in scope.repetitions)
-
-
-@cache
-def _whole_number_keys() -> frozenset[str]:
-    """The keys that take no fractions, so that `{min: 1, max: 4}` means four values there and a continuum elsewhere."""
-    keys: dict[str, set[Any]] = {}
-    models: list[type[BaseModel]] = [Recipe, *LAYERS.values()]
-    for model in models:
-        for key, field in model.model_fields.items():
-            types = set(_types_in(field.annotation))
-            keys.setdefault(key, set()).update(types)
-            models += [kind for kind in types if issubclass(kind, BaseModel) and kind not in models]
-    return frozenset(key for key, types in keys.items() if int in types and float not in types)
-
-
-def _types_in(annotation: Any) -> Iterator[type]:
-    if arguments := get_args(annotation):
-        for argument in arguments:
-            yield from _types_in(argument)
-    elif isinstance(annotation, type):
-        yield annotation

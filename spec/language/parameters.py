@@ -1,6 +1,7 @@
 """Finds the parameters in a spec's values, names them, and links each `ref` to its parameter."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,12 +31,16 @@ class Scope:
         return replace(self, when={**self.when, slot.name: allowed})
 
 
+Reader = Callable[[Any, str, str, Scope], Any]
+
+
 class ParameterCollector:
     def __init__(self, whole_number_keys: frozenset[str]) -> None:
         self.parameters: dict[str, Parameter] = {}
         self.warnings: dict[str, str] = {}
         self._whole_number_keys = whole_number_keys
         self._places: dict[str, str] = {}
+        self._own_keys: set[str] = set()
         self._references: list[tuple[Slot, str, Scope]] = []
 
     def value(self, given: Any, place: str, name: str, scope: Scope) -> Any:
@@ -45,24 +50,29 @@ class ParameterCollector:
         if not isinstance(given, dict):
             return given
         if not _MARKERS & given.keys():
-            return {
-                key: self.value(item, join_place(place, key), join_place(name, key), scope)
-                for key, item in given.items()
-            }
+            return self._each(given, place, name, scope)
         if "ref" in given:
             slot = Slot(validate(Reference, given, place).ref)
             self._references.append((slot, place, scope))
             return slot
         if "one_of" in given:
-            slot = self.one_of(given, place, name, scope)
-            options = {
-                key: self.value(option, f"{place}.one_of.{key}", f"{name}.{key}", scope.given(slot, (key,)))
-                for key, option in given["one_of"].items()
-            }
-            return Branches(slot, options)
+            return self._branches(given, place, name, scope, self.value)
         if "values" in given:
             return self._values(validate(Values, given, place), place, name, scope)
         return self._between(validate(Between, given, place), place, name, scope)
+
+    def by_name(self, given: Any, place: str, name: str, scope: Scope) -> Any:
+        """As `value`, for a mapping whose keys are the user's own names: a class may be called `min` or `values`."""
+        if not isinstance(given, dict) or isinstance(given.get("ref"), str):
+            return self.value(given, place, name, scope)
+        if isinstance(given.get("values"), list | tuple):
+            values = validate(Values, given, place)
+            _refuse_markers([list(each.values()) for each in values.values if isinstance(each, dict)], place)
+            return self._add(values.parameter(values.name or name), place, scope)
+        if isinstance(given.get("one_of"), dict):
+            return self._branches(given, place, name, scope, self.by_name)
+        self._own_keys.update(join_place(place, key) for key in given)
+        return self._each(given, place, name, scope)
 
     def one_of(self, given: dict[str, Any], place: str, name: str, scope: Scope) -> Slot:
         refuse_other_keys(given, ("one_of", "name"), place)
@@ -90,15 +100,26 @@ class ParameterCollector:
         slot.name = target.name
         return target
 
+    def _each(self, given: dict[str, Any], place: str, name: str, scope: Scope) -> dict[str, Any]:
+        return {
+            key: self.value(item, join_place(place, key), join_place(name, key), scope) for key, item in given.items()
+        }
+
+    def _branches(self, given: dict[str, Any], place: str, name: str, scope: Scope, read: Reader) -> Branches:
+        slot = self.one_of(given, place, name, scope)
+        options = {
+            key: read(option, f"{place}.one_of.{key}", f"{name}.{key}", scope.given(slot, (key,)))
+            for key, option in given["one_of"].items()
+        }
+        return Branches(slot, options)
+
     def _values(self, given: Values, place: str, name: str, scope: Scope) -> Slot:
-        if _holds_marker(given.values):
-            mend = "A list of values holds fixed ones. To search inside an option, write `one_of: {a: ..., b: ...}`."
-            raise InputError(mend, f"{place}.values")
+        _refuse_markers(given.values, place)
         return self._add(given.parameter(given.name or name), place, scope)
 
     def _between(self, given: Between, place: str, name: str, scope: Scope) -> Slot:
         key = re.sub(r"(\[\d+\]|\.one_of\.[^.]*)+$", "", place).rpartition(".")[2]
-        whole = key in self._whole_number_keys or key == "repeat"
+        whole = (key in self._whole_number_keys or key == "repeat") and place not in self._own_keys
         parameter = given.parameter(given.name or name, place, fractions_allowed=not whole)
         highest = parameter.from_unit(1.0)
         if given.step is not None and highest < given.max:
@@ -132,6 +153,12 @@ def refuse_other_keys(given: dict[str, Any], valid: tuple[str, ...], place: str)
     for key in given:
         if key not in valid:
             raise InputError(f"Unknown key. {suggest(key, valid)}", join_place(place, key))
+
+
+def _refuse_markers(values: Any, place: str) -> None:
+    if _holds_marker(values):
+        mend = "A list of values holds fixed ones. To search inside an option, write `one_of: {a: ..., b: ...}`."
+        raise InputError(mend, f"{place}.values")
 
 
 def _holds_marker(value: Any) -> bool:

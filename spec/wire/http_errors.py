@@ -4,6 +4,7 @@ from cnntune.spec.errors import (
     AccessError,
     CnntuneError,
     ConflictError,
+    DiskFullError,
     InputError,
     NotFoundError,
     TooLargeError,
@@ -22,6 +23,7 @@ _ERRORS: dict[int, type[CnntuneError]] = {
     503: UnavailableError,
     502: UnavailableError,
     504: UnavailableError,
+    507: DiskFullError,
 }
 
 

@@ -1,7 +1,9 @@
 """What the REST API sends and the SDK returns."""
 
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import Field
 
 from cnntune.spec.base import Params, Payload, Shape, Strict
 from cnntune.spec.errors import Fault
@@ -37,6 +39,13 @@ class ModelInput(Payload):
 class StoredDataset(Payload):
     id: str
     name: str
+    """What it is called, or was called before the name went to another data set."""
+    names: tuple[str, ...] = ()
+    """The names that lead to it now."""
+    content: str = ""
+    """Equal for data sets that were made from the same files."""
+    listed: bool = True
+    """False for a view: a form of the data that was made for a spec."""
     state: ImportState
     created_at: datetime
     options: dict[str, Any]
@@ -44,18 +53,28 @@ class StoredDataset(Payload):
     """The import's progress, out of `total`."""
     total: int
     error: str | None = None
+    error_status: int | None = None
+    """The HTTP status that the error stands for: 507 for a full disk."""
     kind: str | None = None
     task: Task | None = None
     origin: str = ""
     """Where the labels and the split came from."""
     samples: int = 0
     classes: dict[str, int] = {}
+    class_count: int = 0
+    groups: int | None = None
     shape: Shape = ()
     audio: AudioInfo | None = None
     skipped: tuple[SkippedFile, ...] = ()
     """The first thousand. A list of data sets leaves them out."""
     skipped_count: int = 0
     warnings: tuple[str, ...] = ()
+
+
+class Renaming(Strict):
+    name: Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
+    replace: bool = False
+    """True takes the name even if another data set has it."""
 
 
 class Progress(Payload):
@@ -112,6 +131,8 @@ class TrialDetail(Trial):
     layers: list[LayerSummary]
     """Empty for a hypermodel."""
     log: str
+    has_model: bool = False
+    """Its weights are kept, so its model can be downloaded."""
 
 
 class Best(Payload):
@@ -211,7 +232,11 @@ class Health(Payload):
 
 
 class Access(Payload):
+    """What this server offers to this token."""
+
     role: Role
+    model_formats: list[str]
+    """Those that it can convert a model to."""
 
 
 class ProblemDocument(Payload):

@@ -1,8 +1,10 @@
+import math
 from random import Random
 
 import pytest
 
-from cnntune.api.report.importance import Outcome, comparable_scores, edges, importances
+from cnntune.api.report.importance import Outcome, comparable_scores, importances
+from cnntune.api.report.ranges import edges
 from cnntune.spec.language.space import Choice, Range, Space
 from cnntune.spec.states import TrialState
 
@@ -81,3 +83,19 @@ def test_too_little_says_nothing():
 )
 def test_edges(score, expected):
     assert [(edge.parameter, edge.side, edge.limit) for edge in edges(SPACE, scored(score))] == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("count", [20, 60])
+def test_a_peak_near_an_end_is_no_edge_and_a_range_that_diverges_is_named(count, seed):
+    space, random = Space(parameters=(Range(name="rate", min=1e-3, max=1e6, log=True),)), Random(seed)
+    rates = [10 ** (-3 + 9 * (index + random.random()) / count) for index in range(count)]
+    points = [({"rate": rate}, -abs(math.log(rate / 0.018)) if rate < 3 else -math.inf) for rate in rates]
+    [edge] = edges(space, points)
+    assert (edge.side, edge.diverges, edge.limit) == ("highest", True, min(rate for rate in rates if rate >= 3))
+    assert f"{edge.limit:.3g} or more diverged" in edge.message
+
+
+def test_scores_that_fall_towards_an_end_do_not_ask_for_more_of_it():
+    found = edges(SPACE, scored(lambda params: -abs(math.log(params["rate"] / 2.3e-4))))
+    assert found == []

@@ -1,0 +1,80 @@
+"""A search's models: downloaded in each format, or asked about one file."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+
+from cnntune.api import stored_models
+from cnntune.api.bodies import FILE_BODY, received
+from cnntune.api.routes.trials import Number
+from cnntune.api.service import Service, TheService
+from cnntune.spec.errors import InputError, TooLargeError
+
+router = APIRouter(prefix="/v1/searches/{search_id}", tags=["results"])
+
+MAX_SAMPLE_BYTES = 100 << 20
+
+ModelFormat = Literal["keras", "onnx", "tflite"]
+Format = Annotated[ModelFormat, Query(alias="format", description="The first conversion can take a minute.")]
+Int8 = Annotated[bool, Query(description="8-bit weights, for `onnx` and `tflite`.")]
+
+
+@router.get("/model", response_class=StreamingResponse)
+async def download_model(
+    service: TheService, search_id: str, kind: Format = "keras", int8: Int8 = False
+) -> StreamingResponse:
+    """The best model so far. For an unfinished search, or a damaged file, it waits for a worker to export it."""
+    model = await stored_models.winner_model(service, search_id)
+    return await run_in_threadpool(_attachment, service, search_id, model, f"best.{kind}", int8)
+
+
+@router.get("/trials/{number}/model", response_class=StreamingResponse)
+async def download_trial_model(
+    service: TheService, search_id: str, number: Number, kind: Format = "keras", int8: Int8 = False
+) -> StreamingResponse:
+    """The model of a trial whose weights are kept. The first request waits for a worker to export it."""
+    model = await stored_models.trial_model(service, search_id, number)
+    return await run_in_threadpool(_attachment, service, search_id, model, f"trial{number}.{kind}", int8)
+
+
+@router.post("/predict", openapi_extra=FILE_BODY)
+async def predict(
+    request: Request,
+    service: TheService,
+    search_id: str,
+    name: Annotated[str, Query(min_length=1, max_length=300, description="The file's name.")] = "upload",
+) -> dict[str, Any]:
+    """The winner's answer for the file in the body, as an item of `cnntune predict --json`."""
+    suffix = re.search(r"(\.[A-Za-z0-9]{1,10})?\Z", name)
+    async with received(service, request, _check_size, "one sample's file", suffix[0] if suffix else "") as body:
+        model = await stored_models.winner_model(service, search_id)
+        return await run_in_threadpool(service.models.predict, model, body.path, name)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_SAMPLE_BYTES:
+        mend = "Download the model, and use `cnntune predict`."
+        raise TooLargeError(f"A file to predict on may be {MAX_SAMPLE_BYTES >> 20} MiB at most. {mend}", "body")
+
+
+def _attachment(service: Service, search_id: str, model: Path, name: str, int8: bool) -> StreamingResponse:
+    if not name.endswith(".keras"):
+        model = stored_models.converted(service, search_id, model, Path(name).suffix, int8=int8)
+    elif int8:
+        raise InputError("8-bit weights are for the formats onnx and tflite.", "int8")
+    # Opened now, since a worker deletes a model that a better one has replaced.
+    file = model.open("rb")
+    size = os.fstat(file.fileno()).st_size
+    headers = {"Content-Disposition": f'attachment; filename="{name}"', "Content-Length": str(size)}
+    return StreamingResponse(_chunks(file), media_type="application/octet-stream", headers=headers)
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        yield from iter(lambda: file.read(1 << 20), b"")

@@ -1,0 +1,144 @@
+"""Exported models as local files. Each is checked before it is used, and one that is damaged is made again."""
+
+import asyncio
+import hashlib
+import zipfile
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+from fastapi.concurrency import run_in_threadpool
+
+from cnntune.api.service import Service, poll
+from cnntune.models import chores, exports, files, searches
+from cnntune.models.queries import search_row, trial_row
+from cnntune.models.tables import SearchRow
+from cnntune.runtime.store import download, scratch
+from cnntune.spec.errors import ConflictError, UnavailableError
+from cnntune.spec.wire.model_card import CARD_NAME
+
+_EXPORT_WAIT_SECONDS = 45
+_CACHED_FILES = 8
+
+
+def with_winner(service: Service, search_id: str) -> SearchRow:
+    with service.database.read() as session:
+        search = search_row(session, search_id)
+    if search.best is None:
+        raise ConflictError(
+            f"This {search.state} search has no model: no trial has a score{'' if search.state.ended else ' yet'}."
+        )
+    return search
+
+
+async def winner_model(service: Service, search_id: str) -> Path:
+    search = await run_in_threadpool(with_winner, service, search_id)
+    if search.exported == search.best and search.model_key:
+        if model := await run_in_threadpool(_whole_model, service, search.model_key, search.revision):
+            return model
+        await run_in_threadpool(chores.forget_model, service.database, search_id, search.model_key)
+    search = await _after_export(service, search_id, None)
+    sound = search.model_key and (search.exported == search.best or not search.error)
+    model = await run_in_threadpool(_whole_model, service, str(search.model_key), search.revision) if sound else None
+    if model is None:
+        raise ConflictError(f"The model could not be exported. {search.error or 'Do all machines use one store?'}")
+    return model
+
+
+async def trial_model(service: Service, search_id: str, number: int) -> Path:
+    """The trial at its best epoch, by itself: never an ensemble, nor a refit."""
+
+    def look() -> Path | None:
+        with service.database.read() as session:
+            trial = trial_row(session, search_id, number)
+        if trial.score is None:
+            raise ConflictError(f"Trial {number} has no score, and so no model.")
+        model = _whole_model(service, exports.trial_model_key(search_id, number, trial.best_epoch), 0)
+        if model is None and trial.weights_key is None:
+            raise ConflictError(f"Trial {number} has no model: a search keeps its {files.KEPT_MODELS} best trials'.")
+        return model
+
+    if model := await run_in_threadpool(look):
+        return model
+    search = await _after_export(service, search_id, number)
+    if model := await run_in_threadpool(look):
+        return model
+    raise ConflictError(
+        f"Trial {number} could not be exported. {search.error or 'Its weights are lost, or it has trained on since.'}"
+    )
+
+
+def converted(service: Service, search_id: str, model: Path, suffix: str, *, int8: bool) -> Path:
+    """The model as `.onnx` or `.tflite`. A conversion is slow, so it is stored, under a name that holds its hash."""
+    folder = exports.exports_folder(search_id)
+    stem, ending = f"{folder}/{_sha256(model)[:24]}-", f"{'-int8' * int8}{suffix}"
+    for key in service.store.keys(folder):
+        if key.startswith(stem) and key[len(stem) + 64 :] == ending:
+            with suppress(FileNotFoundError):
+                if key == f"{stem}{_sha256(file := _local(service, key, 0))}{ending}":
+                    return file
+                file.unlink()
+            service.store.delete(key)
+    with scratch(service.store, suffix) as draft:
+        service.models.convert(model, draft, int8=int8)
+        key = f"{stem}{_sha256(draft)}{ending}"
+        service.store.put(key, draft)
+    return _local(service, key, 0)
+
+
+async def _after_export(service: Service, search_id: str, trial: int | None) -> SearchRow:
+    def ask() -> None:
+        searches.want_export(service.database, search_id, service.settings.pool, trial)
+        service.refill()
+
+    def look() -> SearchRow | None:
+        search = with_winner(service, search_id)
+        # An export that had already begun does not cover a trial that was asked for since.
+        if not search.export_wanted and trial in search.wanted_models and not search.error:
+            ask()
+            return None
+        return None if search.export_wanted else search
+
+    await run_in_threadpool(ask)
+    try:
+        return await asyncio.wait_for(poll(look), _EXPORT_WAIT_SECONDS)
+    except TimeoutError:
+        cause = service.lack_of_room() or "No worker has been free to export the model yet."
+        raise UnavailableError(f"{cause} Try again.") from None
+
+
+def _whole_model(service: Service, key: str, revision: int) -> Path | None:
+    try:
+        path = _local(service, key, revision)
+    except FileNotFoundError:
+        return None
+    # The card is written last, and every entry has a checksum.
+    damage = (zipfile.BadZipFile, zlib.error, EOFError, FileNotFoundError, NotImplementedError, ValueError)
+    with suppress(*damage), zipfile.ZipFile(path) as archive:
+        if CARD_NAME in archive.namelist() and archive.testzip() is None:
+            return path
+    if not service.store.local_path(key):
+        path.unlink(missing_ok=True)
+    return None
+
+
+def _local(service: Service, key: str, revision: int) -> Path:
+    """In place, or one of a few copies from a remote store. A key's content may change with the search's revision."""
+    if in_place := service.store.local_path(key):
+        return in_place
+    folder = service.settings.home / "cache" / "models"
+    copy = folder / f"{revision}-{key.replace('/', '-')}"
+    if not copy.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            for old in sorted(folder.iterdir(), key=lambda file: -file.stat().st_mtime)[_CACHED_FILES - 1 :]:
+                old.unlink()
+        with scratch(service.store) as draft:
+            download(service.store, key, draft)
+            draft.replace(copy)
+    return copy
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

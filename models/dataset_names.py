@@ -1,0 +1,93 @@
+"""Names of data sets. A name leads to one data set, and moves to another only when a request says so."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from cnntune.models.database import Database, take_turn
+from cnntune.models.tables import DatasetNameRow, DatasetRow
+from cnntune.spec.errors import ConflictError, NotFoundError, suggest
+from cnntune.spec.states import ImportState
+
+
+def find(session: Session, reference: str) -> DatasetRow:
+    """By id or by name."""
+    dataset = session.get(DatasetRow, reference) or _holder(session, reference)
+    if dataset is None:
+        names = session.scalars(select(DatasetNameRow.name).limit(200))
+        raise NotFoundError(f"No data set is stored as {reference!r}. {suggest(reference, names)}")
+    return dataset
+
+
+def of(session: Session, datasets: Sequence[DatasetRow]) -> dict[str, list[str]]:
+    """By data set id."""
+    names: dict[str, list[str]] = {dataset.id: [] for dataset in datasets}
+    own = select(DatasetNameRow).where(DatasetNameRow.dataset_id.in_(names)).order_by(DatasetNameRow.name)
+    for row in session.scalars(own):
+        names[row.dataset_id].append(row.name)
+    return names
+
+
+def give(database: Database, dataset_id: str, name: str, *, replace: bool = True) -> None:
+    """Adds a name. It leaves its former data set only once this one is ready, so a refused upload takes nothing."""
+    with database.write() as session:
+        take_turn(session, "datasets")
+        dataset, holder = find(session, dataset_id), _holder(session, name)
+        if not _is_taken(holder) or (replace and dataset.state is ImportState.READY):
+            bind(session, dataset, name)
+        elif replace:
+            dataset.wanted_name, dataset.listed = name, True
+            dataset.name = dataset.name if _names(session, dataset) else name
+
+
+def rename(database: Database, reference: str, name: str, *, replace: bool) -> DatasetRow:
+    """The new name takes the place of `reference` or, given an id, of the name that the data set goes by."""
+    with database.write() as session:
+        take_turn(session, "datasets")
+        dataset, holder = find(session, reference), _holder(session, name)
+        if holder and holder is not dataset and _is_taken(holder) and not replace:
+            raise ConflictError(f"Data set {holder.id} is already called {name!r}. Choose another name.")
+        former = session.get(DatasetNameRow, dataset.name if reference == dataset.id else reference)
+        if former and former.dataset_id == dataset.id and former.name != name:
+            session.delete(former)
+        bind(session, dataset, name)
+        dataset.wanted_name = None
+        return dataset
+
+
+def bind(session: Session, dataset: DatasetRow, name: str) -> None:
+    holder = _holder(session, name)
+    session.merge(DatasetNameRow(name=name, dataset_id=dataset.id))
+    dataset.listed, dataset.wanted_name = True, None if dataset.wanted_name == name else dataset.wanted_name
+    for changed in filter(None, (dataset, holder)):
+        _go_by_own_name(session, changed)
+
+
+def drop_if_spare(session: Session, dataset: DatasetRow, name: str) -> bool:
+    """False if it is the data set's only name."""
+    if len(_names(session, dataset)) < 2:
+        return False
+    session.delete(session.get_one(DatasetNameRow, name))
+    _go_by_own_name(session, dataset)
+    return True
+
+
+def _holder(session: Session, name: str) -> DatasetRow | None:
+    named = session.get(DatasetNameRow, name)
+    return session.get(DatasetRow, named.dataset_id) if named else None
+
+
+def _is_taken(holder: DatasetRow | None) -> bool:
+    """An upload that was refused does not keep its name from the mended one."""
+    return holder is not None and (holder.state is not ImportState.FAILED or holder.info is not None)
+
+
+def _names(session: Session, dataset: DatasetRow) -> list[str]:
+    return of(session, [dataset])[dataset.id]
+
+
+def _go_by_own_name(session: Session, dataset: DatasetRow) -> None:
+    """With no name left, it keeps the last one as a label."""
+    if (names := _names(session, dataset)) and dataset.name not in names:
+        dataset.name = names[0]
