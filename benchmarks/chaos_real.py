@@ -19,7 +19,7 @@ SPECS = [
         "dataset": "builtin:digits",
         "model": {"layers": LAYERS},
         "training": {"epochs": 9, "batch_size": 32},
-        "search": {"algorithm": algorithm, "max_trials": 4},
+        "search": {"algorithm": algorithm, "max_trials": 3},
     }
     for algorithm in ("auto", "grid", "hyperband")
 ]

@@ -19,7 +19,7 @@ def barred(search: SearchRow, at: float) -> set[str]:
 def waiting_for(search: SearchRow, alive: Sequence[WorkerRow]) -> str | None:
     """Why a search in which nothing runs cannot go on, if a live worker has said so."""
     obstacles = search.obstacles or {}
-    return next((obstacles[worker.id]["cause"] for worker in alive if worker.id in obstacles), None)
+    return next((obstacles[each.id]["cause"] for each in alive if each.id in barred(search, each.seen_at)), None)
 
 
 def bar(search: LockedSearch, worker_id: str, cause: str) -> None:
