@@ -1,0 +1,113 @@
+"""Pretrained weights: from the operator's folder or the Hugging Face hub, and through the store to every worker."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+
+from cnntune.runtime.pack_cache import PackCache
+from cnntune.runtime.settings import Settings
+from cnntune.runtime.store import Store, open_store, scratch
+from cnntune.spec.backbones.catalogue import CATALOGUE, Backbone
+from cnntune.spec.errors import SetupError
+
+_FILE = "model.safetensors"
+_PATIENCE = httpx.Timeout(30, connect=3)
+
+
+class MissingWeightsError(SetupError):
+    """They are not on this machine, and cannot be downloaded."""
+
+
+def fetch(name: str, folder: Path | None = None) -> Path:
+    """A backbone's weights on this machine. A download shows a progress bar, and stays in the hub's own cache."""
+    backbone = CATALOGUE[name]
+    if (file := _at_hand(backbone, folder)) is None:
+        from huggingface_hub import hf_hub_download
+
+        check_available(name, folder)
+        try:
+            file = Path(hf_hub_download(backbone.repository, _FILE, revision=backbone.revision))
+        except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it has.
+            raise _missing(backbone, f"the download failed ({type(error).__name__})") from error
+    with file.open("rb") as content:
+        if hashlib.file_digest(content, "sha256").hexdigest() != backbone.sha256:
+            raise SetupError(f"{file} is damaged, or is not the weights of {name}. Replace it with {_url(backbone)}")
+    return file
+
+
+def check_available(name: str, folder: Path | None = None) -> None:
+    """Raises MissingWeightsError, within seconds, if `fetch` would fail for lack of a network."""
+    from huggingface_hub import constants
+
+    backbone = CATALOGUE[name]
+    if _at_hand(backbone, folder):
+        return
+    if constants.HF_HUB_OFFLINE:
+        raise _missing(backbone, "HF_HUB_OFFLINE is set")
+    try:
+        answer = httpx.head(_url(backbone), timeout=_PATIENCE)
+    except httpx.HTTPError:
+        raise _missing(backbone, "the hub cannot be reached") from None
+    if answer.is_error:
+        raise _missing(backbone, f"the hub answers {answer.status_code}")
+
+
+def is_shared(name: str, store: Store) -> bool:
+    return bool(store.keys(_key(name)))
+
+
+def share(name: str, store: Store, folder: Path | None) -> None:
+    """Puts the weights in the store, so that a fleet downloads them once and its workers need no network."""
+    if is_shared(name, store):
+        return
+    file = fetch(name, folder).resolve()
+    with scratch(store) as copy:
+        try:
+            os.link(file, copy)
+        except OSError:
+            shutil.copyfile(file, copy)
+        store.put(f"{_key(name)}/{_FILE}", copy)
+
+
+def for_worker(settings: Settings, on_progress: Callable[[], None]) -> Callable[[str], Path]:
+    """Finds weights by name. Those that only a hypermodel asks for are not in the store until a worker shares them."""
+
+    def find(name: str) -> Path:
+        store = open_store(settings)
+        with suppress(FileNotFoundError):
+            return PackCache(store, settings, on_progress).folder(_key(name)) / _FILE
+        share(name, store, settings.weights)
+        return fetch(name, settings.weights)
+
+    return find
+
+
+def _at_hand(backbone: Backbone, folder: Path | None) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    if folder and (file := folder / f"{backbone.name}.safetensors").is_file():
+        return file
+    cached = try_to_load_from_cache(backbone.repository, _FILE, revision=backbone.revision)
+    return Path(cached) if isinstance(cached, str) else None
+
+
+def _key(name: str) -> str:
+    return f"weights/{name}-{CATALOGUE[name].sha256[:12]}"
+
+
+def _url(backbone: Backbone) -> str:
+    from huggingface_hub import hf_hub_url
+
+    return hf_hub_url(backbone.repository, _FILE, revision=backbone.revision)
+
+
+def _missing(backbone: Backbone, cause: str) -> MissingWeightsError:
+    return MissingWeightsError(
+        f"The weights of {backbone.name} are not on this machine, and {cause}. "
+        f"Save {_url(backbone)} as {backbone.name}.safetensors in the folder that CNNTUNE_WEIGHTS names."
+    )

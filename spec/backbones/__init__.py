@@ -1,0 +1,1 @@
+"""The catalogue of pretrained backbones: what each is made of, and where its weights come from."""

@@ -1,0 +1,96 @@
+"""A run of one backbone's blocks at one resolution, and its size."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+from cnntune.spec.backbones import operations as op
+from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.base import Shape
+
+_PIXEL_MEAN, _PIXEL_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class Size(NamedTuple):
+    shape: Shape
+    """Of the output."""
+    parameter_count: int = 0
+    flops: int = 0
+
+
+@dataclass(frozen=True)
+class Intake:
+    """How a sample becomes what backbones were trained on: three standardised channels."""
+
+    shape: Shape
+    scale: tuple[float, ...] = tuple(1 / (255 * spread) for spread in _PIXEL_SPREAD)
+    offset: tuple[float, ...] = tuple(-mean / spread for mean, spread in zip(_PIXEL_MEAN, _PIXEL_SPREAD, strict=True))
+
+    def pooling(self, side: int) -> tuple[int, int]:
+        """Bilinear scaling skips pixels when it shrinks by more than two, so averaging goes before it."""
+        return max(-(-self.shape[0] // (2 * side)), 1), max(-(-self.shape[1] // (2 * side)), 1)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The blocks from `start` up to `stop`, as in a slice. From the first block, it takes a data set's samples."""
+
+    name: str
+    side: int
+    start: int = 0
+    stop: int | None = None
+
+    @property
+    def operations(self) -> op.Block:
+        return tuple(each for block in CATALOGUE[self.name].blocks[self.start : self.stop] for each in block)
+
+    @property
+    def input_shape(self) -> Shape:
+        """After the intake."""
+        return Stretch(self.name, self.side, 0, self.start).size.shape if self.start else (self.side, self.side, 3)
+
+    @property
+    def size(self) -> Size:
+        return _size_of(self)
+
+
+@lru_cache(maxsize=4096)
+def _size_of(stretch: Stretch) -> Size:
+    return _through(stretch.operations, stretch.input_shape)
+
+
+def _through(block: op.Block, shape: Shape) -> Size:
+    total = Size(shape)
+    for operation in block:
+        size = _size(operation, total.shape)
+        total = Size(size.shape, total.parameter_count + size.parameter_count, total.flops + size.flops)
+    return total
+
+
+def _size(operation: op.Operation, shape: Shape) -> Size:
+    """Parameters as the Keras layers have them. Two FLOPs for each multiplication with a weight or in attention."""
+    *places, channels = shape
+    match operation:
+        case op.Conv(filters=filters, kernel=kernel, stride=stride):
+            places = [(side + 2 * operation.padding - kernel) // stride + 1 for side in places]
+            weights, filters = kernel**2 * channels * (filters or 1), filters or channels
+            return Size((*places, filters), weights + filters, 2 * weights * prod(places))
+        case op.Dense(units=units):
+            return Size((*places, units), (channels + 1) * units, 2 * prod(shape) * units)
+        case op.LayerNorm():
+            return Size(shape, 2 * channels)
+        case op.MaxPool():
+            return Size((*((side + 1) // 2 for side in places), channels))
+        case op.Residual():
+            body, shortcut = _through(operation.body, shape), _through(operation.shortcut, shape)
+            return Size(body.shape, body.parameter_count + shortcut.parameter_count, body.flops + shortcut.flops)
+        case op.Gate():
+            return _through(operation.body, (1, 1, channels))._replace(shape=shape)
+        case op.Tokens():
+            tokens = prod(places) + 1
+            return Size((tokens, channels), (channels + tokens) * channels, 2 * tokens * channels**2)
+        case op.Attention():
+            return Size(shape, 4 * (channels + 1) * channels, 4 * prod(shape) * (2 * channels + places[0]))
+        case op.Pool():
+            return Size((channels * (2 if len(places) == 1 else 1),))

@@ -1,0 +1,37 @@
+"""Records what each publisher's own implementation makes of `pictures()`. It needs torch, timm and transformers.
+
+PYTHONPATH=src python -m tests.backbones.record
+"""
+
+import json
+from pathlib import Path
+
+import timm
+import torch
+from transformers import AutoModel
+
+from cnntune.spec.backbones.catalogue import CATALOGUE
+from tests.backbones.pictures import pictures
+
+KEPT_FEATURES = 48
+
+
+def features(backbone, pixels):
+    mean, spread = torch.tensor(timm.data.IMAGENET_DEFAULT_MEAN), torch.tensor(timm.data.IMAGENET_DEFAULT_STD)
+    x = ((torch.from_numpy(pixels) / 255 - mean) / spread).permute(0, 3, 1, 2)
+    if backbone.repository.startswith("timm/"):
+        name = f"hf_hub:{backbone.repository}@{backbone.revision}"
+        return timm.create_model(name, pretrained=True, num_classes=0).eval()(x)
+    tokens = AutoModel.from_pretrained(backbone.repository, revision=backbone.revision).eval()(x).last_hidden_state
+    return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
+
+
+if __name__ == "__main__":
+    lines = []
+    for name, backbone in CATALOGUE.items():
+        with torch.inference_mode():
+            whole = features(backbone, pictures()).double()
+        step = whole.shape[1] // KEPT_FEATURES
+        record = {"step": step, "norm": whole.norm().item(), "features": whole[:, ::step].round(decimals=4).tolist()}
+        lines.append(f'"{name}": {json.dumps(record)}')
+    Path(__file__).with_name("recorded.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

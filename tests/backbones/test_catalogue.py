@@ -1,0 +1,85 @@
+"""Each backbone against what its publisher's implementation gave. These download the weights."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cnntune.runtime import weights
+from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.stretch import Intake, Stretch
+from tests.backbones.pictures import SIDE, pictures
+
+pytestmark = pytest.mark.slow
+RECORDED = json.loads(Path(__file__).with_name("recorded.json").read_text())
+
+
+def tensors_of(name):
+    from cnntune.worker.training.backbones.tensors import Tensors
+
+    return Tensors(weights.fetch(name))
+
+
+def openvino(stretch, intake, samples, bfloat16=False):
+    from cnntune.worker.training.backbones.openvino_pass import OpenVinoPass
+
+    return OpenVinoPass(stretch, intake, tensors_of(stretch.name), samples.dtype, 1, bfloat16=bfloat16)(samples)
+
+
+def error(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_both_runtimes_give_the_publishers_features(name):
+    from cnntune.worker.training.backbones.frozen import keras_model
+
+    stretch, intake, recorded = Stretch(name, SIDE), Intake((SIDE, SIDE, 3)), RECORDED[name]
+    model = keras_model(stretch, intake, tensors_of(name))
+    for features in (model(pictures().astype("float32")).numpy(), openvino(stretch, intake, pictures())):
+        assert error(features[:, :: recorded["step"]], np.array(recorded["features"])) < 1e-3
+        assert np.linalg.norm(features) == pytest.approx(recorded["norm"], rel=1e-4)
+    assert (model.output_shape[1:], model.count_params()) == stretch.size[:2]
+    assert all(type(layer).__module__.startswith("keras.") for layer in model.layers)
+
+
+@pytest.mark.parametrize(
+    ("name", "side", "published_multiplications"),
+    [("mobilenet_v3_large", 224, 0.217e9), ("resnet50", 224, 4.1e9), ("convnext_tiny", 224, 4.46e9)],
+)
+def test_flops_are_the_published_ones(name, side, published_multiplications):
+    assert Stretch(name, side).size.flops == pytest.approx(2 * published_multiplications, rel=0.01)
+
+
+@pytest.mark.parametrize("shape", [(150, 301, 3), (40, 28, 1)])
+def test_both_runtimes_scale_and_colour_samples_alike(shape):
+    from cnntune.worker.training.backbones.frozen import TensorFlowPass
+
+    samples = pictures(301)[:, : shape[0], : shape[1], : shape[2]].copy()
+    stretch, intake = Stretch("mobilenet_v3_small", 65, stop=3), Intake(shape)
+    expected = TensorFlowPass(stretch, intake, tensors_of(stretch.name), batch=1)(samples)
+    assert error(openvino(stretch, intake, samples), expected) < 1e-4
+
+
+def test_a_backbone_cut_in_two_gives_the_same_features():
+    name, intake = "mobilenet_v3_small", Intake((SIDE, SIDE, 3))
+    lower = openvino(Stretch(name, SIDE, stop=-3), intake, pictures())
+    features = openvino(Stretch(name, SIDE, start=-3), intake, lower)
+    assert error(features[:, :: RECORDED[name]["step"]], np.array(RECORDED[name]["features"])) < 1e-3
+
+
+def test_openvino_is_loaded_without_its_telemetry():
+    program = """
+import sys, types
+from cnntune import worker
+sys.modules["cnntune.worker.training"] = training = types.ModuleType("without TensorFlow")
+training.__path__ = [worker.__path__[0] + "/training"]
+from cnntune.worker.training.backbones.openvino_pass import load_openvino
+sys.addaudithook(lambda event, _: event.startswith(("socket.", "subprocess.", "os.fork")) and sys.exit(event))
+assert load_openvino().Core
+assert not [name for name, module in sys.modules.items() if module and ("telemetry" in name or ".ovc" in name)]
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,0 +1,44 @@
+"""The forward pass of frozen blocks, by the fastest means at hand."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from cnntune.spec.backbones.stretch import Intake, Stretch
+from cnntune.worker.training.backbones.layers import Builder
+from cnntune.worker.training.backbones.openvino_pass import OpenVinoPass, load_openvino
+from cnntune.worker.training.backbones.tensors import Array, Tensors
+
+FrozenPass = Callable[[Array], Array]
+"""From any number of samples to the stretch's output for each, in float32."""
+
+_CPU_BATCH, _GPU_BATCH = 8, 64
+
+
+def frozen_pass(
+    stretch: Stretch, intake: Intake, tensors: Tensors, dtype: Any, threads: int, *, on_gpu: bool, bfloat16: bool
+) -> FrozenPass:
+    if on_gpu or load_openvino() is None:
+        return TensorFlowPass(stretch, intake, tensors, _GPU_BATCH if on_gpu else _CPU_BATCH)
+    return OpenVinoPass(stretch, intake, tensors, dtype, threads, bfloat16=bfloat16)
+
+
+def keras_model(stretch: Stretch, intake: Intake, tensors: Tensors, *, trainable: bool = False) -> keras.Model:
+    builder = Builder(tensors, stretch.name)
+    inputs = keras.Input(stretch.input_shape if stretch.start else intake.shape)
+    x = inputs if stretch.start else builder.intake(inputs, intake, stretch.side)
+    return keras.Model(inputs, builder.stretch(stretch, x, trainable=trainable), name=stretch.name)
+
+
+class TensorFlowPass:
+    def __init__(self, stretch: Stretch, intake: Intake, tensors: Tensors, batch: int) -> None:
+        model = keras_model(stretch, intake, tensors)
+        self._batch = batch
+        self._forward = tf.function(lambda x: model(tf.cast(x, tf.float32)), reduce_retracing=True, autograph=False)
+
+    def __call__(self, samples: Array) -> Array:
+        starts = range(0, len(samples), self._batch)
+        return np.concatenate([self._forward(samples[start : start + self._batch]).numpy() for start in starts])

@@ -1,0 +1,126 @@
+"""Backbones as stock Keras layers, so that an exported model needs nothing but Keras."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers
+
+from cnntune.spec.backbones import operations as op
+from cnntune.spec.backbones.stretch import Intake, Stretch
+from cnntune.worker.training.backbones.tensors import Affine, Array, Tensors
+
+Tensor = Any
+
+
+class Builder:
+    """Applies one backbone's layers, with their pretrained weights, to Keras tensors."""
+
+    def __init__(self, tensors: Tensors, prefix: str, dtype: str | None = None) -> None:
+        self._tensors, self._prefix, self._dtype = tensors, prefix, dtype
+        self._trainable = False
+        self.folded: dict[str, Array | float] = {}
+        """By layer name: what each of its output channels was multiplied by."""
+
+    def intake(self, x: Tensor, intake: Intake, side: int) -> Tensor:
+        if (window := intake.pooling(side)) != (1, 1):
+            x = layers.AveragePooling2D(window, name=self._name("shrink"))(x)
+        if tuple(x.shape[1:3]) != (side, side):
+            x = layers.Resizing(side, side, name=self._name("resize"))(x)
+        if x.shape[-1] == 1:
+            x = layers.Concatenate(name=self._name("colour"))([x, x, x])
+        return layers.Rescaling(list(intake.scale), list(intake.offset), name=self._name("standardise"))(x)
+
+    def stretch(self, stretch: Stretch, x: Tensor, *, trainable: bool = False) -> Tensor:
+        self._trainable = trainable
+        return self._through(stretch.operations, x)
+
+    def _through(self, block: op.Block, x: Tensor) -> Tensor:
+        for operation in block:
+            x = self._apply(operation, x)
+        return x
+
+    def _apply(self, operation: op.Operation, x: Tensor) -> Tensor:
+        key = operation.key
+        match operation:
+            case op.Conv():
+                return self._conv(operation, x)
+            case op.Dense():
+                dense = layers.Dense(operation.units, operation.activation, **self._options(key))
+                return self._affine(dense, x, self._tensors.dense(key, operation.layer_scale))
+            case op.LayerNorm():
+                norm = layers.LayerNormalization(epsilon=op.NORM_EPSILON, **self._options(key))
+                return _loaded(norm, self._tensors.norm(operation), x)
+            case op.MaxPool():
+                # No value is below zero here, so zeros pad as well as minus infinity would.
+                return layers.MaxPooling2D(3, 2, **self._options(key))(self._padded(x, 1, key))
+            case op.Residual():
+                x = layers.Add(**self._options(key))(
+                    [self._through(operation.body, x), self._through(operation.shortcut, x)]
+                )
+                activation = operation.activation
+                return layers.Activation(activation, **self._options(f"{key}.{activation}"))(x) if activation else x
+            case op.Gate():
+                means = layers.GlobalAveragePooling2D(keepdims=True, **self._options(f"{key}.pool"))(x)
+                return layers.Multiply(**self._options(key))([x, self._through(operation.body, means)])
+            case op.Tokens():
+                return self._tokens(operation, x)
+            case op.Attention():
+                return self._attention(operation, x)
+            case op.Pool() if len(x.shape) == 4:
+                return layers.GlobalAveragePooling2D(**self._options(key))(x)
+        cuts = {f"{key}.class": (0, x.shape[1] - 1), f"{key}.patches": (1, 0)}
+        parts = {name: layers.Cropping1D(cut, **self._options(name))(x) for name, cut in cuts.items()}
+        pooled = [layers.GlobalAveragePooling1D(**self._options(f"{name}.mean"))(part) for name, part in parts.items()]
+        return layers.Concatenate(**self._options(key))(pooled)
+
+    def _conv(self, conv: op.Conv, x: Tensor) -> Tensor:
+        # With a stride, Keras' `same` pads one side only.
+        is_same = conv.stride == 1
+        x = x if is_same else self._padded(x, conv.padding, conv.key)
+        options = {"strides": conv.stride, "padding": "same" if is_same else "valid", "activation": conv.activation}
+        if conv.filters is None:
+            layer = layers.DepthwiseConv2D(conv.kernel, **options, **self._options(conv.key))
+        else:
+            layer = layers.Conv2D(conv.filters, conv.kernel, **options, **self._options(conv.key))
+        return self._affine(layer, x, self._tensors.conv(conv))
+
+    def _tokens(self, tokens: op.Tokens, x: Tensor) -> Tensor:
+        _, side, _, channels = x.shape
+        x = layers.Reshape((side**2, channels), **self._options(f"{tokens.key}.patches"))(x)
+        x = layers.ZeroPadding1D((1, 0), **self._options(f"{tokens.key}.class"))(x)
+        # No other stock layer has a bias for each position.
+        add = layers.EinsumDense("btc,cd->btd", (side**2 + 1, channels), bias_axes="td", **self._options(tokens.key))
+        return _loaded(add, [np.eye(channels), self._tensors.positions(tokens, side)], x)
+
+    def _attention(self, attention: op.Attention, x: Tensor) -> Tensor:
+        layer = layers.MultiHeadAttention(
+            attention.heads, x.shape[-1] // attention.heads, **self._options(attention.key)
+        )
+        projections = self._tensors.attention(attention)
+        self.folded[layer.name] = projections[-1].folded
+        return _loaded(layer, [array for each in projections for array in each[:2]], x, x)
+
+    def _affine(self, layer: keras.Layer, x: Tensor, weights: Affine) -> Tensor:
+        self.folded[layer.name] = weights.folded
+        return _loaded(layer, weights[:2], x)
+
+    def _padded(self, x: Tensor, padding: int, key: str) -> Tensor:
+        return layers.ZeroPadding2D(padding, **self._options(f"{key}.pad"))(x) if padding else x
+
+    def _options(self, key: str) -> dict[str, Any]:
+        return {"name": self._name(key), "dtype": self._dtype, "trainable": self._trainable}
+
+    def _name(self, key: str) -> str:
+        return f"{self._prefix}_{key.replace('.', '_')}"
+
+
+def _loaded(layer: keras.Layer, arrays: Any, *inputs: Tensor) -> Tensor:
+    # Drawing first weights only to replace them would take most of the time. The layer's config keeps the default.
+    drawn = {name: value for name, value in vars(layer).items() if name.endswith("initializer") and value}
+    vars(layer).update(dict.fromkeys(drawn, keras.initializers.Zeros()))
+    output = layer(*inputs)
+    vars(layer).update(drawn)
+    for weight, array in zip(layer.weights, arrays, strict=True):
+        weight.assign(np.reshape(array, weight.shape))
+    return output

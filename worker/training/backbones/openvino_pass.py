@@ -1,0 +1,165 @@
+"""Runs frozen blocks with OpenVINO. The graph is written directly, which takes a tenth of the time of a conversion."""
+
+import sys
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from cnntune.spec.backbones import operations as op
+from cnntune.spec.backbones.stretch import Intake, Stretch
+from cnntune.worker.training.backbones.tensors import Affine, Array, Tensors
+
+Node = Any
+_PIXELS_A_BATCH = 110_000
+"""Activations of this many pixels stay in the processor's cache."""
+
+
+@cache
+def load_openvino() -> Any:
+    """The module, or None where it is not installed."""
+    # Its converter reports each import to a server. With these hidden, neither that nor the reporter is loaded.
+    sys.modules.update(dict.fromkeys(("openvino.tools.ovc", "openvino_telemetry")))  # type: ignore[arg-type]
+    try:
+        return import_module("openvino")
+    except ImportError:
+        return None
+
+
+class OpenVinoPass:
+    def __init__(
+        self, stretch: Stretch, intake: Intake, tensors: Tensors, dtype: Any, threads: int, *, bfloat16: bool
+    ) -> None:
+        openvino = load_openvino()
+        self._batch = min(max(_PIXELS_A_BATCH // stretch.side**2, 1), 16)
+        self._shape = stretch.size.shape
+        graph = _Graph(openvino.opset13, tensors)
+        samples = graph.ops.parameter([self._batch, *(stretch.input_shape if stretch.start else intake.shape)], dtype)
+        x = graph.ops.convert(samples, np.float32)
+        x = graph.channels_first(x) if stretch.start else graph.intake(x, intake, stretch.side)
+        model = openvino.Model([graph.channels_last(graph.through(stretch.operations, x))], [samples])
+        # A stream for each core: they share the weights, and never wait for each other.
+        settings = {
+            "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",
+            "INFERENCE_NUM_THREADS": threads,
+            "NUM_STREAMS": str(threads),
+            "ENABLE_CPU_PINNING": False,
+        }
+        self._queue = openvino.AsyncInferQueue(openvino.Core().compile_model(model, "CPU", settings), threads)
+        self._queue.set_callback(_keep_output)
+
+    def __call__(self, samples: Array) -> Array:
+        outputs = np.empty((len(samples), *self._shape), np.float32)
+        for start in range(0, len(samples), self._batch):
+            batch = samples[start : start + self._batch]
+            if len(batch) < self._batch:
+                batch = np.resize(batch, (self._batch, *batch.shape[1:]))
+            self._queue.start_async({0: batch}, outputs[start : start + self._batch])
+        self._queue.wait_all()
+        return outputs
+
+
+def _keep_output(request: Any, rows: Array) -> None:
+    rows[:] = request.get_output_tensor().data[: len(rows)]
+
+
+class _Graph:
+    """Feature maps stay channels first: transposing them for dense layers took a quarter of ConvNeXt's time."""
+
+    def __init__(self, ops: Any, tensors: Tensors) -> None:
+        self.ops, self._tensors = ops, tensors
+
+    def channels_first(self, x: Node) -> Node:
+        return self.ops.transpose(x, [0, 3, 1, 2]) if len(x.shape) == 4 else x
+
+    def channels_last(self, x: Node) -> Node:
+        return self.ops.transpose(x, [0, 2, 3, 1]) if len(x.shape) == 4 else x
+
+    def intake(self, x: Node, intake: Intake, side: int) -> Node:
+        ops, window = self.ops, list(intake.pooling(side))
+        x = self.channels_first(x)
+        if window != [1, 1]:
+            x = ops.avg_pool(x, window, [0, 0], [0, 0], window, True)
+        if list(x.shape)[2:] != [side, side]:
+            x = ops.interpolate(x, np.array([side, side]), "linear_onnx", "sizes", axes=np.array([2, 3]))
+        scale, offset = (_floats(values).reshape(1, 3, 1, 1) for values in (intake.scale, intake.offset))
+        return ops.add(ops.multiply(x, scale), offset)
+
+    def through(self, block: op.Block, x: Node) -> Node:
+        for operation in block:
+            x = self._activated(self._apply(operation, x), getattr(operation, "activation", None))
+        return x
+
+    def _apply(self, operation: op.Operation, x: Node) -> Node:
+        ops = self.ops
+        match operation:
+            case op.Conv():
+                return self._conv(operation, x)
+            case op.Dense():
+                return self._dense(self._tensors.dense(operation.key, operation.layer_scale), x)
+            case op.LayerNorm():
+                return self._layer_norm(*self._tensors.norm(operation), x)
+            case op.MaxPool():
+                return ops.max_pool(x, [2, 2], [1, 1], [1, 1], [1, 1], [3, 3]).output(0)
+            case op.Residual():
+                return ops.add(self.through(operation.body, x), self.through(operation.shortcut, x))
+            case op.Gate():
+                return ops.multiply(x, self.through(operation.body, ops.reduce_mean(x, [2, 3], True)))
+            case op.Tokens():
+                batch, channels, side, _ = x.shape
+                patches = ops.reshape(self.channels_last(x), [batch, -1, channels], False)
+                tokens = ops.concat([ops.constant(np.zeros((batch, 1, channels), np.float32)), patches], 1)
+                return ops.add(tokens, self._tensors.positions(operation, side))
+            case op.Attention():
+                return self._attention(operation, x)
+            case op.Pool() if len(x.shape) == 4:
+                return ops.reduce_mean(x, [2, 3], False)
+        parts = ops.variadic_split(x, 1, [1, -1]).outputs()
+        return ops.concat([ops.reduce_mean(part, [1], False) for part in parts], 1)
+
+    def _conv(self, conv: op.Conv, x: Node) -> Node:
+        kernel, bias, _ = self._tensors.conv(conv)
+        kernel = _floats(kernel.transpose(3, 2, 0, 1))
+        window = [conv.stride] * 2, [conv.padding] * 2, [conv.padding] * 2, [1, 1]
+        if conv.filters is None:
+            x = self.ops.group_convolution(x, kernel[:, None], *window)
+        else:
+            x = self.ops.convolution(x, kernel, *window)
+        return self.ops.add(x, bias.reshape(1, -1, 1, 1))
+
+    def _dense(self, weights: Affine, x: Node) -> Node:
+        ops, kernel = self.ops, _floats(weights.kernel.T)
+        if len(x.shape) < 4:
+            return ops.add(ops.matmul(x, kernel, False, True), weights.bias)
+        x = ops.convolution(x, kernel[..., None, None], [1, 1], [0, 0], [0, 0], [1, 1])
+        return ops.add(x, weights.bias.reshape(1, -1, 1, 1))
+
+    def _layer_norm(self, gamma: Array, beta: Array, x: Node) -> Node:
+        ops = self.ops
+        if len(x.shape) < 4:
+            return ops.add(ops.multiply(ops.mvn(x, np.array([-1]), True, op.NORM_EPSILON, "inside_sqrt"), gamma), beta)
+        x = ops.subtract(x, ops.reduce_mean(x, [1], True))
+        variance = ops.add(ops.reduce_mean(ops.multiply(x, x), [1], True), np.float32(op.NORM_EPSILON))
+        x = ops.multiply(x, ops.power(variance, np.float32(-0.5)))
+        return ops.add(ops.multiply(x, gamma.reshape(1, -1, 1, 1)), beta.reshape(1, -1, 1, 1))
+
+    def _attention(self, attention: op.Attention, x: Node) -> Node:
+        ops, (batch, tokens, channels) = self.ops, x.shape
+        *projections, output = self._tensors.attention(attention)
+        query, key, value = (
+            ops.transpose(ops.reshape(self._dense(each, x), [batch, tokens, attention.heads, -1], False), [0, 2, 1, 3])
+            for each in projections
+        )
+        mixed = ops.transpose(ops.scaled_dot_product_attention(query, key, value), [0, 2, 1, 3])
+        return self._dense(output, ops.reshape(mixed, [batch, tokens, channels], False))
+
+    def _activated(self, x: Node, activation: op.Activation) -> Node:
+        if activation == "gelu":
+            return self.ops.gelu(x, "ERF")
+        names = {"hard_silu": "hswish", "silu": "swish", "hard_sigmoid": "hsigmoid"}
+        return getattr(self.ops, names.get(activation, activation))(x) if activation else x
+
+
+def _floats(values: Any) -> Array:
+    return np.ascontiguousarray(values, np.float32)

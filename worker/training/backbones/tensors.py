@@ -1,0 +1,75 @@
+"""A publisher's tensors in Keras' layout, with batch normalisation and layer scales folded into the kernels."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import safe_open
+
+from cnntune.spec.backbones import operations as op
+
+Array = NDArray[Any]
+_BATCH_NORM_EPSILON = 1e-5
+_CUBIC = -0.75
+
+
+class Affine(NamedTuple):
+    kernel: Array
+    """Its last axis is the output channel."""
+    bias: Array
+    folded: Array | float = 1.0
+    """What each output channel was multiplied by."""
+
+
+class Tensors:
+    def __init__(self, file: Path) -> None:
+        self._file: Any = safe_open(file, "np")  # type: ignore[no-untyped-call]
+        self._names = set(self._file.keys())
+
+    def __getitem__(self, name: str) -> Array:
+        return np.asarray(self._file.get_tensor(name), np.float32)
+
+    def conv(self, conv: op.Conv) -> Affine:
+        kernel = self[f"{conv.key}.weight"].transpose(2, 3, 1, 0)
+        bias = self[f"{conv.key}.bias"] if f"{conv.key}.bias" in self._names else np.zeros(kernel.shape[-1], np.float32)
+        if (norm := conv.batch_norm) is None:
+            return Affine(kernel, bias)
+        scale = self[f"{norm}.weight"] / np.sqrt(self[f"{norm}.running_var"] + _BATCH_NORM_EPSILON)
+        return Affine(kernel * scale, (bias - self[f"{norm}.running_mean"]) * scale + self[f"{norm}.bias"], scale)
+
+    def dense(self, key: str, layer_scale: str | None = None) -> Affine:
+        kernel, bias = self[f"{key}.weight"], self[f"{key}.bias"]
+        kernel = kernel.reshape(len(kernel), -1).T
+        if layer_scale is None:
+            return Affine(kernel, bias)
+        scale = self[layer_scale]
+        return Affine(kernel * scale, bias * scale, scale)
+
+    def norm(self, norm: op.LayerNorm) -> tuple[Array, Array]:
+        return self[f"{norm.key}.weight"], self[f"{norm.key}.bias"]
+
+    def attention(self, attention: op.Attention) -> list[Affine]:
+        """The query, key, value and output projections."""
+        inputs = [self.dense(f"{attention.key}.attention.{part}") for part in ("query", "key", "value")]
+        return [*inputs, self.dense(f"{attention.key}.output.dense", attention.layer_scale)]
+
+    def positions(self, tokens: op.Tokens, side: int) -> Array:
+        """What is added to an empty token followed by `side` rows of `side` patches."""
+        stored = self[f"{tokens.key}.position_embeddings"][0]
+        stored_side = round((len(stored) - 1) ** 0.5)
+        scaling = _bicubic(stored_side, side)
+        patches = scaling @ np.tensordot(scaling, stored[1:].reshape(stored_side, stored_side, -1), 1)
+        return np.vstack([stored[:1] + self[f"{tokens.key}.cls_token"][0], patches.reshape(side**2, -1)])
+
+
+def _bicubic(old: int, new: int) -> Array:
+    """The matrix that resamples `old` values to `new` ones as PyTorch does: TensorFlow's cubic is another."""
+    centres = (np.arange(new) + 0.5) * old / new - 0.5
+    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
+    away = np.abs(taps - centres[:, None])
+    near = ((_CUBIC + 2) * away - (_CUBIC + 3)) * away**2 + 1
+    far = _CUBIC * (((away - 5) * away + 8) * away - 4)
+    matrix = np.zeros((new, old), np.float32)
+    np.add.at(matrix, (np.arange(new)[:, None], taps.clip(0, old - 1)), np.where(away <= 1, near, far))
+    return matrix
