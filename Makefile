@@ -22,7 +22,8 @@ install: $(VENV)/.worker
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml \
-		--extra worker --extra postgres --extra s3 --group dev --group benchmarks --output-file requirements.lock
+		--extra worker --extra postgres --extra s3 --extra export --extra tracking \
+		--group dev --group benchmarks --output-file requirements.lock
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "cnntune needs Python 3.11 or later: make PYTHON=python3.11")'
@@ -35,5 +36,5 @@ $(VENV)/.worker: pyproject.toml requirements.lock | $(BIN)/uv
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.worker
-	$(INSTALL) --editable '.[worker,postgres,s3]' --group dev
+	$(INSTALL) --editable '.[worker,postgres,s3,export,tracking]' --group dev
 	@touch $@

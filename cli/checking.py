@@ -2,7 +2,6 @@
 
 import secrets
 import tempfile
-from functools import partial
 from pathlib import Path
 
 from cnntune.cli.output.quiet import without_stderr
@@ -33,14 +32,17 @@ def _with_hypermodel_space(report: CheckReport, settings: Settings) -> CheckRepo
     with without_stderr():
         from cnntune.runtime.hardware import Share
         from cnntune.worker.contract import Workspace
-        from cnntune.worker.training.sources.user_code.hypermodel import discover_space, measure
+        from cnntune.worker.training.sources.user_code.hypermodel import HypermodelSource
 
         workspace = Workspace(Share(1), settings.home / "cache", settings.code_files())
-        plan = SearchPlan(spec, report.data, discover_space(workspace, SearchPlan(spec, report.data)))
-        sizes = measure_hypermodel(plan, partial(measure, workspace, plan))
+        source = HypermodelSource(workspace, SearchPlan(spec, report.data))
+        plan = SearchPlan(spec, report.data, source.space())
+        sizes = measure_hypermodel(plan, source.size)
+    assert source.example is not None
+    notes = {"input_scaling": source.example.input_scaling, "warnings": [*report.warnings, *source.example.warnings]}
     plan.starting_points()
     spreads = dict(zip(("parameter_count", "flops"), map(spread, zip(*sizes, strict=True)), strict=False))
-    return report.model_copy(update={"space": plan.space, **spreads})
+    return report.model_copy(update={"space": plan.space, **spreads, **notes})
 
 
 def inspect_data(local: LocalSpec) -> DatasetInfo:

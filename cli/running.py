@@ -12,6 +12,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from cnntune.cli.helper_modules import helper_modules
 from cnntune.cli.output.printing import say, show_result
 from cnntune.cli.stack.local import Stack, local_stack, prepare_home
 from cnntune.client.client import Client
@@ -25,7 +26,6 @@ from cnntune.spec.language.compiler import compile_spec
 from cnntune.spec.language.space import point_key
 from cnntune.spec.sections.search import SearchSpec
 from cnntune.spec.states import SearchState
-from cnntune.spec.text.writing import write_yaml
 
 _STARTING = "Starting the workers..."
 
@@ -42,6 +42,8 @@ def run_search(local: LocalSpec, workers: int | None, home: Path | None, out: Pa
     try:
         with _alone(settings), local_stack(settings, shares) as stack, Client(stack.url) as client:
             search = _find_or_start(client, local, settings.home, fresh=fresh)
+            if origin := client.dataset(search.status(brief=True).dataset_id).origin:
+                say(origin)
             say(f"Dashboard: {stack.url}/#/searches/{search.id}")
             _follow(search, stack, local, out)
     except KeyboardInterrupt:
@@ -59,7 +61,8 @@ def _most_trials_at_once(spec: SearchSpec) -> int | None:
 
 def _find_or_start(client: Client, local: LocalSpec, home: Path, *, fresh: bool) -> Search:
     document = client.prepare(local)
-    code = [hashlib.sha256(file.read_bytes()).hexdigest() for file in local.existing_code()]
+    files = [found for file in local.existing_code() for found in (file, *helper_modules(file))]
+    code = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
     key_file = home / "runs" / f"{_digest([document, code])}.key"
     if key_file.exists() and not fresh:
         search = client.submit(document, idempotency_key=key_file.read_text())
@@ -80,21 +83,19 @@ def _find_or_start(client: Client, local: LocalSpec, home: Path, *, fresh: bool)
 
 def _follow(search: Search, stack: Stack, local: LocalSpec, out: Path) -> None:
     with SearchProgress(shown=True) as display:
-        for status, changed in search.watch(through_pauses=True):
+        for status, changed in search.watch(through_pauses=True, brief=True):
             stack.raise_if_failed()
             # Our own workers may not have announced themselves yet.
-            starting = status.waiting_for and not status.spec["search"].get("require_gpu")
+            starting = (status.waiting_for or "").startswith(("No worker is running", "The workers are loading"))
             display.update(status.model_copy(update={"waiting_for": _STARTING}) if starting else status, changed)
     # An earlier run's model must not be left beside this one's classes.
     if status.state.ended and (status.best or not (out / "best.keras").exists()):
         try:
-            search.download(out)
+            search.download(out, spec=local)
         except ConflictError as error:
             raise SearchFailedError(str(error)) from None
-    if status.state.ended and status.best and local.file != (out / "best.yaml").resolve():
-        (out / "best.yaml").write_text(write_yaml(local.as_written_in(out, search.best_spec())), encoding="utf-8")
     if status.state.ended and status.trial_count:
-        show_result(search.status(), search.trials(), out)
+        show_result(search.status(brief=True), search.trials(), out)
     raise_if_failed(status)
     if status.best is None:
         raise SearchFailedError(f"The search was {status.state} before any trial had a score.")

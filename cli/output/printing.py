@@ -11,6 +11,7 @@ from cnntune.client.leaderboard import format_count, format_params, format_score
 from cnntune.spec.language.space import Parameter
 from cnntune.spec.network.layers.base import format_shape
 from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.tasks import TASKS
 from cnntune.spec.wire.payloads import CheckReport, LayerSummary, SearchStatus, StoredDataset, Trial
 
 _LISTED = 20
@@ -52,7 +53,7 @@ def show_result(status: SearchStatus, trials: list[Trial], out: Path | None = No
     show(*([f"  {format_params(best.params)}"] if best.params else []))
     if test := status.test:
         low, high = map(format_score, test.interval)
-        metric = status.objective.removeprefix("val_")
+        metric = test.metric or status.objective.removeprefix("val_")
         show(f"Test {metric}: {format_score(test.score)} (95% interval {low} to {high}, {test.samples} samples)")
     profile = next(trial.profile for trial in trials if trial.number == best.number)
     show(*(f"Speed: {advice}" for advice in (profile.advice if profile else ())))
@@ -60,8 +61,8 @@ def show_result(status: SearchStatus, trials: list[Trial], out: Path | None = No
 
 
 def show_check(report: CheckReport) -> None:
-    outputs = f"{len(report.classes)} classes" if report.classes else "regression"
-    show(f"The spec is valid. Input {format_shape(report.shape)}, {outputs}.")
+    outputs = f"{len(report.classes)} {TASKS[report.data.task].outputs}" if report.classes else "regression"
+    show(f"The spec is valid. Input {format_shape(report.shape)}, {outputs}.", *filter(None, [report.input_scaling]))
     if parameters := report.space.parameters:
         show(
             table(["parameter", "values", "only if"], [[each.name, str(each), _condition(each)] for each in parameters])

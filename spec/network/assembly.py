@@ -13,6 +13,7 @@ from cnntune.spec.network.blueprint import Blueprint, Layer, Residual
 from cnntune.spec.network.layers import ALIASES, LAYERS, parse_layer
 from cnntune.spec.network.layers.base import ImpossibleShapeError, Size, format_shape
 from cnntune.spec.sections.dataset import DatasetInfo, DatasetSpec, Scaling
+from cnntune.spec.tasks import TASKS
 
 Stack = list[Layer | Residual]
 
@@ -33,6 +34,7 @@ class Assembler:
     def __init__(self, dataset: DatasetSpec, info: DatasetInfo, params: Params) -> None:
         self._dataset = dataset
         self._info = info
+        self._task = TASKS[info.task]
         self._params = params
         self._names: Counter[str] = Counter()
         self._rank_settled = False
@@ -52,7 +54,7 @@ class Assembler:
         if not self._ends_in_output_layer(stack, shape):
             if len(shape) > 1:
                 shape = self._add(stack, shape, "Flatten", "output_flatten", {})
-            activation = {"activation": "softmax"} if self._info.task == "classification" else {}
+            activation = {"activation": self._task.activation} if self._task.activation else {}
             self._add(stack, shape, "Dense", "output", {"units": self._info.outputs, **activation})
         return Blueprint(self._info.shape, tuple(stack))
 
@@ -119,7 +121,13 @@ class Assembler:
             return False
         activation = "softmax" if last.type == "Softmax" else last.arguments.get("activation")
         wanted = self._info.outputs
-        if self._info.task == "regression":
+        if self._task.activation == "sigmoid":
+            if activation == "softmax":
+                raise InputError(
+                    "A sample can have several tags, so end in a sigmoid, not a softmax.", self._last_place
+                )
+            return activation == "sigmoid" and shape == (wanted,)
+        if not self._task.has_classes:
             if activation == "softmax":
                 raise InputError("The targets are numbers, so a softmax cannot end the model.", self._last_place)
             return last.type in ("Dense", "Rescaling") and activation in (None, "linear") and shape == (wanted,)

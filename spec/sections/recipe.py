@@ -9,6 +9,7 @@ from cnntune.spec.errors import InputError, suggest
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.evolution import Genetic
 from cnntune.spec.sections.quantities import NO_SWITCH, Fraction, NotNegative, Positive, Proportion
+from cnntune.spec.tasks import TASKS
 
 Count = Annotated[int, Field(ge=1, le=1_000_000), NO_SWITCH]
 
@@ -95,14 +96,28 @@ OPTIMIZERS = ("Adam", "AdamW", "Adamax", "Nadam", "SGD", "RMSprop", "Adagrad", "
 class Schedule(Strict):
     """How the learning rate changes, step by step, over `training.epochs`."""
 
-    type: Literal["constant", "cosine", "linear", "exponential", "step"] = "constant"
+    type: Literal["constant", "cosine", "linear", "exponential", "step", "plateau"] = "constant"
     warmup_epochs: NotNegative = 0.0
     """The rate first rises in a line from zero over this many epochs, which may be a fraction."""
     final_fraction: Proportion = 0.0
-    """For cosine and linear: the share of the learning rate that is left at the end."""
+    """For cosine and linear: the share of the learning rate that is left at the end. For plateau: the least share."""
     decay_rate: Annotated[float, Field(gt=0, le=1)] = 0.9
     """For exponential and step: what the rate is multiplied by in each `decay_epochs`."""
     decay_epochs: Positive = 1.0
+    factor: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """For plateau: what the rate is multiplied by after `patience` epochs in a row without a gain in the objective."""
+    patience: Count = 2
+    min_delta: NotNegative = 0.0
+    """For plateau: a smaller change is no gain."""
+
+    @field_validator("type", mode="before")
+    @classmethod
+    def _as_keras_calls_it(cls, value: Any) -> Any:
+        return "plateau" if value in ("reduce_on_plateau", "ReduceLROnPlateau") else value
+
+    @property
+    def is_constant(self) -> bool:
+        return self.type == "constant" and not self.warmup_epochs
 
 
 class Augmentation(Strict):
@@ -145,6 +160,8 @@ class EarlyStopping(Strict):
 
 class Recipe(Strict):
     method: Literal["gradient", "genetic"] = "gradient"
+    engine: Literal["auto", "keras", "fast"] = "auto"
+    """`keras` is plain `model.fit`. `fast` gives the same result sooner, but takes only models that it understands."""
     epochs: Annotated[int, Field(ge=1, le=100_000), NO_SWITCH] = 10
     batch_size: Count | Literal["auto"] = 32
     steps_per_execution: Count | Literal["auto"] = "auto"
@@ -163,9 +180,15 @@ class Recipe(Strict):
     genetic: Genetic = Field(default_factory=Genetic)
     """Read only with `method: genetic`."""
 
+    def softens_labels(self, info: DatasetInfo) -> bool:
+        """Then the task's own loss takes the place of a compiled model's, which may need whole labels."""
+        return TASKS[info.task].has_classes and bool(self.label_smoothing or self.augmentation.mixup)
+
     def check(self, info: DatasetInfo) -> None:
         """Raises InputError for what this data set cannot be trained with."""
-        if info.task != "classification" and (self.label_smoothing or self.class_weights != "none"):
+        if TASKS[info.task].activation == "sigmoid" and self.class_weights != "none":
+            raise InputError("This needs one class for each sample, but these have tags.", "training.class_weights")
+        if not TASKS[info.task].has_classes and (self.label_smoothing or self.class_weights != "none"):
             key = "label_smoothing" if self.label_smoothing else "class_weights"
             raise InputError("The targets are numbers, not classes. Leave this out.", f"training.{key}")
         for name in self.class_weights if isinstance(self.class_weights, dict) else ():

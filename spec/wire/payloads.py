@@ -204,6 +204,8 @@ class CheckReport(Payload):
     flops: Spread | None = None
     layers: list[LayerSummary] = []
     """Of a model of median size."""
+    input_scaling: str = ""
+    """For a hypermodel: what is done to the samples before it, in words."""
 
 
 class WorkerStatus(Payload):

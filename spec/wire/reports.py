@@ -63,6 +63,8 @@ class Evaluation(Payload):
     samples: int
     score: float
     """The search's objective, on the test split."""
+    metric: str | None = None
+    """What `score` is instead, where only a hypermodel's own loop can measure the objective."""
     interval: tuple[float, float]
     """95%, for `score`."""
     metrics: dict[str, float]

@@ -16,7 +16,7 @@ from cnntune.spec.sections.search import parse_spec
 from cnntune.worker.contract import Assignment, Workspace
 from cnntune.worker.training.export.loading import NeedsCodeError, load_model
 from cnntune.worker.training.export.parts import average
-from cnntune.worker.training.export.rebuilding import Member, _network
+from cnntune.worker.training.sources import source_for
 from tests.shipping.models import PICTURES, deliver, picture
 
 pytestmark = pytest.mark.slow
@@ -118,7 +118,7 @@ def win(nets, builder, units=(3,), *, recorded=True):
     )
     workspace = Workspace(Share(1), nets.parent, {"nets.py": nets})
     assignments = [Assignment(plan, Path(), "trial", {"units": count}, seed=count) for count in units]
-    members = [_network(workspace, plan, Member(params=each.params, seed=each.seed)) for each in assignments]
+    members = [source_for(workspace, plan).build(each.params, each.seed).serving() for each in assignments]
     random = np.random.default_rng(1)
     for member in members:
         member.set_weights([weight + random.uniform(-0.1, 0.1, weight.shape) for weight in member.get_weights()])

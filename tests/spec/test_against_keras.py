@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cnntune.spec.network.assembly import ImpossiblePointError
 from cnntune.spec.network.layers import LAYERS
-from cnntune.worker.training.sources.building import build_model
+from cnntune.worker.training.sources.layers import build_model
 from tests.spec.plans import info_of, plan_of
 
 small = st.integers(1, 4)

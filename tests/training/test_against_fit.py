@@ -6,8 +6,8 @@ import pytest
 import tensorflow as tf
 
 from cnntune.worker.training.engines.fast.updates import make_optimizer
-from cnntune.worker.training.sources.building import weights_of
-from tests.training.trials import SMALL_CNN, assign, train
+from cnntune.worker.training.sources.weights import weights_of
+from tests.training.trials import SMALL_CNN, assign, build, train
 
 NORMALIZED_RESIDUAL = [
     {"type": "Conv2D", "filters": 4, "kernel_size": 3, "padding": "same", "kernel_regularizer": {"l2": 0.01}},
@@ -50,6 +50,7 @@ CASES = {
     "unlowered": ("ten_digits", UNLOWERED, {"optimizer": "sgd"}, "categorical_crossentropy"),
     "regression": ("signals", ONE_DIMENSIONAL, {"optimizer": {"type": "SGD", "global_clipnorm": 0.5}}, "mse"),
     "sigmoid": ("odd_or_even", SIGMOID, {"optimizer": "rmsprop"}, "binary_crossentropy"),
+    "tags": ("tagged", SMALL_CNN, {}, "binary_crossentropy"),
     "wide": ("ten_digits", [*SMALL_CNN[:3], *WIDE], {"optimizer": "sgd"}, "categorical_crossentropy"),
     "decay": (
         "ten_digits",
@@ -62,15 +63,19 @@ CASES = {
 
 def fit(trainer, assignment, loss, **options):
     feed, recipe = trainer._feed(assignment), assignment.plan.recipe({})
-    model = trainer._tuner.build(trainer._tuner.assign(assignment))
+    model = build(trainer, assignment).model
     epochs = [list(feed.training(recipe, 32, assignment.seed, epoch)) for epoch in range(recipe.epochs)]
-    is_unit = loss == "binary_crossentropy"
+    is_unit = model.outputs[0].shape[-1] < feed.info.outputs
     batches = [(x, y[:, 1:] if is_unit else y) for epoch in epochs for x, y, _ in epoch]
     optimizer = make_optimizer(recipe.optimizer)
     if recipe.schedule.type == "cosine":
         optimizer.learning_rate = keras.optimizers.schedules.CosineDecay(recipe.optimizer.learning_rate, len(batches))
     if not model.compiled:
-        model.compile(optimizer, loss, metrics=["mae" if loss == "mse" else "accuracy"])
+        model.compile(
+            optimizer,
+            loss,
+            metrics=[keras.metrics.BinaryAccuracy("accuracy") if feed.info.task == "multilabel" else feed.task.merit],
+        )
     signature = tuple(tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype) for tensor in batches[0])
     dataset = tf.data.Dataset.from_generator(lambda: batches, output_signature=signature).repeat()
     x, y = feed.data.x[feed.split.validation], feed.labels(feed.split.validation)
@@ -98,11 +103,15 @@ def assert_same(result, history, weights):
 def test_curve_and_weights_match(trainer, request, case):
     data, layers, training, loss = CASES[case]
     assignment = assign(request.getfixturevalue(data), layers, **training)
-    assert_same(train(trainer, assignment), *fit(trainer, assignment, loss))
+    expected = fit(trainer, assignment, loss)
+    assert_same(train(trainer, assignment), *expected)
+    if case in ("residual", "sigmoid", "tags", "decay"):
+        assert_same(train(trainer, assign(assignment.data, layers, engine="keras", **training)), *expected)
 
 
-def test_class_weights_match(trainer, ten_digits):
-    assignment = assign(ten_digits, class_weights={"3": 5, "4": 0})
+@pytest.mark.parametrize("engine", ["fast", "keras"])
+def test_class_weights_match(trainer, ten_digits, engine):
+    assignment = assign(ten_digits, class_weights={"3": 5, "4": 0}, engine=engine)
     class_weight = dict.fromkeys(range(10), 1.0) | {3: 5.0, 4: 0.0}
     assert_same(
         train(trainer, assignment), *fit(trainer, assignment, "categorical_crossentropy", class_weight=class_weight)

@@ -6,7 +6,7 @@ from cnntune.spec.errors import SetupError
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.worker.training.device import Device, choose_gpu
 from cnntune.worker.training.engines import choices
-from cnntune.worker.training.engines.fast.engine import Fitting
+from cnntune.worker.training.engines.fast.engine import FastEngine
 from cnntune.worker.training.engines.fast.lowering import Speedups
 from cnntune.worker.training.trainer import KerasTrainer
 from tests.training.trials import assign, train
@@ -41,7 +41,7 @@ def test_measuring_batch_sizes_leaves_no_mark_on_the_curve(trainer, ten_digits, 
     measured = train(trainer, assign(ten_digits, batch_size="auto"))
     assert measured.profile.batch_size in (16, 32, 64)
     assert measured.curve == train(trainer, assign(ten_digits, batch_size=measured.profile.batch_size)).curve
-    monkeypatch.delattr(Fitting, "_time_steps")
+    monkeypatch.delattr(FastEngine, "_time_steps")
     assert train(trainer, assign(ten_digits, batch_size="auto")).curve == measured.curve
 
 

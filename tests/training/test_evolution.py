@@ -11,9 +11,9 @@ from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.sections.evolution import Genetic
 from cnntune.spec.sections.search import parse_spec
 from cnntune.worker.contract import Assignment, DivergedError, Workspace
+from cnntune.worker.training.engines.evolution import engine as evolution_engine
 from cnntune.worker.training.engines.evolution import forward as evolution_forward
 from cnntune.worker.training.engines.evolution import runner as evolution_runner
-from cnntune.worker.training.engines.evolution import trial as evolution_trial
 from cnntune.worker.training.engines.evolution.breeding import children, founders, next_generation
 from cnntune.worker.training.trainer import KerasTrainer
 
@@ -50,11 +50,11 @@ def build(hp):
 
 
 class Recorder:
-    def __init__(self, pause_after=None, cancelled=False):
-        self.curve, self.pause_after, self.cancelled = [], pause_after, cancelled
+    def __init__(self, pause_after=None):
+        self.curve, self.pause_after = [], pause_after
 
     def on_steps(self, step, steps, samples_per_second):
-        return not self.cancelled
+        return True
 
     def on_epoch(self, report):
         self.curve.append(report.metrics)
@@ -79,14 +79,13 @@ def trainer(folder):
     return KerasTrainer(Workspace(Share(2), folder, {"mine.py": folder / "mine.py"}))
 
 
-def assign(data, model=DENSE, epochs=6, objective=None, seed=1, early_stopping=None, **genetic):
+def assign(data, model=DENSE, epochs=6, objective=None, seed=1, **genetic):
     spec = {
         "dataset": "x",
         "model": {"hypermodel": model} if isinstance(model, str) else {"layers": model},
         "training": {"method": "genetic", "epochs": epochs, "genetic": {"population": 30, **genetic}},
         "search": {"objective": objective},
     }
-    spec["training"]["early_stopping"] = early_stopping
     return Assignment(SearchPlan(parse_spec(spec), PackedSet.open(data).info), data, "trial", {}, seed)
 
 
@@ -137,14 +136,6 @@ def test_accuracy_rises_and_the_export_reproduces_it(trainer, folder, tmp_path, 
     assert loss == pytest.approx(recorder.curve[-1]["val_loss"], rel=1e-4)
 
 
-def test_a_paused_trial_goes_on_along_the_same_curve(trainer, folder):
-    assignment = assign(folder / "digits")
-    whole, first = evolve(trainer, assignment), evolve(trainer, assignment, pause_after=2)
-    assert not first.finished
-    assert first.curve + evolve(trainer, assignment, first.state).curve == whole.curve
-    assert evolve(trainer, assign(folder / "digits", seed=2)).curve != whole.curve
-
-
 @pytest.mark.parametrize("objective", ["val_loss", "val_auc"])
 def test_chunks_give_the_same_curve_as_one_call(trainer, folder, monkeypatch, objective):
     assignment = assign(folder / "digits", epochs=3, objective=objective)
@@ -175,7 +166,7 @@ def test_the_objective_is_the_fitness(trainer, folder, data, model, objective, s
 def test_dense_layers_run_together_as_keras_runs_them_one_by_one(trainer, folder, monkeypatch, data, objective):
     model = [*DENSE, {"type": "Dense", "units": 3, "use_bias": False}, {"type": "Activation", "activation": "tanh"}]
     assignment = assign(folder / data, model, epochs=3, objective=objective)
-    monkeypatch.setattr(evolution_trial, "_SAMPLES_WORTH_COMPILING", 0)
+    monkeypatch.setattr(evolution_engine, "_SAMPLES_WORTH_COMPILING", 0)
     with monkeypatch.context() as patched:
         patched.delattr(evolution_forward.PopulationPass, "_one")
         together = evolve(trainer, assignment).curve
@@ -189,13 +180,6 @@ def test_the_users_fitness_steers_the_weights(trainer, folder, tmp_path):
     probabilities, _ = exported_validation(trainer, assignment, recorder, tmp_path / "best.keras")
     assert recorder.curve[-1]["val_fitness"] == np.mean(probabilities.argmax(axis=1) == 0) > 0.95
     assert recorder.curve[-1]["accuracy"] < 0.2
-
-
-def test_early_stopping_and_a_cancel_end_a_trial(trainer, folder):
-    stopped = evolve(trainer, assign(folder / "signs", epochs=50, early_stopping={"patience": 2, "min_delta": 1}))
-    assert (stopped.finished, len(stopped.curve)) == (True, 3)
-    cancelled = evolve(trainer, assign(folder / "signs"), cancelled=True)
-    assert (cancelled.finished, cancelled.curve) == (False, [])
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import platform
+
 import keras
 import pytest
 import tensorflow as tf
@@ -7,9 +9,13 @@ from cnntune.worker.training.engines.fast import kernels
 from cnntune.worker.training.engines.fast.lowering import Forward, Speedups
 
 
-@pytest.mark.parametrize("onednn", sorted({False, uses_onednn()}))
+@pytest.mark.parametrize("onednn", [False, True])
 @pytest.mark.usefixtures("trainer")
 def test_the_kernel_for_poolings_gradient_is_named_and_picks_one_of_equal_maxima(onednn):
+    if onednn and platform.machine().lower() not in ("x86_64", "amd64"):
+        pytest.skip("oneDNN is used on x86 alone")
+    assert uses_onednn() or not onednn
+
     @tf.function(autograph=False, input_signature=[tf.TensorSpec([None, 4, 4, 1])])
     def gradient_of(x):
         with tf.GradientTape() as tape:

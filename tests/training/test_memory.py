@@ -6,20 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from cnntune.worker.contract import OutOfMemoryError
-from cnntune.worker.training.engines.fast import engine as fitting
-from cnntune.worker.training.engines.fast.program import Program
+from cnntune.worker.training.engines import choices
 from tests.training.trials import assign, pack, train
 
-# Smooth throughout: at a ReLU or a maximum, the rounding of another batch size can send a gradient elsewhere.
-PENALISED = [
-    {"type": "Conv2D", "filters": 8, "kernel_size": 3, "activation": "tanh"},
-    {"type": "AveragePooling2D"},
-    {"type": "Flatten"},
-    {"type": "Dense", "units": 8, "kernel_regularizer": "l2"},
-]
 UNDER_A_CAP = """
 import json, pathlib, resource, sys, psutil
 from cnntune.runtime.hardware import Share
@@ -38,35 +29,6 @@ print(json.dumps([profile.batch_size, profile.micro_batch_size]))
 """
 
 
-def allow_only(monkeypatch, samples, after_steps=0):
-    run = Program.run
-
-    def limited(self, batches, store, settings, seed, micro_batch):
-        if len(settings) and self.totals().steps >= after_steps and (micro_batch or 32) > samples:
-            raise tf.errors.ResourceExhaustedError(None, None, "injected")
-        run(self, batches, store, settings, seed, micro_batch)
-
-    monkeypatch.setattr(Program, "run", limited)
-
-
-def test_micro_batches_take_over_in_mid_epoch_and_give_the_same_weights(trainer, ten_digits, monkeypatch):
-    assignment = assign(ten_digits, PENALISED, steps_per_execution=2, optimizer="sgd", augmentation={"shift": 0.2})
-    whole = train(trainer, assignment)
-    allow_only(monkeypatch, 10, after_steps=3)
-    split = train(trainer, assignment)
-    assert (split.profile.batch_size, split.profile.micro_batch_size) == (32, 8)
-    assert split.curve[-1] == pytest.approx(whole.curve[-1], rel=1e-4)
-    for name, weight in whole.weights.items():
-        np.testing.assert_allclose(split.weights[name], weight, atol=1e-5)
-    assert any("micro-batches of 8" in remark for remark in split.profile.advice)
-
-
-def test_a_trial_ends_when_one_sample_does_not_fit(trainer, ten_digits, monkeypatch):
-    allow_only(monkeypatch, 0)
-    with pytest.raises(OutOfMemoryError, match="one sample"):
-        train(trainer, assign(ten_digits))
-
-
 def test_each_kill_for_memory_shrinks_the_micro_batch(trainer, ten_digits):
     assignment = assign(ten_digits, epochs=1)
     sizes = [
@@ -77,9 +39,10 @@ def test_each_kill_for_memory_shrinks_the_micro_batch(trainer, ten_digits):
         train(trainer, dataclasses.replace(assignment, memory_kills=4))
 
 
-def test_a_containers_limit_is_foreseen(trainer, ten_digits, monkeypatch):
-    monkeypatch.setattr(fitting, "memory_for_training", lambda: 200_000)
-    assert 1 < train(trainer, assign(ten_digits, epochs=1)).profile.micro_batch_size < 32
+@pytest.mark.parametrize("engine", ["fast", "keras"])
+def test_a_containers_limit_is_foreseen(trainer, ten_digits, monkeypatch, engine):
+    monkeypatch.setattr(choices, "memory_for_training", lambda: 200_000)
+    assert 1 < train(trainer, assign(ten_digits, epochs=1, engine=engine)).profile.micro_batch_size < 32
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")

@@ -1,18 +1,18 @@
 """The input, augmentation, schedules, metrics and advice, each on its own."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from sklearn import metrics
 
 from cnntune.spec.network.advice import advise
-from cnntune.spec.sections.recipe import Augmentation, EarlyStopping, Recipe, Schedule
+from cnntune.spec.sections.recipe import Augmentation, Recipe, Schedule
 from cnntune.spec.wire.reports import Profile
-from cnntune.worker.training import scores
 from cnntune.worker.training.data import feed
 from cnntune.worker.training.data.augmentation import Augmenter, strengths
+from cnntune.worker.training.data.views import View
 from cnntune.worker.training.engines.fast.kernels import Noise
-from cnntune.worker.training.engines.schedule import rate_factors, should_stop
+from cnntune.worker.training.engines.schedule import plateau_scale, rate_factors
 from tests.training.trials import assign
 
 IMAGES = np.random.default_rng(0).integers(50, 150, size=(64, 11, 11, 3), dtype=np.uint8)
@@ -26,8 +26,7 @@ def augment(x=IMAGES, **changes):
 
 def test_an_epoch_holds_each_sample_once_in_a_new_order(trainer, signals, monkeypatch):
     monkeypatch.setattr(feed, "_BLOCK_VALUES", 3000)
-    opened = trainer._feed(assign(signals))
-    source = feed.Feed(opened.data, assign(signals).plan.spec.dataset, opened.device)
+    source = feed.Feed(View.of(assign(signals)), trainer._device)
     first, second, rest = (list(source.training(Recipe(), 17, 0, *start)) for start in ((0, 0), (1, 0), (1, 3)))
     orders = [np.concatenate([x[:, 0, 0] for x, _, _ in epoch]).tolist() for epoch in (first, second, rest)]
     assert sorted(orders[0]) == sorted(orders[1]) == sorted(source.data.x[source.split.train, 0, 0].tolist())
@@ -50,19 +49,32 @@ def test_about_half_the_images_are_flipped():
     assert 16 < flipped.sum() < 48
 
 
-@pytest.mark.parametrize(
-    ("changes", "nearest", "farthest"), [({"shift": 0.2}, 1, 5), ({"rotation": 90}, 3, 3), ({"crop": 0.3}, 2, 6)]
-)
-def test_a_dot_moves_only_as_far_as_asked(changes, nearest, farthest):
-    dots = np.zeros((64, 21, 21, 1), np.float32)
-    dots[:, 10, 13] = 1
-    moved = augment(dots, **{name: value / (2 if name == "shift" else 1) for name, value in changes.items()})[0]
-    rows, columns = np.unravel_index(moved.reshape(64, -1).argmax(1), (21, 21))
-    distances = np.hypot(rows - 10, columns - 10)
-    assert len(set(zip(rows, columns, strict=True))) > 5
-    assert (
-        np.abs(distances - (nearest + farthest) / 2) <= (farthest - nearest) / 2 + 3 * ("crop" in changes) + 0.7
-    ).all()
+def moved_dots(*columns, **changes):
+    """Where dots in the middle row of an image end up, from its centre. Each is in a channel of its own."""
+    dots = np.zeros((64, 41, 41, len(columns)), np.float32)
+    for channel, column in enumerate(columns):
+        dots[:, 20, 20 + column, channel] = 1
+    moved, places = augment(dots, **changes)[0], np.arange(41) - 20
+    return (np.einsum("nyxc,y->cn", moved, places) * 1j + np.einsum("nyxc,x->cn", moved, places)) / moved.sum((1, 2)).T
+
+
+def test_a_shift_moves_as_far_as_asked():
+    (places,) = moved_dots(0, shift=0.1)
+    assert set(places.real) == set(places.imag) == set(range(-4, 5))
+
+
+def test_a_rotation_turns_about_the_centre_as_far_as_asked():
+    (places,) = moved_dots(10, rotation=30)
+    assert np.abs(places) == pytest.approx(10, abs=0.1)
+    assert -30.5 < np.angle(places, deg=True).min() < -25 < 25 < np.angle(places, deg=True).max() < 30.5
+
+
+def test_a_crop_enlarges_as_far_as_asked_and_stays_inside():
+    left, right = moved_dots(-4, 4, crop=0.3)
+    zoom, middle = (right - left).real / 8, (left + right) / 2
+    assert 0.99 < zoom.min() < 1.05 < 1.35 < zoom.max() < 1 / 0.7 + 0.01
+    assert (np.maximum(np.abs(middle.real), np.abs(middle.imag)) < 20 * (zoom - 1) + 0.3).all()
+    assert np.abs(middle).max() > 3
 
 
 def test_colour_changes_keep_what_they_should():
@@ -109,23 +121,16 @@ def test_schedules(schedule, factors):
     assert rate_factors(Schedule(**schedule), np.arange(6), 2, 3) == pytest.approx(factors)
 
 
-def test_early_stopping_knows_which_way_is_better():
-    stopping, falling = EarlyStopping(patience=2), [0.9, 0.8, 0.7]
-    assert (should_stop(stopping, "val_accuracy", falling), should_stop(stopping, "val_loss", falling)) == (True, False)
-
-
-def test_metrics_agree_with_scikit_learn():
-    random = np.random.default_rng(0)
-    labels = random.integers(4, size=300)
-    logits = np.round(random.normal(size=(300, 4)) + np.eye(4)[labels], 3)
-    probabilities = np.exp(scores.log_probabilities(logits))
-    assert [scores.measure(name, logits, labels) for name in ("loss", "macro_f1", "auc")] == pytest.approx(
-        [
-            metrics.log_loss(labels, probabilities),
-            metrics.f1_score(labels, logits.argmax(1), average="macro"),
-            metrics.roc_auc_score(labels, probabilities, multi_class="ovr"),
-        ]
-    )
+def test_a_plateau_lowers_the_rate_as_keras_does():
+    gains, model = [0.1, 0.3, 0.3, 0.2, 0.305, 0.4, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1], keras.Sequential()
+    model.compile(keras.optimizers.SGD(1.0))
+    theirs = keras.callbacks.ReduceLROnPlateau("gain", 0.5, 2, mode="max", min_delta=0.01, min_lr=0.1)
+    theirs.set_model(model)
+    ours = Schedule(type="reduce_on_plateau", min_delta=0.01, final_fraction=0.1)
+    for epoch, gain in enumerate(gains):
+        theirs.on_epoch_end(epoch, {"gain": gain})
+        assert plateau_scale(ours, gains[: epoch + 1]) == pytest.approx(float(model.optimizer.learning_rate))
+    assert plateau_scale(ours, gains) == 0.1
 
 
 def test_advice_names_the_cause_and_its_figure(ten_digits):

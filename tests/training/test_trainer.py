@@ -1,7 +1,7 @@
-import dataclasses
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 
 import h5py
 import keras
@@ -10,20 +10,10 @@ import pytest
 
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.errors import InputError
-from cnntune.worker.contract import DivergedError
 from cnntune.worker.training.data import feed
-from cnntune.worker.training.engines.stopwatch import PARTS
 from cnntune.worker.training.trainer import KerasTrainer
-from tests.training.trials import SMALL_CNN, Recorder, assign, train
+from tests.training.trials import EVERYTHING, NOISY, SMALL_CNN, assign, split_arrays, train
 
-NOISY = [*SMALL_CNN, {"type": "Dropout", "rate": 0.3}, {"type": "GaussianNoise", "stddev": 0.1}]
-EVERYTHING = {
-    "epochs": 4,
-    "schedule": {"type": "cosine", "warmup_epochs": 0.5},
-    "label_smoothing": 0.1,
-    "class_weights": "balanced",
-    "augmentation": {"shift": 0.1, "rotation": 10, "mixup": 0.2},
-}
 MODELS = """
 import keras
 
@@ -47,24 +37,6 @@ def uncompiled(hp):
 """
 
 
-def split_arrays(data, part):
-    packed = PackedSet.open(data)
-    rows = getattr(packed.split(0.2, 0.1, 0), part)
-    return packed.x[rows], packed.y[rows]
-
-
-@pytest.mark.parametrize("optimizer", ["adam", "nadam"])
-def test_resuming_gives_the_unbroken_curve_whatever_ran_between(trainer, trainer_machine, ten_digits, optimizer):
-    assignment = assign(ten_digits, NOISY, optimizer=optimizer, **EVERYTHING)
-    first = train(trainer, assignment, pause_after=1)
-    other = train(trainer, assign(ten_digits, NOISY, seed=2, optimizer=optimizer, **EVERYTHING))
-    second = train(trainer, assignment, first.state, pause_after=2)
-    last = train(KerasTrainer(trainer_machine), assignment, second.state)
-    unbroken = train(trainer, assignment)
-    assert (first.finished, last.finished) == (False, True)
-    assert first.curve + second.curve + last.curve == unbroken.curve != other.curve
-
-
 def test_steps_per_execution_changes_the_callbacks_and_not_the_curve(trainer, ten_digits):
     one, four = (train(trainer, assign(ten_digits, NOISY, steps_per_execution=steps, **EVERYTHING)) for steps in (1, 4))
     assert one.curve == four.curve
@@ -80,7 +52,7 @@ def test_trials_that_differ_in_values_share_one_trace(trainer_machine, ten_digit
     warm = KerasTrainer(trainer_machine)
     train(warm, variant(0.1, 32))
     assert train(warm, variant(0.4, 50)).curve == train(KerasTrainer(trainer_machine), variant(0.4, 50)).curve
-    (program,) = warm._programs._programs.values()
+    ((program, _),) = warm._traces._entries.values()
     assert len(program._traced) == 1
 
 
@@ -90,45 +62,17 @@ def test_a_streamed_set_gives_the_same_curve(trainer, trainer_machine, ten_digit
     assert train(KerasTrainer(trainer_machine), assign(ten_digits)).curve == resident.curve
 
 
-def test_early_stopping_counts_across_a_pause(trainer, ten_digits):
-    assignment = assign(ten_digits, epochs=20, early_stopping={"patience": 2, "min_delta": 1})
-    rest = train(trainer, assignment, train(trainer, assignment, pause_after=2).state)
-    assert (len(rest.curve), rest.finished) == (1, True)
-
-
-def test_the_monitor_can_abandon_an_epoch(trainer, ten_digits):
-    monitor = Recorder()
-    monitor.on_steps = lambda step, steps, speed: False
-    assert not trainer.train(assign(ten_digits), None, monitor)
-    assert not monitor.curve
-
-
-@pytest.mark.parametrize("rate", [1e3, 1e4, 1e6])
-def test_a_huge_learning_rate_diverges_in_the_first_epoch(trainer, ten_digits, rate):
-    with pytest.raises(DivergedError, match="epoch 1"):
-        train(trainer, assign(ten_digits, optimizer={"type": "SGD", "learning_rate": rate}))
-
-
 def test_an_unknown_class_is_refused(trainer, ten_digits):
     with pytest.raises(InputError, match="No class is called 'eleven'"):
         train(trainer, assign(ten_digits, class_weights={"eleven": 2}))
 
 
-def test_the_profile_adds_up_over_attempts(trainer, ten_digits):
-    assignment = assign(ten_digits, objective="val_macro_f1")
-    first = train(trainer, assignment, pause_after=1)
-    second = train(trainer, dataclasses.replace(assignment, profile=first.profile), first.state)
-    assert set(second.curve[0]) == {"loss", "accuracy", "val_loss", "val_accuracy", "val_macro_f1"}
-    assert all(second.profile.seconds[part] > first.profile.seconds[part] >= 0 for part in PARTS)
-    assert second.profile.peak_memory_bytes > 0
-    assert (second.profile.batch_size, second.profile.micro_batch_size) == (32, 32)
-
-
+@pytest.mark.parametrize("engine", ["fast", "keras"])
 @pytest.mark.parametrize("option", ["mixed_precision", "xla"])
-def test_an_option_for_speed_learns_the_same(trainer, ten_digits, option):
+def test_an_option_for_speed_learns_the_same(trainer, ten_digits, option, engine):
     layers = [{"type": "Conv2D", "filters": 16, "kernel_size": 3}, {"type": "BatchNormalization"}, *SMALL_CNN]
     layers += [{"type": "Dense", "units": units} for units in (512, 300)]
-    plain, fast = (train(trainer, assign(ten_digits, layers, **{option: on})) for on in (False, True))
+    plain, fast = (train(trainer, assign(ten_digits, layers, engine=engine, **{option: on})) for on in (False, True))
     assert fast.state[option.replace("mixed", "half")]
     assert fast.curve[-1]["loss"] == pytest.approx(plain.curve[-1]["loss"], rel=0.02)
 
@@ -148,7 +92,17 @@ def test_the_export_opens_without_cnntune_and_reproduces_the_score(trainer, ten_
     assert np.mean(predicted[: len(validation)] == validation) == result.curve[-1]["val_accuracy"]
     assert np.mean(predicted[len(validation) :] == test) == evaluation.score
     assert evaluation.interval[0] < evaluation.score < evaluation.interval[1]
-    assert np.trace(evaluation.confusion_matrix) + len(evaluation.mistakes) <= evaluation.samples == len(test)
+    answers = predicted[len(validation) :]
+    assert {(true, given): count for true, given, count in evaluation.confusion_cells} == Counter(
+        zip(test, answers, strict=True)
+    )
+    rows = PackedSet.open(ten_digits).split(0.2, 0.1, 0).test
+    wrong = {
+        (row, str(true), str(given)) for row, true, given in zip(rows, test, answers, strict=True) if true != given
+    }
+    assert {(mistake.sample, mistake.label, mistake.predicted) for mistake in evaluation.mistakes} == wrong != set()
+    confidences = [mistake.confidence for mistake in evaluation.mistakes]
+    assert confidences == sorted(confidences, reverse=True)
 
 
 def test_a_sigmoid_unit_is_exported_as_two_probabilities(trainer, odd_or_even, tmp_path):

@@ -16,8 +16,9 @@ from cnntune.spec.language.space import point_key
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import DatasetInfo, ImportOptions
 from cnntune.spec.sections.search import parse_spec
+from cnntune.spec.sources import ModelSize
 from cnntune.worker.contract import Assignment, Workspace
-from cnntune.worker.training.sources.user_code.hypermodel import build_user_model, discover_space, measure
+from cnntune.worker.training.sources.user_code.hypermodel import HypermodelSource
 from cnntune.worker.training.sources.user_code.parameters import TrialParameters
 from cnntune.worker.training.sources.user_code.space import SpaceExplorer
 from cnntune.worker.training.trainer import KerasTrainer
@@ -47,6 +48,14 @@ def user_file(folder, source, **options):
     folder.mkdir(exist_ok=True)
     (folder / "mine.py").write_text(HEADER + textwrap.dedent(source).lstrip("\n"))
     return registered(folder / "mine.py", **options)
+
+
+def discover_space(workspace, plan):
+    return HypermodelSource(workspace, plan).space()
+
+
+def build_user_model(workspace, plan, params):
+    return HypermodelSource(workspace, plan).build(params, seed=0).model
 
 
 def explore(declare):
@@ -157,8 +166,8 @@ def test_the_example_is_searched_and_built_as_written():
     model = build_user_model(workspace, plan, params)
     assert float(model.optimizer.learning_rate) == pytest.approx(0.02)
     assert model.loss.get_config()["from_logits"]
-    assert measure(workspace, plan, params) == (160 + 2570, 2 * (8 * 8 * 9 * 16 + 256 * 10))
-    assert measure(workspace, plan, params | {"blocks": 5}) is None
+    assert HypermodelSource(workspace, plan).size(params) == ModelSize(160 + 2570, 2 * (8 * 8 * 9 * 16 + 256 * 10))
+    assert HypermodelSource(workspace, plan).size(params | {"blocks": 5}) is None
 
 
 @pytest.mark.parametrize("name", ["Mine", "instance"])
@@ -215,15 +224,14 @@ REFUSED = {
     """,
     "has 7 outputs, but the data set has 10 classes": "def build(hp): return Sequential([Flatten(), Dense(7)])",
     "Flatten or pool": "def build(hp): return Sequential([Dense(10)])",
-    r"line 3, starts its own search .*kt.RandomSearch.*__main__": f"""
-        def build(hp): return {LINEAR}
-        tuner = kt.RandomSearch(build, "val_loss", overwrite=True)
+    r"line 2, starts its own search .*kt.RandomSearch.*__main__": f"""
+        tuner = kt.RandomSearch(lambda hp: {LINEAR}, "val_loss", overwrite=True)
+        def build(hp): return tuner.hypermodel.build(hp)
     """,
-    r"line 5, starts its own training .*main\(\)": f"""
-        def main():
-            try: {LINEAR}.fit([0], [0])
-            except Exception: pass
-        main()
+    r"line 3, starts its own training .*base.fit": f"""
+        base = {LINEAR}
+        base.fit([0], [0])
+        def build(hp): return base
     """,
     "defines no build. Did you mean builder?": "def builder(hp): pass",
     "mine.py, line 2: SyntaxError": "def build(hp:",
@@ -231,12 +239,10 @@ REFUSED = {
     "line 2: SystemExit": "raise SystemExit(3)",
     "line 3: NameError": f"def build(hp):\n    return Dens() if hp.Boolean('b') else {LINEAR}",
     "must return a Keras model, but returns NoneType": "def build(hp): pass",
-    "must take just `hp`": "def build(hp, classes): pass",
+    "needs `depth`. Give it as `model.arguments": "def build(hp, depth): pass",
     r"No model could be built .*\(8, 8, 1\).*line 2": """
         def build(hp): return Sequential([Input((8, 8, 1)), Conv2D(1, hp.Int("k", 10, 11)), Flatten(), Dense(10)])
     """,
-    "overrides `fit`": "class build(kt.HyperModel):\n    def fit(self, hp, model): pass",
-    "its own `train_step`": "class M(keras.Model):\n    def train_step(self, data): pass\ndef build(hp): return M()",
 }
 
 

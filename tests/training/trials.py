@@ -11,6 +11,7 @@ from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.sections.search import parse_spec
 from cnntune.worker.contract import Assignment
+from cnntune.worker.training.sources import source_for
 
 SMALL_CNN = [
     {"type": "Conv2D", "filters": 8, "kernel_size": 3, "activation": "relu"},
@@ -18,6 +19,15 @@ SMALL_CNN = [
     {"type": "Flatten"},
     {"type": "Dense", "units": 16, "activation": "relu"},
 ]
+NOISY = [*SMALL_CNN, {"type": "Dropout", "rate": 0.3}, {"type": "GaussianNoise", "stddev": 0.1}]
+EVERYTHING = {
+    "epochs": 4,
+    "schedule": {"type": "cosine", "warmup_epochs": 0.5},
+    "label_smoothing": 0.1,
+    "class_weights": "balanced",
+    "augmentation": {"shift": 0.1, "rotation": 10, "mixup": 0.2},
+}
+HEADER = "import keras, keras_tuner as kt, numpy as np, tensorflow as tf; from keras import Input, Sequential, ops; from keras.layers import *\n"  # noqa: E501
 _ids = itertools.count()
 
 
@@ -27,14 +37,25 @@ def pack(folder, x, y):
     return folder / "packed"
 
 
-def assign(data, layers=SMALL_CNN, *, seed=1, objective=None, hypermodel=None, **training):
+def assign(data, layers=SMALL_CNN, *, seed=1, objective=None, hypermodel=None, model=None, params=None, **training):
     spec = {
         "dataset": "data",
-        "model": {"hypermodel": hypermodel} if hypermodel else {"layers": layers},
+        "model": {"hypermodel": hypermodel, **(model or {})} if hypermodel else {"layers": layers},
         "training": {"epochs": 2, **training},
-        "search": {"objective": objective} if objective else {},
+        "search": objective if isinstance(objective, dict) else {"objective": objective},
     }
-    return Assignment(SearchPlan(parse_spec(spec), PackedSet.open(data).info), data, f"trial-{next(_ids)}", {}, seed)
+    plan = SearchPlan(parse_spec(spec), PackedSet.open(data).info)
+    return Assignment(plan, data, f"trial-{next(_ids)}", params or {}, seed)
+
+
+def build(trainer, assignment):
+    return source_for(trainer._workspace, assignment.plan).build(assignment.params, assignment.seed)
+
+
+def split_arrays(data, part):
+    packed = PackedSet.open(data)
+    rows = getattr(packed.split(0.2, 0.1, 0), part)
+    return packed.x[rows], packed.y[rows]
 
 
 @dataclass

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from cnntune.dataset.packed.reader import PackedSet
-from cnntune.spec.sections.dataset import DatasetSpec
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.worker.training.data.augmentation import Augmenter, strengths
+from cnntune.worker.training.data.views import View
 from cnntune.worker.training.device import Device
+from cnntune.worker.training.tasks import task_for
 
 RESIDENT_BYTES = 256 << 20
 """A set up to this size is copied into a tensor. A larger one streams from its memory map."""
@@ -24,45 +24,62 @@ _KEPT_VALIDATION_BYTES = 16 << 20
 
 
 class Feed:
-    """One split data set. Its pipelines are traced once, and then serve every trial."""
+    """One view of a data set. Its pipelines are traced once, and then serve every trial."""
 
-    def __init__(self, data: PackedSet, spec: DatasetSpec, device: Device) -> None:
+    def __init__(self, view: View, device: Device) -> None:
+        data, self.split = view.open()
         self.data = data
         self.info = data.info
-        self.split = data.split(spec.validation, spec.test, spec.seed)
+        self.task = task_for(data.info)
         self.device = device
         self._is_resident = data.offsets is None and data.x.nbytes <= RESIDENT_BYTES
         self._validation: dict[int, list[Any]] = {}
         self._pipelines: dict[Any, Any] = {}
-        self._is_classification = self.info.task == "classification"
         with tf.device("/CPU:0"):
             self._x = tf.constant(data.x) if self._is_resident else None
             self._y = tf.constant(self.labels(slice(None)))
             self._train = tf.constant(self.split.train, tf.int64)
 
     def labels(self, indices: Any) -> NDArray[Any]:
-        y: NDArray[Any] = self.data.y[indices]
-        return y.reshape(-1).astype(np.int32) if self._is_classification else y.reshape(len(y), -1).astype(np.float32)
+        return self.task.labels(self.data.y[indices])
 
     @cached_property
     def ordinary_loss(self) -> float:
-        """A loss that a sound model may well have on some batch."""
-        return 1.0 if self._is_classification else max(float(np.abs(self.data.y).max()) ** 2, 1.0)
+        return self.task.ordinary_loss(self.data.y)
+
+    def class_weights(self, recipe: Recipe) -> NDArray[np.float32]:
+        return self.task.class_weights(recipe, self.labels(self.split.train))
 
     def training(self, recipe: Recipe, batch_size: int, seed: int, epoch: int, first_step: int = 0) -> Any:
         """An iterator over one epoch: samples, targets, and each sample's share of its batch's loss."""
-        values: dict[str, Any] = {
-            "seed": np.array([seed, epoch << 32], np.int64),
-            "batch_size": np.int64(batch_size),
-            "first_step": np.int64(first_step),
-            "smoothing": np.float32(recipe.label_smoothing),
-            "class_weights": self._class_weights(recipe),
-            "augmentation": {name: np.float32(value) for name, value in strengths(recipe.augmentation).items()},
-        }
-        return self._iterate(self._training_set, tuple(values["augmentation"]), values)
+        values = self._training_values(recipe, batch_size, seed, epoch, first_step)
+        return self._iterate(self._training_pipeline(values, as_indices=self.store(recipe) is not None), values)
+
+    def epoch(self, recipe: Recipe, batch_size: int, seed: int, number: tf.Variable) -> tf.data.Dataset:
+        """The same batches, for `fit`: each pass over it is the epoch that `number` then holds."""
+        values = self._training_values(recipe, batch_size, seed, 0, 0)
+        pipeline = self._training_pipeline(values, as_indices=False)
+
+        def batches(_: Any) -> Any:
+            return pipeline(tf.nest.map_structure(tf.constant, values) | {"seed": tf.stack([seed, number * (1 << 32)])})
+
+        steps = tf.data.experimental.assert_cardinality(-(-len(self.split.train) // batch_size))
+        return (
+            tf.data.Dataset.range(1)
+            .flat_map(tf.autograph.experimental.do_not_convert(batches))
+            .apply(steps)
+            .with_options(self._options())
+        )
+
+    def labelled(self, indices: NDArray[Any], batch_size: int) -> tf.data.Dataset:
+        """Unchanged samples with their labels, in order."""
+        pipeline, values = self._plain_pipeline(indices, batch_size)
+        with tf.device("/CPU:0"):
+            labels = tf.data.Dataset.from_tensor_slices(self.labels(indices)).batch(batch_size)
+            return tf.data.Dataset.zip(pipeline(tf.nest.map_structure(tf.constant, values)), labels)
 
     def is_traced(self, recipe: Recipe) -> bool:
-        return tuple(strengths(recipe.augmentation)) in self._pipelines
+        return (tuple(strengths(recipe.augmentation)), self.store(recipe) is not None) in self._pipelines
 
     def samples(self, indices: NDArray[Any], batch_size: int) -> Iterable[Any]:
         """Unchanged samples, in order."""
@@ -74,33 +91,54 @@ class Feed:
         return self._validation[batch_size]
 
     def _samples(self, indices: NDArray[Any], batch_size: int) -> Iterable[Any]:
-        values = {"indices": indices.astype(np.int64), "batch_size": np.int64(batch_size)}
-        iterator = self._iterate(self._plain_set, None, values)
+        iterator = self._iterate(*self._plain_pipeline(indices, batch_size))
         return (next(iterator) for _ in range(0, len(indices), batch_size))
 
     def store(self, recipe: Recipe) -> Any:
         """The samples on the GPU, if they are kept there. `training` then yields indices in place of samples."""
-        return self._x_on_device if self._keeps_on_device(strengths(recipe.augmentation)) else None
-
-    def _keeps_on_device(self, augmentation: dict[str, Any]) -> bool:
-        return self.device.is_gpu and self._is_resident and not augmentation
+        is_kept = self.device.is_gpu and self._is_resident and not strengths(recipe.augmentation)
+        return self._x_on_device if is_kept else None
 
     @cached_property
     def _x_on_device(self) -> Any:
         with tf.device(self.device.path):
             return tf.identity(self._x)
 
-    def _iterate(self, make: Any, key: Any, values: dict[str, Any]) -> Any:
-        with tf.device("/CPU:0"):
-            if key not in self._pipelines:
-                signature = tf.nest.map_structure(lambda value: tf.TensorSpec([None] * value.ndim, value.dtype), values)
+    def _training_values(
+        self, recipe: Recipe, batch_size: int, seed: int, epoch: int, first_step: int
+    ) -> dict[str, Any]:
+        return {
+            "seed": np.array([seed, epoch << 32], np.int64),
+            "batch_size": np.int64(batch_size),
+            "first_step": np.int64(first_step),
+            "smoothing": np.float32(recipe.label_smoothing),
+            "class_weights": self.class_weights(recipe),
+            "augmentation": {name: np.float32(value) for name, value in strengths(recipe.augmentation).items()},
+        }
+
+    def _training_pipeline(self, values: dict[str, Any], *, as_indices: bool) -> Any:
+        key = tuple(values["augmentation"]), as_indices
+        return self._pipeline(key, partial(self._training_set, as_indices), values)
+
+    def _plain_pipeline(self, indices: NDArray[Any], batch_size: int) -> tuple[Any, dict[str, Any]]:
+        values = {"indices": indices.astype(np.int64), "batch_size": np.int64(batch_size)}
+        return self._pipeline(None, self._plain_set, values), values
+
+    def _pipeline(self, key: Any, make: Any, values: dict[str, Any]) -> Any:
+        if key not in self._pipelines:
+            signature = tf.nest.map_structure(lambda value: tf.TensorSpec([None] * value.ndim, value.dtype), values)
+            with tf.device("/CPU:0"):
                 self._pipelines[key] = tf.function(make, autograph=False).get_concrete_function(signature)
-            dataset = self._pipelines[key](tf.nest.map_structure(tf.constant, values))
+        return self._pipelines[key]
+
+    def _iterate(self, pipeline: Any, values: dict[str, Any]) -> Any:
+        with tf.device("/CPU:0"):
+            dataset = pipeline(tf.nest.map_structure(tf.constant, values))
             if not self.device.is_gpu:
                 return iter(dataset)
         return iter(dataset.apply(tf.data.experimental.prefetch_to_device(self.device.path, 2)))
 
-    def _training_set(self, values: dict[str, Any]) -> tf.data.Dataset:
+    def _training_set(self, as_indices: bool, values: dict[str, Any]) -> tf.data.Dataset:
         size, seed, count = values["batch_size"], tf.ensure_shape(values["seed"], [2]), len(self.split.train)
         order = tf.random.experimental.stateless_shuffle(self._train, seed)
         block_steps = tf.maximum(_BLOCK_VALUES // (size * math.prod(self.info.shape)), 1)
@@ -109,8 +147,10 @@ class Feed:
         def block(number: Any) -> tuple[Any, Any, Any]:
             positions = tf.range(number * block_size, tf.minimum((number + 1) * block_size, count))
             indices, block_seed = tf.gather(order, positions), seed + tf.stack([0, number + 1])
-            x = indices if self._keeps_on_device(values["augmentation"]) else self._gather(indices, block_seed)
-            targets, weights = self._targets(tf.gather(self._y, indices), values)
+            x = indices if as_indices else self._gather(indices, block_seed)
+            labels = tf.gather(self._y, indices)
+            targets = self.task.targets(labels, values["smoothing"])
+            weights = self.task.sample_weights(labels, values["class_weights"])
             if values["augmentation"]:
                 is_image = len(self.info.shape) == 3 and self.info.kind != "audio"
                 augment = Augmenter(values["augmentation"], block_seed, is_image=is_image)
@@ -153,17 +193,3 @@ class Feed:
         data = self.data
         x = tf.numpy_function(gather, [indices] if seed is None else [indices, seed], data.x.dtype, stateful=False)
         return tf.ensure_shape(x, [None, *self.info.shape])
-
-    def _targets(self, y: Any, values: dict[str, Any]) -> tuple[Any, Any]:
-        if not self._is_classification:
-            return y, tf.ones_like(y[:, :1])
-        floor = values["smoothing"] / self.info.outputs
-        targets = tf.one_hot(y, self.info.outputs, 1 - values["smoothing"] + floor, floor)
-        return targets, tf.gather(values["class_weights"], y)[:, None]
-
-    def _class_weights(self, recipe: Recipe) -> NDArray[np.float32]:
-        if recipe.class_weights == "balanced" and self._is_classification:
-            counts = np.bincount(self.labels(self.split.train), minlength=self.info.outputs)
-            return np.asarray(counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1)), np.float32)
-        by_name = recipe.class_weights if isinstance(recipe.class_weights, dict) else {}
-        return np.array([by_name.get(name, 1.0) for name in self.info.classes], np.float32)

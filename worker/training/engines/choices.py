@@ -12,8 +12,10 @@ import tensorflow as tf
 
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.worker.contract import Assignment, OutOfMemoryError
-from cnntune.worker.training.device import Device, cpu_has_bfloat16
+from cnntune.worker.training.data.feed import Feed
+from cnntune.worker.training.device import Device, cpu_has_bfloat16, memory_for_training
 from cnntune.worker.training.engines.fast.lowering import Speedups
+from cnntune.worker.training.sources.network import Network
 
 _BATCH_SIZES = (16, 32, 64, 128, 256, 512, 1024)
 _FEWEST_STEPS = 50
@@ -37,18 +39,24 @@ class Measurements:
             round(math.log2(flops + 1)),
         ]
 
-    def recall(self, what: object, measure: Callable[[], float]) -> float:
-        subject = repr([*self._subject, what])
-        file = self._folder / f"{hashlib.sha256(subject.encode()).hexdigest()[:24]}.json"
+    def known(self, what: object) -> float | None:
         with suppress(OSError, ValueError, KeyError, TypeError):
-            return float(json.loads(file.read_text())["seconds"])
+            return float(json.loads(self._file(what).read_text())["seconds"])
+        return None
+
+    def recall(self, what: object, measure: Callable[[], float]) -> float:
+        if (seconds := self.known(what)) is not None:
+            return seconds
         seconds = measure()
         with suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            draft = file.with_suffix(f".{os.getpid()}")
-            draft.write_text(json.dumps({"subject": subject, "seconds": seconds}))
-            draft.replace(file)
+            draft = self._file(what).with_suffix(f".{os.getpid()}")
+            draft.write_text(json.dumps({"subject": repr([*self._subject, what]), "seconds": seconds}))
+            draft.replace(self._file(what))
         return seconds
+
+    def _file(self, what: object) -> Path:
+        return self._folder / f"{hashlib.sha256(repr([*self._subject, what]).encode()).hexdigest()[:24]}.json"
 
 
 def choose_speedups(recipe: Recipe, device: Device, flops: int, seconds: Callable[[Speedups], float]) -> Speedups:
@@ -81,8 +89,11 @@ def choose_batch_size(samples: int, largest: int, seconds_per_sample: Callable[[
     return next(size for size, seconds in timings.items() if seconds <= min(timings.values()) * _NEAR_BEST)
 
 
-def samples_that_fit(activations: int, free_bytes: int) -> int:
-    return max(free_bytes // (_BYTES_PER_ACTIVATION * activations), 1)
+def samples_that_fit(network: Network, state_bytes: int, feed: Feed) -> int:
+    """A GPU reports a lack of memory. On a CPU the kernel kills for it, or oneDNN crashes, so it is foreseen."""
+    if feed.device.is_gpu:
+        return len(feed.split.train)
+    return max((memory_for_training() - 3 * state_bytes) // (_BYTES_PER_ACTIVATION * sum(network.activation_sizes)), 1)
 
 
 def first_micro_batch(batch_size: int, fitting: int, assignment: Assignment) -> int:

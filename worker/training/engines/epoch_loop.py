@@ -1,163 +1,137 @@
-"""One attempt at a trial: its epochs, from where it was left until the monitor or the recipe ends it."""
+"""One attempt at a trial, on any engine: its epochs, from where it was left until the monitor or the recipe ends it."""
 
 import math
 import time
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from cnntune.spec.network.advice import advise
 from cnntune.spec.wire.reports import Profile
-from cnntune.worker.contract import Arrays, Assignment, DivergedError, EpochReport, Monitor
+from cnntune.worker.contract import DivergedError, EpochReport, FatalSearchError, Monitor
 from cnntune.worker.training.device import memory_in_use
-from cnntune.worker.training.engines.fast.program import Totals
-from cnntune.worker.training.engines.fast.stepper import Stepper
-from cnntune.worker.training.engines.schedule import should_stop
+from cnntune.worker.training.engines.base import Engine
+from cnntune.worker.training.engines.schedule import plateau_scale, should_stop
 from cnntune.worker.training.engines.state import LoopState
-from cnntune.worker.training.engines.stopwatch import Stopwatch
-from cnntune.worker.training.sources.building import weights_of
 
-_SECONDS_PER_CALL = 0.25
+SECONDS_PER_CALL = 0.25
 """Long enough that Python's share is slight, and short enough for live progress and a prompt cancel."""
-_MOST_STEPS_PER_CALL = 4096
+MOST_STEPS_PER_CALL = 4096
 _SPIKE, _EXPLOSION = 10_000, 30
 """A loss has exploded if one batch's is this many times the first, or if a whole epoch's is and stays so."""
 
 
+class _AttemptEnded(BaseException):
+    """Not an Exception, so that it passes through Keras and through a user's own `except`."""
+
+
 class EpochLoop:
-    def __init__(
-        self,
-        assignment: Assignment,
-        stepper: Stepper,
-        progress: LoopState,
-        monitor: Monitor,
-        watch: Stopwatch,
-        advise: Callable[[Profile], tuple[str, ...]],
-    ) -> None:
-        self._stepper = stepper
-        self._program = stepper.program
-        self._feed = stepper.feed
-        self._recipe = stepper.recipe
-        self._objective = assignment.plan.objective
-        self._progress = progress
+    def __init__(self, engine: Engine, reason: str, state: LoopState, monitor: Monitor) -> None:
+        self._engine = engine
+        self._setup = setup = engine.setup
+        self._plan = setup.assignment.plan
         self._monitor = monitor
-        self._watch = watch
-        self._advise = advise
-        self._profile = assignment.profile or Profile()
-        self._speed = self._profile.samples_per_second
-        self._last_call = time.perf_counter()
-        self._merit = "accuracy" if self._program.head.is_classifier else "mae"
+        self._watch = setup.watch
+        self._scores = state.scores
+        self.first_loss = state.first_loss
+        profile = setup.assignment.profile or Profile()
+        self._profile = profile.model_copy(update={"engine": engine.name, "engine_reason": reason})
+        self._steps = (0, 1, profile.samples_per_second)
+        self._last_call = self._last_memory_check = -math.inf
+        self._worked = self._working_seconds()
 
     def run(self) -> bool:
-        while not self._is_over():
-            before = self._working_seconds()
-            metrics = self._train_epoch()
-            validation = metrics and self._validate()
-            if not metrics or not validation:
-                return False
-            metrics |= {f"val_{name}": value for name, value in validation.items()}
-            self._check_epoch(metrics)
-            self._progress.scores.append(metrics[self._objective])
-            if not self._report(metrics, self._working_seconds() - before):
-                return self._is_over()
+        """True if the recipe ran to its end or stopped early, False if the monitor ended it."""
+        try:
+            if not self._is_over():
+                self._engine.run(self)
+        except _AttemptEnded:
+            return self._is_over()
         return True
 
+    @property
+    def epoch(self) -> int:
+        return len(self._scores)
+
+    @property
+    def rate_scale(self) -> float:
+        schedule = self._setup.recipe.schedule
+        return plateau_scale(schedule, self._gains()) if schedule.type == "plateau" else 1.0
+
+    def check_loss(self, total: float, samples: float, batch_size: int) -> None:
+        if not math.isfinite(total):
+            raise DivergedError(f"The loss is {total} in epoch {self.epoch + 1}. Lower the learning rate.")
+        feed = self._setup.feed
+        self.first_loss = self.first_loss or max(total / samples, feed.ordinary_loss)
+        # The sum only grows and the limit is fixed, so the verdict does not depend on how often it is looked at.
+        if total > self.first_loss * (_SPIKE * batch_size + _EXPLOSION * len(feed.split.train)):
+            raise self._exploded(total / samples)
+
+    def on_steps(self, step: int, steps: int, samples_per_second: float) -> None:
+        with self._watch("callbacks"):
+            self._steps, self._last_call = (step, steps, samples_per_second), time.perf_counter()
+            if not self._monitor.on_steps(*self._steps):
+                raise _AttemptEnded
+
+    def show_life(self, *steps: Any) -> None:
+        if time.perf_counter() - self._last_call >= SECONDS_PER_CALL:
+            self.on_steps(*steps or self._steps)
+
+    def end_epoch(self, metrics: dict[str, float]) -> None:
+        self._check(metrics)
+        self._scores.append(metrics[self._plan.objective])
+        timed, state = self._watch("checkpoints"), LoopState(self._engine.name, self.first_loss, self._scores)
+        with self._watch("callbacks"):
+            before, self._worked = self._worked, self._working_seconds()
+            report = EpochReport(
+                epoch=self.epoch,
+                seconds=self._worked - before,
+                metrics={name: value for name, value in metrics.items() if math.isfinite(value)},
+                profile=self._updated_profile(),
+                state=timed(lambda: self._engine.state() | state.arrays()),
+                weights=timed(self._engine.weights),
+            )
+            if not self._monitor.on_epoch(report) or self._is_over():
+                raise _AttemptEnded
+
+    def discount_time(self) -> None:
+        with self._watch("callbacks"):
+            self._worked = self._working_seconds()
+
     def _is_over(self) -> bool:
-        scores = self._progress.scores
-        return len(scores) >= self._recipe.epochs or should_stop(self._recipe.early_stopping, self._objective, scores)
+        stopping, epochs = self._setup.recipe.early_stopping, self._engine.epochs
+        return self.epoch >= (epochs or math.inf) or (stopping is not None and should_stop(stopping, self._gains()))
+
+    def _gains(self) -> list[float]:
+        return self._scores if self._plan.maximize else [-score for score in self._scores]
 
     def _working_seconds(self) -> float:
         return sum(self._watch.seconds[part] for part in ("input_wait", "compute", "validation"))
 
-    def _train_epoch(self) -> dict[str, float] | None:
-        self._stepper.begin_epoch(len(self._progress.scores))
-        totals = Totals(0, 0, 0, 0, 0)
-        while totals.steps < self._stepper.steps:
-            # The trial's first step goes alone: its loss is what later ones are held against.
-            wanted = self._steps_per_call() if self._progress.first_loss else 1
-            before, totals = totals, self._stepper.advance(min(wanted, self._stepper.steps - int(totals.steps)))
-            self._watch.move(totals.input_wait - before.input_wait, "compute", "input_wait")
-            self._speed = self._stepper.batch_size / self._stepper.seconds_per_step
-            self._check_steps(totals)
-            if not self._call_back(int(totals.steps)):
-                return None
-        own = self._program.head.take_own_metrics()
-        return own | {"loss": totals.loss / totals.samples, self._merit: totals.merit / totals.samples}
-
-    def _steps_per_call(self) -> int:
-        if self._recipe.steps_per_execution != "auto":
-            return self._recipe.steps_per_execution
-        return min(max(int(_SECONDS_PER_CALL / self._stepper.seconds_per_step), 1), _MOST_STEPS_PER_CALL)
-
-    def _call_back(self, step: int) -> bool:
-        with self._watch("callbacks"):
-            self._last_call = time.perf_counter()
-            return self._monitor.on_steps(step, self._stepper.steps, self._speed)
-
-    def _validate(self) -> dict[str, float] | None:
-        def goes_on() -> bool:
-            return time.perf_counter() - self._last_call < _SECONDS_PER_CALL or self._call_back(self._stepper.steps)
-
-        with self._watch("tracing"):
-            self._program.predictor.trace(self._feed)
-        with self._watch("validation"), np.errstate(all="ignore"):
-            prediction = self._program.predictor(self._feed, self._feed.split.validation, goes_on)
-            if prediction is None:
-                return None
-            self._profile = self._profile.model_copy(update={"inference_ms": prediction.seconds_per_sample * 1000})
-            return prediction.metrics(self._merit, self._objective.removeprefix("val_"))
-
-    def _check_steps(self, totals: Totals) -> None:
-        if not math.isfinite(totals.loss):
-            raise DivergedError(f"The loss is {totals.loss} in {self._where()}. Lower the learning rate.")
-        if not self._progress.first_loss:
-            self._progress.first_loss = max(totals.loss / totals.samples, self._feed.ordinary_loss)
-        # The sum only grows and the limit is fixed, so the verdict does not depend on how often it is looked at.
-        allowed = _SPIKE * self._stepper.batch_size + _EXPLOSION * len(self._feed.split.train)
-        if totals.loss > self._progress.first_loss * allowed:
-            raise self._exploded(totals.loss / totals.samples)
-
-    def _check_epoch(self, metrics: dict[str, float]) -> None:
-        if not all(map(math.isfinite, metrics.values())):
+    def _check(self, metrics: dict[str, float]) -> None:
+        objective = self._plan.objective
+        if objective not in metrics:
+            raise FatalSearchError(f"search.objective: The trial logs no {objective}, but {', '.join(metrics)}.")
+        losses = [metrics[name] for name in ("loss", "val_loss") if name in metrics]
+        if not all(map(math.isfinite, losses)):
             raise DivergedError(
-                f"The model's output is no longer finite after {self._where()}. Lower the learning rate."
+                f"The model's output is no longer finite after epoch {self.epoch + 1}. Lower the learning rate."
             )
-        if min(metrics["loss"], metrics["val_loss"]) > _EXPLOSION * self._progress.first_loss:
-            raise self._exploded(metrics["loss"])
+        if not math.isfinite(metrics[objective]):
+            raise DivergedError(f"{objective} is {metrics[objective]} after epoch {self.epoch + 1}.")
+        if self.first_loss and losses and min(losses) > _EXPLOSION * self.first_loss:
+            raise self._exploded(losses[0])
 
     def _exploded(self, loss: float) -> DivergedError:
-        return DivergedError(f"The loss exploded to {loss:.3g} in {self._where()}. Lower the learning rate.")
-
-    def _where(self) -> str:
-        return f"epoch {len(self._progress.scores) + 1}"
-
-    def _report(self, metrics: dict[str, float], seconds: float) -> bool:
-        def timed(copy: Callable[[], Arrays]) -> Callable[[], Arrays]:
-            return self._watch("checkpoints")(copy)
-
-        with self._watch("callbacks"):
-            report = EpochReport(
-                epoch=len(self._progress.scores),
-                seconds=seconds,
-                metrics=metrics,
-                profile=self._updated_profile(),
-                state=timed(lambda: self._program.state() | self._progress.arrays()),
-                weights=timed(lambda: weights_of(self._program.model)),
-            )
-            return self._monitor.on_epoch(report)
+        return DivergedError(f"The loss exploded to {loss:.3g} in epoch {self.epoch + 1}. Lower the learning rate.")
 
     def _updated_profile(self) -> Profile:
-        seconds = dict(self._watch.seconds)
-        samples = len(self._progress.scores) * len(self._feed.split.train)
-        update: dict[str, Any] = {
-            "samples_per_second": samples / (seconds["compute"] + seconds["input_wait"]),
-            "seconds": seconds,
-            "peak_memory_bytes": max(self._profile.peak_memory_bytes, memory_in_use(self._feed.device)),
-            "batch_size": self._stepper.batch_size,
-            "micro_batch_size": self._stepper.micro_batch_size,
-            "steps_per_execution": min(self._steps_per_call(), self._stepper.steps),
-            "mixed_precision": self._program.speedups.half_precision,
-        }
-        profile = self._profile.model_copy(update=update)
-        self._profile = profile.model_copy(update={"advice": self._advise(profile)})
+        seconds, feed = dict(self._watch.seconds), self._setup.feed
+        stepping = max(seconds["compute"] + seconds["input_wait"], 1e-9)
+        update = {"samples_per_second": self._engine.samples_trained(self.epoch) / stepping, "seconds": seconds}
+        self._profile = self._profile.model_copy(update=update | self._engine.profile())
+        # An epoch of evolution can be shorter than a look at the memory.
+        if self._engine.name != "evolution" or time.perf_counter() - self._last_memory_check >= SECONDS_PER_CALL:
+            self._last_memory_check = time.perf_counter()
+            memory = max(self._profile.peak_memory_bytes, memory_in_use(feed.device))
+            advice = advise(self._profile, self._setup.blueprint, len(feed.split.train))
+            self._profile = self._profile.model_copy(update={"peak_memory_bytes": memory, "advice": advice})
         return self._profile

@@ -1,4 +1,4 @@
-"""What a checkpoint holds besides the model's and the optimizer's variables."""
+"""What a checkpoint holds besides its engine's own state."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -7,21 +7,13 @@ import numpy as np
 
 from cnntune.worker.contract import Arrays
 
-VERSION = 1
-
-
-def require_version(state: Arrays, newest_known: int) -> None:
-    if state["version"].item() > newest_known:
-        raise ValueError("A newer cnntune wrote this trial's checkpoint. Upgrade this worker.")
+VERSION = 2
+"""Version 1 names no engine: it is `evolution` if it has genes, and else laid out as `fast` lays it out."""
 
 
 @dataclass
 class LoopState:
-    """Measured choices are kept too, so that another trainer goes on with the same curve."""
-
-    batch_size: int
-    half_precision: bool
-    xla: bool
+    engine: str = ""
     first_loss: float = 0.0
     scores: list[float] = field(default_factory=list)
     """The objective after each finished epoch."""
@@ -29,15 +21,16 @@ class LoopState:
     def arrays(self) -> Arrays:
         return {
             "version": np.array(VERSION),
-            "batch_size": np.array(self.batch_size),
-            "half_precision": np.array(self.half_precision),
-            "xla": np.array(self.xla),
+            "engine": np.array(self.engine),
             "first_loss": np.array(self.first_loss),
             "scores": np.array(self.scores),
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> Self:
-        require_version(arrays, VERSION)
-        values = {name: arrays[name].item() for name in ("batch_size", "half_precision", "xla", "first_loss")}
+    def from_arrays(cls, arrays: Arrays | None) -> Self:
+        if arrays is None:
+            return cls()
+        if arrays["version"].item() > VERSION:
+            raise ValueError("A newer cnntune wrote this trial's checkpoint. Upgrade this worker.")
+        values = {name: arrays[name].item() for name in ("engine", "first_loss") if name in arrays}
         return cls(**values, scores=arrays["scores"].tolist())

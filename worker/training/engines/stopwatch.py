@@ -16,18 +16,19 @@ class Stopwatch:
     @contextmanager
     def __call__(self, part: str) -> Iterator[None]:
         """A part that runs inside another counts only as itself."""
-        outer = self._switch(part)
+        outer = self.switch(part)
         try:
             yield
         finally:
-            self._switch(outer)
+            self.switch(outer)
 
     def move(self, seconds: float, source: str, destination: str) -> None:
         seconds = min(max(seconds, 0.0), self.seconds[source])
         self.seconds[source] -= seconds
         self.seconds[destination] += seconds
 
-    def _switch(self, part: str | None) -> str | None:
+    def switch(self, part: str | None) -> str | None:
+        """Until the next switch, or the end of the enclosing part. It returns the part that was running."""
         now, previous = time.perf_counter(), self._running
         if previous is not None:
             self.seconds[previous] += now - self._since

@@ -16,7 +16,7 @@ from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.worker.contract import Workspace
 from cnntune.worker.training.export.rebuilding import BuildRecord
-from cnntune.worker.training.sources.user_code.loader import load
+from cnntune.worker.training.sources.user_code.loader import load_names
 
 
 class NeedsCodeError(InputError):
@@ -85,7 +85,8 @@ def _load_described(path: Path, named: Path, files: list[Path]) -> keras.Model:
 
 
 def _definitions(file: Path) -> dict[str, Any]:
-    names = load(Workspace(Share(threads=1), file.parent, {file.name: file}), f"{file.name}:__dict__", "--code")
+    workspace = Workspace(Share(threads=1), file.parent, {file.name: file})
+    names = load_names(workspace, f"{file.name}:__name__", "--code", {})
     return {name: value for name, value in names.items() if getattr(value, "__module__", None) == names["__name__"]}
 
 

@@ -27,7 +27,7 @@ from cnntune.worker.contract import Assignment, Workspace
 from cnntune.worker.training.export.frontend import with_front_end
 from cnntune.worker.training.export.parts import all_layers, average, forget_compilation
 from cnntune.worker.training.export.probes import probe_samples
-from cnntune.worker.training.tuner import SpecHyperModel
+from cnntune.worker.training.sources import source_for
 
 RECORD_NAME = "cnntune-build.json"
 _PROBES = 4
@@ -84,7 +84,8 @@ class BuildRecord(Payload):
             workspace = Workspace(Share(threads=1), Path(cache), {self.file_name: file})
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    networks = [_network(workspace, plan, member) for member in self.members]
+                    source = source_for(workspace, plan)
+                    networks = [source.build(member.params, member.seed).serving() for member in self.members]
             except InputError:
                 raise
             except Exception as error:
@@ -93,16 +94,6 @@ class BuildRecord(Payload):
         model = with_front_end(average(networks), info)
         forget_compilation(model)
         return model
-
-
-def _network(workspace: Workspace, plan: SearchPlan, member: Member) -> keras.Model:
-    import keras_tuner
-
-    from cnntune.worker.training.export.saving import giving_probabilities
-
-    hp = keras_tuner.HyperParameters()
-    hp.values = dict(member.params)
-    return giving_probabilities(SpecHyperModel(workspace, plan, member.seed).build(hp), plan.info)
 
 
 def _probe(model: keras.Model, info: DatasetInfo) -> NDArray[Any]:

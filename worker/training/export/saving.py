@@ -9,16 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import keras
-from keras import ops
 
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.worker.contract import Assignment
-from cnntune.worker.training.engines.fast.losses import gives_probabilities
 from cnntune.worker.training.export.frontend import with_front_end
 from cnntune.worker.training.export.older_keras import without_newer_defaults
 from cnntune.worker.training.export.parts import forget_compilation
 from cnntune.worker.training.export.rebuilding import RECORD_NAME, BuildRecord
-from cnntune.worker.training.sources.building import leaves
+from cnntune.worker.training.sources.network import TAKES_PREPARED
 
 _CONFIG, _WEIGHTS = "config.json", "model.weights.h5"
 # Keras quotes this in its error.
@@ -33,7 +31,10 @@ def save_model(network: keras.Model, info: DatasetInfo, path: Path, assignments:
 
     `network` is the serving model of the one trial in `assignments`, or `parts.average` of theirs in that order.
     """
-    model = with_front_end(giving_probabilities(network, info), info)
+    if network.name == TAKES_PREPARED:
+        model, assignments = network, ()
+    else:
+        model = with_front_end(network, info)
     forget_compilation(model)
     record = BuildRecord.of(model, assignments) if assignments and assignments[0].plan.source.is_code else None
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(path, "w") as archive:
@@ -61,20 +62,3 @@ def _copy_for_older_keras(draft: Path, archive: zipfile.ZipFile) -> None:
                 continue
             with source.open(member) as stored, archive.open(member.filename, "w", force_zip64=True) as copy:
                 shutil.copyfileobj(stored, copy)
-
-
-def giving_probabilities(model: keras.Model, info: DatasetInfo) -> keras.Model:
-    *_, last = leaves(model)
-    ends_well = isinstance(last, keras.layers.Softmax | keras.layers.Average)
-    if info.task != "classification" or ends_well or getattr(last, "activation", None) is keras.activations.softmax:
-        return model
-    inputs = keras.Input(info.shape)
-    return keras.Model(inputs, _probabilities(model, model(inputs)))
-
-
-def _probabilities(model: keras.Model, output: keras.KerasTensor) -> keras.KerasTensor:
-    is_probability = gives_probabilities(model)
-    if output.shape[-1] == 1:
-        second = output if is_probability else keras.layers.Activation("sigmoid")(output)
-        return keras.layers.Concatenate()([keras.layers.Rescaling(-1.0, 1.0)(second), second])
-    return output / ops.sum(output, axis=-1, keepdims=True) if is_probability else keras.layers.Softmax()(output)

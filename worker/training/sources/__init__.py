@@ -1,1 +1,27 @@
-"""Where a trial's Keras model comes from."""
+"""Where a search's Keras models come from: the spec's layers, or a user's hypermodel."""
+
+from typing import Protocol
+
+from cnntune.spec.base import Params
+from cnntune.spec.language.space import Space
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.sources import ModelSize
+from cnntune.worker.contract import Arrays, Workspace
+from cnntune.worker.training.sources.layers import LayersSource
+from cnntune.worker.training.sources.network import Network
+from cnntune.worker.training.sources.user_code.hypermodel import HypermodelSource
+
+
+class Source(Protocol):
+    def space(self) -> Space:
+        """The parameters that only a trainer can find. Raises InputError if the source cannot be searched."""
+
+    def size(self, params: Params) -> ModelSize | None:
+        """None if there is no model at this point."""
+
+    def build(self, params: Params, seed: int, stored: Arrays | None = None) -> Network:
+        """With fresh weights. `stored` is the checkpoint or the weights that are about to be loaded into it."""
+
+
+def source_for(workspace: Workspace, plan: SearchPlan) -> Source:
+    return HypermodelSource(workspace, plan) if plan.source.is_code else LayersSource(plan)

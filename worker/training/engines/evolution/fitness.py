@@ -4,21 +4,20 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
 from cnntune.spec.errors import InputError
-from cnntune.spec.objectives import is_maximized
+from cnntune.spec.plan import SearchPlan
 from cnntune.worker.contract import Workspace
 from cnntune.worker.training.engines.evolution.breeding import Floats, Scores
 from cnntune.worker.training.engines.evolution.forward import PopulationPass
 from cnntune.worker.training.engines.evolution.runner import Runner, Samples
-from cnntune.worker.training.engines.fast.losses import Head
-from cnntune.worker.training.engines.fast.predictor import Prediction
-from cnntune.worker.training.scores import log_probabilities
+from cnntune.worker.training.engines.predictor import Prediction
+from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.sources.user_code.loader import explain, load, registered_file
+from cnntune.worker.training.tasks.base import Task
 
 FIELD = "training.genetic.fitness"
 
@@ -26,14 +25,13 @@ Fitness = Callable[[NDArray[Any], NDArray[Any]], float]
 """From a logit for each class, or the predicted numbers, and the labels."""
 
 
-def load_fitness(workspace: Workspace, reference: str) -> Fitness:
+def load_fitness(workspace: Workspace, reference: str, task: Task) -> Fitness:
     function = load(workspace, reference, FIELD)
 
     def fitness(scores: NDArray[Any], labels: NDArray[Any]) -> float:
-        predictions = scores.copy() if labels.dtype.kind == "f" else np.exp(log_probabilities(scores))
         try:
             # Copies, because the function may change its arguments.
-            value = np.asarray(function(predictions, labels.copy()))
+            value = np.asarray(function(task.predictions(scores), labels.copy()))
         except Exception as error:
             cause = explain(error, registered_file(workspace, reference, FIELD))
             raise InputError(f"{reference}(predictions, targets) failed. {cause}", FIELD) from error
@@ -48,25 +46,25 @@ def load_fitness(workspace: Workspace, reference: str) -> Fitness:
 class FitnessEvaluator:
     def __init__(
         self,
-        model: keras.Model,
-        head: Head,
+        network: Network,
         train: Samples,
-        objective: str,
+        plan: SearchPlan,
         fitness: Fitness | None,
         tick: Callable[[int], None],
         *,
         xla: bool,
     ) -> None:
-        self._head = head
+        self._network = network
+        self._task = task = network.task
+        self._maximize = plan.maximize
         self._train = train
         self._fitness = fitness
         self._tick = tick
-        self._width = model.outputs[0].shape[-1]
-        self._merit = "accuracy" if head.is_classifier else "mae"
-        self._objective = self._merit if objective.endswith("fitness") else objective.removeprefix("val_")
-        forward = PopulationPass(model, head)
+        self._objective = task.merit if plan.objective.endswith("fitness") else plan.objective.removeprefix("val_")
+        forward = PopulationPass(network)
+        self._keeps_output = forward.keeps_output
         self._outputs = Runner(forward, train, _by_sample, tick, xla=False)
-        summary = None if fitness or head.needs_output else _SUMS.get((head.is_classifier, self._objective))
+        summary = None if fitness or forward.keeps_output else _SUMS.get((task.info.task, self._objective))
         self._sums = summary and Runner(forward, train, summary, tick, xla=xla and forward.is_dense)
         self.inference_ms: float | None = None
 
@@ -81,7 +79,7 @@ class FitnessEvaluator:
         """One individual's."""
         (prediction,) = self._predictions(genes[None], samples)
         self.inference_ms = prediction.seconds_per_sample * 1000
-        metrics = prediction.metrics(*{self._merit: None, self._objective: None})
+        metrics = prediction.metrics(self._objective)
         if self._fitness is not None:
             metrics["fitness"] = self._fitness(prediction.scores, prediction.labels)
         return metrics
@@ -93,20 +91,16 @@ class FitnessEvaluator:
         if self._fitness is not None:
             return self._fitness(prediction.scores, prediction.labels), -prediction.metrics()["loss"]
         metrics = prediction.metrics(self._objective)
-        return metrics[self._objective] * (1 if is_maximized(self._objective) else -1), -metrics["loss"]
+        return metrics[self._objective] * (1 if self._maximize else -1), -metrics["loss"]
 
     def _predictions(self, genes: Floats, samples: Samples) -> Iterator[Prediction]:
         start = time.perf_counter()
         for chunks in self._outputs(genes, samples):
             seconds = (time.perf_counter() - start) / (len(chunks[0]) * len(samples))
             for output in np.concatenate(chunks, axis=1):
-                own = {}
-                if self._head.needs_output:
-                    output, own = (
-                        output[:, : -self._width],
-                        self._head.judge_own(output[:, -self._width :], samples.labels),
-                    )
-                yield Prediction(output, samples.labels, own, 0.0, seconds)
+                scores, plain = output[:, : self._task.info.outputs], output[:, self._task.info.outputs :]
+                own = self._network.compilation.measure(plain, samples.labels) if self._keeps_output else {}
+                yield Prediction(self._task, scores, samples.labels, None, own, 0.0, seconds)
             start = time.perf_counter()
 
 
@@ -145,9 +139,9 @@ def _sums(fitness: Any, tie_break: Any) -> Any:
 
 
 _SUMS = {
-    (True, "accuracy"): _accuracy,
-    (True, "loss"): _cross_entropy,
-    (False, "mae"): _absolute_error,
-    (False, "loss"): _squared_error,
+    ("classification", "accuracy"): _accuracy,
+    ("classification", "loss"): _cross_entropy,
+    ("regression", "mae"): _absolute_error,
+    ("regression", "loss"): _squared_error,
 }
-"""The objectives that are sums over samples, and so never leave the graph, by whether the model classifies."""
+"""The objectives that are sums over samples, and so never leave the graph, by task."""

@@ -14,13 +14,12 @@ import keras
 import tensorflow as tf
 from keras import activations, layers
 
-from cnntune.worker.training.engines.fast.losses import Head
-from cnntune.worker.training.engines.fast.lowering import Deferred
+from cnntune.worker.training.engines.fast.understanding import unknown_part
+from cnntune.worker.training.sources.network import Network
 
 Summary = Callable[[Any, Any], Any]
 """From the scores and the labels to what leaves the graph, with a first axis of individuals."""
 
-_LAST_ACTIVATIONS = {"Softmax": activations.softmax, "Sigmoid": activations.sigmoid}
 _ELEMENTWISE = (
     activations.linear, activations.relu, activations.relu6, activations.leaky_relu, activations.elu, activations.selu,
     activations.gelu, activations.silu, activations.tanh, activations.sigmoid, activations.softplus,
@@ -38,12 +37,14 @@ class _Dense:
 class PopulationPass:
     """Dense layers run for all individuals at once. Any other model runs for one after another, inside the graph."""
 
-    def __init__(self, model: keras.Model, head: Head) -> None:
-        self.model = model
-        self._head = head
-        self._front, self._stack = _as_dense_stack(model, head)
+    def __init__(self, network: Network) -> None:
+        self.model = network.whole
+        self._readout = network.readout
+        self.keeps_output = network.compilation.loss is not None or network.compilation.has_metrics
+        """The user's own loss or metrics need it."""
+        self._front, self._stack = ([], ()) if self.keeps_output else _as_dense_stack(network)
         self.is_dense = bool(self._stack)
-        self.floats_per_sample = sum(dense.units for dense in self._stack) or model.outputs[0].shape[-1]
+        self.floats_per_sample = sum(dense.units for dense in self._stack) or network.readout.width
         """What a call holds for each individual."""
 
     def __call__(self, genes: Any, x: Any, labels: Any, summary: Summary, *, xla: bool) -> Any:
@@ -52,7 +53,7 @@ class PopulationPass:
             return summary(tf.transpose(scores, [0, 2, 1]), labels)
         for layer in self._front:
             x = layer(x, training=False)
-        return _dense_program(self._stack, self._head.is_classifier, summary, xla)(
+        return _dense_program(self._stack, self._readout.single_unit, summary, xla)(
             genes, tf.cast(x, tf.float32), labels
         )
 
@@ -62,15 +63,12 @@ class PopulationPass:
         weights = list(map(tf.reshape, tf.split(row, list(map(math.prod, shapes))), shapes))
         fixed = [variable.value for variable in self.model.non_trainable_variables]
         value, _ = self.model.stateless_call(weights, fixed, x, training=False)
-        activation = _LAST_ACTIVATIONS.get(value.op.type)
-        before = value.op.inputs[0] if activation else value
-        output = Deferred(tf.cast(before, tf.float32), None, activation or activations.linear)
-        scores = self._head.scores(output)
-        return tf.concat([scores, output.value], axis=1) if self._head.needs_output else scores
+        scores = self._readout.scores(value)
+        return tf.concat([scores, tf.cast(value, tf.float32)], axis=1) if self.keeps_output else scores
 
 
 @lru_cache(maxsize=32)
-def _dense_program(stack: tuple[_Dense, ...], is_classifier: bool, summary: Summary, xla: bool) -> Any:
+def _dense_program(stack: tuple[_Dense, ...], single_unit: bool, summary: Summary, xla: bool) -> Any:
     """Kept, so that later trials and attempts compile nothing."""
 
     def run(genes: Any, x: Any, labels: Any) -> Any:
@@ -85,16 +83,15 @@ def _dense_program(stack: tuple[_Dense, ...], is_classifier: bool, summary: Summ
                 x = kernels @ x
             start = end + dense.units * dense.use_bias
             x = dense.activation(x + genes[:, end:start, None] if dense.use_bias else x)
-        is_binary_unit = is_classifier and stack[-1].units == 1
-        return summary(tf.pad(x, [[0, 0], [1, 0], [0, 0]]) if is_binary_unit else x, labels)
+        return summary(tf.pad(x, [[0, 0], [1, 0], [0, 0]]) if single_unit else x, labels)
 
     return tf.function(run, autograph=False, jit_compile=xla)
 
 
-def _as_dense_stack(model: keras.Model, head: Head) -> tuple[list[keras.Layer], tuple[_Dense, ...]]:
+def _as_dense_stack(network: Network) -> tuple[list[keras.Layer], tuple[_Dense, ...]]:
     """The layers without trainable weights that come first, and the Dense layers after them up to the scores."""
-    chain = getattr(model, "operations", [])
-    if head.needs_output or not _is_chain(chain):
+    chain = getattr(network.whole, "operations", [])
+    if not _is_chain(chain) or unknown_part(network):
         return [], ()
     front = list(itertools.takewhile(lambda layer: not layer.trainable_variables, chain[1:]))
     stack: list[_Dense] = []
@@ -105,8 +102,8 @@ def _as_dense_stack(model: keras.Model, head: Head) -> tuple[list[keras.Layer], 
             stack[-1] = replace(stack[-1], activation=layer.activation)
         elif not stack or type(layer) not in (layers.Dropout, layers.Flatten):
             return [], ()
-    if head.is_classifier:
-        if stack[-1].activation is not (activations.sigmoid if stack[-1].units == 1 else activations.softmax):
+    if network.task.rules.has_classes:
+        if not stack or stack[-1].activation is not network.readout.activation:
             return [], ()
         stack[-1] = replace(stack[-1], activation=activations.linear)
     return (front, tuple(stack)) if all(dense.activation in _ELEMENTWISE for dense in stack) else ([], ())
@@ -115,6 +112,6 @@ def _as_dense_stack(model: keras.Model, head: Head) -> tuple[list[keras.Layer], 
 def _is_chain(operations: list[Any]) -> bool:
     return (
         len(operations) > 1
-        and all(isinstance(each, keras.Layer) and len(each._inbound_nodes) == 1 for each in operations)
+        and all(isinstance(each, keras.Layer) for each in operations)
         and all(after.input is before.output for before, after in itertools.pairwise(operations))
     )

@@ -1,6 +1,7 @@
 """Runs a population over a split: in one compiled call, or in as many as memory and a prompt cancel need."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,11 +10,12 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from cnntune.worker.contract import OutOfMemoryError
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.engines.evolution.breeding import Floats
 from cnntune.worker.training.engines.evolution.forward import PopulationPass, Summary
-from cnntune.worker.training.sources.building import activation_sizes
-from cnntune.worker.training.sources.user_code.model import count_flops
+from cnntune.worker.training.sources.network import Network
+from cnntune.worker.training.sources.structure import count_flops
 
 _CHUNK_FLOATS = 2**21
 """What one individual's layers may hold at once."""
@@ -40,11 +42,11 @@ def set_genes(model: keras.Model, genes: Floats) -> None:
 class Samples:
     """One split, in chunks that fit memory."""
 
-    def __init__(self, feed: Feed, indices: NDArray[np.intp], model: keras.Model) -> None:
+    def __init__(self, feed: Feed, indices: NDArray[np.intp], network: Network) -> None:
         self.labels = feed.labels(indices)
         self._feed = feed
         floats = math.prod(feed.info.shape)
-        self.chunk_size = max(_CHUNK_FLOATS // (floats + sum(activation_sizes(model))), 1)
+        self.chunk_size = max(_CHUNK_FLOATS // (floats + sum(network.activation_sizes)), 1)
         self._chunks = np.array_split(indices, math.ceil(len(indices) / self.chunk_size))
         self._kept = list(self._read()) if len(indices) * floats <= _KEPT_FLOATS else None
 
@@ -66,6 +68,7 @@ class Runner:
         """`tick` is told after each call how many samples were run, counting each individual's."""
         self._tick = tick
         self._xla = xla
+        self._largest_group = sys.maxsize
         self._floats = forward.floats_per_sample
         self._flops = max(count_flops(forward.model), 1)
         rows = tf.TensorSpec([None, sum(math.prod(variable.shape) for variable in forward.model.trainable_variables)])
@@ -77,13 +80,22 @@ class Runner:
         """For each group of individuals in turn, its summaries of each chunk."""
         by_time = _CALL_FLOPS // (self._flops * min(samples.chunk_size, len(samples)))
         by_memory = _OUTPUT_FLOATS // (len(samples) * self._floats)
-        size = max(min(by_time, by_memory), 1)
-        for start in range(0, len(genes), size):
+        start = 0
+        while start < len(genes):
+            size = max(min(by_time, by_memory, self._largest_group), 1)
             group = genes[start : start + size]
             # XLA compiles anew for each shape, so the children are padded to about the size of the first generation.
             padding = -len(group) % _XLA_MULTIPLE if self._xla and size >= 4 * _XLA_MULTIPLE else 0
             padded = tf.constant(np.concatenate([group, np.zeros((padding, group.shape[1]), np.float32)]))
-            yield [self._call(padded, x, labels, len(group)) for x, labels in samples]
+            try:
+                summaries = [self._call(padded, x, labels, len(group)) for x, labels in samples]
+            except tf.errors.ResourceExhaustedError:
+                if len(group) == 1:
+                    raise OutOfMemoryError("Not even one network of the population fits in memory.") from None
+                self._largest_group = len(group) // 2
+            else:
+                start += size
+                yield summaries
 
     def _call(self, genes: Any, x: Any, labels: Any, count: int) -> Floats:
         summaries: Floats = self._run(genes, x, labels).numpy()

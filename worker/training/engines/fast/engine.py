@@ -1,130 +1,152 @@
-"""Gets a trial ready to train by gradient descent: its program, its state and its measured choices."""
+"""Trains by a lowered, traced loop that gives what `fit` gives, sooner."""
 
 import math
 import time
 from collections.abc import Callable, Hashable
-from functools import cached_property, partial
-from pathlib import Path
+from functools import partial
+from typing import Any
 
-import keras
+import numpy as np
 import tensorflow as tf
 
-from cnntune.spec.network.advice import advise
 from cnntune.spec.network.blueprint import Layer, Residual
-from cnntune.worker.contract import Arrays, Assignment, Monitor, OutOfMemoryError
-from cnntune.worker.training.data.feed import Feed
-from cnntune.worker.training.device import memory_for_training
+from cnntune.worker.contract import Arrays, OutOfMemoryError
 from cnntune.worker.training.engines import choices
-from cnntune.worker.training.engines.epoch_loop import EpochLoop
-from cnntune.worker.training.engines.fast.losses import Head
+from cnntune.worker.training.engines.base import Engine, Epochs, TrialSetup, described
+from cnntune.worker.training.engines.epoch_loop import MOST_STEPS_PER_CALL, SECONDS_PER_CALL
 from cnntune.worker.training.engines.fast.lowering import Speedups
-from cnntune.worker.training.engines.fast.program import Program, ProgramCache
+from cnntune.worker.training.engines.fast.program import Program, Totals
 from cnntune.worker.training.engines.fast.stepper import Stepper
 from cnntune.worker.training.engines.fast.updates import make_optimizer, structure_of
-from cnntune.worker.training.engines.state import LoopState
 from cnntune.worker.training.engines.stopwatch import Stopwatch
-from cnntune.worker.training.sources.building import activation_sizes
-from cnntune.worker.training.sources.user_code.model import count_flops
+from cnntune.worker.training.engines.validation import validate
+from cnntune.worker.training.sources.network import Network
 
 _MEASURING_SECONDS = 0.05
 
 
-class Fitting:
-    def __init__(
-        self, assignment: Assignment, build: Callable[[], keras.Model], feed: Feed, programs: ProgramCache, cache: Path
-    ) -> None:
-        self._assignment = assignment
-        self._build = build
-        self._feed = feed
-        self._programs = programs
-        self._cache = cache
-        self._recipe = assignment.plan.recipe(assignment.params)
-        self._recipe.check(feed.info)
-        self._blueprint = None if assignment.plan.source.is_code else assignment.plan.blueprint(assignment.params)
-        self._watch = Stopwatch(assignment.profile.seconds if assignment.profile else {})
+class FastEngine(Engine):
+    name = "fast"
 
-    def run(self, state: Arrays | None, monitor: Monitor) -> bool:
-        with self._watch("tracing"):
-            program, progress = self._start() if state is None else self._resume(state)
-            micro_batch = choices.first_micro_batch(progress.batch_size, self._fitting(program), self._assignment)
-            stepper = self._stepper(program, progress.batch_size, micro_batch, self._watch)
-        advice = partial(advise, blueprint=self._blueprint, samples=len(self._feed.split.train))
-        return EpochLoop(self._assignment, stepper, progress, monitor, self._watch, advice).run()
+    def __init__(self, setup: TrialSetup) -> None:
+        super().__init__(setup)
+        self._feed, self._recipe, self._blueprint = setup.feed, setup.recipe, setup.blueprint
+        self._program, batch_size = self._start() if setup.checkpoint is None else self._resume(setup.checkpoint)
+        micro_batch = choices.first_micro_batch(batch_size, self._fitting(self._program), setup.assignment)
+        self._stepper = self._new_stepper(self._program, batch_size, micro_batch, setup.watch)
+        self._inference_ms: float | None = None
 
-    def _start(self) -> tuple[Program, LoopState]:
+    def run(self, loop: Epochs) -> None:
+        while True:
+            metrics = self._train_epoch(loop)
+            validation = validate(self.setup, self._program.predictor, loop, self._stepper.batch_size)
+            self._inference_ms = validation.inference_ms
+            loop.end_epoch(metrics | validation.metrics)
+
+    def state(self) -> Arrays:
+        speedups = self._program.speedups
+        chosen = {
+            "batch_size": self._stepper.batch_size,
+            "half_precision": speedups.half_precision,
+            "xla": speedups.xla,
+        }
+        return self._program.state() | {name: np.array(value) for name, value in chosen.items()}
+
+    def weights(self) -> Arrays:
+        return self._program.network.weights()
+
+    def profile(self) -> dict[str, Any]:
+        return described(self._program.network) | {
+            "batch_size": self._stepper.batch_size,
+            "micro_batch_size": self._stepper.micro_batch_size,
+            "steps_per_execution": min(self._steps_per_call(), self._stepper.steps),
+            "mixed_precision": self._program.speedups.half_precision,
+            "inference_ms": self._inference_ms,
+        }
+
+    def _train_epoch(self, loop: Epochs) -> dict[str, float]:
+        stepper, totals = self._stepper, Totals(0, 0, 0, 0, 0)
+        stepper.begin_epoch(loop.epoch, loop.rate_scale)
+        while totals.steps < stepper.steps:
+            # The trial's first step goes alone: its loss is what later ones are held against.
+            wanted = self._steps_per_call() if loop.first_loss else 1
+            before, totals = totals, stepper.advance(min(wanted, stepper.steps - int(totals.steps)))
+            self.setup.watch.move(totals.input_wait - before.input_wait, "compute", "input_wait")
+            loop.check_loss(totals.loss, totals.samples, stepper.batch_size)
+            loop.on_steps(int(totals.steps), stepper.steps, stepper.batch_size / stepper.seconds_per_step)
+        ours = {"loss": totals.loss / totals.samples, self._feed.task.merit: totals.merit / totals.samples}
+        return self._program.take_own_metrics() | ours
+
+    def _steps_per_call(self) -> int:
+        if self._recipe.steps_per_execution != "auto":
+            return self._recipe.steps_per_execution
+        return min(max(int(SECONDS_PER_CALL / self._stepper.seconds_per_step), 1), MOST_STEPS_PER_CALL)
+
+    def _start(self) -> tuple[Program, int]:
         speedups = self._speedups()
-        if program := self._programs.get(self._key(speedups)):
-            program.start_from(self._model)
+        program: Program | None = self.setup.traces.get(self._key(speedups)) if self._blueprint else None
+        if program:
+            program.start_from(self.setup.network.model)
         else:
             program = self._new_program(speedups)
-        batch_size = self._recipe.batch_size
+        batch_size, samples = self._recipe.batch_size, len(self._feed.split.train)
         if batch_size == "auto":
             timing = partial(self._seconds_per_sample, lambda: program, speedups)
-            batch_size = choices.choose_batch_size(len(self._feed.split.train), self._fitting(program), timing)
-        return program, LoopState(min(batch_size, len(self._feed.split.train)), speedups.half_precision, speedups.xla)
+            batch_size = choices.choose_batch_size(samples, self._fitting(program), timing)
+        return program, min(batch_size, samples)
 
-    def _resume(self, state: Arrays) -> tuple[Program, LoopState]:
-        progress = LoopState.from_arrays(state)
-        speedups = Speedups(self._feed.device.onednn and not progress.xla, progress.half_precision, progress.xla)
-        program = self._programs.get(self._key(speedups)) or self._new_program(speedups)
-        with self._watch("checkpoints"):
+    def _resume(self, state: Arrays) -> tuple[Program, int]:
+        """With the choices that were measured at its start, so that another trainer goes on with the same curve."""
+        batch_size, half, xla = (state[name].item() for name in ("batch_size", "half_precision", "xla"))
+        speedups = Speedups(self._feed.device.onednn and not xla, half, xla)
+        program = self.setup.traces.get(self._key(speedups)) or self._new_program(speedups)
+        with self.setup.watch("checkpoints"):
             program.restore(state)
-        return program, progress
-
-    @cached_property
-    def _model(self) -> keras.Model:
-        return self._build()
-
-    @cached_property
-    def _size(self) -> tuple[int, int]:
-        if self._blueprint:
-            return self._blueprint.parameter_count, self._blueprint.flops
-        return self._model.count_params(), count_flops(self._model)
+        return program, batch_size
 
     def _speedups(self) -> Speedups:
         def seconds(speedups: Speedups) -> float:
             batch_size = 64 if self._recipe.batch_size == "auto" else self._recipe.batch_size
-            return self._seconds_per_sample(lambda: self._program_for(self._build(), speedups), speedups, batch_size)
+            return self._seconds_per_sample(
+                lambda: self._program_for(self.setup.build(), speedups), speedups, batch_size
+            )
 
-        return choices.choose_speedups(self._recipe, self._feed.device, self._size[1], seconds)
+        return choices.choose_speedups(self._recipe, self._feed.device, self.setup.size[1], seconds)
 
     def _key(self, speedups: Speedups) -> Hashable:
         if self._blueprint is None:
-            return self._assignment.trial_id, repr(self._assignment.params), self._recipe.model_dump_json(), speedups
+            return *self.setup.trial_key, speedups
         layers = repr([_structure(layer) for layer in self._blueprint.layers])
         return self._blueprint.input_shape, layers, self._feed.info.task, structure_of(self._recipe.optimizer), speedups
 
     def _new_program(self, speedups: Speedups) -> Program:
-        program = self._program_for(self._model, speedups)
-        self._programs.add(self._key(speedups), program)
+        program = self._program_for(self.setup.network, speedups)
+        self.setup.traces.add(self._key(speedups), program, program.bytes)
         return program
 
-    def _program_for(self, model: keras.Model, speedups: Speedups) -> Program:
-        optimizer = getattr(model, "optimizer", None) or make_optimizer(self._recipe.optimizer)
-        return Program(model, optimizer, Head(model, self._feed.info, self._recipe), speedups, self._feed.device)
+    def _program_for(self, network: Network, speedups: Speedups) -> Program:
+        optimizer = getattr(network.model, "optimizer", None) or make_optimizer(self._recipe.optimizer)
+        own_loss = not self._recipe.softens_labels(self._feed.info)
+        return Program(network, optimizer, speedups, self._feed.device, own_loss=own_loss)
 
-    def _stepper(self, program: Program, batch_size: int, micro_batch_size: int, watch: Stopwatch) -> Stepper:
+    def _new_stepper(self, program: Program, batch_size: int, micro_batch_size: int, watch: Stopwatch) -> Stepper:
         if self._blueprint is None:
             optimizer, rates = program.optimizer, [layer.rate for layer in program.dropouts]
         else:
             written = {layer.name: layer.arguments for layer in self._blueprint.leaves()}
             optimizer, rates = self._recipe.optimizer, [written[layer.name]["rate"] for layer in program.dropouts]
-        seed = self._assignment.seed % 2**63
+        seed = self.setup.assignment.seed % 2**63
         return Stepper(program, self._feed, self._recipe, optimizer, rates, seed, batch_size, micro_batch_size, watch)
 
     def _fitting(self, program: Program) -> int:
-        """A GPU reports a lack of memory. On a CPU the kernel kills for it, or oneDNN crashes, so it is foreseen."""
-        if self._feed.device.is_gpu:
-            return len(self._feed.split.train)
-        free = memory_for_training() - 3 * program.bytes
-        return choices.samples_that_fit(sum(activation_sizes(program.model)), free)
+        return choices.samples_that_fit(program.network, program.bytes, self._feed)
 
     def _seconds_per_sample(self, program: Callable[[], Program], speedups: Speedups, batch_size: int) -> float:
-        measurements = choices.Measurements(self._cache, self._feed.device, *self._size)
+        measurements = choices.Measurements(self.setup.workspace.cache, self._feed.device, *self.setup.size)
         return measurements.recall((speedups, batch_size), lambda: self._time_steps(program(), batch_size) / batch_size)
 
     def _time_steps(self, program: Program, batch_size: int) -> float:
-        state, stepper = program.state(), self._stepper(program, batch_size, batch_size, Stopwatch({}))
+        state, stepper = program.state(), self._new_stepper(program, batch_size, batch_size, Stopwatch({}))
         timings: list[float] = []
         try:
             stepper.begin_epoch(0)

@@ -1,6 +1,7 @@
 """Runs a Keras model's layers as the fastest TensorFlow operations that compute the same thing.
 
-The common layers are lowered here. Any other is simply called, so every Keras model works.
+The common layers are lowered here, and Keras' other layers are simply called.
+`understanding` says which models may come here.
 """
 
 import math
@@ -10,13 +11,15 @@ from functools import cached_property
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import activations, layers
-from keras.src.models import Functional
 
 from cnntune.worker.training.device import cpu_has_bfloat16
 from cnntune.worker.training.engines.fast import kernels
-from cnntune.worker.training.sources.building import leaves
+from cnntune.worker.training.engines.fast.graph import nodes_of
+from cnntune.worker.training.sources.network import Network
+from cnntune.worker.training.sources.structure import leaves
 
 _NEVER_FALLING = (
     activations.linear, activations.relu, activations.relu6, activations.leaky_relu, activations.elu, activations.selu,
@@ -74,19 +77,20 @@ class Forward:
             return Deferred(tf.cast(output.logits, tf.float32), None, output.activation)
         return output
 
+    def scored(self, network: Network, x: Any) -> tuple[Any, Any]:
+        """The network's output, and its scores."""
+        output, readout = self(network.whole, x), network.readout
+        return output.value, readout.scores(
+            output.value, output.logits if output.activation is readout.activation else None
+        )
+
     def _model(self, model: keras.Model, x: Deferred) -> Deferred:
-        graph = model._functional if type(model) is keras.Sequential else model
-        if not _is_plain_graph(graph):
-            output: Deferred = self._call(model, x)
-            return output
-        known = {id(graph.inputs[0]): x}
-        for depth in sorted(graph._nodes_by_depth, reverse=True):
-            for node in graph._nodes_by_depth[depth]:
-                if not node.is_input:
-                    args, kwargs = node.arguments.fill_in(known)
-                    outputs = self._operation(node.operation, args, kwargs)
-                    known.update(zip(map(id, node.outputs), keras.tree.flatten(outputs), strict=True))
-        return known[id(graph.outputs[0])]
+        known = {id(model.inputs[0]): x}
+        for node in nodes_of(model):
+            args, kwargs = node.arguments.fill_in(known)
+            outputs = self._operation(node.operation, args, kwargs)
+            known.update(zip(map(id, node.outputs), keras.tree.flatten(outputs), strict=True))
+        return known[id(model.outputs[0])]
 
     def _operation(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if len(args) == 1 and isinstance(operation, keras.Layer):
@@ -105,7 +109,7 @@ class Forward:
 
     def _rescale(self, layer: Any, x: Deferred) -> Deferred:
         scaled = kernels.cast(x.value, tf.float32) * tf.constant(layer.scale, tf.float32)
-        return Deferred(scaled if layer.offset == 0 else scaled + tf.constant(layer.offset, tf.float32))
+        return Deferred(scaled + tf.constant(layer.offset, tf.float32) if np.any(layer.offset) else scaled)
 
     def _convolve(self, layer: Any, x: Deferred) -> Deferred | None:
         if layer.groups > 1 or max(layer.dilation_rate) > 1 or layer.padding == "causal":
@@ -199,22 +203,9 @@ def _then(x: Deferred, activation: Callable[[Any], Any]) -> Deferred:
     return Deferred(x.value, None, activation)
 
 
-def _is_plain_graph(model: Any) -> bool:
-    """Masks, shared layers and a model's own `call` need Keras' machinery."""
-    if not isinstance(model, Functional) or type(model).call is not Functional.call:
-        return False
-    nodes = [node for nodes in model._nodes_by_depth.values() for node in nodes]
-    return (
-        len(model.inputs) == len(model.outputs) == 1
-        and len(nodes) == len(model.operations)
-        and not any(isinstance(layer, layers.Masking | layers.Embedding) for layer in model.layers)
-    )
-
-
 def _is_ordinary(layer: keras.Layer) -> bool:
     return (
         layer.activity_regularizer is None
-        and layer.dtype_policy.name == "float32"
         and getattr(layer, "data_format", "channels_last") == "channels_last"
         and not getattr(layer, "lora_enabled", False)
     )

@@ -1,7 +1,7 @@
 """A model with its traced training loop. Trials that differ only in values, such as the learning rate, share one."""
 
-from collections import OrderedDict
 from collections.abc import Hashable
+from functools import partial
 from typing import Any, NamedTuple
 
 import keras
@@ -12,14 +12,11 @@ from numpy.typing import NDArray
 from cnntune.worker.contract import Arrays
 from cnntune.worker.training.device import Device
 from cnntune.worker.training.engines.fast.kernels import Noise
-from cnntune.worker.training.engines.fast.losses import Head
 from cnntune.worker.training.engines.fast.lowering import Forward, Speedups, dropout_layers
-from cnntune.worker.training.engines.fast.predictor import Predictor
 from cnntune.worker.training.engines.fast.updates import make_update
-from cnntune.worker.training.sources.building import load_weights, name_arrays, named_arrays, weights_of
-
-_CACHED_PROGRAMS = 32
-_CACHED_BYTES = 512 << 20
+from cnntune.worker.training.engines.predictor import Predictor
+from cnntune.worker.training.sources.network import Network
+from cnntune.worker.training.sources.weights import load_weights, name_arrays, named_arrays, random_states
 
 
 class Totals(NamedTuple):
@@ -34,20 +31,24 @@ class Totals(NamedTuple):
 
 class Program:
     def __init__(
-        self, model: keras.Model, optimizer: keras.Optimizer, head: Head, speedups: Speedups, device: Device
+        self, network: Network, optimizer: keras.Optimizer, speedups: Speedups, device: Device, *, own_loss: bool
     ) -> None:
-        self.model = model
+        """`own_loss` is false where the recipe replaces the loss that the model was compiled with."""
+        self.network = network
+        self.model = model = network.model
+        self._compilation = network.compilation
+        self._own_loss = self._compilation.loss if own_loss else None
         self.optimizer = optimizer
-        self.head = head
         self.speedups = speedups
         self._is_on_gpu = device.is_gpu
         self.dropouts = dropout_layers(model)
-        self.predictor = Predictor(model, head, device)
+        lowered = partial(Forward(Speedups(onednn=device.onednn)).scored, network)
+        self.predictor = Predictor(network, device, own_loss=own_loss, lowered=lowered)
         self._weights = [weight.value for weight in model.trainable_weights]
         self.update = make_update(optimizer, model.trainable_weights)
         self._totals = tf.Variable(np.zeros(len(Totals._fields)))
         self._traced: dict[Hashable, Any] = {}
-        self._other_state = [*_random_states(model), *self.update.variables]
+        self._other_state = [*random_states(model), *self.update.variables]
         self.bytes = 4 * sum(variable.shape.num_elements() for variable in (*self._weights, *self._other_state))
 
     def start_from(self, model: keras.Model) -> None:
@@ -57,7 +58,7 @@ class Program:
         self.update.reset()
 
     def state(self) -> Arrays:
-        return weights_of(self.model) | name_arrays("state", [variable.numpy() for variable in self._other_state])
+        return self.network.weights() | name_arrays("state", [variable.numpy() for variable in self._other_state])
 
     def restore(self, state: Arrays) -> None:
         load_weights(self.model, state)
@@ -66,7 +67,10 @@ class Program:
 
     def begin_epoch(self) -> None:
         self._totals.assign(np.zeros(len(Totals._fields)), read_value=False)
-        self.head.take_own_metrics()
+        self.take_own_metrics()
+
+    def take_own_metrics(self) -> dict[str, float]:
+        return self._compilation.take_metrics() if self._compilation.has_metrics else {}
 
     def totals(self) -> Totals:
         return Totals(*self._totals.numpy().tolist())
@@ -123,9 +127,8 @@ class Program:
         """The loss, the merit and each weight's gradient. `part` is a micro-batch's share of its batch."""
         x, targets, shares = batch
         with tf.GradientTape() as tape:
-            output = Forward(self.speedups, Noise(seed, self.dropouts, rates))(self.model, x)
-            scores = self.head.scores(output)
-            loss, source, gradient = self.head.loss(output, scores, targets, shares)
+            output, scores = Forward(self.speedups, Noise(seed, self.dropouts, rates)).scored(self.network, x)
+            loss, source, gradient = self._loss(output, scores, targets, shares)
             sources, gradients = [source], [gradient]
             if penalties := self.model.losses:
                 penalty = tf.add_n([tf.reduce_sum(penalty) for penalty in penalties])
@@ -133,7 +136,18 @@ class Program:
                 gradients.append(tf.constant(1.0))
                 loss += sources[-1]
         gradients = tape.gradient(sources, self._weights, gradients, unconnected_gradients="zero")
-        return [loss, self.head.merit(scores, targets), *map(tf.convert_to_tensor, gradients)]
+        return [loss, self.network.task.summed_merit(scores, targets), *map(tf.convert_to_tensor, gradients)]
+
+    def _loss(self, output: Any, scores: Any, targets: Any, shares: Any) -> tuple[Any, Any, Any]:
+        """The batch's loss; a tensor to take gradients from; and the loss's gradient there."""
+        if self._compilation.has_metrics:
+            self._compilation.update_metrics(targets, output)
+        if self._own_loss is None:
+            loss, gradient = self.network.task.loss(scores, targets, shares)
+            return loss, scores, gradient
+        weights = shares[:, 0] * tf.cast(tf.shape(shares)[0], tf.float32)
+        loss = self._own_loss(self._compilation.encode(targets), output, weights)
+        return loss, loss, tf.ones_like(loss)
 
     def _accumulate(self, batch: tuple[Any, ...], seed: Any, rates: list[Any], size: Any) -> list[Any]:
         count = tf.shape(batch[0])[0]
@@ -149,30 +163,6 @@ class Program:
         return list(tf.while_loop(lambda start, _: start < count, add, (0, zeros), parallel_iterations=1)[1])
 
 
-class ProgramCache:
-    """The most recently used programs, bounded in number and in the memory that their weights take."""
-
-    def __init__(self) -> None:
-        self._programs: OrderedDict[Hashable, Program] = OrderedDict()
-
-    def get(self, key: Hashable) -> Program | None:
-        if key in self._programs:
-            self._programs.move_to_end(key)
-        return self._programs.get(key)
-
-    def add(self, key: Hashable, program: Program) -> None:
-        self._programs[key] = program
-        while len(self._programs) > 1 and self._is_full():
-            self._programs.popitem(last=False)
-
-    def clear(self) -> None:
-        self._programs.clear()
-
-    def _is_full(self) -> bool:
-        programs = self._programs.values()
-        return len(programs) > _CACHED_PROGRAMS or sum(program.bytes for program in programs) > _CACHED_BYTES
-
-
 def _next_inline(batches: Any) -> Any:
     """`next` hands each request to another thread and sleeps, even when the batch is ready."""
     return tf.raw_ops.IteratorGetNextSync(
@@ -184,8 +174,3 @@ def _next_inline(batches: Any) -> Any:
 
 def _trace_key(batches: Any, store: Any, micro_batch: int | None) -> Hashable:
     return batches.element_spec, None if store is None else (store.shape, store.dtype), micro_batch is None
-
-
-def _random_states(model: keras.Model) -> list[Any]:
-    weights = set(map(id, model.weights))
-    return [variable.value for variable in model.variables if id(variable) not in weights]

@@ -31,6 +31,7 @@ class Stepper:
     watch: Stopwatch
     seconds_per_step: float = math.inf
     _epoch: int = 0
+    _rate_scale: float = 1.0
     _step: int = 0
     _batches: Any = field(default=None, repr=False)
 
@@ -39,8 +40,8 @@ class Stepper:
         """In one epoch."""
         return -(-len(self.feed.split.train) // self.batch_size)
 
-    def begin_epoch(self, epoch: int) -> None:
-        self._epoch, self._step = epoch, 0
+    def begin_epoch(self, epoch: int, rate_scale: float = 1.0) -> None:
+        self._epoch, self._step, self._rate_scale = epoch, 0, rate_scale
         self.program.begin_epoch()
         self._open()
 
@@ -79,7 +80,7 @@ class Stepper:
     def _run(self, stop: int, store: Any, micro_batch: int | None) -> None:
         first = self._epoch * self.steps + self._step
         steps = np.arange(first, first + stop - self._step)
-        factors = rate_factors(self.recipe.schedule, steps, self.steps, self.recipe.epochs)
+        factors = self._rate_scale * rate_factors(self.recipe.schedule, steps, self.steps, self.recipe.epochs)
         columns = [*self.dropout_rates, *self.program.update.settings(self.optimizer, steps, factors)]
         settings = np.empty((len(steps), len(columns)), np.float32)
         for index, column in enumerate(columns):

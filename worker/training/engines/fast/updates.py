@@ -10,6 +10,7 @@ from keras import optimizers
 from numpy.typing import NDArray
 
 from cnntune.spec.sections.recipe import Optimizer
+from cnntune.worker.training.sources.compilation import has_schedule
 
 raw = tf.raw_ops
 Column = NDArray[np.float64] | float
@@ -42,7 +43,7 @@ def structure_of(optimizer: Optimizer) -> str:
 
 def make_update(optimizer: optimizers.Optimizer, weights: Sequence[keras.Variable]) -> Update:
     is_plain = not (
-        _has_own_schedule(optimizer)
+        has_schedule(optimizer)
         or getattr(optimizer, "use_ema", True)
         or optimizer.gradient_accumulation_steps
         or optimizer.loss_scale_factor
@@ -70,7 +71,7 @@ class _Fused:
 
     def apply(self, gradients: Sequence[Any], settings: Sequence[Any]) -> None:
         decay, *own = settings
-        gradients = self._optimizer._clip_gradients(list(gradients))
+        gradients = _clipped(list(gradients), self._optimizer)
         for weight, slots, gradient in zip(self._weights, self._slots, gradients, strict=True):
             handle = weight.value.handle
             if self._optimizer.weight_decay:
@@ -122,7 +123,7 @@ class _KerasUpdate:
     def __init__(self, optimizer: optimizers.Optimizer, weights: Sequence[keras.Variable]) -> None:
         self._optimizer = optimizer
         self._weights = weights
-        self._first_rate = None if _has_own_schedule(optimizer) else float(optimizer.learning_rate)
+        self._first_rate = None if has_schedule(optimizer) else float(optimizer.learning_rate)
         if not optimizer.built:
             optimizer.build(weights)
         self.variables = [variable.value for variable in optimizer.variables]
@@ -143,8 +144,13 @@ class _KerasUpdate:
             variable.assign(np.broadcast_to(value, variable.shape), read_value=False)
 
 
-def _has_own_schedule(optimizer: optimizers.Optimizer) -> bool:
-    return not isinstance(getattr(optimizer, "inner_optimizer", optimizer)._learning_rate, keras.Variable)
+def _clipped(gradients: list[Any], optimizer: optimizers.Optimizer) -> list[Any]:
+    if optimizer.clipnorm:
+        return [tf.clip_by_norm(gradient, optimizer.clipnorm) for gradient in gradients]
+    if optimizer.global_clipnorm:
+        return list(tf.clip_by_global_norm(gradients, optimizer.global_clipnorm)[0])
+    limit = optimizer.clipvalue
+    return [tf.clip_by_value(gradient, -limit, limit) for gradient in gradients] if limit else gradients
 
 
 def _compact(array: NDArray[Any]) -> Any:

@@ -1,135 +1,198 @@
 """`model: {hypermodel: "file.py:name"}`: an unchanged KerasTuner build function or HyperModel."""
 
-import inspect
 import io
-import json
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import keras
 import keras_tuner
+import numpy as np
 
 from cnntune.spec.base import Params
-from cnntune.spec.errors import InputError
+from cnntune.spec.errors import InputError, suggest
 from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sources import ModelSize
-from cnntune.worker.contract import Workspace
-from cnntune.worker.training.sources.user_code.loader import explain, load, registered_file
-from cnntune.worker.training.sources.user_code.model import count_flops, fit_to_data
+from cnntune.worker.contract import Arrays, CodeError, FatalSearchError, Workspace
+from cnntune.worker.training.sources.network import Network
+from cnntune.worker.training.sources.structure import count_flops
+from cnntune.worker.training.sources.user_code import scaling
+from cnntune.worker.training.sources.user_code.arguments import Binder
+from cnntune.worker.training.sources.user_code.checks import check_against_spec, network_warnings
+from cnntune.worker.training.sources.user_code.loader import explain, load_names, registered_file
+from cnntune.worker.training.sources.user_code.model import build_for, check_kind, shape_for, wrong_shape
+from cnntune.worker.training.sources.user_code.own_fit import OwnFit, has_own_fit
 from cnntune.worker.training.sources.user_code.parameters import FIELD, TrialParameters
+from cnntune.worker.training.sources.user_code.rehearsal import Rehearsal
 from cnntune.worker.training.sources.user_code.space import SpaceExplorer
+from cnntune.worker.training.sources.weights import contained, seeded
+from cnntune.worker.training.tasks import task_for
 
 _MISTAKES = (NameError, ImportError, AttributeError, TypeError)
 """These come from a slip in the code. Other errors mean that one point has no model, as when the image runs out."""
+_SCALED = "input_scaled"
 
 
-def build_user_model(workspace: Workspace, plan: SearchPlan, params: Params) -> keras.Model:
-    """The model at one point, built for the data set's shape and compiled as the user compiled it."""
-    return _builder(workspace, plan)(TrialParameters(params))
+class HypermodelSource:
+    def __init__(self, workspace: Workspace, plan: SearchPlan) -> None:
+        assert plan.spec.model is not None
+        self._workspace = workspace
+        self._plan = plan
+        self._reference = plan.spec.code_references()[FIELD]
+        self._arguments = plan.spec.model.arguments or {}
+        self._replaced = plan.spec.model.parameters or {}
+        self._task = task_for(plan.info)
+        self.example: Network | None = None
+        """One of the networks, once the space is known."""
 
+    def space(self) -> Space:
+        failures: list[str] = []
+        built: list[Network] = []
 
-def discover_space(workspace: Workspace, plan: SearchPlan) -> Space:
-    build = _builder(workspace, plan)
-    file = registered_file(workspace, _reference(plan), FIELD)
-    failures: list[str] = []
-    built: list[keras.Model] = []
+        def builds(hp: TrialParameters) -> bool:
+            try:
+                built[:] = [self._sized(hp)[0]]
+            except _NoModelError as error:
+                failures.append(f"With {hp.values}, {error}" if hp.values else str(error))
+                return False
+            return True
 
-    def builds(hp: TrialParameters) -> bool:
-        try:
-            built[:] = [build(hp)]
-        except InputError:
-            raise
-        except _MISTAKES as error:
-            raise InputError(f"The model cannot be built. {explain(error, file)}", FIELD) from error
-        except (Exception, SystemExit) as error:
-            failures.append(f"With {hp.values}, {explain(error, file)}" if hp.values else explain(error, file))
-            return False
-        return True
-
-    with _quietly():
-        space = SpaceExplorer(builds).explore()
-    if space is None:
-        raise InputError(
-            f"No model could be built for samples of shape {plan.info.shape} (points tried: {len(failures)}). "
-            f"{failures[0]}",
-            FIELD,
-        )
-    _check_it_can_be_saved(built[0])
-    return space
-
-
-def _check_it_can_be_saved(model: keras.Model) -> None:
-    """Now, rather than when the search is over."""
-    try:
-        with _quietly():
-            json.dumps(keras.saving.serialize_keras_object(model))
-    except Exception as error:
-        cause = " ".join(str(error).split())[:300]
-        raise InputError(
-            f"Keras could not save this model. Give your own layers a get_config(). {cause}", FIELD
-        ) from None
-
-
-def measure(workspace: Workspace, plan: SearchPlan, params: Params) -> ModelSize | None:
-    """The parameter count and one sample's FLOPs, or None if there is no model at this point."""
-    build = _builder(workspace, plan)
-    try:
-        with _quietly():
-            model = build(TrialParameters(params))
-    except Exception:
-        return None
-    return ModelSize(model.count_params(), count_flops(model))
-
-
-def _builder(workspace: Workspace, plan: SearchPlan) -> Callable[[TrialParameters], keras.Model]:
-    reference = _reference(plan)
-    hypermodel = _as_hypermodel(load(workspace, reference, FIELD), reference)
-
-    def build(hp: TrialParameters) -> keras.Model:
-        hypermodel.declare_hyperparameters(hp)
-        return fit_to_data(hypermodel.build(hp), plan.info, reference)
-
-    return build
-
-
-def _as_hypermodel(target: Any, reference: str) -> Any:
-    if inspect.isclass(target) and issubclass(target, keras_tuner.HyperModel):
-        _check_call(
-            target, (), f"{reference} needs arguments", f"Add `hypermodel = {target.__name__}(...)` to the file"
-        )
-        try:
-            target = target()
-        except Exception as error:
-            raise InputError(f"{reference} cannot be created: {type(error).__name__}: {error}", FIELD) from error
-    if isinstance(target, keras_tuner.HyperModel):
-        if type(target).fit is not keras_tuner.HyperModel.fit:
+        space = SpaceExplorer(builds, self._replaced).explore()
+        if space is None:
             raise InputError(
-                f"{reference} overrides `fit`, which would never run: cnntune has its own training loop. Move what it "
-                "sets, such as the batch size, to the spec's `training`. Then remove `fit`, or add "
-                f"`def build(hp): return {type(target).__name__}(...).build(hp)` to the file and name that.",
+                f"No model could be built for samples of shape {self._plan.info.shape} "
+                f"(points tried: {len(failures)}). {failures[0]}",
                 FIELD,
             )
-        return target
-    if not callable(target) or inspect.isclass(target) or isinstance(target, keras.Model):
-        raise InputError(f"{reference} is neither a function that takes `hp` nor a keras_tuner.HyperModel.", FIELD)
-    _check_call(target, (None,), f"{reference} must take just `hp`", "Add a function that calls it with the rest")
-    hypermodel = keras_tuner.HyperModel()
-    hypermodel.build = target
-    return hypermodel
+        names = [parameter.name for parameter in space.parameters]
+        for name in self._replaced.keys() - set(names):
+            raise InputError(f"No parameter has this name. {suggest(name, names)}", f"model.parameters.{name}")
+        with _quietly():
+            self.example = self.build(built[0].hp.values, seed=0)
+        check_against_spec(self.example, self._plan)
+        return space
+
+    def size(self, params: Params) -> ModelSize | None:
+        try:
+            return self._sized(self._hp(params), params)[1]
+        except _NoModelError:
+            return None
+
+    def build(self, params: Params, seed: int, stored: Arrays | None = None) -> Network:
+        with self._faults_of_the_code(), seeded(seed):
+            network = self._network(self._hp(params))
+        with self._faults_of_the_code(), contained(), _quietly():
+            return self._with_scaling(network, params, stored)
+
+    @cached_property
+    def _hypermodel(self) -> keras_tuner.HyperModel:
+        name, _, method = self._reference.rpartition(":")[2].partition(".")
+        names = load_names(self._workspace, self._reference, FIELD, self._arguments)
+        binder = Binder(self._reference, self._arguments, self._plan.info)
+        return binder.hypermodel(names[name], method or None, names.keys())
+
+    def _hp(self, params: Params) -> TrialParameters:
+        return TrialParameters(params, replaced=self._replaced)
+
+    def _network(self, hp: TrialParameters) -> Network:
+        """The model at one point, built for the data set's shape and compiled as the user compiled it."""
+        self._workspace.show_life()
+        info, own_fit = self._plan.info, None
+        self._hypermodel.declare_hyperparameters(hp)
+        model = self._hypermodel.build(hp)
+        check_kind(model, self._reference)
+        shape = shape_for(model, info.shape)
+        front = () if shape in (None, info.shape) else (keras.layers.Reshape(shape, name="channel_axis"),)
+        if has_own_fit(self._hypermodel):
+            declared = None if shape else tuple(size or 32 for size in model.inputs[0].shape[1:])
+            own_fit = OwnFit(self._hypermodel, self._arguments, front=front, prepared_shape=declared)
+            shape = shape or declared
+        if shape is None:
+            raise wrong_shape(model, info.shape, self._reference)
+        build_for(model, shape, info, self._reference)
+        return Network(model, self._task, front, hp, own_fit)
+
+    def _sized(self, hp: TrialParameters, params: Params | None = None) -> tuple[Network, ModelSize]:
+        hypermodel = self._hypermodel
+        try:
+            with self._faults_of_the_code(), contained(), _quietly():
+                network = self._network(hp)
+                size = ModelSize(network.model.count_params(), count_flops(network.model))
+                if has_own_fit(hypermodel):
+                    observed = self._rehearsal(network, params)(self._sample(network))
+                    size = size._replace(resumable=False, epochs=max(observed.epochs, 1))
+        except (InputError, FatalSearchError):
+            raise
+        except (Exception, SystemExit) as error:
+            raise _NoModelError(self._explain(error)) from error
+        return network, size
+
+    def _rehearsal(self, network: Network, params: Params | None) -> Rehearsal:
+        assert network.own_fit is not None
+        epochs = 1 if params is None else self._plan.recipe(params).epochs
+        return Rehearsal(network.own_fit, network, epochs)
+
+    def _sample(self, network: Network) -> Any:
+        return np.asarray(network.prepare(scaling.probe_samples(self._plan.info, 1)))[0]
+
+    def _with_scaling(self, network: Network, params: Params, stored: Arrays | None) -> Network:
+        before = None
+        if stored is not None:
+            before = (
+                bool(stored[_SCALED]) if _SCALED in stored else scaling.scaled_in_format_1(self._plan, network.model)
+            )
+        own_fit, front, prepare = None, network.front, network.prepare
+        if network.own_fit is not None:
+            spare = self._network(self._hp(params))
+            own_fit, rehearsal = spare.own_fit, self._rehearsal(spare, None)
+            assert own_fit is not None
+
+            def prepare(x: Any) -> Any:
+                x = np.asarray(network.prepare(x))
+                made = rehearsal(x[0]).model_input
+                return x if made is None else made
+
+            if (layers := rehearsal.front(self._sample(network))) is None:
+                own_fit.prepared_shape = prepare(scaling.probe_samples(self._plan.info)).shape[1:]
+            elif own_fit.prepared_shape and not layers:
+                raise wrong_shape(network.model, self._plan.info.shape, self._reference)
+            else:
+                own_fit.prepared_shape, front = None, (*front, *layers)
+        verdict = scaling.judge_scaling(self._plan, network.model, prepare, before)
+        first = (
+            (keras.layers.Rescaling(**verdict.scaling.model_dump(), name="input_scaling"),) if verdict.scaling else ()
+        )
+        network = replace(
+            network,
+            front=(*first, *front),
+            own_fit=own_fit and replace(own_fit, front=(*first, *own_fit.front)),
+            input_scaling=verdict.words,
+            decisions={_SCALED: np.array(bool(first))},
+        )
+        return replace(network, warnings=(*verdict.warnings, *network_warnings(network, self._plan)))
+
+    @contextmanager
+    def _faults_of_the_code(self) -> Iterator[None]:
+        """They say nothing about the point."""
+        try:
+            yield
+        except keras_tuner.errors.FatalError as error:
+            raise FatalSearchError(self._explain(error)) from error
+        except _MISTAKES as error:
+            raise CodeError(f"The model cannot be built. {self._explain(error)}", FIELD) from error
+        except InputError as error:
+            raise CodeError(faults=error.faults) from error
+
+    def _explain(self, error: BaseException) -> str:
+        return explain(error, registered_file(self._workspace, self._reference, FIELD))
 
 
-def _check_call(target: Callable[..., Any], arguments: tuple[Any, ...], fault: str, mend: str) -> None:
-    try:
-        inspect.signature(target).bind(*arguments)
-    except TypeError as error:
-        raise InputError(f"{fault} ({error}). {mend}, and name that.", FIELD) from None
-
-
-def _reference(plan: SearchPlan) -> str:
-    return plan.spec.code_references()[FIELD]
+class _NoModelError(Exception):
+    pass
 
 
 @contextmanager

@@ -1,23 +1,25 @@
 """Imports the Python files that the operator registered, as `python file.py` would find them."""
 
+import ast
 import importlib
 import linecache
-import random
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
-from unittest.mock import patch
 
 import keras
-import numpy as np
-from keras_tuner.src.engine.base_tuner import BaseTuner
+import keras_tuner
 
 from cnntune.spec.errors import InputError, suggest
-from cnntune.worker.contract import Workspace
+from cnntune.worker.contract import CodeError, Workspace
+from cnntune.worker.training.sources.user_code.overriding import overridden
+from cnntune.worker.training.sources.user_code.script import Script
+from cnntune.worker.training.sources.weights import contained
 
 _Frame = traceback.FrameSummary
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
@@ -30,16 +32,30 @@ class _Folder:
         self.path = path
         self._foreign = set(sys.modules)
         self._stamps: dict[Path, tuple[int, int] | None] = {}
-        self._files: dict[Path, ModuleType] = {}
+        self._modules: dict[tuple[Path, str], ModuleType] = {}
         sys.path.insert(0, str(path))
         importlib.invalidate_caches()
 
-    def module(self, file: Path, field: str) -> ModuleType:
-        if file not in self._files:
+    def module(self, file: Path, target: str, given: Mapping[str, Any], field: str) -> ModuleType:
+        """The whole file or, where that does not import as a library does, the part of it that `target` needs."""
+        part = (file, repr((target, given)))
+        if part not in self._modules:
             self._stamps[file] = _stamp(file)
-            self._files[file] = _execute(file, field)
+            with _faults_named(file, field):
+                tree = ast.parse(file.read_bytes(), file)
+            script = Script(tree, target, given.keys())
+            values = {name: given[name] for name in script.given}
+            try:
+                whole = None if script.must_be_cut else self._modules.get((file, "")) or _execute(file, tree, {}, field)
+            except CodeError:
+                if not script.defines_target:
+                    raise
+                whole = None
+            if whole is not None:
+                self._modules[file, ""] = whole
+            self._modules[part] = whole or _execute(file, script.cut(), values, field)
             self.is_stale()
-        return self._files[file]
+        return self._modules[part]
 
     def is_stale(self) -> bool:
         for name in self._own_modules():
@@ -71,30 +87,39 @@ _folder: _Folder | None = None
 
 
 def load(workspace: Workspace, reference: str, field: str) -> Any:
-    """What `file.py:name` names. The file is imported again only when it, or a module beside it, has changed."""
+    """What `file.py:name` names."""
+    name, *inner = reference.rpartition(":")[2].split(".")
+    return reduce(getattr, inner, load_names(workspace, reference, field, {})[name])
+
+
+def load_names(workspace: Workspace, reference: str, field: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The file's names, among them the one that `reference` names. `given` values take the place of the file's own.
+
+    The file is imported again only when it, or a module beside it, has changed.
+    """
     global _folder
-    file = registered_file(workspace, reference, field)
+    file, name = registered_file(workspace, reference, field), reference.rpartition(":")[2].partition(".")[0]
     if _folder is not None and (_folder.path != file.parent or _folder.is_stale()):
         _folder.leave()
         _folder = None
     _folder = _folder or _Folder(file.parent)
     try:
-        module = _folder.module(file, field)
+        module = _folder.module(file, name, given, field)
     except InputError:
         _folder.leave()
         _folder = None
         raise
-    name = reference.rpartition(":")[2]
     if not hasattr(module, name):
-        own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
-        raise InputError(f"{file.name} defines no {name}. {suggest(name, own)}", field)
-    return getattr(module, name)
+        tree = ast.parse(file.read_bytes())
+        own = [node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+        raise CodeError(f"{file.name} defines no {name}. {suggest(name, own)}", field)
+    return vars(module)
 
 
 def registered_file(workspace: Workspace, reference: str, field: str) -> Path:
     name = reference.rpartition(":")[0]
     if name not in workspace.code:
-        raise InputError(
+        raise CodeError(
             f"{name} is not among the files registered with this worker. {suggest(name, workspace.code)}", field
         )
     return workspace.code[name].resolve()
@@ -113,27 +138,35 @@ class _Started(BaseException):
     """Not an Exception, so that the file's own `except Exception` does not swallow it."""
 
 
-def _execute(file: Path, field: str) -> ModuleType:
+def _execute(file: Path, tree: ast.Module, values: dict[str, Any], field: str) -> ModuleType:
     # A file called random.py must not take the place of a module that is in use.
-    module = ModuleType(file.stem if file.stem not in sys.modules else f"_user_{file.stem}")
-    module.__file__ = str(file)
+    is_taken = getattr(sys.modules.get(file.stem), "__file__", None) != str(file) and file.stem in sys.modules
+    module = ModuleType(f"_user_{file.stem}" if is_taken else file.stem)
+    vars(module).update(values, __file__=str(file))
     sys.modules[module.__name__] = module
     linecache.checkcache()
+    with _faults_named(file, field), _as_a_library(file):
+        exec(compile(tree, file, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+@contextmanager
+def _faults_named(file: Path, field: str) -> Iterator[None]:
     try:
-        with _as_a_library(file):
-            exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+        yield
     except _Started as started:
         what, frames = started.args
         frame = _innermost([frame for frame in frames if frame.name == "<module>"], file) or frames[-1]
-        raise InputError(
+        raise CodeError(
             f"{Path(frame.filename).name}, line {frame.lineno}, starts its own {what} when it is imported: "
             f'`{frame.line}`. Move that line, and what depends on it, under `if __name__ == "__main__":`.',
             field,
         ) from None
     except (Exception, SystemExit) as error:
         mend = " Install it where the worker runs." if isinstance(error, ModuleNotFoundError) else ""
-        raise InputError(f"{file.name} cannot be imported. {explain(error, file).rstrip('.')}.{mend}", field) from error
-    return module
+        if isinstance(error, OSError) and file.is_file():
+            mend = " If the model needs only a value from that line, give it by its name under `model.arguments`."
+        raise CodeError(f"{file.name} cannot be imported. {explain(error, file).rstrip('.')}.{mend}", field) from error
 
 
 @contextmanager
@@ -146,15 +179,13 @@ def _as_a_library(file: Path) -> Iterator[None]:
 
     with ExitStack() as stack:
         # A tuner is stopped as it is made: with `overwrite=True`, its constructor deletes the user's earlier results.
-        stack.enter_context(patch.object(BaseTuner, "__init__", stop("search")))
-        stack.enter_context(patch.object(keras.Model, "fit", stop("training")))
-        stack.enter_context(patch.object(keras.Model, "train_on_batch", stop("training")))
-        stack.enter_context(patch.object(sys, "argv", [str(file)]))
+        stack.enter_context(overridden(keras_tuner.engine.base_tuner.BaseTuner, "__init__", stop("search")))
+        stack.enter_context(overridden(keras.Model, "fit", stop("training")))
+        stack.enter_context(overridden(keras.Model, "train_on_batch", stop("training")))
+        stack.enter_context(overridden(sys, "argv", [str(file)]))
         # Bytecode is dated to the second, so it could hide an edit.
-        stack.enter_context(patch.object(sys, "dont_write_bytecode", True))
-        # A file that sets a seed must not make the trial that first imports it differ from the others.
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
+        stack.enter_context(overridden(sys, "dont_write_bytecode", True))
+        stack.enter_context(contained())
         yield
 
 

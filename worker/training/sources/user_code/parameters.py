@@ -9,10 +9,11 @@ from typing import Any
 
 import keras_tuner
 import numpy as np
-from keras_tuner.src.engine.hyperparameters import hp_types
+from keras_tuner.engine import hyperparameters as hp_types
 
 from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError
+from cnntune.spec.language.ranges import replacement
 from cnntune.spec.language.space import Choice, Parameter, Range
 
 FIELD = "model.hypermodel"
@@ -30,7 +31,7 @@ class Declarations(dict[str, Declaration]):
         name = new.parameter.name
         old = self.setdefault(name, new)
         if _range_of(old.parameter) != _range_of(new.parameter):
-            mend = "Give each its own name."
+            mend = f"Give each its own name, or one range for both as `model.parameters: {{{name}: ...}}`."
             if old.place == new.place:
                 mend = f'Give it one fixed range or, in a loop, a name for each turn: f"{name}_{{i}}".'
             raise InputError(
@@ -43,11 +44,17 @@ class Declarations(dict[str, Declaration]):
 class TrialParameters(keras_tuner.HyperParameters):
     """`values` ends up holding just the parameters that the build used, in the order of first use."""
 
-    def __init__(self, params: Params, declarations: Declarations | None = None) -> None:
-        """With `declarations` this is a probe: they are added to, and a name not in `params` takes its lowest value."""
+    def __init__(
+        self, params: Params, declarations: Declarations | None = None, replaced: Params | None = None
+    ) -> None:
+        """With `declarations` this is a probe: they are added to, and a name not in `params` takes its lowest value.
+
+        `replaced` is the spec's `model.parameters`.
+        """
         super().__init__()
         self._params = params
         self._declarations = declarations
+        self._replaced = replaced or {}
 
     @property
     def parents(self) -> set[str]:
@@ -72,6 +79,16 @@ class TrialParameters(keras_tuner.HyperParameters):
             parameter = Choice(name=declared.name, values=tuple(dict.fromkeys(plain)))
             return self._answer(declared, parameter, plain[0] if default is None else default)
 
+    def get(self, name: str) -> Any:
+        """Some scripts declare a parameter beside their tuner, and only read it here. The spec can declare it."""
+        if self._get_name(name) in self._replaced and not self._exists(self._get_name(name)):
+            return self.Fixed(name, 0)
+        return super().get(name)
+
+    def copy(self) -> "TrialParameters":
+        """A HyperModel with `tunable=False` builds from a copy, so that what it declares keeps its default."""
+        return TrialParameters(dict(self.values))
+
     def _retrieve(self, hp: Any) -> Any:
         return self._answer(hp, _translate(hp), hp.default)
 
@@ -80,6 +97,9 @@ class TrialParameters(keras_tuner.HyperParameters):
 
     def _answer(self, declared: Any, parameter: Parameter, default: Any) -> Any:
         name = parameter.name
+        if name in self._replaced:
+            parameter = replacement(name, self._replaced[name], whole=_is_whole(parameter, self._replaced[name]))
+            default = default if parameter.allows(default) else parameter.from_unit(0)
         if self._declarations is not None:
             self._declarations.add(Declaration(parameter, _caller()))
             default = parameter.from_unit(0)
@@ -90,6 +110,12 @@ class TrialParameters(keras_tuner.HyperParameters):
         if not self._conditions_are_active(self._conditions):
             return None
         return self.values.setdefault(name, self._params.get(name, default))
+
+
+def _is_whole(declared: Parameter, given: Any) -> bool:
+    ends = [given.get("min"), given.get("max")] if isinstance(given, dict) else []
+    values = declared.values if isinstance(declared, Choice) else [declared.from_unit(0)]
+    return all(isinstance(value, int) for value in (*ends, *values))
 
 
 def _translate(hp: Any) -> Parameter:

@@ -31,7 +31,8 @@ class _Probe:
 
 
 class SpaceExplorer:
-    def __init__(self, builds: Callable[[TrialParameters], bool]) -> None:
+    def __init__(self, builds: Callable[[TrialParameters], bool], replaced: Params | None = None) -> None:
+        self._replaced = replaced
         self._builds = builds
         self._declarations = Declarations()
         self._probes: list[_Probe] = []
@@ -153,7 +154,7 @@ class SpaceExplorer:
                 return probe
         if len(self._probes) >= _MAX_BUILDS:
             return _Probe({}, built=False)
-        hp = TrialParameters(values, self._declarations)
+        hp = TrialParameters(values, self._declarations, self._replaced)
         built = self._builds(hp)
         self._probes.append(_Probe(dict(hp.values), built))
         self._switches |= {name for name in hp.parents if _can_switch(self._parameter(name))}

@@ -1,0 +1,59 @@
+"""Which models `fast` may take: those in which it knows what every part does."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+from keras import layers
+
+from cnntune.worker.training.engines.fast.graph import nodes_of
+from cnntune.worker.training.sources.network import Network
+from cnntune.worker.training.sources.structure import inner_layers, is_graph, is_stock
+
+_KNOWN_FAMILIES = ("activations", "convolutional", "merging", "normalization", "pooling", "regularization", "reshaping")
+"""By Keras' own folders. Their layers keep no state but weights and seeds, and pass on no mask of their own making."""
+_KNOWN_LAYERS = (
+    layers.Dense, layers.Identity, layers.Rescaling, layers.Normalization, layers.Resizing, layers.CenterCrop,
+    layers.RandomFlip, layers.RandomRotation, layers.RandomZoom, layers.RandomTranslation, layers.RandomContrast,
+    layers.RandomBrightness, layers.RandomCrop,
+)  # fmt: skip
+
+
+def unknown_part(network: Network) -> str | None:
+    """The first, in words that follow "a model with"."""
+    if network.own_fit is not None:
+        return "a `fit` of the hypermodel's own"
+    return network.compilation.oddity or next(_unknown_in(network.model, set()), None)
+
+
+def _unknown_in(model: keras.Model, seen: set[int]) -> Iterator[str]:
+    if not is_graph(model):
+        yield f"a `call` of its own ({type(model).__name__})"
+        return
+    if len(model.inputs) != 1 or len(model.outputs) != 1 or model.inputs[0].dtype != "float32":
+        yield f"inputs or outputs such as those of {model.name}"
+    if model.activity_regularizer is not None:
+        yield f"a penalty on the output of {model.name}"
+    for node in nodes_of(model):
+        operation = node.operation
+        if id(operation) in seen:
+            yield f"a layer that is called twice ({operation.name})"
+        seen.add(id(operation))
+        if isinstance(operation, keras.Layer) and (node.arguments.kwargs or len(node.arguments.args) != 1):
+            yield f"arguments in the call of {operation.name}"
+        if isinstance(operation, keras.Model):
+            yield from _unknown_in(operation, seen)
+        elif not _is_known(operation):
+            yield f"a {type(operation).__name__} layer such as {operation.name}"
+
+
+def _is_known(operation: Any) -> bool:
+    kind = type(operation)
+    if not isinstance(operation, keras.Layer) or not is_stock(kind):
+        return is_stock(kind)
+    return (
+        (kind in _KNOWN_LAYERS or any(f".{family}." in kind.__module__ for family in _KNOWN_FAMILIES))
+        and operation.dtype_policy.name == "float32"
+        and not inner_layers(operation)
+        and is_stock(getattr(operation, "activation", keras.activations.linear))
+    )

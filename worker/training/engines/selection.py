@@ -1,0 +1,23 @@
+"""Which engine trains a trial, and why."""
+
+from cnntune.worker.training.engines.base import Engine, TrialSetup
+from cnntune.worker.training.engines.evolution.engine import EvolutionEngine
+from cnntune.worker.training.engines.fast.engine import FastEngine
+from cnntune.worker.training.engines.fast.understanding import unknown_part
+from cnntune.worker.training.engines.keras.engine import KerasEngine
+
+
+def choose_engine(setup: TrialSetup, earlier: str) -> tuple[type[Engine], str]:
+    """`earlier` wrote the checkpoint. `keras` can go on from what `fast` wrote, but not the other way round."""
+    recipe, profile = setup.recipe, setup.assignment.profile
+    if recipe.method == "genetic":
+        return EvolutionEngine, "The spec asks for `method: genetic`."
+    if recipe.engine == "keras":
+        return KerasEngine, "The spec asks for it."
+    if earlier == KerasEngine.name:
+        return KerasEngine, profile.engine_reason if profile else "The trial began on it."
+    if setup.feed.device.is_gpu and recipe.engine != "fast":
+        return KerasEngine, "`fast` has not been tested on this GPU."
+    if setup.blueprint is None and earlier != FastEngine.name and (part := unknown_part(setup.network)):
+        return KerasEngine, f"`fast` does not take a model with {part}."
+    return FastEngine, "It understands every part of the model."

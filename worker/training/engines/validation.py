@@ -1,0 +1,21 @@
+"""The validation that follows each epoch of gradient descent."""
+
+from dataclasses import dataclass
+
+from cnntune.worker.training.engines.base import Epochs, TrialSetup
+from cnntune.worker.training.engines.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class Validation:
+    metrics: dict[str, float]
+    inference_ms: float
+
+
+def validate(setup: TrialSetup, predictor: Predictor, loop: Epochs, batch_size: int) -> Validation:
+    with setup.watch("tracing"):
+        predictor.trace(setup.feed)
+    with setup.watch("validation"):
+        prediction = predictor(setup.feed, setup.feed.split.validation, batch_size, loop.show_life)
+        metrics = prediction.metrics(setup.assignment.plan.objective.removeprefix("val_"))
+    return Validation({f"val_{name}": value for name, value in metrics.items()}, prediction.seconds_per_sample * 1000)

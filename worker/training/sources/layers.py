@@ -1,0 +1,49 @@
+"""`model: {layers: [...]}`: the Keras model of a blueprint."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+
+from cnntune.spec.base import Params
+from cnntune.spec.language.space import Space
+from cnntune.spec.network.blueprint import Blueprint, Layer, Residual
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.sources import ModelSize
+from cnntune.worker.contract import Arrays
+from cnntune.worker.training.sources.network import Network
+from cnntune.worker.training.sources.weights import seeded
+from cnntune.worker.training.tasks import task_for
+
+
+@dataclass
+class LayersSource:
+    plan: SearchPlan
+
+    def space(self) -> Space:
+        return Space(parameters=())
+
+    def size(self, params: Params) -> ModelSize:
+        blueprint = self.plan.blueprint(params)
+        return ModelSize(blueprint.parameter_count, blueprint.flops)
+
+    def build(self, params: Params, seed: int, stored: Arrays | None = None) -> Network:
+        with seeded(seed):
+            return Network(build_model(self.plan.blueprint(params)), task_for(self.plan.info))
+
+
+def build_model(blueprint: Blueprint) -> keras.Model:
+    inputs = keras.Input(blueprint.input_shape, name="input")
+    return keras.Model(inputs, _stack(blueprint.layers, inputs), name="network")
+
+
+def _stack(layers: tuple[Layer | Residual, ...], x: Any) -> Any:
+    for layer in layers:
+        name = layer.name.replace("/", "_")
+        if isinstance(layer, Residual):
+            x = keras.layers.Add(name=name)([_stack(layer.body, x), _stack(layer.shortcut, x)])
+        else:
+            # Keras gives max pooling this default, but not average pooling.
+            defaults = {"pool_size": 2} if layer.type.startswith("AveragePooling") else {}
+            x = getattr(keras.layers, layer.type)(name=name, **defaults | layer.arguments)(x)
+    return x

@@ -1,0 +1,70 @@
+"""Fixes a model's first weights, and moves weights in and out."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import numpy as np
+from keras.src.backend.common import global_state
+from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
+
+from cnntune.worker.contract import Arrays
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Fixes the first weights. `keras.utils.set_random_seed` would also drop every compiled kernel."""
+    global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, None)
+    with contained():
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        yield
+
+
+@contextmanager
+def contained() -> Iterator[None]:
+    """Code that sets a global seed or precision must not change the trials that come after it."""
+    python_state, numpy_state, policy = random.getstate(), np.random.get_state(), keras.config.dtype_policy()
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        keras.config.set_dtype_policy(policy)
+
+
+@contextmanager
+def undisturbed(model: keras.Model) -> Iterator[None]:
+    """A look at a model must leave no mark, though some layers update their statistics or seeds in every call."""
+    variables = [variable for variable in model.non_trainable_variables if variable.ndim < 2]
+    values = [variable.numpy() for variable in variables]
+    try:
+        yield
+    finally:
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)
+
+
+def weights_of(model: keras.Model) -> Arrays:
+    return name_arrays("weight", [weight.numpy() for weight in model.weights])
+
+
+def load_weights(model: keras.Model, weights: Arrays) -> None:
+    model.set_weights(named_arrays("weight", weights))
+
+
+def random_states(model: keras.Model) -> list[Any]:
+    """The TensorFlow variables behind its layers' seed generators."""
+    weights = set(map(id, model.weights))
+    return [variable.value for variable in model.variables if id(variable) not in weights]
+
+
+def name_arrays(prefix: str, arrays: list[Any]) -> Arrays:
+    return {f"{prefix}_{index}": np.asarray(array) for index, array in enumerate(arrays)}
+
+
+def named_arrays(prefix: str, arrays: Arrays) -> list[Any]:
+    count = sum(name.rpartition("_")[0] == prefix for name in arrays)
+    return [arrays[f"{prefix}_{index}"] for index in range(count)]

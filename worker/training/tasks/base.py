@@ -1,0 +1,91 @@
+"""What a task has to say. Three forms of a sample's answer recur:
+
+labels   as the data has them: a class number, a 0 or 1 for each tag, or the numbers to predict
+targets  what a loss is given: a float for each output, which smoothing and mixup may have softened
+scores   what the model says: a logit for each class or tag, or the predicted numbers
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.recipe import Recipe
+from cnntune.spec.tasks import TASKS
+
+Array = NDArray[Any]
+MISTAKES = 1000
+"""How many of the winner's mistakes are listed."""
+
+
+class Task(ABC):
+    merit: ClassVar[str]
+    """The metric that every epoch reports beside the loss."""
+
+    def __init__(self, info: DatasetInfo) -> None:
+        self.info = info
+        self.rules = TASKS[info.task]
+        self.metrics = tuple(dict.fromkeys(name.removeprefix("val_") for name in self.rules.metrics))
+        """All that `measure` knows, the default objective first."""
+
+    def labels(self, y: Array) -> Array:
+        """From a packed set's `y`."""
+        return y.reshape(len(y), -1).astype(np.float32)
+
+    def ordinary_loss(self, y: Array) -> float:
+        """A loss that a sound model may well have on some batch."""
+        return 1.0
+
+    def class_weights(self, recipe: Recipe, labels: Array) -> Array:
+        return np.ones(self.info.outputs, np.float32)
+
+    def targets(self, labels: Any, smoothing: Any = 0.0) -> Any:
+        return tf.convert_to_tensor(labels)
+
+    def sample_weights(self, labels: Any, class_weights: Any) -> Any:
+        """A column."""
+        return tf.ones_like(labels[:, :1])
+
+    @abstractmethod
+    def keras_loss(self, *, from_logits: bool, single_unit: bool) -> keras.losses.Loss:
+        """For a model that comes without one. It takes targets."""
+
+    @abstractmethod
+    def loss(self, scores: Any, targets: Any, shares: Any) -> tuple[Any, Any]:
+        """The same loss, summed with each sample's share, and its gradient with respect to the scores."""
+
+    @abstractmethod
+    def summed_merit(self, scores: Any, targets: Any) -> Any: ...
+
+    @abstractmethod
+    def predictions(self, scores: Array) -> Array:
+        """What the exported model gives: probabilities, or the numbers."""
+
+    @abstractmethod
+    def measure(self, name: str, scores: Array, labels: Array) -> float:
+        """One of `metrics`, over a whole split."""
+
+    def report(
+        self, scores: Array, labels: Array, indices: Array, source: Callable[[int], str | None]
+    ) -> dict[str, Any]:
+        """Further fields of the winner's `Evaluation`. `indices` are the samples' places in the data set."""
+        return {}
+
+
+def area_under_roc(positives: Array, negatives: Array) -> float:
+    ordered = np.sort(negatives)
+    below = np.searchsorted(ordered, positives, "left") + np.searchsorted(ordered, positives, "right")
+    return float(below.mean() / (2 * len(ordered)))
+
+
+def precision_recall_f1(right: int, true: int, predicted: int) -> dict[str, float]:
+    return {
+        "precision": right / max(predicted, 1),
+        "recall": right / max(true, 1),
+        "f1": 2 * right / max(true + predicted, 1),
+    }
