@@ -8,6 +8,7 @@ from cnntune.cli.output.quiet import without_stderr
 from cnntune.client.client import Client
 from cnntune.client.progress import TransferBar
 from cnntune.client.specs import LocalSpec
+from cnntune.runtime.hardware import usable_cores
 from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import InputError
 from cnntune.spec.network.survey import measure_hypermodel, spread
@@ -53,4 +54,6 @@ def inspect_data(local: LocalSpec) -> DatasetInfo:
         raise InputError(f"There is no file or folder {section.source!r}.")
     with tempfile.TemporaryDirectory(prefix="cnntune-") as folder, TransferBar("Reading", shown=True) as bar:
         source, limits = local.data or section.source, Settings.load().limits
-        return import_dataset(source, section.import_options, Path(folder, "pack"), limits, bar.update)
+        return import_dataset(
+            source, section.import_options, Path(folder, "pack"), limits, bar.update, cores=usable_cores()
+        )

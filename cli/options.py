@@ -9,6 +9,10 @@ SpecOrData = Annotated[
     str, Argument(metavar="SPEC_OR_DATA", help="A YAML or JSON spec, or data: a path, a stored name or builtin:digits.")
 ]
 Dataset = Annotated[str | None, Option(metavar="PATH", help="Use this data in place of the spec's.")]
+DatasetOptions = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="A key of the spec's dataset section, such as window=64."),
+]
 Minutes = Annotated[float | None, Option(help="The time budget, in place of the spec's max_minutes.")]
 Home = Annotated[
     Path | None, Option(metavar="DIR", help="Where searches and data sets are kept.", show_default="~/.cnntune")

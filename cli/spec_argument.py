@@ -1,8 +1,13 @@
 """The SPEC_OR_DATA argument."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 
 from cnntune.client.specs import SPEC_SUFFIXES, LocalSpec, load_spec
+from cnntune.spec.errors import InputError
+from cnntune.spec.sections.search import parse_spec
+from cnntune.spec.text.document import read_document
 
 
 def read_spec_argument(spec_or_data: str, dataset: str | None = None, minutes: float | None = None) -> LocalSpec:
@@ -11,3 +16,16 @@ def read_spec_argument(spec_or_data: str, dataset: str | None = None, minutes: f
     if dataset is not None or (name.endswith(SPEC_SUFFIXES) and not Path(spec_or_data).is_dir()):
         return load_spec(spec_or_data, dataset=dataset, minutes=minutes)
     return load_spec({"dataset": spec_or_data}, minutes=minutes)
+
+
+def with_dataset_options(local: LocalSpec, settings: list[str] | None) -> LocalSpec:
+    """Each setting is `window=64`, or keys as a refusal offers them: `labels_from: names, label_column: 1`."""
+    if not settings:
+        return local
+    document = local.spec.document()
+    for setting in settings:
+        found = re.fullmatch(r"\s*(?:dataset\.)?(\w+)\s*[=:](.+)", setting)
+        if found is None or found[1] == "source":
+            raise InputError(f"{setting!r} sets no option of the data set. Write it as window=64.", "--set")
+        document["dataset"] |= read_document(f"{{{found[1]}: {found[2]}}}")
+    return replace(local, spec=parse_spec(document))

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple, Self
 
 import httpx
 
+from cnntune.client.arrays import save_arrays
 from cnntune.client.connection import NO_READ_LIMIT, Connection, segment
 from cnntune.client.local import PrivateStack
 from cnntune.client.progress import TransferBar
 from cnntune.client.search import Search
 from cnntune.client.specs import LocalSpec, SpecLike, existing_path, load_spec
 from cnntune.client.statuses import status_from
-from cnntune.client.uploads import Upload, save_arrays
+from cnntune.client.uploads import Upload
 from cnntune.spec.errors import DiskFullError, InputError, NotFoundError
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.states import ImportState
@@ -153,7 +154,9 @@ class Client:
                 return self._upload(Upload.of(Path(folder)), wish)
         source = os.fspath(data)
         if path := existing_path(source, Path()):
-            return self._upload(Upload.of(path), wish._replace(name=wish.name or _name_of(path)))
+            return self._upload(
+                Upload.of(path, wish.options.get("encoding")), wish._replace(name=wish.name or _name_of(path))
+            )
         try:
             return self._import(wish, source=source)
         except (NotFoundError, InputError) as error:

@@ -1,21 +1,27 @@
 """A user's data as one stream of bytes, the same whenever the data is the same."""
 
+import gzip
 import hashlib
+import io
+import json
 import os
 import re
 import tarfile
-from collections.abc import Callable, Iterator, Mapping
+import unicodedata
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from cnntune.spec.errors import InputError
+from cnntune.spec.text.decoding import encoding_of
 from cnntune.spec.wire.bundles import bundled_with, is_manifest, stands_alone
 
 _CHUNK_BYTES = 1 << 20
+_LOOKED_AT_BYTES = 1 << 26
+_ESCAPED_WORD = re.compile(r"(?:[^\W_]|\\u[0-9a-fA-F]{4})+")
 # Often kept beside the data and often changed: they would make the same data look new.
-_NOT_DATA = (".yaml", ".yml", ".py", ".pyc", ".ipynb", ".keras", ".h5", ".html", ".log", ".out", ".err")
+_NOT_DATA = (".yaml", ".yml", ".py", ".pyc", ".ipynb", ".keras", ".html", ".log", ".out", ".err")
 _RESULTS = ("search.json", "trials.csv")
 
 
@@ -26,14 +32,15 @@ class Upload:
     manifest: str | None = None
 
     @classmethod
-    def of(cls, path: Path) -> "Upload":
+    def of(cls, path: Path, encoding: str | None = None) -> "Upload":
         if not path.exists():
             raise InputError(f"{path} does not exist.", "dataset")
         if path.is_file() and stands_alone(path.name):
             return cls({path.name: path}, as_archive=False)
         folder, belongs = (path, lambda _: True) if path.is_dir() else (path.parent, bundled_with(path.name))
         by_manifest = path.is_file() and is_manifest(path.name)
-        found = filter(_named_by(path) if by_manifest else None, _walk(folder, belongs, frozenset()))
+        found = list(_walk(folder, belongs, frozenset()))
+        found = _named_by(path, found, encoding) if by_manifest else found
         files = {file.relative_to(folder).as_posix(): file for file in found}
         if not files:
             raise InputError(f"{path} holds no files.", "dataset")
@@ -72,19 +79,49 @@ class Upload:
         yield bytes(2 * tarfile.BLOCKSIZE * self.as_archive)
 
 
-def _named_by(manifest: Path) -> Callable[[Path], bool]:
+def _named_by(manifest: Path, files: list[Path], encoding: str | None) -> list[Path]:
     """Keeps the rest of a manifest's folder at home. It errs towards sending: the server does the real reading."""
+    folder = manifest.parent.resolve()
 
-    def words(text: bytes) -> set[bytes]:
-        return {word.lstrip(b"0") for word in re.findall(rb"[a-z0-9]+", text.replace(b"\0", b"").lower())}
+    def words_of(file: Path) -> set[str]:
+        raw = os.fsencode(file.stem)
+        return _words(file.stem if file.stem.isprintable() else raw.decode(encoding_of(raw), "replace"))
 
-    known, folder = words(manifest.read_bytes()), manifest.parent.resolve()
+    known = _mentioned(manifest, encoding, {word for file in files if file != manifest for word in words_of(file)})
+    return [f for f in files if f == manifest or (words_of(f) <= known and f.resolve().is_relative_to(folder))]
 
-    def is_named(file: Path) -> bool:
-        mentioned = not file.stem.isascii() or words(file.stem.encode()) <= known
-        return file == manifest or (mentioned and file.resolve().is_relative_to(folder))
 
-    return is_named
+def _words(text: str) -> set[str]:
+    return {word.lstrip("0") for word in set(re.findall(r"[^\W_]+", unicodedata.normalize("NFC", text).casefold()))}
+
+
+def _mentioned(manifest: Path, encoding: str | None, wanted: set[str]) -> set[str]:
+    """The `wanted` words that the manifest holds. It can be a table of samples, so its own words are not kept."""
+    found: set[str] = set()
+    try:
+        with gzip.open(manifest) if manifest.suffix == ".gz" else manifest.open("rb") as file:
+            encoding = encoding or encoding_of(file.read(_LOOKED_AT_BYTES))
+            file.seek(0)
+            text = io.TextIOWrapper(file, encoding, "replace")
+            while wanted and (lines := "".join(text.readlines(_CHUNK_BYTES))):
+                unescaped = (
+                    (json.loads(f'"{word}"') for word in _ESCAPED_WORD.findall(lines) if "\\" in word)
+                    if "\\u" in lines
+                    else ()
+                )
+                found |= wanted & _words(" ".join([lines, *unescaped]))
+    except (OSError, EOFError) as error:
+        raise InputError(f"{manifest} cannot be read: {error}.", "dataset") from None
+    return found
+
+
+def _is_keras_model(entry: os.DirEntry[str]) -> bool:
+    """An .h5 file can be a data set, or a model that was saved beside one."""
+    if not entry.name.endswith(".h5"):
+        return False
+    with suppress(OSError), Path(entry).open("rb") as file:
+        return entry.name.endswith(".weights.h5") or b"keras_version" in file.read(2**16)
+    return False
 
 
 def _is_own_output(entry: os.DirEntry[str]) -> bool:
@@ -92,6 +129,10 @@ def _is_own_output(entry: os.DirEntry[str]) -> bool:
     with suppress(OSError):
         return any(os.path.samestat(entry.stat(), os.fstat(descriptor)) for descriptor in (1, 2))
     return False
+
+
+def _is_data(entry: os.DirEntry[str]) -> bool:
+    return not (entry.name.endswith(_NOT_DATA) or _is_own_output(entry) or _is_keras_model(entry))
 
 
 def _walk(folder: Path, belongs: Callable[[str], bool], above: frozenset[Path]) -> Iterator[Path]:
@@ -110,32 +151,5 @@ def _walk(folder: Path, belongs: Callable[[str], bool], above: frozenset[Path]) 
             continue
         if entry.is_dir() and belongs(f"{entry.name}/"):
             yield from _walk(Path(entry), belongs, above | {real})
-        elif entry.is_file() and belongs(entry.name) and not (entry.name.endswith(_NOT_DATA) or _is_own_output(entry)):
+        elif entry.is_file() and belongs(entry.name) and _is_data(entry):
             yield Path(entry)
-
-
-def save_arrays(data: Any, folder: Path) -> None:
-    """`(x, y)`, Keras' `((x_train, y_train), (x_test, y_test))`, or arrays by the names that an .npz would use."""
-    import numpy as np
-
-    for name, values in _named_arrays(data).items():
-        try:
-            array = np.asarray(values)
-        except ValueError:
-            mend = "Give them one shape, or save sequences of differing lengths as one .npy file each."
-            raise InputError(f"The samples of {name} differ in shape. {mend}", "data") from None
-        if array.dtype == object:
-            array = np.array(array.tolist())
-        if array.dtype == object or not name.isidentifier():
-            raise InputError(f"{name} should be a plain array of numbers or of text, under a name such as x.", "data")
-        np.save(folder / f"{name}.npy", array, allow_pickle=False)
-
-
-def _named_arrays(data: Any) -> Mapping[str, Any]:
-    if isinstance(data, Mapping):
-        return data
-    if not isinstance(data, tuple | list) or len(data) != 2:
-        raise InputError("Give a path, or a pair of arrays (x, y).", "data")
-    if all(isinstance(part, tuple) and len(part) == 2 for part in data):
-        return {"x_train": data[0][0], "y_train": data[0][1], "x_test": data[1][0], "y_test": data[1][1]}
-    return {"x": data[0], "y": data[1]}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import Limits
-from cnntune.spec.sections.dataset import AudioInfo, ImportOptions, Kind, Scaling, SkippedFile
+from cnntune.spec.sections.dataset import AudioInfo, ImportOptions, Kind, Scaling, SkippedFile, TableInfo
 
 Array = NDArray[Any]
 PIXEL_SCALING = Scaling(scale=1 / 255)
@@ -29,6 +29,7 @@ class ImportContext:
     folder: Path
     """Where the packed files are written."""
     progress: Callable[[int, int], None]
+    cores: int | None = None
     skipped: list[SkippedFile] = field(default_factory=list)
     skipped_count: int = 0
     failed_count: int = 0
@@ -59,6 +60,7 @@ class ImportContext:
             raise InputError(
                 f"Most samples cannot be used ({self.failed_count:,} of {self.failed_count + usable:,}). "
                 f"Mend or remove them. The first is {self.first_failure}."
+                + "".join(f" {warning}" for warning in self.warnings if "dataset.encoding" in warning)
             )
 
 
@@ -74,6 +76,9 @@ class Listing:
     """Names for labels that are indices."""
     labels_are_names: bool = False
     """Folders name classes, even when they look like fractions."""
+    are_tags: bool = False
+    class_order: list[str] = field(default_factory=list)
+    """The order of the classes, where the data gives one."""
     folds: Array | None = None
     """The cross-validation fold that the data gives each sample."""
     label_origin: str = ""
@@ -103,3 +108,5 @@ class Packed:
     mean: tuple[float, ...]
     variance: tuple[float, ...]
     audio: AudioInfo | None = None
+    table: TableInfo | None = None
+    levels: tuple[float, float] | None = None

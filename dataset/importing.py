@@ -9,27 +9,20 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from cnntune.dataset.context import ImportContext, Listing, Packed
-from cnntune.dataset.decoders.arrays import pack_arrays
-from cnntune.dataset.files.builtin import builtin_arrays
-from cnntune.dataset.files.names import some
-from cnntune.dataset.files.sources import open_source
-from cnntune.dataset.files.trees import Opener, Tree
-from cnntune.dataset.labelling.arraysets import find_arrays, list_arrays, names_labels
-from cnntune.dataset.labelling.folders import list_folders, main_kind, report_unlisted, sample_kinds
-from cnntune.dataset.labelling.manifests import list_manifests
+from cnntune.dataset.context import ImportContext
 from cnntune.dataset.packed import layout
 from cnntune.dataset.packed.summary import finish
+from cnntune.dataset.routing import pack_source
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import DEFAULT_LIMITS, Limits
-from cnntune.spec.sections.dataset import DatasetInfo, ImportOptions, Kind
+from cnntune.spec.sections.dataset import DatasetInfo, ImportOptions
 
-_BUILTIN = "builtin:"
 _SCRATCH = ".importing-"
 _OPTIONS_OF_KINDS = {
     "image_size": ("images", "arrays"),
     "color": ("images", "arrays"),
     "window": ("sequences",),
+    "stride": (),
     "audio": ("audio",),
 }
 
@@ -40,78 +33,27 @@ def import_dataset(
     destination: Path,
     limits: Limits = DEFAULT_LIMITS,
     progress: Callable[[int, int], None] | None = None,
+    *,
+    cores: int | None = None,
 ) -> DatasetInfo:
     """Packs `source` into the folder `destination`, which appears whole or not at all.
 
     If another import has filled `destination` meanwhile, that one stands. `progress` gets the samples done and in all.
+
+    >>> import_dataset("builtin:digits", ImportOptions(), Path("digits")).origin
+    'Labels from y; split drawn at random.'
     """
     with _atomic_folder(destination) as folder, ExitStack() as stack:
-        context = ImportContext(options, limits, folder, progress or (lambda done, total: None))
+        context = ImportContext(options, limits, folder, progress or (lambda done, total: None), cores)
         try:
-            listing, packed = _pack(source, context, stack)
+            listing, packed = pack_source(source, context, stack)
         except PermissionError as error:
             raise InputError(f"{error.filename} cannot be opened: permission denied.") from error
         for option, kinds in _OPTIONS_OF_KINDS.items():
-            if getattr(options, option) and packed.kind not in kinds:
+            is_cut = option in ("window", "stride") and packed.table and packed.table.stride
+            if getattr(options, option) and packed.kind not in kinds and not is_cut:
                 context.warnings.append(f"{option} has no effect on {packed.kind}.")
         return finish(context, listing, packed)
-
-
-def _pack(source: Path | str, context: ImportContext, stack: ExitStack) -> tuple[Listing, Packed]:
-    if isinstance(source, str) and source.startswith(_BUILTIN):
-        return _pack_arrays(builtin_arrays(source.removeprefix(_BUILTIN), context, stack), context)
-    tree, manifest = open_source(Path(source), context.limits, context.folder, stack)
-    if manifest:
-        context.choose(manifest=manifest)
-    kinds = sample_kinds(tree)
-    kind = main_kind(kinds, list(kinds))
-    in_folders = list_folders([path for path in kinds if kinds[path] == kind])
-    has_classes = len(set(in_folders.labels.tolist())) > 1
-    arrays = (
-        {} if context.options.manifest or (has_classes and kind != "sequences") else find_arrays(tree, context, stack)
-    )
-    if names_labels(arrays):
-        return _pack_arrays(arrays, context)
-    if listing := list_manifests(tree, kinds, context, len(in_folders.paths) if has_classes else 0):
-        return listing, _pack_files(main_kind(kinds, listing.paths), tree, listing, context)
-    if arrays and not has_classes:
-        return _pack_arrays(arrays, context)
-    if not in_folders.paths:
-        raise InputError(_nothing_found(tree, bool(kinds)))
-    if context.options.group_by:
-        raise InputError("Groups come from a manifest's column, and this data set has no manifest.", "dataset.group_by")
-    report_unlisted(tree, kinds, in_folders, context)
-    return in_folders, _pack_files(kind, tree, in_folders, context)
-
-
-def _pack_arrays(arrays: dict[str, Opener], context: ImportContext) -> tuple[Listing, Packed]:
-    parts, listing = list_arrays(arrays, context)
-    return listing, pack_arrays(parts, listing, context)
-
-
-def _pack_files(kind: Kind, tree: Tree, listing: Listing, context: ImportContext) -> Packed:
-    """Each kind loads its own decoder, so that an import pays only for the one it uses."""
-    if kind == "audio":
-        from cnntune.dataset.decoders.audio import pack_audio
-
-        return pack_audio(tree, listing, context)
-    if kind == "sequences":
-        from cnntune.dataset.decoders.sequences import pack_sequences
-
-        return pack_sequences(tree, listing, context)
-    from cnntune.dataset.decoders.images import pack_images
-
-    return pack_images(tree, listing, context)
-
-
-def _nothing_found(tree: Tree, has_samples: bool) -> str:
-    if has_samples:
-        return "The samples have no labels. Put them in one folder for each class, or add a manifest of path,label."
-    if tree.refused:
-        path, reason = min(tree.refused.items())
-        return f"No samples were found. {path} is not read, because {reason}. Copy the files in."
-    found = f"only {some(sorted(tree.files))}" if tree.files else "no files"
-    return f"No images, audio or arrays were found: there are {found}. Give class folders, a manifest or arrays."
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from cnntune.runtime.disk import is_disk_full
+from cnntune.runtime.hardware import usable_cores
 from cnntune.spec.errors import CnntuneError, InputError, TooLargeError
 from cnntune.spec.limits import Limits
 from cnntune.spec.sections.dataset import ImportOptions
@@ -57,7 +58,9 @@ def main() -> None:
     source = order["source"] if order["source"].startswith("builtin:") else Path(order["source"])
     options, limits = ImportOptions.model_validate(order["options"]), Limits.model_validate(order["limits"])
     try:
-        info = import_dataset(source, options, Path(order["destination"]), limits, reporter.progress)
+        info = import_dataset(
+            source, options, Path(order["destination"]), limits, reporter.progress, cores=usable_cores()
+        )
     except Exception as error:
         if not isinstance(error, CnntuneError | OSError):
             traceback.print_exc()

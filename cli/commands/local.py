@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from cnntune.cli.options import DEFAULT_OUT, AsJson, Dataset, Home, Minutes, Out, SpecOrData, Workers
+from cnntune.cli.options import DEFAULT_OUT, AsJson, Dataset, DatasetOptions, Home, Minutes, Out, SpecOrData, Workers
 
 app = typer.Typer()
 
@@ -49,14 +49,15 @@ def check(
 @app.command(rich_help_panel=_PANEL)
 def inspect(
     path: Annotated[str, typer.Argument(metavar="PATH", help="Data, builtin:NAME, or a spec whose data is meant.")],
+    settings: DatasetOptions = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what a data set holds, and what is wrong with it."""
     from cnntune.cli.checking import inspect_data
     from cnntune.cli.output.printing import show_dataset, show_json
-    from cnntune.cli.spec_argument import read_spec_argument
+    from cnntune.cli.spec_argument import read_spec_argument, with_dataset_options
 
-    (show_json if as_json else show_dataset)(inspect_data(read_spec_argument(path)))
+    (show_json if as_json else show_dataset)(inspect_data(with_dataset_options(read_spec_argument(path), settings)))
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -93,6 +93,10 @@ def layer_table(layers: list[LayerSummary]) -> Table:
 def show_dataset(info: DatasetInfo | StoredDataset) -> None:
     show(f"{info.samples:,} samples of {format_shape(info.shape)} ({info.kind}), for {info.task}")
     show(*filter(None, [info.origin]))
+    if isinstance(info, DatasetInfo) and info.table:
+        *first, last = columns = info.table.columns
+        listed = ", ".join(columns if len(columns) <= _LISTED else [*first[:3], "...", last])
+        show(f"The model takes {len(columns):,} of the columns: {listed}")
     if audio := info.audio:
         show(f"The model takes waveforms of {audio.length:,} values at {audio.sample_rate:,} Hz.")
     if info.classes:

@@ -27,12 +27,11 @@ def pack_arrays(parts: Parts, listing: Listing, context: ImportContext) -> Packe
     with Writer(context, row_shape, dtype, _SCALINGS.get(values)) as writer:
         writer.expect(len(unlabelled))
         for part, side in parts:
-            start = done
             with reading(part.name):
                 for block in part.blocks(context.folder):
                     usable = ~unlabelled[done : done + len(block)] & _finite(block)
                     for index in np.flatnonzero(~usable):
-                        context.fail(f"{part.name}[{done - start + index}]", NOT_FINITE)
+                        context.fail(listing.source(done + int(index)), NOT_FINITE)
                     if usable.any():
                         samples = (block if usable.all() else block[usable]).astype(dtype, copy=False)
                         writer.add_samples(done + np.flatnonzero(usable), arrange(samples, context.options), side)
@@ -116,6 +115,11 @@ def _choose_layout(shape: tuple[int, ...], values: Values, context: ImportContex
     if len(shape) == 2 and not options.layout and values != "bytes" and min(shape) > 4 and shape[0] != shape[1]:
         other = "signal for 1-D" if layout == "image" else "image for 2-D"
         context.warnings.append(f"Samples of shape {shape} are taken as {layout}s. Set layout to {other} layers.")
+    sides = (*shape[1:], shape[0]) if channels == "first" else shape
+    if len(shape) == 3 and sides[2] > 4 and (sides[2] >= 16 or sides[2] in sides[:2]):
+        context.warnings.append(
+            f"Samples of shape {shape} look like volumes. Their depth becomes {sides[2]} channels of a 2-D image."
+        )
     context.choose(layout=layout, channels=channels)
 
 

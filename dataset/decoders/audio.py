@@ -15,7 +15,8 @@ import soundfile
 from cnntune.dataset.context import NOT_FINITE, Array, ImportContext, Listing, Packed, SampleError
 from cnntune.dataset.decoders.parallel import read_samples
 from cnntune.dataset.decoders.spectrograms import features
-from cnntune.dataset.files.trees import READ_ERRORS, Tree
+from cnntune.dataset.files.streams import READ_ERRORS
+from cnntune.dataset.files.trees import Tree
 from cnntune.dataset.packed.writer import Writer
 from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import AudioInfo, AudioOptions, Spectrogram
@@ -74,7 +75,9 @@ def _opened(file: IO[bytes]) -> Iterator[soundfile.SoundFile]:
         with soundfile.SoundFile(io.BytesIO(head) if len(head) < _SMALL_FILE else _Nameless(file)) as sound:
             yield sound
     except soundfile.LibsndfileError as error:
-        raise SampleError(f"it is not readable WAV or FLAC audio ({error.error_string.rstrip('.')})") from error
+        raise SampleError(
+            f"it is not readable WAV, FLAC, OGG or MP3 audio ({error.error_string.rstrip('.')})"
+        ) from error
 
 
 class _Nameless:

@@ -1,5 +1,6 @@
 """Decodes images as a viewer shows them, at one size and in one colour mode."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,18 +10,17 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from cnntune.dataset.context import PIXEL_SCALING, Array, ImportContext, Listing, Packed, SampleError
-from cnntune.dataset.decoders.parallel import read_samples
-from cnntune.dataset.files.trees import READ_ERRORS, Tree
-from cnntune.dataset.packed.writer import Writer
+from cnntune.dataset.context import Array, ImportContext, SampleError
+from cnntune.dataset.files.streams import READ_ERRORS, raise_machine_fault
+from cnntune.dataset.files.trees import Tree
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import Limits
 from cnntune.spec.sections.dataset import ImportOptions
 
 # Pillow knows many more, some of which run outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
+_HEIF = re.compile(rb".{4}ftyp(hei|hev|mif1|msf1)", re.DOTALL)
 _GREY_MODES = {"1", "L", "LA", "La", "I", "I;16", "I;16B", "I;16L", "I;16N", "F"}
-_DEFAULT_SIDE = 64
 _SMALL_FILE = 2**18
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -35,23 +35,6 @@ _TURNS = {
 Image.MAX_IMAGE_PIXELS = None  # `Limits.pixels` takes its place.
 # Pillow warns of odd metadata without naming the file.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
-
-
-def pack_images(tree: Tree, listing: Listing, context: ImportContext) -> Packed:
-    height, width = _choose_size_and_color(tree, listing.paths, context)
-    options = context.options
-    context.limits.check("pixels", height * width, "image_size")
-
-    def read(path: str) -> Array:
-        with tree.open(path) as file:
-            return decode(file, options, context.limits, path)
-
-    shape = (height, width, 3 if options.color == "rgb" else 1)
-    with Writer(context, shape, np.uint8, PIXEL_SCALING) as writer:
-        writer.expect(len(listing.paths))
-        for position, pixels in read_samples(read, listing.paths, context, height * width * 3):
-            writer.add_sample(position, pixels[None], listing.sides[position])
-        return writer.finish("images")
 
 
 def decode(file: IO[bytes], options: ImportOptions, limits: Limits, name: str) -> Array:
@@ -110,15 +93,25 @@ def resize_array(sample: Array, size: tuple[int, int], fit: str) -> Array:
 
 @contextmanager
 def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
+    file.seek(0)
+    head = file.read(12)
+    formats: tuple[str, ...] = ("AVIF",) if head[4:11] == b"ftypavi" else _FORMATS
+    if is_heif := _HEIF.match(head):
+        from pillow_heif import register_heif_opener
+
+        register_heif_opener(decode_threads=1)
+        formats = ("HEIF",)
     try:
-        with Image.open(file, formats=_FORMATS) as image:
+        with Image.open(file, formats=formats) as image:
             yield image
     except UnidentifiedImageError as error:
-        raise SampleError("it is not a PNG, JPEG, BMP, GIF, WebP or TIFF image") from error
+        usual = "it is not a PNG, JPEG, BMP, GIF, WebP, TIFF, HEIC or AVIF image"
+        raise SampleError("the HEIC image is damaged" if is_heif else usual) from error
     except InputError:
         raise
     except Exception as error:  # Pillow's decoders raise many types for damaged files.
-        raise SampleError(f"the image is damaged ({error})") from error
+        raise_machine_fault(error)
+        raise SampleError(f"the {'HEIC ' if is_heif else ''}image is damaged ({str(error).strip()})") from error
 
 
 def _orientation(image: Image.Image) -> int:
@@ -174,9 +167,9 @@ def _fit(image: Image.Image, size: tuple[int, int], fit: str) -> Image.Image:
     return canvas
 
 
-def _choose_size_and_color(tree: Tree, paths: list[str], context: ImportContext) -> tuple[int, int]:
+def choose_size_and_color(tree: Tree, paths: list[str], context: ImportContext, default_side: int) -> None:
     """Reads headers only until both are settled, which for colour photos is after the first."""
-    default = (_DEFAULT_SIDE, _DEFAULT_SIDE)
+    default = (default_side, default_side)
     size, color, common = context.options.image_size, context.options.color, None
     for path in paths:
         if size and color:
@@ -188,10 +181,9 @@ def _choose_size_and_color(tree: Tree, paths: list[str], context: ImportContext)
             continue
         common = common or own
         context.photo_side = max(context.photo_side or 0, min(own))
-        if size is None and (own != common or max(own) > _DEFAULT_SIDE):
+        if size is None and (own != common or max(own) > default_side):
             size = default
         if color is None and not grey:
             color = "rgb"
     size = size or common or default
     context.choose(image_size=size, color=color or "grayscale")
-    return size

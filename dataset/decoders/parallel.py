@@ -12,7 +12,7 @@ from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPool
 from functools import partial
 
 from cnntune.dataset.context import Array, ImportContext, SampleError
-from cnntune.dataset.files.trees import READ_ERRORS
+from cnntune.dataset.files.streams import READ_ERRORS, raise_machine_fault
 
 Reader = Callable[[str], Array]
 Results = list[Array | str]
@@ -31,7 +31,8 @@ def read_samples(
     """Yields each readable sample with its position in `paths`, and reports the others to the context."""
     step = max(1, min(_CHUNK_SAMPLES, _CHUNK_BYTES // sample_bytes))
     position = 0
-    for results in _map(read, [paths[start : start + step] for start in range(0, len(paths), step)], decodes):
+    chunks = [paths[start : start + step] for start in range(0, len(paths), step)]
+    for results in _map(read, chunks, context.cores, decodes):
         for result in results:
             if isinstance(result, str):
                 context.fail(paths[position], result)
@@ -41,8 +42,8 @@ def read_samples(
         context.progress(position, len(paths))
 
 
-def _map(read: Reader, chunks: list[list[str]], decodes: bool) -> Iterator[Results]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _map(read: Reader, chunks: list[list[str]], cores: int | None, decodes: bool) -> Iterator[Results]:
+    cores = cores or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
     processes = min(cores, len(chunks) // _CHUNKS_WORTH_A_PROCESS)
     pool: Executor
     task: Callable[[list[str]], Results]
@@ -93,5 +94,6 @@ def _read_chunk(read: Reader, paths: list[str]) -> Results:
         except SampleError as error:
             results.append(str(error))
         except READ_ERRORS as error:
+            raise_machine_fault(error)
             results.append(f"it cannot be read ({getattr(error, 'strerror', None) or error})")
     return results

@@ -9,7 +9,8 @@ from cnntune.dataset.context import NOT_FINITE, Array, SampleError
 from cnntune.dataset.decoders.arrays import arrange
 from cnntune.dataset.decoders.sequences import read_sequence
 from cnntune.dataset.files.arrayfiles import ArrayFile
-from cnntune.dataset.files.trees import file_opener
+from cnntune.dataset.files.kinds import kind_of
+from cnntune.dataset.files.streams import file_opener, read_failure
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import DEFAULT_LIMITS
 from cnntune.spec.sections.dataset import DatasetInfo, Scaling
@@ -17,7 +18,17 @@ from cnntune.spec.sections.dataset import DatasetInfo, Scaling
 
 def samples_in(path: Path | str, info: DatasetInfo) -> Iterator[tuple[str, Array]]:
     """Each sample that a file holds, as `read_sample` gives it, with the name to report it by."""
-    yield str(path), read_sample(path, info)
+    if info.table and not _is_array_or_image(Path(path)):
+        from cnntune.dataset.tabular.predicting import table_samples
+
+        yield from table_samples(Path(path), info, info.table)
+    else:
+        yield str(path), read_sample(path, info)
+
+
+def _is_array_or_image(path: Path) -> bool:
+    with read_failure(str(path)), path.open("rb") as file:
+        return kind_of(file.read(16)) is not None
 
 
 def read_sample(path: Path | str, info: DatasetInfo) -> Array:
@@ -38,12 +49,13 @@ def _read(path: Path, info: DatasetInfo) -> Array:
             from cnntune.dataset.decoders.audio import read_waveform
 
             return read_waveform(file, info.audio)
-        if info.kind == "images" and not is_array and info.shape[2] in (1, 3):
-            from cnntune.dataset.decoders.images import decode
+        if info.kind == "images" and not is_array and (info.levels or info.shape[2] in (1, 3)):
+            from cnntune.dataset.decoders.imagesets import Look
 
             look = {"image_size": info.shape[:2], "color": "rgb" if info.shape[2] == 3 else "grayscale"}
-            pixels = decode(file, info.options.model_copy(update=look), DEFAULT_LIMITS, str(path))
-            return pixels / 255 if info.scaling == Scaling() else pixels
+            options = info.options.model_copy(update=look)
+            pixels = Look(options, info.shape[2], info.levels, info.dtype).read(file, DEFAULT_LIMITS, str(path))
+            return pixels / 255 if info.scaling == Scaling() and not info.levels else pixels
     if info.kind == "sequences":
         steps = read_sequence(path.name, file_opener(path), info.shape)
         return steps[(len(steps) - info.shape[0]) // 2 :][: info.shape[0]]

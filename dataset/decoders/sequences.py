@@ -8,7 +8,8 @@ import numpy as np
 from cnntune.dataset.context import NOT_FINITE, Array, ImportContext, Listing, Packed, SampleError
 from cnntune.dataset.decoders.parallel import read_samples
 from cnntune.dataset.files.arrayfiles import ArrayFile
-from cnntune.dataset.files.trees import Opener, Tree
+from cnntune.dataset.files.streams import Opener
+from cnntune.dataset.files.trees import Tree
 from cnntune.dataset.packed import layout
 from cnntune.dataset.packed.writer import Writer
 from cnntune.spec.base import Shape

@@ -3,8 +3,10 @@
 import io
 import math
 import struct
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from tokenize import TokenError
@@ -14,28 +16,58 @@ import numpy as np
 from numpy.lib import format as npy
 
 from cnntune.dataset.context import Array, SampleError
-from cnntune.dataset.files.trees import READ_ERRORS, Opener, decompressed
+from cnntune.dataset.files.streams import READ_ERRORS, Opener, decompressed, raise_machine_fault
 
 _BLOCK_BYTES = 4 * 2**20
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
 @dataclass
-class ArrayFile:
-    """Its methods raise SampleError for a file that cannot be read."""
+class StoredArray(ABC):
+    """An array that need not fit in memory. Its methods raise SampleError if it cannot be read."""
 
     name: str
-    opener: Opener
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def block_rows(self) -> int:
+        return max(1, _BLOCK_BYTES // max(1, math.prod(self.shape[1:]) * self.dtype.itemsize))
+
+    @abstractmethod
+    def read(self) -> Array: ...
+
+    @abstractmethod
+    def blocks(self, scratch: Path) -> Iterator[Array]:
+        """Consecutive slices along the first axis."""
+
+
+Arrays = dict[str, Callable[[], StoredArray]]
+"""Arrays by name, each opened only if it is needed."""
+
+
+def array_files(files: dict[str, Opener]) -> Arrays:
+    return {name: partial(ArrayFile.open, name, opener) for name, opener in files.items()}
+
+
+@dataclass
+class ArrayFile(StoredArray):
+    opener: Opener
     fortran_order: bool
 
     @classmethod
     def open(cls, name: str, opener: Opener) -> Self:
         try:
             with opener() as file:
-                return cls(name, opener, *_read_header(decompressed(file)))
+                shape, dtype, fortran_order = _read_header(decompressed(file))
+            return cls(name, shape, dtype, opener, fortran_order)
         except (*READ_ERRORS, ValueError, SyntaxError, TokenError, struct.error) as error:
+            raise_machine_fault(error)
             raise SampleError(f"it is not a readable array ({error})") from error
 
     @classmethod
@@ -44,23 +76,17 @@ class ArrayFile:
         np.save(buffer, values, allow_pickle=False)
         return cls.open(name, lambda: io.BytesIO(buffer.getvalue()))
 
-    @property
-    def size(self) -> int:
-        """In bytes."""
-        return math.prod(self.shape) * self.dtype.itemsize
-
     def read(self) -> Array:
         try:
             with self.opener() as file:
                 values = self._take(_at_values(file), math.prod(self.shape))
         except READ_ERRORS as error:
+            raise_machine_fault(error)
             raise SampleError(f"it is damaged ({error})") from error
         return values.reshape(self.shape, order="F" if self.fortran_order else "C")
 
     def blocks(self, scratch: Path) -> Iterator[Array]:
-        """Consecutive slices along the first axis."""
-        row = math.prod(self.shape[1:])
-        step = max(1, _BLOCK_BYTES // max(1, row * self.dtype.itemsize))
+        row, step = math.prod(self.shape[1:]), self.block_rows
         try:
             with self.opener() as file:
                 stream = _at_values(file)
@@ -70,6 +96,7 @@ class ArrayFile:
                 for start in range(0, self.shape[0], step):
                     yield self._take(stream, min(step, self.shape[0] - start) * row).reshape(-1, *self.shape[1:])
         except READ_ERRORS as error:
+            raise_machine_fault(error)
             raise SampleError(f"it is damaged ({error})") from error
 
     def _transposed_blocks(self, stream: IO[bytes], step: int, scratch: Path) -> Iterator[Array]:

@@ -12,7 +12,8 @@ import numpy as np
 
 from cnntune.dataset.context import Array, ImportContext
 from cnntune.dataset.files.arrayfiles import ArrayFile
-from cnntune.dataset.files.trees import READ_ERRORS, Opener, file_opener, zip_tree
+from cnntune.dataset.files.streams import READ_ERRORS, Opener, file_opener
+from cnntune.dataset.files.trees import zip_tree
 from cnntune.spec.errors import InputError, SetupError, suggest
 
 NAMES = ("digits", "mnist", "fashion_mnist", "cifar10")

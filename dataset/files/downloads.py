@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import httpx
 
+from cnntune.dataset.files.streams import raise_machine_fault
 from cnntune.spec.errors import InputError
 
 ORIGIN = "https://storage.googleapis.com/tensorflow/tf-keras-datasets/"
@@ -72,6 +73,7 @@ def _download(file: Download, cache: Path, dataset: str) -> Path:
             raise InputError(f"The download of builtin:{dataset} has the wrong checksum. {mend}")
         return partial.replace(target)
     except (httpx.HTTPError, OSError) as error:
+        raise_machine_fault(error)
         cause = str(error).partition("\n")[0] or type(error).__name__
         raise InputError(f"builtin:{dataset} cannot be downloaded ({cause}). {mend}") from error
     finally:

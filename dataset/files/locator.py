@@ -3,50 +3,60 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cached_property
 
 from cnntune.dataset.context import SampleError
 from cnntune.dataset.files.names import clean, stem
 
 _ABSOLUTE = re.compile(r"/|[a-zA-Z]:/|file:/")
+_MOST_SIDES = 3
+_MOST_ALIKE = 50
 
 
 class Locator:
     def __init__(self, names: Collection[str]) -> None:
         self._names = names
 
-    def find(self, written: str, folder: str) -> str:
-        """Raises SampleError unless `written`, in a manifest in `folder`, means exactly one file."""
+    def find(self, written: str, folder: str, fit: Callable[[str], int] | None = None) -> str:
+        """Raises SampleError unless `written`, in a manifest in `folder`, means one file, or one of the best `fit`."""
+        matches = self._matches(written, folder)
+        if len(matches) > 1 and fit:
+            best = max(map(fit, matches))
+            matches = [name for name in matches if fit(name) == best]
+        if len(matches) > 1:
+            raise SampleError(f"it could be {matches[0]} or {matches[1]}; write its whole path")
+        return matches[0]
+
+    def knows(self, written: str, folder: str) -> bool:
+        """Whether it means any file. A bare number that fits many files is more likely a label."""
+        try:
+            return len(self._matches(written, folder)) <= (_MOST_SIDES if written.isdigit() else _MOST_ALIKE)
+        except SampleError:
+            return False
+
+    def _matches(self, written: str, folder: str) -> list[str]:
         path = clean(written).replace("\\", "/")
         joined = posixpath.normpath(posixpath.join(folder, path))
         if joined in self._names:
-            return joined
+            return [joined]
         absolute = _ABSOLUTE.match(path) is not None
         if not absolute and joined.split("/")[0] == "..":
             raise SampleError("it lies outside the data set's folder")
-        matches = self._loose_matches(posixpath.normpath(path), joined, folder)
-        if len(matches) > 1:
-            raise SampleError(f"it could be {matches[0]} or {matches[1]}; write its whole path")
-        if not matches:
-            raise SampleError("it lies outside the data set's folder" if absolute else "there is no such file")
-        return matches[0]
-
-    def lookup(self, written: str, folder: str) -> str | None:
-        try:
-            return self.find(written, folder)
-        except SampleError:
-            return None
+        if matches := self._loose_matches(posixpath.normpath(path), joined, folder):
+            return matches
+        raise SampleError("it lies outside the data set's folder" if absolute else "there is no such file")
 
     def _loose_matches(self, path: str, joined: str, folder: str) -> list[str]:
         """Allows for other letter case, a missing suffix, missing folders, and folders of another machine."""
         path, joined = path.casefold(), joined.casefold()
-        file_name = path.rpartition("/")[2]
-        spellings = [
-            (name, spelling)
-            for name in self._by_file_name.get(file_name, ())
-            for spelling in (name.casefold(), name.casefold().rpartition(".")[0])
-        ]
+        names = self._by_ending.get(_ending(joined, 2)) or self._by_ending.get(_ending(path, 1), [])
+        if len(names) > _MOST_ALIKE:
+            # Looking through them for every row would take quadratic time.
+            names = self._by_ending.get(_ending(path, 2), [])
+            if "/" not in path:
+                raise SampleError(f"it could be {names[0]} or {names[1]}; write its whole path")
+        spellings = [(name, form) for name in names for form in (name.casefold(), name.casefold().rpartition(".")[0])]
         if same := [name for name, spelling in spellings if spelling == joined]:
             return same
         if deeper := [name for name, spelling in spellings if f"/{spelling}".endswith(f"/{path}")]:
@@ -55,9 +65,15 @@ class Locator:
         return [name for name, spelling in below if path.endswith(f"/{spelling}")]
 
     @cached_property
-    def _by_file_name(self) -> dict[str, list[str]]:
+    def _by_ending(self) -> dict[str, list[str]]:
+        """Files by their name, with and without its suffix and its folder."""
         index = defaultdict(list)
         for name in self._names:
-            for key in {name.rpartition("/")[2].casefold(), stem(name).casefold()}:
+            forms = {name.casefold(), f"{name.rpartition('/')[0]}/{stem(name)}".removeprefix("/").casefold()}
+            for key in {_ending(form, parts) for form in forms for parts in (1, 2)}:
                 index[key].append(name)
         return index
+
+
+def _ending(path: str, parts: int) -> str:
+    return "/".join(path.split("/")[-parts:])

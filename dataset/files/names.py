@@ -2,17 +2,27 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 from cnntune.dataset.packed.layout import TEST, TRAIN, VALIDATION
+from cnntune.spec.text.decoding import encoding_of
+
+CONTAINER_WORDS = frozenset(
+    {"image", "images", "img", "imgs", "jpg", "jpeg", "png", "photo", "photos", "pictures", "audio", "wav", "clips"}
+    | {"recordings", "data", "dataset", "set", "split", "files", "file", "samples", "input", "part", "list", "x", "y"}
+)
+"""They say that something holds samples, and not which."""
+SUBJECT_WORDS = frozenset({"subject", "patient", "speaker", "participant", "user", "person", "volunteer", "actor"})
 
 _SIDES = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "eval"), VALIDATION),
-    **dict.fromkeys(("test", "testing", "t10k", "holdout"), TEST),
+    **dict.fromkeys(("train", "training", "trainval"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "eval", "publictest"), VALIDATION),
+    **dict.fromkeys(("test", "testing", "t10k", "holdout", "privatetest"), TEST),
 }
 _SIDE = "|".join(sorted(_SIDES, key=len, reverse=True))
-_GLUED = re.compile(rf"(x|y)?({_SIDE})(x|y|set|list|data|images|labels)?(\d*)")
+_GLUED = re.compile(rf"(x|y)?({_SIDE})(x|y|set|list|data|images|labels|files)?(\d*)")
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _PAPERWORK = re.compile(r"(licen[cs]e|readme|copying|notice|citation)s?(([-_. ].*)?\.(txt|md|rst|html|pdf|cff))?")
 
 
@@ -35,6 +45,10 @@ def stem(path: str) -> str:
     return name.rpartition(".")[0] or name
 
 
+def table_stem(path: str) -> str:
+    return stem(path.removesuffix(".gz"))
+
+
 def words(name: str) -> list[str]:
     """`X_train`, `trainX` and `x-train` all hold the words `x` and `train`."""
     found: list[str] = []
@@ -46,18 +60,32 @@ def words(name: str) -> list[str]:
 
 def side_of(name: str) -> int | None:
     sides = {_SIDES[word] for word in words(name) if word in _SIDES}
+    if sides == {TRAIN, VALIDATION}:
+        return TRAIN
     return sides.pop() if len(sides) == 1 else None
+
+
+def path_side(path: str) -> int | None:
+    """By a file's name, or else by the nearest folder that names one."""
+    return next((side for part in reversed(path.split("/")) if (side := side_of(part)) is not None), None)
+
+
+def without_side(name: str) -> list[str]:
+    return [word for word in words(name) if word not in _SIDES]
 
 
 def clean(name: str) -> str:
     """One spelling for a name, whichever system wrote it, that can always be written as UTF-8."""
     if name.isascii():
         return name
-    raw = name.encode(errors="surrogateescape")
-    try:
-        return unicodedata.normalize("NFC", raw.decode())
-    except UnicodeDecodeError:
-        return raw.decode("latin-1")
+    if _UNDECODED.search(name):
+        name = "/".join(text_of(part.encode(errors="surrogateescape")) for part in name.split("/"))
+    return unicodedata.normalize("NFC", name)
+
+
+@lru_cache(maxsize=1024)
+def text_of(raw: bytes) -> str:
+    return raw.decode(encoding_of(raw), "replace")
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:

@@ -1,38 +1,45 @@
 """Tells what a path holds, and opens it as a tree of files."""
 
+import zipfile
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import IO
 
-from cnntune.dataset.files import trees
-from cnntune.dataset.files.names import clean
+from cnntune.dataset.context import ImportContext
+from cnntune.dataset.files import hdf5, streams, trees
+from cnntune.dataset.files.arrayfiles import Arrays, array_files
+from cnntune.dataset.files.names import clean, suffix
 from cnntune.dataset.files.trees import Tree
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import Limits
 from cnntune.spec.wire.bundles import bundled_with, is_array_file, is_manifest
 
+_MOST_ARRAYS = 32
+_CONTAINERS = {hdf5.MAGIC: "data.h5", b"PAR1": "data.parquet", b"ARROW1": "data.arrow", b"\xff" * 4: "data.arrow"}
 
-def open_source(path: Path, limits: Limits, scratch: Path, stack: ExitStack) -> tuple[Tree, str | None]:
+
+def open_source(path: Path, context: ImportContext, stack: ExitStack) -> tuple[Tree, str | None]:
     """The files, and the manifest among them if `path` is one.
 
     Only its name makes a file bring in its neighbours. An upload has none, and so never reaches other uploads.
     """
+    limits = context.limits
     if path.is_dir():
         return trees.folder_tree(path, limits), None
     if not path.is_file():
         raise InputError(f"There is no file or folder at {path}.")
-    if tree := _open_archive(stack.enter_context(path.open("rb")), limits, scratch, stack):
+    file = stack.enter_context(path.open("rb"))
+    if tree := _open_archive(file, context, stack) or _open_container(file, path, limits):
         return tree, None
     if is_array_file(path.name):
         return trees.files_tree(_like_neighbours(path), limits), None
     if is_manifest(path.name):
         tree = trees.folder_tree(path.parent, limits, confined=True)
-        tree.files[clean(path.name)] = trees.file_opener(path)
+        tree.files[clean(path.name)] = streams.file_opener(path)
         return tree, clean(path.name)
     raise InputError(
-        "The file is not a zip, a tar or an .npz, and one file of another kind is not a data set. "
-        "Give a folder or an archive with the samples and their labels. Save a spreadsheet as CSV."
+        "The file is not a zip, a tar or an .npz, Parquet or HDF5 file, and one file of another kind is not a data "
+        "set. Give a folder or an archive with the samples and their labels. Save a spreadsheet as CSV."
     )
 
 
@@ -41,27 +48,51 @@ def _like_neighbours(path: Path) -> list[Path]:
     return [other for other in path.parent.iterdir() if belongs(other.name) and other.is_file()]
 
 
-def _open_archive(file: IO[bytes], limits: Limits, scratch: Path, stack: ExitStack) -> Tree | None:
+def _open_container(file: IO[bytes], path: Path, limits: Limits) -> Tree | None:
+    """A file that holds a whole data set. It is told by content, and gets the name that an upload would have too."""
+    head = streams.open_span(file).read(8)
+    name = next((name for magic, name in _CONTAINERS.items() if head.startswith(magic)), None)
+    if name is None:
+        return None
+    tree = Tree(limits)
+    tree.count(path.stat().st_size)
+    tree.add(name, streams.file_opener(path))
+    return tree
+
+
+def _open_archive(file: IO[bytes], context: ImportContext, stack: ExitStack) -> Tree | None:
+    limits, scratch = context.limits, context.folder
     try:
-        plain = trees.decompressed(file)
+        plain = streams.decompressed(file)
         head = plain.read(512)
         plain.seek(0)
         if head[257:262] == b"ustar":
-            return trees.tar_tree(file if plain is file else _spool(plain, limits, scratch, stack), limits)
+            return trees.tar_tree(file if plain is file else streams.spool(plain, limits, scratch, stack), limits)
         if plain is file and head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-            return trees.zip_tree(trees.open_span(file), limits)
-    except trees.READ_ERRORS as error:
+            return trees.zip_tree(streams.open_span(file), limits, context.options.encoding)
+    except streams.READ_ERRORS as error:
         if getattr(error, "errno", None):
             raise
         raise InputError(f"The archive is damaged or cut short ({error}). Copy or make it again.") from error
     return None
 
 
-def _spool(stream: IO[bytes], limits: Limits, scratch: Path, stack: ExitStack) -> IO[bytes]:
-    """A compressed tar cannot be read out of order, so it is decompressed once into a file without a name."""
-    copy = stack.enter_context(TemporaryFile(dir=scratch))  # noqa: SIM115
-    while block := stream.read(2**20):
-        limits.check("unpacked_bytes", copy.tell() + len(block), "The unpacked data set")
-        copy.write(block)
-    copy.seek(0)
-    return copy
+def find_arrays(tree: Tree, context: ImportContext, stack: ExitStack) -> Arrays:
+    """The tree's arrays, with those inside .npz and HDF5 files. There are none if it holds one for each sample."""
+    files = {name: opener for name, opener in tree.files.items() if is_array_file(name)}
+    bundles = sorted(name for name in tree.files if suffix(name) in ("npz", *hdf5.SUFFIXES))
+    if max(len(files), len(bundles)) > _MOST_ARRAYS:
+        return {}
+    # An IDX file often lies beside the .gz that it came from.
+    arrays = array_files({name: files[name] for name in files if name.removesuffix(".gz") not in files.keys() - {name}})
+    for bundle in bundles:
+        with streams.read_failure(bundle):
+            file = stack.enter_context(tree.open(bundle))
+            if suffix(bundle) == "npz":
+                inner = trees.zip_tree(file, context.limits).files
+                arrays |= array_files({f"{bundle}/{name}": opener for name, opener in inner.items()})
+                continue
+            if isinstance(file, zipfile.ZipExtFile):
+                file = streams.spool(file, context.limits, context.folder, stack)
+        arrays |= hdf5.hdf5_arrays(bundle, file, context.limits, stack)
+    return dict(sorted(arrays.items()))

@@ -1,27 +1,20 @@
 """One view of the files in a folder, a zip or a tar. Archives are read in place: no member is ever extracted."""
 
-import bz2
-import gzip
-import io
-import lzma
 import os
 import posixpath
 import tarfile
 import zipfile
-import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from cnntune.dataset.files.names import clean, is_clutter, is_paperwork
+from cnntune.dataset.files.streams import Opener, file_opener, open_span
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import Limits
+from cnntune.spec.text.decoding import encoding_of
 
-Opener = Callable[[], IO[bytes]]
-
-READ_ERRORS = (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, NotImplementedError)
-_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _OUTSIDE = "it is a link to something outside the data set"
 
 
@@ -52,48 +45,6 @@ class Tree:
         parts = name.split("/")
         if not any(map(is_clutter, parts)) and not is_paperwork(parts[-1]):
             self.files[clean(name)] = opener
-
-
-class Span(io.RawIOBase):
-    """A stretch of an open file, with a position of its own, so that threads and processes can share the file."""
-
-    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
-        self._file, self._start, self._size, self._position = file, start, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer)[: max(0, self._size - self._position)]
-        count = os.preadv(self._file.fileno(), [view], self._start + self._position)
-        self._position += count
-        return count
-
-    def readall(self) -> bytes:
-        buffer = bytearray(max(0, self._size - self._position))
-        return bytes(buffer[: self.readinto(buffer)])
-
-
-def file_opener(path: Path | str) -> Opener:
-    return lambda: open(path, "rb")  # noqa: PTH123  # A Path for each of a million files is slow and large.
-
-
-def open_span(file: IO[bytes], start: int = 0, size: int | None = None) -> IO[bytes]:
-    return io.BufferedReader(Span(file, start, os.fstat(file.fileno()).st_size if size is None else size))
-
-
-def decompressed(file: IO[bytes]) -> IO[bytes]:
-    """The file itself, unless it is compressed with gzip, bzip2 or xz."""
-    head = file.read(6)
-    file.seek(0)
-    return next((opener(file) for magic, opener in _DECOMPRESSORS.items() if head.startswith(magic)), file)
 
 
 def files_tree(paths: Iterable[Path], limits: Limits) -> Tree:
@@ -131,12 +82,12 @@ def folder_tree(root: Path, limits: Limits, *, confined: bool = False) -> Tree:
     return tree
 
 
-def zip_tree(file: IO[bytes], limits: Limits) -> Tree:
+def zip_tree(file: IO[bytes], limits: Limits, encoding: str | None = None) -> Tree:
     tree = Tree(limits)
     archive = zipfile.ZipFile(file)
-    for member in archive.infolist():
+    for member, written in zip(archive.infolist(), _zip_names(archive.infolist(), encoding), strict=True):
         tree.count(member.file_size)
-        name = _member_path(_zip_name(member))
+        name = _member_path(written)
         if member.flag_bits & 1:
             raise InputError("The zip is protected by a password. Zip the data again without one.")
         if member.external_attr >> 28 == 0o12:
@@ -173,12 +124,11 @@ def tar_tree(file: IO[bytes], limits: Limits) -> Tree:
     return tree
 
 
-def _zip_name(member: zipfile.ZipInfo) -> str:
-    """Many tools write UTF-8 names without setting the flag that says so."""
-    try:
-        return member.filename if member.flag_bits & 0x800 else member.filename.encode("cp437").decode()
-    except UnicodeError:
-        return member.filename
+def _zip_names(members: list[zipfile.ZipInfo], encoding: str | None) -> list[str]:
+    """Many tools write names in UTF-8, or in their machine's code page, without saying so."""
+    unmarked = {m.filename: m.filename.encode("cp437") for m in members if not m.flag_bits & 0x800}
+    encoding = encoding or encoding_of(b"\n".join(raw for raw in unmarked.values() if not raw.isascii()))
+    return [m.filename if m.flag_bits & 0x800 else unmarked[m.filename].decode(encoding, "replace") for m in members]
 
 
 def _member_path(name: str) -> str:

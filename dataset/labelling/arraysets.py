@@ -3,18 +3,16 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from itertools import accumulate
 
 import numpy as np
 
 from cnntune.dataset.context import Array, ImportContext, Listing, SampleError
-from cnntune.dataset.files.arrayfiles import ArrayFile
-from cnntune.dataset.files.names import side_of, some, stem, suffix, words
-from cnntune.dataset.files.trees import READ_ERRORS, Opener, Tree, zip_tree
+from cnntune.dataset.files.arrayfiles import Arrays, StoredArray
+from cnntune.dataset.files.names import path_side, some, stem, suffix, text_of, words
 from cnntune.dataset.packed.layout import SIDE_NAMES, TRAIN
 from cnntune.spec.errors import InputError
-from cnntune.spec.wire.bundles import is_array_file
 
 # In order of preference.
 _SAMPLE_WORDS = (
@@ -32,29 +30,12 @@ _SAMPLE_WORDS = (
     "data",
 )
 _LABEL_WORDS = ("y", "ys", "labels", "label", "lbls", "targets", "target", "outputs", "classes", "class")
-_MOST_ARRAYS = 32
 
-Parts = list[tuple[ArrayFile, int]]
+Parts = list[tuple[StoredArray, int]]
 """Arrays of samples, each with the side it is on."""
 
 
-def find_arrays(tree: Tree, context: ImportContext, stack: ExitStack) -> dict[str, Opener]:
-    """The tree's arrays, with those inside .npz files. There are none if it holds one array for each sample."""
-    arrays = {name: opener for name, opener in tree.files.items() if is_array_file(name)}
-    bundles = sorted(name for name in tree.files if suffix(name) == "npz")
-    if max(len(arrays), len(bundles)) > _MOST_ARRAYS:
-        return {}
-    for bundle in bundles:
-        try:
-            inner = zip_tree(stack.enter_context(tree.open(bundle)), context.limits)
-        except READ_ERRORS as error:
-            raise InputError(f"{bundle} is damaged or cut short ({error}). Save it again.") from error
-        arrays |= {f"{bundle}/{name}": opener for name, opener in inner.files.items()}
-    # An IDX file often lies beside the .gz that it came from.
-    return {name: arrays[name] for name in sorted(arrays) if name.removesuffix(".gz") not in arrays.keys() - {name}}
-
-
-def names_labels(arrays: dict[str, Opener]) -> bool:
+def names_labels(arrays: Arrays) -> bool:
     """Whether samples and labels lie side by side, by their names."""
     roles = {(name.rpartition("/")[0], _role(name)) for name in arrays}
     return any((folder, "x") in roles for folder, role in roles if role == "y")
@@ -68,12 +49,14 @@ def reading(name: str) -> Iterator[None]:
         raise InputError(f"{name} cannot be read: {error}.") from error
 
 
-def list_arrays(arrays: dict[str, Opener], context: ImportContext) -> tuple[Parts, Listing]:
+def list_arrays(arrays: Arrays, context: ImportContext) -> tuple[Parts, Listing]:
     parts: Parts = []
     labels = []
     pairs = sorted(_pair(arrays, context).items())
     for side, (x_name, y_name) in pairs:
         x, y = _open(x_name, arrays, context), _read(y_name, arrays, context)
+        if y.ndim > 2 and y.size == len(y):
+            y = y.ravel()
         if y.ndim == 2 and len(y) == 1 and x.shape[:1] != (1,):
             y = y[0]
         _check_pair(x, y, y_name, parts[0][0] if parts else x)
@@ -85,25 +68,27 @@ def list_arrays(arrays: dict[str, Opener], context: ImportContext) -> tuple[Part
     listing = Listing(np.concatenate(labels), sides, _groups(arrays, context, len(sides)))
     listing.label_origin = some([y_name for _, (_, y_name) in pairs])
     listing.split_origin = "the arrays' names"
-    listing.row_name = row_namer([(x.name, x.shape[0]) for x, _ in parts], "{}[{}]")
+    listing.row_name = _row_namer([(x.name, x.shape[0]) for x, _ in parts])
     if named := [name for name in arrays if _role(name) == "names"]:
         listing.class_names = _class_names(named[0], arrays, context)
     return parts, listing
 
 
-def row_namer(counts: list[tuple[str, int]], form: str) -> Callable[[int], str]:
+def _row_namer(counts: list[tuple[str, int]]) -> Callable[[int], str]:
     """Names a position by the file and the row that it is in, given each file's number of rows."""
     starts = [0, *accumulate(count for _, count in counts)]
 
     def name(position: int) -> str:
         part = bisect_right(starts, position) - 1
-        return form.format(counts[part][0], position - starts[part])
+        return f"{counts[part][0]}[{position - starts[part]}]"
 
     return name
 
 
 def _role(name: str) -> str | None:
     found = set(words(stem(name) if suffix(name) == "npy" else name.rpartition("/")[2]))
+    if found == {"list", "classes"}:
+        return "names"
     if "names" in found or "classnames" in found:
         return "names" if found & {"classnames", *_LABEL_WORDS} else None
     if "x" in found or found == {"arr", "0"}:
@@ -113,14 +98,10 @@ def _role(name: str) -> str | None:
     return "x" if found.intersection(_SAMPLE_WORDS) else None
 
 
-def _side(name: str) -> int | None:
-    return next((side for part in reversed(name.split("/")) if (side := side_of(part)) is not None), None)
-
-
-def _pair(arrays: dict[str, Opener], context: ImportContext) -> dict[int, tuple[str, str]]:
+def _pair(arrays: Arrays, context: ImportContext) -> dict[int, tuple[str, str]]:
     found: dict[tuple[int, str | None], list[str]] = defaultdict(list)
     for name in arrays:
-        found[_side(name) or TRAIN, _role(name)].append(name)
+        found[path_side(name) or TRAIN, _role(name)].append(name)
     pairs = {}
     for side, side_name in enumerate(SIDE_NAMES):
         xs, ys = found[side, "x"], found[side, "y"]
@@ -132,7 +113,7 @@ def _pair(arrays: dict[str, Opener], context: ImportContext) -> dict[int, tuple[
             context.warnings.append(f"{some(xs + ys)} is not used: {side_name} needs both samples and labels.")
     if not pairs and len(arrays) == 2:
         y, x = sorted(arrays, key=lambda name: len(_open(name, arrays, context).shape))
-        if len(_open(y, arrays, context).shape) == 1 and _side(x) == _side(y):
+        if len(_open(y, arrays, context).shape) == 1 and path_side(x) == path_side(y):
             context.warnings[:] = [f"{x} is taken as the samples, and {y} as the labels."]
             return {TRAIN: (x, y)}
     if not pairs or (TRAIN not in pairs and (found[TRAIN, "x"] or found[TRAIN, "y"])):
@@ -146,7 +127,11 @@ def _pair(arrays: dict[str, Opener], context: ImportContext) -> dict[int, tuple[
 def _preferred(names: list[str], preference: tuple[str, ...]) -> str:
     def rank(name: str) -> tuple[bool, int, int]:
         found = words(name.rpartition("/")[2])
-        return _side(name) is None, min((preference.index(w) for w in found if w in preference), default=0), len(found)
+        return (
+            path_side(name) is None,
+            min((preference.index(w) for w in found if w in preference), default=0),
+            len(found),
+        )
 
     best = [name for name in names if rank(name) == min(map(rank, names))]
     if len(best) > 1:
@@ -154,19 +139,19 @@ def _preferred(names: list[str], preference: tuple[str, ...]) -> str:
     return best[0]
 
 
-def _open(name: str, arrays: dict[str, Opener], context: ImportContext) -> ArrayFile:
+def _open(name: str, arrays: Arrays, context: ImportContext) -> StoredArray:
     with reading(name):
-        array = ArrayFile.open(name, arrays[name])
+        array = arrays[name]()
     context.limits.check("unpacked_bytes", array.size, name)
     return array
 
 
-def _read(name: str, arrays: dict[str, Opener], context: ImportContext) -> Array:
+def _read(name: str, arrays: Arrays, context: ImportContext) -> Array:
     with reading(name):
         return _open(name, arrays, context).read()
 
 
-def _check_pair(x: ArrayFile, y: Array, y_name: str, first: ArrayFile) -> None:
+def _check_pair(x: StoredArray, y: Array, y_name: str, first: StoredArray) -> None:
     if x.dtype.kind in "SU":
         raise InputError(f"{x.name} holds text, but samples must be numbers.")
     if not 2 <= len(x.shape) <= 4 or 0 in x.shape[1:]:
@@ -183,20 +168,22 @@ def _check_pair(x: ArrayFile, y: Array, y_name: str, first: ArrayFile) -> None:
         raise InputError(f"Samples have shape {first.shape[1:]} in {first.name} but {x.shape[1:]} in {x.name}.")
 
 
-def _class_names(name: str, arrays: dict[str, Opener], context: ImportContext) -> list[str] | None:
+def _class_names(name: str, arrays: Arrays, context: ImportContext) -> list[str] | None:
     try:
         values = _read(name, arrays, context).ravel().tolist()
     except InputError as error:
         context.warnings.append(f"Classes keep their numbers, because {error}")
         return None
-    return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values]
+    return [text_of(value) if isinstance(value, bytes) else str(value) for value in values]
 
 
-def _groups(arrays: dict[str, Opener], context: ImportContext, count: int) -> Array | None:
+def _groups(arrays: Arrays, context: ImportContext, count: int) -> Array | None:
     if context.options.group_by is None:
         return None
     wanted = set(words(str(context.options.group_by)))
-    names = sorted((name for name in arrays if wanted <= set(words(stem(name)))), key=lambda name: _side(name) or TRAIN)
+    names = sorted(
+        (name for name in arrays if wanted <= set(words(stem(name)))), key=lambda name: path_side(name) or TRAIN
+    )
     groups = np.concatenate([_read(name, arrays, context).ravel() for name in names] or [np.empty(0)])
     if len(groups) != count:
         raise InputError(

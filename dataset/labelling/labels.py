@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cnntune.dataset.context import Array, Listing
-from cnntune.dataset.files.names import clean, natural_key
+from cnntune.dataset.files.names import clean, natural_key, text_of
 from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import Task
 
@@ -22,12 +22,13 @@ class Targets:
 
 def encode(listing: Listing, kept: Array, task: Task | None) -> Targets:
     labels = listing.labels[kept]
-    if labels.ndim == 2 and labels.shape[1] == 1 and task != "multilabel":
+    if listing.are_tags:
+        return _multilabel(labels, listing.class_names)
+    if labels.ndim == 2 and labels.shape[1] == 1 and (task != "multilabel" or listing.labels_are_names):
         labels = labels[:, 0]
     if labels.dtype.kind == "S":
-        labels = np.array([clean(label.decode(errors="surrogateescape")) for label in labels.ravel()]).reshape(
-            labels.shape
-        )
+        distinct, inverse = np.unique(labels, return_inverse=True)
+        labels = np.array([clean(text_of(label)) for label in distinct.tolist()])[inverse]
     numbers = _as_numbers(labels)
     if task == "regression":
         return _regression(labels, numbers)
@@ -38,7 +39,14 @@ def encode(listing: Listing, kept: Array, task: Task | None) -> Targets:
         return _multilabel(single.y[:, None] == np.arange(len(single.classes)), list(single.classes))
     if numbers is not None and task is None and not listing.labels_are_names and (numbers % 1).any():
         return _regression(labels, numbers)
-    return _classification(labels, numbers, listing.class_names, listing.labels_are_names)
+    targets = _classification(labels, numbers, listing.class_names, listing.labels_are_names)
+    return _reordered(targets, listing.class_order) if targets.classes.keys() <= set(listing.class_order) else targets
+
+
+def _reordered(targets: Targets, order: list[str]) -> Targets:
+    classes = {name: targets.classes[name] for name in order if name in targets.classes}
+    rank = {name: index for index, name in enumerate(classes)}
+    return Targets(targets.task, np.array([rank[name] for name in targets.classes], np.int32)[targets.y], classes)
 
 
 def _as_numbers(labels: Array) -> Array | None:
@@ -53,6 +61,8 @@ def _regression(labels: Array, numbers: Array | None) -> Targets:
         raise InputError(f"Regression needs numbers as targets, but one is {word!r}. Mend it.", "dataset.task")
     if np.abs(numbers).max() > np.finfo(np.float32).max:
         raise InputError("Some targets are too large for 32-bit floats. Scale them down.")
+    if len(numbers) > 1 and (numbers == numbers[0]).all():
+        raise InputError("Every sample has the same target, as in a form of placeholder answers. Give the true ones.")
     return Targets("regression", numbers.reshape(len(numbers), -1).astype(np.float32), {})
 
 

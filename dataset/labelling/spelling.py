@@ -64,6 +64,14 @@ def one_spelling(counts: Counter[str], context: ImportContext) -> dict[str, str]
     return spellings
 
 
+def is_number(label: str) -> bool:
+    return _is_number(_tidy(label))
+
+
+def is_blank(cell: str) -> bool:
+    return not cell or cell.casefold() in _NO_VALUE
+
+
 def _tidy(label: str) -> str:
     """Without a typographic minus, or spaces and apostrophes between thousands."""
     label = unicodedata.normalize("NFKC", label)

@@ -23,7 +23,8 @@ def picture(packed: PackedSet, index: int) -> bytes:
     if sample.ndim == 3 and info.audio:
         image = _heat_map(sample[..., 0].T[::-1])
     elif sample.ndim == 3:
-        image = _photo(sample * np.multiply(info.scaling.scale, 255) if info.kind == "images" else _spread(sample))
+        scaled = sample * np.multiply(info.scaling.scale, 255) + np.multiply(info.scaling.offset, 255)
+        image = _photo(scaled if info.kind == "images" else _spread(sample))
     elif sample.ndim == 2 and sample.shape[1] > len(_LINE_COLORS):
         image = _heat_map(sample.T).resize(_PLOT_SIZE, Image.Resampling.BOX)
     else:

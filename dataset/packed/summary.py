@@ -49,6 +49,8 @@ def finish(context: ImportContext, listing: Listing, packed: Packed) -> DatasetI
         own_split=own_split if len(own_split) > 1 else {},
         groups=None if groups is None else int(groups.max()) + 1,
         audio=packed.audio,
+        table=packed.table,
+        levels=packed.levels,
         photo_side=context.photo_side,
         target_mean=() if targets.classes else tuple(targets.y.mean(0, np.float64).tolist()),
         target_spread=() if targets.classes else tuple(targets.y.std(0, np.float64).tolist()),
@@ -132,7 +134,7 @@ def _settle_sides(context: ImportContext, sides: Array, copies: Array, groups: A
         return np.full_like(sides, TRAIN)
     if groups is not None and (_last_side(groups, sides) != sides).any():
         context.warnings.append(
-            f"The data's own split puts one {context.options.group_by} on several sides, "
+            f"The data's own split puts one {context.options.group_by or 'group'} on several sides, "
             "so a new split is drawn by group."
         )
         return np.full_like(sides, TRAIN)

@@ -45,15 +45,25 @@ class ImportOptions(Strict):
     channels: Literal["first", "last"] | None = None
     """Where the channel axis of an array's samples is. It is always packed last."""
     window: PositiveInt | None = None
-    """The number of steps that training draws from a sequence."""
+    """The number of steps in a sample that is drawn from a sequence, or cut from a recording."""
+    stride: PositiveInt | None = None
+    """The steps between the windows of a recording. Left out, it is half a window."""
     audio: AudioOptions | None = None
     task: Task | None = None
-    manifest: str | None = None
-    """The manifest's path inside the folder or archive, where it holds more than one."""
+    labels_from: Literal["folders", "innermost_folders", "names", "table"] | None = None
+    """Where the labels are, if the files allow several readings."""
+    manifest: str | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """The path of the table to use, or of several that make one, inside the folder or archive."""
+    encoding: str | None = None
+    """Of tables and of the names in a zip, such as cp850, where the guess is wrong."""
     path_column: Column | None = None
     """A manifest's column, by its heading or its position from 1."""
     label_column: Column | Annotated[tuple[Column, ...], Field(min_length=1)] | None = None
-    """Several columns are the targets of a regression."""
+    """Several columns are tags, one-hot classes or the targets of a regression."""
+    input_columns: Annotated[tuple[Column, ...], Field(min_length=1)] | None = None
+    """In a table of samples or a recording, the columns that the model sees."""
+    row_shape: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=3)] | None = None
+    """In a table of samples, the shape of one row's values, such as [28, 28]."""
     split_column: Column | None = None
     group_by: Column | None = None
     """A manifest's column, or an array, such as a speaker or a patient. Each group stays on one side of the split."""
@@ -62,6 +72,15 @@ class ImportOptions(Strict):
     @classmethod
     def _accept_one_side(cls, value: object) -> object:
         return (value, value) if type(value) is int else value
+
+    @field_validator("encoding")
+    @classmethod
+    def _know_encoding(cls, value: str | None) -> str | None:
+        try:
+            "a".encode("utf-8" if value is None else value)
+        except (LookupError, ValueError):
+            raise ValueError(f"Unknown encoding {value!r}. Give one such as utf-8, cp1252 or cp932.") from None
+        return value
 
     def given(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
@@ -152,6 +171,8 @@ class DatasetInfo(Payload):
     audio: AudioInfo | None = None
     table: TableInfo | None = None
     """Set if the samples came from tables."""
+    levels: tuple[float, float] | None = None
+    """The values of black and white in image files of over 8 bits, of floats, or of many bands."""
     photo_side: int | None = None
     """The shorter side of the first image files before they were scaled, if their size had to be looked at."""
     target_mean: tuple[float, ...] = ()

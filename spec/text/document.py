@@ -1,7 +1,7 @@
 """Reads a spec's text, YAML or JSON, into plain values, within stated limits."""
 
-import codecs
 import json
+import logging
 import math
 import re
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from cnntune.spec.errors import InputError, TooLargeError
+from cnntune.spec.text.decoding import encoding_of, is_guess
 from cnntune.spec.text.validation import join_place
 
 MAX_BYTES = 256 * 1024
@@ -23,6 +24,8 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _PASTED = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None, "\u2212": "-"})
 _FENCE = re.compile(r"\A\s{0,9}```\w*|^```\s{0,9}\Z", re.MULTILINE)
 _CURLY_QUOTED = re.compile("[\u201c\u201e](.*)[\u201c\u201d]|\u2018(.*)\u2019")
+
+log = logging.getLogger(__name__)
 
 
 def read_document(content: bytes | str) -> Any:
@@ -42,7 +45,7 @@ def read_document(content: bytes | str) -> Any:
 def check_document(document: Any) -> None:
     """Refuses what is too deep or too large to walk, and values that JSON and SQL cannot hold."""
     pending: list[tuple[Any, str, int]] = [(document, "", 0)]
-    for _ in range(MAX_VALUES):
+    for _ in range(MAX_VALUES + 1):
         if not pending:
             return
         value, place, depth = pending.pop()
@@ -81,16 +84,10 @@ def _too_many() -> TooLargeError:
 
 
 def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return content.decode("utf-32", "replace")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", "replace")
-    if b"\0" in content[:2]:
-        return content.decode("utf-16-be" if content[0] == 0 else "utf-16-le", "replace")
-    try:
-        return content.decode()
-    except UnicodeDecodeError:
-        return content.decode("cp1252", "replace")
+    encoding = encoding_of(content)
+    if is_guess(encoding):
+        log.warning("warning: The spec was read as %s. If its words look wrong, save it as UTF-8.", encoding)
+    return content.decode(encoding, "replace")
 
 
 def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -121,7 +118,11 @@ def _position(mark: Any) -> str:
 
 
 class _YamlReader:
-    """PyYAML's own loader reads 1e-4 as text and `no` as false, and lets a repeated key overwrite the first."""
+    """PyYAML's own loader reads 1e-4 as text and `no` as false, and lets a repeated key overwrite the first.
+
+    ruamel.yaml mends those, but reads dates and tags as objects, builds aliases that hold themselves, and has no
+    bound on depth. Undoing that would take as much code as this.
+    """
 
     def __init__(self, events: Iterator[yaml.Event]) -> None:
         self._events = events

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable
 
-MANIFEST_SUFFIXES = ("csv", "tsv", "tab", "txt", "lst", "list")
+MANIFEST_SUFFIXES = ("csv", "tsv", "tab", "txt", "lst", "list", "jsonl", "ndjson", "dat", "data")
 _IDX_NAME = re.compile(r"idx\d|ubyte|\.idx", re.IGNORECASE)
 _ARCHIVE_SUFFIXES = (".zip", ".npz", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 
 def is_manifest(name: str) -> bool:
-    return name.lower().rpartition(".")[2] in MANIFEST_SUFFIXES and "." in name
+    _, dot, suffix = name.lower().removesuffix(".gz").rpartition(".")
+    return bool(dot) and suffix in MANIFEST_SUFFIXES
 
 
 def is_array_file(name: str) -> bool:

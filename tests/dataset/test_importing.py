@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 
+from cnntune.cli.spec_argument import read_spec_argument, with_dataset_options
 from cnntune.dataset.importing import import_dataset
 from cnntune.dataset.packed import layout
 from cnntune.dataset.packed.reader import PackedSet
@@ -191,3 +192,12 @@ def test_a_newer_format_is_refused(tmp_path):
     place(tmp_path / "set" / "info.json").write_text(json.dumps({"format": layout.FORMAT + 1}))
     with pytest.raises(SetupError, match="Upgrade cnntune"):
         PackedSet.open(tmp_path / "set")
+
+
+def test_options_on_the_command_line(data):
+    local = with_dataset_options(
+        read_spec_argument(str(data)), ["window=64", "labels_from: names, label_column: [1, b]"]
+    )
+    assert local.spec.dataset.import_options.given() == {"window": 64, "labels_from": "names", "label_column": [1, "b"]}
+    with pytest.raises(InputError, match="Did you mean window"):
+        with_dataset_options(local, ["windw=3"])

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ from cnntune.dataset.packed import layout
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.errors import InputError
 from tests.dataset.files import noise, sources
+from tests.dataset.layouts import build, labels
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.float32])
@@ -41,3 +44,58 @@ def test_a_set_remembers_its_rows_and_groups(pack_arrays):
     assert packed.info.origin == "Labels from y.npy; split drawn by groups."
     (packed.folder / layout.SOURCES).unlink()
     assert PackedSet.open(packed.folder).source(0) is None
+
+
+TAGS = [{"fog"}, {"road", "fog"}, {"lake"}, {"lake", "road"}, {"road"}, {"fog", "lake", "road"}] * 2
+NAMES = [f"{index}.png" for index in range(len(TAGS))]
+
+
+@pytest.mark.parametrize("write", [" ".join, "|".join, "; ".join, ",".join, repr, json.dumps])
+def test_tags_in_a_cell(pack, data, write):
+    cells = [write(sorted(tags)).replace('"', '""') for tags in TAGS]
+    lines = ["image,tags", *(f'{name},"{cell}"' for name, cell in zip(NAMES, cells, strict=True))]
+    packed = pack(build(data, NAMES, **{"train.csv": lines}))
+    assert labels(packed) == dict(zip(NAMES, TAGS, strict=True))
+    assert (packed.info.task, packed.info.classes) == ("multilabel", {"fog": 6, "lake": 6, "road": 8})
+
+
+@pytest.mark.parametrize("marks", [("0", "1"), ("-1", "1"), ("False", "True"), ("0.0", "1.0")])
+def test_a_column_for_each_tag(pack, data, marks):
+    order = ("road", "fog", "lake")
+    lines = [
+        ",".join([name, *(marks[tag in tags] for tag in order), f"p{name[0]}"])
+        for name, tags in zip(NAMES, TAGS, strict=True)
+    ]
+    packed = pack(build(data, NAMES, **{"t.csv": [f"id,{','.join(order)},PatientID", *lines]}))
+    assert (labels(packed), tuple(packed.info.classes)) == (dict(zip(NAMES, TAGS, strict=True)), order)
+
+
+def test_a_row_for_each_tag(pack, data):
+    lines = [f"{name},{tag}" for name, tags in zip(NAMES, TAGS, strict=True) for tag in tags]
+    assert labels(pack(build(data, NAMES, **{"t.csv": ["file,label", *lines]}))) == dict(zip(NAMES, TAGS, strict=True))
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ["golden retriever", "labrador retriever", "pug"],
+        ["dog", "hot dog", "cat", "big cat"],
+        ["red shirt", "red dress", "blue shirt", "blue dress", "green shirt", "green dress"],
+        ["tench, Tinca tinca", "goldfish, Carassius auratus", "crane"],
+        ["Apple Red 1", "Apple Red 2", "Apple Golden 1", "Apple Golden 2", "Kiwi", "Apple Gala"],
+    ],
+)
+def test_a_name_of_several_words_is_one_class(pack, data, classes):
+    expected = {name: classes[index % len(classes)] for index, name in enumerate(NAMES)}
+    assert (
+        labels(pack(build(data, NAMES, **{"t.csv": [f'{name},"{label}"' for name, label in expected.items()]})))
+        == expected
+    )
+
+
+def test_one_label_made_of_others_is_asked_about(pack, data):
+    build(data, NAMES, **{"t.csv": [f"{name},{('sea', 'lion', 'sea lion')[n % 3]}" for n, name in enumerate(NAMES)]})
+    with pytest.raises(InputError, match="task: multilabel"):
+        pack(data)
+    assert pack(data, task="multilabel").info.classes == {"lion": 8, "sea": 8}
+    assert pack(data, task="classification").info.classes == {"lion": 4, "sea": 4, "sea lion": 4}

@@ -45,6 +45,11 @@ def test_a_spec_means_the_same_however_it_was_saved(content):
     assert read_document(content) == MEANING
 
 
+def test_a_guessed_encoding_is_named(caplog):
+    assert read_document(CLEAN.replace("café", "Łódź").encode("cp1250"))["name"] == "Łódź"
+    assert "read as Windows-1250" in caplog.text
+
+
 def test_words_and_dates_stay_text():
     assert read_document("a: no\nb: 2024-01-01\nc: 1:30\nd: 010") == {
         "a": "no",

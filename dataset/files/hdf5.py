@@ -1,0 +1,69 @@
+"""Reads the arrays in an HDF5 file a block at a time."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from cnntune.dataset.context import Array, SampleError
+from cnntune.dataset.files.arrayfiles import Arrays, StoredArray
+from cnntune.dataset.files.streams import read_failure
+from cnntune.spec.limits import Limits
+
+SUFFIXES = ("h5", "hdf5", "hdf", "he5")
+MAGIC = b"\x89HDF\r\n\x1a\n"
+
+
+@dataclass
+class _Dataset(StoredArray):
+    values: Any
+
+    def read(self) -> Array:
+        return self._slice(())
+
+    def blocks(self, scratch: Path) -> Iterator[Array]:
+        # Whole chunks, or each would be decompressed once for every block that it reaches into.
+        chunk = (self.values.chunks or (1,))[0]
+        step = max(1, self.block_rows // chunk) * chunk if chunk <= 16 * self.block_rows else 16 * self.block_rows
+        for start in range(0, self.shape[0], step):
+            yield self._slice(slice(start, start + step))
+
+    def _slice(self, rows: object) -> Array:
+        try:
+            values = np.asarray(self.values[rows])
+        except OSError as error:
+            raise SampleError(f"it is damaged, or compressed with a filter that h5py lacks ({error})") from error
+        return values.astype("S") if values.dtype.hasobject else values
+
+
+def hdf5_arrays(name: str, file: IO[bytes], limits: Limits, stack: ExitStack) -> Arrays:
+    """By their paths in the file. Links to other files are never followed."""
+    import h5py
+
+    found: Arrays = {}
+
+    def note(path: str, item: object) -> None:
+        if isinstance(item, h5py.Dataset) and item.shape:
+            found[f"{name}/{path}"] = partial(_open, f"{name}/{path}", item)
+            limits.check("files", len(found), name)
+
+    with read_failure(name):
+        root = stack.enter_context(h5py.File(file, "r"))
+        if not {"model_weights", "optimizer_weights", "layers", "vars"} & set(root) and "layer_names" not in root.attrs:
+            root.visititems(note)
+    return found
+
+
+def _open(name: str, dataset: Any) -> StoredArray:
+    import h5py
+
+    if dataset.external or dataset.is_virtual:
+        raise SampleError("its values lie in other files; copy them into this one")
+    is_text = h5py.check_string_dtype(dataset.dtype) is not None
+    if not is_text and dataset.dtype.kind not in "biuf":
+        raise SampleError(f"it holds {dataset.dtype} values; save it as real numbers or text")
+    return _Dataset(name, dataset.shape, np.dtype("S8") if dataset.dtype.hasobject else dataset.dtype, dataset)

@@ -1,0 +1,1 @@
+"""Gathers each way in which files can be labelled and split, and takes the one that stands alone."""

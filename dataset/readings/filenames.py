@@ -1,0 +1,84 @@
+"""Labels and groups files by their names."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from cnntune.dataset.files.names import CONTAINER_WORDS, side_of, stem, without_side
+from cnntune.dataset.readings.places import Places
+from cnntune.dataset.readings.reading import Entry, Evidence, Reading
+
+_SEPARATORS = re.compile(r"[-_. ]+")
+_COUNTER = re.compile(r"[-_. ]*\(?[0-9]+\)?$")
+_CAMERA_WORDS = {"dsc", "dscn", "dscf", "dcim", "pxl", "mvimg", "screenshot", "frame", "scan", "vid", "pic", "rec"}
+_MOST_FIELDS = 8
+# Speech Commands names the speaker, and Roboflow the photo that it made altered copies of.
+_KIN = {"speaker": re.compile(r"(.+)_nohash_[0-9]+$"), "original photo": re.compile(r"(.+)\.rf\.[0-9a-f]{32}$")}
+
+
+def name_readings(paths: list[str], places: Places, position: int | None = None) -> list[Reading]:
+    """By what stands before a name's closing number, and by each of its fields; or by the one at `position`."""
+    paths = [path for path in paths if not places.of(path).aside]
+    if position:
+        return [_reading(paths, places, partial(field, position=position), position)]
+    training = [path for path in paths if places.is_for_training(path)]
+    found = [_reading(paths, places, prefix, None)] if _sorts(training, prefix) else []
+    widths = {len(_SEPARATORS.split(stem(path))) for path in training}
+    if len(widths) == 1 or not found:
+        # After a prefix that sorts the files, the last field only counts them.
+        for number in range(1, min(min(widths, default=0) - bool(found), _MOST_FIELDS) + 1):
+            if _sorts(training, label := partial(field, position=number)):
+                found.append(_reading(paths, places, label, number))
+    if len(found) > 1 and any(reading.evidence is Evidence.HINT for reading in found):
+        # In 7_george_12, the number may be the class and the word a speaker.
+        for reading in found:
+            reading.evidence = Evidence.HINT
+    return found
+
+
+def prefix(path: str) -> str:
+    return _COUNTER.sub("", stem(path))
+
+
+def field(path: str, position: int) -> str:
+    """Names are split at dots, dashes, underscores and spaces, and their fields counted from 1."""
+    return "".join(_SEPARATORS.split(stem(path))[position - 1 : position])
+
+
+def kin(paths: list[str]) -> tuple[str, list[str]] | None:
+    """What the files' names say that several of them share, and each file's value."""
+    for noun, pattern in _KIN.items():
+        if all(pattern.match(stem(path)) for path in paths):
+            groups = [pattern.sub(r"\1", stem(path)) for path in paths]
+            if 5 <= len(set(groups)) < len(groups):
+                return f"the {noun} in the files' names", groups
+    return None
+
+
+def _sorts(paths: list[str], label: Callable[[str], str]) -> bool:
+    """Whether nearly every file has a label that others share."""
+    counts = Counter(map(label, paths))
+    shared = [count for name, count in counts.items() if name and count > 2]
+    return len(shared) > 1 and sum(shared) >= 0.9 * len(paths)
+
+
+def _reading(paths: list[str], places: Places, label: Callable[[str], str], position: int | None) -> Reading:
+    labels = {path: label(path) for path in paths}
+    counts = Counter(name for path, name in labels.items() if name and places.is_for_training(path))
+    known = {name: (name,) for name in counts}
+    entries = [Entry(path, known[name], places.of(path).side) for path, name in labels.items() if name in known]
+    return Reading(
+        f"field {position} of the files' names" if position else "the files' names",
+        f"labels_from: names, label_column: {position}" if position else "labels_from: names",
+        Evidence.NAMES if all(_is_word(name) for name, count in counts.items() if count > 2) else Evidence.HINT,
+        entries,
+        are_names=True,
+        split_origin=places.split_origin,
+    )
+
+
+def _is_word(name: str) -> bool:
+    meaning = set(without_side(name))
+    is_generic = meaning <= CONTAINER_WORDS | _CAMERA_WORDS or (side_of(name) is not None and len(meaning) < 2)
+    return not is_generic and not re.search("[0-9]", name) and name.lower() not in ("tr", "te", "va", "ts")

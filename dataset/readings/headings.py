@@ -1,0 +1,75 @@
+"""What the headings of tables, and the values below them, say about a column."""
+
+import re
+from collections.abc import Collection
+
+from cnntune.dataset.files.names import SUBJECT_WORDS, side_of
+from cnntune.dataset.packed.layout import TEST, TRAIN, VALIDATION
+from cnntune.spec.errors import InputError, suggest
+
+# In order of preference, without case, spaces or punctuation.
+PATHS = ("path", "filepath", "file", "filename", "fname", "image", "imagepath", "imageid", "img", "audio", "wav", "id")
+LABELS = ("label", "labels", "labelname", "class", "classname", "category", "target", "y", "classid", "labelid")
+SPLITS = ("split", "set", "subset", "partition", "usage", "dataset", "phase", "fold", "splits", "stage", "mode")
+FOLDS = ("fold", "folds", "kfold", "cvfold", "foldid", "stratfold", "split")
+NOTES = ("note", "notes", "remark", "remarks", "comment", "comments", "description")
+CREDITS = ("photographer", "author", "license", "licence", "url", "source", "width", "height", "duration", "date")
+ROW_NUMBERS = ("", "unnamed0", "indexlevel0")
+TRUTH = {"1": "1", "1.0": "1", "1,0": "1", "true": "1", "yes": "1", "-1": "0"}
+TRUTH |= {"0": "0", "0.0": "0", "0,0": "0", "false": "0", "no": "0"}
+
+_FLAGS = {
+    **dict.fromkeys(("isvalid", "isval", "isvalidation"), (TRAIN, VALIDATION)),
+    "istest": (TRAIN, TEST),
+    **dict.fromkeys(("istrain", "istraining"), (TEST, TRAIN)),
+}
+
+
+def key_of(heading: str) -> str:
+    return re.sub(r"[\W_]+", "", heading.casefold())
+
+
+def names_subjects(key: str) -> bool:
+    return key.removesuffix("id") in SUBJECT_WORDS
+
+
+def find_column(column: str | int, header: list[str], filled: Collection[int]) -> int | None:
+    """A column by its heading, or by its position from 1."""
+    keys = [key_of(heading) for heading in header]
+    if isinstance(column, str) and key_of(column) in keys:
+        return header.index(column) if column in header else keys.index(key_of(column))
+    return int(column) - 1 if str(column).isdecimal() and int(column) - 1 in filled else None
+
+
+def no_column(table: str, column: str | int, header: list[str], option: str) -> InputError:
+    mend = suggest(str(column), header[:200]) if header else "It has no header: give a position, from 1."
+    return InputError(f"{table} has no column {column!r}. {mend}", f"dataset.{option}")
+
+
+def unknown_side(place: str, value: str) -> InputError:
+    return InputError(f"{place}: the split is {value!r}. Write train, val or test, or rename the column.")
+
+
+def sides_in(key: str, values: set[str]) -> dict[str, int] | None:
+    """The side that each of a column's values stands for, if they all stand for one."""
+    values = values - {""}
+    if key in _FLAGS and all(value.lower() in TRUTH for value in values):
+        return {value: _FLAGS[key][int(TRUTH[value.lower()])] for value in values}
+    if key == "partition" and values == {"0", "1", "2"}:
+        return {value: int(value) for value in values}
+    sides = {value: side for value in values if (side := side_of(value)) is not None}
+    return sides if values and len(sides) == len(values) else None
+
+
+def holds_split(key: str, values: set[str]) -> bool:
+    return (key in SPLITS or key in _FLAGS or not key) and sides_in(key, values) is not None
+
+
+def holds_folds(key: str, values: set[str]) -> bool:
+    is_numbered = all(re.fullmatch(r"(fold[ _-]?)?-?[0-9]+(\.0)?|", value, re.IGNORECASE) for value in values)
+    return key in FOLDS and is_numbered and (key != "split" or len(values) > 3)
+
+
+def holds_truth(values: set[str]) -> bool:
+    """Whether they are 0 and 1, in some spelling. With 0, 1 and -1 together, one of them means something else."""
+    return all(value.lower() in TRUTH for value in values) and not ("-1" in values and len(values) > 2)

@@ -1,0 +1,80 @@
+"""One way to label the samples."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from cnntune.dataset.files.names import natural_key, some
+from cnntune.spec.errors import InputError
+
+
+class Evidence(IntEnum):
+    """How plainly the data says that these are its labels."""
+
+    HINT = 0
+    """Too little to go by, such as a number in the files' names. It is offered, and never taken unasked."""
+    NAMES = 1
+    """Words in the files' names, or a column that looks like credits or ids."""
+    COLUMN = 2
+    """A column that is not headed as labels, or a table that labels few of the files."""
+    FOLDERS = 3
+    """Class folders, or a column of the lists for each side."""
+    STATED = 4
+    """A table that calls them labels, or what the spec asks for."""
+
+
+class Entry(NamedTuple):
+    path: str
+    labels: tuple[str, ...]
+    side: int | None = None
+    group: str = ""
+    fold: str = ""
+    table: str = ""
+    """With `line`, where the labels are written, such as "train.csv, line" and 7."""
+    line: int = 0
+
+    @property
+    def place(self) -> str:
+        return f"{self.table} {self.line}" if self.table else self.path
+
+
+@dataclass
+class Reading:
+    origin: str
+    """Completes "Labels from ..."."""
+    option: str
+    """What selects it in a spec."""
+    evidence: Evidence
+    entries: list[Entry]
+    preference: tuple[int, ...] = ()
+    """Settles which of the tables with equal evidence is meant."""
+    are_names: bool = False
+    """Whether the labels are taken as they are, and not as numbers or tags."""
+    headings: list[str] = field(default_factory=list)
+    class_order: list[str] = field(default_factory=list)
+    """The order of the classes, where the data gives one."""
+    tables: list[str] = field(default_factory=list)
+    split_origin: str = ""
+    group_origin: str = ""
+    failures: list[tuple[str, str]] = field(default_factory=list)
+    """Rows that cannot be used, with the reason. Like `warnings` and `error`, they count only if this is taken."""
+    warnings: list[str] = field(default_factory=list)
+    error: InputError | None = None
+
+    @property
+    def classes(self) -> set[tuple[str, ...]]:
+        return {entry.labels for entry in self.entries}
+
+    def describe(self) -> str:
+        names = self.headings if len(self.headings) > 1 else sorted((c[0] for c in self.classes), key=natural_key)
+        return f"{len(self.entries):,} samples with {len(names):,} labels ({some(names, 4)})"
+
+    def pairs(self, other: "Reading") -> list[tuple[tuple[str, ...], tuple[str, ...]]]:
+        """The two labels of each file that both readings label."""
+        theirs = {entry.path: entry.labels for entry in other.entries}
+        return [(entry.labels, theirs[entry.path]) for entry in self.entries if entry.path in theirs]
+
+    def sorts_like(self, other: "Reading") -> bool:
+        """Whether both put the files into the same classes, whatever they call them."""
+        pairs = set(self.pairs(other))
+        return len(pairs) == len({mine for mine, _ in pairs}) == len({theirs for _, theirs in pairs}) > 1

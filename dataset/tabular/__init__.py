@@ -1,0 +1,1 @@
+"""Data sets whose samples lie inside tables: as rows, as windows of a recording, or as embedded files."""

@@ -1,0 +1,128 @@
+"""Cuts recordings into windows, and groups the windows so that no row is on two sides of a split."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import numpy as np
+
+from cnntune.dataset.context import ImportContext
+from cnntune.dataset.readings.reading import Entry
+from cnntune.dataset.tabular.numbers import number
+from cnntune.spec.errors import InputError
+
+_USUAL_WINDOW = 128
+_GAP = 10
+"""A pause of this many steps starts another stretch."""
+
+
+@dataclass(slots=True)
+class Stretch:
+    """Rows that follow on without a gap, and share their label, side and group."""
+
+    about: Entry
+    """Its `path` is the table's."""
+    subject: str
+    ids: tuple[str, ...]
+    start: int
+    length: int = 1
+
+
+class Clock:
+    """Notices where a recording pauses or starts again."""
+
+    def __init__(self, first_cells: list[str]) -> None:
+        steps = np.diff([_seconds(cell) for cell in first_cells])
+        steps = steps[np.isfinite(steps) & (steps != 0)]
+        self._step = float(np.median(steps)) if len(steps) else float("nan")
+        self._last = float("nan")
+
+    def jumps(self, cell: str) -> bool:
+        before, self._last = self._last, _seconds(cell)
+        steps = (self._last - before) / (self._step or 1)
+        return steps > _GAP or steps < -1.5
+
+
+def _seconds(cell: str) -> float:
+    if ":" in cell:
+        with suppress(ValueError):
+            return datetime.fromisoformat(cell).replace(tzinfo=UTC).timestamp()
+    return number(cell)
+
+
+def choose_window(stretches: list[Stretch], context: ImportContext) -> tuple[int, int]:
+    """The window and the stride."""
+    lengths = np.sort([stretch.length for stretch in stretches])
+    # Nine rows in ten lie in a stretch of at least this length.
+    usual = int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 10)])
+    is_precut = len(lengths) >= 10 and lengths[0] == lengths[-1] <= 1024
+    window = context.options.window or (usual if is_precut else min(_USUAL_WINDOW, usual))
+    unused = int(lengths[lengths < window].sum())
+    if unused * 2 > lengths.sum() or window < 2:
+        raise InputError(
+            f"Most rows cannot fill a window of {max(window, 2)} steps: the label, the subject or the clock changes "
+            f"after a median of {int(np.median(lengths))} rows. Choose a shorter window, or sort the rows by subject "
+            "and time. If each row is a sample, leave window out or give row_shape.",
+            "dataset.window",
+        )
+    if unused:
+        context.warnings.append(
+            f"{unused:,} rows lie in stretches shorter than the window of {window}, and are not used."
+        )
+    if not context.options.window and not is_precut:
+        context.warnings.append(f"The recordings are cut into windows of {window} rows. Set window to change that.")
+    stride = context.options.stride or max(1, window // 2)
+    context.choose(window=window, stride=stride)
+    return window, stride
+
+
+def cut(
+    stretches: list[Stretch], window: int, stride: int, subjects: str, context: ImportContext
+) -> tuple[str, Iterator[tuple[Entry, int]]]:
+    """What the windows are grouped by, and each window's entry and first row."""
+    stretches = [stretch for stretch in stretches if stretch.length >= window]
+    if context.options.group_by or any(stretch.about.fold or stretch.about.group for stretch in stretches):
+        return "", ((own.about, start) for own in stretches for start in _starts(own.start, own.length, window, stride))
+    ways: dict[str, Callable[[Stretch], object]] = {
+        subjects: lambda stretch: stretch.subject,
+        "file": lambda stretch: stretch.about.path,
+        "recording": lambda stretch: (stretch.about.path, stretch.subject, stretch.ids),
+        "unbroken stretch": lambda stretch: stretch.start,
+    }
+    for name, key in ways.items():
+        if _can_split(stretches, key):
+            return name, (
+                (own.about._replace(group=f"{own.about.side} {key(own)}"), start)
+                for own in stretches
+                for start in _starts(own.start, own.length, window, stride)
+            )
+    context.warnings.append(
+        "There are too few recordings to hold out whole ones, so they are split into blocks of time. No row is on "
+        "two sides, but new recordings may score worse."
+    )
+    return "block of time", (found for stretch in stretches for found in _in_blocks(stretch, window, stride))
+
+
+def _can_split(stretches: list[Stretch], key: Callable[[Stretch], object]) -> bool:
+    """Whether nearly every class lies in three groups or more."""
+    groups = defaultdict(set)
+    for stretch in stretches:
+        if not stretch.about.side:
+            groups[stretch.about.labels].add(key(stretch))
+    counts = [len(own) for own in groups.values()] or [0]
+    if len(groups) > max(20, len(stretches) / 2):
+        return len(set().union(*groups.values())) >= 3
+    return min(counts) >= 2 and float(np.median(counts)) >= 3
+
+
+def _starts(start: int, length: int, window: int, stride: int) -> range:
+    return range(start, start + length - window + 1, stride)
+
+
+def _in_blocks(stretch: Stretch, window: int, stride: int) -> Iterator[tuple[Entry, int]]:
+    block, end = window * min(16, max(1, stretch.length // (10 * window))), stretch.start + stretch.length
+    for first in range(stretch.start, end, block):
+        entry = stretch.about._replace(group=str(first))
+        yield from ((entry, start) for start in _starts(first, min(block, end - first), window, stride))
