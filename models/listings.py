@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Text, and_, cast, func, or_, select, tuple
 from sqlalchemy.orm import Session
 
 from cnntune.models.database import now
-from cnntune.models.tables import DatasetRow, JobRow, Json, SearchRow, TrialRow, WorkerRow
+from cnntune.models.tables import DatasetNameRow, DatasetRow, JobRow, Json, SearchRow, TrialRow, WorkerRow
 
 Row = TypeVar("Row", DatasetRow, SearchRow)
 
@@ -19,9 +19,12 @@ class WorkerAtWork(NamedTuple):
     progress: Json | None
 
 
-def dataset_page(session: Session, limit: int, cursor: str | None) -> tuple[list[DatasetRow], str | None]:
+def dataset_page(
+    session: Session, limit: int, cursor: str | None, name: str | None = None
+) -> tuple[list[DatasetRow], str | None]:
     """Newest first, with the next page's cursor. Views are left out."""
-    return _page(session, DatasetRow, limit, cursor, DatasetRow.listed.is_(True))
+    named = DatasetRow.id.in_(select(DatasetNameRow.dataset_id).where(DatasetNameRow.name == name))
+    return _page(session, DatasetRow, limit, cursor, named if name else DatasetRow.listed.is_(True))
 
 
 def search_page(

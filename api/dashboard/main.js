@@ -1,3 +1,4 @@
+import { isReadOnly, loadAccess } from "./lib/access.js";
 import { token } from "./lib/api.js";
 import { h } from "./lib/dom.js";
 import { startShell } from "./lib/shell.js";
@@ -21,11 +22,15 @@ function signOut() {
   location.reload();
 }
 
+// If this fails, so does the page's own first request, which says why.
+await loadAccess().catch(() => {});
 startShell({
   pageAt,
   signInPage,
   sections: { searches: "Searches", datasets: "Data sets", workers: "Workers" },
   tools: [
+    isReadOnly() &&
+      h("span", { class: "badge paused", title: "It sees everything, and changes nothing." }, "read-only token"),
     token.value && h("button", { class: "quiet", onclick: signOut }, "Sign out"),
     h("a", { class: "button primary", href: "#/new" }, "New search"),
   ],

@@ -60,10 +60,11 @@ def list_datasets(
     service: TheService,
     limit: Limit = 100,
     cursor: Cursor = None,
+    name: Annotated[str | None, Query(max_length=200, description="Only the one with this name.")] = None,
     classes: Annotated[bool, Query(description="False leaves out each class's name and size.")] = True,
 ) -> Page[StoredDataset]:
     with service.database.read() as session:
-        rows, next_cursor = listings.dataset_page(session, limit, cursor)
+        rows, next_cursor = listings.dataset_page(session, limit, cursor, name)
         items = dataset_views(session, rows, "skipped", *([] if classes else ["classes"]))
     return Page(items=items, next_cursor=next_cursor)
 
@@ -131,9 +132,11 @@ def list_tags(
 
 
 def _parse_options(text: str) -> Json:
+    """Null stays, since it unsets an option of the stored data set."""
     written = read_document(text) or {}
-    given = validate(ImportOptions, written, "options").given()
-    return {key: given.get(key) for key in written}
+    unset = {key: None for key in written if written[key] is None} if isinstance(written, dict) else {}
+    kept = {key: written[key] for key in written if key not in unset} if unset else written
+    return unset | validate(ImportOptions, kept, "options").given()
 
 
 def _called(dataset: StoredDataset, name: str | None) -> StoredDataset:

@@ -1,9 +1,12 @@
+from contextlib import closing
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from cnntune import Client
 from tests.dashboard.chromium import find_chromium, launch
 from tests.scripted import scripted_spec
+from tests.seeding import SPEC, Seeder
 
 expect.set_options(timeout=30_000)
 
@@ -25,6 +28,8 @@ def page(context):
     page.on("pageerror", lambda error: complaints.append(error.stack))
     page.on("console", lambda message: "Content Security Policy" in message.text and complaints.append(message.text))
     yield page
+    if page.url.startswith("http"):
+        page.evaluate("localStorage.clear()")
     page.close()
     assert complaints == []
 
@@ -36,3 +41,9 @@ def finished(scripted_server):
         search = client.submit(scripted_spec("finished", units=30, max_trials=30, epochs=2))
         search.wait()
         return f"{scripted_server.url}/#/searches/{search.id}", search.trials()
+
+
+@pytest.fixture
+def seeder(scripted_server, client):
+    with closing(Seeder(scripted_server.home, client.check(SPEC).model_dump(mode="json"))) as seeder:
+        yield seeder

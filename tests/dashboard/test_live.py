@@ -7,7 +7,7 @@ from cnntune.models.database import Database
 from cnntune.runtime.settings import Settings
 from tests.dashboard.steps import card, drag, follow, listed_trials, plot, press, state
 from tests.scripted import scripted_spec
-from tests.servers import Server, environment
+from tests.servers import Server, environment, eventually
 
 SET_HIDDEN = """hidden => {
     Object.defineProperty(document, "hidden", {value: hidden, configurable: true});
@@ -42,10 +42,10 @@ def test_polling_asks_for_changes_and_keeps_what_the_user_did(page, client, scri
 
     page.evaluate(SET_HIDDEN, True)
     page.wait_for_timeout(500)
-    polls = sum(url.endswith(search.id) for kind, url in events if kind == "asked")
+    polls = sum(f"{search.id}?" in url for kind, url in events if kind == "asked")
     page.wait_for_timeout(2500)
-    assert sum(url.endswith(search.id) for kind, url in events if kind == "asked") == polls
-    with page.expect_request(f"**/{search.id}"):
+    assert sum(f"{search.id}?" in url for kind, url in events if kind == "asked") == polls
+    with page.expect_request(f"**/{search.id}?detail=brief"):
         page.evaluate(SET_HIDDEN, False)
 
 
@@ -96,18 +96,24 @@ def test_a_clone_shows_errors_at_their_lines(page, client, finished):
     assert client.searches()[0].max_trials == 1
 
 
+def sign_in(page, token):
+    page.get_by_label("Token").fill(token)
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+
+
 def test_sign_in_and_a_server_that_goes_away(page, tmp_path):
     with Server(tmp_path, "--workers", "0", env=environment()) as server:
         database = Database(Settings.load(home=tmp_path).database)
         reader = tokens.create(database, "reader", "read")
-        database.close()
+        writer = tokens.create(database, "writer", "write")
         page.goto(server.url)
         page.get_by_label("Token").fill("wrong")
         press(page, "Sign in")
         expect(page.locator("main").get_by_role("alert")).to_contain_text("does not take this token")
-        page.get_by_label("Token").fill(reader)
-        page.keyboard.press("Enter")
+        sign_in(page, reader)
 
+        expect(page.locator(".bar")).to_contain_text("read-only token")
         follow(page, "Try it on handwritten digits")
         press(page, "Start the search")
         expect(page.locator("main").get_by_role("alert")).to_contain_text("may only read")
@@ -118,4 +124,16 @@ def test_sign_in_and_a_server_that_goes_away(page, tmp_path):
     with Server(tmp_path, "--workers", "0", env=environment(), port=server.port):
         expect(page.locator(".banner")).to_be_hidden()
         press(page, "Sign out")
-        expect(page.get_by_label("Token")).to_be_visible()
+        sign_in(page, writer)
+        expect(page.locator(".bar")).not_to_contain_text("read-only")
+
+        follow(page, "New search")
+        press(page, "Edit the spec first")
+        expect(card(page, "Check")).to_contain_text("valid")
+        tokens.revoke(database, "writer")
+        revoked = {"Authorization": f"Bearer {writer}"}
+        eventually(lambda: page.request.get(f"{server.url}/v1/access", headers=revoked).status == 401)
+        page.get_by_role("textbox", name="Spec").fill("name: an hour's work")
+        sign_in(page, reader)
+        expect(page.get_by_role("textbox", name="Spec")).to_have_value("name: an hour's work")
+        database.close()

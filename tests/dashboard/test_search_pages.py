@@ -78,7 +78,6 @@ def test_every_page_fits_a_narrow_screen_in_the_dark(page, finished):
     press(page, "Light theme")
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", "rgb(245, 246, 249)")
-    page.evaluate("localStorage.clear()")
 
 
 def test_a_wrong_address_says_so(page, scripted_server):

@@ -57,6 +57,13 @@ def test_from_a_folder_to_a_model_and_a_report_with_every_name_as_text(page, rea
     expect(state(page)).to_have_text("completed", timeout=120_000)
     expect_the_winner(page)
 
+    expect(card(page, "Worst mistakes").locator("code").first).to_contain_text(".png")
+    mistakes = list(csv.DictReader(downloaded(page, "↓ Mistakes", tmp_path).read_text().splitlines()))
+    photo = next(file for file in tmp_path.glob("noise/*/*") if str(file).endswith(mistakes[0]["source"]))
+    card(page, "Try the model").scroll_into_view_if_needed()
+    drop(page, card(page, "Try the model").locator(".dropzone"), photo)
+    expect(card(page, "Try the model").locator("b")).to_have_text(mistakes[0]["predicted"], timeout=120_000)
+
     assert "config.json" in zipfile.ZipFile(downloaded(page, "↓ Model", tmp_path)).namelist()
     rows = csv.DictReader(downloaded(page, "↓ CSV", tmp_path).read_text().splitlines())
     assert sorted(row["<i>units"] for row in rows) == ["4", "8"]

@@ -6,24 +6,17 @@ import json
 import shutil
 
 import httpx
-import numpy as np
 import pytest
 
 from tests.scripted import scripted_spec
 from tests.servers import eventually
+from tests.service.conftest import npz
 
 
 @pytest.fixture
 def http(scripted_server, client):
     with httpx.Client(base_url=scripted_server.url, trust_env=False, verify=False, timeout=60) as session:
         yield session
-
-
-def npz(seed=0, samples=60):
-    buffer = io.BytesIO()
-    pixels = np.random.default_rng(seed).integers(0, 255, (samples, 8, 8), np.uint8)
-    np.savez(buffer, x=pixels, y=np.arange(samples) % 3)
-    return buffer.getvalue()
 
 
 def finish(http, search_id):

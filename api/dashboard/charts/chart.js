@@ -10,6 +10,7 @@ const CONFIG = {
   doubleClick: "autosize",
   modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "toImage"]],
 };
+const NARROWEST_WITH_TOOLBAR = 560;
 const charts = new Set();
 let loading;
 let queue = Promise.resolve();
@@ -64,7 +65,9 @@ export function chart(label, { size = "", onPick, onSelect } = {}) {
     if (isEmpty) return Plotly.purge(plot);
     const isNew = !plot.data;
     const layout = { ...themed(figure.layout, colors), width: plot.clientWidth, height: plot.clientHeight };
-    await Plotly.react(plot, figure.data, layout, { ...CONFIG, ...figure.config });
+    // On a narrow chart the toolbar would lie over the legend.
+    const displayModeBar = plot.clientWidth >= NARROWEST_WITH_TOOLBAR && "hover";
+    await Plotly.react(plot, figure.data, layout, { ...CONFIG, displayModeBar, ...figure.config });
     if (isNew && onPick) plot.on("plotly_click", ({ points }) => points[0].customdata && onPick(points[0].customdata));
     if (isNew && onSelect) plot.on("plotly_selected", (selection) => selection?.range && onSelect(selection.range));
   }

@@ -1,15 +1,29 @@
+// A confusion matrix comes as its cells that are not 0: `[true class, predicted class, count]`.
+
 import { percent } from "../lib/format.js";
 import { clipped } from "./traces.js";
 
-const MOST_LABELLED = 40;
-const MOST_NUMBERED = 16;
+const MOST_DRAWN = 40;
+const MOST_OF_MANY = 20;
+const MOST_NUMBERED = 20;
 
-/** The shade is a cell's share of its row, so that small classes count as much as large ones. */
-export function confusionFigure(matrix, classes, colors) {
-  const shares = matrix.map((row) => {
-    const total = row.reduce((sum, cell) => sum + cell, 0);
-    return row.map((cell) => cell / (total || 1));
-  });
+/** The classes to draw: all of them or, of many, those of the commonest mistakes, each pair side by side. */
+export function mostConfused(cells, classCount) {
+  if (classCount <= MOST_DRAWN) return [...Array(classCount).keys()];
+  const commonest = cells.toSorted((a, b) => (a[0] === a[1]) - (b[0] === b[1]) || b[2] - a[2]);
+  return [...new Set(commonest.flatMap(([truth, guess]) => [truth, guess]))].slice(0, MOST_OF_MANY);
+}
+
+/** The shade is a cell's share of its whole row, so that small classes count as much as large ones. */
+export function confusionFigure(cells, drawn, allClasses, colors) {
+  const classes = drawn.map((index) => allClasses[index]);
+  const [matrix, totals] = [drawn.map(() => drawn.map(() => 0)), drawn.map(() => 0)];
+  for (const [truth, guess, count] of cells) {
+    const [row, column] = [drawn.indexOf(truth), drawn.indexOf(guess)];
+    if (row >= 0) totals[row] += count;
+    if (row >= 0 && column >= 0) matrix[row][column] = count;
+  }
+  const shares = matrix.map((row, truth) => row.map((cell) => cell / (totals[truth] || 1)));
   const describe = (cell, truth, guess) =>
     cell
       ? `${cell} × ${clipped(classes[truth], 40)} taken for ${clipped(classes[guess], 40)} (${percent(shares[truth][guess])})`
@@ -18,11 +32,9 @@ export function confusionFigure(matrix, classes, colors) {
     title,
     tickvals: [...classes.keys()],
     ticktext: classes.map((name) => clipped(name, 18)),
-    showticklabels: classes.length <= MOST_LABELLED,
     showgrid: false,
     ticks: "",
   });
-  const gap = classes.length <= MOST_LABELLED ? 2 : 0;
   const heatmap = {
     type: "heatmap",
     z: shares,
@@ -34,8 +46,8 @@ export function confusionFigure(matrix, classes, colors) {
       [1, colors.deep],
     ],
     showscale: false,
-    xgap: gap,
-    ygap: gap,
+    xgap: 2,
+    ygap: 2,
     text: matrix.map((row) => row.map((cell) => String(cell || ""))),
     texttemplate: classes.length <= MOST_NUMBERED ? "%{text}" : "",
     hovertext: matrix.map((row, truth) => row.map((cell, guess) => describe(cell, truth, guess))),

@@ -1,13 +1,13 @@
 // The best score against the time spent training.
 
-import { spansOf, trainingClock } from "../search/clock.js";
+import { spansOf } from "../search/clock.js";
 import { NO_SCORES, dots, remark, scoreAxis, thinned, timeUnit } from "./traces.js";
 
 export function historyFigure(search, colors) {
   if (!search.ranked.length) return NO_SCORES;
-  const clock = trainingClock(search.trials);
-  const unit = timeUnit(clock.total);
-  const timeOf = (trial, epoch) => Number((clock.at(endOfEpoch(trial, epoch)) / unit.seconds).toPrecision(5));
+  const [spans, total] = [spansOf(search), search.status.seconds];
+  const unit = timeUnit(total);
+  const timeOf = (trial, epoch) => Number((endOfEpoch(trial, spans.get(trial), epoch) / unit.seconds).toPrecision(5));
   const shown = thinned(search.ranked, 500);
   const records = recordsOf(search, timeOf);
   const line = {
@@ -15,7 +15,7 @@ export function historyFigure(search, colors) {
     uid: "records",
     mode: "lines",
     line: { color: colors.best, width: 2, shape: "hv" },
-    x: [...records.map((record) => record.time), clock.total / unit.seconds],
+    x: [...records.map((record) => record.time), total / unit.seconds],
     y: [...records, records.at(-1)].map((record) => record.score),
     hoverinfo: "skip",
   };
@@ -30,16 +30,15 @@ export function historyFigure(search, colors) {
 }
 
 /** Polling leaves out each epoch's time, so a trial's epochs are spread evenly over the time that it ran. */
-function endOfEpoch(trial, epoch) {
-  const spans = spansOf(trial);
+function endOfEpoch(trial, spans, epoch) {
   const begun =
     trial.progress && trial.progress.epoch > trial.curve.length ? trial.progress.step / trial.progress.steps : 0;
-  let left = (spans.reduce((sum, span) => sum + span.end - span.start, 0) * epoch) / (trial.curve.length + begun);
-  for (const { start, end } of spans) {
-    if (left <= end - start) return start + left;
-    left -= end - start;
+  let left = (spans.reduce((sum, span) => sum + span.to - span.from, 0) * epoch) / (trial.curve.length + begun);
+  for (const { from, to } of spans) {
+    if (left <= to - from) return from + left;
+    left -= to - from;
   }
-  return spans.at(-1)?.end ?? 0;
+  return spans.at(-1)?.to ?? 0;
 }
 
 function recordsOf(search, timeOf) {

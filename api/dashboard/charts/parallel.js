@@ -9,19 +9,25 @@ const MOST_LINES = 240;
 
 /** The score comes last. An axis is `{name, positionOf(trial), ticks}`, with positions from 0 to 1. */
 export function axesOf(search, dimensions) {
-  const [worst, best] = [search.ranked.at(-1)?.score, search.ranked[0]?.score];
+  const scores = search.ranked.map((trial) => trial.score).sort((a, b) => search.sign * (a - b));
+  const [worst, best] = [scores[0], scores.at(-1)];
   const isLog = !search.status.maximize && best > 0 && worst > 20 * best;
   const scale = isLog ? Math.log : (score) => score;
   const position = (score) => (best === worst ? 1 : (scale(score) - scale(worst)) / (scale(best) - scale(worst)));
+  const marks = search.ranked.length ? [...new Set([worst, (worst + best) / 2, best])] : [];
+  const drawn = [...search.ranked, ...search.broken];
   const score = {
     name: search.status.objective,
-    positionOf: (trial) => position(trial.score),
-    ticks: [...new Set([worst, (worst + best) / 2, best])].map((each) => [position(each), format.score(each)]),
+    positionOf: (trial) => (trial.score === null ? UNUSED : position(trial.score)),
+    ticks: [
+      ...marks.map((each) => [position(each), format.score(each)]),
+      ...(search.broken.length ? [[UNUSED, "broke"]] : []),
+    ],
   };
   const axis = (dimension) => ({
     name: dimension.name,
     positionOf: (trial) => (dimension.isUsedBy(trial) ? dimension.positionOf(trial) : UNUSED),
-    ticks: [...dimension.ticks, ...(search.ranked.every(dimension.isUsedBy) ? [] : [[UNUSED, "unused"]])],
+    ticks: [...dimension.ticks, ...(drawn.every(dimension.isUsedBy) ? [] : [[UNUSED, "unused"]])],
   });
   return [...dimensions.map(axis), score];
 }
@@ -34,9 +40,11 @@ export function brushed(trials, axes, brushes) {
 }
 
 export function parallelFigure(search, axes, brushes, colors, width) {
-  if (!search.ranked.length) return NO_SCORES;
+  if (!search.ranked.length && !search.broken.length) return NO_SCORES;
   const chosen = brushed(search.ranked, axes, brushes);
   const shown = thinned(chosen, MOST_LINES);
+  const broken = brushed(search.broken, axes, brushes);
+  const crossed = thinned(broken, MOST_LINES / 4);
   const shades = colors.ramp.length;
   const shadeOf = (trial) => shades - 1 - Math.floor(((search.rankOf(trial) - 1) / search.ranked.length) * shades);
   const lines = colors.ramp.map((color, shade) =>
@@ -56,14 +64,20 @@ export function parallelFigure(search, axes, brushes, colors, width) {
   const letters = Math.max(Math.floor(width / axes.length / 7), 8);
   const hasUnused = axes.some((axis) => axis.ticks.at(-1)[0] === UNUSED);
   return {
-    data: [...lines, best, handles(shown, axes), labels(axes, letters, colors)],
+    data: [
+      { ...bundle(crossed, axes, colors.bad, 1), name: "broken", opacity: 0.5 },
+      ...lines,
+      best,
+      handles([...shown, ...crossed], axes),
+      labels(axes, letters, colors),
+    ],
     layout: {
       showlegend: false,
       dragmode: "select",
       // Otherwise Plotly widens an upright drag to the whole chart, and the axis is lost.
       selectdirection: "d",
       selections: [],
-      annotations: remark(shown.length, chosen.length),
+      annotations: remark(shown.length + crossed.length, chosen.length + broken.length),
       uirevision: JSON.stringify([...brushes]),
       margin: { l: 4, r: 4, t: 8, b: 4 },
       xaxis: {

@@ -1,28 +1,49 @@
 // The score against one parameter, and against a cost.
 
-import { NO_SCORES, clipped, dots, remark, scoreAxis, thinned } from "./traces.js";
+import { NO_SCORES, clipped, describe, dots, remark, scoreAxis, thinned } from "./traces.js";
 
 export function sliceFigure(search, dimension, colors) {
   const users = search.ranked.filter(dimension.isUsedBy);
-  if (!users.length) return "No trial with a score has used it.";
-  const shown = thinned(users, 200);
+  const broken = search.broken.filter(dimension.isUsedBy);
+  if (!users.length && !broken.length) return "No trial with a score has used it.";
+  const [shown, crossed] = [thinned(users, 200), thinned(broken, 100)];
   // Trials with the same value would hide each other. The shift is the same for a trial in every drawing.
   const shift = (trial) => (((trial.number * 0.618) % 1) - 0.5) * dimension.spacing * 0.25;
   const margin = Math.max(dimension.spacing / 3, 0.06);
+  const xOf = (trial) => dimension.positionOf(trial) + shift(trial);
+  const strip = { domain: [0, 0.1], tickvals: [0], ticktext: ["broke"], showgrid: false, zeroline: false };
   return {
-    data: dots(search, shown, (trial) => dimension.positionOf(trial) + shift(trial), colors),
+    data: [...dots(search, shown, xOf, colors), ...(crossed.length ? [crosses(crossed, xOf, colors)] : [])],
     layout: {
       showlegend: false,
-      margin: { l: 4, r: 8, t: 8, b: 4 },
+      margin: { l: 4, r: 20, t: 8, b: 4 },
       xaxis: {
+        anchor: crossed.length ? "y2" : "y",
         range: [-margin, 1 + margin],
         tickvals: dimension.ticks.map(([position]) => position),
         ticktext: dimension.ticks.map(([, text]) => clipped(text, 16)),
       },
-      yaxis: { ...scoreAxis(search), title: "", ...around(shown) },
-      annotations: remark(shown.length, users.length),
+      yaxis: { ...scoreAxis(search), title: "", ...around(shown), domain: [crossed.length ? 0.14 : 0, 1] },
+      ...(crossed.length && { yaxis2: { ...strip, fixedrange: true, automargin: true } }),
+      annotations: remark(shown.length + crossed.length, users.length + broken.length),
     },
     config: { displayModeBar: false },
+  };
+}
+
+/** Broken trials have no score, so they lie in a strip of their own. */
+function crosses(trials, xOf, colors) {
+  return {
+    name: "broken",
+    uid: "broken",
+    yaxis: "y2",
+    mode: "markers",
+    marker: { color: colors.bad, symbol: "x", size: 7 },
+    x: trials.map(xOf),
+    y: trials.map(() => 0),
+    customdata: trials.map((trial) => trial.number),
+    hovertext: trials.map(describe),
+    hoverinfo: "text",
   };
 }
 
@@ -70,6 +91,7 @@ function logTicks(values, show) {
 
 /** Around a single score, Plotly would show everything from one below it to one above. */
 function around(trials) {
+  if (!trials.length) return { visible: false };
   const { score } = trials[0];
   const margin = Math.abs(score) / 20 || 0.05;
   return trials.every((trial) => trial.score === score)

@@ -1,13 +1,16 @@
 // What each worker trained, and when.
 
-import { duration, words } from "../lib/format.js";
+import { duration, trialState } from "../lib/format.js";
 import { spansOf } from "../search/clock.js";
+import { BROKEN } from "../search/store.js";
 import { clipped, remark, timeUnit } from "./traces.js";
 
 const MOST_BARS = 600;
 
 export function timelineFigure(search, colors) {
-  const spans = search.trials.flatMap((trial) => spansOf(trial).map((span) => ({ ...span, trial })));
+  const spans = [...spansOf(search)].flatMap(([trial, own]) =>
+    own.map((span) => ({ ...span, end: span.start + span.to - span.from, trial })),
+  );
   if (!spans.length) return "This appears when a worker starts a trial.";
   spans.sort((a, b) => a.start - b.start);
   const [shown, origin] = [spans.slice(-MOST_BARS), spans[0].start];
@@ -37,7 +40,7 @@ export function timelineFigure(search, colors) {
       insidetextanchor: "middle",
       customdata: own.map((span) => span.trial.number),
       hovertext: own.map(
-        ({ trial, start, end }) => `Trial ${trial.number}, ${words(trial.state)}: ${duration(end - start)}`,
+        ({ trial, start, end }) => `Trial ${trial.number}, ${trialState(trial)}: ${duration(end - start)}`,
       ),
       hoverinfo: "text",
     };
@@ -64,6 +67,6 @@ export function timelineFigure(search, colors) {
 function kindOf(search, trial) {
   if (trial.state === "running") return "running";
   if (trial.number === search.status.best?.number) return "best";
-  if (["failed", "diverged", "out_of_memory"].includes(trial.state)) return "broken";
+  if (BROKEN.includes(trial.state)) return "broken";
   return trial.state === "completed" ? "completed" : "cut short";
 }

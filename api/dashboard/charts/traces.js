@@ -28,7 +28,7 @@ export function remark(shown, total, things = "trials") {
 export function describe(trial) {
   const params = Object.entries(trial.params).map(([name, value]) => clipped(`${name}: ${format.value(value)}`, 60));
   const head = `Trial ${trial.number}: ${format.score(trial.score)}`;
-  const state = `${format.words(trial.state)}, ${format.plural(trial.curve.length, "epoch")}`;
+  const state = `${format.trialState(trial)}, ${format.plural(trial.curve.length, "epoch")}`;
   return [head, state, ...params.slice(0, 10)].join("<br>");
 }
 

@@ -56,11 +56,11 @@ export async function get(path, query) {
 }
 
 /** A string is sent as YAML, and anything else as JSON. */
-export async function post(path, content, { query, headers } = {}) {
+export async function post(path, content, { query, headers, method = "POST" } = {}) {
   const isText = typeof content === "string";
   const body = isText ? content : JSON.stringify(content);
   const type = { "Content-Type": isText ? "application/yaml" : "application/json" };
-  return contentOf(await request(path, query, { method: "POST", body, headers: { ...type, ...headers } }));
+  return contentOf(await request(path, query, { method, body, headers: { ...type, ...headers } }));
 }
 
 export const remove = (path) => request(path, null, { method: "DELETE" });
@@ -79,13 +79,13 @@ export async function download(path, name, query) {
 }
 
 /** Unlike fetch, XMLHttpRequest tells how much has been sent. */
-export function upload(path, query, body, { onProgress, signal }) {
+export function upload(path, query, body, { onProgress, signal } = {}) {
   return new Promise((resolve, reject) => {
     const sending = Object.assign(new XMLHttpRequest(), { responseType: "json" });
     sending.open("POST", address(path, query));
     const headers = { ...authorization(), "Content-Type": "application/octet-stream" };
     for (const header of Object.entries(headers)) sending.setRequestHeader(...header);
-    sending.upload.onprogress = (event) => onProgress(event.loaded);
+    sending.upload.onprogress = (event) => onProgress?.(event.loaded);
     sending.onload = () =>
       sending.status < 300 ? resolve(sending.response) : reject(new ApiError(sending.status, sending.response));
     sending.onerror = () => {
@@ -93,7 +93,7 @@ export function upload(path, query, body, { onProgress, signal }) {
       reject(new ApiError(0, { detail }));
     };
     sending.onabort = () => reject(new ApiError(0, { detail: "The upload was cancelled." }));
-    signal.onabort = () => sending.abort();
+    if (signal) signal.onabort = () => sending.abort();
     sending.send(body);
   });
 }

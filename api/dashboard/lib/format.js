@@ -47,3 +47,7 @@ export function value(given) {
   const rounded = Number(given.toPrecision(3));
   return Math.abs(rounded) < 0.001 ? rounded.toExponential() : String(rounded);
 }
+
+const STOPPED_BY = { user: "stopped by a user", policy: "dropped by the policy", budget: "stopped by the budget" };
+
+export const trialState = ({ state, stopped_by }) => STOPPED_BY[stopped_by] ?? words(state);

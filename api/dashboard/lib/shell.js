@@ -5,13 +5,21 @@ import { ApiError, isReport } from "./api.js";
 import { fill, h } from "./dom.js";
 import { startPolling } from "./poller.js";
 import { themeSwitch } from "./theme.js";
-import { empty } from "./widgets.js";
+import { empty, notice } from "./widgets.js";
 
 const main = h("main", { tabindex: -1 });
 const banner = h("div", { class: "banner", role: "alert" });
+const announcements = h("div", { class: "announcements stack tight", "aria-live": "polite" });
 let poller;
 
 export const refreshNow = () => poller?.now();
+
+/** For news of work that the user has walked away from. It stays on every page until it is dismissed. */
+export function announce(kind, ...content) {
+  const dismiss = h("button", { class: "link", onclick: () => node.remove() }, "Dismiss");
+  const node = notice(kind, content, " ", dismiss);
+  announcements.append(node);
+}
 
 export function setTitle(text) {
   document.title = `${text} · cnntune`;
@@ -22,7 +30,7 @@ export function startShell({ pageAt, signInPage, sections = {}, tools = [] }) {
   const brand = h("a", { class: "brand", href: "#/" }, "cnntune", isReport && h("span", null, " report"));
   const skip = h("button", { class: "skip", onclick: () => main.focus() }, "Skip to the content");
   const bar = h("header", { class: "bar" }, skip, brand, nav, h("div", { class: "row tools" }, themeSwitch(), tools));
-  document.body.append(bar, banner, main);
+  document.body.append(bar, banner, announcements, main);
 
   function show(page) {
     poller?.stop();

@@ -11,7 +11,7 @@ export function card(title, note, ...content) {
 
 export const stack = (...content) => h("div", { class: "stack" }, content);
 export const columns = (...content) => h("div", { class: "columns" }, content);
-export const badge = (state) => h("span", { class: `badge ${state}` }, words(state));
+export const badge = (state, label = words(state)) => h("span", { class: `badge ${state}` }, label);
 export const notice = (kind, ...content) => h("div", { class: `notice ${kind}` }, content);
 export const field = (label, control, hint) =>
   h("label", { class: "field" }, label, control, hint && h("small", null, hint));
@@ -81,7 +81,7 @@ const pictureWatcher = new IntersectionObserver(
 
 /** It loads when it comes into view, so it must be put in the page as it is, not through `fill`. */
 export function picture(datasetId, index, description) {
-  const image = h("img", { class: "sample", alt: description, title: `Sample ${index}` });
+  const image = h("img", { class: "sample", alt: description, title: description });
   whenSeen.set(image, () => loadPicture(image, datasetId, index).catch(() => image.classList.add("missing")));
   pictureWatcher.observe(image);
   return image;
@@ -107,18 +107,21 @@ export function attempt(problems, work) {
 
 export const problemSlot = () => h("div", { role: "alert" });
 
-/** Asks before `work(form)` is done, and stays open if that fails. */
+/** Asks before `work(form)` is done, and stays open if that fails. Gives its result, or nothing after "Back". */
 export function ask({ title, content, verb, danger = false }, work) {
   const problems = problemSlot();
+  let result;
   const onsubmit = attempt(problems, async () => {
-    await work(new FormData(form));
+    result = await work(new FormData(form));
     dialog.close();
   });
   const back = h("button", { type: "button", onclick: () => dialog.close() }, "Back");
   const buttons = h("div", { class: "row end" }, back, h("button", { class: danger ? "danger" : "primary" }, verb));
-  const form = h("form", { class: "stack", onsubmit }, h("h2", null, title), content, problems, buttons);
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
+  const foot = h("footer", { class: "stack tight" }, problems, buttons);
+  const form = h("form", { class: "stack", onsubmit }, h("h2", null, title), content, foot);
+  const dialog = h("dialog", { "aria-label": title }, form);
   addEventListener("pagechange", () => dialog.close(), { once: true });
   document.body.append(dialog);
   dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => (dialog.remove(), resolve(result))));
 }

@@ -26,13 +26,13 @@ const COLUMNS = [
 export function searchesPage() {
   setTitle("Searches");
   let limit = 50;
-  let page;
   const list = h("div", { class: "stack" });
-  const oninput = () => (setOption("filter", filter.value), draw());
+  const oninput = () => (setOption("filter", filter.value), refreshNow());
   const filter = h("input", {
     type: "search",
     placeholder: "Filter by name or state",
     "aria-label": "Filter the searches",
+    maxlength: 200,
     value: option("filter"),
     oninput,
   });
@@ -42,12 +42,10 @@ export function searchesPage() {
     refreshNow();
   }
 
-  function draw() {
-    if (!page) return;
-    filter.hidden = !page.items.length;
-    if (!page.items.length) return fill(list, welcome());
-    const wanted = filter.value.trim().toLowerCase();
-    const found = page.items.filter((each) => `${each.name} ${each.state} ${each.id}`.toLowerCase().includes(wanted));
+  function draw(page, matching) {
+    const found = page.items;
+    filter.hidden = !found.length && !matching && !filter.value;
+    if (!found.length && !matching) return fill(list, welcome());
     fill(
       list,
       h(
@@ -64,8 +62,9 @@ export function searchesPage() {
   return {
     node: stack(h("div", { class: "heading" }, h("h1", null, "Searches"), filter), list),
     async refresh() {
-      page = await get("searches", { limit });
-      draw();
+      const matching = filter.value.trim();
+      const page = await get("searches", { limit, matching, detail: "brief" });
+      draw(page, matching);
       return page.items.some(isActive) ? 2000 : 5000;
     },
   };

@@ -3,11 +3,13 @@
 import { post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { compact, percent, plural, shape, value } from "../lib/format.js";
+import { refreshNow } from "../lib/shell.js";
 import { attempt, card, layerTable, notice, problemSlot, stack, table } from "../lib/widgets.js";
 
 const TYPING_PAUSE_MS = 600;
+const waiting = () => h("p", { class: "note" }, "Checking…");
 
-export function specEditor(text, start) {
+export function specEditor(text, { start, keep }) {
   const area = h("textarea", { "aria-label": "Spec", spellcheck: "false", autocapitalize: "off" }, text);
   const [lines, verdict] = [
     h("div", { class: "lines", "aria-hidden": "true" }),
@@ -33,7 +35,8 @@ export function specEditor(text, start) {
     const outcome = await judge(checked);
     checking = false;
     if (checked !== area.value) return check();
-    faults = outcome.faults ?? [];
+    faults = (outcome.faults ?? []).toSorted((a, b) => (a.line ?? 0) - (b.line ?? 0));
+    fill(problems);
     area.ariaInvalid = String(faults.length > 0);
     drawLines();
     fill(verdict, outcome.report ? approval(outcome.report) : faults.map((fault) => faultNotice(fault, area)));
@@ -45,14 +48,17 @@ export function specEditor(text, start) {
   }
 
   area.oninput = () => {
+    keep(area.value);
     faults = [];
+    fill(problems);
+    fill(verdict, waiting());
     drawLines();
     clearTimeout(timer);
     timer = setTimeout(check, TYPING_PAUSE_MS);
   };
   area.onkeydown = keepIndent;
   drawLines();
-  fill(verdict, h("p", { class: "note" }, "Checking…"));
+  fill(verdict, waiting());
   check();
 
   const submit = h(
@@ -70,6 +76,7 @@ async function judge(text) {
   try {
     return { report: await post("searches/check", text) };
   } catch (error) {
+    if (error.status === 401) refreshNow();
     const lines = await post("spec/lines", { text }).catch(() => ({}));
     return { faults: error.faults.map((fault) => ({ ...fault, line: lineOf(fault.field, lines) })) };
   }
@@ -104,13 +111,15 @@ function keepIndent(event) {
   if (document.execCommand("insertText", false, `\n${line.match(/^ */)[0]}`)) event.preventDefault();
 }
 
-function approval({ shape: sample, classes, parameter_count: weights, usable_share, warnings }) {
+function approval({ shape: sample, classes, parameter_count: weights, usable_share, warnings, data, input_scaling }) {
+  const outputs = data.task === "multilabel" ? ["tag"] : ["class", "classes"];
   const facts = [
-    `The spec is valid. Input ${shape(sample)}, ${classes.length ? plural(classes.length, "class", "classes") : "regression"}.`,
+    `The spec is valid. Input ${shape(sample)}, ${classes.length ? plural(classes.length, ...outputs) : "regression"}.`,
     weights && ` Models have ${compact(weights.smallest)} to ${compact(weights.largest)} weights.`,
     usable_share !== null && usable_share < 1 && ` About ${percent(usable_share)} of the space is usable.`,
   ];
-  return [notice("good", facts), warnings.map((warning) => notice("warning", warning))];
+  const remarks = [data.origin, input_scaling].filter(Boolean).map((text) => notice("plain", text));
+  return [notice("good", facts), remarks, warnings.map((warning) => notice("warning", warning))];
 }
 
 function spaceCard(space) {

@@ -7,13 +7,13 @@ import { badge, empty, stack, table } from "../lib/widgets.js";
 const names = new Map();
 const COLUMNS = [
   { title: "Worker", cell: (worker) => worker.id },
-  { title: "State", cell: (worker) => badge(worker.state) },
+  { title: "State", cell: (worker) => (worker.silent ? badge("failed", "not answering") : badge(worker.state)) },
   { title: "Device", cell: (worker) => worker.device || "loading TensorFlow" },
-  { title: "Working on", cell: work },
+  { title: "Working on", cell: (worker) => [worker.silent && worker.search_id && "last ", work(worker)] },
   {
     title: "Samples a second",
     numeric: true,
-    cell: (worker) => count(worker.samples_per_second && Math.round(worker.samples_per_second)),
+    cell: (worker) => count(worker.silent ? null : worker.samples_per_second && Math.round(worker.samples_per_second)),
   },
   { title: "Started", numeric: true, cell: (worker) => ago(worker.started_at) },
 ];
@@ -32,7 +32,7 @@ export function workersPage() {
     async refresh() {
       const { items } = await get("workers");
       for (const { search_id: id } of items) {
-        if (id && !names.has(id)) names.set(id, (await get(`searches/${id}`)).name);
+        if (id && !names.has(id)) names.set(id, (await get(`searches/${id}`, { detail: "brief" })).name);
       }
       fill(list, items.length ? h("div", { class: "card" }, table(COLUMNS, items)) : noWorker());
       return 2000;

@@ -1,42 +1,41 @@
-// When trials ran, in seconds.
+// When trials ran, on the search's own clock: the one that the budget counts, and that stands still in an outage.
 
-import { serverNow } from "../lib/api.js";
+const SLACK_SECONDS = 10;
+let known = {};
 
-const known = new WeakMap();
-
-/** A running attempt ends when its trial was last heard of. */
-export function spansOf(trial) {
-  if (!known.has(trial)) {
-    const spans = trial.attempts.map(({ worker, started_at, finished_at }) => {
-      const start = Date.parse(started_at) / 1000;
-      return { worker, start, end: Math.max(start, (finished_at ? Date.parse(finished_at) : serverNow()) / 1000) };
-    });
-    known.set(trial, spans);
+/**
+ * By trial, a span for each attempt: its `worker`, the time of day `start`, and `from` and `to` on the search's
+ * clock, all in seconds.
+ */
+export function spansOf({ trials, status }) {
+  if (known.trials !== trials || known.seconds !== status.seconds) {
+    const spans = new Map(trials.map((trial) => [trial, trial.attempts.map((each) => spanOf(each, trial, status))]));
+    placeUnclocked([...spans.values()].flat(), status.seconds);
+    known = { trials, seconds: status.seconds, spans };
   }
-  return known.get(trial);
+  return known.spans;
 }
 
-/** Counts only the time during which some trial ran, as the budget does. */
-export function trainingClock(trials) {
-  const stretches = [];
-  let total = 0;
-  for (const { start, end } of trials.flatMap(spansOf).sort((a, b) => a.start - b.start)) {
-    if (!stretches.length || start > stretches.at(-1).end) stretches.push({ start, end: start, before: total });
-    const last = stretches.at(-1);
-    total += Math.max(end - last.end, 0);
-    last.end = Math.max(last.end, end);
+function spanOf({ worker, started_at, finished_at, clock_start, clock_end }, trial, status) {
+  const start = Date.parse(started_at) / 1000;
+  if (Number.isFinite(clock_start)) {
+    return { worker, start, from: clock_start, to: Math.max(clock_end ?? status.seconds, clock_start) };
   }
+  const measured = Object.values(trial.profile?.seconds ?? {}).reduce((sum, seconds) => sum + seconds, 0);
+  const longest = Math.max(measured, trial.seconds) + SLACK_SECONDS;
+  return { worker, start, seconds: Math.min(finished_at ? Date.parse(finished_at) / 1000 - start : Infinity, longest) };
+}
 
-  function at(time) {
-    let [low, high] = [0, stretches.length - 1];
-    while (low < high) {
-      const middle = Math.ceil((low + high) / 2);
-      if (stretches[middle].start <= time) low = middle;
-      else high = middle - 1;
-    }
-    const stretch = stretches[low];
-    return stretch ? stretch.before + Math.max(Math.min(time, stretch.end) - stretch.start, 0) : 0;
+/** Attempts of release 0.1.0 have only times of day. Their gaps are closed, and they are fitted into the time used. */
+function placeUnclocked(spans, used) {
+  const unclocked = spans.filter((span) => span.from === undefined).sort((a, b) => a.start - b.start);
+  const room = spans.reduce((least, span) => Math.min(least, span.from ?? Infinity), used);
+  let [end, gaps] = [0, 0];
+  for (const span of unclocked) {
+    gaps += Math.max(span.start - end, 0);
+    end = Math.max(end, span.start + span.seconds);
+    span.from = span.start - gaps;
   }
-
-  return { total, at };
+  const scale = Math.min(room / (end - gaps || 1), 1);
+  for (const span of unclocked) [span.from, span.to] = [span.from * scale, (span.from + span.seconds) * scale];
 }

@@ -1,4 +1,5 @@
-// What tables show of a trial. `of` gives the value by which a column sorts and filters.
+// What tables show of a trial. `of` gives the value by which a column sorts and compares, and `shown` the text that
+// the filter looks in.
 
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
@@ -7,35 +8,46 @@ import { badge } from "../lib/widgets.js";
 export const trialLink = (search, { number }, label = number) =>
   h("a", { href: search.link(`trials/${number}`) }, label);
 
-export function stateOf({ state, progress }) {
+export function stateOf(trial) {
+  const { state, progress } = trial;
   const share = progress && ` epoch ${progress.epoch}, ${format.percent(progress.step / progress.steps)}`;
-  return [badge(state), share && h("small", null, share)];
+  return [badge(state, format.trialState(trial)), share && h("small", null, share)];
+}
+
+function scoreOf(search, trial) {
+  const spread = Number.isFinite(trial.spread) && h("small", null, ` ± ${format.score(trial.spread)}`);
+  return [search.ties(trial) && "≈ ", h("b", null, format.score(trial.score)), spread];
 }
 
 export function ownColumns(search) {
-  const number = (key, title, of, show) => ({ key, title, of, numeric: true, cell: (trial) => show(of(trial), trial) });
+  const number = (key, title, of, shown, cell = shown) => ({ key, title, of, shown, cell, numeric: true });
+  const score = (trial) => format.score(trial.score);
+  const weights = (trial) => trial.parameter_count || null;
+  const epochs = (trial) => trial.curve.length;
   return [
     number(
       "trial",
       "Trial",
       (trial) => trial.number,
-      (_, trial) => trialLink(search, trial),
+      (trial) => String(trial.number),
+      (trial) => trialLink(search, trial),
     ),
     number(
       "score",
       search.status.objective,
       (trial) => trial.score,
-      (score) => h("b", null, format.score(score)),
+      score,
+      (trial) => scoreOf(search, trial),
     ),
-    { key: "state", title: "State", of: (trial) => format.words(trial.state), cell: stateOf },
+    { key: "state", title: "State", of: (trial) => format.words(trial.state), shown: format.trialState, cell: stateOf },
+    number("epochs", "Epochs", epochs, (trial) => `${epochs(trial)} / ${trial.max_epochs}`),
     number(
-      "epochs",
-      "Epochs",
-      (trial) => trial.curve.length,
-      (epochs, trial) => `${epochs} / ${trial.max_epochs}`,
+      "seconds",
+      "Time",
+      (trial) => trial.seconds,
+      (trial) => format.duration(trial.seconds),
     ),
-    number("seconds", "Time", (trial) => trial.seconds, format.duration),
-    number("weights", "Weights", (trial) => trial.parameter_count || null, format.compact),
+    number("weights", "Weights", weights, (trial) => format.compact(weights(trial))),
   ];
 }
 
@@ -44,6 +56,7 @@ export function parameterColumns(search) {
     key: `params.${name}`,
     title: name,
     of: valueOf,
+    shown: (trial) => format.value(valueOf(trial)),
     cell: (trial) => h("span", { title: JSON.stringify(valueOf(trial)) }, format.value(valueOf(trial))),
   }));
 }

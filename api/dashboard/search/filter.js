@@ -1,7 +1,5 @@
 // The leaderboard's filter: words to find, and comparisons such as `score>0.9` or `weights<50k`.
 
-import { value } from "../lib/format.js";
-
 const COMPARISON = /^(.+?)(<=|>=|!=|<|>|=)(.*)$/;
 const FACTORS = { k: 1e3, m: 1e6, g: 1e9 };
 const TESTS = {
@@ -25,8 +23,8 @@ export function parseFilter(text, columns) {
     const [, name, operator, operand] = term.match(COMPARISON) ?? [];
     const column = name && columnNamed(name, columns);
     if (name && !column) return { matches: () => false, unknown: name };
-    if (!name) tests.push((trial) => columns.some((each) => textOf(each.of(trial)).includes(term)));
-    else if (operand) tests.push((trial) => compare(column.of(trial), operator, operand));
+    if (!name) tests.push((trial) => columns.some((each) => textsOf(each, trial).some((text) => text.includes(term))));
+    else if (operand) tests.push((trial) => compare(column, trial, operator, operand));
   }
   return { matches: (trial) => tests.every((test) => test(trial)) };
 }
@@ -36,11 +34,21 @@ function columnNamed(name, columns) {
   return exact ?? columns.find((column) => column.title.toLowerCase().includes(name));
 }
 
-const textOf = (given) => value(given).toLowerCase().replaceAll(" ", "_");
+const folded = (text) => text.toLowerCase().replaceAll(" ", "_");
 
-function compare(given, operator, operand) {
+/** As the table shows it, and with all its digits. */
+function textsOf(column, trial) {
+  const given = column.of(trial) ?? "";
+  return [column.shown(trial), typeof given === "object" ? JSON.stringify(given) : String(given)].map(folded);
+}
+
+function compare(column, trial, operator, operand) {
+  const given = column.of(trial);
   if (given === null || given === undefined) return false;
-  if (typeof given !== "number") return TESTS[operator](textOf(given), operand);
+  const [shown, exact] = textsOf(column, trial);
+  // What looks equal in the table is equal.
+  if (shown === operand && ["=", "!="].includes(operator)) return operator === "=";
+  if (typeof given !== "number") return TESTS[operator](exact, operand);
   const factor = FACTORS[operand.at(-1)];
   return TESTS[operator](given, factor ? Number(operand.slice(0, -1)) * factor : Number(operand));
 }

@@ -1,4 +1,4 @@
-// The table of trials. Its sorting, filter and ticks are kept in the address.
+// The table of trials. Its sorting, filter, page and ticks are kept in the address.
 
 import { option, setOption } from "../lib/address.js";
 import { fill, h } from "../lib/dom.js";
@@ -8,16 +8,16 @@ import { ownColumns, parameterColumns } from "./columns.js";
 import { parseFilter } from "./filter.js";
 
 const PAGE_SIZE = 25;
+const TIES = "≈ cannot be told from the best on this validation data.";
 const collator = new Intl.Collator("en", { numeric: true });
 
 export function leaderboard(search, redraw) {
-  let page = 0;
   const choose = (name, value) => {
     setOption(name, value);
     turnTo(0);
   };
   const turnTo = (wanted) => {
-    page = wanted;
+    setOption("page", wanted && wanted + 1);
     redraw();
   };
   const filter = h("input", {
@@ -34,7 +34,8 @@ export function leaderboard(search, redraw) {
     const { matches, unknown } = parseFilter(option("filter"), columns);
     const order = orderOf(search, columns);
     const found = trials.filter(matches).sort(order.compare);
-    page = Math.max(Math.min(page, Math.ceil(found.length / PAGE_SIZE) - 1), 0);
+    const wanted = (Number.parseInt(option("page")) || 1) - 1;
+    const page = Math.max(Math.min(wanted, Math.ceil(found.length / PAGE_SIZE) - 1), 0);
     const headed = columns.map((column) => sortable(column, order, choose));
     const visible = found.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE);
     const rowClass = (trial) => trial.number === search.status.best?.number && "best";
@@ -43,6 +44,7 @@ export function leaderboard(search, redraw) {
       rows,
       table([tickColumn(search, redraw), ...headed], visible, rowClass),
       !found.length && h("p", { class: "note padded" }, whyEmpty(search, unknown)),
+      visible.some((trial) => search.ties(trial)) && h("p", { class: "note padded" }, TIES),
     );
   }
 
@@ -63,6 +65,7 @@ function orderOf(search, columns) {
   const byRank = (a, b) => (search.rankOf(a) ?? Infinity) - (search.rankOf(b) ?? Infinity) || a.number - b.number;
 
   function compare(a, b) {
+    if (!chosen) return byRank(a, b);
     const [x, y] = [column.of(a) ?? null, column.of(b) ?? null];
     if (x === null || y === null) return (x === null) - (y === null) || byRank(a, b);
     const difference = typeof x === "number" && typeof y === "number" ? x - y : collator.compare(x, y);

@@ -17,6 +17,7 @@ import { openSearch } from "./store.js";
 import { trialTab } from "./trial.js";
 import { winnerTab } from "./winner.js";
 
+const MOST_WARNINGS = 50;
 const TABS = new Map([
   ["", ["Overview", overviewTab]],
   ["parameters", ["Parameters", parametersTab]],
@@ -42,7 +43,7 @@ export function searchPage(id, tabName = "", number = "") {
     if (!status || !node.isConnected) return;
     setTitle(isActive(status) ? `${format.percent(progressOf(status))} ${status.name}` : status.name);
     fill(heading, title(status), !isReport && actions(search, problems));
-    fill(summary, notices(status), figures(search));
+    fill(summary, notices(search), figures(search));
     const isFirst = !tabs.hasChildNodes();
     fill(tabs, tabLinks(search, tabName, number));
     if (isFirst) tabs.scrollLeft = tabs.querySelector("[aria-current]").offsetLeft - tabs.clientWidth / 3;
@@ -73,17 +74,18 @@ function title(status) {
   );
 }
 
-function notices(status) {
+function notices({ status, trials }) {
+  const all = [...new Set([...status.warnings, ...trials.flatMap((trial) => trial.profile?.warnings ?? [])])];
   const warnings = h(
     "ul",
     null,
-    status.warnings.map((warning) => h("li", null, warning)),
+    all.slice(0, MOST_WARNINGS).map((warning) => h("li", null, warning)),
   );
-  const count = format.plural(status.warnings.length, "warning");
+  const count = format.plural(all.length, "warning");
   return [
     status.error && notice("bad", status.error),
-    status.waiting_for && notice("info", status.waiting_for),
-    status.warnings.length > 0 && h("details", { class: "notice warning" }, h("summary", null, count), warnings),
+    status.waiting_for && notice("warning", status.waiting_for),
+    all.length > 0 && h("details", { class: "notice warning" }, h("summary", null, count), warnings),
   ];
 }
 
@@ -106,7 +108,9 @@ function figures(search) {
     stat(
       "On the test split",
       format.score(test?.score),
-      test ? `95% interval ${test.interval.map(format.score).join(" to ")}` : noTest,
+      test
+        ? `${test.metric ? `${test.metric}, ` : ""}95% interval ${test.interval.map(format.score).join(" to ")}`
+        : noTest,
     ),
     stat(
       "Trials",

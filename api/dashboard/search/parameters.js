@@ -29,8 +29,15 @@ export function parametersTab(search, { redraw }) {
   return {
     node: stack(
       parallel.node,
-      columns(importanceCard, card("Ranges", "Where the best trials press against a limit.", edges)),
-      card("Score against each parameter", "Hollow dots are trials that were cut short.", slices.node),
+      columns(
+        importanceCard,
+        card("Ranges", "Where the best trials press against a limit, or training diverges.", edges),
+      ),
+      card(
+        "Score against each parameter",
+        "Hollow dots are trials that were cut short, and crosses those that broke.",
+        slices.node,
+      ),
     ),
     async load() {
       const due = !isActive(search.status) || performance.now() - askedAt > INSIGHTS_EVERY_MS;
@@ -62,8 +69,8 @@ function importanceBars({ importance, trials }) {
 
 function edgeHints(search, { edges, trials }) {
   if (trials < FEWEST_TRIALS) return h("p", { class: "note" }, `This needs at least ${FEWEST_TRIALS} trials.`);
-  if (!edges.length) return h("p", { class: "note" }, "Nothing suggests that a range is too narrow.");
-  const clone = h("p", null, h("a", { href: `#/new?clone=${search.id}` }, "Clone the search to widen them"));
+  if (!edges.length) return h("p", { class: "note" }, "Nothing suggests that a range is too narrow, or diverges.");
+  const clone = h("p", null, h("a", { href: `#/new?clone=${search.id}` }, "Clone the search to change them"));
   return [edges.map((edge) => notice("warning", edge.message)), !isReport && clone];
 }
 
@@ -84,7 +91,8 @@ function parallelCoordinates(search, redraw) {
     redraw();
   }
 
-  const note = "A line for each trial: the stronger its colour, the better. Drag along an axis to narrow them down.";
+  const note =
+    "A line for each trial: the stronger its colour, the better, and red if it broke. Drag along an axis to narrow them down.";
   return {
     node: card("Parallel coordinates", note, h("div", { class: "scroll" }, plot.node), chosen),
     update() {
@@ -92,7 +100,7 @@ function parallelCoordinates(search, redraw) {
       plot.node.style.minWidth = `${axes.length * 84}px`;
       plot.show((colors, width) => parallelFigure(search, axes, brushes, colors, width));
       chosen.hidden = !brushes.size;
-      if (brushes.size) board.show(brushed(search.ranked, axes, brushes));
+      if (brushes.size) board.show(brushed([...search.ranked, ...search.broken], axes, brushes));
     },
   };
 }

@@ -5,6 +5,7 @@ import { get } from "../lib/api.js";
 import { dimensionOf } from "./dimensions.js";
 
 const PAGE_SIZE = 5000;
+export const BROKEN = ["diverged", "failed", "out_of_memory"];
 let latest;
 
 /** The last search stays in memory, so that moving between its pages loads nothing again. */
@@ -19,6 +20,8 @@ class Search {
   trials = [];
   /** Those with a score, the best first. */
   ranked = [];
+  /** Those that diverged, failed or ran out of memory. */
+  broken = [];
   dimensions = [];
   #byNumber = new Map();
   #ranks = new Map();
@@ -52,13 +55,21 @@ class Search {
   link = (page) => linkWithOptions(`/${this.path}${page ? `/${page}` : ""}`);
   openTrial = (number) => go(this.link(`trials/${number}`));
 
+  /** Whether its score is within the validation data's noise of the winner's. */
+  ties({ number, score }) {
+    const { best, margin } = this.status;
+    return (
+      Number.isFinite(margin) && score !== null && number !== best?.number && Math.abs(score - best?.score) <= margin
+    );
+  }
+
   sync() {
     this.#syncing ??= this.#load().finally(() => (this.#syncing = null));
     return this.#syncing;
   }
 
   async #load() {
-    const status = await get(this.path);
+    const status = await get(this.path, { detail: "brief" });
     const changes = status.revision > this.#revision ? await this.#changes() : null;
     this.status = status;
     if (changes) this.#take(changes);
@@ -77,10 +88,11 @@ class Search {
     this.#revision = revision;
     for (const trial of trials) this.#byNumber.set(trial.number, trial);
     this.trials = [...this.#byNumber.values()].sort((a, b) => a.number - b.number);
-    // Among equal scores, the server says which trial won.
+    // The server says which trial won: in a near-tie it may not have the top score.
     const isWinner = (trial) => Number(trial.number === this.status.best?.number);
-    const order = (a, b) => this.sign * (b.score - a.score) || isWinner(b) - isWinner(a);
+    const order = (a, b) => isWinner(b) - isWinner(a) || this.sign * (b.score - a.score);
     this.ranked = this.trials.filter((trial) => trial.score !== null).sort(order);
+    this.broken = this.trials.filter((trial) => BROKEN.includes(trial.state));
     this.#ranks = new Map(this.ranked.map((trial, index) => [trial.number, index + 1]));
     const all = (this.status.space?.parameters ?? []).map(dimensionOf);
     this.dimensions = all.filter((dimension) => this.trials.some(dimension.isUsedBy));

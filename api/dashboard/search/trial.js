@@ -2,25 +2,28 @@
 
 import { chart } from "../charts/chart.js";
 import { metricCurves } from "../charts/curves.js";
-import { get, isReport, post } from "../lib/api.js";
+import { isReadOnly } from "../lib/access.js";
+import { download, get, isReport, post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { refreshNow } from "../lib/shell.js";
-import { ask, card, columns, empty, layerTable, notice, stack, table } from "../lib/widgets.js";
+import { ask, attempt, card, columns, empty, layerTable, notice, problemSlot, stack, table } from "../lib/widgets.js";
 import { stateOf } from "./columns.js";
 import { timeParts } from "./speed.js";
 
 export function trialTab(search, { number }) {
   const [head, rest] = [h("div", { class: "stack" }), h("div", { class: "stack" })];
   const plots = h("div", { class: "columns" });
-  const charts = new Map();
+  const [charts, problems] = [new Map(), problemSlot()];
   let detail;
 
   function showCurves(trial) {
     const { objective } = search.status;
     const epochs =
       detail?.epochs ?? trial.curve.map((score, index) => ({ epoch: index + 1, metrics: { [objective]: score } }));
-    const names = [objective, ...epochs.flatMap((epoch) => Object.keys(epoch.metrics))];
+    const names = [objective, ...epochs.flatMap((epoch) => Object.keys(epoch.metrics))].filter(
+      (name) => name !== `${objective}_spread`,
+    );
     for (const metric of new Set(names.map((name) => name.replace(/^val_/, "")))) {
       if (!charts.has(metric)) {
         charts.set(metric, chart(`${metric} by epoch`, { size: "medium" }));
@@ -31,7 +34,7 @@ export function trialTab(search, { number }) {
   }
 
   return {
-    node: stack(head, plots, rest),
+    node: stack(head, problems, plots, rest),
     async load() {
       const trial = search.trial(number);
       if (!trial || detail?.revision >= trial.revision) return;
@@ -41,7 +44,7 @@ export function trialTab(search, { number }) {
     update() {
       const trial = search.trial(number);
       if (!trial) return fill(head, empty("Not found", "This search has no such trial."));
-      fill(head, heading(search, trial), trial.error && notice("bad", trial.error));
+      fill(head, heading(search, trial, detail?.has_model && modelButton(search, trial, problems)), remarks(trial));
       if (trial.curve.length) showCurves(trial);
       fill(
         rest,
@@ -62,7 +65,26 @@ export function parameterTable(search, trial) {
   return table([name, { title: "Value", cell: (dimension) => exact(dimension.valueOf(trial)) }], used);
 }
 
-function heading(search, trial) {
+function modelButton(search, { number }, problems) {
+  const onclick = attempt(problems, () => download(`${search.path}/trials/${number}/model`, `trial${number}.keras`));
+  return !isReport && h("button", { onclick }, "↓ This trial's model");
+}
+
+function remarks({ error, profile }) {
+  const { engine, engine_reason, input_scaling, warnings = [] } = profile ?? {};
+  const line = (label, ...text) => h("p", null, h("b", null, `${label}: `), text);
+  const training = [
+    engine && line("Engine", h("code", null, engine), engine_reason && ` · ${engine_reason}`),
+    input_scaling && line("Input", input_scaling),
+  ].filter(Boolean);
+  return [
+    error && notice("bad", error),
+    warnings.map((warning) => notice("warning", warning)),
+    training.length > 0 && notice("plain", training),
+  ];
+}
+
+function heading(search, trial, modelDownload) {
   const rank = search.rankOf(trial);
   const facts = [
     rank && `${search.status.objective} ${format.score(trial.score)} at epoch ${trial.best_epoch}`,
@@ -93,7 +115,11 @@ function heading(search, trial) {
       { class: "row" },
       neighbour(search.ranked[rank - 2], "‹ Better"),
       neighbour(search.ranked[rank], "Worse ›"),
-      !isReport && ["queued", "running", "paused"].includes(trial.state) && h("button", { onclick: stop }, "Stop"),
+      modelDownload,
+      !isReport &&
+        !isReadOnly() &&
+        ["queued", "running", "paused"].includes(trial.state) &&
+        h("button", { onclick: stop }, "Stop"),
     ),
   );
 }

@@ -1,0 +1,110 @@
+// How the winner did on each class of the test split, and where it was wrong.
+
+import { chart } from "../charts/chart.js";
+import { confusionFigure, mostConfused } from "../charts/confusion.js";
+import { thresholdFigure } from "../charts/thresholds.js";
+import { download, isReport } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { count, percent, plural } from "../lib/format.js";
+import { attempt, card, columns, picture, problemSlot, table } from "../lib/widgets.js";
+
+const MOST_MISTAKES = 24;
+const MOST_ROWS = 100;
+const MOST_CURVES = 8;
+
+/** `status` holds the whole evaluation. */
+export function evaluationCards(search, { test, classes, dataset_id }) {
+  if (!test.classes.length) return [];
+  const areTags = !test.confusion_cells.length;
+  const drawn = mostConfused(test.confusion_cells, classes.length);
+  return [
+    columns(!areTags && matrixCard(test.confusion_cells, drawn, classes), classesCard(test.classes, areTags)),
+    drawn.length < classes.length && !areTags && pairsCard(test, classes),
+    test.curves?.length > 0 && curveCards(test),
+    mistakesCard(search, test.mistakes, dataset_id),
+  ].filter(Boolean);
+}
+
+function matrixCard(cells, drawn, classes) {
+  const matrix = chart("Confusion matrix", { size: "tall" });
+  matrix.show((colors) => confusionFigure(cells, drawn, classes, colors));
+  const part = `The ${drawn.length} most confused of ${count(classes.length)} classes.`;
+  return card("Confusion matrix", drawn.length < classes.length ? part : "On the test split.", matrix.node);
+}
+
+function classesCard(reports, areTags) {
+  const [one, many] = areTags ? ["Tag", "Tags"] : ["Class", "Classes"];
+  const measure = (title, key) => ({ title, numeric: true, cell: (each) => each[key]?.toFixed(3) ?? "–" });
+  const tableColumns = [
+    { title: one, cell: (each) => h("span", { class: "label", title: each.name }, each.name) },
+    areTags && measure("Average precision", "average_precision"),
+    measure("Precision", "precision"),
+    measure("Recall", "recall"),
+    measure("F1", "f1"),
+    { title: "Samples", numeric: true, cell: (each) => count(each.samples) },
+  ].filter(Boolean);
+  // A class with no test sample is not weak: it is unmeasured.
+  const strength = (each) => (each.samples ? (areTags ? each.average_precision : each.f1) : 2);
+  const ranked = reports.toSorted((a, b) => strength(a) - strength(b));
+  const rows = h("div", { class: "bounded" });
+  const finder = h("input", { type: "search", placeholder: `Find a ${one.toLowerCase()}`, oninput: draw });
+  finder.ariaLabel = finder.placeholder;
+
+  function draw() {
+    const found = ranked.filter((each) => each.name.toLowerCase().includes(finder.value.trim().toLowerCase()));
+    const rest =
+      found.length > MOST_ROWS && h("p", { class: "note padded" }, `${count(found.length - MOST_ROWS)} more.`);
+    fill(rows, table(tableColumns, found.slice(0, MOST_ROWS)), rest);
+  }
+
+  draw();
+  return card(many, "The weakest first.", reports.length > 20 && finder, rows);
+}
+
+function curveCards({ curves, classes }) {
+  const f1 = new Map(classes.map((each) => [each.name, each.f1]));
+  const drawn = curves.toSorted((a, b) => f1.get(a.name) - f1.get(b.name)).slice(0, MOST_CURVES);
+  const note = curves.length > MOST_CURVES ? `The ${MOST_CURVES} weakest, on the test split.` : "On the test split.";
+  const curveCard = (title, kind) => {
+    const plot = chart(title);
+    plot.show((colors) => thresholdFigure(drawn, kind, colors));
+    return card(title, note, plot.node);
+  };
+  return columns(curveCard("ROC curve", "roc"), curveCard("Precision against recall", "precision_recall"));
+}
+
+function pairsCard(test, classes) {
+  const wrong = test.confusion_cells.filter(([truth, guess]) => truth !== guess).sort((a, b) => b[2] - a[2]);
+  const tableColumns = [
+    { title: "True class", cell: ([truth]) => classes[truth] },
+    { title: "Taken for", cell: ([, guess]) => classes[guess] },
+    { title: "Samples", numeric: true, cell: ([truth, , times]) => `${times} of ${test.classes[truth].samples}` },
+  ];
+  const rows = h("div", { class: "bounded" }, table(tableColumns, wrong.slice(0, MOST_ROWS)));
+  return wrong.length > 0 && card("Commonest confusions", `${plural(wrong.length, "pair")} in all.`, rows);
+}
+
+function mistakesCard(search, mistakes, datasetId) {
+  if (!mistakes.length) return card("Worst mistakes", "It made none.");
+  const problems = problemSlot();
+  const onclick = attempt(problems, () => download(`${search.path}/mistakes.csv`, "mistakes.csv"));
+  const figures = mistakes.slice(0, MOST_MISTAKES).map((each) => mistakeFigure(datasetId, each));
+  return card(
+    "Worst mistakes",
+    "Where the model was surest, and wrong. Look for wrong labels here.",
+    h("div", { class: "gallery" }, figures),
+    !isReport && h("div", { class: "row padded" }, h("button", { onclick }, "↓ Mistakes"), problems),
+  );
+}
+
+function mistakeFigure(datasetId, { sample, source, label, predicted, confidence }) {
+  const caption = h(
+    "figcaption",
+    null,
+    h("b", null, label || "no tag"),
+    h("small", null, `taken for ${predicted || "no tag"}`),
+    h("small", null, `${percent(confidence)} sure`),
+    source && h("code", null, source),
+  );
+  return h("figure", null, picture(datasetId, sample, `Sample ${sample}`), caption);
+}

@@ -1,0 +1,64 @@
+// Uses a search's model: its answer for a file, and its download in each format.
+
+import { access } from "../lib/access.js";
+import { download, upload } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { dropzone, picker } from "../lib/dropzone.js";
+import { percent, plural, value } from "../lib/format.js";
+import { attempt, bars, card, notice, problemSlot } from "../lib/widgets.js";
+
+const FORMATS = { keras: "Keras", onnx: "ONNX", tflite: "LiteRT" };
+const MOST_FILES = 8;
+const MOST_CLASSES = 5;
+
+export function predictionCard(search) {
+  const answers = h("div", { class: "stack padded", role: "status" });
+
+  async function take(found) {
+    const entries = await found;
+    const slots = entries.slice(0, MOST_FILES).map(({ path }) => h("p", { class: "note" }, `Asking about ${path}…`));
+    const more = `The first ${MOST_FILES} of ${plural(entries.length, "file")}. For more, use cnntune predict.`;
+    answers.replaceChildren(...slots, ...(entries.length > MOST_FILES ? [notice("info", more)] : []));
+    for (const [index, slot] of slots.entries()) {
+      const { file } = entries[index];
+      const asked = slot.parentNode && upload(`${search.path}/predict`, { name: file.name }, file);
+      slot.replaceWith(await asked?.then(answerOf, (error) => notice("bad", error.message)));
+    }
+  }
+
+  const zone = dropzone(take, h("p", null, "Drop a file here"), h("div", null, picker("Choose a file", {}, take)));
+  zone.classList.add("compact");
+  return card("Try the model", "The first answer takes a few seconds, while the model loads.", zone, answers);
+}
+
+function answerOf({ path, label, labels, probabilities, values }) {
+  const likeliest = Object.entries(probabilities ?? {}).sort((a, b) => b[1] - a[1]);
+  const shown = likeliest.slice(0, Math.max(MOST_CLASSES, labels?.length ?? 0));
+  return h(
+    "div",
+    { class: "stack tight" },
+    h("p", null, `${path}: `, h("b", null, values?.map(value).join(", ") ?? (label || "no tag"))),
+    !values && bars(shown.map(([name, share]) => [name, share, percent(share)])),
+  );
+}
+
+export function downloadCard(search) {
+  const [problems, working] = [problemSlot(), h("p", { class: "note", role: "status" })];
+  const int8 = h("input", { type: "checkbox" });
+  const button = (format) => {
+    const work = async () => {
+      const small = int8.checked && format !== "keras";
+      fill(working, format !== "keras" && "Converting the model, and checking it against Keras…");
+      const name = `best${small ? "-int8" : ""}.${format}`;
+      await download(`${search.path}/model`, name, { format, int8: small }).finally(() => fill(working));
+    };
+    return h("button", { onclick: attempt(problems, work) }, `↓ ${FORMATS[format]}`);
+  };
+  const converts = access.model_formats.length > 0;
+  const note = converts ? "The first conversion can take a minute." : "ONNX and LiteRT need the server's export extra.";
+  const content = [
+    h("div", { class: "row" }, ["keras", ...access.model_formats].map(button)),
+    converts && h("label", { class: "row" }, int8, "8-bit weights, for ONNX and LiteRT"),
+  ];
+  return card("Download the model", note, h("div", { class: "stack tight" }, content, working, problems));
+}
