@@ -3,14 +3,19 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Without compiled bytecode, every import of TensorFlow takes twice as long.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints requirements.lock
+# A file's tests stay together, since they share its fixtures.
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint install lock
+.PHONY: demo test quick lint install lock
 
 demo: install
 	$(BIN)/cnntune run examples/digits.yaml --home $(VENV)/demo-home
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	$(PYTEST)
+
+quick: $(VENV)/.dev
+	$(PYTEST) -m "not slow"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

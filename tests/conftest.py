@@ -13,6 +13,15 @@ settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+SLOW_FOLDERS = {"training", "dashboard", "fleet"}
+SLOW_FIXTURES = {"real_server", "postgres", "trainer"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name in SLOW_FOLDERS or not SLOW_FIXTURES.isdisjoint(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
 
 def pytest_sessionfinish(session):
     """CI installs everything, so a skip there hides a fault."""

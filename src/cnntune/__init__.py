@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cnntune.client.public import *  # noqa: F403
+    from cnntune.cli.public import *  # noqa: F403
 
 # Loaded on first use: every cnntune process imports this package, and few of them need the SDK.
-_PUBLIC = "cnntune.client.public"
+_PUBLIC = "cnntune.cli.public"
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("cnntune")
-    if (name[0].isupper() or name == "__all__") and hasattr(import_module(_PUBLIC), name):
+    if (name[0].isupper() or name in ("__all__", "tune")) and hasattr(import_module(_PUBLIC), name):
         return getattr(import_module(_PUBLIC), name)
     raise AttributeError(f"module 'cnntune' has no attribute {name!r}")
 

@@ -57,9 +57,10 @@ def test_from_photos_to_predictions_on_new_ones(tmp_path):
     accuracy = float(subprocess.run(plain, cwd=tmp_path, capture_output=True, check=True).stdout)
     assert accuracy == pytest.approx(search["best"]["score"], abs=1e-6)
 
-    unseen = sorted((real_data("flowers") / "roses").iterdir())[100:140]
+    unseen = [photo for name in search["classes"] for photo in sorted((real_data("flowers") / name).iterdir())[100:140]]
     labels = [answer["label"] for answer in json.loads(cnntune("predict", "out", *unseen, "--json"))]
-    assert labels.count("roses") > len(unseen) / 2
+    # One answer for all would get 40 right, and swapped classes fewer.
+    assert sum(label == photo.parent.name for label, photo in zip(labels, unseen, strict=True)) > 52
     cnntune("export", "out/best.keras", "saved")
     assert (tmp_path / "saved" / "saved_model.pb").exists()
 

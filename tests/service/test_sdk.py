@@ -105,7 +105,7 @@ def test_a_private_stack_leaves_no_process_behind(monkeypatch):
 @pytest.mark.parametrize(
     ("module", "heavy"),
     [
-        ("cnntune.client.public", "tensorflow numpy sqlalchemy fastapi"),
+        ("cnntune.cli.public", "tensorflow numpy sqlalchemy fastapi"),
         ("cnntune.cli.main", "tensorflow numpy sqlalchemy fastapi pydantic httpx"),
         ("cnntune.api.app", "tensorflow keras"),
     ],

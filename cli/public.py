@@ -1,5 +1,6 @@
 """What `from cnntune import ...` offers."""
 
+from cnntune.cli.tuning.tune import TuneResult, tune
 from cnntune.client.client import Client
 from cnntune.client.search import Search
 from cnntune.spec.errors import (
@@ -40,7 +41,9 @@ __all__ = [
     "Trial",
     "TrialDetail",
     "TrialState",
+    "TuneResult",
     "UnavailableError",
     "WaitTimeoutError",
     "WorkerStatus",
+    "tune",
 ]

@@ -1,0 +1,1 @@
+"""`cnntune.tune`: a whole search in one call, from a notebook or a script."""
