@@ -26,8 +26,8 @@ CLIPS = DatasetInfo(
     samples=20,
     classes={"low": 10, "high": 10},
     outputs=2,
-    shape=(11, 20, 1),
-    audio=AudioInfo(sample_rate=4000, length=528, spectrogram=Spectrogram(frame=128, hop=40, mel_bands=20)),
+    shape=(11, 64, 1),
+    audio=AudioInfo(sample_rate=4000, length=528, spectrogram=Spectrogram(frame=128, hop=40, mel_bands=64)),
 )
 
 
@@ -35,10 +35,10 @@ def card(info, **more):
     return ModelCard(search_id="abc", trial=1, data=info, **more)
 
 
-def deliver(network, info, path, assignments=(), **more):
+def deliver(network, info, path, assignments=(), networks=(), **more):
     from cnntune.worker.training.export.saving import save_model
 
-    save_model(network, info, path, assignments)
+    save_model(network, info, path, assignments, networks)
     add_card(path, card(info, **more))
     return path
 

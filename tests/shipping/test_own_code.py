@@ -17,6 +17,7 @@ from cnntune.worker.contract import Assignment, Workspace
 from cnntune.worker.training.export.loading import NeedsCodeError, load_model
 from cnntune.worker.training.export.parts import average
 from cnntune.worker.training.sources import source_for
+from cnntune.worker.training.sources.user_code.hypermodel import _SCALED
 from tests.shipping.models import PICTURES, deliver, picture
 
 pytestmark = pytest.mark.slow
@@ -26,6 +27,7 @@ import functools
 import threading
 
 import keras
+import keras_tuner
 from keras import layers
 
 print("Imported.")
@@ -95,6 +97,19 @@ def subclassed(hp):
     return model
 
 
+def augmented(hp):
+    augment = keras_tuner.applications.HyperImageAugment(input_shape=(8, 8, 1), augment_layers=[1, 2])
+    return finish(hp, augment.build(hp))
+
+
+class Mirrors(keras_tuner.HyperModel):
+    def build(self, hp):
+        return finish(hp)
+
+    def fit(self, hp, model, x, y, **options):
+        return model.fit(x[:, :, ::-1], y, **options)
+
+
 def weighted_loss(labels, scores, weight):
     return weight * keras.losses.sparse_categorical_crossentropy(labels, scores)
 
@@ -111,19 +126,21 @@ def nets(tmp_path):
     return tmp_path / "nets.py"
 
 
-def win(nets, builder, units=(3,), *, recorded=True):
+def win(nets, builder, units=(3,), *, recorded=True, stored=None):
     """A delivered model whose weights are no longer its first ones, and its outputs before it was saved."""
     plan = SearchPlan(
         parse_spec({"dataset": "/private/scans", "model": {"hypermodel": f"nets.py:{builder}"}}), PICTURES
     )
     workspace = Workspace(Share(1), nets.parent, {"nets.py": nets})
     assignments = [Assignment(plan, Path(), "trial", {"units": count}, seed=count) for count in units]
-    members = [source_for(workspace, plan).build(each.params, each.seed).serving() for each in assignments]
+    networks = [source_for(workspace, plan).build(each.params, each.seed, stored) for each in assignments]
+    members = [network.serving() for network in networks]
     random = np.random.default_rng(1)
     for member in members:
         member.set_weights([weight + random.uniform(-0.1, 0.1, weight.shape) for weight in member.get_weights()])
-    outputs = np.mean([member(PIXELS) for member in members], axis=0)
-    return deliver(average(members), PICTURES, nets.parent / "best.keras", assignments if recorded else ()), outputs
+    outputs = np.mean([member(PIXELS, training=False) for member in members], axis=0)
+    trials = (assignments, networks) if recorded else ()
+    return deliver(average(members), PICTURES, nets.parent / "best.keras", *trials), outputs
 
 
 @pytest.mark.parametrize(
@@ -133,6 +150,7 @@ def win(nets, builder, units=(3,), *, recorded=True):
         ("with_described_layer", [3]),
         ("with_layer_that_keras_cannot_describe", [3]),
         ("with_function_named_as_one_of_keras", [3]),
+        ("augmented", [3]),
         ("subclassed", [5]),
         ("subclassed", [2, 4]),
     ],
@@ -141,7 +159,7 @@ def test_a_model_opens_with_its_code_and_only_then(nets, builder, units):
     model, outputs = win(nets, builder, units)
     with pytest.raises(NeedsCodeError, match=r"Add --code nets\.py\.$"):
         load_model(model)
-    np.testing.assert_allclose(load_model(model, [nets.parent])(PIXELS), outputs, atol=1e-6)
+    np.testing.assert_allclose(load_model(model, [nets.parent])(PIXELS, training=False), outputs, atol=1e-6)
     assert b"/private" not in model.read_bytes()
 
 
@@ -168,6 +186,20 @@ def test_a_model_with_no_record_opens_with_its_classes_but_its_lambda_never_runs
     model, _ = win(nets, "with_lambda", recorded=False)
     with pytest.raises(NeedsCodeError, match="stores a lambda"):
         load_model(model, [nets])
+
+
+def test_a_model_is_built_again_with_the_scaling_that_it_trained_with(nets):
+    model, outputs = win(nets, "with_lambda", stored={_SCALED: np.array(True)})
+    np.testing.assert_allclose(load_model(model, [nets])(PIXELS), outputs, atol=1e-6)
+    assert not np.allclose(win(nets, "with_lambda")[1], outputs, atol=1e-3)
+
+
+def test_files_are_not_given_to_a_model_whose_fit_changed_its_samples(cnntune, nets):
+    model, outputs = win(nets, "Mirrors")
+    result = cnntune("predict", model, picture(nets.parent / "a.png", 200), "--code", nets)
+    assert (result.status, result.out) == (2, "")
+    assert "`fit` prepared them" in result.err
+    np.testing.assert_allclose(load_model(model)(PIXELS), outputs, atol=1e-6)
 
 
 def test_a_loss_of_ones_own_is_not_needed_to_load(nets):

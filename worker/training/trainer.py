@@ -53,7 +53,7 @@ class KerasTrainer:
             evaluate_network(network, self._feed(assignment), assignment, self._workspace) if evaluate else None
         )
         self._workspace.show_life()
-        save_model(network.serving(), assignment.plan.info, path, [assignment])
+        save_model(network.serving(), assignment.plan.info, path, [assignment], [network])
         return evaluation
 
     def discover_space(self, plan: SearchPlan) -> Space:

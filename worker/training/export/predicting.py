@@ -10,7 +10,9 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from cnntune.runtime.model_file import model_in, read_card
+from cnntune.spec.errors import InputError
 from cnntune.worker.training.export.loading import load_model
+from cnntune.worker.training.export.rebuilding import BuildRecord
 
 _MOST_SAMPLES = 64
 _MOST_VALUES = 2**21
@@ -20,6 +22,11 @@ _MOST_VALUES = 2**21
 class DeliveredModel:
     def __init__(self, path: Path, code: Sequence[Path] = ()) -> None:
         self.card = read_card(model_in(path))
+        if (record := BuildRecord.read(model_in(path))) and not record.takes_samples:
+            raise InputError(
+                f"{path} takes samples as the hypermodel's `fit` prepared them, which cnntune cannot repeat. "
+                "Move that preparation into the model, or use the model from Python."
+            )
         self.keras = load_model(path, code)
         shape = self.card.data.input_shape
         self.batch_size = max(1, min(_MOST_SAMPLES, _MOST_VALUES // math.prod(shape)))

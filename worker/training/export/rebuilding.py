@@ -27,7 +27,8 @@ from cnntune.worker.contract import Assignment, Workspace
 from cnntune.worker.training.export.frontend import with_front_end
 from cnntune.worker.training.export.parts import all_layers, average, forget_compilation
 from cnntune.worker.training.export.probes import probe_samples
-from cnntune.worker.training.sources import source_for
+from cnntune.worker.training.sources import Source, source_for
+from cnntune.worker.training.sources.network import Network
 
 RECORD_NAME = "cnntune-build.json"
 _PROBES = 4
@@ -36,6 +37,17 @@ _PROBES = 4
 class Member(Payload):
     params: Params
     seed: int
+    decisions: dict[str, Any]
+    """What its source decided in building it, such as whether to scale the input."""
+
+    @classmethod
+    def of(cls, assignment: Assignment, network: Network) -> Self:
+        decisions = {name: value.tolist() for name, value in network.decisions.items()}
+        return cls(params=assignment.params, seed=assignment.seed, decisions=decisions)
+
+    def build(self, source: Source) -> keras.Model:
+        stored = {name: np.array(value) for name, value in self.decisions.items()}
+        return source.build(self.params, self.seed, stored).serving()
 
 
 class BuildRecord(Payload):
@@ -46,23 +58,31 @@ class BuildRecord(Payload):
     """More than one are averaged."""
     outputs: list[list[float]]
     """On the probe samples. Empty if they differ from call to call, as with dropout that is left on."""
+    takes_samples: bool
+    """False if the model takes what the user's own `fit` made of them."""
 
     @classmethod
-    def of(cls, model: keras.Model, assignments: Sequence[Assignment]) -> Self:
+    def of(cls, model: keras.Model, assignments: Sequence[Assignment], networks: Sequence[Network]) -> Self:
         plan = assignments[0].plan
         document = plan.spec.document()
-        outputs = _probe(model, plan.info)
+        takes_samples = all(network.takes_samples for network in networks)
         return cls(
             # A model is passed on to others, who need not learn where its data is kept.
             spec=document | {"dataset": document["dataset"] | {"source": "data"}},
-            members=[Member(params=assignment.params, seed=assignment.seed) for assignment in assignments],
-            outputs=outputs.tolist() if np.allclose(outputs, _probe(model, plan.info), atol=1e-6) else [],
+            members=[Member.of(*trial) for trial in zip(assignments, networks, strict=True)],
+            outputs=_steady_outputs(model, plan.info) if takes_samples else [],
+            takes_samples=takes_samples,
         )
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
         with zipfile.ZipFile(path) as archive:
-            return cls.model_validate_json(archive.read(RECORD_NAME)) if RECORD_NAME in archive.namelist() else None
+            try:
+                return cls.model_validate_json(archive.read(RECORD_NAME))
+            except KeyError:
+                return None
+            except (zipfile.BadZipFile, ValueError) as error:
+                raise InputError(f"{path} is damaged ({RECORD_NAME}). Copy or download it again.") from error
 
     @property
     def file_name(self) -> str:
@@ -85,15 +105,20 @@ class BuildRecord(Payload):
             try:
                 with warnings.catch_warnings(action="ignore"):
                     source = source_for(workspace, plan)
-                    networks = [source.build(member.params, member.seed).serving() for member in self.members]
+                    networks = [member.build(source) for member in self.members]
             except InputError:
                 raise
             except Exception as error:
                 cause = " ".join(str(error).split())[:300]
                 raise InputError(f"{file} does not build the model. {type(error).__name__}: {cause}") from error
-        model = with_front_end(average(networks), info)
+        model = with_front_end(average(networks), info) if self.takes_samples else average(networks)
         forget_compilation(model)
         return model
+
+
+def _steady_outputs(model: keras.Model, info: DatasetInfo) -> Any:
+    outputs = _probe(model, info)
+    return outputs.tolist() if np.allclose(outputs, _probe(model, info), atol=1e-6) else []
 
 
 def _probe(model: keras.Model, info: DatasetInfo) -> NDArray[Any]:

@@ -16,7 +16,7 @@ from cnntune.worker.training.export.frontend import with_front_end
 from cnntune.worker.training.export.older_keras import without_newer_defaults
 from cnntune.worker.training.export.parts import forget_compilation
 from cnntune.worker.training.export.rebuilding import RECORD_NAME, BuildRecord
-from cnntune.worker.training.sources.network import TAKES_PREPARED
+from cnntune.worker.training.sources.network import Network
 
 _CONFIG, _WEIGHTS = "config.json", "model.weights.h5"
 # Keras quotes this in its error.
@@ -26,17 +26,21 @@ _NO_DESCRIPTION = {
 }
 
 
-def save_model(network: keras.Model, info: DatasetInfo, path: Path, assignments: Sequence[Assignment] = ()) -> None:
-    """This makes the models in `network` forget how they were compiled.
+def save_model(
+    serving: keras.Model,
+    info: DatasetInfo,
+    path: Path,
+    assignments: Sequence[Assignment] = (),
+    networks: Sequence[Network] = (),
+) -> None:
+    """This makes the models in `serving` forget how they were compiled.
 
-    `network` is the serving model of the one trial in `assignments`, or `parts.average` of theirs in that order.
+    `serving` is the serving model of the one network, or `parts.average` of theirs. Each network has its assignment.
     """
-    if network.name == TAKES_PREPARED:
-        model, assignments = network, ()
-    else:
-        model = with_front_end(network, info)
+    model = with_front_end(serving, info) if all(network.takes_samples for network in networks) else serving
     forget_compilation(model)
-    record = BuildRecord.of(model, assignments) if assignments and assignments[0].plan.source.is_code else None
+    is_code = assignments and assignments[0].plan.source.is_code
+    record = BuildRecord.of(model, assignments, networks) if is_code else None
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(path, "w") as archive:
         draft = Path(scratch, "draft.keras")
         try:

@@ -18,9 +18,6 @@ from cnntune.worker.training.sources.user_code.own_fit import OwnFit
 from cnntune.worker.training.sources.weights import undisturbed, weights_of
 from cnntune.worker.training.tasks.base import Task
 
-TAKES_PREPARED = "takes_prepared_samples"
-"""The name of a serving model that needs what the user's own `fit` does to samples done first."""
-
 
 @dataclass
 class Network:
@@ -88,9 +85,9 @@ class Network:
 
     def serving(self) -> keras.Model:
         """From samples to the task's predictions."""
-        whole, name = self.whole, "serving" if self.takes_samples else TAKES_PREPARED
+        whole = self.whole
         if whole is not self.model:
-            return keras.Model(whole.inputs[0], self.readout.predictions(whole.outputs[0]), name=name)
+            return keras.Model(whole.inputs[0], self.readout.predictions(whole.outputs[0]), name="serving")
         if (
             self.own_fit is None
             and not whole.compiled
@@ -98,4 +95,4 @@ class Network:
         ):
             return whole
         inputs = keras.Input(self.input_shape, name="sample")
-        return keras.Model(inputs, self.readout.predictions(whole(inputs)), name=name)
+        return keras.Model(inputs, self.readout.predictions(whole(inputs)), name="serving")

@@ -14,13 +14,11 @@ import tf2onnx
 from onnx import helper, numpy_helper
 
 from cnntune.spec.wire.model_card import CARD_NAME, ModelCard
-from cnntune.worker.training.export.formats import Runner
+from cnntune.worker.training.export.formats import FEWEST_ROUNDED, Runner
 from cnntune.worker.training.export.frontend import EXACT_LAYERS, without_fft
 
 _OPSET = 17
 _INPUT, _OUTPUT = "input", "output"
-_FEWEST_ROUNDED = 256
-"""Smaller weights save nothing once their scales are stored too."""
 
 
 def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> None:
@@ -100,7 +98,7 @@ def _round_weights(graph: onnx.GraphProto) -> None:
     }
     for stored in list(graph.initializer):
         name, weights = stored.name, numpy_helper.to_array(stored)
-        if name not in channel_axes or weights.dtype != np.float32 or weights.size < _FEWEST_ROUNDED:
+        if name not in channel_axes or weights.dtype != np.float32 or weights.size < FEWEST_ROUNDED:
             continue
         others = tuple(axis for axis in range(weights.ndim) if axis != channel_axes[name] % weights.ndim)
         scale = np.maximum(np.abs(weights).max(axis=others, keepdims=True) / 127, np.finfo(np.float32).tiny)

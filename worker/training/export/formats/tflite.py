@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from cnntune.runtime.model_file import add_card
 from cnntune.spec.wire.model_card import ModelCard
-from cnntune.worker.training.export.formats import Runner
+from cnntune.worker.training.export.formats import FEWEST_ROUNDED, Runner
 from cnntune.worker.training.export.frontend import EXACT_LAYERS
 from cnntune.worker.training.export.parts import all_layers
 
@@ -53,7 +53,13 @@ def _with_rounded_weights(converted: bytes) -> bytes:
     """The converter's own option also rounds the activations, and cannot spare a layer."""
     from ai_edge_quantizer import Quantizer, qtyping
 
+    weights_only = qtyping.OpQuantizationConfig(
+        weight_tensor_config=qtyping.TensorQuantizationConfig(8, granularity=qtyping.QuantGranularity.CHANNELWISE),
+        compute_precision=qtyping.ComputePrecision.FLOAT,
+        explicit_dequantize=True,
+        min_weight_elements=FEWEST_ROUNDED,
+    )
     quantizer, operations = Quantizer(bytearray(converted)), qtyping.TFLOperationName
     for operation in (operations.CONV_2D, operations.DEPTHWISE_CONV_2D, operations.FULLY_CONNECTED):
-        quantizer.add_weight_only_config(f"^(?!.*({EXACT_LAYERS}))", operation, num_bits=8)
+        quantizer.update_quantization_recipe(f"^(?!.*({EXACT_LAYERS}))", operation, weights_only)
     return bytes(quantizer.quantize(enable_progress_bar=False, enable_progress_report=False).quantized_model)
