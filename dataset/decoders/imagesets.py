@@ -111,7 +111,8 @@ def _choose_look(tree: Tree, paths: list[str], context: ImportContext) -> Look:
         found = None if found.is_bytes.all() else found
     if found is None or len(found.low) * 2 <= len(paths):
         images.choose_size_and_color(tree, paths, context, _DEFAULT_SIDE)
-        levels = None if found is None else _levels(found)[0]
+        # A viewer's reading is right for the few that span all 16 bits.
+        levels = None if found is None or _levels(found)[0] == (0, 65535) else _levels(found)[0]
         return Look(context.options, 3 if context.options.color == "rgb" else 1, levels)
     options, sizes = context.options, np.unique(np.stack([found.height, found.width], axis=1), axis=0).astype(int)
     own = tuple(sizes[0].tolist()) if len(sizes) == 1 and sizes.max() <= _DEFAULT_SIDE else (_DEFAULT_SIDE,) * 2

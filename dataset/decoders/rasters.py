@@ -1,5 +1,6 @@
 """Reads image files that hold measurements: over 8 bits, floats, or bands other than red, green and blue."""
 
+import logging
 import math
 import re
 from collections.abc import Iterator
@@ -18,6 +19,9 @@ _TIFF = re.compile(rb"II[*+]\0|MM\0[*+]")
 _DEEP_PGM = re.compile(rb"P5\s+[0-9]+\s+[0-9]+\s+([0-9]{4,5}|25[6-9]|2[6-9][0-9]|[3-9][0-9]{2})\s")
 _GREY, _RGB = (0, 1), 2
 _ORIENTATION, _NO_DATA = 274, 42113
+
+# They report odd tags without naming the file.
+logging.getLogger("tifffile").disabled = logging.getLogger("imagecodecs").disabled = True
 
 
 def is_raster(file: IO[bytes]) -> bool:
@@ -114,7 +118,6 @@ def _upright(values: Array, orientation: int) -> Array:
 def _tiff(file: IO[bytes]) -> Iterator[Any]:
     import tifffile
 
-    tifffile.logger().disabled = True  # It reports odd tags without naming the file.
     with _damage(), tifffile.TiffFile(file, name="image.tif") as tiff:
         yield tiff
 

@@ -41,7 +41,7 @@ class Sheet:
     @cached_property
     def is_delimited(self) -> bool:
         """The other forms hold records, whose first row is always their header."""
-        return not self.is_arrow and suffix(self.name) != "json" and not self.head.lstrip().startswith('{"')
+        return not self.is_arrow and "json" not in suffix(self.name) and not self.head.lstrip().startswith('{"')
 
     @cached_property
     def encoding(self) -> str:
@@ -82,8 +82,9 @@ class Sheet:
         return _as_rows(self._json_records())
 
     def _json_records(self) -> Iterator[tuple[int, Any]]:
-        first = self.head.lstrip().partition("\n")
-        if suffix(self.name) == "json" and not (first[0].rstrip().endswith("}") and first[2].startswith("{")):
+        first, _, rest = self.head.lstrip().partition("\n")
+        is_lines = first.rstrip().endswith("}") and rest.startswith("{")
+        if first.startswith("[") or (suffix(self.name) == "json" and not is_lines):
             document = self._parsed(self._bytes(_LARGEST_WHOLE).decode(self.encoding, "replace"), 1)
             if isinstance(document, dict):
                 document = [{"file": key, "value": value} for key, value in document.items()]

@@ -53,15 +53,20 @@ def plain_numbers(places: dict[str, str], task: Task | None) -> dict[str, str]:
 
 
 def one_spelling(counts: Counter[str], context: ImportContext) -> dict[str, str]:
-    """The most common spelling of each word. Case matters in very short labels, such as letters and chords."""
+    """The most common spelling of each word."""
     usual: dict[str, str] = {}
     spellings = {}
     for label in sorted(counts, key=lambda label: (-counts[label], label.swapcase())):
-        key = " ".join(unicodedata.normalize("NFKC", label).casefold().removesuffix(".").split())
-        spellings[label] = usual.setdefault(key, label) if len(key) > 2 else label
+        spellings[label] = usual.setdefault(spelling_key(label), label)
     if merged := [f"{label!r} as {spelling!r}" for label, spelling in spellings.items() if label != spelling]:
         context.warnings.append(f"Labels that differ only in letter case or typing are taken as one: {some(merged)}.")
     return spellings
+
+
+def spelling_key(label: str) -> str:
+    """The same for two spellings of one word. Case matters in very short labels, such as letters and chords."""
+    key = " ".join(unicodedata.normalize("NFKC", label).casefold().removesuffix(".").split())
+    return key if len(key) > 2 else label
 
 
 def is_number(label: str) -> bool:

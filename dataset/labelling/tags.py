@@ -20,11 +20,24 @@ def split_tags(cells: Collection[str], context: ImportContext) -> Tags | None:
     task, cells = context.options.task, sorted(set(cells) - {""})
     if cells and all(cell[0] + cell[-1] == "[]" for cell in cells):
         return {cell: _items(cell[1:-1]) for cell in cells}
-    if task in ("classification", "regression") or (task is None and all(map(is_number, cells))):
+    if task in ("classification", "regression"):
         return None
-    separator = next((mark for mark in _SEPARATORS if any(mark in cell for cell in cells)), ",")
-    tags = {cell: [tag for part in cell.split(separator) if (tag := part.strip())] for cell in cells}
-    return tags if task == "multilabel" or _recombine(tags, separator, context) else None
+    if task is None and all(map(is_number, cells)):
+        pairs = [cell for cell in cells if "," in cell]
+        if len(pairs) > 1 and {part for cell in pairs for part in cell.split(",")} <= set(cells):
+            raise InputError(
+                f"The label {pairs[0]!r} could be two tags or a fraction. Set task: multilabel, or task: regression.",
+                "dataset.task",
+            )
+        return None
+    for separator in [mark for mark in _SEPARATORS if any(mark in cell for cell in cells)] or _SEPARATORS[:1]:
+        tags = {cell: [tag for part in cell.split(separator) if (tag := part.strip())] for cell in cells}
+        if task == "multilabel" or _recombine(tags, separator, context):
+            return tags
+        # Spaces between the words of a list's items are not what parts them.
+        if sum(separator in cell for cell in cells) > 1:
+            break
+    return None
 
 
 def _items(text: str) -> list[str]:
@@ -44,7 +57,7 @@ def _recombine(tags: Tags, separator: str, context: ImportContext) -> bool:
         return False
     is_mark = separator in "|;"
     changes_place = len({(word, place) for parts in several.values() for place, word in enumerate(parts)}) > len(words)
-    if is_mark and (alone or changes_place):
+    if (is_mark and (alone or changes_place)) or (len(lengths) > 1 and all(map(str.isdecimal, words))):
         return True
     if len(alone) * 3 >= len(words) * 2 or (separator == "," and len(alone) * 2 >= len(words)):
         if len(several) > 1 or separator != " ":
@@ -57,7 +70,7 @@ def _recombine(tags: Tags, separator: str, context: ImportContext) -> bool:
     has_combinations = len(tags) > len({word for parts in tags.values() for word in parts})
     if has_combinations and changes_place and (len(lengths) > 2 or separator != " "):
         return True
-    if is_mark or (has_combinations and len(lengths) > 1):
+    if is_mark or (has_combinations and len(lengths) > 1) or (len(alone) > 1 and len(alone) * 3 >= len(words)):
         context.warnings.append(
             f"Labels such as {some([repr(cell) for cell in several], 2)} are taken as one class each. "
             "If they are several tags, set task: multilabel."

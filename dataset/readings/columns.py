@@ -50,7 +50,7 @@ class Table:
         return Row(0, self._keys).cell(column)
 
     def values(self, column: int) -> set[str]:
-        return {row.cell(column) for row in self.rows}
+        return {row.cell(column) for row in self._body}
 
     @cached_property
     def path(self) -> int:
@@ -100,7 +100,7 @@ class Table:
         if (headed := self._headed(LABELS)) is not None:
             return (headed,)
         is_one_hot = len(self._flags) > 2 and all(
-            sum(headings.TRUTH[row.cell(column).lower()] == "1" for column in self._flags) == 1 for row in self.rows
+            sum(headings.truth(row.cell(column)) == "1" for column in self._flags) == 1 for row in self._body
         )
         return self._flags if is_one_hot or (self._flags and len(self._flags) == len(self._others)) else None
 
@@ -139,6 +139,12 @@ class Table:
                     "Put quotation marks around a value that holds the delimiter."
                 )
         return None
+
+    @cached_property
+    def _body(self) -> list[Row]:
+        """Without a row of units above the others, or of totals below."""
+        first, last = (not self._is_path(self.rows[end].cell(self.path)) for end in (0, -1))
+        return self.rows[first : len(self.rows) - last] or self.rows
 
     @cached_property
     def _others(self) -> list[int]:

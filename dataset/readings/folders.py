@@ -8,6 +8,9 @@ from cnntune.dataset.packed.layout import TRAIN
 from cnntune.dataset.readings.places import Places
 from cnntune.dataset.readings.reading import Entry, Evidence, Reading
 
+_STYLES = re.compile("photo|picture", re.IGNORECASE)
+"""Beside drawings, these are a class."""
+
 Trails = dict[str, tuple[str, ...]]
 """The trail of each file."""
 
@@ -71,7 +74,7 @@ def _without_containers(trails: Trails) -> Trails:
         is_nested = any(len(trail) > 1 for trail in trails.values() if trail[0] == main)
         if _are_containers(set(counts)) or (len(counts) == 1 and is_nested):
             trails = {path: trail[1:] for path, trail in trails.items() if trail[1:]}
-        elif most > 0.9 * len(trails) and _are_containers({main}):
+        elif most > 0.9 * len(trails) and _are_containers({main}) and (is_nested or not _STYLES.match(main)):
             trails = {path: trail for path, trail in trails.items() if trail[0] == main}
         else:
             break

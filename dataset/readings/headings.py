@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
 from cnntune.dataset.files.names import SUBJECT_WORDS, side_of
 from cnntune.dataset.packed.layout import TEST, TRAIN, VALIDATION
@@ -15,8 +16,7 @@ FOLDS = ("fold", "folds", "kfold", "cvfold", "foldid", "stratfold", "split")
 NOTES = ("note", "notes", "remark", "remarks", "comment", "comments", "description")
 CREDITS = ("photographer", "author", "license", "licence", "url", "source", "width", "height", "duration", "date")
 ROW_NUMBERS = ("", "unnamed0", "indexlevel0")
-TRUTH = {"1": "1", "1.0": "1", "1,0": "1", "true": "1", "yes": "1", "-1": "0"}
-TRUTH |= {"0": "0", "0.0": "0", "0,0": "0", "false": "0", "no": "0"}
+_TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 _FLAGS = {
     **dict.fromkeys(("isvalid", "isval", "isvalidation"), (TRAIN, VALIDATION)),
@@ -27,6 +27,15 @@ _FLAGS = {
 
 def key_of(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading.casefold())
+
+
+@lru_cache(maxsize=256)
+def truth(cell: str) -> str | None:
+    """The digit 0 or 1, if the cell is one of them in some spelling. Some tables write -1 for absent."""
+    try:
+        return {1.0: "1", 0.0: "0", -1.0: "0"}.get(float(cell.replace(",", ".")))
+    except ValueError:
+        return _TRUTH.get(cell.lower())
 
 
 def names_subjects(key: str) -> bool:
@@ -53,8 +62,8 @@ def unknown_side(place: str, value: str) -> InputError:
 def sides_in(key: str, values: set[str]) -> dict[str, int] | None:
     """The side that each of a column's values stands for, if they all stand for one."""
     values = values - {""}
-    if key in _FLAGS and all(value.lower() in TRUTH for value in values):
-        return {value: _FLAGS[key][int(TRUTH[value.lower()])] for value in values}
+    if key in _FLAGS and all(map(truth, values)):
+        return {value: _FLAGS[key][truth(value) == "1"] for value in values}
     if key == "partition" and values == {"0", "1", "2"}:
         return {value: int(value) for value in values}
     sides = {value: side for value in values if (side := side_of(value)) is not None}
@@ -66,10 +75,20 @@ def holds_split(key: str, values: set[str]) -> bool:
 
 
 def holds_folds(key: str, values: set[str]) -> bool:
-    is_numbered = all(re.fullmatch(r"(fold[ _-]?)?-?[0-9]+(\.0)?|", value, re.IGNORECASE) for value in values)
-    return key in FOLDS and is_numbered and (key != "split" or len(values) > 3)
+    if key == "split":
+        return len(values) > 3 and all(map(str.isdecimal, values))
+    return key in FOLDS and all(side_of(value) is None for value in values)
+
+
+def fold_name(cell: str) -> str:
+    """2, 2.0 and 02 are one fold."""
+    try:
+        return f"{float(cell):g}"
+    except ValueError:
+        return cell.casefold()
 
 
 def holds_truth(values: set[str]) -> bool:
     """Whether they are 0 and 1, in some spelling. With 0, 1 and -1 together, one of them means something else."""
-    return all(value.lower() in TRUTH for value in values) and not ("-1" in values and len(values) > 2)
+    absent = {value.startswith("-") for value in values if truth(value) == "0"}
+    return all(map(truth, values)) and len(absent) < 2

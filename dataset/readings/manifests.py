@@ -51,7 +51,12 @@ class Manifest:
         """Why its sides or groups cannot be used."""
         for row in self.table.rows:
             place = self.sheet.place(row.line)
-            if self.table.split is not None and (value := row.cell(self.table.split)) and value not in self._sides:
+            if (
+                self.table.split is not None
+                and (value := row.cell(self.table.split))
+                and value not in self._sides
+                and self._is_known(row)
+            ):
                 return headings.unknown_side(place, value)
             if self.table.group is not None and not row.cell(self.table.group) and self._is_known(row):
                 return InputError(f"{place}: the group is empty. Fill it in.", "dataset.group_by")
@@ -76,7 +81,8 @@ class Manifest:
             except SampleError as error:
                 failures.append((written[:500] or f"{unit} {row.line}", f"{error} ({unit} {row.line})"))
                 continue
-            group, fold = (group_name(row.cell(c)) if c is not None else "" for c in (table.group, table.fold))
+            group = "" if table.group is None else group_name(row.cell(table.group))
+            fold = "" if table.fold is None else headings.fold_name(row.cell(table.fold))
             found.append((Entry(path, (), side, group, fold, unit, row.line), row))
         return found, failures
 
@@ -104,7 +110,8 @@ def group_name(value: str) -> str:
 def is_answer_form(name: str) -> bool:
     """A competition's form of placeholder answers, or answers that were handed in."""
     found = set(words(table_stem(name)))
-    return "submi" in table_stem(name).lower() or bool(found & {"predictions", "preds"})
+    is_example = bool(found & {"sample", "example", "dummy"} and found & {"solution", "output", "answers", "result"})
+    return is_example or "submi" in table_stem(name).lower() or bool(found & {"predictions", "preds"})
 
 
 def asked_tables(tree: Tree, context: ImportContext) -> list[str]:
@@ -144,7 +151,7 @@ def lists_files(sheet: Sheet, locator: Locator) -> bool:
             rows = [row.cells for row in islice(sheet.rows(), 200)]
             weight = sum(max(_weight(cell, folder, locator) for cell in cells) for cells in rows)
     except InputError:
-        return table_stem(sheet.name).lower() == "metadata" and sheet.name.endswith(".jsonl")
+        return table_stem(sheet.name).lower() in ("metadata", "labels") and sheet.name.endswith(".jsonl")
     if weight < 4 or len(rows[-1]) < _WIDE or any(map(has_sample_suffix, rows[-1])):
         return weight >= 4
     ids = ({cell for cell in column if locator.knows(cell, folder)} for column in zip(*rows[1:], strict=False))

@@ -54,6 +54,7 @@ def _from_lists(reading: Reading, others: list[Manifest], context: ImportContext
         "train" in name.lower() for name in reading.tables
     )
     if TEST in files and is_own and not all("/" in row.cell(m.table.path) for m in used[TEST] for row in m.table.rows):
+        context.warnings.append(f"{used[TEST][0].name} is not used: its ids match only training files.")
         del files[TEST], used[TEST]
     if not files.keys() - {TRAIN}:
         return

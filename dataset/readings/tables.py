@@ -2,6 +2,7 @@
 
 from cnntune.dataset.files import arrow
 from cnntune.dataset.files.names import clean, side_of, some, table_stem, without_side
+from cnntune.dataset.labelling.spelling import is_number
 from cnntune.dataset.packed.layout import TRAIN
 from cnntune.dataset.readings import headings
 from cnntune.dataset.readings.columns import Columns, Table
@@ -71,7 +72,9 @@ def _evidence(family: Family, columns: Columns, options: ImportOptions) -> Evide
     if table.stated_labels or options.manifest or options.labels_from == "table":
         return Evidence.STATED
     if len(columns) == 1 and table.looks_like_ids(columns[0]):
-        return Evidence.NAMES
+        values = table.values(columns[0])
+        are_captions = len(values) == len(table.rows) and not all(map(is_number, values))
+        return Evidence.HINT if are_captions else Evidence.NAMES
     is_pairs = not table.header and all(len(row.cells) == 2 for row in table.rows)
     if is_pairs or table_stem(first.name).lower() in ("labels", "manifest"):
         return Evidence.STATED
@@ -131,7 +134,7 @@ def _add(reading: Reading, manifest: Manifest, columns: list[int | None], are_fl
     shared: dict[tuple[str, ...], tuple[str, ...]] = {}
     for entry, row in located:
         cells = tuple("0" if column is None else clean(row.cell(column)) for column in columns)
-        labels = tuple(headings.TRUTH.get(cell.lower(), cell) for cell in cells) if are_flags else cells
+        labels = tuple(headings.truth(cell) or cell for cell in cells) if are_flags else cells
         side = manifest.named_side if by_name and entry.side in (None, TRAIN) else entry.side
         side = entry.side if side is None else side
         reading.entries.append(entry._replace(labels=shared.setdefault(labels, labels), side=side))

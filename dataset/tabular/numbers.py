@@ -17,6 +17,7 @@ from cnntune.dataset.labelling.spelling import is_blank, is_number, plain_number
 
 _LIST = re.compile(r"\[[^a-df-zA-DF-Z]*[0-9]\.?\s*\]+|([-+0-9.eE]+[ ,;]+){3,}[-+0-9.eE]+")
 _BRACKETS = str.maketrans("[],;", "    ")
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean")
 _LOOKED_AT = 40
 _BLOCK_VALUES = 2**16
 
@@ -79,9 +80,14 @@ class NumberTable:
         return self.sheet.name
 
     def rows(self) -> Iterator[Row]:
+        last = None
         for row in self.sheet.rows():
             if row.line >= self.first_line and row.cells != self.header and not row.cells[0].startswith("# "):
-                yield row
+                if last:
+                    yield last
+                last = row
+        if last and last.cells[0].casefold().rstrip(":") not in _SUMMARIES:
+            yield last
 
     def positions(self, headings: Sequence[str]) -> list[int] | None:
         """None unless it has them all. A heading that stands twice is found in order."""

@@ -14,6 +14,7 @@ from cnntune.dataset.files.names import clean, path_side, some
 from cnntune.dataset.files.tables import Row
 from cnntune.dataset.labelling.arraysets import Parts
 from cnntune.dataset.labelling.listing import list_entries
+from cnntune.dataset.labelling.spelling import spelling_key
 from cnntune.dataset.packed.layout import TRAIN
 from cnntune.dataset.readings import headings
 from cnntune.dataset.readings.manifests import group_name
@@ -48,7 +49,7 @@ class _Packer:
         self._is_measured = bool(self._roles.labels) and context.options.task == "regression"
         cells = {cell for column in self._roles.labels for cell in self._survey.cells(column)}
         are_flags = len(self._roles.labels) > 1 and not self._is_measured and headings.holds_truth(cells)
-        self._flags = {cell: headings.TRUTH[cell.lower()] for cell in cells} if are_flags else {}
+        self._flags = {cell: headings.truth(cell) or cell for cell in cells} if are_flags else {}
         self.size = shapes.row_size(self._survey, self._roles)
 
     def pack(self, spool: Spool) -> tuple[Listing, Packed]:
@@ -127,7 +128,7 @@ class _Packer:
             if not (value := row.cell(roles.group)):
                 raise InputError(f"{table.sheet.place(row.line)}: the group is empty. Fill it in.", "dataset.group_by")
             entry = entry._replace(group=group_name(value))
-        return entry if roles.fold is None else entry._replace(fold=row.cell(roles.fold))
+        return entry if roles.fold is None else entry._replace(fold=headings.fold_name(row.cell(roles.fold)))
 
     def _list_rows(self, spool: Spool) -> None:
         """An entry's `line` is its row in the spool."""
@@ -175,7 +176,7 @@ class _Packer:
                 entry = entry._replace(labels=())
             subject = "" if roles.subject is None else row.cell(roles.subject).casefold()
             ids = tuple(map(row.cell, roles.ids))
-            if last and not jumps and (last.about, last.subject, last.ids) == (entry, subject, ids):
+            if last and not jumps and (last.subject, last.ids) == (subject, ids) and _alike(last.about, entry):
                 last.length += 1
             else:
                 found.append(last := Stretch(entry, subject, ids, spool.rows - 1))
@@ -187,3 +188,10 @@ class _Packer:
                 f"{bad:,} rows cannot be used, and no window spans one. The first is {first_bad}."
             )
         return found
+
+
+def _alike(one: Entry, other: Entry) -> bool:
+    if one is other:
+        return True
+    first, second = (entry._replace(labels=tuple(map(spelling_key, entry.labels))) for entry in (one, other))
+    return first == second

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cnntune.dataset.context import ImportContext
-from cnntune.dataset.files.names import some
+from cnntune.dataset.files.names import natural_key, some
 from cnntune.dataset.labelling.spelling import is_blank
 from cnntune.dataset.readings import headings
 from cnntune.dataset.tabular.numbers import NumberTable, is_list, number
@@ -108,6 +108,10 @@ def _series(columns: list[int], header: list[str]) -> list[list[int]]:
     for column in columns:
         if re.search("[0-9]", header[column]):
             families[re.sub(r"[0-9]+([.,][0-9]+)?", "0", header[column].casefold())].append(column)
+    for form, family in families.items():
+        # A tool that sorts columns by name puts t10 before t2.
+        if form != "0" and not any("." in header[column] or "-" in header[column] for column in family):
+            family.sort(key=lambda column: natural_key(header[column]))
     longest = max(map(len, families.values()), default=0)
     return [family for family in families.values() if len(family) == longest >= _SERIES]
 

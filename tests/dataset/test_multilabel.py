@@ -59,7 +59,7 @@ def test_tags_in_a_cell(pack, data, write):
     assert (packed.info.task, packed.info.classes) == ("multilabel", {"fog": 6, "lake": 6, "road": 8})
 
 
-@pytest.mark.parametrize("marks", [("0", "1"), ("-1", "1"), ("False", "True"), ("0.0", "1.0")])
+@pytest.mark.parametrize("marks", [("0", "1"), ("-1", "1"), ("False", "True"), ("0.0", "1.0"), ("0e+00", "1e+00")])
 def test_a_column_for_each_tag(pack, data, marks):
     order = ("road", "fog", "lake")
     lines = [
@@ -91,6 +91,15 @@ def test_a_name_of_several_words_is_one_class(pack, data, classes):
         labels(pack(build(data, NAMES, **{"t.csv": [f'{name},"{label}"' for name, label in expected.items()]})))
         == expected
     )
+
+
+def test_numbered_tags(pack, data):
+    cells = ["16 0", "7 1 2", "5", "0"] * 3
+    packed = pack(build(data, NAMES, **{"t.csv": [f"{name},{cell}" for name, cell in zip(NAMES, cells, strict=True)]}))
+    assert labels(packed) == {name: set(cell.split()) for name, cell in zip(NAMES, cells, strict=True)}
+    build(data, NAMES, **{"t.csv": [f"{name};{('1', '2', '1,2', '2,1')[n % 4]}" for n, name in enumerate(NAMES)]})
+    with pytest.raises(InputError, match="two tags or a fraction"):
+        pack(data)
 
 
 def test_one_label_made_of_others_is_asked_about(pack, data):

@@ -65,6 +65,10 @@ FORMS = {
     "label last": lambda y, x: lines(None, x, y.astype(float)),
     "spaces": lambda y, x: lines(None, y, x, delimiter="  "),
     "ids": lambda y, x: lines(["", *numbered("X", 20), "y"], range(len(y)), x, y),
+    "sorted columns and a total": lambda y, x: [
+        *lines(["label", *sorted(numbered("t", 20))], y, x[:, np.argsort(numbered("t", 20))]),
+        "Total" + ",1" * 20,
+    ],
     "numbered header": lambda y, x: lines(range(21), x, y),
     "spreadsheet": lambda y, x: [
         "Beats;;",
@@ -170,6 +174,12 @@ def test_a_recording_is_split_by_person(pack, data):
     names, samples = zip(*samples_in(data / "log.csv", packed.info), strict=True)
     assert np.array_equal(samples[:4], packed.x[:4])
     assert names[1].endswith("lines 10-25")
+
+
+def test_another_spelling_of_a_label_does_not_break_a_recording(pack, data):
+    table = lines(HEADER, *recording(6))
+    table[20] = table[20].replace("sit", "SIT")
+    assert pack(build(data, [], **{"log.csv": table}), window=16).info.classes == {"sit": 24, "walk": 24}
 
 
 def test_a_recording_needs_no_options_and_no_header(pack, data):
