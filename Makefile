@@ -5,6 +5,9 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints requirements.lock
 # A file's tests stay together, since they share its fixtures.
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# GPU=1 adds CUDA's libraries, and GPU=0 leaves them out.
+GPU ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo 1)
+WORKER := $(if $(filter 1,$(GPU)),gpu,worker)
 
 .PHONY: demo test quick lint install lock
 
@@ -23,23 +26,23 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-install: $(VENV)/.worker
+install: $(VENV)/.$(WORKER)
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml \
-		--extra worker --extra postgres --extra s3 --extra export --extra tracking \
+		--extra gpu --extra postgres --extra s3 --extra export --extra tracking \
 		--group dev --group benchmarks --output-file requirements.lock
 
 $(BIN)/uv:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "cnntune needs Python 3.11 or later: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; v = sys.version_info[:2]; sys.exit(0 if (3, 11) <= v <= (3, 14) else "cnntune needs Python 3.11 to 3.14, and this is %d.%d. Name another: make PYTHON=python3.12" % v)'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check "$$(grep '^uv==' requirements.lock)"
 
-$(VENV)/.worker: pyproject.toml requirements.lock | $(BIN)/uv
+$(VENV)/.worker $(VENV)/.gpu: $(VENV)/.%: pyproject.toml requirements.lock | $(BIN)/uv
 	@echo "Installing cnntune and TensorFlow into $(VENV) ..."
-	$(INSTALL) --editable '.[worker]'
+	$(INSTALL) --editable '.[$*]'
 	@touch $@
 
-$(VENV)/.dev: $(VENV)/.worker
+$(VENV)/.dev: $(VENV)/.$(WORKER)
 	$(INSTALL) --editable '.[worker,postgres,s3,export,tracking]' --group dev
 	@touch $@

@@ -21,6 +21,7 @@ Workers = Annotated[
     int | None,
     Option(min=0, max=1024, help="Local workers.", show_default="one for each GPU or core"),
 ]
+Cpu = Annotated[bool, Option("--cpu", help="Leave GPUs alone.")]
 Code = Annotated[
     list[Path] | None,
     Option(exists=True, metavar="PATH", help="A Python file, or a folder of them, that specs may name."),

@@ -30,7 +30,9 @@ from cnntune.spec.states import SearchState
 _STARTING = "Starting the workers..."
 
 
-def run_search(local: LocalSpec, workers: int | None, home: Path | None, out: Path, *, fresh: bool) -> None:
+def run_search(
+    local: LocalSpec, workers: int | None, home: Path | None, out: Path, *, fresh: bool, cpu: bool = False
+) -> None:
     if workers == 0:
         raise InputError("A run needs at least one worker.", "--workers")
     _check_writable(out)
@@ -38,7 +40,7 @@ def run_search(local: LocalSpec, workers: int | None, home: Path | None, out: Pa
     pool = f"run-{_digest([local.spec.document(), str(local.data)])}"
     settings = Settings.load(home=home, code=local.existing_code(), pool=pool)
     prepare_home(settings)
-    shares = local_shares(workers, _most_trials_at_once(local.spec))
+    shares = local_shares(workers, _most_trials_at_once(local.spec), cpu=cpu)
     try:
         with _alone(settings), local_stack(settings, shares) as stack, Client(stack.url) as client:
             search = _find_or_start(client, local, settings.home, fresh=fresh)

@@ -25,6 +25,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cnntune.spec.errors import SetupError
 from cnntune.spec.language.space import Range, Space, point_key
 from cnntune.spec.sources import ModelSize
 from cnntune.spec.wire.reports import Evaluation, Profile
@@ -56,6 +57,8 @@ def scripted_score(params, epoch):
 
 class ScriptedTrainer:
     def __init__(self, workspace):
+        if workspace.share.gpu is not None and (cause := os.environ.get("SCRIPTED_GPU_FAULT")):
+            raise SetupError(cause)
         self.device = "scripted" if workspace.share.gpu is None else "scripted GPU"
         self._leaked = []
         self._cache = workspace.cache

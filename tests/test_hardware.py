@@ -1,26 +1,51 @@
 import pytest
 
 from cnntune.runtime import hardware
-from cnntune.runtime.hardware import Gpu, Share, local_shares, share_out, usable_cores, usable_memory, visible_gpus
+from cnntune.runtime.hardware import Gpu, Share, confine, local_shares, share_out, usable_cores, usable_memory
+from tests.gpu.driver import IN_MIG_MODE, TWO_CARDS, install_driver
 
 
 @pytest.fixture
-def two_gpus(tmp_path, monkeypatch):
-    program = tmp_path / "nvidia-smi"
-    program.write_text("#!/bin/sh\necho '0, GPU-aaa, 8000'; echo '1, GPU-bbb, 24000'\n")
-    program.chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+def driver(tmp_path, monkeypatch):
+    def install(cards, allowed=None):
+        monkeypatch.setenv("PATH", install_driver(tmp_path, cards))
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        if allowed is not None:
+            monkeypatch.setenv("CUDA_VISIBLE_DEVICES", allowed)
+
+    return install
 
 
-def test_a_worker_for_each_gpu(two_gpus):
-    assert [(share.gpu, share.gpu_memory_mb) for share in local_shares(None)] == [(0, None), (1, None)]
+def test_a_worker_for_each_gpu_unless_the_cpu_is_asked_for(driver):
+    driver(TWO_CARDS)
+    shares = [(share.gpu, share.gpu_memory_mb, share.gpu_is_optional) for share in local_shares(None)]
+    assert shares == [(0, None, True), (1, None, True)]
+    assert {(share.gpu, share.gpu_is_optional) for share in local_shares(None, cpu=True)} == {(None, False)}
 
 
-@pytest.mark.parametrize(("allowed", "expected"), [("1", [Gpu(0, 24000)]), ("GPU-aaa", [Gpu(0, 8000)]), ("", [])])
-def test_hidden_gpus_get_none(two_gpus, monkeypatch, allowed, expected):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", allowed)
-    assert visible_gpus() == expected
+@pytest.mark.parametrize(
+    ("cards", "allowed", "expected"),
+    [
+        (TWO_CARDS, "1", {"1": 24000}),
+        (TWO_CARDS, "GPU-aa", {"GPU-aa": 8000}),
+        (TWO_CARDS, "1, 0", {"1": 24000, "0": 8000}),
+        (TWO_CARDS, "1,-1,0", {"1": 24000}),
+        (TWO_CARDS, "", {}),
+        (IN_MIG_MODE, None, {"MIG-one": 20000, "MIG-two": 5000, "GPU-bbb": 24000}),
+        (IN_MIG_MODE, "MIG-two", {"MIG-two": 5000}),
+        (IN_MIG_MODE, "0", {"0": 20000}),
+    ],
+)
+def test_gpus_are_found_as_cuda_finds_them(driver, cards, allowed, expected):
+    driver(cards, allowed)
+    assert hardware.visible_gpus() == [Gpu(index, expected[name], name) for index, name in enumerate(expected)]
+
+
+def test_a_trainer_sees_only_its_own_gpu(driver):
+    driver(IN_MIG_MODE)
+    assert confine(Share(2, 1)) == (Share(2, 0), {"CUDA_VISIBLE_DEVICES": "MIG-two"})
+    assert confine(Share(2)) == (Share(2), {"CUDA_VISIBLE_DEVICES": "-1"})
+    assert confine(Share(2, 3)) == (Share(2, 3), {})
 
 
 def test_workers_that_share_a_gpu_share_its_memory():

@@ -23,7 +23,7 @@ def main() -> None:
     settings = Settings.load()
     configure_logging(settings)
     try:
-        Supervisor(settings, share, trainer).run()
+        Supervisor(settings, share, trainer, lambda text: print(f"warning: {text}", flush=True)).run()
     except SetupError as error:
         print(error, flush=True)
         sys.exit(2)

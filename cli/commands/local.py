@@ -5,7 +5,18 @@ from typing import Annotated, Literal
 
 import typer
 
-from cnntune.cli.options import DEFAULT_OUT, AsJson, Dataset, DatasetOptions, Home, Minutes, Out, SpecOrData, Workers
+from cnntune.cli.options import (
+    DEFAULT_OUT,
+    AsJson,
+    Cpu,
+    Dataset,
+    DatasetOptions,
+    Home,
+    Minutes,
+    Out,
+    SpecOrData,
+    Workers,
+)
 
 app = typer.Typer()
 
@@ -18,6 +29,7 @@ def run(
     dataset: Dataset = None,
     minutes: Minutes = None,
     workers: Workers = None,
+    cpu: Cpu = False,
     home: Home = None,
     out: Out = DEFAULT_OUT,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, even if this search has run before.")] = False,
@@ -26,7 +38,7 @@ def run(
     from cnntune.cli.running import run_search
     from cnntune.cli.spec_argument import read_spec_argument
 
-    run_search(read_spec_argument(spec_or_data, dataset, minutes), workers, home, out, fresh=fresh)
+    run_search(read_spec_argument(spec_or_data, dataset, minutes), workers, home, out, fresh=fresh, cpu=cpu)
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from cnntune.cli.options import Code, Home, Workers
+from cnntune.cli.options import Code, Cpu, Home, Workers
 
 if TYPE_CHECKING:
     from cnntune.models.database import Database
@@ -25,6 +25,7 @@ def serve(
     host: Annotated[str, typer.Option(help="Any but loopback needs a token.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
     workers: Workers = None,
+    cpu: Cpu = False,
     code: Code = None,
 ) -> None:
     """Serve the API and the dashboard, with local workers."""
@@ -34,7 +35,7 @@ def serve(
     from cnntune.runtime.settings import Settings
 
     settings = Settings.load(home=home, code=code or None)
-    with suppress(KeyboardInterrupt), local_stack(settings, local_shares(workers), (host, port)) as stack:
+    with suppress(KeyboardInterrupt), local_stack(settings, local_shares(workers, cpu=cpu), (host, port)) as stack:
         say(f"cnntune is serving at {stack.url}")
         while True:
             stack.raise_if_failed()
@@ -48,7 +49,7 @@ def worker(
         int | None,
         typer.Option(min=0, help="Train on this GPU, or stop if it is not there.", show_default="the first, if any"),
     ] = None,
-    cpu: Annotated[bool, typer.Option("--cpu", help="Use no GPU.")] = False,
+    cpu: Cpu = False,
     gpu_memory_mb: Annotated[int | None, typer.Option(min=1, help="For workers that share a GPU.")] = None,
     threads: Annotated[int | None, typer.Option(min=1, show_default="every core")] = None,
     code: Code = None,
@@ -65,9 +66,9 @@ def worker(
     settings = Settings.load(home=home, code=code or None)
     prepare_home(settings)
     configure_logging(settings)
-    if gpu is None and not cpu and hardware.visible_gpus():
-        gpu = 0
-    Supervisor(settings, hardware.Share(threads or hardware.usable_cores(), gpu, gpu_memory_mb)).run()
+    is_detected = gpu is None and not cpu and bool(hardware.visible_gpus())
+    share = hardware.Share(threads or hardware.usable_cores(), 0 if is_detected else gpu, gpu_memory_mb, is_detected)
+    Supervisor(settings, share).run()
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -2,8 +2,11 @@
 
 import json
 import logging
+import os
+import select
 import shutil
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
@@ -65,6 +68,8 @@ class Keeper:
         self.failure: str | None = None
         """Why a worker cannot work at all."""
         self._processes = {start: start() for start in starters}
+        self._unread: dict[Process, bytes] = {}
+        self._warnings: set[str] = set()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._keep, name="keeper", daemon=True)
         self._thread.start()
@@ -76,6 +81,7 @@ class Keeper:
         self._stopped.set()
         self._thread.join()
         for process in self._processes.values():
+            self._pass_on_warnings(process)
             if process.stdin:
                 process.stdin.close()
         for process in self._processes.values():
@@ -84,12 +90,25 @@ class Keeper:
     def _keep(self) -> None:
         while not self._stopped.wait(0.5) and self.failure is None:
             for start, process in list(self._processes.items()):
+                self._pass_on_warnings(process)
                 if process.poll() == _CANNOT_WORK and process.stdout:
-                    self.failure = process.stdout.read().decode(errors="replace").strip()
+                    output = self._unread.get(process, b"") + process.stdout.read()
+                    self.failure = output.decode(errors="replace").strip()
                 elif process.returncode is not None:
                     log.warning("Process %d ended with status %d, and is replaced.", process.pid, process.returncode)
                     _reap(process)
                     self._processes[start] = start()
+
+    def _pass_on_warnings(self, process: Process) -> None:
+        """Each once, however many workers give it."""
+        if process.stdout and select.select([process.stdout], [], [], 0)[0]:
+            output = self._unread.get(process, b"") + os.read(process.stdout.fileno(), 1 << 16)
+            while output.startswith(b"warning: ") and b"\n" in output:
+                line, _, output = output.partition(b"\n")
+                if (warning := line.decode(errors="replace")) not in self._warnings:
+                    self._warnings.add(warning)
+                    print(warning, file=sys.stderr)
+            self._unread[process] = output
 
 
 def _reap(process: Process) -> None:

@@ -64,7 +64,7 @@ def test_a_missing_gpu_is_an_error_with_its_cause(monkeypatch):
     with pytest.raises(SetupError, match="sees only 2"):
         choose_gpu(2, ["first", "second"])
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    with pytest.raises(SetupError, match=r"sees none\. .*CUDA"):
+    with pytest.raises(SetupError, match=r"sees no GPU\. .*CUDA"):
         choose_gpu(0, [])
 
 

@@ -33,7 +33,14 @@ log = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, share: Share, trainer: TrainerProcess | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        share: Share,
+        trainer: TrainerProcess | None = None,
+        warn: Callable[[str], None] = log.warning,
+    ) -> None:
+        self._warn = warn
         self._settings = settings
         self._share = share
         self._database = Database(settings.database)
@@ -171,6 +178,19 @@ class Supervisor:
         return output
 
     def _await_trainer(self) -> None:
+        try:
+            self._load_trainer()
+        except SetupError as error:
+            if not self._share.gpu_is_optional:
+                raise
+            self._share, self.has_gpu = Share(self._share.threads), False
+            self._replace_trainer()
+            # Only now is it known that the GPU was the cause.
+            self._load_trainer()
+            self._log.info("%s", error)
+            self._warn(f"Training on the CPU. {str(error).splitlines()[0]}")
+
+    def _load_trainer(self) -> None:
         for _ in range(_LOAD_TRIES):
             try:
                 while (message := self._trainer.receive()) is None:

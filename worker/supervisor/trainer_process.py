@@ -14,12 +14,13 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from cnntune.runtime.children import start_module
-from cnntune.runtime.hardware import Share, memory_kills
+from cnntune.runtime.hardware import Share, confine, memory_kills
 from cnntune.worker.supervisor.channel import Channel, Message, take_output
 
 
 class TrainerProcess:
     def __init__(self, share: Share, environment: Mapping[str, str]) -> None:
+        share, own_gpu = confine(share)
         ours, theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - it lives as long as the process
         # `TemporaryFile` ignores the "a". Without it, a write after the file is emptied leaves a gap of zero bytes.
@@ -33,7 +34,7 @@ class TrainerProcess:
                 stdout=self._output,
                 stderr=self._output,
                 pass_fds=[theirs.fileno()],
-                env={**environment, "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"},
+                env={**environment, **own_gpu, "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"},
             )
         self.channel = Channel(ours)
 

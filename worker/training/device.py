@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ from cnntune.worker.contract import Workspace
 
 _RUNTIME_BYTES = 512 << 20
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_FIRST_WITH_BFLOAT16 = (8, 0)
+_INSTALL = "In the clone, run `make install GPU=1`, or `pip install -c requirements.lock '.[gpu]'`."
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Device:
     """In words. Remembered measurements are filed under it."""
     is_gpu: bool
     onednn: bool
+    half: str = "bfloat16"
+    """Its 16-bit type. float16 needs loss scaling."""
 
     @property
     def path(self) -> str:
@@ -48,7 +53,9 @@ def claim_device(workspace: Workspace) -> Device:
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": gpu is None})
     _keep_freed_memory()
     if gpu is not None:
-        return Device(tf.config.experimental.get_device_details(gpu).get("device_name", "GPU"), True, False)
+        device = describe_gpu(tf.config.experimental.get_device_details(gpu))
+        try_out(device)
+        return device
     threads = f"{workspace.share.threads} thread{'s' * (workspace.share.threads > 1)}"
     return Device(f"{cpu_name()}, {threads}", False, uses_onednn())
 
@@ -57,21 +64,48 @@ def choose_gpu(index: int | None, gpus: list[Any]) -> Any:
     if index is None:
         return None
     if not gpus:
-        raise SetupError(f"This worker was told to use GPU {index}, but TensorFlow sees none. {why_no_gpu()}")
+        raise SetupError(f"TensorFlow sees no GPU. {why_no_gpu()}")
     if index >= len(gpus):
         raise SetupError(f"This worker was told to use GPU {index}, but TensorFlow sees only {len(gpus)}, from 0.")
     return gpus[index]
 
 
+def describe_gpu(details: dict[str, Any]) -> Device:
+    has_bfloat16 = details.get("compute_capability", (0, 0)) >= _FIRST_WITH_BFLOAT16
+    return Device(details.get("device_name", "GPU"), True, False, "bfloat16" if has_bfloat16 else "float16")
+
+
+def try_out(device: Device) -> None:
+    """TensorFlow also lists a card that its cuDNN has dropped, and one whose memory another process holds."""
+    try:
+        with tf.device(device.path):
+            ones = tf.ones([2, 2, 8, 8])
+            tf.matmul(tf.nn.conv2d(ones, ones, 1, "SAME"), ones).numpy()
+    except (tf.errors.OpError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise SetupError(
+            f"TensorFlow cannot compute on the {device.name}: {cause}. See that `nvidia-smi` shows free memory, and "
+            f"install the locked CUDA libraries. {_INSTALL}"
+        ) from None
+
+
+def cudnn_version() -> str | None:
+    with suppress(PackageNotFoundError):
+        return version("nvidia-cudnn-cu12")
+    return None
+
+
 def why_no_gpu() -> str:
     if not tf.test.is_built_with_cuda():
-        return "This build of TensorFlow has no CUDA support: install cnntune[gpu] on Linux."
+        return f"This build of TensorFlow has no CUDA support, which needs Linux or WSL. {_INSTALL}"
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return "CUDA_VISIBLE_DEVICES hides every GPU: unset it."
     if shutil.which("nvidia-smi") is None and not Path("/dev/nvidiactl").exists():
         return "No NVIDIA driver was found: install one or, in a container, start it with `--gpus all`."
+    if cudnn_version() is None:
+        return f"The CUDA libraries are not installed. {_INSTALL}"
     return (
-        "A driver is present, so the CUDA libraries are missing or too new for it: install cnntune[gpu], and run "
+        "The CUDA libraries are installed, but do not load: update the NVIDIA driver, or run "
         "`TF_CPP_MIN_LOG_LEVEL=0 TF_CPP_MAX_VLOG_LEVEL=1 cnntune doctor` to see which one fails to load."
     )
 
