@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 
+from cnntune.api import pretrained
 from cnntune.api.imports import sources
 from cnntune.api.service import Service
 from cnntune.models import datasets, searches, workers
@@ -46,14 +47,16 @@ async def read_submission(service: Service, request: Request) -> Submission:
     spec = await run_in_threadpool(_parse, body)
     await run_in_threadpool(_check_code, service, spec)
     named = dataset = await sources.for_search(service, spec.dataset.source, spec.dataset.import_options)
+    spec, warnings = await run_in_threadpool(pretrained.with_weights_at_hand, service, spec, dataset)
     if size := _better_image_size(spec, dataset):
         spec = spec.model_copy(update={"dataset": spec.dataset.model_copy(update={"image_size": size})})
         dataset = await sources.for_search(service, dataset.id, spec.dataset.import_options)
-    return await run_in_threadpool(_check, service, spec, named, dataset)
+    return await run_in_threadpool(_check, service, spec, named, dataset, warnings)
 
 
 def store_search(service: Service, submission: Submission, idempotency_key: str | None) -> SearchRow:
     plan, dataset, options = submission.plan, submission.dataset, submission.plan.spec.search
+    pretrained.share_weights(service, plan.spec)
     search = SearchRow(
         # It starts with a letter, so that YAML never takes it for a number.
         id=f"c{secrets.token_hex(6)[1:]}",
@@ -93,15 +96,17 @@ def _parse(body: bytes) -> SearchSpec:
 
 
 def _better_image_size(spec: SearchSpec, dataset: DatasetRow) -> tuple[int, int] | None:
-    """With no model, photos that were only scaled to the default size get the size that the budget affords."""
+    """Photos that were only scaled to the default size get the size that backbones take, or that the budget affords."""
     info = DatasetInfo.model_validate(dataset.info)
-    if spec.model or "image_size" in dataset.options or info.options.image_size != (64, 64):
+    if "image_size" in dataset.options or info.options.image_size != (64, 64):
         return None
-    size = templates.image_size(spec, info)
+    size = pretrained.image_size(spec, info) or (None if spec.model else templates.image_size(spec, info))
     return None if size == info.options.image_size else size
 
 
-def _check(service: Service, spec: SearchSpec, named: DatasetRow, dataset: DatasetRow) -> Submission:
+def _check(
+    service: Service, spec: SearchSpec, named: DatasetRow, dataset: DatasetRow, warnings: list[str]
+) -> Submission:
     from cnntune.dataset.packed.splits import SPLIT_FILES, load_split
 
     assert dataset.pack_key is not None
@@ -112,7 +117,7 @@ def _check(service: Service, spec: SearchSpec, named: DatasetRow, dataset: Datas
     if spec.search.start_from:
         _check_earlier_search(service, spec.search.start_from, plan.objective)
     report = survey(plan)
-    report = report.model_copy(update={"warnings": [*info.warnings, *report.warnings]})
+    report = report.model_copy(update={"warnings": [*warnings, *info.warnings, *report.warnings]})
     return Submission(spec, named, dataset, plan, report)
 
 

@@ -23,13 +23,23 @@ _COMMENTS = {
         "start_with lists points to train first; {} is the middle of the space."
     ),
 }
+_BACKBONE_COMMENTS = {
+    "model": (
+        "Pretrained backbones side by side under one head; a resolution of 0 leaves one out. `scratch` competes.\n"
+        "`auto` knows this space by its parameters' names: change the values as you like, but keep the names."
+    ),
+    "training": "For fine-tuning. A linear head on frozen backbones is solved in one step.",
+    "search": "Whichever of max_trials, max_minutes and target comes first ends the search.",
+}
 
 
-def write_starter_spec(data: str, minutes: float, template: str | None, out: Path, home: Path | None) -> None:
+def write_starter_spec(
+    data: str, minutes: float, template: str | None, out: Path, home: Path | None, *, from_scratch: bool = False
+) -> None:
     if out.exists():
         raise InputError(f"{out} exists. Remove it, or name another file.", "--out")
     local = load_spec({"dataset": data}, minutes=minutes)
-    report = check_spec(local, home)
+    report = check_spec(local.from_scratch() if from_scratch or template else local, home)
     if template:
         # The recipe is still the one chosen from the data.
         report = check_spec(load_spec({**report.spec, "model": {"template": template}}), home)
@@ -45,7 +55,8 @@ def _commented(local: LocalSpec, report: CheckReport, destination: Path) -> str:
     document["search"] = {**document["search"], "seed": 0}
     outputs = f"{len(report.classes)} classes" if report.classes else "numeric targets"
     parts = [f"# A search over {report.data.samples:,} samples of {format_shape(report.shape)}, with {outputs}.\n"]
-    for section, comment in _COMMENTS.items():
+    comments = _COMMENTS | (_BACKBONE_COMMENTS if "backbone" in document["model"] else {})
+    for section, comment in comments.items():
         if section in document:
             lines = "".join(f"# {line}\n" for line in comment.splitlines())
             parts.append(lines + write_yaml({section: document[section]}))

@@ -36,6 +36,11 @@ class LocalSpec:
             _name_code(document, place, os.path.relpath(file.resolve(), folder.resolve()))
         return document
 
+    def from_scratch(self) -> "LocalSpec":
+        document = self.spec.document()
+        search = document.get("search", {}) | {"from_scratch": True}
+        return replace(self, spec=parse_spec(document | {"search": search}))
+
     def existing_code(self) -> list[Path]:
         for place, file in self.code.items():
             if not file.is_file():

@@ -4,19 +4,16 @@ import hashlib
 import os
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-import httpx
-
-from cnntune.runtime.pack_cache import PackCache
 from cnntune.runtime.settings import Settings
-from cnntune.runtime.store import Store, open_store, scratch
+from cnntune.runtime.store import Store, download, open_store, scratch
 from cnntune.spec.backbones.catalogue import CATALOGUE, Backbone
 from cnntune.spec.errors import SetupError
 
 _FILE = "model.safetensors"
-_PATIENCE = httpx.Timeout(30, connect=3)
+_CONNECT_SECONDS, _ANSWER_SECONDS = 3, 30
 
 
 class MissingWeightsError(SetupError):
@@ -42,6 +39,7 @@ def fetch(name: str, folder: Path | None = None) -> Path:
 
 def check_available(name: str, folder: Path | None = None) -> None:
     """Raises MissingWeightsError, within seconds, if `fetch` would fail for lack of a network."""
+    import httpx
     from huggingface_hub import constants
 
     backbone = CATALOGUE[name]
@@ -50,7 +48,7 @@ def check_available(name: str, folder: Path | None = None) -> None:
     if constants.HF_HUB_OFFLINE:
         raise _missing(backbone, "HF_HUB_OFFLINE is set")
     try:
-        answer = httpx.head(_url(backbone), timeout=_PATIENCE)
+        answer = httpx.head(_url(backbone), timeout=httpx.Timeout(_ANSWER_SECONDS, connect=_CONNECT_SECONDS))
     except httpx.HTTPError:
         raise _missing(backbone, "the hub cannot be reached") from None
     if answer.is_error:
@@ -77,12 +75,18 @@ def share(name: str, store: Store, folder: Path | None) -> None:
 def for_worker(settings: Settings, on_progress: Callable[[], None]) -> Callable[[str], Path]:
     """Finds weights by name. Those that only a hypermodel asks for are not in the store until a worker shares them."""
 
+    @cache
     def find(name: str) -> Path:
         store = open_store(settings)
-        with suppress(FileNotFoundError):
-            return PackCache(store, settings, on_progress).folder(_key(name)) / _FILE
         share(name, store, settings.weights)
-        return fetch(name, settings.weights)
+        if shared := store.local_path(key := f"{_key(name)}/{_FILE}"):
+            return shared
+        copy = settings.home / "cache" / f"{_key(name)}.safetensors"
+        if not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            download(store, key, partial := copy.with_suffix(f".{os.getpid()}"), on_progress)
+            partial.replace(copy)
+        return copy
 
     return find
 

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from cnntune.spec.backbones.catalogue import CATALOGUE, Backbone
+from cnntune.spec.backbones.source import Backbones
 from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError, suggest
 from cnntune.spec.language.compiler import compile_spec
 from cnntune.spec.language.space import Space
-from cnntune.spec.language.tree import fill
 from cnntune.spec.network.assembly import input_scaling
 from cnntune.spec.network.blueprint import Blueprint
 from cnntune.spec.objectives import is_maximized
@@ -28,8 +29,9 @@ class SearchPlan:
         self.objective: str = spec.search.objective or TASKS[info.task].metrics[0]
         self.maximize = is_maximized(self.objective, spec.search.direction)
         self.seed = spec.search.seed or 0
-        self.compiled = compile_spec((spec.model and spec.model.layers) or [], spec.training)
-        self.source = source_of(spec, info, self.compiled)
+        backbones, layers = spec.backbones(), (spec.model and spec.model.layers) or []
+        self.compiled = backbones.compiled if backbones else compile_spec(layers, spec.training)
+        self.source = Backbones(spec, info, backbones) if backbones else source_of(spec, info, self.compiled)
         declared = hypermodel_space.parameters if hypermodel_space else ()
         self.space = Space(parameters=declared + self.compiled.space.parameters)
         names = [parameter.name for parameter in self.space.parameters]
@@ -38,13 +40,18 @@ class SearchPlan:
             raise InputError(f"Both the hypermodel and `training` declare {twice!r}. Rename one.", "training")
 
     def recipe(self, params: Params) -> Recipe:
-        return validate(Recipe, fill(self.compiled.training, params), "training")
+        return validate(Recipe, self.source.training(params), "training")
 
     def blueprint(self, params: Params) -> Blueprint:
         """For a spec that lists its layers. Raises ImpossiblePointError where the shapes do not work out."""
         blueprint = self.source.blueprint(params)
         assert blueprint is not None
         return blueprint
+
+    def backbones(self, params: Params) -> list[Backbone]:
+        """Those whose pretrained weights the point's model holds."""
+        model = self.source.model(params) if isinstance(self.source, Backbones) else None
+        return [CATALOGUE[name] for name in dict.fromkeys(each.name for each in model.backbones)] if model else []
 
     def input_scaling(self, own: bool) -> Scaling | None:
         """What goes before a model, given whether it scales its own input."""
@@ -83,6 +90,6 @@ class SearchPlan:
         """A spec that trains this one point."""
         search = {"objective": self.objective, "seed": self.spec.search.seed, "max_trials": 1}
         search |= self.spec.search.model_dump(include={"direction"}, exclude_none=True)
-        document = {**self.spec.document(), "training": fill(self.compiled.training, params), "search": search}
+        document = {**self.spec.document(), "training": self.source.training(params), "search": search}
         self.source.fix(document, params)
         return document

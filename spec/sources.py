@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from cnntune.spec.base import Params
 from cnntune.spec.language.compiler import Compiled
-from cnntune.spec.language.tree import fixed_layers
+from cnntune.spec.language.tree import fill, fixed_layers
 from cnntune.spec.network.assembly import Assembler
 from cnntune.spec.network.blueprint import Blueprint
 from cnntune.spec.sections.dataset import DatasetInfo
@@ -31,6 +31,9 @@ class ModelSource(Protocol):
     is_code: bool
     """Only a trainer can tell its space and its sizes."""
 
+    def training(self, params: Params) -> dict[str, Any]:
+        """The point's `training` section."""
+
     def blueprint(self, params: Params) -> Blueprint | None:
         """The point's layers, where the spec lists them. Raises ImpossiblePointError where they do not fit."""
 
@@ -47,6 +50,9 @@ class Layers:
     compiled: Compiled
     is_code: bool = False
     _last: tuple[Params, Blueprint] | None = field(default=None, repr=False)
+
+    def training(self, params: Params) -> dict[str, Any]:
+        return dict(fill(self.compiled.training, params))
 
     def blueprint(self, params: Params) -> Blueprint:
         # A point's layers and its size are mostly asked for together.
@@ -70,6 +76,9 @@ class Layers:
 class Hypermodel:
     compiled: Compiled
     is_code: bool = True
+
+    def training(self, params: Params) -> dict[str, Any]:
+        return dict(fill(self.compiled.training, params))
 
     def blueprint(self, params: Params) -> None:
         return None

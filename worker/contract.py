@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from cnntune.runtime.hardware import Share
+from cnntune.runtime.weights import fetch
 from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError
 from cnntune.spec.language.space import Space
@@ -30,6 +31,10 @@ class Workspace:
     """The Python files that the operator registered, by the file name that specs use."""
     show_life: Callable[[], None] = lambda: None
     """Called often during any long work that has no monitor, so that it does not count as a hang."""
+    weights: Callable[[str], Path] = fetch
+    """Finds a backbone's pretrained weights by its name."""
+    cache_bytes: float = 50e9
+    """The bound on the features in `cache`."""
 
 
 @dataclass(frozen=True)

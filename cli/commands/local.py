@@ -21,6 +21,7 @@ from cnntune.cli.options import (
 app = typer.Typer()
 
 _PANEL = "On this machine"
+FromScratch = Annotated[bool, typer.Option("--from-scratch", help="Use no pretrained weights.")]
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -33,12 +34,14 @@ def run(
     home: Home = None,
     out: Out = DEFAULT_OUT,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, even if this search has run before.")] = False,
+    from_scratch: FromScratch = False,
 ) -> None:
     """Run one search and print its leaderboard. Run it again to resume."""
     from cnntune.cli.running import run_search
     from cnntune.cli.spec_argument import read_spec_argument
 
-    run_search(read_spec_argument(spec_or_data, dataset, minutes), workers, home, out, fresh=fresh, cpu=cpu)
+    local = with_dataset_options(read_spec_argument(spec_or_data, dataset, minutes), settings)
+    run_search(local.from_scratch() if from_scratch else local, workers, home, out, fresh=fresh, cpu=cpu)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -79,11 +82,12 @@ def init(
     template: Literal["vgg", "residual", "separable", "1d"] | None = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="- prints it.")] = Path("cnntune.yaml"),
     home: Home = None,
+    from_scratch: FromScratch = False,
 ) -> None:
     """Write a commented starter spec for your data."""
     from cnntune.cli.starter import write_starter_spec
 
-    write_starter_spec(data, minutes, template, out, home)
+    write_starter_spec(data, minutes, template, out, home, from_scratch=from_scratch)
 
 
 @app.command(rich_help_panel=_PANEL)

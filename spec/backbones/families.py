@@ -15,8 +15,11 @@ from cnntune.spec.backbones.operations import (
     Operation,
     Pool,
     Residual,
+    Tap,
     Tokens,
 )
+
+_MEAN = (Pool("pool"),)
 
 
 class Inverted(NamedTuple):
@@ -36,9 +39,10 @@ def mobilenet_v3(stages: Sequence[Sequence[Inverted]], relu_stages: int, feature
     top = (
         Conv(f"{last}.conv", stages[-1][-1].expanded, 1, 1, f"{last}.bn1", "hard_silu"),
         Pool("pool"),
+        Tap("pooled", ()),
         Dense("conv_head", features, "hard_silu"),
     )
-    return _ending_in(top, [stem, *_inverted_blocks(16, stages, activations, ("relu", "hard_sigmoid"))])
+    return _ending_in(top, [stem, *_inverted_blocks(16, stages, activations, ("relu", "hard_sigmoid"))], taps=(-4,))
 
 
 def efficientnet_b0() -> tuple[Block, ...]:
@@ -52,7 +56,7 @@ def efficientnet_b0() -> tuple[Block, ...]:
         width = filters
     stem = (Conv("conv_stem", 32, 3, 2, "bn1", "silu"),)
     top = (Conv("conv_head", 1280, 1, 1, "bn2", "silu"), Pool("pool"))
-    return _ending_in(top, [stem, *_inverted_blocks(32, stages, ["silu"] * 7, ("silu", "sigmoid"))])
+    return _ending_in(top, [stem, *_inverted_blocks(32, stages, ["silu"] * 7, ("silu", "sigmoid"))], taps=(-6, -2))
 
 
 def resnet(depths: Sequence[int], *, bottleneck: bool) -> tuple[Block, ...]:
@@ -72,7 +76,7 @@ def resnet(depths: Sequence[int], *, bottleneck: bool) -> tuple[Block, ...]:
             shortcut = (Conv(f"{key}.downsample.0", filters, 1, stride, f"{key}.downsample.1"),)
             blocks.append((Residual(key, body, shortcut if filters != width else (), "relu"),))
             width = filters
-    return _ending_in((Pool("pool"),), blocks)
+    return _ending_in((Pool("pool"),), blocks, taps=(-1 - depths[-1],))
 
 
 def convnext(depths: Sequence[int], width: int) -> tuple[Block, ...]:
@@ -84,7 +88,7 @@ def convnext(depths: Sequence[int], width: int) -> tuple[Block, ...]:
             body = (Conv(f"{key}.conv_dw", None, 7), LayerNorm(f"{key}.norm"), *_mlp(key, filters, f"{key}.gamma"))
             entry = (LayerNorm(f"{down}.0"), Conv(f"{down}.1", filters, 2, 2)) if stage and not index else ()
             blocks.append((*entry, Residual(key, body)))
-    return _ending_in((Pool("pool"), LayerNorm("head.norm")), blocks)
+    return _ending_in((Pool("pool"), LayerNorm("head.norm")), blocks, taps=(-7, -4, -2))
 
 
 def dinov2(depth: int, width: int, heads: int) -> tuple[Block, ...]:
@@ -93,7 +97,8 @@ def dinov2(depth: int, width: int, heads: int) -> tuple[Block, ...]:
         attend = (LayerNorm(f"{key}.norm1"), Attention(f"{key}.attention", heads, f"{key}.layer_scale1.lambda1"))
         mix = (LayerNorm(f"{key}.norm2"), *_mlp(key, width, f"{key}.layer_scale2.lambda1"))
         blocks.append((Residual(f"{key}.attended", attend), Residual(key, mix)))
-    return _ending_in((LayerNorm("layernorm"), Pool("pool")), blocks)
+    top = (LayerNorm("layernorm"), Pool("pool"))
+    return _ending_in(top, blocks, taps=(-5, -3), tapped=top)
 
 
 def _mlp(key: str, width: int, layer_scale: str) -> Block:
@@ -123,5 +128,7 @@ def _inverted_blocks(
             width = block.filters
 
 
-def _ending_in(top: Block, blocks: list[Block]) -> tuple[Block, ...]:
+def _ending_in(top: Block, blocks: list[Block], taps: Sequence[int], tapped: Block = _MEAN) -> tuple[Block, ...]:
+    for index in taps:
+        blocks[index] += (Tap(f"tap{len(blocks) + index}", tapped),)
     return (*blocks[:-1], blocks[-1] + top)

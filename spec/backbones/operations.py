@@ -85,5 +85,16 @@ class Pool:
     key: str
 
 
-Operation = Conv | Dense | LayerNorm | MaxPool | Residual | Gate | Tokens | Attention | Pool
+@dataclass(frozen=True)
+class Tap:
+    """Passes its input on, and adds what `body` makes of it to the features.
+
+    The last block alone has lost much of the colour and texture that tell similar classes apart.
+    """
+
+    key: str
+    body: "Block"
+
+
+Operation = Conv | Dense | LayerNorm | MaxPool | Residual | Gate | Tokens | Attention | Pool | Tap
 Block = tuple[Operation, ...]

@@ -3,20 +3,28 @@
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
-from typing import NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from cnntune.spec.backbones import operations as op
 from cnntune.spec.backbones.catalogue import CATALOGUE
 from cnntune.spec.base import Shape
+from cnntune.spec.sections.dataset import DatasetInfo
 
 _PIXEL_MEAN, _PIXEL_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Size(NamedTuple):
     shape: Shape
-    """Of the output."""
+    """Of the last operation's output."""
     parameter_count: int = 0
     flops: int = 0
+    tapped: int = 0
+    """How many values its taps give."""
+
+    @property
+    def width(self) -> int:
+        """Of a row of features: the taps' values, and then the output's."""
+        return self.tapped + prod(self.shape)
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,18 @@ class Intake:
     shape: Shape
     scale: tuple[float, ...] = tuple(1 / (255 * spread) for spread in _PIXEL_SPREAD)
     offset: tuple[float, ...] = tuple(-mean / spread for mean, spread in zip(_PIXEL_MEAN, _PIXEL_SPREAD, strict=True))
+
+    @classmethod
+    def of(cls, info: DatasetInfo, scale: Literal["auto", "none"] | float = "auto") -> Self:
+        """Pixels are standardised as ImageNet's were, and other values, such as a spectrogram's, by their own."""
+        if scale != "auto":
+            return cls(info.shape, (1.0 if scale == "none" else scale,) * 3, (0.0,) * 3)
+        if info.kind == "images" and info.dtype == "uint8":
+            return cls(info.shape)
+        copies = 3 // info.shape[2]
+        factors = tuple(max(variance, 1e-12) ** -0.5 for variance in info.variance)
+        offsets = tuple(-mean * factor for mean, factor in zip(info.mean, factors, strict=True))
+        return cls(info.shape, factors * copies, offsets * copies)
 
     def pooling(self, side: int) -> tuple[int, int]:
         """Bilinear scaling skips pixels when it shrinks by more than two, so averaging goes before it."""
@@ -64,7 +84,7 @@ def _through(block: op.Block, shape: Shape) -> Size:
     total = Size(shape)
     for operation in block:
         size = _size(operation, total.shape)
-        total = Size(size.shape, total.parameter_count + size.parameter_count, total.flops + size.flops)
+        total = Size(size.shape, *(so_far + more for so_far, more in zip(total[1:], size[1:], strict=True)))
     return total
 
 
@@ -92,5 +112,8 @@ def _size(operation: op.Operation, shape: Shape) -> Size:
             return Size((tokens, channels), (channels + tokens) * channels, 2 * tokens * channels**2)
         case op.Attention():
             return Size(shape, 4 * (channels + 1) * channels, 4 * prod(shape) * (2 * channels + places[0]))
+        case op.Tap():
+            body = _through(operation.body, shape)
+            return Size(shape, body.parameter_count, body.flops, body.width)
         case op.Pool():
             return Size((channels * (2 if len(places) == 1 else 1),))

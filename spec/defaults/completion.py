@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from cnntune.spec.defaults.backbones import default_backbones, with_backbones
 from cnntune.spec.defaults.templates import with_template
 from cnntune.spec.errors import InputError, suggest
 from cnntune.spec.objectives import direction_of
@@ -12,6 +13,8 @@ from cnntune.spec.sections.search import SearchSpec, parse_spec
 from cnntune.spec.tasks import TASKS
 
 DEFAULT_TRIALS = 20
+_TUNING = {"epochs": 10, "batch_size": 32, "optimizer": {"type": "Adam", "learning_rate": 1e-4}}
+"""The usual rate would undo what a backbone has learnt."""
 
 
 def complete_spec(spec: SearchSpec, info: DatasetInfo, seed: int) -> SearchSpec:
@@ -21,7 +24,9 @@ def complete_spec(spec: SearchSpec, info: DatasetInfo, seed: int) -> SearchSpec:
     search["objective"] = _objective(spec, info)
     if not search.keys() & {"max_trials", "max_minutes", "target"} and spec.search.algorithm != "grid":
         search["max_trials"] = DEFAULT_TRIALS
-    if spec.model is None or spec.model.template:
+    if names := default_backbones(spec, info):
+        document = with_backbones(document, spec, info, names)
+    elif spec.model is None or spec.model.template:
         document = with_template(document, spec, info)
     _write_out_defaults(document, spec)
     _check_target(spec, search["objective"])
@@ -31,6 +36,10 @@ def complete_spec(spec: SearchSpec, info: DatasetInfo, seed: int) -> SearchSpec:
 def _write_out_defaults(document: dict[str, Any], spec: SearchSpec) -> None:
     document["dataset"] |= spec.dataset.model_dump(include={"validation", "test", "seed"})
     document["search"]["algorithm"] = spec.search.algorithm
+    if backbones := spec.backbones():
+        if not backbones.always_solved:
+            document["training"] = _TUNING | document.get("training", {})
+        return
     own_optimizer = "model.hypermodel" in spec.code_references() or spec.training.get("method") == "genetic"
     optimizer = {} if own_optimizer else {"optimizer": {"type", "learning_rate"}}
     defaults = Recipe().model_dump(include={"epochs": True, "batch_size": True, **optimizer})

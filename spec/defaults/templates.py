@@ -12,7 +12,7 @@ from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.search import SearchSpec, parse_spec
 
-_USUAL_MINUTES = 10
+USUAL_MINUTES = 10
 """What a search with no time budget is sized for."""
 _FLOPS_A_SECOND = 1e11
 _FIRST_TRIAL_SHARE = 0.3
@@ -80,7 +80,7 @@ def _wanted_epochs(spec: SearchSpec, info: DatasetInfo) -> int:
 
 
 def _affordable_flops(spec: SearchSpec, info: DatasetInfo) -> float:
-    work = (spec.search.max_minutes or _USUAL_MINUTES) * 60 * _FLOPS_A_SECOND * _FIRST_TRIAL_SHARE
+    work = (spec.search.max_minutes or USUAL_MINUTES) * 60 * _FLOPS_A_SECOND * _FIRST_TRIAL_SHARE
     return work / (_TRAINING_PASSES * _training_samples(spec, info) * _wanted_epochs(spec, info))
 
 

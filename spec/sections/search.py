@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from cnntune.spec.backbones.compiling import CompiledBackbones, compile_backbones
 from cnntune.spec.base import CodeReference, Params, Strict
 from cnntune.spec.errors import InputError
 from cnntune.spec.language.compiler import compile_spec
@@ -21,9 +22,20 @@ TrialCount = Annotated[int, Field(ge=1, le=1_000_000), NO_SWITCH]
 Minutes = Annotated[float, Field(gt=0, le=1e6)]
 
 
+class ScratchSpec(Strict):
+    layers: list[Any]
+    training: dict[str, Any] = {}
+
+
 class ModelSpec(Strict):
     layers: list[Any] | None = None
     template: TemplateName | None = None
+    backbone: Any = None
+    """A pretrained backbone's name, `{name, resolution, fine_tune}`, or a list of them to use side by side."""
+    head: dict[str, Any] | None = None
+    """What makes predictions of the backbones' features."""
+    scratch: ScratchSpec | None = None
+    """Networks without pretrained weights, which compete with the backbones."""
     hypermodel: CodeReference | None = None
     """`file.py:name` of a KerasTuner build function or HyperModel, or `file.py:Class.method`."""
     arguments: dict[str, Any] | None = None
@@ -33,8 +45,10 @@ class ModelSpec(Strict):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if sum(source is not None for source in (self.layers, self.template, self.hypermodel)) != 1:
-            raise ValueError("Give exactly one of layers, template and hypermodel.")
+        if sum(source is not None for source in (self.layers, self.template, self.hypermodel, self.backbone)) != 1:
+            raise ValueError("Give exactly one of layers, template, backbone and hypermodel.")
+        if self.backbone is None and (self.head is not None or self.scratch):
+            raise ValueError("`head` and `scratch` are for a backbone. Remove them.")
         if self.hypermodel is None and (self.arguments or self.parameters):
             raise ValueError("`arguments` and `parameters` are for a hypermodel. Remove them.")
         return self
@@ -56,6 +70,8 @@ class SearchOptions(Strict):
     priority: Annotated[int, Field(ge=-1000, le=1000)] = 0
     parallel: Annotated[int, Field(ge=1, le=10_000)] | None = None
     require_gpu: bool = False
+    from_scratch: bool = False
+    """With no `model`: use no pretrained weights."""
     start_with: Annotated[list[Params], Field(max_length=1000)] = []
     """Points to train first. A parameter that one leaves out takes its middle value."""
     start_from: str | None = None
@@ -83,6 +99,11 @@ class SearchSpec(Strict):
         """As a user would write it: plain values, and only the keys that were given."""
         return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
 
+    def backbones(self) -> CompiledBackbones | None:
+        if self.model is None or self.model.backbone is None:
+            return None
+        return compile_backbones(self.model.model_dump(exclude_none=True), self.training)
+
     def code_references(self) -> dict[str, str]:
         """The `file.py:name` of each piece of the user's code, by its place."""
         genetic = self.training.get("genetic")
@@ -99,7 +120,10 @@ def parse_spec(document: Any) -> SearchSpec:
     if not isinstance(document, dict):
         raise InputError("A spec is keys with values, and needs at least `dataset: PATH`.")
     spec = validate(SearchSpec, document)
-    compile_spec((spec.model and spec.model.layers) or [], spec.training)
+    if spec.backbones() is None:
+        compile_spec((spec.model and spec.model.layers) or [], spec.training)
+    elif spec.search.from_scratch:
+        raise InputError("The model has a pretrained backbone. Remove one or the other.", "search.from_scratch")
     for name, given in ((spec.model and spec.model.parameters) or {}).items():
         replacement(name, given, whole=False)
     return spec

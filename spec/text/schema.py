@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
+from cnntune.spec.backbones.sections import ChosenBackbone, Head
 from cnntune.spec.language.ranges import Between, Reference, Values
 from cnntune.spec.network.layers import ALIASES, LAYERS
 from cnntune.spec.sections.recipe import Recipe
@@ -15,7 +16,7 @@ Schema = dict[str, Any]
 
 @cache
 def spec_schema() -> Schema:
-    definitions = _definitions(Recipe, *LAYERS.values())
+    definitions = _definitions(Recipe, ChosenBackbone, Head, *LAYERS.values())
     for definition in definitions.values():
         properties = definition.get("properties", {})
         definition["properties"] = {key: _searchable(value) for key, value in properties.items()}
@@ -28,6 +29,11 @@ def spec_schema() -> Schema:
         recipe[key]["anyOf"].append({"type": shorthand})
     definitions |= _definitions(SearchSpec, Values, Between, Reference) | _language()
     definitions["ModelSpec"]["properties"]["layers"] = _ref("Layers")
+    backbone = {"anyOf": [definitions["ChosenBackbone"]["properties"]["name"], _ref("ChosenBackbone")]}
+    model = definitions["ModelSpec"]["properties"]
+    model["backbone"] |= {"anyOf": [backbone, {"type": "array", "items": backbone}]}
+    model["head"] = _ref("Head")
+    definitions["ScratchSpec"]["properties"] = {"layers": _ref("Layers"), "training": _ref("Recipe")}
     definitions["DatasetSpec"]["properties"]["image_size"]["anyOf"].append({"type": "integer", "minimum": 1})
     spec = definitions.pop("SearchSpec")
     spec["properties"]["training"] = _ref("Recipe")

@@ -14,6 +14,16 @@ CARD_FORMAT = 2
 DEFAULT_THRESHOLD = 0.5
 
 
+class Credit(Payload):
+    """Pretrained weights that a model holds. Their licence goes with the model."""
+
+    name: str
+    repository: str
+    revision: str
+    licence: str
+    credit: str
+
+
 class ModelCard(Payload):
     """All that is needed to prepare new files as the training data was, and to name the outputs."""
 
@@ -21,6 +31,7 @@ class ModelCard(Payload):
     search_id: str
     trial: int
     data: DatasetInfo
+    backbones: tuple[Credit, ...] = ()
     thresholds: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}
     """The least probability at which a class is chosen: for the positive one of two classes, or for any tags."""
 

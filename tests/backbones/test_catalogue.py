@@ -39,10 +39,12 @@ def test_both_runtimes_give_the_publishers_features(name):
 
     stretch, intake, recorded = Stretch(name, SIDE), Intake((SIDE, SIDE, 3)), RECORDED[name]
     model = keras_model(stretch, intake, tensors_of(name))
-    for features in (model(pictures().astype("float32")).numpy(), openvino(stretch, intake, pictures())):
+    rows = model(pictures().astype("float32")).numpy(), openvino(stretch, intake, pictures())
+    assert error(*rows) < 1e-3
+    for features in (row[:, stretch.size.tapped :] for row in rows):
         assert error(features[:, :: recorded["step"]], np.array(recorded["features"])) < 1e-3
         assert np.linalg.norm(features) == pytest.approx(recorded["norm"], rel=1e-4)
-    assert (model.output_shape[1:], model.count_params()) == stretch.size[:2]
+    assert (model.output_shape[1], model.count_params()) == (stretch.size.width, stretch.size.parameter_count)
     assert all(type(layer).__module__.startswith("keras.") for layer in model.layers)
 
 
@@ -59,16 +61,9 @@ def test_both_runtimes_scale_and_colour_samples_alike(shape):
     from cnntune.worker.training.backbones.frozen import TensorFlowPass
 
     samples = pictures(301)[:, : shape[0], : shape[1], : shape[2]].copy()
-    stretch, intake = Stretch("mobilenet_v3_small", 65, stop=3), Intake(shape)
+    stretch, intake = Stretch("mobilenet_v3_small", 65, stop=-2), Intake(shape)
     expected = TensorFlowPass(stretch, intake, tensors_of(stretch.name), batch=1)(samples)
     assert error(openvino(stretch, intake, samples), expected) < 1e-4
-
-
-def test_a_backbone_cut_in_two_gives_the_same_features():
-    name, intake = "mobilenet_v3_small", Intake((SIDE, SIDE, 3))
-    lower = openvino(Stretch(name, SIDE, stop=-3), intake, pictures())
-    features = openvino(Stretch(name, SIDE, start=-3), intake, lower)
-    assert error(features[:, :: RECORDED[name]["step"]], np.array(RECORDED[name]["features"])) < 1e-3
 
 
 def test_openvino_is_loaded_without_its_telemetry():

@@ -15,7 +15,7 @@ from cnntune.spec.states import TrialState
 from cnntune.worker.contract import CodeError
 from cnntune.worker.jobs.context import JobContext
 from cnntune.worker.search.policy import Decision, Estimate, Problem, Resume, Situation, Start, TrialView
-from cnntune.worker.search.registry import make_policy
+from cnntune.worker.search.registry import policy_for
 
 _INHERITED_POINTS = 3
 
@@ -35,7 +35,7 @@ class Adviser:
         self._first_points = self.plan.starting_points()
         self._first_points += [trial.params for trial in self._earlier if trial.curve][:_INHERITED_POINTS]
         problem = Problem(self.plan.space, self.plan.maximize, self.plan.seed, self.estimate, self.plan.source.is_code)
-        self._policy = lru_cache(maxsize=1)(lambda: make_policy(options.algorithm, problem))
+        self._policy = lru_cache(maxsize=1)(lambda: policy_for(self.plan, problem))
 
     def catch_up(self, session: Session, search: SearchRow) -> None:
         for trial in changed_trials(session, search.id, self._revision):
@@ -101,8 +101,18 @@ class Adviser:
 
 
 def _view(trial: TrialRow, params: Params | None = None) -> TrialView:
-    setup_seconds = (trial.profile or {}).get("seconds", {}).get("tracing", 0.0)
+    profile = trial.profile or {}
+    setup_seconds = profile.get("seconds", {}).get("tracing", 0.0)
     point = trial.params if params is None else params
     return TrialView(
-        trial.number, point, trial.state, trial.curve, trial.seconds, setup_seconds, trial.until_epoch, trial.note
+        trial.number,
+        point,
+        trial.state,
+        trial.curve,
+        trial.seconds,
+        setup_seconds,
+        trial.until_epoch,
+        trial.note,
+        profile.get("inference_ms") or 0.0,
+        profile.get("mixed_precision", False),
     )

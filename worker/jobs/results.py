@@ -8,7 +8,7 @@ from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.runtime.model_file import add_card
 from cnntune.runtime.store import clear_old_scratch, scratch, search_folder
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.wire.model_card import ModelCard
+from cnntune.spec.wire.model_card import Credit, ModelCard
 from cnntune.spec.wire.payloads import Best
 from cnntune.spec.wire.reports import Evaluation
 from cnntune.worker.jobs import checkpoints
@@ -81,7 +81,8 @@ def _export(
         test = context.trainer.export(assignment, weights, path, evaluate=evaluate)
         context.link.show_life()
         card = ModelCard(search_id=search.id, trial=trial.number, data=plan.info.model_copy(update={"skipped": ()}))
-        add_card(path, card)
+        credits = (Credit.model_validate(each, from_attributes=True) for each in plan.backbones(trial.params))
+        add_card(path, card.model_copy(update={"backbones": tuple(credits)}))
         patiently(lambda: context.store.put(key, path))
     return test
 

@@ -47,6 +47,9 @@ class TrialView:
     """Building and tracing, over all attempts."""
     until_epoch: int
     note: Json = field(default_factory=dict)
+    inference_ms: float = 0.0
+    """For one sample, where that has been measured."""
+    mixed_precision: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from importlib import import_module
 
+from cnntune.spec.plan import SearchPlan
 from cnntune.worker.search.policy import Policy, Problem
 
 # Imported on demand: KerasTuner's oracles load TensorFlow.
@@ -13,6 +14,15 @@ _POLICIES = {
     "hyperband": ("hyperband", "HyperbandPolicy"),
     "genetic": ("genetic", "GeneticPolicy"),
 }
+
+
+def policy_for(plan: SearchPlan, problem: Problem) -> Policy:
+    if plan.spec.model and plan.spec.model.scratch:
+        from cnntune.worker.search.stages.policy import StagedPolicy, is_staged
+
+        if is_staged(plan):
+            return StagedPolicy(problem, plan)
+    return make_policy(plan.spec.search.algorithm, problem)
 
 
 def make_policy(algorithm: str, problem: Problem) -> Policy:

@@ -20,6 +20,7 @@ from queue import SimpleQueue
 from cnntune.runtime.hardware import Share
 from cnntune.runtime.logs import configure_logging
 from cnntune.runtime.settings import Settings
+from cnntune.runtime.weights import for_worker
 from cnntune.spec.errors import CnntuneError, SetupError
 from cnntune.worker.contract import Trainer, Workspace
 from cnntune.worker.jobs.link import SupervisorLink
@@ -40,7 +41,8 @@ def main() -> None:
     settings = Settings.load()
     configure_logging(settings)
     try:
-        workspace = Workspace(Share(**share), settings.home / "cache", settings.code_files(), link.show_life)
+        cache, code, weights = settings.home / "cache", settings.code_files(), for_worker(settings, link.show_life)
+        workspace = Workspace(Share(**share), cache, code, link.show_life, weights, settings.cache_gb * 1e9)
         trainer = _load(settings, workspace)
         runner = JobRunner(settings, trainer, link)
     except CnntuneError as error:

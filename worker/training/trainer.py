@@ -22,7 +22,6 @@ from cnntune.worker.training.engines.state import LoopState
 from cnntune.worker.training.evaluation import evaluate_network
 from cnntune.worker.training.export.saving import save_model
 from cnntune.worker.training.sources import source_for
-from cnntune.worker.training.sources.weights import load_weights
 
 _OPEN_SETS = 2
 
@@ -48,7 +47,7 @@ class KerasTrainer:
 
     def export(self, assignment: Assignment, weights: Arrays, path: Path, *, evaluate: bool) -> Evaluation | None:
         network = source_for(self._workspace, assignment.plan).build(assignment.params, assignment.seed, weights)
-        load_weights(network.model, weights)
+        network.load(weights)
         evaluation = (
             evaluate_network(network, self._feed(assignment), assignment, self._workspace) if evaluate else None
         )

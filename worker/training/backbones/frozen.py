@@ -13,7 +13,7 @@ from cnntune.worker.training.backbones.openvino_pass import OpenVinoPass, load_o
 from cnntune.worker.training.backbones.tensors import Array, Tensors
 
 FrozenPass = Callable[[Array], Array]
-"""From any number of samples to the stretch's output for each, in float32."""
+"""From any number of samples to a row of float32 features for each, from a stretch that starts at the first block."""
 
 _CPU_BATCH, _GPU_BATCH = 8, 64
 
@@ -26,11 +26,11 @@ def frozen_pass(
     return OpenVinoPass(stretch, intake, tensors, dtype, threads, bfloat16=bfloat16)
 
 
-def keras_model(stretch: Stretch, intake: Intake, tensors: Tensors, *, trainable: bool = False) -> keras.Model:
+def keras_model(stretch: Stretch, intake: Intake, tensors: Tensors) -> keras.Model:
     builder = Builder(tensors, stretch.name)
-    inputs = keras.Input(stretch.input_shape if stretch.start else intake.shape)
-    x = inputs if stretch.start else builder.intake(inputs, intake, stretch.side)
-    return keras.Model(inputs, builder.stretch(stretch, x, trainable=trainable), name=stretch.name)
+    inputs = keras.Input(intake.shape)
+    x = builder.stretch(stretch, builder.intake(inputs, intake, stretch.side))
+    return keras.Model(inputs, builder.row(x), name=stretch.name)
 
 
 class TensorFlowPass:

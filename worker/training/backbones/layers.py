@@ -16,11 +16,12 @@ Tensor = Any
 class Builder:
     """Applies one backbone's layers, with their pretrained weights, to Keras tensors."""
 
-    def __init__(self, tensors: Tensors, prefix: str, dtype: str | None = None) -> None:
-        self._tensors, self._prefix, self._dtype = tensors, prefix, dtype
+    def __init__(self, tensors: Tensors, prefix: str) -> None:
+        self._tensors, self._prefix = tensors, prefix
         self._trainable = False
+        self.taps: list[Tensor] = []
         self.folded: dict[str, Array | float] = {}
-        """By layer name: what each of its output channels was multiplied by."""
+        """By layer name: what each output channel of its last kernel was multiplied by."""
 
     def intake(self, x: Tensor, intake: Intake, side: int) -> Tensor:
         if (window := intake.pooling(side)) != (1, 1):
@@ -35,9 +36,17 @@ class Builder:
         self._trainable = trainable
         return self._through(stretch.operations, x)
 
+    def row(self, x: Tensor) -> Tensor:
+        """The taps so far and `x`, side by side."""
+        flat = x if len(x.shape) == 2 else layers.Flatten(name=self._name("flat"))(x)
+        return layers.Concatenate(name=self._name("features"))([*self.taps, flat]) if self.taps else flat
+
     def _through(self, block: op.Block, x: Tensor) -> Tensor:
         for operation in block:
-            x = self._apply(operation, x)
+            if isinstance(operation, op.Tap):
+                self.taps.append(Builder(self._tensors, self._name(operation.key))._through(operation.body, x))
+            else:
+                x = self._apply(operation, x)
         return x
 
     def _apply(self, operation: op.Operation, x: Tensor) -> Tensor:
@@ -50,7 +59,7 @@ class Builder:
                 return self._affine(dense, x, self._tensors.dense(key, operation.layer_scale))
             case op.LayerNorm():
                 norm = layers.LayerNormalization(epsilon=op.NORM_EPSILON, **self._options(key))
-                return _loaded(norm, self._tensors.norm(operation), x)
+                return loaded(norm, self._tensors.norm(operation), x)
             case op.MaxPool():
                 # No value is below zero here, so zeros pad as well as minus infinity would.
                 return layers.MaxPooling2D(3, 2, **self._options(key))(self._padded(x, 1, key))
@@ -91,7 +100,7 @@ class Builder:
         x = layers.ZeroPadding1D((1, 0), **self._options(f"{tokens.key}.class"))(x)
         # No other stock layer has a bias for each position.
         add = layers.EinsumDense("btc,cd->btd", (side**2 + 1, channels), bias_axes="td", **self._options(tokens.key))
-        return _loaded(add, [np.eye(channels), self._tensors.positions(tokens, side)], x)
+        return loaded(add, [np.eye(channels), self._tensors.positions(tokens, side)], x)
 
     def _attention(self, attention: op.Attention, x: Tensor) -> Tensor:
         layer = layers.MultiHeadAttention(
@@ -99,23 +108,23 @@ class Builder:
         )
         projections = self._tensors.attention(attention)
         self.folded[layer.name] = projections[-1].folded
-        return _loaded(layer, [array for each in projections for array in each[:2]], x, x)
+        return loaded(layer, [array for each in projections for array in each[:2]], x, x)
 
     def _affine(self, layer: keras.Layer, x: Tensor, weights: Affine) -> Tensor:
         self.folded[layer.name] = weights.folded
-        return _loaded(layer, weights[:2], x)
+        return loaded(layer, weights[:2], x)
 
     def _padded(self, x: Tensor, padding: int, key: str) -> Tensor:
         return layers.ZeroPadding2D(padding, **self._options(f"{key}.pad"))(x) if padding else x
 
     def _options(self, key: str) -> dict[str, Any]:
-        return {"name": self._name(key), "dtype": self._dtype, "trainable": self._trainable}
+        return {"name": self._name(key), "trainable": self._trainable}
 
     def _name(self, key: str) -> str:
         return f"{self._prefix}_{key.replace('.', '_')}"
 
 
-def _loaded(layer: keras.Layer, arrays: Any, *inputs: Tensor) -> Tensor:
+def loaded(layer: keras.Layer, arrays: Any, *inputs: Tensor) -> Tensor:
     # Drawing first weights only to replace them would take most of the time. The layer's config keeps the default.
     drawn = {name: value for name, value in vars(layer).items() if name.endswith("initializer") and value}
     vars(layer).update(dict.fromkeys(drawn, keras.initializers.Zeros()))

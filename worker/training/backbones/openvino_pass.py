@@ -33,12 +33,11 @@ class OpenVinoPass:
     ) -> None:
         openvino = load_openvino()
         self._batch = min(max(_PIXELS_A_BATCH // stretch.side**2, 1), 16)
-        self._shape = stretch.size.shape
+        self._width = stretch.size.width
         graph = _Graph(openvino.opset13, tensors)
-        samples = graph.ops.parameter([self._batch, *(stretch.input_shape if stretch.start else intake.shape)], dtype)
-        x = graph.ops.convert(samples, np.float32)
-        x = graph.channels_first(x) if stretch.start else graph.intake(x, intake, stretch.side)
-        model = openvino.Model([graph.channels_last(graph.through(stretch.operations, x))], [samples])
+        samples = graph.ops.parameter([self._batch, *intake.shape], dtype)
+        x = graph.through(stretch.operations, graph.intake(samples, intake, stretch.side))
+        model = openvino.Model([*graph.taps, graph.channels_last(x)], [samples])
         # A stream for each core: they share the weights, and never wait for each other.
         settings = {
             "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",
@@ -50,7 +49,7 @@ class OpenVinoPass:
         self._queue.set_callback(_keep_output)
 
     def __call__(self, samples: Array) -> Array:
-        outputs = np.empty((len(samples), *self._shape), np.float32)
+        outputs = np.empty((len(samples), self._width), np.float32)
         for start in range(0, len(samples), self._batch):
             batch = samples[start : start + self._batch]
             if len(batch) < self._batch:
@@ -61,7 +60,7 @@ class OpenVinoPass:
 
 
 def _keep_output(request: Any, rows: Array) -> None:
-    rows[:] = request.get_output_tensor().data[: len(rows)]
+    rows[:] = np.hstack([output.data[: len(rows)].reshape(len(rows), -1) for output in request.output_tensors])
 
 
 class _Graph:
@@ -69,16 +68,14 @@ class _Graph:
 
     def __init__(self, ops: Any, tensors: Tensors) -> None:
         self.ops, self._tensors = ops, tensors
-
-    def channels_first(self, x: Node) -> Node:
-        return self.ops.transpose(x, [0, 3, 1, 2]) if len(x.shape) == 4 else x
+        self.taps: list[Node] = []
 
     def channels_last(self, x: Node) -> Node:
         return self.ops.transpose(x, [0, 2, 3, 1]) if len(x.shape) == 4 else x
 
     def intake(self, x: Node, intake: Intake, side: int) -> Node:
         ops, window = self.ops, list(intake.pooling(side))
-        x = self.channels_first(x)
+        x = ops.transpose(ops.convert(x, np.float32), [0, 3, 1, 2])
         if window != [1, 1]:
             x = ops.avg_pool(x, window, [0, 0], [0, 0], window, True)
         if list(x.shape)[2:] != [side, side]:
@@ -88,7 +85,10 @@ class _Graph:
 
     def through(self, block: op.Block, x: Node) -> Node:
         for operation in block:
-            x = self._activated(self._apply(operation, x), getattr(operation, "activation", None))
+            if isinstance(operation, op.Tap):
+                self.taps.append(self.through(operation.body, x))
+            else:
+                x = self._activated(self._apply(operation, x), getattr(operation, "activation", None))
         return x
 
     def _apply(self, operation: op.Operation, x: Node) -> Node:

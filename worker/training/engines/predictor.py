@@ -67,6 +67,8 @@ class Predictor:
 
     def __call__(self, feed: Feed, indices: Array, batch_size: int, show_life: Callable[[], None]) -> Prediction:
         """`batch_size` is that of training, which a metric that averages over batches depends on."""
+        if scorer := self._network.scorer:
+            return Prediction(feed.task, scorer(feed, indices, show_life), feed.labels(indices), None, {}, 0.0, 0.0)
         while True:
             try:
                 with np.errstate(all="ignore"):

@@ -10,6 +10,11 @@ from cnntune.worker.training.engines.keras.engine import KerasEngine
 def choose_engine(setup: TrialSetup, earlier: str) -> tuple[type[Engine], str]:
     """`earlier` wrote the checkpoint. `keras` can go on from what `fast` wrote, but not the other way round."""
     recipe, profile = setup.recipe, setup.assignment.profile
+    if setup.assignment.plan.backbones(setup.assignment.params):
+        # Loaded on demand, with SciPy and the readers of weights.
+        from cnntune.worker.training.backbones.engine import BackboneEngine
+
+        return BackboneEngine, "The model has pretrained backbones."
     if recipe.method == "genetic":
         return EvolutionEngine, "The spec asks for `method: genetic`."
     if recipe.engine == "keras":

@@ -1,7 +1,8 @@
-"""Where a search's Keras models come from: the spec's layers, or a user's hypermodel."""
+"""Where a search's Keras models come from: the spec's layers or backbones, or a user's hypermodel."""
 
 from typing import Protocol
 
+from cnntune.spec.backbones.source import Backbones
 from cnntune.spec.base import Params
 from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
@@ -24,4 +25,9 @@ class Source(Protocol):
 
 
 def source_for(workspace: Workspace, plan: SearchPlan) -> Source:
+    if isinstance(plan.source, Backbones):
+        # It builds on this package's modules.
+        from cnntune.worker.training.backbones.source import BackbonesSource
+
+        return BackbonesSource(plan, workspace)
     return HypermodelSource(workspace, plan) if plan.source.is_code else LayersSource(plan)

@@ -1,5 +1,6 @@
 """A model as a source built it, with what lies between it and the data set at either end."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -32,6 +33,10 @@ class Network:
     warnings: tuple[str, ...] = ()
     decisions: Arrays = field(default_factory=dict)
     """What the source decided in building it. It is stored with the weights, which mean nothing without it."""
+    is_loaded: bool = False
+    """It was built with its trained weights in it."""
+    scorer: Callable[..., Any] | None = None
+    """From a feed, indices and `show_life` to those samples' scores, where there is a quicker way than the model."""
 
     def __call__(self, x: Any) -> Any:
         """The model's output for inference, on samples or, where `takes_samples` is false, on prepared ones."""
@@ -82,6 +87,10 @@ class Network:
 
     def weights(self) -> Arrays:
         return weights_of(self.model) | self.decisions
+
+    def load(self, weights: Arrays) -> None:
+        if not self.is_loaded:
+            load_weights(self.model, weights)
 
     def serving(self) -> keras.Model:
         """From samples to the task's predictions."""

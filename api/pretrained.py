@@ -1,0 +1,42 @@
+"""Sees to it that a search's backbones have their weights, and photos of a size that suits them."""
+
+from cnntune.api.service import Service
+from cnntune.models.tables import DatasetRow
+from cnntune.runtime import weights
+from cnntune.spec.defaults import backbones
+from cnntune.spec.errors import InputError, SetupError
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.search import SearchSpec
+
+
+def with_weights_at_hand(service: Service, spec: SearchSpec, dataset: DatasetRow) -> tuple[SearchSpec, list[str]]:
+    """The spec and any warning. Without weights, one that names a backbone is refused, and any other does without."""
+    named = spec.backbones()
+    names = named.names if named else backbones.default_backbones(spec, DatasetInfo.model_validate(dataset.info))
+    try:
+        for name in names:
+            if not weights.is_shared(name, service.store):
+                weights.check_available(name, service.settings.weights)
+    except weights.MissingWeightsError as error:
+        if named:
+            raise InputError(str(error), "model.backbone") from None
+        search = spec.search.model_copy(update={"from_scratch": True})
+        return spec.model_copy(update={"search": search}), [f"Training from scratch. {error}"]
+    return spec, []
+
+
+def image_size(spec: SearchSpec, info: DatasetInfo) -> tuple[int, int] | None:
+    """None where the search has no backbones."""
+    if named := spec.backbones():
+        return backbones.image_size(spec, info, named.highest_resolution or info.shape[0])
+    return backbones.image_size(spec, info) if backbones.default_backbones(spec, info) else None
+
+
+def share_weights(service: Service, spec: SearchSpec) -> None:
+    """Before the search's clock starts."""
+    named = spec.backbones()
+    try:
+        for name in named.names if named else ():
+            weights.share(name, service.store, service.settings.weights)
+    except SetupError as error:
+        raise InputError(str(error), "model.backbone") from None

@@ -1,0 +1,84 @@
+"""`model.backbone` and `model.head`, once every searched value has been chosen."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.stretch import Stretch
+from cnntune.spec.base import Strict
+from cnntune.spec.errors import suggest
+from cnntune.spec.sections.quantities import NO_SWITCH, Fraction, Positive
+
+_SMALLEST_RESOLUTION = 32
+
+
+class ChosenBackbone(Strict):
+    name: Annotated[str, Field(json_schema_extra={"enum": list(CATALOGUE)})]
+    resolution: Annotated[int, Field(ge=0, le=1024), NO_SWITCH] = 224
+    """The side of the square that samples are scaled to. 0 leaves this backbone out."""
+    fine_tune: Annotated[int, Field(ge=0), NO_SWITCH] | Literal["all"] = 0
+    """How many of its top blocks are trained."""
+
+    @field_validator("name")
+    @classmethod
+    def _is_in_catalogue(cls, name: str) -> str:
+        if name not in CATALOGUE:
+            raise ValueError(f"There is no backbone {name!r}. {suggest(name, CATALOGUE)}")
+        return name
+
+    @field_validator("resolution")
+    @classmethod
+    def _is_large_enough(cls, resolution: int) -> int:
+        if 0 < resolution < _SMALLEST_RESOLUTION:
+            raise ValueError(f"A backbone needs at least {_SMALLEST_RESOLUTION} pixels.")
+        return resolution
+
+    @property
+    def whole(self) -> Stretch:
+        return Stretch(self.name, CATALOGUE[self.name].side(self.resolution))
+
+    @property
+    def frozen(self) -> Stretch:
+        return Stretch(self.name, self.whole.side, 0, self._cut)
+
+    @property
+    def tuned(self) -> Stretch:
+        return Stretch(self.name, self.whole.side, self._cut)
+
+    @property
+    def _cut(self) -> int:
+        return 0 if self.fine_tune == "all" else max(len(CATALOGUE[self.name].blocks) - self.fine_tune, 0)
+
+
+class Head(Strict):
+    """What makes predictions of the backbones' features."""
+
+    shrinkage: Positive = 1.0
+    """The ridge penalty of the solved output layer, in multiples of a feature's variance."""
+    units: Annotated[int, Field(ge=0, le=65_536), NO_SWITCH] = 0
+    """Of a hidden ReLU layer. 0 is none."""
+    dropout: Fraction = 0.0
+    share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Of the training samples, to learn from."""
+
+
+class Pretrained(Strict):
+    """One model: backbones side by side, under a head."""
+
+    backbone: tuple[ChosenBackbone, ...]
+    head: Head = Field(default_factory=Head)
+
+    @property
+    def backbones(self) -> list[ChosenBackbone]:
+        return [backbone for backbone in self.backbone if backbone.resolution]
+
+    @property
+    def is_solved(self) -> bool:
+        """It needs no gradient descent, so it has one epoch."""
+        return not (self.head.units or self.head.dropout or any(each.fine_tune for each in self.backbones))
+
+    def document(self) -> dict[str, Any]:
+        backbones = [backbone.model_dump() for backbone in self.backbones]
+        head = self.head.model_dump(exclude_defaults=True)
+        return {"backbone": backbones if len(backbones) > 1 else backbones[0], **({"head": head} if head else {})}

@@ -1,0 +1,83 @@
+"""`model: {backbone: ...}` on one data set: each point's model and its size."""
+
+from typing import Any
+
+from cnntune.spec.backbones.compiling import SCRATCH, SOLVED_KEYS, WEIGHTS, CompiledBackbones
+from cnntune.spec.backbones.sections import Pretrained
+from cnntune.spec.base import Params
+from cnntune.spec.errors import InputError
+from cnntune.spec.language.tree import fill
+from cnntune.spec.network.assembly import ImpossiblePointError
+from cnntune.spec.network.blueprint import Blueprint, Layer
+from cnntune.spec.network.layers.base import format_shape
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.search import SearchSpec
+from cnntune.spec.sources import Layers, Measure, ModelSize
+from cnntune.spec.text.validation import validate
+
+
+def takes(info: DatasetInfo) -> bool:
+    return len(info.shape) == 3 and info.shape[2] in (1, 3) and info.kind != "sequences"
+
+
+class Backbones:
+    is_code = False
+
+    def __init__(self, spec: SearchSpec, info: DatasetInfo, compiled: CompiledBackbones) -> None:
+        if not takes(info):
+            raise InputError(
+                "A backbone takes pictures or spectrograms with 1 or 3 channels, "
+                f"but these samples are {format_shape(info.shape)}. Use layers or a template.",
+                "model.backbone",
+            )
+        self.compiled = compiled
+        self._info = info
+        self._scratch = compiled.scratch and Layers(spec, info, compiled.scratch)
+
+    def model(self, params: Params) -> Pretrained | None:
+        """None at a point that is trained from scratch."""
+        if self._scratch and params[WEIGHTS] == SCRATCH:
+            return None
+        return validate(Pretrained, fill(self.compiled.model, params), "model")
+
+    def training(self, params: Params) -> dict[str, Any]:
+        model, written = self.model(params), self.compiled.compiled.training
+        if model is None:
+            assert self._scratch
+            return self._scratch.training(params)
+        if model.is_solved:
+            return {"epochs": 1} | {key: fill(written[key], params) for key in SOLVED_KEYS if key in written}
+        return dict(fill(written, params))
+
+    def blueprint(self, params: Params) -> Blueprint:
+        """A backbone stands in it as one layer, so this is for showing and sizing, not for building."""
+        if (model := self.model(params)) is None:
+            assert self._scratch
+            return self._scratch.blueprint(params)
+        if not model.backbones:
+            raise ImpossiblePointError("Every backbone is left out. Give one a resolution.", "model.backbone")
+        layers = [
+            Layer("Backbone", each.name, each.model_dump(exclude={"name"}), (size.width,), *size[1:3])
+            for each in model.backbones
+            for size in [each.whole.size]
+        ]
+        width = sum(layer.output_shape[0] for layer in layers)
+        layers.append(Layer("BatchNormalization", "standardised", {}, (width,), 2 * width, 0))
+        for name, units in (("hidden", model.head.units), ("output", self._info.outputs)):
+            if units:
+                layers.append(Layer("Dense", name, {"units": units}, (units,), (width + 1) * units, 2 * width * units))
+                width = units
+        return Blueprint(self._info.shape, tuple(layers))
+
+    def size(self, params: Params, measure: Measure) -> ModelSize:
+        blueprint = self.blueprint(params)
+        return ModelSize(blueprint.parameter_count, blueprint.flops)
+
+    def fix(self, document: dict[str, Any], params: Params) -> None:
+        if (model := self.model(params)) is None:
+            assert self._scratch
+            self._scratch.fix(document, params)
+            return
+        document["model"] = model.document()
+        if model.is_solved:
+            del document["training"]["epochs"]

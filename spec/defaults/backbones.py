@@ -1,0 +1,95 @@
+"""The space for photos with no `model`: pretrained backbones, and a template from scratch beside them.
+
+`worker/search/stages` knows this space by its parameters' names, and spends a budget on it.
+"""
+
+from typing import Any
+
+from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.source import takes
+from cnntune.spec.backbones.stretch import Stretch
+from cnntune.spec.defaults import templates
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.search import SearchSpec
+
+SHRINKAGE, SHARE, FINE_TUNE, TUNING_EPOCHS = "shrinkage", "share", "fine_tune", "tuning_epochs"
+
+_QUICK = ("mobilenet_v3_large", "mobilenet_v3_small")
+_STRONG = ("convnext_tiny", "dinov2_small")
+"""In the order that they are tried in until the data says otherwise."""
+_RESOLUTIONS = (64, 96, 128, 160, 192, 224)
+_FINER = {"convnext_tiny": (256, 288), "dinov2_small": (112, 140)}
+_LEAST_COLOUR_SIDE, _LEAST_GREY_SIDE = 32, 64
+"""On smaller pictures, such as digits, a small network from scratch is as good and far quicker."""
+_MOST_ENLARGEMENT = 4
+_PHOTOS_A_MINUTE = 10_000
+"""A budget for more photos than this is spent on small ones."""
+
+
+def default_backbones(spec: SearchSpec, info: DatasetInfo) -> list[str]:
+    """Empty unless the spec leaves the whole search to cnntune, and its pictures and limits suit backbones."""
+    search = spec.search
+    is_steered = spec.model or spec.training or search.algorithm != "auto" or search.start_with or search.start_from
+    if is_steered or search.from_scratch or info.kind != "images" or not takes(info) or spec.dataset.scale != "auto":
+        return []
+    if min(info.shape[:2]) < (_LEAST_COLOUR_SIDE if info.shape[2] == 3 else _LEAST_GREY_SIDE):
+        return []
+
+    def is_allowed(name: str) -> bool:
+        size = Stretch(name, CATALOGUE[name].side(_RESOLUTIONS[0])).size
+        head = size.width * (info.outputs + 3)
+        limits = ((size.parameter_count + head, search.max_parameters), (size.flops + 2 * head, search.max_flops))
+        return all(amount <= (limit or amount) for amount, limit in limits)
+
+    quick = list(filter(is_allowed, _QUICK))[:1]
+    return quick and [*quick, *filter(is_allowed, _STRONG)]
+
+
+def image_size(spec: SearchSpec, info: DatasetInfo, resolution: int = _RESOLUTIONS[-1]) -> tuple[int, int]:
+    """What photos are packed at, once for all resolutions up to `resolution`."""
+    photo_side = info.photo_side or info.shape[0]
+    is_hurried = not spec.model and info.samples > _PHOTOS_A_MINUTE * (
+        spec.search.max_minutes or templates.USUAL_MINUTES
+    )
+    side = min(resolution, 128 if is_hurried else 2 * photo_side) if photo_side > info.shape[0] else info.shape[0]
+    return side, side
+
+
+def with_backbones(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo, names: list[str]) -> dict[str, Any]:
+    largest = _MOST_ENLARGEMENT * min(info.shape[:2])
+    depth = {"values": [0, 3, 6, "all"], "name": FINE_TUNE}
+    backbones = []
+    for name in names:
+        sides = {CATALOGUE[name].side(side) for side in (*_RESOLUTIONS, *_FINER.get(name, ())) if side <= largest}
+        resolution = {"values": [0, *sorted(sides)], "name": name}
+        backbones.append(
+            {"name": name, "resolution": resolution, "fine_tune": {"ref": FINE_TUNE} if backbones else depth}
+        )
+    head = {
+        "shrinkage": {"min": 0.01, "max": 100, "log": True, "name": SHRINKAGE},
+        "share": {"values": [0.02, 0.05, 0.1, 0.25, 0.5, 1], "name": SHARE},
+    }
+    model = {"backbone": backbones, "head": head, "scratch": _scratch(document, spec, info)}
+    return {**document, "model": model, "training": _tuning(info)}
+
+
+def _scratch(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo) -> dict[str, Any]:
+    """The template for the picture size that the budget affords, behind the pooling that gives that size."""
+    pool = max(round(min(info.shape[:2]) / templates.image_size(spec, info)[0]), 1)
+    small = info.model_copy(update={"shape": (info.shape[0] // pool, info.shape[1] // pool, info.shape[2])})
+    chosen = templates.with_template(document, spec, small)
+    pooling = [{"type": "AveragePooling2D", "pool_size": pool}] if pool > 1 else []
+    return {"layers": [*pooling, *chosen["model"]["layers"]], "training": chosen["training"]}
+
+
+def _tuning(info: DatasetInfo) -> dict[str, Any]:
+    recipe: dict[str, Any] = {
+        "epochs": {"values": [3, 5, 8, 12, 20], "name": TUNING_EPOCHS},
+        "optimizer": {"type": "AdamW", "learning_rate": 2e-4, "weight_decay": 0.01},
+        "schedule": {"type": "cosine", "warmup_epochs": 0.5},
+    }
+    if info.task == "classification":
+        # A mirrored photo shows the same thing, but a mirrored letter does not.
+        flip = {"flip": "horizontal"} if info.shape[2] == 3 else {}
+        recipe |= {"label_smoothing": 0.1, "augmentation": {"crop": 0.3, **flip}}
+    return recipe

@@ -1,0 +1,145 @@
+"""Trains a pretrained model: solves its head on frozen features and, if the spec asks for more, descends from there."""
+
+import time
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from cnntune.worker.contract import Arrays
+from cnntune.worker.training.backbones.descent import Descent
+from cnntune.worker.training.backbones.model import Body, pretrained_at
+from cnntune.worker.training.backbones.solving import Standardiser, blocks, solve
+from cnntune.worker.training.backbones.tensors import Array
+from cnntune.worker.training.engines.base import Engine, Epochs, TrialSetup
+from cnntune.worker.training.engines.predictor import Prediction
+from cnntune.worker.training.engines.schedule import rate_factors
+
+_AUTO_BATCH = 32
+_KEPT_VALUES = 64 << 20
+"""Features up to this many values are read only once for solving."""
+_MEASURED_SAMPLES = 2048
+_HEAD_KEYS = ("mean", "spread", "kernel", "bias", "hidden_kernel", "hidden_bias")
+
+
+class BackboneEngine(Engine):
+    name = "backbone"
+
+    def __init__(self, setup: TrialSetup) -> None:
+        super().__init__(setup)
+        plan, params = setup.assignment.plan, setup.assignment.params
+        model = pretrained_at(plan, params)
+        assert model is not None
+        self._model, self._feed, self._recipe = model, setup.feed, setup.recipe
+        self._body = Body(plan, params, setup.feed, setup.workspace, setup.workspace.share.threads)
+        self._rows = _share_of(setup.feed.split.train, setup.feed.labels(setup.feed.split.train), model.head.share)
+        batch_size = self._recipe.batch_size
+        self._batch_size = min(_AUTO_BATCH if batch_size == "auto" else batch_size, len(self._rows))
+        self._head: Arrays = {}
+        self._descent: Descent | None = None
+
+    def run(self, loop: Epochs) -> None:
+        with self._body.opened(), threadpool_limits(self.setup.workspace.share.threads, "blas"):
+            with self.setup.watch("compute"):
+                self._body.prepare(np.concatenate([self._feed.split.validation, self._rows]), loop.on_steps)
+                stored = self.setup.checkpoint
+                self._head = (
+                    {key: stored[key] for key in _HEAD_KEYS if key in stored} if stored else self._first_head(loop)
+                )
+            if self._model.is_solved:
+                self._report_solved(loop)
+            else:
+                self._descend(loop)
+
+    def state(self) -> Arrays:
+        return self._head | (self._descent.state() if self._descent else {})
+
+    def weights(self) -> Arrays:
+        return self._head | {key: value for each in self._body.tuned.values() for key, value in each.weights().items()}
+
+    def profile(self) -> dict[str, Any]:
+        frozen = self._body.frozen
+        milliseconds = 1000 * sum(each.seconds_a_sample for each in frozen) if self._model.is_solved else 0
+        return {
+            "batch_size": 0 if self._model.is_solved else self._batch_size,
+            "mixed_precision": frozen[0].bfloat16,
+            "inference_ms": milliseconds or None,
+        }
+
+    def samples_trained(self, epochs: int) -> int:
+        return epochs * len(self._rows)
+
+    def _first_head(self, loop: Epochs) -> Arrays:
+        body, rows, task, units = self._body, self._rows, self._feed.task, self._model.head.units
+        is_kept = len(rows) * sum(body.widths) <= _KEPT_VALUES
+        first = body.read(rows if is_kept else rows[:_MEASURED_SAMPLES], loop.show_life)
+        standardise, labels = Standardiser.fit(first, body.widths), self._feed.labels(rows)
+        if units:
+            random, sizes = np.random.default_rng(self.setup.assignment.seed), (first.shape[1], units)
+            hidden = random.normal(0, sizes[0] ** -0.5, sizes).astype(np.float32)
+            kernel, bias = np.zeros((units, task.info.outputs), np.float32), np.zeros(task.info.outputs, np.float32)
+            bias += 0 if task.rules.has_classes else labels.mean(0)
+            more = {"hidden_kernel": hidden, "hidden_bias": np.zeros(units, np.float32)}
+            return standardise._asdict() | more | {"kernel": kernel, "bias": bias}
+
+        def read(places: Array) -> Array:
+            loop.show_life()
+            return standardise(first[places] if is_kept else body.read(rows[places], loop.show_life))
+
+        weights, shrinkage = self._feed.class_weights(self._recipe), self._model.head.shrinkage
+        kernel, bias = solve(task.info.task, read, np.arange(len(rows)), labels, weights, shrinkage)
+        return standardise._asdict() | {"kernel": kernel, "bias": bias}
+
+    def _report_solved(self, loop: Epochs) -> None:
+        with self.setup.watch("validation"):
+            metrics = self._metrics(self._rows[:_MEASURED_SAMPLES], "", loop) | self._validation(loop)
+        try:
+            loop.end_epoch(metrics)
+        finally:
+            # Under a time budget, the winner's pass over the test samples is paid for now. Their labels are not read.
+            if self.setup.assignment.plan.spec.search.max_minutes and self._model.head.share == 1:
+                self._body.prepare(self._feed.split.test, loop.on_steps)
+
+    def _descend(self, loop: Epochs) -> None:
+        recipe, seed = self._recipe, self.setup.assignment.seed % 2**63
+        self._descent = descent = Descent(self._body, self._head, self._model.head.dropout, recipe, self._feed)
+        if self.setup.checkpoint:
+            descent.restore(self.setup.checkpoint)
+        while True:
+            order = np.random.default_rng([seed, loop.epoch]).permutation(self._rows)
+            batches, totals, seen = list(blocks(order, self._batch_size)), np.zeros(2), 0
+            steps = loop.epoch * len(batches) + np.arange(len(batches))
+            rates = rate_factors(recipe.schedule, steps, len(batches), recipe.epochs) * loop.rate_scale
+            with self.setup.watch("compute"):
+                started = time.perf_counter()
+                for done, (rows, step, rate) in enumerate(zip(batches, steps, rates, strict=True), 1):
+                    totals += descent.step(
+                        rows, rate * recipe.optimizer.learning_rate, np.array([seed, step], np.int64)
+                    )
+                    seen += len(rows)
+                    loop.check_loss(totals[0], seen, self._batch_size)
+                    loop.show_life(done, len(batches), seen / (time.perf_counter() - started))
+            self._head = descent.head()
+            with self.setup.watch("validation"):
+                metrics = {"loss": totals[0] / seen, self._feed.task.merit: totals[1] / seen} | self._validation(loop)
+            loop.end_epoch(metrics)
+
+    def _validation(self, loop: Epochs) -> dict[str, float]:
+        return self._metrics(self._feed.split.validation, "val_", loop)
+
+    def _metrics(self, rows: Array, prefix: str, loop: Epochs) -> dict[str, float]:
+        scores, name = self._body.scores(self._head, rows, loop.show_life), self.setup.assignment.plan.objective
+        prediction = Prediction(self._feed.task, scores, self._feed.labels(rows), None, {}, 0.0, 0.0)
+        return {prefix + key: value for key, value in prediction.metrics(name.removeprefix("val_")).items()}
+
+
+def _share_of(rows: Array, labels: Array, share: float) -> Array:
+    """In a fixed random order in which classes take turns, so that a smaller share is the start of a larger one."""
+    order = np.random.default_rng(0).permutation(len(rows))
+    if labels.ndim == 1:
+        by_class = np.argsort(labels[order], kind="stable")
+        classes = labels[order][by_class]
+        turns = (np.arange(len(rows)) - np.searchsorted(classes, classes)) / np.bincount(classes)[classes]
+        order = order[by_class][np.argsort(turns, kind="stable")]
+    chosen: Array = rows[order[: max(round(share * len(rows)), 2)]]
+    return chosen

@@ -1,0 +1,98 @@
+"""One frozen stretch's features for a data set's samples: from its view, or computed as they are asked for."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.sections import ChosenBackbone
+from cnntune.spec.backbones.stretch import Intake, Stretch
+from cnntune.worker.contract import Workspace
+from cnntune.worker.training.backbones.frozen import FrozenPass, frozen_pass
+from cnntune.worker.training.backbones.openvino_pass import load_openvino
+from cnntune.worker.training.backbones.solving import blocks
+from cnntune.worker.training.backbones.tensors import Array, Tensors
+from cnntune.worker.training.backbones.views import FeatureView, Progress
+from cnntune.worker.training.data.feed import Feed
+from cnntune.worker.training.device import cpu_has_bfloat16
+
+_KEPT_PASSES = 3
+_UNCACHED_BATCH = 32
+
+
+class Features:
+    """Usable inside `opened`."""
+
+    def __init__(
+        self, backbone: ChosenBackbone, intake: Intake, feed: Feed, workspace: Workspace, *, half: bool, threads: int
+    ) -> None:
+        self._backbone, self._intake, self._feed, self._workspace = backbone, intake, feed, workspace
+        self._stretch, self._threads = backbone.frozen, threads
+        self.bfloat16 = half and not feed.device.is_gpu and cpu_has_bfloat16() and load_openvino() is not None
+        self._view: FeatureView | None = None
+        self.seconds_a_sample = 0.0
+
+    @contextmanager
+    def opened(self) -> Iterator["Features"]:
+        data, stretch = self._feed.data, self._stretch
+        # Feature maps are large, and the blocks above them learn to live with the rounding.
+        dtype = np.dtype(np.float16 if self._backbone.fine_tune and self.bfloat16 else np.float32)
+        shape = len(data.y), stretch.size.width
+        if stretch.operations and math.prod(shape) * dtype.itemsize <= self._workspace.cache_bytes:
+            # A packed set never changes, and its folder is named after what it was made from.
+            source = str(data.folder.resolve()), data.info.model_dump_json(include={"options", "samples", "mean"})
+            identity = (
+                source,
+                CATALOGUE[stretch.name].sha256,
+                stretch.side,
+                stretch.operations,
+                self._intake,
+                self.bfloat16,
+            )
+            folder = self._workspace.cache / "features"
+            self._view = FeatureView(folder, identity, shape, dtype, self._workspace.cache_bytes)
+        try:
+            yield self
+        finally:
+            if self._view:
+                self._view.close()
+            self._view = None
+
+    def prepare(self, rows: Array, progress: Progress) -> None:
+        if self._view:
+            self._view.fill(rows, lambda: self._computing(self._pass(self._feed.data.x.dtype)), progress)
+            self.seconds_a_sample = self._view.seconds_a_row
+
+    def read(self, rows: Array) -> Array:
+        """They must have been prepared."""
+        if self._view:
+            return self._view.read(rows)
+        computed = []
+        for batch in blocks(rows, _UNCACHED_BATCH):
+            computed.append(self.of(self._feed.data.gather(batch)))
+            self._workspace.show_life()
+        return np.concatenate(computed)
+
+    def of(self, samples: Array) -> Array:
+        return self._pass(samples.dtype)(samples)
+
+    def _computing(self, run: FrozenPass) -> FrozenPass:
+        return lambda rows: run(self._feed.data.gather(rows))
+
+    def _pass(self, dtype: Any) -> FrozenPass:
+        file = self._workspace.weights(self._stretch.name)
+        return _kept_pass(
+            self._stretch, self._intake, file, dtype, self._threads, self._feed.device.is_gpu, self.bfloat16
+        )
+
+
+@lru_cache(maxsize=_KEPT_PASSES)
+def _kept_pass(
+    stretch: Stretch, intake: Intake, file: Path, dtype: Any, threads: int, on_gpu: bool, bfloat16: bool
+) -> FrozenPass:
+    return frozen_pass(stretch, intake, Tensors(file), dtype, threads, on_gpu=on_gpu, bfloat16=bfloat16)

@@ -1,0 +1,71 @@
+"""`model: {backbone: ...}`: a trained point as one Keras model that takes raw samples."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import keras
+import numpy as np
+from keras import layers
+
+from cnntune.runtime.hardware import usable_cores
+from cnntune.spec.backbones.sections import Pretrained
+from cnntune.spec.backbones.stretch import Intake
+from cnntune.spec.base import Params
+from cnntune.spec.tasks import TASKS
+from cnntune.worker.contract import Arrays, Workspace
+from cnntune.worker.training.backbones.layers import Builder, Tensor, loaded
+from cnntune.worker.training.backbones.model import Body, prefix_of, pretrained_at, stored_name
+from cnntune.worker.training.backbones.tensors import Array, Tensors
+from cnntune.worker.training.data.feed import Feed
+from cnntune.worker.training.sources.layers import LayersSource
+from cnntune.worker.training.sources.network import Network
+from cnntune.worker.training.tasks import task_for
+
+_EPSILON = 1e-12
+
+
+@dataclass
+class BackbonesSource(LayersSource):
+    workspace: Workspace
+
+    def build(self, params: Params, seed: int, stored: Arrays | None = None) -> Network:
+        """A pretrained point exists as a network only once it is trained: `stored` holds all that training changed."""
+        if (model := pretrained_at(self.plan, params)) is None:
+            return super().build(params, seed, stored)
+        assert stored is not None
+        scorer = partial(self._scores, params, stored)
+        return Network(self._whole(model, stored), task_for(self.plan.info), is_loaded=True, scorer=scorer)
+
+    def _whole(self, model: Pretrained, stored: Arrays) -> keras.Model:
+        info, rows = self.plan.info, []
+        inputs = keras.Input(info.shape, name="input")
+        for index, each in enumerate(model.backbones):
+            builder = Builder(Tensors(self.workspace.weights(each.name)), prefix_of(index, each))
+            x = builder.intake(inputs, Intake.of(info, self.plan.spec.dataset.scale), each.whole.side)
+            rows.append(builder.row(builder.stretch(each.tuned, builder.stretch(each.frozen, x), trainable=True)))
+            self.workspace.show_life()
+        features = layers.Concatenate(name="features")(rows) if len(rows) > 1 else rows[0]
+        whole = keras.Model(inputs, _head(features, stored, TASKS[info.task].activation), name="network")
+        for layer in whole.layers:
+            if stored_name(layer, 0) in stored:
+                layer.set_weights([stored[stored_name(layer, index)] for index in range(len(layer.weights))])
+        return whole
+
+    def _scores(self, params: Params, stored: Arrays, feed: Feed, rows: Array, show_life: Callable[[], None]) -> Array:
+        # The search is over, so the other workers' cores are free.
+        body = Body(self.plan, params, feed, self.workspace, usable_cores())
+        for blocks in body.tuned.values():
+            blocks.load(stored)
+        with body.opened():
+            body.prepare(rows, lambda *_: show_life())
+            return body.scores(stored, rows, show_life)
+
+
+def _head(x: Tensor, head: Arrays, activation: str | None) -> Tensor:
+    fixed = layers.BatchNormalization(center=False, scale=False, epsilon=_EPSILON, trainable=False, name="standardised")
+    x = loaded(fixed, [head["mean"], np.maximum(head["spread"] ** 2 - _EPSILON, 0)], x)
+    if "hidden_kernel" in head:
+        hidden = layers.Dense(len(head["hidden_bias"]), "relu", name="hidden")
+        x = loaded(hidden, [head["hidden_kernel"], head["hidden_bias"]], x)
+    return loaded(layers.Dense(len(head["bias"]), activation, name="output"), [head["kernel"], head["bias"]], x)
