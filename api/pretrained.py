@@ -12,9 +12,9 @@ from cnntune.spec.sections.search import SearchSpec
 def with_weights_at_hand(service: Service, spec: SearchSpec, dataset: DatasetRow) -> tuple[SearchSpec, list[str]]:
     """The spec and any warning. Without weights, one that names a backbone is refused, and any other does without."""
     named = spec.backbones()
-    names = named.names if named else backbones.default_backbones(spec, DatasetInfo.model_validate(dataset.info))
+    names = backbones.default_backbones(spec, DatasetInfo.model_validate(dataset.info)) or (named and named.names)
     try:
-        for name in names:
+        for name in names or ():
             if not weights.is_shared(name, service.store):
                 weights.check_available(name, service.settings.weights)
     except weights.MissingWeightsError as error:

@@ -77,7 +77,7 @@ def _dense_rows(cells: Iterable[tuple[int, int, int]], size: int) -> Iterator[by
             text += b"0," * (predicted - written) + b"%d," % count
             written = predicted + 1
         text += b"0," * (size - written)
-        yield b"%b[%b]" % (b"," if true else b"", text[:-1])
+        yield b"%b[%b]" % (b"," if true else b"", bytes(text[:-1]))
 
 
 def _in_chunks(parts: Iterable[bytes]) -> Iterator[bytes]:

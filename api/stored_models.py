@@ -50,12 +50,12 @@ async def trial_model(service: Service, search_id: str, number: int) -> Path:
 
     def look() -> Path | None:
         with service.database.read() as session:
-            trial = trial_row(session, search_id, number)
+            trial, kept = trial_row(session, search_id, number), files.kept_models(search_row(session, search_id))
         if trial.score is None:
             raise ConflictError(f"Trial {number} has no score, and so no model.")
         model = _whole_model(service, exports.trial_model_key(search_id, number, trial.best_epoch), 0)
         if model is None and trial.weights_key is None:
-            raise ConflictError(f"Trial {number} has no model: a search keeps its {files.KEPT_MODELS} best trials'.")
+            raise ConflictError(f"Trial {number} has no model: a search keeps its {kept} best trials'.")
         return model
 
     if model := await run_in_threadpool(look):

@@ -20,6 +20,7 @@ from cnntune.spec.errors import InputError, NotFoundError, suggest
 from cnntune.spec.language.compiler import compile_spec
 from cnntune.spec.language.space import point_key
 from cnntune.spec.network.survey import survey
+from cnntune.spec.noise import effective_samples
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.search import SearchSpec, parse_spec
@@ -36,6 +37,7 @@ class Submission:
     """What the trials read."""
     plan: SearchPlan
     report: CheckReport
+    validation_samples: int
 
 
 async def read_submission(service: Service, request: Request) -> Submission:
@@ -71,6 +73,7 @@ def store_search(service: Service, submission: Submission, idempotency_key: str 
         input=ModelInput.of(plan.info).model_dump(mode="json"),
         warnings=submission.report.warnings,
         objective=plan.objective,
+        samples=effective_samples(plan.objective, plan.info, submission.validation_samples),
         **options.model_dump(include={"max_trials", "max_minutes", "target", "priority", "parallel", "require_gpu"}),
     )
     stored = searches.submit(service.database, search)
@@ -107,18 +110,22 @@ def _better_image_size(spec: SearchSpec, dataset: DatasetRow) -> tuple[int, int]
 def _check(
     service: Service, spec: SearchSpec, named: DatasetRow, dataset: DatasetRow, warnings: list[str]
 ) -> Submission:
-    from cnntune.dataset.packed.splits import SPLIT_FILES, load_split
+    from cnntune.dataset.packed.folds import FOLD_FILES, draw_folds
+    from cnntune.dataset.packed.splits import load_split
 
     assert dataset.pack_key is not None
     info, data = DatasetInfo.model_validate(dataset.info), spec.dataset
-    load_split(service.packs.folder(dataset.pack_key, SPLIT_FILES), data.validation, data.test, data.seed)
+    folder = service.packs.folder(dataset.pack_key, FOLD_FILES)
+    split = load_split(folder, data.validation, data.test, data.seed)
+    folds = draw_folds(folder, split, data.folds, data.seed) if data.folds else [split.validation]
+    data = data.model_copy(update={"folds": len(folds)}) if data.folds else data
     stored = spec.model_copy(update={"dataset": data.model_copy(update={"source": f"stored:{dataset.id}"})})
     plan = SearchPlan(complete_spec(stored, info, seed=secrets.randbits(31)), info)
     if spec.search.start_from:
         _check_earlier_search(service, spec.search.start_from, plan.objective)
     report = survey(plan)
     report = report.model_copy(update={"warnings": [*warnings, *info.warnings, *report.warnings]})
-    return Submission(spec, named, dataset, plan, report)
+    return Submission(spec, named, dataset, plan, report, sum(map(len, folds)))
 
 
 def _check_earlier_search(service: Service, search_id: str, objective: str) -> None:

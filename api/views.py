@@ -10,6 +10,7 @@ from cnntune.models.database import now
 from cnntune.models.locked import seconds_used
 from cnntune.models.queries import epochs_of
 from cnntune.models.tables import DatasetRow, SearchRow, TrialRow, WorkerRow
+from cnntune.spec.noise import margin
 from cnntune.spec.wire.http_errors import status_of
 from cnntune.spec.wire.payloads import SearchStatus, StoredDataset, Trial
 
@@ -43,6 +44,8 @@ def search_views(
                 "trial_count": search.trial_count,
                 "seconds": seconds_used(search, at),
                 "test": search.test if search.exported == search.best else None,
+                "delivery": search.delivery if search.exported == search.best else None,
+                "margin": search.best and margin(search.objective, search.best.score, search.samples),
             }
         )
         for search in searches
@@ -63,4 +66,5 @@ def _waiting_for(search: SearchRow, alive: list[WorkerRow] | None) -> str | None
         return "This search requires a GPU, and no worker has one. Start one with `cnntune worker --gpu 0`."
     if not any(worker.device for worker in alive):
         return "The workers are loading TensorFlow."
-    return obstacles.waiting_for(search, alive)
+    is_refitting = search.stop_reason and search.best and search.spec.get("search", {}).get("refit")
+    return obstacles.waiting_for(search, alive) or ("Training the winner on all the data." if is_refitting else None)

@@ -120,7 +120,9 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--cases", type=int, nargs="+", choices=range(len(CASES)), default=range(len(CASES)))
     arguments = parser.parse_args()
-    probe = subprocess.run([sys.executable, "-m", "cnntune.worker.training.probe"], capture_output=True, check=True)
+    share = json.dumps({"threads": os.cpu_count()})
+    command = [sys.executable, "-m", "cnntune.worker.training.probe", share, tempfile.gettempdir()]
+    probe = subprocess.run(command, capture_output=True, check=True)
     machine = json.loads(probe.stdout)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

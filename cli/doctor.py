@@ -1,13 +1,15 @@
 """`cnntune doctor`: what is installed, what is missing, and how fast this machine trains."""
 
 import json
+import os
 import platform
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from cnntune.cli.stack.local import open_database
 from cnntune.cli.stack.processes import PrivateRedis
@@ -69,18 +71,48 @@ def _queue(settings: Settings) -> Iterator[Finding]:
         yield Finding("note", "queue", "no redis-server is installed, so workers take their jobs from the database")
 
 
-def _training(_settings: Settings) -> Iterator[Finding]:
-    process = children.start_module("cnntune.worker.training.probe", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-    output, errors = process.communicate()
-    if process.returncode:
-        cause = errors.decode(errors="replace").strip().rpartition("\n")[2] or f"Exit status {process.returncode}."
-        raise SetupError(f"{cause} Training needs the `worker` extra: pip install '.[worker]'.")
-    found = json.loads(output)
+def _training(settings: Settings) -> Iterator[Finding]:
+    """On the first GPU that `run` would use, or else on all the cores."""
+    gpus, cores = hardware.visible_gpus(), hardware.usable_cores()
+    found = _probe(hardware.Share(cores, 0 if gpus else None), settings)
+    if not gpus:
+        yield Finding("note", "GPU", "nvidia-smi is missing, or shows none that CUDA_VISIBLE_DEVICES allows")
+    elif "gpu_fault" in found:
+        yield Finding("fault", "GPU", f"{found['gpu_fault']} Until then, searches train on the CPU.")
+        found = _probe(hardware.Share(cores), settings)
+    else:
+        yield Finding("ok", "GPU", f"{len(gpus)} found, and the first one computes")
     yield Finding("ok", "libraries", ", ".join(f"{name} {number}" for name, number in found["versions"].items()))
-    yield (
-        Finding("ok", "GPU", ", ".join(found["gpus"])) if found["gpus"] else Finding("note", "GPU", found["why_no_gpu"])
-    )
     yield Finding("ok" if found["onednn"] else "note", "oneDNN", "on" if found["onednn"] else "off")
     yield Finding("ok", "device", found["device"])
     speed = f"{found['cnn_samples_per_second']:,} samples/s on a small 28x28 CNN"
     yield Finding("ok", "speed", f"{found['matmul_gflops']:g} GFLOP/s in matrix products; {speed}")
+    if found["runs"]:
+        yield engines_finding(found["runs"], fast_is_proven=found["fast_is_proven"])
+
+
+def engines_finding(runs: list[dict[str, Any]], *, fast_is_proven: bool) -> Finding:
+    """With a Markdown table, to paste into a report."""
+    rows = [
+        f"| {run['model']} | {run['variant']} | {run['samples_per_second']:,.0f} | {run['difference']:.2%} "
+        f"| {run['remark'].replace('|', '/') or ('matches' if run['matches'] else 'differs')} |"
+        for run in runs
+    ]
+    table = ["| Model | Engine | Samples/s | Loss differs by | Result |", "|---|---|--:|--:|---|", *rows]
+    verdict = "`fast` matched and beat `keras`, so trials may use it" if fast_is_proven else "trials use `keras`"
+    is_sound = all(run["matches"] for run in runs if run["variant"] == "keras")
+    return Finding("ok" if is_sound else "fault", "engines", "\n".join([verdict, "", *table]))
+
+
+def _probe(share: hardware.Share, settings: Settings) -> dict[str, Any]:
+    share, own_gpu = hardware.confine(share)
+    arguments = json.dumps(asdict(share)), str(settings.home / "cache")
+    pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    process = children.start_module("cnntune.worker.training.probe", *arguments, env=os.environ | own_gpu, **pipes)
+    output, errors = process.communicate()
+    if process.returncode:
+        cause = errors.decode(errors="replace").strip().rpartition("\n")[2] or f"Exit status {process.returncode}."
+        if share.gpu is not None:
+            return {"gpu_fault": cause}
+        raise SetupError(f"{cause} Training needs the `worker` extra: pip install '.[worker]'.")
+    return dict(json.loads(output))

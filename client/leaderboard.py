@@ -23,10 +23,24 @@ def leaderboard(status: SearchStatus, trials: Iterable[Trial], rows: int = 10) -
     table.add_column("state", no_wrap=True)
     table.add_column("parameters", overflow="fold")
     for trial in ranked[:rows]:
-        cells = [str(trial.number), format_score(trial.score), f"{len(trial.curve)}/{trial.max_epochs}"]
+        cells = [str(trial.number), _scored(status, trial), f"{len(trial.curve)}/{trial.max_epochs}"]
         cells += [format_count(trial.parameter_count), trial.state, format_params(trial.params)]
         table.add_row(*map(plain, cells), style="bold" if trial.number == winner else "")
+    if any(_is_level(status, trial) for trial in ranked[:rows]):
+        table.caption, table.caption_justify = "~ cannot be told from the best on this validation data", "left"
     return table
+
+
+def _scored(status: SearchStatus, trial: Trial) -> str:
+    spread = "" if trial.spread is None else f" ±{trial.spread:.2g}"
+    return f"{'~' * _is_level(status, trial)}{format_score(trial.score)}{spread}"
+
+
+def _is_level(status: SearchStatus, trial: Trial) -> bool:
+    best = status.best
+    if best is None or status.margin is None or trial.score is None or trial.number == best.number:
+        return False
+    return abs(trial.score - best.score) <= status.margin
 
 
 def plain(text: str) -> Text:

@@ -16,12 +16,15 @@ from cnntune.models.jobs import lock_job, running_trial
 from cnntune.models.locked import LockedSearch, awaits_verdict, seconds_left
 from cnntune.models.recovery import append_log, hand_back
 from cnntune.models.stored_text import plain
-from cnntune.models.tables import EpochRow, JobRow, Json, TrialRow
+from cnntune.models.tables import EpochRow, JobRow, Json, SearchRow, TrialRow
 from cnntune.spec.decisions import Estimate, Resume, Start
 from cnntune.spec.language.space import point_key
-from cnntune.spec.objectives import is_better
+from cnntune.spec.noise import margin
+from cnntune.spec.objectives import improves, spread_of
 from cnntune.spec.states import SearchState, TrialState
 from cnntune.spec.wire.reports import Epoch
+
+_MARGINS_BEHIND = 3
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Report:
     weights_key: str | None = None
     progress: Json | None = None
     profile: Json | None = None
+    reserve: float = 0.0
+    """The seconds that a refit needs, should this trial win."""
 
 
 class Order(Enum):
@@ -192,16 +197,28 @@ def _write(search: LockedSearch, trial: TrialRow, news: Report) -> None:
         rows = [{**own, **dict(epoch), "finished_at": epoch.finished_at.timestamp()} for epoch in epochs]
         search.session.execute(insert(EpochRow), rows)
         scores = [epoch.metrics[search.row.objective] for epoch in epochs]
+        earlier_best = trial.best_epoch
         for epoch, score in zip(epochs, scores, strict=True):
-            if is_better(score, trial.score, maximize=search.row.maximize):
-                trial.score, trial.best_epoch = score, epoch.epoch
+            loss, spread = map(epoch.metrics.get, ("val_loss", spread_of(search.row.objective)))
+            if improves(score, loss, (trial.score, trial.loss), maximize=search.row.maximize):
+                trial.score, trial.best_epoch, trial.loss, trial.spread = score, epoch.epoch, loss, spread
         trial.curve = [*trial.curve, *scores]
         trial.seconds += sum(epoch.seconds for epoch in epochs)
         trial.crashes = trial.silences = 0
         trial.checkpoint_key = news.checkpoint_key
         trial.weights_key = news.weights_key or trial.weights_key
-        search.offer_best(trial)
+        if trial.best_epoch != earlier_best:
+            search.offer_best(trial)
+        if _is_in_contention(search.row, trial):
+            search.row.reserve = max(search.row.reserve, news.reserve)
     trial.progress = news.progress or trial.progress
     trial.profile = news.profile or trial.profile
     search.touch(trial)
     search.apply_budget()
+
+
+def _is_in_contention(search: SearchRow, trial: TrialRow) -> bool:
+    if search.best is None or trial.score is None:
+        return False
+    noise = margin(search.objective, search.best.score, search.samples)
+    return noise is None or abs(trial.score - search.best.score) <= _MARGINS_BEHIND * noise

@@ -56,7 +56,9 @@ def rest(
             search.wind_down(reason)
 
 
-def set_model(database: Database, search_id: str, best: Best, key: str, test: Json | None) -> bool:
+def set_model(
+    database: Database, search_id: str, best: Best, key: str, test: Json | None, delivery: Json | None = None
+) -> bool:
     """False for a late export, such as a thawed worker's, that would replace the winner's own."""
     with database.write() as session:
         search = LockedSearch(session, search_id)
@@ -64,12 +66,20 @@ def set_model(database: Database, search_id: str, best: Best, key: str, test: Js
         if row.model_key and row.exported == row.best and (best != row.best or (row.test and not test)):
             return False
         row.model_key, row.exported, row.export_wanted = key, best, bool(row.wanted_models)
+        row.delivery = delivery
         evaluations.keep(session, row, test)
         if row.state in (SearchState.COMPLETED, SearchState.CANCELLED):
             # It can only be that of an earlier export.
             row.error = None
         search.touch()
         return True
+
+
+def count_refit(database: Database, search_id: str, seconds: float) -> None:
+    """The clock runs only while a trial does, but a refit is training too."""
+    with database.write() as session:
+        row = LockedSearch(session, search_id).row
+        row.seconds += seconds * row.active
 
 
 def forget_model(database: Database, search_id: str, key: str) -> None:

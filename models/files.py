@@ -5,10 +5,23 @@ from sqlalchemy import select
 from cnntune.models.database import Database
 from cnntune.models.locked import LockedSearch, ranking
 from cnntune.models.queries import search_row
-from cnntune.models.tables import DatasetRow, TrialRow
+from cnntune.models.tables import DatasetRow, SearchRow, TrialRow
 from cnntune.spec.states import TrialState
 
 KEPT_MODELS = 3
+
+
+def kept_models(search: SearchRow) -> int:
+    """An ensemble is chosen among twice as many trials as it may hold."""
+    return max(KEPT_MODELS, 2 * int(search.spec.get("search", {}).get("ensemble") or 0))
+
+
+def ranked_with_weights(database: Database, search: SearchRow) -> list[TrialRow]:
+    holding = (TrialRow.search_id == search.id, TrialRow.score.is_not(None), TrialRow.weights_key.is_not(None))
+    with database.read() as session:
+        return list(
+            session.scalars(select(TrialRow).where(*holding).order_by(*ranking(search)).limit(kept_models(search)))
+        )
 
 
 def pack_key(database: Database, dataset_id: str) -> str:
@@ -44,7 +57,7 @@ def release(database: Database, search_id: str) -> list[str]:
             TrialRow.search_id == search_id, TrialRow.weights_key.is_not(None), TrialRow.state.not_in(live)
         )
         ended = session.scalars(holding.order_by(*ranking(search.row))).all()
-        kept = [trial for trial in ended if trial.score is not None][:KEPT_MODELS]
+        kept = [trial for trial in ended if trial.score is not None][: kept_models(search.row)]
         # An extension goes on with the best of the trials that the budget cut short.
         keys: list[str | None] = []
         for trial in ended:

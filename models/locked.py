@@ -10,6 +10,7 @@ from cnntune.models.database import now
 from cnntune.models.stored_text import plain
 from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.spec.errors import NotFoundError
+from cnntune.spec.noise import near_tie
 from cnntune.spec.objectives import is_better
 from cnntune.spec.states import SearchState, StopReason, TrialState
 from cnntune.spec.wire.payloads import Best
@@ -20,6 +21,7 @@ LONGEST_COUNTED_SILENCE = 10.0
 """A live trial is heard from more often than this, so a longer gap is downtime, which uses no budget."""
 _HOPELESS_FAILURES = 5
 _HOPELESS_TRIALS = 30
+_BY_LOSS = (TrialRow.loss.is_(None), TrialRow.loss, TrialRow.number)
 
 
 def seconds_used(search: SearchRow, at: float) -> float:
@@ -28,7 +30,7 @@ def seconds_used(search: SearchRow, at: float) -> float:
 
 
 def seconds_left(search: SearchRow, at: float) -> float | None:
-    return None if search.max_minutes is None else search.max_minutes * 60 - seconds_used(search, at)
+    return None if search.trial_seconds is None else search.trial_seconds - seconds_used(search, at)
 
 
 def _looks_hopeless(search: SearchRow) -> bool:
@@ -42,8 +44,8 @@ def awaits_verdict(search: SearchRow) -> bool:
 
 
 def ranking(search: SearchRow) -> tuple[Any, ...]:
-    """Orders trials from the best. Among equal scores, the first trial wins."""
-    return (TrialRow.score.desc() if search.maximize else TrialRow.score.asc(), TrialRow.number)
+    """Orders trials from the best. Among equal scores the lower validation loss wins, and then the first trial."""
+    return (TrialRow.score.desc() if search.maximize else TrialRow.score.asc(), *_BY_LOSS)
 
 
 class LockedSearch:
@@ -107,15 +109,18 @@ class LockedSearch:
         self.move_all([trial for trial in trials if trial.state is TrialState.PAUSED], TrialState.STOPPED, "policy")
 
     def offer_best(self, trial: TrialRow) -> None:
+        """For a trial whose best epoch has changed."""
         assert trial.score is not None
-        if is_better(trial.score, self.row.best.score if self.row.best else None, maximize=self.row.maximize):
+        row = self.row
+        if row.best is None:
             self._set_best(trial)
+        elif not is_better(row.best.score, trial.score + self._tie, maximize=row.maximize):
+            self._set_best(self._winner())
 
     def forget_score(self, trial: TrialRow) -> None:
-        trial.score = trial.best_epoch = None
+        trial.score = trial.best_epoch = trial.loss = trial.spread = None
         if self.row.best and self.row.best.number == trial.number:
-            scored = (TrialRow.search_id == self.row.id, TrialRow.score.is_not(None), TrialRow.weights_key.is_not(None))
-            self._set_best(self.session.scalar(select(TrialRow).where(*scored).order_by(*ranking(self.row)).limit(1)))
+            self._set_best(self._winner())
 
     def apply_budget(self) -> None:
         """Time runs out only once there is a model to show for it."""
@@ -124,7 +129,7 @@ class LockedSearch:
             return
         if row.target is not None and not is_better(row.target, row.best.score, maximize=row.maximize):
             self.wind_down(StopReason.TARGET)
-        elif row.max_minutes is not None and row.seconds >= row.max_minutes * 60:
+        elif row.trial_seconds is not None and row.seconds >= row.trial_seconds:
             self.wind_down(StopReason.MAX_MINUTES)
 
     def wind_down(self, reason: StopReason) -> None:
@@ -151,6 +156,25 @@ class LockedSearch:
         self.row.finished_at = self.now
         self.move_all(self.trials_in(TrialState.QUEUED, TrialState.RUNNING, TrialState.PAUSED), TrialState.CANCELLED)
         self.touch()
+
+    @property
+    def _tie(self) -> float:
+        """Only scores that are maximised have near-ties."""
+        return near_tie(self.row.objective, self.row.samples) if self.row.maximize else 0.0
+
+    def _winner(self) -> TrialRow | None:
+        """Of the trials within one validation sample of the top score, the one with the lowest validation loss."""
+        row = self.row
+        scored = select(TrialRow).where(
+            TrialRow.search_id == row.id, TrialRow.score.is_not(None), TrialRow.weights_key.is_not(None)
+        )
+        top = self.session.scalar(scored.order_by(*ranking(row)).limit(1))
+        if top is None or top.score is None or top.loss is None or not self._tie:
+            return top
+        least = top.score - self._tie
+        if row.target is not None and top.score >= row.target:
+            least = max(least, row.target)
+        return self.session.scalar(scored.where(TrialRow.score >= least).order_by(*_BY_LOSS).limit(1))
 
     def _set_best(self, trial: TrialRow | None) -> None:
         self.row.best = Best.model_validate({**vars(trial), "epoch": trial.best_epoch}) if trial else None

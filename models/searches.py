@@ -119,7 +119,7 @@ def unfinished(database: Database, pool: str) -> list[str]:
 
 def _set_budget(row: SearchRow, totals: Extension) -> None:
     """A limit that is already spent, and not raised now, is lifted: it would end the search again at once."""
-    time_spent = row.max_minutes is not None and row.seconds >= row.max_minutes * 60
+    time_spent = row.trial_seconds is not None and row.seconds >= row.trial_seconds
     row.max_trials = totals.max_trials or (None if row.trials_left == 0 else row.max_trials)
     row.max_minutes = totals.max_minutes or (None if time_spent else row.max_minutes)
     if row.stop_reason is StopReason.TARGET:

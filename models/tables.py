@@ -125,6 +125,10 @@ class SearchRow(Base):
     target: Mapped[float | None]
     seconds: Mapped[float] = mapped_column(default=0.0)
     counted_at: Mapped[float] = mapped_column(default=0.0)
+    reserve: Mapped[float] = mapped_column(default=0.0)
+    """Seconds at the end of the time budget that are kept for the refit."""
+    samples: Mapped[float | None]
+    """How many validation samples a score rests on, which tells its noise."""
 
     priority: Mapped[int] = mapped_column(default=0)
     parallel: Mapped[int | None]
@@ -143,6 +147,8 @@ class SearchRow(Base):
     model_key: Mapped[str | None]
     exported: Mapped[Best | None]
     """What `best` was when the model was exported."""
+    delivery: Mapped[Json | None]
+    """What the exported model is made of, where that is more than the winner's own weights."""
     test: Mapped[Json | None]
     """The summary. `EvaluationRow` has the rest."""
     wanted_models: Mapped[list[int]] = mapped_column(default=list)
@@ -162,6 +168,11 @@ class SearchRow(Base):
     @property
     def maximize(self) -> bool:
         return is_maximized(self.objective, self.spec.get("search", {}).get("direction"))
+
+    @property
+    def trial_seconds(self) -> float | None:
+        """The part of the time budget that is for trials."""
+        return None if self.max_minutes is None else self.max_minutes * 60 - self.reserve
 
     @property
     def active(self) -> bool:
@@ -221,6 +232,8 @@ class TrialRow(Base):
     seconds: Mapped[float] = mapped_column(default=0.0)
     score: Mapped[float | None]
     best_epoch: Mapped[int | None]
+    loss: Mapped[float | None]
+    spread: Mapped[float | None]
     checkpoint_key: Mapped[str | None]
     weights_key: Mapped[str | None]
     progress: Mapped[Json | None]

@@ -27,3 +27,19 @@ def is_maximized(objective: str, direction: Direction | None = None) -> bool:
 
 def is_better(score: float, than: float | None, *, maximize: bool) -> bool:
     return than is None or (score > than if maximize else score < than)
+
+
+def improves(score: float, loss: float | None, on: tuple[float | None, float | None], *, maximize: bool) -> bool:
+    """Whether an epoch is a trial's best so far. Of equal scores, the lower validation loss wins.
+
+    >>> improves(1.0, 0.02, (1.0, 0.05), maximize=True)
+    True
+    """
+    if score == on[0] and loss is not None and on[1] is not None:
+        return loss < on[1]
+    return is_better(score, on[0], maximize=maximize)
+
+
+def spread_of(objective: str) -> str:
+    """The name under which an epoch holds the objective's standard deviation over folds and repeats."""
+    return f"{objective}_spread"

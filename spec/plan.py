@@ -25,7 +25,7 @@ MAX_MODEL_PARAMETERS = 1_000_000_000
 class SearchPlan:
     def __init__(self, spec: SearchSpec, info: DatasetInfo, hypermodel_space: Space | None = None) -> None:
         self.spec = spec
-        self.info = info
+        self.info = info = info.model_copy(update={"positive": spec.dataset.positive})
         self.objective: str = spec.search.objective or TASKS[info.task].metrics[0]
         self.maximize = is_maximized(self.objective, spec.search.direction)
         self.seed = spec.search.seed or 0
@@ -89,7 +89,8 @@ class SearchPlan:
     def fixed_spec(self, params: Params) -> dict[str, Any]:
         """A spec that trains this one point."""
         search = {"objective": self.objective, "seed": self.spec.search.seed, "max_trials": 1}
-        search |= self.spec.search.model_dump(include={"direction"}, exclude_none=True)
+        kept = {"direction", "threshold", "refit", "repeats"}
+        search |= self.spec.search.model_dump(include=kept, exclude_unset=True, exclude_none=True)
         document = {**self.spec.document(), "training": self.source.training(params), "search": search}
         self.source.fix(document, params)
         return document

@@ -21,12 +21,17 @@ class TaskRules:
 
 TASKS: dict[Task, TaskRules] = {
     "classification": TaskRules(
-        ("val_accuracy", "val_loss", "val_macro_f1", "val_auc", "accuracy", "loss"), "softmax", "classes"
+        (
+            *("val_accuracy", "val_loss", "val_macro_f1", "val_auc", "val_balanced_accuracy", "val_average_precision"),
+            *("val_recall", "val_precision", "accuracy", "loss"),
+        ),
+        "softmax",
+        "classes",
     ),
     "multilabel": TaskRules(
         (
             *("val_average_precision", "val_loss", "val_macro_f1", "val_micro_f1", "val_auc", "val_accuracy"),
-            *("accuracy", "loss"),
+            *("val_balanced_accuracy", "val_recall", "val_precision", "accuracy", "loss"),
         ),
         "sigmoid",
         "tags",

@@ -4,7 +4,9 @@ import signal
 import pytest
 from hypothesis import settings
 
+import cnntune.worker.training  # noqa: F401 - it sets what TensorFlow reads when some test first imports that
 from cnntune import Client
+from cnntune.runtime.hardware import visible_gpus
 from tests.real_data import ROOT
 from tests.servers import Postgres, Server, cancel_searches, environment, program
 
@@ -13,11 +15,14 @@ settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-SLOW_FOLDERS = {"training", "dashboard", "fleet"}
+SLOW_FOLDERS = {"training", "dashboard", "fleet", "gpu", "backbones"}
 SLOW_FIXTURES = {"real_server", "postgres", "trainer"}
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not visible_gpus():
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("gpu")])
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
     for item in items:
         if item.path.parent.name in SLOW_FOLDERS or not SLOW_FIXTURES.isdisjoint(item.fixturenames):
             item.add_marker(pytest.mark.slow)

@@ -15,6 +15,7 @@ needs          a file in a worker's cache that stands for the user's code: witho
 """
 
 import errno
+import json
 import os
 import random
 import resource
@@ -29,7 +30,7 @@ from cnntune.spec.errors import SetupError
 from cnntune.spec.language.space import Range, Space, point_key
 from cnntune.spec.sources import ModelSize
 from cnntune.spec.wire.reports import Evaluation, Profile
-from cnntune.worker.contract import CodeError, DivergedError, EpochReport, FatalSearchError, OutOfMemoryError
+from cnntune.worker.contract import Choice, CodeError, DivergedError, EpochReport, FatalSearchError, OutOfMemoryError
 
 TRAINER = "tests.scripted:ScriptedTrainer"
 MEMORY_KILLS = "memory-kills"
@@ -85,7 +86,7 @@ class ScriptedTrainer:
                 time.sleep(max(started + seconds * step / steps - time.monotonic(), 0))
                 if not monitor.on_steps(step, steps, 1000.0):
                     return False
-            score = scripted_score(assignment.params, epoch)
+            score = scripted_score(assignment.params, epoch) - 0.01 * (assignment.fold or 0)
             arrays = {"epoch": np.array(epoch), "ballast": np.zeros(int(script.get("state_kb", 0)) << 10, np.uint8)}
             metrics = {"val_accuracy": score, "val_loss": 1 - score}
             profile = Profile(samples_per_second=1000.0, inference_ms=assignment.params.get("units", 1) / 100)
@@ -93,12 +94,20 @@ class ScriptedTrainer:
                 return epoch == last
         return True
 
-    def export(self, assignment, weights, path, *, evaluate):
+    def choose(self, candidates, allowed):
+        members = [0]
+        for place, fits in enumerate(candidates):
+            members += [place] if place and fits and allowed([*members, place]) else []
+        return Choice(tuple(members), {}, None)
+
+    def export(self, assignment, weights, path, *, evaluate, others=(), thresholds=None):
         path.with_name("draft").touch()
         self._begin("export", assignment.plan)
         score = scripted_score(assignment.params, int(weights["epoch"]))
         with zipfile.ZipFile(path, "w") as archive:
             archive.writestr("score", repr(score))
+            models = [assignment, *(other.assignment for other in others)]
+            archive.writestr("models", json.dumps([[each.params, each.fold, each.refit] for each in models]))
         return Evaluation(samples=1, score=score, interval=(0, 1), metrics={}) if evaluate else None
 
     def _begin(self, work, plan):

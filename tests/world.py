@@ -52,10 +52,11 @@ class World:
     def resume(self, number, epochs_seen, drop=()):
         return self.claim(attempts.resume, Resume(number, 3), epochs_seen, drop)
 
-    def report(self, claim, epoch, score):
-        news = Epoch(epoch=epoch, finished_at=datetime.now(UTC), seconds=1, metrics={"val_accuracy": score})
+    def report(self, claim, epoch, score, loss=None, reserve=0.0):
+        metrics = {"val_accuracy": score} | ({} if loss is None else {"val_loss": loss})
+        news = Epoch(epoch=epoch, finished_at=datetime.now(UTC), seconds=1, metrics=metrics)
         keys = (f"{claim.number}-state", f"{claim.number}-weights")
-        return attempts.report(self.database, claim, Report([news], *keys))[0]
+        return attempts.report(self.database, claim, Report([news], *keys, reserve=reserve))[0]
 
     def train(self, *scores, state=None, **options):
         claim = self.start(until=len(scores) or 3, **options)

@@ -1,6 +1,6 @@
 """What a trainer is given and what it gives back. A trainer knows nothing of SQL, the queue or the store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -50,6 +50,27 @@ class Assignment:
     """From earlier attempts. The trainer adds to it."""
     memory_kills: int = 0
     """How often the kernel has killed a trainer in this trial: each time, the micro-batch has to be smaller."""
+    fold: int | None = None
+    """The one that validates, counted from 0."""
+    refit: bool = False
+    """The validation samples are trained on too, so their scores mean nothing."""
+    curve: Sequence[float] = ()
+    """What plateaus and early stopping go by for the first epochs, in place of the scores that it gets itself."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    assignment: Assignment
+    weights: Arrays
+
+
+@dataclass(frozen=True)
+class Choice:
+    members: tuple[int, ...]
+    """The places of the chosen candidates, from 0, which is always the first of them."""
+    thresholds: dict[str, float]
+    score: float | None
+    """The objective of their mean on validation data, where the task can measure it."""
 
 
 @dataclass(frozen=True)
@@ -100,8 +121,28 @@ class Trainer(Protocol):
     def train(self, assignment: Assignment, state: Arrays | None, monitor: Monitor) -> bool:
         """Trains on from `state`. True if the recipe ran to its end or stopped early, False if the monitor ended it."""
 
-    def export(self, assignment: Assignment, weights: Arrays, path: Path, *, evaluate: bool) -> Evaluation | None:
-        """Writes a plain `.keras` file that takes raw input. With `evaluate`, scores it on the test split, if any."""
+    def choose(
+        self, candidates: Iterable[Sequence[Trained]], allowed: Callable[[Sequence[int]], bool]
+    ) -> Choice | None:
+        """An ensemble and its thresholds, on validation data. None if the winner cannot be run on samples.
+
+        Each candidate is a trial's fits, the winner's first, and is passed over if it has none.
+        """
+
+    def export(
+        self,
+        assignment: Assignment,
+        weights: Arrays,
+        path: Path,
+        *,
+        evaluate: bool,
+        others: Sequence[Trained] = (),
+        thresholds: Mapping[str, float] | None = None,
+    ) -> Evaluation | None:
+        """Writes a plain `.keras` file that takes raw input, and gives the mean of this model and the `others`.
+
+        With `evaluate`, scores it on the test split, if any.
+        """
 
     def discover_space(self, plan: SearchPlan) -> Space:
         """The parameters that the plan's hypermodel declares. Raises InputError if it cannot be searched."""

@@ -35,10 +35,11 @@ def run(
     out: Out = DEFAULT_OUT,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, even if this search has run before.")] = False,
     from_scratch: FromScratch = False,
+    settings: DatasetOptions = None,
 ) -> None:
     """Run one search and print its leaderboard. Run it again to resume."""
     from cnntune.cli.running import run_search
-    from cnntune.cli.spec_argument import read_spec_argument
+    from cnntune.cli.spec_argument import read_spec_argument, with_dataset_options
 
     local = with_dataset_options(read_spec_argument(spec_or_data, dataset, minutes), settings)
     run_search(local.from_scratch() if from_scratch else local, workers, home, out, fresh=fresh, cpu=cpu)
@@ -50,14 +51,15 @@ def check(
     dataset: Dataset = None,
     minutes: Minutes = None,
     home: Home = None,
+    settings: DatasetOptions = None,
     as_json: AsJson = False,
 ) -> None:
     """Validate a spec without training, and show its space and model sizes."""
     from cnntune.cli.checking import check_spec
     from cnntune.cli.output.printing import show_check, show_json
-    from cnntune.cli.spec_argument import read_spec_argument
+    from cnntune.cli.spec_argument import read_spec_argument, with_dataset_options
 
-    report = check_spec(read_spec_argument(spec_or_data, dataset, minutes), home)
+    report = check_spec(with_dataset_options(read_spec_argument(spec_or_data, dataset, minutes), settings), home)
     (show_json if as_json else show_check)(report)
 
 

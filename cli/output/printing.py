@@ -51,10 +51,12 @@ def show_result(status: SearchStatus, trials: list[Trial], out: Path | None = No
         return
     show(f"Best: trial {best.number}, {status.objective} {format_score(best.score)} at epoch {best.epoch}")
     show(*([f"  {format_params(best.params)}"] if best.params else []))
+    show(*(status.delivery.summary if status.delivery else ()))
     if test := status.test:
         low, high = map(format_score, test.interval)
         metric = test.metric or status.objective.removeprefix("val_")
         show(f"Test {metric}: {format_score(test.score)} (95% interval {low} to {high}, {test.samples} samples)")
+        show(*(f"warning: {warning}" for warning in test.warnings))
     profile = next(trial.profile for trial in trials if trial.number == best.number)
     show(*(f"Speed: {advice}" for advice in (profile.advice if profile else ())))
     show(*([f"Model: {out / 'best.keras'}"] if out else []))

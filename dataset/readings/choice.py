@@ -162,6 +162,11 @@ class Readings:
     def _why_none(self) -> str:
         if empty := [m.name for m in self._manifests if len(m.table.header) > 1 and not m.table.label_choices]:
             return f"The samples have no labels: {empty[0]} has no column of labels that is filled in."
+        if doubtful := [reading for reading in self._all if reading.tables and reading.entries]:
+            return (
+                f"The samples have no labels: {doubtful[0].tables[0]} has no column that looks like classes. "
+                f"If one is, set {doubtful[0].option} in the spec's dataset section."
+            )
         which = "training samples" if self._places.has_training_side else "samples"
         return (
             f"The {which} have no labels. Put them in one folder for each class, name them like cat.1.jpg, "

@@ -1,4 +1,4 @@
-"""Views of data sets, evaluations apart from their searches, and who stopped a trial."""
+"""Views of data sets, evaluations apart from their searches, who stopped a trial, and what is delivered."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -18,6 +18,11 @@ def upgrade() -> None:
     op.add_column("searches", sa.Column("wanted_models", _JSON, nullable=False, server_default="[]"))
     op.add_column("trials", sa.Column("resumable", sa.Boolean(), nullable=False, server_default=sa.true()))
     op.add_column("trials", sa.Column("stopped_by", sa.Text(), nullable=True))
+    op.add_column("searches", sa.Column("reserve", sa.Double(), nullable=False, server_default="0"))
+    op.add_column("searches", sa.Column("samples", sa.Double(), nullable=True))
+    op.add_column("searches", sa.Column("delivery", _JSON, nullable=True))
+    op.add_column("trials", sa.Column("loss", sa.Double(), nullable=True))
+    op.add_column("trials", sa.Column("spread", sa.Double(), nullable=True))
     evaluations = op.create_table(
         "evaluations",
         sa.Column("search_id", sa.Text(), nullable=False),

@@ -20,6 +20,8 @@ WEIGHTS, PRETRAINED, SCRATCH = "weights", "pretrained", "scratch"
 SOLVED_KEYS = ("class_weights", "mixed_precision")
 """All that a solved head reads of `training`."""
 _MOST_BACKBONES = 8
+_ANY = {"name": {"values": list(CATALOGUE)}, "resolution": {"values": [96, 128, 160, 224]}}
+"""What `auto` means where the spec says more of the training or the search."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ def compile_backbones(model: dict[str, Any], training: dict[str, Any]) -> Compil
 
 
 def _backbones(collector: ParameterCollector, given: Any, scope: Scope) -> list[dict[str, Any]]:
+    given = _ANY if given == "auto" else given
     is_list = isinstance(given, list | tuple)
     if is_list and not 0 < len(given) <= _MOST_BACKBONES:
         raise InputError(f"List from 1 to {_MOST_BACKBONES} backbones.", "model.backbone")

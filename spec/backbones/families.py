@@ -46,7 +46,8 @@ def mobilenet_v3(stages: Sequence[Sequence[Inverted]], relu_stages: int, feature
 
 
 def efficientnet_b0() -> tuple[Block, ...]:
-    stages, width = [], 32
+    stages: list[list[Inverted]] = []
+    width = 32
     for repeats, kernel, stride, filters in (
         *((1, 3, 1, 16), (2, 3, 2, 24), (2, 5, 2, 40), (3, 3, 2, 80)),
         *((3, 5, 1, 112), (4, 5, 2, 192), (1, 3, 1, 320)),

@@ -29,10 +29,9 @@ _PHOTOS_A_MINUTE = 10_000
 def default_backbones(spec: SearchSpec, info: DatasetInfo) -> list[str]:
     """Empty unless the spec leaves the whole search to cnntune, and its pictures and limits suit backbones."""
     search = spec.search
-    is_steered = spec.model or spec.training or search.algorithm != "auto" or search.start_with or search.start_from
-    if is_steered or search.from_scratch or info.kind != "images" or not takes(info) or spec.dataset.scale != "auto":
-        return []
-    if min(info.shape[:2]) < (_LEAST_COLOUR_SIDE if info.shape[2] == 3 else _LEAST_GREY_SIDE):
+    is_asked = spec.model is not None and spec.model.model_dump(exclude_none=True) == {"backbone": "auto"}
+    is_steered = spec.training or search.algorithm != "auto" or search.start_with or search.start_from
+    if is_steered or not takes(info) or not (is_asked or _suit_backbones(spec, info)):
         return []
 
     def is_allowed(name: str) -> bool:
@@ -43,6 +42,12 @@ def default_backbones(spec: SearchSpec, info: DatasetInfo) -> list[str]:
 
     quick = list(filter(is_allowed, _QUICK))[:1]
     return quick and [*quick, *filter(is_allowed, _STRONG)]
+
+
+def _suit_backbones(spec: SearchSpec, info: DatasetInfo) -> bool:
+    if spec.model or spec.search.from_scratch or info.kind != "images" or spec.dataset.scale != "auto":
+        return False
+    return min(info.shape[:2]) >= (_LEAST_COLOUR_SIDE if info.shape[2] == 3 else _LEAST_GREY_SIDE)
 
 
 def image_size(spec: SearchSpec, info: DatasetInfo, resolution: int = _RESOLUTIONS[-1]) -> tuple[int, int]:
@@ -56,9 +61,9 @@ def image_size(spec: SearchSpec, info: DatasetInfo, resolution: int = _RESOLUTIO
 
 
 def with_backbones(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo, names: list[str]) -> dict[str, Any]:
-    largest = _MOST_ENLARGEMENT * min(info.shape[:2])
+    largest = max(_MOST_ENLARGEMENT * min(info.shape[:2]), _RESOLUTIONS[1])
     depth = {"values": [0, 3, 6, "all"], "name": FINE_TUNE}
-    backbones = []
+    backbones: list[dict[str, Any]] = []
     for name in names:
         sides = {CATALOGUE[name].side(side) for side in (*_RESOLUTIONS, *_FINER.get(name, ())) if side <= largest}
         resolution = {"values": [0, *sorted(sides)], "name": name}
@@ -69,7 +74,7 @@ def with_backbones(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo
         "shrinkage": {"min": 0.01, "max": 100, "log": True, "name": SHRINKAGE},
         "share": {"values": [0.02, 0.05, 0.1, 0.25, 0.5, 1], "name": SHARE},
     }
-    model = {"backbone": backbones, "head": head, "scratch": _scratch(document, spec, info)}
+    model = {"backbone": backbones, "head": head} | ({} if spec.model else {"scratch": _scratch(document, spec, info)})
     return {**document, "model": model, "training": _tuning(info)}
 
 
@@ -88,7 +93,7 @@ def _tuning(info: DatasetInfo) -> dict[str, Any]:
         "optimizer": {"type": "AdamW", "learning_rate": 2e-4, "weight_decay": 0.01},
         "schedule": {"type": "cosine", "warmup_epochs": 0.5},
     }
-    if info.task == "classification":
+    if info.task == "classification" and info.kind == "images":
         # A mirrored photo shows the same thing, but a mirrored letter does not.
         flip = {"flip": "horizontal"} if info.shape[2] == 3 else {}
         recipe |= {"label_smoothing": 0.1, "augmentation": {"crop": 0.3, **flip}}

@@ -13,6 +13,7 @@ from cnntune.spec.sections.search import SearchSpec, parse_spec
 from cnntune.spec.tasks import TASKS
 
 DEFAULT_TRIALS = 20
+_ENSEMBLE = 5
 _TUNING = {"epochs": 10, "batch_size": 32, "optimizer": {"type": "Adam", "learning_rate": 1e-4}}
 """The usual rate would undo what a backbone has learnt."""
 
@@ -24,12 +25,19 @@ def complete_spec(spec: SearchSpec, info: DatasetInfo, seed: int) -> SearchSpec:
     search["objective"] = _objective(spec, info)
     if not search.keys() & {"max_trials", "max_minutes", "target"} and spec.search.algorithm != "grid":
         search["max_trials"] = DEFAULT_TRIALS
+    if spec.dataset.folds:
+        search.setdefault("refit", True)
     if names := default_backbones(spec, info):
+        search.setdefault("refit", True)
         document = with_backbones(document, spec, info, names)
+        spec = parse_spec(document)
     elif spec.model is None or spec.model.template:
         document = with_template(document, spec, info)
+        if spec.model is None and not (spec.training or spec.search.refit or spec.dataset.folds):
+            document["search"].setdefault("ensemble", _ENSEMBLE)
     _write_out_defaults(document, spec)
     _check_target(spec, search["objective"])
+    _check_classes(spec, info)
     return parse_spec(document)
 
 
@@ -67,5 +75,18 @@ def _objective(spec: SearchSpec, info: DatasetInfo) -> str:
 
 def _check_target(spec: SearchSpec, objective: str) -> None:
     target = spec.search.target
-    if target is not None and target > 1 and objective.endswith(("accuracy", "f1", "auc", "precision")):
+    if target is not None and target > 1 and objective.endswith(("accuracy", "f1", "auc", "precision", "recall")):
         raise InputError(f"{objective} runs from 0 to 1. Did you mean {target / 100:g}?", "search.target")
+
+
+def _check_classes(spec: SearchSpec, info: DatasetInfo) -> None:
+    positive, found = spec.dataset.positive, f"{len(info.classes) or 'numeric'} {TASKS[info.task].outputs}"
+    if spec.search.threshold and info.task != "multilabel" and info.positive_class is None:
+        raise InputError(
+            f"This needs two classes, or tags, but the data has {found}. Leave it out.", "search.threshold"
+        )
+    if positive is not None and info.positive_class is None:
+        raise InputError(f"This needs two classes, but the data has {found}. Leave it out.", "dataset.positive")
+    if positive is not None and positive not in info.classes:
+        names = " and ".join(map(repr, info.classes))
+        raise InputError(f"No class is called {positive!r}. They are {names}.", "dataset.positive")

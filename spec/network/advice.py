@@ -26,6 +26,9 @@ _TIME_SINKS = {
 
 def advise(profile: Profile, blueprint: Blueprint | None, samples: int) -> tuple[str, ...]:
     """`samples` is the size of the training split. A user's own model has no blueprint."""
+    if profile.engine == "backbone":
+        # Its time goes to the frozen features, which the spec chose knowingly.
+        return ()
     return (*(_about_model(blueprint) if blueprint else ()), *_about_batches(profile, samples), *_about_time(profile))
 
 

@@ -45,7 +45,8 @@ def survey(plan: SearchPlan) -> CheckReport:
     usable.sort(key=lambda blueprint: blueprint.parameter_count)
     share = len(usable) / (len(usable) + len(refusals))
     warnings = [*report.warnings, *_model_warnings(plan, usable)]
-    if refusals:
+    # The default space for photos leaves out all of its backbones at one corner, which is no news to anyone.
+    if refusals and not (plan.spec.model and plan.spec.model.scratch and share > 0.9):
         warnings.append(f"About {1 - share:.0%} of the space is skipped, at no cost. For example, {refusals[0]}")
     return report.model_copy(
         update={

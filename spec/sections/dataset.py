@@ -11,6 +11,7 @@ Kind = Literal["images", "arrays", "audio", "sequences"]
 Task = Literal["classification", "multilabel", "regression"]
 Column = Annotated[str, Field(min_length=1)] | PositiveInt
 
+MOST_FOLDS = 20
 READER_VERSION = 2
 """Raised when the same files and options can give another data set, so that an older import is not taken for it."""
 
@@ -95,6 +96,10 @@ class DatasetSpec(ImportOptions):
     """Seeds the split. It is apart from the search's seed, so that searches on one data set can be compared."""
     scale: Literal["auto", "none"] | Positive = "auto"
     """What inputs are multiplied by, inside the model."""
+    folds: Annotated[int, Field(ge=2, le=MOST_FOLDS)] | Literal["own"] | None = None
+    """Cross-validation over all but the test split. It honours `group_by`. `own` takes the data's fold column."""
+    positive: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
+    """Of two classes, the one that recall, precision and a threshold are about. Left out, it is the rarer."""
 
     @property
     def import_options(self) -> ImportOptions:
@@ -182,6 +187,8 @@ class DatasetInfo(Payload):
     """Where the labels and the split came from, in one line. Empty for a set packed by 0.1.0."""
     options: ImportOptions = Field(default_factory=ImportOptions)
     """The options of the import, with what was chosen from the data filled in."""
+    positive: str | None = Field(default=None, exclude=True)
+    """A search's `dataset.positive`. It is no part of what is stored."""
 
     @field_validator("options", mode="before")
     @classmethod
@@ -189,6 +196,13 @@ class DatasetInfo(Payload):
         if isinstance(value, dict):
             return {key: item for key, item in value.items() if key in ImportOptions.model_fields}
         return value
+
+    @property
+    def positive_class(self) -> str | None:
+        """Only where each sample has one of two classes. Of two equal ones, it is the second."""
+        if self.task != "classification" or len(self.classes) != 2:
+            return None
+        return self.positive or min(reversed(self.classes), key=self.classes.__getitem__)
 
     @property
     def input_shape(self) -> Shape:

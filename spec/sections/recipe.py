@@ -170,6 +170,8 @@ class Recipe(Strict):
     schedule: Schedule = Field(default_factory=Schedule)
     augmentation: Augmentation = Field(default_factory=Augmentation)
     label_smoothing: Fraction = 0.0
+    focal_gamma: Annotated[float, Field(ge=0, le=10), NO_SWITCH] = 0.0
+    """Above 0 the training loss is focal: the surer a right answer, the less it counts. 2 is usual."""
     class_weights: Literal["none", "balanced"] | dict[str, NotNegative] = "none"
     """Weighs each class's training loss: inversely to its size, or by class name (1 where left out)."""
     early_stopping: EarlyStopping | None = None
@@ -182,7 +184,7 @@ class Recipe(Strict):
 
     def softens_labels(self, info: DatasetInfo) -> bool:
         """Then the task's own loss takes the place of a compiled model's, which may need whole labels."""
-        return TASKS[info.task].has_classes and bool(self.label_smoothing or self.augmentation.mixup)
+        return TASKS[info.task].has_classes and any((self.label_smoothing, self.augmentation.mixup, self.focal_gamma))
 
     def check(self, info: DatasetInfo) -> None:
         """Raises InputError for what this data set cannot be trained with."""
@@ -191,6 +193,8 @@ class Recipe(Strict):
         if not TASKS[info.task].has_classes and (self.label_smoothing or self.class_weights != "none"):
             key = "label_smoothing" if self.label_smoothing else "class_weights"
             raise InputError("The targets are numbers, not classes. Leave this out.", f"training.{key}")
+        if self.focal_gamma and (not TASKS[info.task].has_classes or self.method == "genetic"):
+            raise InputError("This needs classes or tags, and training by gradient.", "training.focal_gamma")
         for name in self.class_weights if isinstance(self.class_weights, dict) else ():
             if name not in info.classes:
                 raise InputError(

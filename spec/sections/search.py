@@ -31,7 +31,7 @@ class ModelSpec(Strict):
     layers: list[Any] | None = None
     template: TemplateName | None = None
     backbone: Any = None
-    """A pretrained backbone's name, `{name, resolution, fine_tune}`, or a list of them to use side by side."""
+    """`auto`, a pretrained backbone's name, `{name, resolution, fine_tune}`, or a list of them to use side by side."""
     head: dict[str, Any] | None = None
     """What makes predictions of the backbones' features."""
     scratch: ScratchSpec | None = None
@@ -52,6 +52,13 @@ class ModelSpec(Strict):
         if self.hypermodel is None and (self.arguments or self.parameters):
             raise ValueError("`arguments` and `parameters` are for a hypermodel. Remove them.")
         return self
+
+
+class WantedRecall(Strict):
+    recall: Annotated[float, Field(gt=0, le=1)]
+
+
+Threshold = Literal["f1"] | WantedRecall
 
 
 class SearchOptions(Strict):
@@ -76,6 +83,17 @@ class SearchOptions(Strict):
     """Points to train first. A parameter that one leaves out takes its middle value."""
     start_from: str | None = None
     """The id of an earlier search, whose best points are trained first and whose results inform the policy."""
+    repeats: Annotated[int, Field(ge=1, le=10), NO_SWITCH] = 1
+    """Each point is trained with this many seeds, and its score is their mean."""
+    threshold: Threshold | None = None
+    """For two classes, or tags: chosen on validation data, for the best F1 or to reach a recall."""
+    ensemble: Annotated[int, Field(ge=1, le=20), NO_SWITCH] | None = None
+    """At most this many models are averaged, chosen among the best trials on validation data."""
+    refit: bool = False
+    """The winner, or each member of the ensemble, is trained again on training and validation data.
+
+    With `dataset.folds` it is on unless it is turned off.
+    """
 
 
 def _section(value: Any) -> Any:
@@ -98,6 +116,16 @@ class SearchSpec(Strict):
     def document(self) -> dict[str, Any]:
         """As a user would write it: plain values, and only the keys that were given."""
         return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
+    @property
+    def fold_count(self) -> int:
+        """A submitted spec has a number in place of `own`."""
+        return self.dataset.folds if isinstance(self.dataset.folds, int) else 1
+
+    @property
+    def fit_count(self) -> int:
+        """How many models each trial trains."""
+        return self.fold_count * self.search.repeats
 
     def backbones(self) -> CompiledBackbones | None:
         if self.model is None or self.model.backbone is None:

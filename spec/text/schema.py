@@ -31,7 +31,7 @@ def spec_schema() -> Schema:
     definitions["ModelSpec"]["properties"]["layers"] = _ref("Layers")
     backbone = {"anyOf": [definitions["ChosenBackbone"]["properties"]["name"], _ref("ChosenBackbone")]}
     model = definitions["ModelSpec"]["properties"]
-    model["backbone"] |= {"anyOf": [backbone, {"type": "array", "items": backbone}]}
+    model["backbone"] |= {"anyOf": [{"const": "auto"}, backbone, {"type": "array", "items": backbone}]}
     model["head"] = _ref("Head")
     definitions["ScratchSpec"]["properties"] = {"layers": _ref("Layers"), "training": _ref("Recipe")}
     definitions["DatasetSpec"]["properties"]["image_size"]["anyOf"].append({"type": "integer", "minimum": 1})

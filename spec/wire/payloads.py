@@ -11,7 +11,7 @@ from cnntune.spec.language.space import Space
 from cnntune.spec.sections.dataset import AudioInfo, DatasetInfo, SkippedFile, Task
 from cnntune.spec.sections.search import Minutes, TrialCount
 from cnntune.spec.states import ImportState, SearchState, StopReason, TrialState
-from cnntune.spec.wire.reports import Epoch, Evaluation, Profile
+from cnntune.spec.wire.reports import Delivery, Epoch, Evaluation, Profile
 
 Item = TypeVar("Item")
 Role = Literal["read", "write"]
@@ -98,6 +98,11 @@ class Trial(Payload):
     state: TrialState
     stopped_by: Literal["user", "policy", "budget"] | None = None
     score: float | None
+    """With folds or repeats, their mean at one common epoch."""
+    spread: float | None = None
+    """Their standard deviation."""
+    loss: float | None = None
+    """The validation loss at the best epoch, which breaks ties."""
     params: Params
     parameter_count: int
     flops: int
@@ -158,6 +163,9 @@ class SearchStatus(Payload):
     objective: str
     maximize: bool
     best: Best | None
+    margin: float | None = None
+    """A trial whose score is at most this far from the best one's cannot be told from it."""
+    delivery: Delivery | None = None
     test: Evaluation | None
     trial_count: int
     trial_states: dict[TrialState, int]

@@ -29,7 +29,7 @@ class Profile(Payload):
     """For one sample, in a batch."""
     advice: tuple[str, ...] = ()
     engine: str = ""
-    """`keras`, `fast` or `evolution`. Empty for a trial of 0.1.0."""
+    """`keras`, `fast`, `backbone` or `evolution`. Empty for a trial of 0.1.0."""
     engine_reason: str = ""
     input_scaling: str = ""
     """For a hypermodel: what is done to the samples before it, in words."""
@@ -57,8 +57,18 @@ class Mistake(Payload):
     confidence: float
 
 
+class Curves(Payload):
+    """Of one class or tag against the rest, as its threshold falls."""
+
+    name: str
+    roc: tuple[tuple[float, float], ...]
+    """The false positive rate, and the recall."""
+    precision_recall: tuple[tuple[float, float], ...]
+    """The recall, and the precision."""
+
+
 class Evaluation(Payload):
-    """The winner's one pass over the test split."""
+    """The delivered model's one pass over the test split."""
 
     samples: int
     score: float
@@ -75,3 +85,30 @@ class Evaluation(Payload):
     classes: tuple[ClassReport, ...] = ()
     mistakes: tuple[Mistake, ...] = ()
     """The most confident ones first."""
+    curves: tuple[Curves, ...] = ()
+    """For the positive one of two classes, or else for the first hundred classes or tags that are present."""
+    warnings: tuple[str, ...] = ()
+
+
+class Member(Payload):
+    """One trial's part in the delivered model."""
+
+    trial: int
+    epoch: int
+    fits: tuple[int, ...] = (0,)
+    """Which of the models of its folds and repeats, counted from 0. Empty if it was trained again instead."""
+
+    @property
+    def refitted(self) -> bool:
+        return not self.fits
+
+
+class Delivery(Payload):
+    """What the delivered model is, where the spec asks for more than one trial's one model."""
+
+    members: tuple[Member, ...]
+    """The winner first. Their models are averaged."""
+    parameter_count: int
+    thresholds: dict[str, float] = {}
+    summary: tuple[str, ...] = ()
+    """The same in sentences, with what could not be done."""

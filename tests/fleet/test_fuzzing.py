@@ -27,7 +27,8 @@ def test_schemathesis_finds_no_server_error(fleet, client):
         def ask(case, about_real_things):
             if about_real_things and case.path_parameters:
                 case.path_parameters = {name: real.get(name, value) for name, value in case.path_parameters.items()}
-            answer = case.call(base_url=fleet.apis[0].url, headers={"Authorization": f"Bearer {fleet.token}"})
+            # A conversion first loads TensorFlow.
+            answer = case.call(fleet.apis[0].url, headers={"Authorization": f"Bearer {fleet.token}"}, timeout=120)
             statuses.add(answer.status_code)
             assert answer.status_code < 500, case.as_curl_command()
 

@@ -106,8 +106,9 @@ class Mirrors(keras_tuner.HyperModel):
     def build(self, hp):
         return finish(hp)
 
-    def fit(self, hp, model, x, y, **options):
-        return model.fit(x[:, :, ::-1], y, **options)
+    def fit(self, hp, model, x, y, validation_data, **options):
+        held_out = validation_data[0][:, :, ::-1], validation_data[1]
+        return model.fit(x[:, :, ::-1], y, validation_data=held_out, **options)
 
 
 def weighted_loss(labels, scores, weight):

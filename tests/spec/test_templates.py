@@ -26,7 +26,7 @@ EVERY_KIND = [
 
 @pytest.mark.parametrize("info", EVERY_KIND, ids=lambda info: f"{info.kind}{info.shape}")
 def test_every_kind_of_data_gets_a_space_that_can_all_be_built(info):
-    plan = plan_of(info=info)
+    plan = plan_of(info=info, search={"from_scratch": True})
     assert survey(plan).usable_share == 1
     assert plan.starting_points() == [plan.space.at(0.5)]
     jsonschema.validate(plan.spec.document(), spec_schema())
@@ -45,7 +45,7 @@ def test_a_named_template_searches_only_its_layers(template, shape, telltale):
 def test_more_time_buys_larger_models_and_pictures():
     native = info_of((64, 64, 3), samples=3000)
     info = native.model_copy(update={"photo_side": 300})
-    plans = [plan_of(info=info, search={"max_minutes": minutes}) for minutes in (1, 10, 120)]
+    plans = [plan_of(info=info, search={"max_minutes": minutes, "from_scratch": True}) for minutes in (1, 10, 120)]
     flops = [plan.blueprint(plan.space.at(0.5)).flops for plan in plans]
     assert flops == sorted(set(flops))
     assert [image_size(plan.spec, info)[0] for plan in plans] == [32, 64, 96]

@@ -2,14 +2,18 @@ import math
 
 import pytest
 
+from cnntune.runtime.hardware import Share
 from cnntune.spec.errors import SetupError
 from cnntune.spec.sections.recipe import Recipe
+from cnntune.worker.contract import Workspace
+from cnntune.worker.training.data.feed import Feed
+from cnntune.worker.training.data.views import View
 from cnntune.worker.training.device import Device, choose_gpu
 from cnntune.worker.training.engines import choices
+from cnntune.worker.training.engines.base import TrialSetup
 from cnntune.worker.training.engines.fast.engine import FastEngine
 from cnntune.worker.training.engines.fast.lowering import Speedups
-from cnntune.worker.training.trainer import KerasTrainer
-from tests.training.trials import assign, train
+from tests.training.trials import SMALL_CNN, assign, train
 
 CPU, GPU = Device("cpu", is_gpu=False, onednn=True), Device("gpu", is_gpu=True, onednn=False)
 
@@ -21,19 +25,21 @@ def test_the_batch_is_near_the_best_that_fits_and_leaves_enough_steps(samples, f
     assert choices.choose_batch_size(samples, fitting, lambda size: 1 + 100 / size) == expected
 
 
-def test_a_measurement_is_remembered_for_a_device_and_a_size(tmp_path):
-    def recall(device, flops, seconds):
-        return choices.Measurements(tmp_path, device, 1000, flops).recall("step", lambda: seconds)
+def test_a_measurement_is_remembered_for_all_that_decides_it(trainer, ten_digits, tmp_path):
+    def recall(seconds, layers=SMALL_CNN, device=CPU, **training):
+        assignment = assign(ten_digits, layers, **training)
+        setup = TrialSetup(assignment, None, Feed(View.of(assignment), device), Workspace(Share(1), tmp_path, {}), None)
+        return choices.Measurements.of(setup).recall("step", lambda: seconds)
 
-    assert [recall(CPU, 1000, 1), recall(CPU, 1100, 2), recall(CPU, 9000, 3), recall(GPU, 1000, math.inf)] == [
-        1,
-        1,
-        3,
-        math.inf,
-    ]
+    def with_units(units):
+        return [*SMALL_CNN[:-1], {"type": "Dense", "units": units}]
+
+    assert [recall(1), recall(2, with_units(17)), recall(3, with_units(400))] == [1, 1, 3]
+    assert recall(5, [*SMALL_CNN, {"type": "Dropout", "rate": 0.5}]) == 5
+    assert [recall(6, optimizer="SGD"), recall(math.inf, device=GPU), recall(7, device=GPU)] == [6, math.inf, math.inf]
     for file in tmp_path.glob("*/*.json"):
         file.write_text("{")
-    assert recall(CPU, 1000, 4) == 4
+    assert recall(4) == 4
 
 
 def test_measuring_batch_sizes_leaves_no_mark_on_the_curve(trainer, ten_digits, monkeypatch):
@@ -66,15 +72,3 @@ def test_a_missing_gpu_is_an_error_with_its_cause(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with pytest.raises(SetupError, match=r"sees no GPU\. .*CUDA"):
         choose_gpu(0, [])
-
-
-@pytest.mark.parametrize("augmentation", [{}, {"flip": "horizontal"}], ids=["kept on the device", "prefetched to it"])
-def test_the_gpu_path_learns_the_same_with_a_cpu_standing_in(
-    trainer, trainer_machine, ten_digits, monkeypatch, augmentation
-):
-    monkeypatch.setattr(Device, "path", "/CPU:0")
-    monkeypatch.setattr("cnntune.worker.training.engines.epoch_loop.memory_in_use", lambda device: 0)
-    monkeypatch.setattr("cnntune.worker.training.trainer.claim_device", lambda workspace: GPU)
-    assignment = assign(ten_digits, augmentation=augmentation, mixed_precision=False)
-    result = train(KerasTrainer(trainer_machine), assignment)
-    assert result.curve[-1] == pytest.approx(train(trainer, assignment).curve[-1], rel=1e-3)

@@ -12,7 +12,7 @@ from cnntune.runtime.logs import redact
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import TrialState
 from cnntune.worker.contract import Arrays, Assignment, DivergedError, OutOfMemoryError
-from cnntune.worker.jobs import checkpoints
+from cnntune.worker.jobs import checkpoints, fits
 from cnntune.worker.jobs.checkpoints import UnreadableCheckpointError
 from cnntune.worker.jobs.context import JobContext
 from cnntune.worker.jobs.failures import StoreFailedError, describe, is_about_one_trial
@@ -53,7 +53,7 @@ def _train(
         with Recorder(
             context.database, context.store, claim, trial, assignment.plan, context.link, workers
         ) as recorder:
-            completed = context.trainer.train(assignment, state, recorder)
+            completed = fits.train(context.trainer, assignment, state, recorder, resumable=trial.resumable)
     except DivergedError as error:
         return TrialState.DIVERGED, str(error)
     except (OutOfMemoryError, MemoryError) as error:

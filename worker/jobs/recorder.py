@@ -14,11 +14,12 @@ from cnntune.models.attempts import Claim, Order, Report
 from cnntune.models.database import Database
 from cnntune.models.tables import Json, TrialRow
 from cnntune.runtime.store import Store, search_folder
-from cnntune.spec.objectives import is_better
+from cnntune.spec.objectives import improves
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.wire.reports import Epoch, Profile
 from cnntune.worker.contract import Arrays, DivergedError, EpochReport
 from cnntune.worker.jobs import checkpoints
+from cnntune.worker.jobs.delivery.refit import seconds_to_reserve
 from cnntune.worker.jobs.failures import StoreFailedError
 from cnntune.worker.jobs.link import SupervisorLink
 from cnntune.worker.jobs.patience import patiently
@@ -57,10 +58,10 @@ class Recorder:
         workers: int,
     ) -> None:
         self._database, self._store, self._claim, self._link = database, store, claim, link
-        self._objective, self._maximize = plan.objective, plan.maximize
         self._period = min(max(workers / _REPORTS_A_SECOND, _REPORT_SECONDS), _SLOWEST_REPORT_SECONDS)
         self._until_epoch, self._max_epochs = trial.until_epoch, trial.max_epochs
-        self._epoch, self._score = len(trial.curve), trial.score
+        self._plan = plan
+        self._epoch, self._best = len(trial.curve), (trial.score, trial.loss)
         self._keys = {"state": trial.checkpoint_key, "weights": trial.weights_key}
         self._order = Order.CONTINUE
         self._time_up_at = math.inf
@@ -101,8 +102,9 @@ class Recorder:
         self._epoch = report.epoch
         state = report.state() if report.epoch < self._max_epochs else None
         weights = None
-        if is_better(report.metrics[self._objective], self._score, maximize=self._maximize):
-            self._score, weights = report.metrics[self._objective], report.weights()
+        score, loss = report.metrics[self._plan.objective], report.metrics.get("val_loss")
+        if improves(score, loss, self._best, maximize=self._plan.maximize):
+            self._best, weights = (score, loss), report.weights()
         with self._changed:
             while not self._changed.wait_for(self._keeps_up, _REPORT_SECONDS):
                 self._link.show_life()
@@ -149,7 +151,8 @@ class Recorder:
             if arrays is not None
         }
         profile = news.profile.model_dump(mode="json") if news.profile else None
-        report = Report(news.epochs, keys.get("state"), keys.get("weights"), news.progress, profile)
+        reserve = seconds_to_reserve(self._plan, news.profile) if news.profile else 0.0
+        report = Report(news.epochs, keys.get("state"), keys.get("weights"), news.progress, profile, reserve)
         self._order, seconds_left = patiently(lambda: attempts.report(self._database, self._claim, report))
         self._time_up_at = math.inf if seconds_left is None else time.monotonic() + seconds_left
         if not news.epochs:

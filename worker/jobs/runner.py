@@ -26,10 +26,10 @@ from cnntune.spec.network.survey import measure_hypermodel
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import TrialState
 from cnntune.worker.contract import CodeError, Trainer
-from cnntune.worker.jobs import results
 from cnntune.worker.jobs.adviser import Adviser
 from cnntune.worker.jobs.attempt import run_attempt
 from cnntune.worker.jobs.context import JobContext, UnwantedError
+from cnntune.worker.jobs.delivery import results
 from cnntune.worker.jobs.failures import StoreFailedError, failure_of
 from cnntune.worker.jobs.link import SupervisorLink
 from cnntune.worker.search.policy import Finish, Resume, Start, Wait

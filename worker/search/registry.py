@@ -17,7 +17,7 @@ _POLICIES = {
 
 
 def policy_for(plan: SearchPlan, problem: Problem) -> Policy:
-    if plan.spec.model and plan.spec.model.scratch:
+    if plan.spec.model and plan.spec.model.backbone:
         from cnntune.worker.search.stages.policy import StagedPolicy, is_staged
 
         if is_staged(plan):

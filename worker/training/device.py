@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import resource
 import shutil
 import sys
@@ -23,6 +24,10 @@ from cnntune.worker.contract import Workspace
 _RUNTIME_BYTES = 512 << 20
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _FIRST_WITH_BFLOAT16 = (8, 0)
+_LACK_OF_MEMORY = re.compile(
+    "No algorithm worked|All configs failed during profiling|Dst tensor is not initialized|"
+    "RESOURCE_EXHAUSTED|OUT_OF_MEMORY|_ALLOC(ATION)?_FAILED"
+)
 _INSTALL = "In the clone, run `make install GPU=1`, or `pip install -c requirements.lock '.[gpu]'`."
 
 
@@ -134,9 +139,21 @@ def memory_for_training() -> int:
     return min(room)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """cuDNN's search for an algorithm, and a copy to the card, report a lack of memory as other errors."""
+    if isinstance(error, tf.errors.ResourceExhaustedError):
+        return True
+    return isinstance(error, tf.errors.OpError) and _LACK_OF_MEMORY.search(error.message) is not None
+
+
+def forget_peak_memory(device: Device) -> None:
+    if device.is_gpu:
+        tf.config.experimental.reset_memory_stats(device.path)
+
+
 def memory_in_use(device: Device) -> int:
     if device.is_gpu:
-        return int(tf.config.experimental.get_memory_info("GPU:0")["peak"])
+        return int(tf.config.experimental.get_memory_info(device.path)["peak"])
     memory = psutil.Process().memory_info()
     # Pages of a memory-mapped data set are the kernel's to drop.
     return int(memory.rss - getattr(memory, "shared", 0))

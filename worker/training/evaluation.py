@@ -1,9 +1,11 @@
-"""Scores the winner on the test split."""
+"""Scores the delivered model on the test split."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from cnntune.spec.noise import wilson
 from cnntune.spec.wire.reports import Evaluation
 from cnntune.worker.contract import Assignment, Workspace
 from cnntune.worker.training.data.feed import Feed
@@ -17,20 +19,37 @@ Measure = Callable[[Array], float]
 
 _RESAMPLES = 200
 _RESAMPLED_VALUES = 20_000_000
-_Z_95 = 1.959964
+_FEW_SAMPLES, _FEW_OF_A_KIND = 30, 10
+_NAMED = 5
 
 
-def evaluate_network(network: Network, feed: Feed, assignment: Assignment, workspace: Workspace) -> Evaluation | None:
-    indices, task, recipe = feed.split.test, feed.task, assignment.plan.recipe(assignment.params)
-    if not len(indices) or not network.takes_samples:
-        return None
+def predict(network: Network, feed: Feed, indices: Array, assignment: Assignment, workspace: Workspace) -> Prediction:
+    recipe = assignment.plan.recipe(assignment.params)
     predictor = Predictor(network, feed.device, own_loss=not recipe.softens_labels(feed.info))
     batch_size = (assignment.profile and assignment.profile.micro_batch_size) or 32
-    prediction = predictor(feed, indices, min(batch_size, 1024), workspace.show_life)
+    return predictor(feed, indices, min(batch_size, 1024), workspace.show_life)
+
+
+def evaluate(
+    members: Sequence[tuple[Network, Assignment]], thresholds: Mapping[str, float], feed: Feed, workspace: Workspace
+) -> Evaluation | None:
+    """Of the members' mean, with classes chosen as `cnntune predict` chooses them."""
+    (network, assignment), indices = members[0], feed.split.test
+    if not len(indices) or not network.takes_samples:
+        return None
+    prediction = _mean([predict(each, feed, indices, own, workspace) for each, own in members], network)
+    task, fitness_code = (
+        feed.task.with_thresholds(thresholds),
+        assignment.plan.recipe(assignment.params).genetic.fitness,
+    )
+    # The user's own recall or precision knows nothing of a threshold.
+    overruled = set(task.metrics) - {"loss"} if thresholds else set()
+    own = {name: value for name, value in prediction.own_metrics.items() if name not in overruled}
+    prediction = replace(prediction, task=task, own_metrics=own)
     scores, labels, metrics = prediction.scores, prediction.labels, prediction.metrics(*task.metrics)
     name = objective = assignment.plan.objective.removeprefix("val_")
-    if name == "fitness" and recipe.genetic.fitness is not None:
-        fitness = load_fitness(workspace, recipe.genetic.fitness, task)
+    if name == "fitness" and fitness_code is not None:
+        fitness = load_fitness(workspace, fitness_code, task)
         metrics[name] = fitness(scores, labels)
         measure: Measure | None = lambda rows: fitness(scores[rows], labels[rows])  # noqa: E731
     elif (measure := _measure(name, prediction, network)) is None:
@@ -38,18 +57,32 @@ def evaluate_network(network: Network, feed: Feed, assignment: Assignment, works
         name = task.metrics[0]
         measure = _measure(name, prediction, network)
     assert measure is not None
-    is_share = (name, feed.info.task) == ("accuracy", "classification")
-    low, high = (
-        _wilson(metrics[name], len(labels)) if is_share else _bootstrap(measure, metrics[name], scores, workspace)
-    )
+    count = None if name in own and name != task.merit else task.share_of(name, scores, labels)
     return Evaluation(
         samples=len(labels),
         score=metrics[name],
         metric=None if name == objective else name,
-        interval=(low, high),
+        interval=_bootstrap(measure, metrics[name], scores, workspace)
+        if count is None
+        else wilson(metrics[name], count),
         metrics={key: value for key, value in metrics.items() if np.isfinite(value)},
+        warnings=tuple(_warnings(feed, labels)),
         **task.report(scores, labels, indices, feed.data.source),
     )
+
+
+def _mean(predictions: Sequence[Prediction], network: Network) -> Prediction:
+    first, readout = predictions[0], network.readout
+    if len(predictions) == 1:
+        return first
+    mean = np.mean([first.task.predictions(each.scores) for each in predictions], axis=0)
+    scores, outputs, own = first.task.scores(mean), None, {}
+    if first.outputs is not None:
+        logits = scores[:, 1:] - scores[:, :1] if readout.single_unit else scores
+        outputs = (mean[:, -readout.width :] if readout.probabilities else logits).astype(np.float32)
+        measured = network.compilation.measure(outputs, first.labels)
+        own = {name: value for name, value in measured.items() if name in first.own_metrics}
+    return replace(first, scores=scores, outputs=outputs, own_metrics=own, penalty=0.0)
 
 
 def _measure(name: str, prediction: Prediction, network: Network) -> Measure | None:
@@ -60,14 +93,6 @@ def _measure(name: str, prediction: Prediction, network: Network) -> Measure | N
     return (lambda rows: task.measure(name, prediction.scores[rows], labels[rows])) if name in task.metrics else None
 
 
-def _wilson(score: float, count: int) -> tuple[float, float]:
-    """It stays honest near 100%."""
-    weight = _Z_95**2 / count
-    middle, reach = score + weight / 2, _Z_95 * np.sqrt((score * (1 - score) + weight / 4) / count)
-    low, high = (middle - reach) / (1 + weight), (middle + reach) / (1 + weight)
-    return max(0.0, min(score, low)), min(1.0, max(score, high))
-
-
 def _bootstrap(measure: Measure, score: float, scores: Array, workspace: Workspace) -> tuple[float, float]:
     count, random, draws = len(scores), np.random.default_rng(0), []
     for _ in range(min(_RESAMPLES, 40 + _RESAMPLED_VALUES // scores.size)):
@@ -76,3 +101,20 @@ def _bootstrap(measure: Measure, score: float, scores: Array, workspace: Workspa
     # The reported loss may hold a weight penalty, which does not depend on the samples.
     low, high = np.nanpercentile(draws, [2.5, 97.5]) + (score - measure(np.arange(count)))
     return min(float(low), score), max(float(high), score)
+
+
+def _warnings(feed: Feed, labels: Array) -> Iterator[str]:
+    mend = "Add data, or raise dataset.test."
+    if len(labels) < _FEW_SAMPLES:
+        yield f"The test score rests on only {len(labels)} samples. {mend}"
+    elif feed.task.rules.has_classes:
+        counts = np.bincount(labels, minlength=feed.info.outputs) if labels.ndim == 1 else (labels > 0.5).sum(0)
+        if few := sorted(pair for pair in zip(counts, feed.info.classes, strict=True) if pair[0] < _FEW_OF_A_KIND):
+            named = ", ".join(f"{count} of {name!r}" for count, name in few[:_NAMED])
+            more = f", and under {_FEW_OF_A_KIND} of {len(few) - _NAMED} more" if len(few) > _NAMED else ""
+            yield f"The test split has only a handful of some {feed.task.rules.outputs}: {named}{more}. {mend}"
+    if (groups := feed.data.groups) is not None and (count := len(set(groups[feed.split.test]))) < _FEW_OF_A_KIND:
+        yield (
+            f"The test samples come from only {count} group{'s' * (count > 1)}. The interval takes them to be "
+            "independent, so it may be too narrow."
+        )

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from cnntune.spec.backbones.catalogue import CATALOGUE
-from cnntune.spec.backbones.compiling import PRETRAINED, SCRATCH, WEIGHTS
+from cnntune.spec.backbones.compiling import SCRATCH, WEIGHTS
 from cnntune.spec.backbones.source import Backbones
 from cnntune.spec.base import Params
 from cnntune.spec.defaults.backbones import FINE_TUNE, SHARE, SHRINKAGE, TUNING_EPOCHS
 from cnntune.spec.defaults.templates import USUAL_MINUTES
-from cnntune.spec.language.space import Choice
+from cnntune.spec.language.space import Choice, Space
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import TrialState
 from cnntune.worker.search.auto.policy import AutoPolicy
@@ -20,7 +20,7 @@ from cnntune.worker.search.trials import full_length, may_start, wait_or_finish
 def is_staged(plan: SearchPlan) -> bool:
     """Whether `auto` has the space of `spec/defaults/backbones`, perhaps with other values in its lists."""
     source, parameters = plan.source, {each.name: each for each in plan.space.parameters}
-    if not isinstance(source, Backbones) or plan.spec.search.algorithm != "auto" or not source.compiled.scratch:
+    if not isinstance(source, Backbones) or plan.spec.search.algorithm != "auto":
         return False
     needed = {**dict.fromkeys((*source.compiled.names, FINE_TUNE), 0), SHARE: 1}
     lists = {name: each.values for name, each in parameters.items() if isinstance(each, Choice)}
@@ -35,14 +35,14 @@ def is_staged(plan: SearchPlan) -> bool:
 class StagedPolicy:
     def __init__(self, problem: Problem, plan: SearchPlan) -> None:
         assert isinstance(plan.source, Backbones)
-        assert plan.source.compiled.scratch
         self._problem, self._plan = problem, plan
-        self._space = plan.source.compiled.scratch.space
+        scratch = plan.source.compiled.scratch
+        self._space = scratch.space if scratch else Space(parameters=())
         estimate = lambda params: problem.estimate(_in_whole_space(params))  # noqa: E731
-        self._auto = AutoPolicy(replace(problem, space=self._space, estimate=estimate))
+        self._auto = AutoPolicy(replace(problem, space=self._space, estimate=estimate)) if scratch else None
 
     def decide(self, situation: Situation) -> Decision:
-        trials = [trial for trial in situation.trials if trial.params[WEIGHTS] == PRETRAINED]
+        trials = [trial for trial in situation.trials if trial.params.get(WEIGHTS) != SCRATCH]
         for trial in trials:
             if trial.state is TrialState.PAUSED:
                 return Decision(Resume(trial.number, full_length(self._problem, trial.params)))
@@ -53,6 +53,8 @@ class StagedPolicy:
         return Decision(action) if action else self._from_scratch(situation)
 
     def _from_scratch(self, situation: Situation) -> Decision:
+        if self._auto is None:
+            return Decision(wait_or_finish(situation))
         trials = [
             replace(trial, params={name: value for name, value in trial.params.items() if name != WEIGHTS})
             for trial in situation.trials

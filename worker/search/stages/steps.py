@@ -26,7 +26,7 @@ _USABLE_TIME = 0.95
 _FULL_SIDE, _PROBE_SIDE, _WORTHWHILE_SIDE = 224, 128, 160
 _PROBE_SAMPLES, _PROBE_TIME = 500, 0.12
 _SHRINKAGE_FACTORS = (1, 1 / 3, 3, 1 / 10, 10, 0.55, 1.8, 5.5)
-_FIRST_SHRINKAGE = 1.0
+_FIRST_SHRINKAGE = 0.4
 _LEAST_HEADS = 3
 _TRIALS_FOR_STEPS = 5
 """With no more trials left than this, none goes to a second head on the same features."""
@@ -168,7 +168,7 @@ class Steps:
 
     def _point(self, sides: Sides, share: float, more: Params) -> Params:
         best = max(self._steps, key=lambda trial: merit(self.problem, trial), default=None)
-        wanted = {name: sides.get(name, 0) for name in (self._quick, *self._strong)}
+        wanted: Params = {name: sides.get(name, 0) for name in (self._quick, *self._strong)}
         wanted |= {WEIGHTS: PRETRAINED, FINE_TUNE: 0, SHARE: share}
         wanted |= {SHRINKAGE: best.params[SHRINKAGE] if best else _FIRST_SHRINKAGE} | more
         return self.plan.space.point(

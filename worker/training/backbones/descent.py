@@ -1,5 +1,6 @@
 """Gradient descent on a head and on the blocks below it that are fine-tuned."""
 
+from copy import copy
 from typing import Any
 
 import keras
@@ -7,12 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from cnntune.spec.sections.recipe import Recipe
-from cnntune.worker.contract import Arrays
+from cnntune.worker.contract import Arrays, OutOfMemoryError
 from cnntune.worker.training.backbones.model import Body
 from cnntune.worker.training.backbones.solving import Standardiser
 from cnntune.worker.training.backbones.tensors import Array
 from cnntune.worker.training.data.augmentation import Augmenter, strengths
 from cnntune.worker.training.data.feed import Feed
+from cnntune.worker.training.device import is_out_of_memory
 from cnntune.worker.training.engines.fast.updates import make_optimizer
 from cnntune.worker.training.sources.weights import name_arrays, named_arrays
 
@@ -29,7 +31,11 @@ class Descent:
         self._optimizer.build(self._variables)
         self._strengths = strengths(recipe.augmentation)
         self._class_weights = feed.class_weights(recipe)
-        self._step = tf.function(self._descend, reduce_retracing=True, autograph=False)
+        self._task = copy(feed.task)
+        self._task.focal_gamma = recipe.focal_gamma
+        self.micro_batch_size = len(feed.split.train)
+        self._gradients = tf.function(self._differentiate, reduce_retracing=True, autograph=False)
+        self._update = tf.function(self._apply, autograph=False)
         self._batch = tf.function(self._labelled, reduce_retracing=True, autograph=False)
 
     def step(self, rows: Array, rate: float, seed: Array) -> tuple[float, float]:
@@ -38,7 +44,8 @@ class Descent:
         with tf.device("/CPU:0"):
             x, targets, weights = self._batch(samples, self._feed.labels(rows), seed)
         frozen = [each.read(rows) if x is None else each.of(x.numpy()) for each in self._body.frozen]
-        loss, merit = self._step(frozen, targets, weights, tf.constant(rate, tf.float32), seed)
+        loss, merit, *gradients = self._summed(frozen, targets, weights / len(rows), seed)
+        self._update(gradients, tf.constant(rate, tf.float32))
         return float(loss) * len(rows), float(merit)
 
     def head(self) -> Arrays:
@@ -63,8 +70,26 @@ class Descent:
         values = {name: tf.constant(value, tf.float32) for name, value in self._strengths.items()}
         return Augmenter(values, seed, is_image=self._feed.info.kind != "audio")(x, targets, weights)
 
-    def _descend(self, frozen: list[Any], targets: Any, weights: Any, rate: Any, seed: Any) -> tuple[Any, Any]:
-        task, head = self._feed.task, {name: variable.value for name, variable in self._head.items()}
+    def _summed(self, frozen: list[Any], targets: Any, shares: Any, seed: Array) -> list[Any]:
+        """Over micro-batches, which are halved whenever memory runs out."""
+        while True:
+            try:
+                sums: list[Any] = []
+                for start in range(0, len(shares), self.micro_batch_size):
+                    part = slice(start, start + self.micro_batch_size)
+                    micro = [rows[part] for rows in frozen], targets[part], shares[part]
+                    results = self._gradients(*micro, seed + np.array([0, start << 40]))
+                    sums = list(map(tf.add, sums, results)) if sums else results
+                return sums
+            except tf.errors.OpError as error:
+                if not is_out_of_memory(error):
+                    raise
+            if self.micro_batch_size == 1:
+                raise OutOfMemoryError("Not even one sample fits in memory. Lower `fine_tune` or the resolution.")
+            self.micro_batch_size = -(-self.micro_batch_size // 2)
+
+    def _differentiate(self, frozen: list[Any], targets: Any, shares: Any, seed: Any) -> list[Any]:
+        head = {name: variable.value for name, variable in self._head.items()}
         with tf.GradientTape() as tape:
             x = self._standardise(self._body.above(frozen))
             if "hidden_kernel" in head:
@@ -72,8 +97,10 @@ class Descent:
             if self._dropout:
                 x = tf.nn.experimental.stateless_dropout(x, self._dropout, seed)
             scores = x @ head["kernel"] + head["bias"]
-        loss, gradient = task.loss(scores, targets, weights / tf.cast(tf.shape(weights)[0], np.float32))
-        self._optimizer.learning_rate = rate
+        loss, gradient = self._task.loss(scores, targets, shares)
         gradients = tape.gradient(scores, [variable.value for variable in self._variables], gradient)
+        return [loss, self._task.summed_merit(scores, targets), *gradients]
+
+    def _apply(self, gradients: list[Any], rate: Any) -> None:
+        self._optimizer.learning_rate = rate
         self._optimizer.apply(gradients, self._variables)
-        return loss, task.summed_merit(scores, targets)

@@ -12,6 +12,7 @@ from cnntune.worker.training.backbones.model import Body, pretrained_at
 from cnntune.worker.training.backbones.solving import Standardiser, blocks, solve
 from cnntune.worker.training.backbones.tensors import Array
 from cnntune.worker.training.engines.base import Engine, Epochs, TrialSetup
+from cnntune.worker.training.engines.choices import first_micro_batch
 from cnntune.worker.training.engines.predictor import Prediction
 from cnntune.worker.training.engines.schedule import rate_factors
 
@@ -40,8 +41,9 @@ class BackboneEngine(Engine):
 
     def run(self, loop: Epochs) -> None:
         with self._body.opened(), threadpool_limits(self.setup.workspace.share.threads, "blas"):
+            with self.setup.watch("input_wait"):
+                self._body.prepare(np.union1d(self._feed.split.validation, self._rows), loop.on_steps)
             with self.setup.watch("compute"):
-                self._body.prepare(np.concatenate([self._feed.split.validation, self._rows]), loop.on_steps)
                 stored = self.setup.checkpoint
                 self._head = (
                     {key: stored[key] for key in _HEAD_KEYS if key in stored} if stored else self._first_head(loop)
@@ -62,6 +64,7 @@ class BackboneEngine(Engine):
         milliseconds = 1000 * sum(each.seconds_a_sample for each in frozen) if self._model.is_solved else 0
         return {
             "batch_size": 0 if self._model.is_solved else self._batch_size,
+            "micro_batch_size": min(self._descent.micro_batch_size, self._batch_size) if self._descent else 0,
             "mixed_precision": frozen[0].bfloat16,
             "inference_ms": milliseconds or None,
         }
@@ -103,6 +106,7 @@ class BackboneEngine(Engine):
     def _descend(self, loop: Epochs) -> None:
         recipe, seed = self._recipe, self.setup.assignment.seed % 2**63
         self._descent = descent = Descent(self._body, self._head, self._model.head.dropout, recipe, self._feed)
+        descent.micro_batch_size = first_micro_batch(self._batch_size, self._batch_size, self.setup.assignment)
         if self.setup.checkpoint:
             descent.restore(self.setup.checkpoint)
         while True:
@@ -129,6 +133,7 @@ class BackboneEngine(Engine):
 
     def _metrics(self, rows: Array, prefix: str, loop: Epochs) -> dict[str, float]:
         scores, name = self._body.scores(self._head, rows, loop.show_life), self.setup.assignment.plan.objective
+        self.setup.validation_scores = scores if prefix else None
         prediction = Prediction(self._feed.task, scores, self._feed.labels(rows), None, {}, 0.0, 0.0)
         return {prefix + key: value for key, value in prediction.metrics(name.removeprefix("val_")).items()}
 

@@ -11,6 +11,7 @@ from cnntune.spec.backbones.stretch import Intake, Stretch
 from cnntune.worker.training.backbones.layers import Builder
 from cnntune.worker.training.backbones.openvino_pass import OpenVinoPass, load_openvino
 from cnntune.worker.training.backbones.tensors import Array, Tensors
+from cnntune.worker.training.device import is_out_of_memory
 
 FrozenPass = Callable[[Array], Array]
 """From any number of samples to a row of float32 features for each, from a stretch that starts at the first block."""
@@ -40,5 +41,11 @@ class TensorFlowPass:
         self._forward = tf.function(lambda x: model(tf.cast(x, tf.float32)), reduce_retracing=True, autograph=False)
 
     def __call__(self, samples: Array) -> Array:
-        starts = range(0, len(samples), self._batch)
-        return np.concatenate([self._forward(samples[start : start + self._batch]).numpy() for start in starts])
+        while True:
+            try:
+                starts = range(0, len(samples), self._batch)
+                return np.concatenate([self._forward(samples[at : at + self._batch]).numpy() for at in starts])
+            except tf.errors.OpError as error:
+                if self._batch == 1 or not is_out_of_memory(error):
+                    raise
+                self._batch //= 2

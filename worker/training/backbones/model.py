@@ -50,7 +50,8 @@ class TunedBlocks:
         self._below = backbone.frozen.size
         builder, inputs = Builder(tensors, prefix), keras.Input(self._below.shape)
         self._model = keras.Model(inputs, builder.row(builder.stretch(backbone.tuned, inputs, trainable=True)))
-        names, folds = {}, {}
+        names: dict[int, str] = {}
+        folds = {}
         for layer in self._model.layers:
             names |= {id(weight): stored_name(layer, index) for index, weight in enumerate(layer.weights)}
             if np.ndim(fold := builder.folded.get(layer.name, 1.0)):

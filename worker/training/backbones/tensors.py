@@ -24,8 +24,8 @@ class Affine(NamedTuple):
 
 class Tensors:
     def __init__(self, file: Path) -> None:
-        self._file: Any = safe_open(file, "np")  # type: ignore[no-untyped-call]
-        self._names = set(self._file.keys())
+        self._file = safe_open(file, "np")
+        self._names = set(self._file.keys())  # type: ignore[no-untyped-call]
 
     def __getitem__(self, name: str) -> Array:
         return np.asarray(self._file.get_tensor(name), np.float32)

@@ -101,7 +101,7 @@ class FeatureView:
             os.pwrite(self._file, b"\1", _PACE.size + row)
 
     def _place(self, row: int) -> int:
-        return _PACE.size + self._samples + row * self._row_bytes
+        return int(_PACE.size + self._samples + row * self._row_bytes)
 
 
 def _make_room(folder: Path, most_bytes: float, keep: Path) -> None:

@@ -26,17 +26,19 @@ _KEPT_VALIDATION_BYTES = 16 << 20
 class Feed:
     """One view of a data set. Its pipelines are traced once, and then serve every trial."""
 
-    def __init__(self, view: View, device: Device) -> None:
+    def __init__(self, view: View, device: Device, sibling: "Feed | None" = None) -> None:
+        """`sibling` is another view of the same data set, whose copy of the samples it shares."""
         data, self.split = view.open()
         self.data = data
         self.info = data.info
         self.task = task_for(data.info)
         self.device = device
+        self._sibling = sibling
         self._is_resident = data.offsets is None and data.x.nbytes <= RESIDENT_BYTES
         self._validation: dict[int, list[Any]] = {}
         self._pipelines: dict[Any, Any] = {}
         with tf.device("/CPU:0"):
-            self._x = tf.constant(data.x) if self._is_resident else None
+            self._x: Any = sibling._x if sibling else tf.constant(data.x) if self._is_resident else None
             self._y = tf.constant(self.labels(slice(None)))
             self._train = tf.constant(self.split.train, tf.int64)
 
@@ -58,7 +60,7 @@ class Feed:
     def epoch(self, recipe: Recipe, batch_size: int, seed: int, number: tf.Variable) -> tf.data.Dataset:
         """The same batches, for `fit`: each pass over it is the epoch that `number` then holds."""
         values = self._training_values(recipe, batch_size, seed, 0, 0)
-        pipeline = self._training_pipeline(values, as_indices=False)
+        pipeline = self._training_pipeline(values, as_indices=self.store(recipe) is not None)
 
         def batches(_: Any) -> Any:
             return pipeline(tf.nest.map_structure(tf.constant, values) | {"seed": tf.stack([seed, number * (1 << 32)])})
@@ -95,14 +97,17 @@ class Feed:
         return (next(iterator) for _ in range(0, len(indices), batch_size))
 
     def store(self, recipe: Recipe) -> Any:
-        """The samples on the GPU, if they are kept there. `training` then yields indices in place of samples."""
+        """The samples on the GPU, if they are kept there. Batches then hold indices in place of samples."""
         is_kept = self.device.is_gpu and self._is_resident and not strengths(recipe.augmentation)
         return self._x_on_device if is_kept else None
 
     @cached_property
     def _x_on_device(self) -> Any:
-        with tf.device(self.device.path):
-            return tf.identity(self._x)
+        """A variable, since only the gather from one has a GPU kernel for bytes."""
+        if self._sibling:
+            return self._sibling._x_on_device
+        with tf.device(self.device.path), tf.init_scope():
+            return tf.Variable(self._x, trainable=False)
 
     def _training_values(
         self, recipe: Recipe, batch_size: int, seed: int, epoch: int, first_step: int
@@ -133,10 +138,8 @@ class Feed:
 
     def _iterate(self, pipeline: Any, values: dict[str, Any]) -> Any:
         with tf.device("/CPU:0"):
-            dataset = pipeline(tf.nest.map_structure(tf.constant, values))
-            if not self.device.is_gpu:
-                return iter(dataset)
-        return iter(dataset.apply(tf.data.experimental.prefetch_to_device(self.device.path, 2)))
+            # Not `prefetch_to_device`, which traces six functions on each call, and keeps them.
+            return iter(pipeline(tf.nest.map_structure(tf.constant, values)))
 
     def _training_set(self, as_indices: bool, values: dict[str, Any]) -> tf.data.Dataset:
         size, seed, count = values["batch_size"], tf.ensure_shape(values["seed"], [2]), len(self.split.train)

@@ -5,15 +5,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
+from cnntune.spec.errors import CnntuneError
 from cnntune.spec.network.blueprint import Blueprint
 from cnntune.spec.sections.recipe import Recipe
-from cnntune.worker.contract import Arrays, Assignment, Workspace
+from cnntune.worker.contract import Arrays, Assignment, DivergedError, FatalSearchError, OutOfMemoryError, Workspace
+from cnntune.worker.training.data.augmentation import strengths
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.engines.cache import TraceCache
 from cnntune.worker.training.engines.stopwatch import Stopwatch
 from cnntune.worker.training.sources import source_for
 from cnntune.worker.training.sources.network import Network
-from cnntune.worker.training.sources.structure import count_flops
+from cnntune.worker.training.sources.structure import count_flops, leaves
+from cnntune.worker.training.tasks.base import Array
+
+VERDICTS = (CnntuneError, DivergedError, FatalSearchError, OutOfMemoryError, MemoryError, OSError)
+"""Errors that no other engine or option would mend."""
 
 
 @dataclass
@@ -23,6 +29,8 @@ class TrialSetup:
     feed: Feed
     workspace: Workspace
     traces: TraceCache
+    validation_scores: Array | None = None
+    """Of the last epoch. Stored with its weights, they spare ensembles and thresholds a pass."""
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -45,7 +53,9 @@ class TrialSetup:
 
     def build(self) -> Network:
         source = source_for(self.workspace, self.assignment.plan)
-        return source.build(self.assignment.params, self.assignment.seed, self.checkpoint)
+        network = source.build(self.assignment.params, self.assignment.seed, self.checkpoint)
+        network.task.focal_gamma = self.recipe.focal_gamma
+        return network
 
     @cached_property
     def size(self) -> tuple[int, int]:
@@ -53,6 +63,17 @@ class TrialSetup:
         if self.blueprint:
             return self.blueprint.parameter_count, self.blueprint.flops
         return self.network.model.count_params(), count_flops(self.network.model)
+
+    @cached_property
+    def makeup(self) -> tuple[Any, ...]:
+        """All but its size that decides how fast a step is, and whether a speed-up can run it at all."""
+        if self.blueprint:
+            kinds = {each.type for each in self.blueprint.leaves() if each.arguments.get("rate", 1)}
+        else:
+            kinds = {type(each).__name__ for each in leaves(self.network.model) if getattr(each, "rate", 1)}
+        recipe, info = self.recipe, self.feed.info
+        augmented = sorted(strengths(recipe.augmentation))
+        return sorted(kinds), info.shape, info.dtype, info.task, recipe.optimizer.type, augmented
 
     @property
     def trial_key(self) -> tuple[Any, ...]:

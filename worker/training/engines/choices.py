@@ -7,13 +7,16 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
+import keras
 import tensorflow as tf
 
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.worker.contract import Assignment, OutOfMemoryError
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.device import Device, cpu_has_bfloat16, memory_for_training
+from cnntune.worker.training.engines.base import TrialSetup
 from cnntune.worker.training.engines.fast.lowering import Speedups
 from cnntune.worker.training.sources.network import Network
 
@@ -28,16 +31,17 @@ _BYTES_PER_ACTIVATION = 12
 
 
 class Measurements:
-    """Timings on one device, for models of about one size. Each is taken once, and kept in a file of its own."""
+    """Timings on one device. Each is taken once, and kept in a file of its own."""
 
-    def __init__(self, cache: Path, device: Device, parameter_count: int, flops: int) -> None:
-        self._folder = cache / "measurements-2"
-        self._subject = [
-            device.name,
-            tf.__version__,
-            round(math.log2(parameter_count + 1)),
-            round(math.log2(flops + 1)),
-        ]
+    def __init__(self, cache: Path, device: Device, *subject: object) -> None:
+        self._folder = cache / "measurements-3"
+        self._subject = [device.name, device.onednn, tf.__version__, keras.__version__, *subject]
+
+    @classmethod
+    def of(cls, setup: TrialSetup) -> Self:
+        """For models of the trial's makeup, and of about its size."""
+        size = [round(math.log2(amount + 1)) for amount in setup.size]
+        return cls(setup.workspace.cache, setup.feed.device, size, setup.makeup)
 
     def known(self, what: object) -> float | None:
         with suppress(OSError, ValueError, KeyError, TypeError):
@@ -47,7 +51,9 @@ class Measurements:
     def recall(self, what: object, measure: Callable[[], float]) -> float:
         if (seconds := self.known(what)) is not None:
             return seconds
-        seconds = measure()
+        return self.keep(what, measure())
+
+    def keep(self, what: object, seconds: float) -> float:
         with suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
             draft = self._file(what).with_suffix(f".{os.getpid()}")
@@ -68,7 +74,8 @@ def choose_speedups(recipe: Recipe, device: Device, flops: int, seconds: Callabl
     best, *others = (
         Speedups(half_precision=half, xla=xla)
         for xla in _options(recipe.xla)
-        for half in _options(recipe.mixed_precision)
+        # `fast` has no loss scaling, which float16 needs.
+        for half in _options(device.half == "bfloat16" and recipe.mixed_precision)
     )
     for speedups in others:
         if seconds(speedups) * _WORTH_A_CHANGE < seconds(best):

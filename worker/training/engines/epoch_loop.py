@@ -6,7 +6,7 @@ from typing import Any
 
 from cnntune.spec.network.advice import advise
 from cnntune.spec.wire.reports import Profile
-from cnntune.worker.contract import DivergedError, EpochReport, FatalSearchError, Monitor
+from cnntune.worker.contract import Arrays, DivergedError, EpochReport, FatalSearchError, Monitor
 from cnntune.worker.training.device import memory_in_use
 from cnntune.worker.training.engines.base import Engine
 from cnntune.worker.training.engines.schedule import plateau_scale, should_stop
@@ -17,6 +17,8 @@ SECONDS_PER_CALL = 0.25
 MOST_STEPS_PER_CALL = 4096
 _SPIKE, _EXPLOSION = 10_000, 30
 """A loss has exploded if one batch's is this many times the first, or if a whole epoch's is and stays so."""
+VALIDATION_SCORES = "validation_scores"
+_MOST_STORED_SCORES = 2_000_000
 
 
 class _AttemptEnded(BaseException):
@@ -31,6 +33,8 @@ class EpochLoop:
         self._monitor = monitor
         self._watch = setup.watch
         self._scores = state.scores
+        self.checkpoint = setup.checkpoint
+        """The last that the monitor took."""
         self.first_loss = state.first_loss
         profile = setup.assignment.profile or Profile()
         self._profile = profile.model_copy(update={"engine": engine.name, "engine_reason": reason})
@@ -78,7 +82,7 @@ class EpochLoop:
     def end_epoch(self, metrics: dict[str, float]) -> None:
         self._check(metrics)
         self._scores.append(metrics[self._plan.objective])
-        timed, state = self._watch("checkpoints"), LoopState(self._engine.name, self.first_loss, self._scores)
+        timed = self._watch("checkpoints")
         with self._watch("callbacks"):
             before, self._worked = self._worked, self._working_seconds()
             report = EpochReport(
@@ -86,8 +90,8 @@ class EpochLoop:
                 seconds=self._worked - before,
                 metrics={name: value for name, value in metrics.items() if math.isfinite(value)},
                 profile=self._updated_profile(),
-                state=timed(lambda: self._engine.state() | state.arrays()),
-                weights=timed(self._engine.weights),
+                state=timed(self._state),
+                weights=timed(self._weights),
             )
             if not self._monitor.on_epoch(report) or self._is_over():
                 raise _AttemptEnded
@@ -101,7 +105,18 @@ class EpochLoop:
         return self.epoch >= (epochs or math.inf) or (stopping is not None and should_stop(stopping, self._gains()))
 
     def _gains(self) -> list[float]:
-        return self._scores if self._plan.maximize else [-score for score in self._scores]
+        given = self._setup.assignment.curve[: self.epoch]
+        return [score if self._plan.maximize else -score for score in (*given, *self._scores[len(given) :])]
+
+    def _state(self) -> Arrays:
+        self.checkpoint = self._engine.state() | LoopState(self._engine.name, self.first_loss, self._scores).arrays()
+        return self.checkpoint
+
+    def _weights(self) -> Arrays:
+        options, scores = self._plan.spec.search, self._setup.validation_scores
+        if scores is None or scores.size > _MOST_STORED_SCORES or not (options.ensemble or options.threshold):
+            return self._engine.weights()
+        return self._engine.weights() | {VALIDATION_SCORES: scores}
 
     def _working_seconds(self) -> float:
         return sum(self._watch.seconds[part] for part in ("input_wait", "compute", "validation"))

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from cnntune.worker.contract import OutOfMemoryError
 from cnntune.worker.training.data.feed import Feed
-from cnntune.worker.training.device import Device
+from cnntune.worker.training.device import Device, is_out_of_memory
 from cnntune.worker.training.sources.compilation import scalars
 from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.tasks.base import Array, Task
@@ -73,7 +73,9 @@ class Predictor:
             try:
                 with np.errstate(all="ignore"):
                     return self._run(feed, indices, batch_size, show_life)
-            except tf.errors.ResourceExhaustedError:
+            except tf.errors.OpError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if self._batch_size == 1:
                     raise OutOfMemoryError("Not even one sample fits in memory.") from None
                 self._batch_size //= 2

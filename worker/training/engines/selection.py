@@ -1,10 +1,25 @@
 """Which engine trains a trial, and why."""
 
+from pathlib import Path
+
+from cnntune.worker.training.device import Device
 from cnntune.worker.training.engines.base import Engine, TrialSetup
+from cnntune.worker.training.engines.choices import Measurements
 from cnntune.worker.training.engines.evolution.engine import EvolutionEngine
 from cnntune.worker.training.engines.fast.engine import FastEngine
 from cnntune.worker.training.engines.fast.understanding import unknown_part
 from cnntune.worker.training.engines.keras.engine import KerasEngine
+
+_FAST_AGAINST_KERAS = "fast's share of keras' time"
+
+
+def is_fast_proven(cache: Path, device: Device) -> bool:
+    return (Measurements(cache, device).known(_FAST_AGAINST_KERAS) or 1) < 1
+
+
+def record_comparison(cache: Path, device: Device, share: float) -> None:
+    """`share` is infinite where the engines' results differ."""
+    Measurements(cache, device).keep(_FAST_AGAINST_KERAS, share)
 
 
 def choose_engine(setup: TrialSetup, earlier: str) -> tuple[type[Engine], str]:
@@ -21,8 +36,9 @@ def choose_engine(setup: TrialSetup, earlier: str) -> tuple[type[Engine], str]:
         return KerasEngine, "The spec asks for it."
     if earlier == KerasEngine.name:
         return KerasEngine, profile.engine_reason if profile else "The trial began on it."
-    if setup.feed.device.is_gpu and recipe.engine != "fast":
-        return KerasEngine, "`fast` has not been tested on this GPU."
+    device = setup.feed.device
+    if device.is_gpu and recipe.engine != "fast" and not is_fast_proven(setup.workspace.cache, device):
+        return KerasEngine, "`fast` has not matched and beaten it on this GPU. `cnntune doctor` compares them."
     if setup.blueprint is None and earlier != FastEngine.name and (part := unknown_part(setup.network)):
         return KerasEngine, f"`fast` does not take a model with {part}."
     return FastEngine, "It understands every part of the model."

@@ -17,5 +17,6 @@ def validate(setup: TrialSetup, predictor: Predictor, loop: Epochs, batch_size: 
         predictor.trace(setup.feed)
     with setup.watch("validation"):
         prediction = predictor(setup.feed, setup.feed.split.validation, batch_size, loop.show_life)
+        setup.validation_scores = prediction.scores
         metrics = prediction.metrics(setup.assignment.plan.objective.removeprefix("val_"))
     return Validation({f"val_{name}": value for name, value in metrics.items()}, prediction.seconds_per_sample * 1000)

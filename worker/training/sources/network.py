@@ -16,7 +16,7 @@ from cnntune.worker.training.sources.compilation import Compilation
 from cnntune.worker.training.sources.readout import Readout
 from cnntune.worker.training.sources.structure import activation_sizes
 from cnntune.worker.training.sources.user_code.own_fit import OwnFit
-from cnntune.worker.training.sources.weights import undisturbed, weights_of
+from cnntune.worker.training.sources.weights import load_weights, undisturbed, weights_of
 from cnntune.worker.training.tasks.base import Task
 
 

@@ -6,8 +6,9 @@ scores   what the model says: a logit for each class or tag, or the predicted nu
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from copy import copy
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.recipe import Recipe
+from cnntune.spec.sections.search import Threshold
 from cnntune.spec.tasks import TASKS
 
 Array = NDArray[Any]
@@ -32,6 +34,19 @@ class Task(ABC):
         self.rules = TASKS[info.task]
         self.metrics = tuple(dict.fromkeys(name.removeprefix("val_") for name in self.rules.metrics))
         """All that `measure` knows, the default objective first."""
+        self.focal_gamma = 0.0
+        """Of the training loss. `measure` always gives the plain one, so that trials can be compared."""
+        self.thresholds: Mapping[str, float] = {}
+
+    def with_thresholds(self, thresholds: Mapping[str, float]) -> Self:
+        """One that measures and reports the answers that a model card with these thresholds gives."""
+        task = copy(self)
+        task.thresholds = thresholds
+        return task
+
+    def choose_thresholds(self, scores: Array, labels: Array, rule: Threshold) -> dict[str, float]:
+        """Leaves out a class or tag that all of the samples have, or none."""
+        return {}
 
     def labels(self, y: Array) -> Array:
         """From a packed set's `y`."""
@@ -67,6 +82,14 @@ class Task(ABC):
         """What the exported model gives: probabilities, or the numbers."""
 
     @abstractmethod
+    def scores(self, predictions: Array) -> Array:
+        """The way back, for the mean of several models' predictions."""
+
+    def share_of(self, name: str, scores: Array, labels: Array) -> int | None:
+        """For a metric that is a plain share of some samples: how many they are."""
+        return None
+
+    @abstractmethod
     def measure(self, name: str, scores: Array, labels: Array) -> float:
         """One of `metrics`, over a whole split."""
 
@@ -77,10 +100,8 @@ class Task(ABC):
         return {}
 
 
-def area_under_roc(positives: Array, negatives: Array) -> float:
-    ordered = np.sort(negatives)
-    below = np.searchsorted(ordered, positives, "left") + np.searchsorted(ordered, positives, "right")
-    return float(below.mean() / (2 * len(ordered)))
+def mean_or(values: Any, otherwise: float) -> float:
+    return float(np.mean(values)) if len(values) else otherwise
 
 
 def precision_recall_f1(right: int, true: int, predicted: int) -> dict[str, float]:

@@ -29,6 +29,9 @@ class Regression(Task):
     def predictions(self, scores: Array) -> Array:
         return scores.copy()
 
+    def scores(self, predictions: Array) -> Array:
+        return predictions
+
     def measure(self, name: str, scores: Array, labels: Array) -> float:
         errors = scores.astype(np.float64) - labels
         return float(np.mean(np.abs(errors) if name == "mae" else errors**2))

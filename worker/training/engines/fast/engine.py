@@ -7,10 +7,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from cnntune.spec.network.blueprint import Layer, Residual
-from cnntune.worker.contract import Arrays, OutOfMemoryError
+from cnntune.worker.contract import Arrays
 from cnntune.worker.training.engines import choices
 from cnntune.worker.training.engines.base import Engine, Epochs, TrialSetup, described
 from cnntune.worker.training.engines.epoch_loop import MOST_STEPS_PER_CALL, SECONDS_PER_CALL
@@ -117,7 +116,8 @@ class FastEngine(Engine):
         if self._blueprint is None:
             return *self.setup.trial_key, speedups
         layers = repr([_structure(layer) for layer in self._blueprint.layers])
-        return self._blueprint.input_shape, layers, self._feed.info.task, structure_of(self._recipe.optimizer), speedups
+        loss = self._feed.info.task, self._recipe.focal_gamma
+        return self._blueprint.input_shape, layers, loss, structure_of(self._recipe.optimizer), speedups
 
     def _new_program(self, speedups: Speedups) -> Program:
         program = self._program_for(self.setup.network, speedups)
@@ -142,7 +142,7 @@ class FastEngine(Engine):
         return choices.samples_that_fit(program.network, program.bytes, self._feed)
 
     def _seconds_per_sample(self, program: Callable[[], Program], speedups: Speedups, batch_size: int) -> float:
-        measurements = choices.Measurements(self.setup.workspace.cache, self._feed.device, *self.setup.size)
+        measurements = choices.Measurements.of(self.setup)
         return measurements.recall((speedups, batch_size), lambda: self._time_steps(program(), batch_size) / batch_size)
 
     def _time_steps(self, program: Program, batch_size: int) -> float:
@@ -156,12 +156,8 @@ class FastEngine(Engine):
                 stepper.begin_epoch(0)
                 stepper.advance(min(math.ceil(_MEASURING_SECONDS / 3 / stepper.seconds_per_step), stepper.steps))
                 timings.append(stepper.seconds_per_step)
-        except (
-            OutOfMemoryError,
-            tf.errors.InvalidArgumentError,
-            tf.errors.UnimplementedError,
-            tf.errors.NotFoundError,
-        ):
+        except Exception:
+            # It rules this choice out. A fault that every choice has shows again in training.
             return math.inf
         finally:
             program.restore(state)

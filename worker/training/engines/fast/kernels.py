@@ -11,6 +11,7 @@ from tensorflow.python.eager import record
 from tensorflow.python.framework import op_def_library
 
 raw = tf.raw_ops
+_ODD_MIXER = 0x61C88647
 
 
 def read(variable: keras.Variable) -> Any:
@@ -134,8 +135,9 @@ def _normalize_by_batch(offset: Any, settings: dict[str, Any]) -> tuple[Any, Any
         nothing = tf.constant([], tf.float32)
         output, mean, variance, *saved = raw.FusedBatchNormV3(offset=offset, mean=nothing, variance=nothing, **settings)
         # The fused kernel's variance is the unbiased one. Keras keeps the plain one.
+        # Of a single value, cuDNN gives NaN for it.
         one_in = raw.RealDiv(x=float(x.shape[-1]), y=tf.cast(raw.Size(input=x), tf.float32))
-        variance = raw.Mul(x=variance, y=raw.Sub(x=1.0, y=one_in))
+        variance = raw.MulNoNan(x=variance, y=raw.Sub(x=1.0, y=one_in))
     return _with_gradient(output, [x, settings["scale"], offset], backward), mean, variance
 
 
@@ -160,8 +162,8 @@ def _with_gradient(output: Any, inputs: list[Any], backward: Callable[[Any], lis
 class Noise:
     """Dropout that depends only on a seed, so that it needs no state and does not depend on what ran before."""
 
-    def __init__(self, seed: Any, layers: Sequence[keras.Layer], rates: Sequence[Any]) -> None:
-        self._seed = seed
+    def __init__(self, seed: Any, layers: Sequence[keras.Layer], rates: Sequence[Any], *, xla: bool) -> None:
+        self._seed, self._xla = seed, xla
         self._rates = {id(layer): (index, rate) for index, (layer, rate) in enumerate(zip(layers, rates, strict=True))}
 
     def covers(self, layer: keras.Layer) -> bool:
@@ -171,6 +173,9 @@ class Noise:
         index, rate = self._rates[id(layer)]
         with record.stop_recording():
             seed = raw.AddV2(x=self._seed, y=tf.constant([index << 40, 0], tf.int64)) if index else self._seed
+            if self._xla:
+                # It takes only 32-bit seeds, so each number's halves are folded together.
+                seed = tf.cast(seed + tf.bitwise.right_shift(seed, 32) * _ODD_MIXER, tf.int32)
             kept = raw.GreaterEqual(x=_draws(x, seed), y=tf.cast(rate * 65536 - 32768, tf.int16))
             mask = raw.Mul(x=tf.cast(kept, x.dtype), y=cast(1 / (1 - rate), x.dtype))
             output = raw.Mul(x=x, y=mask)

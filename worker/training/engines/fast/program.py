@@ -107,7 +107,7 @@ class Program:
         with tf.control_dependencies([x]):
             waited = tf.timestamp() - asked
         with tf.control_dependencies([waited]):
-            batch = (tf.identity(x) if store is None else tf.gather(store, x), targets, shares)
+            batch = (tf.identity(x) if store is None else store.sparse_read(x), targets, shares)
         if micro_batch is None:
             results = self._compiled(self._gradients)(batch, seed, rates, None)
         else:
@@ -126,8 +126,9 @@ class Program:
     def _gradients(self, batch: tuple[Any, ...], seed: Any, rates: list[Any], part: Any) -> list[Any]:
         """The loss, the merit and each weight's gradient. `part` is a micro-batch's share of its batch."""
         x, targets, shares = batch
+        noise = Noise(seed, self.dropouts, rates, xla=self.speedups.xla)
         with tf.GradientTape() as tape:
-            output, scores = Forward(self.speedups, Noise(seed, self.dropouts, rates)).scored(self.network, x)
+            output, scores = Forward(self.speedups, noise).scored(self.network, x)
             loss, source, gradient = self._loss(output, scores, targets, shares)
             sources, gradients = [source], [gradient]
             if penalties := self.model.losses:

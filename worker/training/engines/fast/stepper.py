@@ -12,6 +12,7 @@ import tensorflow as tf
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.worker.contract import OutOfMemoryError
 from cnntune.worker.training.data.feed import Feed
+from cnntune.worker.training.device import is_out_of_memory
 from cnntune.worker.training.engines.fast.program import Program, Totals
 from cnntune.worker.training.engines.schedule import rate_factors
 from cnntune.worker.training.engines.stopwatch import Stopwatch
@@ -50,7 +51,9 @@ class Stepper:
         while True:
             try:
                 return self._advance_to(stop)
-            except tf.errors.ResourceExhaustedError:
+            except tf.errors.OpError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if self.micro_batch_size == 1:
                     raise OutOfMemoryError(
                         "Not even one sample fits in memory. Try a smaller model or input."

@@ -6,19 +6,16 @@ from contextlib import contextmanager
 from typing import Any
 
 import keras_tuner
-import tensorflow as tf
 
-from cnntune.spec.errors import CnntuneError
-from cnntune.worker.contract import Arrays, DivergedError, FatalSearchError, OutOfMemoryError
-from cnntune.worker.training.engines.base import Engine, Epochs, TrialSetup, described
+from cnntune.worker.contract import Arrays, FatalSearchError
+from cnntune.worker.training.device import is_out_of_memory
+from cnntune.worker.training.engines.base import VERDICTS, Engine, Epochs, TrialSetup, described
 from cnntune.worker.training.engines.keras.fitter import Fitter
 from cnntune.worker.training.engines.keras.options import FitOptions
 from cnntune.worker.training.engines.keras.own_fit import OwnFitRun
 from cnntune.worker.training.engines.keras.progress import Progress
 from cnntune.worker.training.engines.keras.tuner import run_trial
 from cnntune.worker.training.engines.validation import validate
-
-_VERDICTS = (CnntuneError, DivergedError, FatalSearchError, OutOfMemoryError, MemoryError, OSError)
 
 
 class KerasEngine(Engine):
@@ -76,15 +73,18 @@ class KerasEngine(Engine):
     def _falling_back(self) -> Iterator[None]:
         try:
             yield
-        except tf.errors.ResourceExhaustedError:
-            self._options = self._options.smaller()
         except keras_tuner.errors.FatalError as error:
             raise FatalSearchError(f"{type(error).__name__}: {error}") from error
-        except _VERDICTS:
+        except VERDICTS:
             raise
         except Exception as error:
-            plainer = self._options.plainer()
-            if plainer is None or (self._progress and self._progress.has_stepped):
+            options = self._options
+            if is_out_of_memory(error):
+                self._options = options.smaller()
+                return
+            plainer, has_stepped = options.plainer(), self._progress and self._progress.has_stepped
+            # XLA compiles again for each new shape, such as a last batch's, so it can fail at any step.
+            if plainer is None or (has_stepped and not (options.xla or options.half_precision)):
                 raise
             how = "eagerly, which is slow" if plainer.eager else "without XLA, half precision or several steps a call"
             self._fallback = f"The model runs {how}, since it failed otherwise with {type(error).__name__}."

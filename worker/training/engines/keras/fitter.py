@@ -11,7 +11,7 @@ from cnntune.worker.contract import Arrays, OutOfMemoryError
 from cnntune.worker.training.engines.base import TrialSetup
 from cnntune.worker.training.engines.fast.updates import make_optimizer
 from cnntune.worker.training.engines.keras.options import FitOptions
-from cnntune.worker.training.engines.keras.steps import ScheduledRate, SplitStep, in_half_precision
+from cnntune.worker.training.engines.keras.steps import ScheduledRate, SplitStep, gathering, in_half_precision
 from cnntune.worker.training.engines.predictor import Predictor
 from cnntune.worker.training.engines.schedule import rate_factors
 from cnntune.worker.training.sources.compilation import has_schedule
@@ -34,6 +34,9 @@ class Fitter:
         if not network.compilation.is_compiled:
             self._compile()
         apply_options(model, options)
+        if options.float16 and not isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer):
+            model.optimizer = keras.optimizers.LossScaleOptimizer(model.optimizer)
+        self._store = feed.store(recipe)
         if "train_step" not in network.compilation.overridden and not model.optimizer.built:
             model.optimizer.build(model.trainable_variables)
         self._first_rate = None if has_schedule(model.optimizer) else float(model.optimizer.learning_rate)
@@ -123,11 +126,16 @@ class Fitter:
             size = options.micro_batch_size if options.is_split else None
             own_step = SplitStep(network, size, soft=self._is_soft, merit=merit)
         step = own_step or model.train_step
-        step = in_half_precision(step, model) if options.half_precision else step
+        step = in_half_precision(step, model, float16=options.float16) if options.half_precision else step
+        step = step if self._store is None else gathering(step, self._store, self._prepare)
         step = self._rate.around(step) if self._rate else step
         if step != model.train_step:
             model.train_step = step
         return own_step
+
+    def _prepare(self, x: Any) -> Any:
+        # Bytes cross to a GPU four times as fast as floats, and a graph of layers converts them itself.
+        return tf.identity(x) if self.network.whole is self.network.model else self.network.prepare(x)
 
     def _batches(self, seed: int) -> tf.data.Dataset:
         network, recipe = self.network, self._recipe
@@ -135,8 +143,7 @@ class Fitter:
         def as_compiled(asked: Any, batch: tuple[Any, Any, Any]) -> tuple[Any, ...]:
             x, targets, shares = batch
             with tf.control_dependencies([self._waited.assign_add(tf.timestamp() - asked)]):
-                # Bytes cross to a GPU four times as fast as floats, and a graph of layers converts them itself.
-                x = tf.identity(x) if network.whole is network.model else network.prepare(x)
+                x = self._prepare(x) if self._store is None else tf.identity(x)
             y = targets if self._is_soft else network.compilation.encode(targets)
             weights = shares[:, 0] * tf.cast(tf.shape(shares)[0], tf.float32)
             return (x, y) if recipe.class_weights == "none" else (x, y, weights)

@@ -24,6 +24,8 @@ class FitOptions:
     xla: bool
     eager: bool
     steps_per_execution: int
+    float16: bool = False
+    """In place of bfloat16, and with loss scaling."""
 
     @classmethod
     def choose(cls, setup: TrialSetup, network: Network) -> Self:
@@ -38,10 +40,14 @@ class FitOptions:
             batch_size = recipe.batch_size
             if batch_size == "auto":
                 batch_size = choices.choose_batch_size(samples, fitting, lambda size: _guess_step(setup, size) / size)
+        float16 = bool(stored.get("float16", False)) if stored else half and setup.feed.device.half == "float16"
+        if float16 and (network.own_fit or "train_step" in network.compilation.overridden):
+            # Only Keras' own step is sure to scale the loss.
+            half = float16 = False
         batch_size = min(batch_size, samples)
         eager = bool(model.compiled and model.run_eagerly) or bool(stored and stored.get("eager", False))
         micro_batch_size = choices.first_micro_batch(batch_size, fitting, setup.assignment)
-        options = cls(batch_size, micro_batch_size, half, bool(xla) and not eager, eager, 1)
+        options = cls(batch_size, micro_batch_size, half, bool(xla) and not eager, eager, 1, float16)
         return options if eager else replace(options, steps_per_execution=options._steps_per_execution(setup, network))
 
     def plainer(self) -> Self | None:
@@ -61,10 +67,11 @@ class FitOptions:
         return self.micro_batch_size < self.batch_size
 
     def arrays(self) -> Arrays:
-        return {name: np.array(getattr(self, name)) for name in ("batch_size", "half_precision", "xla", "eager")}
+        names = ("batch_size", "half_precision", "float16", "xla", "eager")
+        return {name: np.array(getattr(self, name)) for name in names}
 
     def remember_step(self, setup: TrialSetup, seconds: float) -> None:
-        _measurements(setup).recall(self._subject, lambda: seconds)
+        choices.Measurements.of(setup).recall(self._subject, lambda: seconds)
 
     @property
     def _subject(self) -> object:
@@ -78,12 +85,8 @@ class FitOptions:
         if network.own_fit is not None:
             # Its callbacks may count on seeing every batch.
             return int(network.model.steps_per_execution)
-        seconds = _measurements(setup).known(self._subject) or _guess_step(setup, self.batch_size)
+        seconds = choices.Measurements.of(setup).known(self._subject) or _guess_step(setup, self.batch_size)
         return min(max(int(SECONDS_PER_CALL / seconds), 1), MOST_STEPS_PER_CALL, steps)
-
-
-def _measurements(setup: TrialSetup) -> choices.Measurements:
-    return choices.Measurements(setup.workspace.cache, setup.feed.device, *setup.size)
 
 
 def _guess_step(setup: TrialSetup, batch_size: int) -> float:

@@ -92,11 +92,22 @@ class ScheduledRate:
         return scheduled
 
 
-def in_half_precision(step: Step, model: keras.Model) -> Step:
+def gathering(step: Step, store: tf.Variable, prepare: Callable[[Any], Any]) -> Step:
+    """For batches that hold indices into samples that are kept on the device."""
+
+    def gathered(data: Any) -> dict[str, Any]:
+        return step((prepare(store.sparse_read(data[0])), *data[1:]))
+
+    return gathered
+
+
+def in_half_precision(step: Step, model: keras.Model, *, float16: bool) -> Step:
     """Only while the step is traced, so that validation and the exported model stay in float32."""
 
+    name = "mixed_float16" if float16 else "mixed_bfloat16"
+
     def halved(data: Any) -> dict[str, Any]:
-        with _policy([layer for layer in parts(model) if type(layer) in _HALVED], "mixed_bfloat16"):
+        with _policy([layer for layer in parts(model) if type(layer) in _HALVED], name):
             return step(data)
 
     return halved

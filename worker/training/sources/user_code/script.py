@@ -66,7 +66,8 @@ class Script:
 
 def _needed(statements: list[_Statement], target: str, given: frozenset[str]) -> tuple[list[_Statement], set[str]]:
     modules = {name for statement in statements if statement.is_import for name in statement.binds}
-    needed, kept = {target}, []
+    needed = {target}
+    kept: list[_Statement] = []
     while True:
         wanted = needed - given
         found = [each for each in statements if each.is_setting or wanted & (each.binds | (each.changes - modules))]

@@ -1,0 +1,148 @@
+"""Backbones in specs, and how a search with no spec spends its budget on them."""
+
+import json
+import shutil
+import zipfile
+from dataclasses import replace
+
+import jsonschema
+import pytest
+
+from cnntune import Client
+from cnntune.runtime import weights
+from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.stretch import Stretch
+from cnntune.spec.decisions import Estimate
+from cnntune.spec.errors import InputError, SetupError
+from cnntune.spec.sections.search import parse_spec
+from cnntune.spec.states import TrialState
+from cnntune.spec.text.schema import spec_schema
+from cnntune.worker.search.policy import Problem, Situation, Start, TrialView
+from cnntune.worker.search.registry import policy_for
+from cnntune.worker.search.stages.pace import sides_of
+from tests.real_data import real_data
+from tests.service.conftest import api_on
+from tests.spec.plans import info_of, plan_of, values_of
+
+PHOTOS = info_of((224, 224, 3), samples=3000)
+
+
+@pytest.mark.parametrize(
+    ("model", "place", "message"),
+    [
+        ({"backbone": "resnet19"}, "model.backbone.name", "resnet18"),
+        ({"backbone": {"name": "resnet18", "resolution": {"values": [8, 64]}}}, "model.backbone.resolution", "32"),
+        ({"backbone": "../../etc/passwd"}, "model.backbone.name", "no backbone"),
+        ({"layers": [], "head": {}}, "model", "for a backbone"),
+    ],
+)
+def test_a_fault_is_named_with_its_place(model, place, message):
+    with pytest.raises(InputError, match=message) as caught:
+        parse_spec({"dataset": "d", "model": model})
+    assert caught.value.faults[0].field == place
+
+
+def test_every_part_is_searchable_and_the_winner_is_a_spec():
+    backbone = {"name": {"values": ["resnet18", "convnext_tiny"]}, "resolution": {"min": 64, "max": 128}}
+    model = {"backbone": backbone | {"fine_tune": {"values": [0, 2]}}, "head": {"shrinkage": {"min": 0.1, "max": 2}}}
+    plan = plan_of(info=PHOTOS, model=model, training={"optimizer": {"learning_rate": {"values": [1e-5, 1e-4]}}})
+    jsonschema.validate(plan.spec.document(), spec_schema())
+    assert [len(plan.space.at(end)) for end in (0.0, 0.99)] == [4, 5]
+    for point in map(plan.space.at, (0.0, 0.99)):
+        fixed = plan_of(info=PHOTOS, **plan.fixed_spec(point))
+        assert (fixed.source.model({}), fixed.recipe({})) == (plan.source.model(point), plan.recipe(point))
+
+
+def test_backbones_are_the_default_only_for_photos_and_where_they_fit():
+    def names(info=PHOTOS, **sections):
+        compiled = plan_of(info=info, **sections).spec.backbones()
+        return compiled and set(compiled.names)
+
+    assert names() == names(model={"backbone": "auto"}) == {"mobilenet_v3_large", "convnext_tiny", "dinov2_small"}
+    assert names(search={"max_parameters": 2_000_000}) == {"mobilenet_v3_small"}
+    assert names(search={"from_scratch": True}) is names(search={"max_parameters": 500_000}) is names(info_of()) is None
+    plan = plan_of(info=PHOTOS, model={"backbone": "auto"}, search={"algorithm": "random"})
+    assert values_of(plan, "backbone") == list(CATALOGUE)
+
+
+def play(minutes, flops_a_second, **sections):
+    """One worker, on which each backbone's features cost their FLOPs once. Returns the trials and the time used."""
+    plan = plan_of(info=PHOTOS, search={"max_minutes": minutes, **sections.pop("search", {})}, **sections)
+
+    def estimate(params):
+        size = plan.blueprint(params) if any(params.get(name, 1) for name in plan.source.compiled.names) else None
+        fits = size and not plan.exceeded_limit(size.parameter_count, size.flops)
+        return Estimate(plan.recipe(params).epochs, size.flops, size.parameter_count) if fits else None
+
+    policy, trials, done, used = policy_for(plan, Problem(plan.space, True, 0, estimate)), [], {}, 0.0
+    while isinstance(action := policy.decide(Situation(trials, None, 60 * minutes - used, 1)).action, Start):
+        trials.append(TrialView(len(trials) + 1, action.params, TrialState.COMPLETED, [0.5], 1, 0, 1, action.note))
+        if action.params.get("weights") == "scratch" or action.params["fine_tune"]:
+            break
+        share, milliseconds = action.params["share"], 0
+        for part in sides_of(trials[-1]).items():
+            seconds = Stretch(*part).size.flops / flops_a_second
+            used += 3000 * seconds * max(share - done.get(part, 0), 0)
+            done[part], milliseconds = max(share, done.get(part, 0)), milliseconds + 1000 * seconds
+        trials[-1] = replace(trials[-1], inference_ms=milliseconds)
+    return trials, used
+
+
+@pytest.mark.parametrize("speed", [5e10, 2e11])
+@pytest.mark.parametrize("minutes", [1, 3, 10])
+def test_the_quick_backbone_comes_first_and_features_fit_the_budget(minutes, speed):
+    trials, used = play(minutes, speed)
+    assert list(sides_of(trials[0])) == ["mobilenet_v3_large"]
+    assert used < 60 * minutes
+    if minutes > 1:
+        assert max(len(sides_of(trial)) for trial in trials) > 1
+
+
+def test_a_limit_on_flops_holds_for_backbones_together():
+    trials, _ = play(10, 2e11, search={"max_flops": 2 * 10**9}, model={"backbone": "auto"})
+    totals = [sum(Stretch(*part).size.flops for part in sides_of(trial).items()) for trial in trials]
+    assert 10**9 < max(totals) <= 2 * 10**9
+
+
+@pytest.fixture
+def two_flowers(tmp_path):
+    for name in ("dandelion", "roses"):
+        (tmp_path / "photos" / name).mkdir(parents=True)
+        for photo in sorted((real_data("flowers") / name).iterdir())[:50]:
+            shutil.copy(photo, tmp_path / "photos" / name)
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
+
+
+def test_photos_with_no_spec_get_a_backbone_and_its_credit(real_client, two_flowers, tmp_path):
+    search = real_client.submit({"search": {"max_trials": 2}}, dataset=two_flowers).wait(300)
+    assert search.best.score >= 0.9
+    card = json.loads(zipfile.ZipFile(search.download_model(tmp_path / "m.keras")).read("cnntune.json"))
+    assert (card["backbones"][0]["name"], card["backbones"][0]["licence"]) == ("mobilenet_v3_large", "Apache-2.0")
+    assert "backbone" in search.best_spec()["model"]
+
+
+@pytest.mark.usefixtures("offline")
+def test_without_weights_or_a_network_photos_train_from_scratch(two_flowers, tmp_path):
+    with api_on(tmp_path / "home") as api:
+        client = Client(api.url, progress=False)
+        report = client.check({}, dataset=two_flowers)
+        assert report.warnings[0].startswith("Training from scratch. The weights of mobilenet_v3_large are not on")
+        assert "layers" in report.spec["model"]
+        with pytest.raises(InputError, match="CNNTUNE_WEIGHTS"):
+            client.check({"model": {"backbone": "resnet18"}}, dataset=two_flowers)
+
+
+def test_a_folder_of_weights_serves_without_a_network_unless_it_is_damaged(tmp_path, request):
+    name = "mobilenet_v3_small"
+    shutil.copy(weights.fetch(name), file := tmp_path / f"{name}.safetensors")
+    request.getfixturevalue("offline")
+    assert weights.fetch(name, tmp_path) == file
+    file.write_bytes(file.read_bytes()[:-1])
+    with pytest.raises(SetupError, match="damaged"):
+        weights.fetch(name, tmp_path)

@@ -1,0 +1,107 @@
+"""Heads, fine-tuning and the exported model, on the smallest backbone."""
+
+import keras
+import numpy as np
+import pytest
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import Ridge
+
+from cnntune.dataset.packed.reader import PackedSet
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.sections.search import parse_spec
+from cnntune.worker.contract import Assignment
+from cnntune.worker.training.backbones import features
+from cnntune.worker.training.backbones.solving import solve
+from cnntune.worker.training.backbones.views import FeatureView
+from tests.training.trials import assign, split_arrays, train
+
+SMALL = {"name": "mobilenet_v3_small", "resolution": 64}
+
+
+def pretrained(data, backbone=SMALL, head=None, **training):
+    model = {"backbone": backbone} | ({"head": head} if head else {})
+    spec = parse_spec({"dataset": "d", "model": model, "training": {"mixed_precision": False, **training}})
+    return Assignment(SearchPlan(spec, PackedSet.open(data).info), data, "trial", {}, 1)
+
+
+@pytest.mark.parametrize("width", [20, 400], ids=["more samples", "more features"])
+def test_solved_heads_are_ridge_regression_and_discriminant_analysis(width):
+    random, rows = np.random.default_rng(0), np.arange(300)
+    x = (random.normal(size=(900, width)) + 2 * np.eye(3, width)[np.arange(900) % 3]).astype(np.float32)
+    kernel, bias = solve("regression", x.__getitem__, rows, x[:300, :2] ** 2, np.ones(2), 0.5)
+    np.testing.assert_allclose(x @ kernel + bias, Ridge(150).fit(x[:300], x[:300, :2] ** 2).predict(x), atol=1e-3)
+    shrinkage = 1e-4 if width < 300 else 1.0
+    kernel, bias = solve("classification", x.__getitem__, rows, rows % 3, np.ones(3), shrinkage)
+    peer = LinearDiscriminantAnalysis("lsqr", shrinkage=shrinkage / (1 + shrinkage)).fit(x[:300], rows % 3)
+    assert np.mean((x[300:] @ kernel + bias).argmax(1) == peer.predict(x[300:])) > 0.97
+
+
+@pytest.mark.parametrize(
+    ("backbone", "head"),
+    [([SMALL, SMALL | {"resolution": 32}], None), (SMALL | {"fine_tune": 2}, {"units": 32, "dropout": 0.2})],
+    ids=["two, solved", "fine-tuned"],
+)
+def test_the_plain_keras_file_takes_raw_pixels_and_gives_the_score(trainer, ten_digits, tmp_path, backbone, head):
+    assignment = pretrained(ten_digits, backbone, head, epochs=3)
+    result = train(trainer, assignment)
+    test = trainer.export(assignment, result.weights, tmp_path / "m.keras", evaluate=True)
+    model = keras.saving.load_model(tmp_path / "m.keras")
+    for part, metrics, prefix in (("validation", result.curve[-1], "val_"), ("test", test.metrics, "")):
+        x, y = split_arrays(ten_digits, part)
+        chances = model(x.astype(np.float32)).numpy()
+        assert np.mean(chances.argmax(1) == y) == pytest.approx(metrics[f"{prefix}accuracy"])
+        assert -np.log(chances[np.arange(len(y)), y]).mean() == pytest.approx(metrics[f"{prefix}loss"], abs=2e-3)
+    assert test.score > 0.75
+    assert model.count_params() == assignment.plan.blueprint({}).parameter_count
+    assert sum(array.size for array in result.weights.values()) < 0.9 * model.count_params()
+
+
+def test_fine_tuning_starts_from_the_solved_head_and_resumes_exactly(trainer, ten_digits):
+    solved = train(trainer, pretrained(ten_digits)).curve[0]
+    assignment = pretrained(ten_digits, SMALL | {"fine_tune": 1}, epochs=2, optimizer={"learning_rate": 1e-5})
+    whole, first = train(trainer, assignment), train(trainer, assignment, pause_after=1)
+    assert first.curve[0]["val_loss"] == pytest.approx(solved["val_loss"], abs=0.1)
+    assert first.curve + train(trainer, assignment, first.state).curve == whole.curve
+    assert whole.curve[1]["loss"] < whole.curve[0]["loss"]
+
+
+def test_frozen_layers_run_once_for_all_trials_and_tasks_with_tags_work(trainer, tagged, monkeypatch):
+    assert train(trainer, pretrained(tagged)).curve[0]["val_average_precision"] > 0.9
+    monkeypatch.setattr(features, "_kept_pass", None)
+    assert train(trainer, pretrained(tagged, head={"shrinkage": 0.1})).curve[0]["val_average_precision"] > 0.9
+
+
+def test_a_view_keeps_what_was_computed_before_a_kill_and_stays_within_its_bound(tmp_path):
+    computed = []
+
+    def compute(rows):
+        if len(computed) == 16 and not computed.append(None):
+            raise KeyboardInterrupt
+        computed.extend(rows)
+        return np.tile(rows[:, None], 8).astype(np.float32)
+
+    def view(name):
+        return FeatureView(tmp_path, name, (100, 8), np.float32, most_bytes=7000)
+
+    rows = np.arange(100)
+    with pytest.raises(KeyboardInterrupt):
+        view("a").fill(rows, lambda: compute, lambda *_: None)
+    view("a").fill(rows, lambda: compute, lambda *_: None)
+    assert [each for each in computed if each is not None] == list(rows)
+    assert view("a").read(rows[::-1])[:, 0].tolist() == rows[::-1].tolist()
+    view("b"), view("c")
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_hypermodel_can_have_a_backbone(trainer, code, ten_digits):
+    code("""
+        import cnntune
+        def build(hp, input_shape, num_classes):
+            base = cnntune.backbone("mobilenet_v3_small", input_shape, resolution=64)
+            model = Sequential([Input(input_shape), base, BatchNormalization(momentum=0.5), Dense(num_classes, "softmax")])
+            model.compile("adam", "sparse_categorical_crossentropy")
+            return model
+    """)  # noqa: E501
+    result = train(trainer, assign(ten_digits, hypermodel="models.py:build", epochs=3))
+    assert result.curve[-1]["val_accuracy"] > 0.7
+    assert ("255" in result.profile.input_scaling.split(":")[-1], result.profile.warnings) == (False, ())

@@ -1,0 +1,65 @@
+"""The objectives for imbalanced data, against scikit-learn's; thresholds; and the choice of an ensemble."""
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from cnntune.spec.sections.search import WantedRecall
+from cnntune.worker.training.choosing import choose
+from cnntune.worker.training.tasks import task_for
+from tests.spec.plans import info_of, plan_of
+from tests.training.trials import assign, train
+
+pytestmark = pytest.mark.slow
+RARE_FIRST = info_of(classes=2).model_copy(update={"classes": {"ill": 100, "well": 900}})
+
+
+def noisy(classes, seed=0, samples=400):
+    labels = np.random.default_rng(0).choice(classes, samples, p=np.arange(1, classes + 1) / sum(range(classes + 1)))
+    return np.random.default_rng(seed + 1).normal(size=(samples, classes)) + 1.2 * np.eye(classes)[labels], labels
+
+
+@pytest.mark.parametrize("info", [RARE_FIRST, info_of(classes=4)], ids=["the rarer of two", "the mean of four"])
+def test_objectives_are_scikit_learns(info):
+    task, (scores, labels) = task_for(info), noisy(info.outputs)
+    chosen, chances, judged = scores.argmax(1), task.predictions(scores), [0] if info.outputs == 2 else range(4)
+    over = {"labels": list(judged), "average": "macro"}
+    expected = {
+        "recall": metrics.recall_score(labels, chosen, **over),
+        "precision": metrics.precision_score(labels, chosen, **over),
+        "balanced_accuracy": metrics.balanced_accuracy_score(labels, chosen),
+        "average_precision": np.mean([metrics.average_precision_score(labels == k, chances[:, k]) for k in judged]),
+    }
+    assert {name: task.measure(name, scores, labels) for name in expected} == pytest.approx(expected)
+
+
+def test_a_threshold_gives_the_best_f1_or_the_wanted_recall():
+    task, (scores, labels) = task_for(RARE_FIRST), noisy(2)
+    chances, is_ill = task.predictions(scores)[:, 0], labels == 0
+    precision, recall, _ = metrics.precision_recall_curve(is_ill, chances)
+    best = task.choose_thresholds(scores, labels, "f1")
+    assert metrics.f1_score(is_ill, chances >= best["ill"]) == pytest.approx(
+        np.max(2 * precision * recall / (precision + recall + 1e-12))
+    )
+    wanted = task.choose_thresholds(scores, labels, WantedRecall(recall=0.95))
+    assert task.with_thresholds(wanted).measure("recall", scores, labels) == recall[recall >= 0.95].min()
+
+
+def test_an_ensemble_takes_those_that_help_and_keeps_to_its_limit():
+    plan = plan_of([], info_of(classes=4))
+    task, labels = task_for(plan.info), noisy(4)[1]
+    candidates = {seed: task.predictions(3 * noisy(4, seed)[0]) for seed in (0, 2, 3, 4)}
+    candidates[1] = np.roll(candidates[0], 1, axis=1)
+    choice = choose(candidates, labels, task, plan, lambda members: len(members) <= 3)
+    assert (choice.members[0], len(choice.members), 1 in choice.members) == (0, 3, False)
+    assert choice.score == np.mean(np.sum([candidates[k] for k in choice.members], 0).argmax(1) == labels)
+    assert choice.score > np.mean(candidates[0].argmax(1) == labels) + 0.05
+
+
+@pytest.mark.parametrize("data", ["odd_or_even", "tagged"])
+def test_both_engines_train_on_the_focal_loss_and_report_the_plain_one(trainer, request, data):
+    data = request.getfixturevalue(data)
+    fast, plain = (train(trainer, assign(data, focal_gamma=gamma)).curve[-1] for gamma in (2, 0))
+    assert train(trainer, assign(data, focal_gamma=2, engine="keras")).curve[-1] == pytest.approx(fast, rel=2e-3)
+    assert fast["loss"] < plain["loss"] / 3
+    assert fast["val_loss"] > plain["val_loss"] / 2

@@ -1,0 +1,1 @@
+"""From a search's trials to the model that it delivers."""

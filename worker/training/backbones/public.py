@@ -1,0 +1,34 @@
+"""`cnntune.backbone`."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import keras
+
+from cnntune.spec.backbones.sections import ChosenBackbone
+from cnntune.spec.backbones.stretch import Intake
+from cnntune.spec.errors import InputError
+from cnntune.spec.text.validation import validate
+from cnntune.worker.training.backbones import finder
+from cnntune.worker.training.backbones.layers import Builder
+from cnntune.worker.training.backbones.tensors import Tensors
+
+
+def backbone(
+    name: str, input_shape: Sequence[int], *, resolution: int = 224, fine_tune: int | Literal["all"] = 0
+) -> keras.Model:
+    """A pretrained backbone as a plain Keras model, from pixels of 0 to 255 to one vector of features.
+
+    Only its top `fine_tune` blocks are trainable. Batch normalisation is folded into the kernels, so train them at a
+    low rate, such as 1e-5.
+
+    >>> def build(hp, input_shape, num_classes):
+    ...     base = cnntune.backbone("mobilenet_v3_large", input_shape, resolution=hp.Choice("side", [128, 224]))
+    ...     return keras.Sequential([keras.Input(input_shape), base, keras.layers.Dense(num_classes, "softmax")])
+    """
+    chosen = validate(ChosenBackbone, {"name": name, "resolution": resolution or -1, "fine_tune": fine_tune})
+    if len(input_shape) != 3 or input_shape[2] not in (1, 3):
+        raise InputError(f"Give height, width and 1 or 3 channels, not {tuple(input_shape)}.", "input_shape")
+    builder, inputs = Builder(Tensors(finder.find(name)), name), keras.Input(input_shape)
+    x = builder.stretch(chosen.frozen, builder.intake(inputs, Intake(tuple(input_shape)), chosen.whole.side))
+    return keras.Model(inputs, builder.row(builder.stretch(chosen.tuned, x, trainable=True)), name=name)

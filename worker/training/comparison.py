@@ -1,0 +1,96 @@
+"""Runs the engines against each other on one device: the same models, data and seeds."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cnntune.dataset.importing import import_dataset
+from cnntune.dataset.packed.layout import read_info
+from cnntune.spec.defaults.architectures import layers_2d
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.sections.dataset import ImportOptions
+from cnntune.spec.sections.search import parse_spec
+from cnntune.worker.contract import Assignment, EpochReport, Trainer
+
+TEMPLATES = ("vgg", "residual", "separable")
+TOLERANCE = 0.02
+"""Of the loss. A GPU's kernels add in no fixed order."""
+_SHAPE = (28, 28, 1)
+_PLAIN = {"mixed_precision": False, "xla": False}
+_VARIANTS: dict[str, dict[str, Any]] = {
+    "keras": {"engine": "keras", **_PLAIN},
+    "fast": {"engine": "fast", **_PLAIN},
+    "keras, half precision": {"engine": "keras", **_PLAIN, "mixed_precision": True},
+    "keras, XLA": {"engine": "keras", **_PLAIN, "xla": True},
+}
+
+
+class Run(NamedTuple):
+    model: str
+    variant: str
+    samples_per_second: float
+    difference: float
+    """Of its last training loss from that of `keras`, as a share of it."""
+    remark: str
+    """Why it did not run as it was asked to."""
+
+
+@dataclass
+class Meter:
+    """A monitor that keeps the last epoch."""
+
+    reports: list[EpochReport] = field(default_factory=list)
+
+    def on_steps(self, step: int, steps: int, samples_per_second: float) -> bool:
+        return True
+
+    def on_epoch(self, report: EpochReport) -> bool:
+        self.reports = [report]
+        return True
+
+
+def pack_noise(folder: Path, samples: int) -> Path:
+    """Each class has a brightness of its own, so that there is something to learn."""
+    labels = np.arange(samples) % 10
+    x = np.random.default_rng(0).integers(128, size=(samples, *_SHAPE)) + 12 * labels[:, None, None, None]
+    np.savez(folder / "noise.npz", x=x.astype(np.uint8), y=labels)
+    import_dataset(folder / "noise.npz", ImportOptions(), folder / "packed")
+    return folder / "packed"
+
+
+def train(trainer: Trainer, data: Path, layers: list[Any], **training: Any) -> EpochReport:
+    plan = SearchPlan(parse_spec({"dataset": "d", "model": {"layers": layers}, "training": training}), read_info(data))
+    params = {name: 0 if name == "dropout" else value for name, value in plan.space.at(0.5).items()}
+    trainer.train(Assignment(plan, data, repr((layers, training)), params, seed=0), None, meter := Meter())
+    return meter.reports[0]
+
+
+def compare_engines(trainer: Trainer, data: Path, templates: tuple[str, ...] = TEMPLATES) -> Iterator[Run]:
+    """Without dropout, for which each engine draws its own numbers."""
+    recipe = {"epochs": 3, "batch_size": 64, "optimizer": {"type": "SGD", "learning_rate": 0.003}}
+    for template in templates:
+        reference = math.nan
+        for name, variant in _VARIANTS.items():
+            try:
+                report = train(trainer, data, layers_2d(template, _SHAPE, 16), **recipe, **variant)  # type: ignore[arg-type]
+            except Exception as error:
+                yield Run(template, name, 0.0, math.inf, " ".join(f"{type(error).__name__}: {error}".split())[:200])
+                continue
+            loss, profile = report.metrics["loss"], report.profile
+            reference = loss if name == "keras" else reference
+            remarks = profile.warnings if profile.engine == variant["engine"] else [profile.engine_reason]
+            # The last epoch, with its validation: the first also pays for compiling.
+            speed = read_info(data).samples / report.seconds
+            yield Run(template, name, speed, abs(loss / reference - 1), " ".join(remarks))
+
+
+def fast_share(runs: list[Run]) -> float:
+    """The most of `keras`' time that `fast` took on any model. Infinite unless it matched on all."""
+    keras, fast = ([run for run in runs if run.variant == name] for name in ("keras", "fast"))
+    if any(run.remark or not run.difference <= TOLERANCE for run in (*keras, *fast)):
+        return math.inf
+    return max(plain.samples_per_second / own.samples_per_second for plain, own in zip(keras, fast, strict=True))
