@@ -3,8 +3,8 @@
     python benchmarks/backbone_speed.py --torch-python OTHER_VENV/bin/python
 
 The other environment needs torch, timm, transformers, onnx and onnxruntime. Each system stays loaded in a process of
-its own and they take turns, so that all meet the same machine. PyTorch is channels-last and has bfloat16 weights.
-The peers are handed standardised images; cnntune's time includes making them from bytes.
+its own and they take turns, so that all meet the same machine. PyTorch is channels-last, and in bfloat16 where the
+processor has it. The peers are handed standardised images; cnntune's time includes making them from bytes.
 """
 
 import argparse
@@ -56,7 +56,8 @@ def theirs(system: str, repository: str, side: int, threads: int) -> tuple[Forwa
         model = AutoModel.from_pretrained(repository).eval()
     images = torch.randn(BATCH, 3, side, side)
     if system == "pytorch":
-        model, images = (each.to(torch.bfloat16, memory_format=torch.channels_last) for each in (model, images))
+        dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+        model, images = (each.to(dtype, memory_format=torch.channels_last) for each in (model, images))
         return lambda: model(images), BATCH
     import onnxruntime
 

@@ -65,7 +65,7 @@ def test_backbones_are_the_default_only_for_photos_and_where_they_fit():
     assert values_of(plan, "backbone") == list(CATALOGUE)
 
 
-def play(minutes, flops_a_second, **sections):
+def play(minutes, flops_a_second, scratch=0.1, **sections):
     """One worker, on which each backbone's features cost their FLOPs once. Returns the trials and the time used."""
     plan = plan_of(info=PHOTOS, search={"max_minutes": minutes, **sections.pop("search", {})}, **sections)
 
@@ -75,10 +75,16 @@ def play(minutes, flops_a_second, **sections):
         return Estimate(plan.recipe(params).epochs, size.flops, size.parameter_count) if fits else None
 
     policy, trials, done, used = policy_for(plan, Problem(plan.space, True, 0, estimate)), [], {}, 0.0
-    while isinstance(action := policy.decide(Situation(trials, None, 60 * minutes - used, 1)).action, Start):
-        trials.append(TrialView(len(trials) + 1, action.params, TrialState.COMPLETED, [0.5], 1, 0, 1, action.note))
-        if action.params.get("weights") == "scratch" or action.params["fine_tune"]:
+    while used < 60 * minutes:
+        if not isinstance(action := policy.decide(Situation(trials, None, 60 * minutes - used, 1)).action, Start):
             break
+        trials.append(TrialView(len(trials) + 1, action.params, TrialState.COMPLETED, [0.8], 1, 0, 1, action.note))
+        if action.params.get("weights") == "scratch":
+            trials[-1], used = replace(trials[-1], curve=[scratch]), used + 3 * minutes
+            continue
+        if action.params["fine_tune"]:
+            used += (60 * minutes - used) / 2
+            continue
         share, milliseconds = action.params["share"], 0
         for part in sides_of(trials[-1]).items():
             seconds = Stretch(*part).size.flops / flops_a_second
@@ -96,6 +102,14 @@ def test_the_quick_backbone_comes_first_and_features_fit_the_budget(minutes, spe
     assert used < 60 * minutes
     if minutes > 1:
         assert max(len(sides_of(trial)) for trial in trials) > 1
+
+
+def test_networks_from_scratch_get_the_time_only_where_they_keep_up():
+    far_behind, ahead = (
+        [t.params["weights"] for t in play(10, 2e11, score)[0] if not t.params.get("fine_tune")] for score in (0.1, 0.9)
+    )
+    assert far_behind.count("scratch") == 1
+    assert ahead.count("scratch") > 3
 
 
 def test_a_limit_on_flops_holds_for_backbones_together():

@@ -11,7 +11,7 @@ from cnntune.worker.search.policy import TrialView
 Sides = dict[str, int]
 """The resolution of each backbone in a model."""
 
-_LIGHT_FLOPS_A_SECOND, _HEAVY_FLOPS_A_SECOND = 9.5e10, 1.5e11
+_LIGHT_FLOPS_A_SECOND, _HEAVY_FLOPS_A_SECOND = 9.5e10, 1.25e11
 """On one core with bfloat16. Depthwise networks are limited by memory, and the others by arithmetic."""
 _HEAVY_FLOPS = 2e9
 _LIGHT_WITHOUT_BFLOAT16, _HEAVY_WITHOUT_BFLOAT16 = 1.3, 1.9

@@ -69,13 +69,23 @@ class Steps:
         sides, share = sides_of(sound[-1]), sound[-1].params[SHARE]
         return self._more_samples(sides, share) or self._probe() or self._join(sides, share) or self._tune(sides, share)
 
+    def is_costly(self, start: Start) -> bool:
+        """It is neither a probe, nor another head on features that are there already."""
+        sides = {name: side for name, side in start.params.items() if name in CATALOGUE and side}
+        is_new = start.params[FINE_TUNE] or all(sides != sides_of(trial) for trial in self._steps)
+        return bool(is_new and not start.note.get("probe"))
+
     def _first(self) -> Start | None:
         options = list(self._quick_options())
         for seconds, order in ((min(_FIRST_SECONDS, _FIRST_SHARE * self.seconds), 1), (self._time, -1)):
             for side, share in options[::order]:
                 if self._pace.frozen(self._quick, side, share) <= seconds:
                     return self._start({self._quick: side}, share)
-        return None
+        # However short the budget, a search gives a model, and this is the quickest one.
+        enough = (
+            option for option in options[::-1] if option[1] * self._pace.train >= _PROBE_SAMPLES or option[1] == 1
+        )
+        return next((self._start({self._quick: side}, share) for side, share in enough), None)
 
     def _quick_options(self) -> Iterator[tuple[int, float]]:
         """Best first. All of the samples count for more than fine detail, but the coarsest pictures teach little."""

@@ -100,7 +100,8 @@ class BackboneEngine(Engine):
             loop.end_epoch(metrics)
         finally:
             # Under a time budget, the winner's pass over the test samples is paid for now. Their labels are not read.
-            if self.setup.assignment.plan.spec.search.max_minutes and self._model.head.share == 1:
+            assignment = self.setup.assignment
+            if assignment.plan.spec.search.max_minutes and self._model.head.share == 1 and not assignment.refit:
                 self._body.prepare(self._feed.split.test, loop.on_steps)
 
     def _descend(self, loop: Epochs) -> None:

@@ -1,0 +1,151 @@
+"""Test accuracy on photos against wall-clock time: `cnntune run DATA --minutes M`, and three peers on the same split.
+
+    python -m benchmarks.photos RESULTS.jsonl DATA [DATA ...] [--torch-python PATH] [--minutes 1 3 10] [--plot FILE]
+
+DATA is a folder of class folders, with or without sides above them. Each run is a fresh process on a fresh home, with
+its weights already downloaded, timed from its start to its end. It is appended to the results file, and runs that are
+already there are skipped. With no DATA, it only reports on that file. `photos_peers.py` says what the peers need.
+"""
+
+import argparse
+import csv
+import itertools
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from datetime import datetime
+from pathlib import Path
+
+from cnntune.dataset.importing import import_dataset
+from cnntune.dataset.packed.reader import PackedSet
+from cnntune.runtime.weights import fetch
+from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.stretch import Stretch
+from cnntune.spec.sections.dataset import ImportOptions
+
+NAMES = {"cnntune": "cnntune", "script": "Frozen features", "fastai": "fastai", "autogluon": "AutoGluon"}
+QUICK = [("mobilenet_v3_large", side) for side in (64, 96, 128, 160, 224)]
+STRONG = [("convnext_tiny", side) for side in (96, 128, 160, 192, 224)]
+LOADING_SECONDS = 15
+TRAINING_PASSES = 12
+"""The peers that fine-tune get a size at which the budget holds about three epochs."""
+
+
+def write_split(data, folder):
+    """As `cnntune run` will draw it. Returns the number of photos."""
+    import_dataset(data, ImportOptions(), folder / "packed")
+    packed = PackedSet.open(folder / "packed")
+    classes, split = list(packed.info.classes), packed.split(0.2, 0.1, 0)
+    rows = [
+        (data.resolve() / packed.source(i), classes[packed.y[i]], side)
+        for side, own in split._asdict().items()
+        for i in own
+    ]
+    with (folder / "split.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("path", "label", "side"), *rows])
+    return len(rows)
+
+
+def peer_setting(system, minutes, photos, gflops):
+    """The strongest backbone and size that fits. Depthwise networks reach a third of the others' rate."""
+
+    def seconds(name, side):
+        rate = gflops * 1e9 / (3 if name.startswith("mobilenet") else 1)
+        return photos * Stretch(name, side).size.flops / rate * (1 if system == "script" else TRAINING_PASSES)
+
+    fitting = [each for each in QUICK + STRONG if seconds(*each) <= 60 * minutes - LOADING_SECONDS]
+    return "{}:{}".format(*(fitting or QUICK[:1])[-1])
+
+
+def run_ours(data, minutes):
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "cnntune", "run", data, "--minutes", str(minutes), "--out", out]
+        started = time.time()
+        subprocess.run([*command, "--home", Path(out, "home")], check=True, stdout=sys.stderr)
+        seconds, search = time.time() - started, json.loads(Path(out, "search.json").read_text())
+    scored = (trial["epochs"][0]["finished_at"] for trial in search["trials"] if trial["epochs"])
+    first = datetime.fromisoformat(min(scored)).timestamp() - started
+    model = " ".join(f"{name}:{side}" for name, side in search["best"]["params"].items() if name in CATALOGUE and side)
+    return {
+        "accuracy": search["test"]["score"],
+        "seconds": seconds,
+        "first_model": first,
+        "setting": model or "scratch",
+    }
+
+
+def run_peer(python, system, split, minutes, setting):
+    command = [python, Path(__file__).with_name("photos_peers.py"), system, split, str(minutes), "--setting", setting]
+    started = time.time()
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, cwd=split.parent).stdout
+    return json.loads(output.splitlines()[-1]) | {"seconds": time.time() - started, "setting": setting}
+
+
+def read_runs(path):
+    return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
+
+
+def measure(data, options):
+    with tempfile.TemporaryDirectory() as folder:
+        photos = write_split(data, Path(folder))
+        for minutes, system in itertools.product(options.minutes, options.systems):
+            key = {"data": data.name, "minutes": minutes, "system": system}
+            if any(key.items() <= run.items() for run in read_runs(options.results)):
+                continue
+            if system == "cnntune":
+                result = run_ours(data, minutes)
+            else:
+                setting = peer_setting(system, minutes, photos, options.peer_gflops)
+                result = run_peer(options.torch_python, system, Path(folder, "split.csv"), minutes, setting)
+            with options.results.open("a") as file:
+                print(json.dumps(key | result), file=file)
+
+
+def print_table(runs):
+    print("| Data | Budget, minutes | System | Test accuracy | Ends after | Backbones |\n|---|--:|---|--:|--:|---|")
+    for run in sorted(runs, key=lambda run: (run["data"], run["minutes"], list(NAMES).index(run["system"]))):
+        cells = run["data"], f"{run['minutes']:g}", NAMES[run["system"]], f"{run['accuracy']:.3f}"
+        print("|", " | ".join([*cells, f"{run['seconds']:.0f} s", run["setting"]]), "|")
+
+
+def draw_plot(runs, path):
+    from matplotlib.figure import Figure
+
+    sets = sorted({run["data"] for run in runs})
+    figure = Figure((5.2 * len(sets), 3.6), dpi=110, layout="constrained")
+    for data, axes in zip(sets, figure.subplots(1, len(sets), squeeze=False)[0], strict=True):
+        for colour, (system, name) in enumerate(NAMES.items()):
+            own = sorted((r["seconds"] / 60, r["accuracy"]) for r in runs if (r["data"], r["system"]) == (data, system))
+            if own:
+                axes.plot(*zip(*own, strict=True), "o-", color=f"C{colour}", label=name, linewidth=1.5 + (not colour))
+        axes.set(title=data, xlabel="minutes, from the command's start to its end", ylabel="test accuracy", xlim=0)
+        axes.grid(alpha=0.3)
+    figure.axes[0].legend(loc="lower right")
+    figure.savefig(path)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("data", type=Path, nargs="*")
+    parser.add_argument("--minutes", type=float, nargs="+", default=[1, 3, 10])
+    parser.add_argument("--systems", nargs="+", choices=NAMES, default=list(NAMES))
+    parser.add_argument("--torch-python", default=sys.executable)
+    parser.add_argument(
+        "--peer-gflops", type=float, default=100, help="PyTorch's rate on ConvNeXt, which sizes the peers"
+    )
+    parser.add_argument("--plot", type=Path)
+    options = parser.parse_args()
+    for data in options.data:
+        for name in ("mobilenet_v3_large", "convnext_tiny", "dinov2_small"):
+            fetch(name)
+        measure(data, options)
+    print_table(runs := read_runs(options.results))
+    if options.plot:
+        draw_plot(runs, options.plot)
+
+
+if __name__ == "__main__":
+    main()
