@@ -3,9 +3,10 @@
     python -m benchmarks.chaos [--kills 1000] [--workers 8] [--seed 0]
     python -m benchmarks.chaos --real [--kills 100] [--workers 3] [--spec FILE ...]
 
-The first uses a scripted trainer. The second trains, and runs each delivered model in plain Keras on its validation and
-test data; a spec of your own must be a classification with `max_trials`. Both need PostgreSQL's and Redis's programs,
-and exit with 1 if anything was lost, doubled, left running or overspent, or a model does not give its score.
+The first uses a scripted trainer. The second trains, with backbones, folds, refits and ensembles too, and runs each
+delivered model in plain Keras on its validation and test data; a spec of your own must be a classification with
+`max_trials`. Both need PostgreSQL's and Redis's programs, and exit with 1 if anything was lost, doubled, left running
+or overspent, or a model does not give its score.
 """
 
 import argparse
@@ -13,15 +14,17 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import cycle
+from itertools import chain, cycle
 from pathlib import Path
 
 from sqlalchemy import func, select
 
 from benchmarks import chaos_real
 from benchmarks.chaos_faults import LEASE_SECONDS, Rampage
-from cnntune.models.files import KEPT_MODELS
+from benchmarks.chaos_hub import Hub
+from cnntune.models.files import kept_models
 from cnntune.models.locked import LONGEST_COUNTED_SILENCE
+from cnntune.models.queries import search_row
 from cnntune.models.tables import JobRow
 from cnntune.runtime.settings import Settings
 from tests.fleet.audit import after_epoch, faults
@@ -65,7 +68,11 @@ def leftovers(fleet, searches):
 
     eventually(lambda: not jobs(), 30)
     for search in searches:
-        if len(files := list((fleet.store / "searches" / search.id).iterdir())) > KEPT_MODELS + 1:
+        with fleet.database.read() as session:
+            row = search_row(session, search.id)
+        # Beside the best trials' weights: the exported model, and those of a refit.
+        most = kept_models(row) + 1 + bool(row.spec["search"].get("refit"))
+        if len(files := list((fleet.store / "searches" / search.id).iterdir())) > most:
             yield f"a search left {[file.name for file in files]}"
     if drafts := list((fleet.store / "scratch").iterdir()):
         yield f"drafts are left: {[draft.name for draft in drafts]}"
@@ -76,18 +83,20 @@ def leftovers(fleet, searches):
 
 def chaos(folder, options):
     trainer = {"trainer": Settings.model_fields["trainer"].default} if options.real else {}
-    with Fleet(folder, lease_seconds=LEASE_SECONDS, give_way_seconds=2, **trainer) as fleet:
+    hub = Hub(chaos_real.BACKBONES if options.real else ())
+    variables = {"HF_ENDPOINT": hub.url, "HF_HOME": str(folder / "hub"), "no_proxy": "127.0.0.1"}
+    with hub, Fleet(folder, variables=variables, lease_seconds=LEASE_SECONDS, give_way_seconds=2, **trainer) as fleet:
         for add in [fleet.add_api] * 2 + [fleet.add_worker] * options.workers:
             add()
         client = fleet.client()
         fleet.await_idle(client, 180)
         started, timed = time.monotonic(), []
         if options.real:
-            backlog = Backlog(client, [*options.spec, *chaos_real.SPECS], 2)
+            backlog = Backlog(client, chain(options.spec, chaos_real.specs()), 2)
         else:
             backlog = Backlog(client, [scripted_spec(SCRIPT, epochs=4, **budget) for budget in BUDGETS], 4)
             timed = [client.submit(scripted_spec(SCRIPT, max_trials=None, max_minutes=TIMED_SECONDS / 60, parallel=1))]
-        rampage = Rampage(fleet, options.seed)
+        rampage = Rampage(fleet, options.seed, hub.under_way)
         rampage.run(options.kills, backlog.top_up)
         fault_seconds, searches = time.monotonic() - started, backlog.close()
         for search in (*searches, *timed):

@@ -53,9 +53,10 @@ def serving(api):
 
 
 class Rampage:
-    """Faults overlap. Each search's first export is struck, and otherwise a worker only while it holds a job."""
+    """Faults overlap. Each search's first export is struck, as are downloads; a worker only while it holds a job."""
 
-    def __init__(self, fleet, seed):
+    def __init__(self, fleet, seed, download_under_way):
+        self._download_under_way = download_under_way
         self.struck = Counter()
         self._fleet, self._chance = fleet, random.Random(seed)
         self._latest, self._exports = {}, set()
@@ -77,7 +78,8 @@ class Rampage:
                 except UnavailableError:
                     continue
                 keep_busy(unfinished)
-                if self._strike_an_export(jobs) or (epochs >= due and self._strike_at_random(jobs)):
+                is_aimed = self._strike_a_download() or self._strike_an_export(jobs)
+                if is_aimed or (epochs >= due and self._strike_at_random(jobs)):
                     due, struck_at = epochs + EPOCHS_A_FAULT, time.monotonic()
             for fault in self._latest.values():
                 fault.result()
@@ -86,15 +88,21 @@ class Rampage:
         with self._fleet.database.read() as session:
             epochs = session.scalar(select(func.count()).select_from(EpochRow))
             unfinished = session.scalar(select(func.count()).where(SearchRow.state.in_(ACTIVE_STATES)))
-            taken = select(JobRow, SearchRow.stop_reason).join(SearchRow).where(JobRow.worker_id.is_not(None))
+            taken = select(JobRow, SearchRow).join(SearchRow).where(JobRow.worker_id.is_not(None))
             jobs = session.execute(taken).all()
         nodes = {node.worker_id: node for node in self._fleet.workers if self._is_spared(node)}
-        held = [(nodes[job.worker_id], job, _phase(job, ending)) for job, ending in jobs if job.worker_id in nodes]
+        held = [(nodes[job.worker_id], job, _phase(job, search)) for job, search in jobs if job.worker_id in nodes]
         return epochs, unfinished, held
+
+    def _strike_a_download(self):
+        if not self._download_under_way.is_set():
+            return False
+        self._download_under_way.clear()
+        return self._strike(self._fleet.apis[0], "API, downloading weights", "kill")
 
     def _strike_an_export(self, jobs):
         for node, job, phase in jobs:
-            if phase == "exporting" and job.search_id not in self._exports:
+            if phase.startswith("exporting") and job.search_id not in self._exports:
                 self._exports.add(job.search_id)
                 return self._strike(node, f"worker, {phase}", self._chance.choice(["kill", "freeze"]))
         return False
@@ -126,7 +134,9 @@ class Rampage:
         return self._chance.choices(list(MIX), list(MIX.values()))[0]
 
 
-def _phase(job, ending):
+def _phase(job, search):
+    # A scripted search's name is its script.
+    kind = "" if "=" in search.name else f" ({search.name})"
     if job.chore:
-        return "exporting" if ending else "reading a hypermodel"
-    return "deciding" if job.trial_number is None else "in a trial"
+        return f"exporting{kind}" if search.stop_reason else "reading a hypermodel"
+    return "deciding" if job.trial_number is None else f"in a trial{kind}"

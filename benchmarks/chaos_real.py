@@ -2,27 +2,42 @@
 
 import math
 from collections import Counter
-from itertools import pairwise
+from itertools import count, pairwise
 
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.models import files
 from cnntune.spec.sections.search import SearchSpec
 
+VALIDATION_SAMPLES = 359
+"""The most by which a near-tie can win is one of them."""
 LAYERS = [
     {"type": "Conv2D", "filters": {"values": [8, 16, 24]}, "kernel_size": 3, "activation": "relu"},
     {"type": "BatchNormalization"},
     {"type": "Flatten"},
     {"type": "Dropout", "rate": {"min": 0.0, "max": 0.4}},
 ]
-SPECS = [
-    {
-        "dataset": "builtin:digits",
-        "model": {"layers": LAYERS},
-        "training": {"epochs": 9, "batch_size": 32},
-        "search": {"algorithm": algorithm, "max_trials": 3},
-    }
-    for algorithm in ("auto", "grid", "hyperband")
-]
+BACKBONES = ("mobilenet_v3_small", "mobilenet_v3_large")
+
+
+def specs():
+    """Without end. Each search on backbones has a new resolution, so its features are computed under the faults."""
+
+    def spec(name, dataset=None, **search):
+        return {
+            "name": name,
+            "dataset": {"source": "builtin:digits", **(dataset or {})},
+            "model": {"layers": LAYERS},
+            "training": {"epochs": 6, "batch_size": 32},
+            "search": {"max_trials": 3, **search},
+        }
+
+    for turn in count():
+        backbone = {"name": BACKBONES[turn % 2], "resolution": 64 + turn, "fine_tune": {"values": [0, 1]}}
+        pretrained = {"model": {"backbone": backbone}, "training": {"epochs": 2, "mixed_precision": False}}
+        yield spec("backbones", algorithm="grid", max_trials=2) | pretrained
+        yield spec("folds and a refit", {"folds": 3})
+        yield spec("an ensemble", algorithm="grid", ensemble=3)
+        yield spec("layers", algorithm="hyperband")
 
 
 def faults(fleet, search):
@@ -37,7 +52,8 @@ def faults(fleet, search):
             [epoch.epoch for epoch in trial.epochs] == list(range(1, len(trial.curve) + 1)) for trial in trials
         ),
         "has attempts that overlap or never ended": all(map(_attempts_follow_each_other, trials)),
-        "has the wrong winner": status.best.score == max(trial.score or 0 for trial in trials),
+        "has the wrong winner": max(trial.score or 0 for trial in trials) - status.best.score
+        < 1.01 / VALIDATION_SAMPLES,
     }
     for part, (claimed, measured) in _accuracies(fleet, search, status).items():
         checks[f"claims {claimed} on its {part} data, but its model gives {measured}"] = math.isclose(

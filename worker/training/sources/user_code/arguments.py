@@ -14,7 +14,9 @@ from cnntune.worker.training.sources.user_code.parameters import FIELD
 _HP = {"hp", "hps", "hparams", "hyperparams", "hyperparameters"}
 _SHAPE = {"inputshape", "inshape", "imageshape", "imgshape", "sampleshape"}
 _CLASSES = {"classes", "classcount"} | {
-    count + things for count in ("num", "n", "nb", "no", "numberof") for things in ("classes", "class", "labels")
+    count + things
+    for count in ("num", "numof", "n", "nb", "no", "numberof")
+    for things in ("classes", "class", "labels")
 }
 # These can also mean something else, so a default is left alone.
 _MAYBE_SHAPE = {"shape", "inputdims", "inputsize", "inputdim"}
