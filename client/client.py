@@ -82,12 +82,16 @@ class Client:
         headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
         local = load_spec(spec, dataset=dataset) if isinstance(dataset, str | os.PathLike | None) else None
         document = self.prepare(local) if local else self.prepare(spec, dataset=dataset)
-        answer = self._connection.json("POST", "/v1/searches?detail=brief", json=document, headers=headers)
+        # The server may first import photos at another size, and download weights.
+        request = {"json": document, "headers": headers, "timeout": NO_READ_LIMIT}
+        answer = self._connection.json("POST", "/v1/searches?detail=brief", **request)
         return Search(self._connection, answer["id"], progress=self._progress, spec=local)
 
     def check(self, spec: SpecLike | LocalSpec, *, dataset: Any = None) -> CheckReport:
         document = self.prepare(spec, dataset=dataset)
-        return CheckReport.model_validate(self._connection.json("POST", "/v1/searches/check", json=document))
+        return CheckReport.model_validate(
+            self._connection.json("POST", "/v1/searches/check", json=document, timeout=NO_READ_LIMIT)
+        )
 
     def prepare(self, spec: SpecLike | LocalSpec, *, dataset: Any = None) -> dict[str, Any]:
         """Uploads and imports the spec's data. Returns the spec as the REST API takes it."""

@@ -18,7 +18,7 @@ _QUICK = ("mobilenet_v3_large", "mobilenet_v3_small")
 _STRONG = ("convnext_tiny", "dinov2_small")
 """In the order that they are tried in until the data says otherwise."""
 _RESOLUTIONS = (64, 96, 128, 160, 192, 224)
-_FINER = {"convnext_tiny": (256, 288), "dinov2_small": (112, 140)}
+_FINER = {"convnext_tiny": (112, 144, 176, 256, 288), "dinov2_small": (112, 140)}
 _LEAST_COLOUR_SIDE, _LEAST_GREY_SIDE = 32, 64
 """On smaller pictures, such as digits, a small network from scratch is as good and far quicker."""
 _MOST_ENLARGEMENT = 4
