@@ -174,7 +174,7 @@ class _Packer:
             if self._is_measured:
                 measured.add(row.line, np.array([number(label) for label in entry.labels], np.float32))
                 entry = entry._replace(labels=())
-            subject = "" if roles.subject is None else row.cell(roles.subject).casefold()
+            subject = "" if roles.subject is None else group_name(row.cell(roles.subject))
             ids = tuple(map(row.cell, roles.ids))
             if last and not jumps and (last.subject, last.ids) == (subject, ids) and _alike(last.about, entry):
                 last.length += 1

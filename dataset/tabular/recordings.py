@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from cnntune.dataset.context import ImportContext
+from cnntune.dataset.labelling.spelling import spelling_key
 from cnntune.dataset.readings.reading import Entry
 from cnntune.dataset.tabular.numbers import number
 from cnntune.spec.errors import InputError
@@ -110,7 +111,7 @@ def _can_split(stretches: list[Stretch], key: Callable[[Stretch], object]) -> bo
     groups = defaultdict(set)
     for stretch in stretches:
         if not stretch.about.side:
-            groups[stretch.about.labels].add(key(stretch))
+            groups[tuple(map(spelling_key, stretch.about.labels))].add(key(stretch))
     counts = [len(own) for own in groups.values()] or [0]
     if len(groups) > max(20, len(stretches) / 2):
         return len(set().union(*groups.values())) >= 3

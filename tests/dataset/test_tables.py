@@ -176,10 +176,12 @@ def test_a_recording_is_split_by_person(pack, data):
     assert names[1].endswith("lines 10-25")
 
 
-def test_another_spelling_of_a_label_does_not_break_a_recording(pack, data):
+@pytest.mark.parametrize("line", [1, 20])
+def test_another_spelling_of_a_label_does_not_break_a_recording(pack, data, line):
     table = lines(HEADER, *recording(6))
-    table[20] = table[20].replace("sit", "SIT")
-    assert pack(build(data, [], **{"log.csv": table}), window=16).info.classes == {"sit": 24, "walk": 24}
+    table[line] = table[line].replace("sit", "SIT")
+    info = pack(build(data, [], **{"log.csv": table}), window=16).info
+    assert (info.classes, info.groups) == ({"sit": 24, "walk": 24}, 6)
 
 
 def test_a_recording_needs_no_options_and_no_header(pack, data):
