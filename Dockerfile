@@ -1,4 +1,4 @@
-# Targets: api (no TensorFlow), worker and gpu-worker. Each installs the wheel, at the lock file's versions.
+# Targets: api, worker and gpu-worker. Each installs the wheel, at the lock file's versions.
 FROM python:3.11-slim AS wheel
 COPY . /source
 RUN pip wheel --no-deps --wheel-dir /wheel /source && cp /source/requirements.lock /wheel
@@ -11,7 +11,9 @@ COPY --from=wheel /wheel /wheel
 WORKDIR /home/cnntune
 
 FROM base AS api
-RUN pip install "$(ls /wheel/*.whl)[server,postgres,s3]"
+# TensorFlow is for the child process that predicts and converts. With `server`, the image does without both.
+ARG API_EXTRA=export
+RUN pip install "$(ls /wheel/*.whl)[$API_EXTRA,postgres,s3]"
 USER 10001
 EXPOSE 8000
 CMD ["cnntune", "serve", "--host", "0.0.0.0", "--workers", "0"]

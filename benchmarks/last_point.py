@@ -3,7 +3,9 @@
     python -m benchmarks.last_point RESULTS.jsonl DATA [DATA ...] [--minutes 0.5] [--seeds 3] [--from-scratch]
 
 Each seed draws its own split, of which 30% is for the test. The single winner is that of the search with the ensemble,
-which trains nothing more, and the refit has a search of its own. Runs already in the results file are skipped.
+which trains nothing more, and the refit has a search of its own. Without --from-scratch, photos get backbones, whose
+refit takes a second: one search then gives the single winner and the refit.
+Runs already in the results file are skipped.
 """
 
 import argparse
@@ -36,11 +38,13 @@ def single_winners_error(search, home):
 def measure(client, home, data, seed, options):
     errors = {}
     for name, keys in OPTIONS.items():
+        if name == "ensemble" and not options.from_scratch:
+            continue
         search = {"max_minutes": options.minutes, "seed": seed, "from_scratch": options.from_scratch, **keys}
         dataset = {"source": data, "validation": VALIDATION, "test": TEST, "seed": seed}
         finished = client.submit({"dataset": dataset, "search": search}).wait()
         errors[name] = 1 - finished.status(brief=True).test.score
-        if name == "ensemble":
+        if "single" not in errors:
             errors["single"] = single_winners_error(finished, home)
     return errors
 
@@ -50,14 +54,16 @@ def read_runs(path):
 
 
 def print_table(runs):
-    print("| Data | Seeds | Single winner's test error | Ensemble | Refit |\n|---|--:|--:|--:|--:|")
-    shares = []
+    names, changes = [name for name in OPTIONS if name in runs[0]], []
+    print("| Data | Seeds | Single winner's test error |", " | ".join(map(str.title, names)), "|")
+    print("|---" + "|--:" * (2 + len(names)) + "|")
     for data in dict.fromkeys(run["data"] for run in runs):
         own = [run for run in runs if run["data"] == data]
-        single, *others = (fmean(run[name] for run in own) for name in ("single", *OPTIONS))
-        shares.append([error / single - 1 for error in others])
+        single, *others = (fmean(run[name] for run in own) for name in ("single", *names))
+        changes.append([error / single - 1 for error in others])
         print(f"| {data} | {len(own)} | {single:.2%} |", " | ".join(f"{error:.2%}" for error in others), "|")
-    print("| Mean change in errors | | |", " | ".join(f"{fmean(each):+.0%}" for each in zip(*shares, strict=True)), "|")
+    means = (f"{fmean(each):+.0%}" for each in zip(*changes, strict=True))
+    print("| Mean change in errors | | |", " | ".join(means), "|")
 
 
 def main():

@@ -20,6 +20,7 @@ from cnntune.spec.text.schema import spec_schema
 from cnntune.worker.search.policy import Problem, Situation, Start, TrialView
 from cnntune.worker.search.registry import policy_for
 from cnntune.worker.search.stages.pace import sides_of
+from cnntune.worker.search.stages.policy import is_staged
 from tests.real_data import real_data
 from tests.service.conftest import api_on
 from tests.spec.plans import info_of, plan_of, values_of
@@ -110,6 +111,11 @@ def test_networks_from_scratch_get_the_time_only_where_they_keep_up():
     )
     assert far_behind.count("scratch") == 1
     assert ahead.count("scratch") > 3
+
+
+def test_the_space_that_init_writes_is_searched_in_the_same_steps():
+    written = plan_of(info=PHOTOS).spec.document()
+    assert is_staged(plan_of(info=PHOTOS, **written))
 
 
 def test_a_limit_on_flops_holds_for_backbones_together():

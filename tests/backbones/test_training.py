@@ -3,16 +3,24 @@
 import keras
 import numpy as np
 import pytest
+import soundfile
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 
+from cnntune.dataset.importing import import_dataset
 from cnntune.dataset.packed.reader import PackedSet
+from cnntune.runtime.model_file import add_card
 from cnntune.spec.plan import SearchPlan
+from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.sections.search import parse_spec
+from cnntune.spec.wire.model_card import ModelCard
 from cnntune.worker.contract import Assignment
 from cnntune.worker.training.backbones import features
 from cnntune.worker.training.backbones.solving import solve
 from cnntune.worker.training.backbones.views import FeatureView
+from cnntune.worker.training.export.converting import convert
+from cnntune.worker.training.export.formats import onnx, tflite
+from cnntune.worker.training.export.predicting import DeliveredModel
 from tests.training.trials import assign, split_arrays, train
 
 SMALL = {"name": "mobilenet_v3_small", "resolution": 64}
@@ -105,3 +113,19 @@ def test_a_hypermodel_can_have_a_backbone(trainer, code, ten_digits):
     result = train(trainer, assign(ten_digits, hypermodel="models.py:build", epochs=3))
     assert result.curve[-1]["val_accuracy"] > 0.7
     assert ("255" in result.profile.input_scaling.split(":")[-1], result.profile.warnings) == (False, ())
+
+
+def test_a_backbone_hears_spectrograms_and_converts_to_onnx_and_litert(trainer, tmp_path):
+    time, clips = np.arange(4000) / 8000, {}
+    for n in range(40):
+        (folder := tmp_path / "clips" / ("low", "high")[n % 2]).mkdir(parents=True, exist_ok=True)
+        clips[n] = (0.4 * np.sin(2 * np.pi * (300 + 1500 * (n % 2) + 9 * n) * time)).astype(np.float32)
+        soundfile.write(folder / f"{n}.wav", clips[n], 8000, "FLOAT")
+    info = import_dataset(tmp_path / "clips", ImportOptions(), tmp_path / "packed")
+    assignment = pretrained(tmp_path / "packed")
+    trainer.export(assignment, train(trainer, assignment).weights, tmp_path / "m.keras", evaluate=False)
+    add_card(tmp_path / "m.keras", ModelCard(search_id="s", trial=1, data=info))
+    for name, runtime in (("m.onnx", onnx), ("m.tflite", tflite)):
+        convert(DeliveredModel(tmp_path / "m.keras"), tmp_path / name)
+        answers = runtime.run(tmp_path / name)(np.stack(list(clips.values()))).argmax(1)
+        assert [list(info.classes)[answer] for answer in answers] == ["low", "high"] * 20

@@ -113,6 +113,25 @@ def test_the_winner_of_a_thousand_classes_or_of_tags(page, visit, seeder):
     expect(card(page, "Confusion matrix")).to_have_count(0)
 
 
+def test_spreads_ties_and_what_was_delivered_are_shown(page, visit, seeder):
+    classes = [f"kind {index}" for index in range(8)]
+    curve = {"name": "kind 7", "roc": [[0, 0], [0.1, 0.8], [1, 1]], "precision_recall": [[0.8, 0.9], [1, 0.2]]}
+    test = evaluation(classes) | {"curves": [curve], "warnings": ["It rests on <few> samples."]}
+    delivery = {"members": [{"trial": 1, "epoch": 1}], "parameter_count": 650, "summary": ["Trained again."]}
+    trials = [trial(number, score, spread=0.021) for number, score in enumerate((0.9, 0.88, 0.5), 1)]
+    search_id = seeder.search(trials, test, classes=classes, samples=100, delivery=delivery)
+    visit(f"searches/{search_id}")
+    rows = card(page, "Leaderboard").locator("tbody tr")
+    expect(rows.nth(1)).to_contain_text("≈")
+    expect(rows.nth(1)).to_contain_text("± 0.021")
+    expect(rows.nth(2)).not_to_contain_text("≈")
+    visit(f"searches/{search_id}/winner")
+    for text in ("Trained again.", "It rests on <few> samples."):
+        expect(page.get_by_text(text)).to_be_visible()
+    expect(plot(page, "ROC curve").locator(".scatterlayer .trace").first).to_be_attached()
+    assert [0, 0.8, 1] in [each["y"] for each in traces(page, "ROC curve")]
+
+
 def test_a_silent_worker_is_not_called_busy_and_a_phone_has_no_toolbar(page, visit, seeder):
     times = {"started_at": LONG_AGO, "seen_at": LONG_AGO, "lease_until": 1e10}
     with seeder.database.write() as session:

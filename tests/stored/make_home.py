@@ -24,8 +24,11 @@ def fill(home):
     with cnntune.Client.local(home, workers=1) as client:
         client.upload_dataset((pixels.astype(np.uint8), labels), name="shades")
         spec = {"dataset": "shades", "model": {"layers": LAYERS}, "search": {"seed": 0}}
-        finished = client.submit({**spec, "name": "finished", "training": {"epochs": 2}}).wait()
-        paused = client.submit({**spec, "name": "paused", "training": {"epochs": 300}})
+        rates = {"epochs": 2, "optimizer": {"learning_rate": {"values": [1e-3, 1e-2]}}}
+        folded = {"dataset": {"source": "shades", "folds": 2}, "search": {"seed": 0, "ensemble": 2}}
+        finished = client.submit({**spec, **folded, "name": "finished", "training": rates}).wait()
+        repeated = {"search": {"seed": 0, "repeats": 2}}
+        paused = client.submit({**spec, **repeated, "name": "paused", "training": {"epochs": 300}})
         eventually(lambda: paused.status().best)
         paused.pause()
         assert paused.wait().state == "paused"

@@ -80,6 +80,16 @@ def test_other_changes_to_the_samples_train_and_are_warned_of(trainer, with_fit,
     assert keras.saving.load_model(tmp_path / "best.keras").input_shape == (None, 6, 6, 1)
 
 
+def test_a_crop_to_one_corner_is_not_taken_for_scaling(trainer, with_fit):
+    fit = """
+        def fit(self, hp, model, x, y, validation_data, **kwargs):
+            x_val, y_val = validation_data
+            return model.fit(x[:, :3, :3], y, validation_data=(x_val[:, :3, :3], y_val), **kwargs)
+    """
+    scaling = train(trainer, with_fit(fit, side=3), pause_after=1).profile.input_scaling
+    assert scaling == "Samples are divided by 255 before the model: values of 0 to 1 reach its first weights."
+
+
 def test_a_loop_of_its_own_reports_through_the_callbacks_and_gets_the_specs_data(trainer, with_fit, tmp_path):
     fit = """
         def fit(self, hp, model, x, y, validation_data, callbacks=None, **kwargs):

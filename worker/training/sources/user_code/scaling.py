@@ -78,7 +78,12 @@ def judge_scaling(
     """`prepare` makes the model's input from samples. `scaled_before` is what stored weights were trained with."""
     samples = probe_samples(plan.info)
     raw, offered = Reach.of(samples), plan.input_scaling(own=False)
-    reach = alone = _reaching_first_weights(model, prepare(samples)) or raw
+    alone = _reaching_first_weights(model, prepare(samples)) or raw
+    if alone.low == alone.high:
+        # A crop has kept only one of the halves. Rows that alternate survive it.
+        samples = samples[:, np.where(np.arange(samples.shape[1]) % 2, -1, 0)]
+        alone = _reaching_first_weights(model, prepare(samples)) or raw
+    reach = alone
     is_changed = abs(alone.low - raw.low) + abs(alone.high - raw.high) > raw.span / 10
     scales = offered is not None and not _takes_integers(model)
     if offered is not None and scales:
