@@ -8,6 +8,7 @@ fault          crash, hang, error, fatal, diverge, out_of_memory or disk_full; g
                memory_kill, which plays the kernel until the trial has been killed twice
 fault_epoch    the epoch in which it strikes (1)
 fault_units    it strikes only in trials with this value of the parameter `units`
+fault_refit    with any value: it strikes only in a refit
 fault_once     a file: the fault strikes only while that does not exist, and creates it
 fault_while    a file: the fault strikes only while that exists
 slow           discovery, measure or export: it takes `slow_seconds` (3600), and shows life meanwhile
@@ -126,6 +127,8 @@ class ScriptedTrainer:
         if "fault" not in script or epoch != int(script.get("fault_epoch", 1)):
             return
         if "fault_units" in script and assignment.params["units"] != int(script["fault_units"]):
+            return
+        if "fault_refit" in script and not assignment.refit:
             return
         if "fault_while" in script and not Path(script["fault_while"]).exists():
             return

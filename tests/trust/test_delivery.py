@@ -79,6 +79,14 @@ def test_an_ensemble_keeps_to_its_number_and_to_the_size_limit(client, tmp_path,
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("fault", ["diverge", "crash"])
+def test_a_refit_that_breaks_leaves_the_winner_as_it_was(client, tmp_path, fault):
+    search = client.submit(scripted_spec(f"fault={fault} fault_refit=1", max_trials=1, refit=True)).wait(60)
+    assert "could not be trained again" in search.status().delivery.summary[0]
+    assert models_in(search, tmp_path / "m.keras") == [[search.best.params, None, False]]
+
+
+@pytest.mark.slow
 def test_a_threshold_for_many_classes_is_refused(client):
     with pytest.raises(InputError, match="two classes, or tags"):
         client.submit(scripted_spec(threshold="f1"))

@@ -7,15 +7,17 @@ from dataclasses import dataclass, field
 
 from cnntune.models import files
 from cnntune.models.queries import trial_row
+from cnntune.models.recovery import MAX_STRIKES
 from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import StopReason
 from cnntune.spec.wire.reports import Delivery, Member, Profile
-from cnntune.worker.contract import Choice, DivergedError, OutOfMemoryError, Trained
+from cnntune.worker.contract import Choice, Trained
 from cnntune.worker.jobs import checkpoints, fits
 from cnntune.worker.jobs.checkpoints import UnreadableCheckpointError
-from cnntune.worker.jobs.context import JobContext
+from cnntune.worker.jobs.context import JobContext, UnwantedError
 from cnntune.worker.jobs.delivery.refit import refitted, seconds_to_refit
+from cnntune.worker.jobs.failures import describe, is_about_one_trial
 
 
 @dataclass
@@ -29,7 +31,7 @@ class Composer:
         """None for the winner's one model as it is. Before the search's end there is no ensemble, and no refit."""
         options, reason = self.plan.spec.search, self.search.stop_reason
         most = (options.ensemble or 1) if reason else 1
-        refits = options.refit and reason not in (None, StopReason.CANCELLED)
+        refits = options.refit and reason not in (None, StopReason.CANCELLED, StopReason.FAILURES)
         if most == 1 and not (refits or options.threshold or self.plan.spec.dataset.folds):
             return None
         ranked = files.ranked_with_weights(self.context.database, self.search) if most > 1 else []
@@ -97,12 +99,18 @@ class Composer:
             yield Member(trial=trial.number, epoch=trial.best_epoch, fits=() if is_refitted else tuple(range(folds)))
 
     def _refit(self, trial: TrialRow) -> bool:
+        """Whatever goes wrong with it, the trial's own model is still delivered."""
+        cause = "The attempts at it ended the trainer."
         try:
-            refitted(self.context, self.search, self.plan, trial)
-        except (DivergedError, OutOfMemoryError) as error:
-            self._notes.append(f"Trial {trial.number} could not be trained again, and is used as it was. {error}")
-            return False
-        return True
+            if self.search.strikes < MAX_STRIKES - 1:
+                refitted(self.context, self.search, self.plan, trial)
+                return True
+        except Exception as error:
+            if isinstance(error, UnwantedError | OSError) or not is_about_one_trial(error):
+                raise
+            cause = describe(error)
+        self._notes.append(f"Trial {trial.number} could not be trained again, and is used as it was. {cause}")
+        return False
 
     def _is_within_limits(self, trials: Sequence[TrialRow]) -> bool:
         sizes = sum(trial.parameter_count for trial in trials), sum(trial.flops for trial in trials)
