@@ -34,6 +34,7 @@ def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> Non
     graph = converted.graph
     _embed_captures(graph, function.get_concrete_function(*signature).graph)
     _replace_erfc(graph)
+    _round_scales_up(graph)
     # The converter only logs what it cannot translate.
     if unknown := sorted({node.op_type for node in graph.node if not onnx.defs.has(node.op_type, node.domain)}):
         raise ValueError(f"ONNX has no operator for TensorFlow's {', '.join(unknown)}.")
@@ -84,6 +85,16 @@ def _replace_erfc(graph: onnx.GraphProto) -> None:
             graph.initializer.append(numpy_helper.from_array(np.ones((), np.float32), one))
             graph.node.insert(index + 1, helper.make_node("Sub", [one, erf], node.output))
             graph.node[index].CopyFrom(helper.make_node("Erf", node.input, [erf]))
+
+
+def _round_scales_up(graph: onnx.GraphProto) -> None:
+    """A Resize rounds its size down, and in float32 47 times 64/47 is just under 64."""
+    scales = {node.input[2] for node in graph.node if node.op_type == "Resize"}
+    for stored in graph.initializer:
+        if stored.name in scales:
+            values = numpy_helper.to_array(stored)
+            raised = np.where(values == values.round(), values, values * np.float32(1 + 3e-7))
+            stored.CopyFrom(numpy_helper.from_array(raised, stored.name))
 
 
 def _round_weights(graph: onnx.GraphProto) -> None:
