@@ -99,7 +99,8 @@ class RqWorker(SimpleWorker):
 
     def _beat(self) -> None:
         while not self._ended.wait(self._lease_seconds / 5):
-            with suppress(RedisError):
+            # RQ refuses a birth with a ValueError if the main thread has just written the worker's key.
+            with suppress(RedisError, ValueError):
                 if not self.connection.hexists(self.key, "birth"):
                     # Redis was flushed, or this process was frozen for longer than its lease.
                     self.register_birth()

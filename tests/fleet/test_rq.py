@@ -4,12 +4,14 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
-from rq import Callback, Queue, Worker
+from rq import Callback, Queue, SimpleWorker, Worker
 from rq.serializers import JSONSerializer
 
-from cnntune.runtime.queue.rq_job import OwnJob, run_job
+from cnntune.runtime.queue.rq_job import OwnJob, OwnQueue, run_job
+from cnntune.runtime.queue.rq_worker import RqWorker
 from tests.fleet.audit import after_epoch, finishes_whole
 from tests.fleet.conftest import LEASE_SECONDS
 from tests.scripted import scripted_spec
@@ -42,6 +44,24 @@ def test_rq_info_shows_queues_workers_and_a_job_that_outlasts_the_lease(fleet, c
     eventually(lambda: states(fleet) == listed)
     search.cancel()
     eventually(lambda: states(fleet) == dict.fromkeys(listed, "idle"))
+
+
+def test_heartbeats_go_on_when_the_workers_own_write_overtakes_its_return_to_redis(fleet, monkeypatch):
+    worker = RqWorker(SimpleNamespace(id="returning"), [OwnQueue.of("other", fleet.redis, gpu=False)], lease_seconds=1)
+    register, writes = SimpleWorker.register_birth, [lambda: worker.set_state("idle")]
+
+    def overtaken(self):
+        while writes:
+            writes.pop()()
+        register(self)
+
+    monkeypatch.setattr(SimpleWorker, "register_birth", overtaken)
+    worker.subscribe()
+    try:
+        eventually(lambda: fleet.redis.hexists(worker.key, "birth"), 10)
+    finally:
+        worker._ended.set()
+        worker.register_death()
 
 
 def test_a_worker_that_is_told_to_stop_leaves_rq_before_it_exits(fleet):
