@@ -83,7 +83,7 @@ class Client:
         local = load_spec(spec, dataset=dataset) if isinstance(dataset, str | os.PathLike | None) else None
         document = self.prepare(local) if local else self.prepare(spec, dataset=dataset)
         # The server may first import photos at another size, and download weights.
-        request = {"json": document, "headers": headers, "timeout": NO_READ_LIMIT}
+        request: dict[str, Any] = {"json": document, "headers": headers, "timeout": NO_READ_LIMIT}
         answer = self._connection.json("POST", "/v1/searches?detail=brief", **request)
         return Search(self._connection, answer["id"], progress=self._progress, spec=local)
 

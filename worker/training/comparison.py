@@ -76,7 +76,7 @@ def compare_engines(trainer: Trainer, data: Path, templates: tuple[str, ...] = T
         reference = math.nan
         for name, variant in _VARIANTS.items():
             try:
-                report = train(trainer, data, layers_2d(template, _SHAPE, 16), **recipe, **variant)  # type: ignore[arg-type]
+                report = train(trainer, data, layers_2d(template, _SHAPE, 16), **recipe, **variant)
             except Exception as error:
                 yield Run(template, name, 0.0, math.inf, " ".join(f"{type(error).__name__}: {error}".split())[:200])
                 continue

@@ -28,7 +28,7 @@ class Tensors:
         self._names = set(self._file.keys())  # type: ignore[no-untyped-call]
 
     def __getitem__(self, name: str) -> Array:
-        return np.asarray(self._file.get_tensor(name), np.float32)
+        return np.asarray(self._file.get_tensor(name), np.float32)  # type: ignore[no-untyped-call]
 
     def conv(self, conv: op.Conv) -> Affine:
         kernel = self[f"{conv.key}.weight"].transpose(2, 3, 1, 0)
