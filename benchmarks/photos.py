@@ -55,8 +55,10 @@ def peer_setting(system, minutes, photos, gflops):
         rate = gflops * 1e9 / (3 if name.startswith("mobilenet") else 1)
         return photos * Stretch(name, side).size.flops / rate * (1 if system == "script" else TRAINING_PASSES)
 
-    fitting = [each for each in QUICK + STRONG if seconds(*each) <= 60 * minutes - LOADING_SECONDS]
-    return "{}:{}".format(*(fitting or QUICK[:1])[-1])
+    # fastai gives MobileNetV3 a head of the wrong width. ResNet-18 is its own usual choice.
+    quick = [("resnet18", side) for _, side in QUICK] if system == "fastai" else QUICK
+    fitting = [each for each in quick + STRONG if seconds(*each) <= 60 * minutes - LOADING_SECONDS]
+    return "{}:{}".format(*(fitting or quick[:1])[-1])
 
 
 def run_ours(data, minutes):
@@ -139,7 +141,7 @@ def main():
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
     for data in options.data:
-        for name in ("mobilenet_v3_large", "convnext_tiny", "dinov2_small"):
+        for name in ("mobilenet_v3_large", "convnext_tiny", "dinov2_small", "resnet18"):
             fetch(name)
         measure(data, options)
     print_table(runs := read_runs(options.results))

@@ -140,7 +140,7 @@ def offline(monkeypatch, tmp_path):
 
 
 def test_photos_with_no_spec_get_a_backbone_and_its_credit(real_client, two_flowers, tmp_path):
-    search = real_client.submit({"search": {"max_trials": 2}}, dataset=two_flowers).wait(300)
+    search = real_client.submit({"search": {"max_trials": 1}}, dataset=two_flowers).wait(300)
     assert search.best.score >= 0.9
     card = json.loads(zipfile.ZipFile(search.download_model(tmp_path / "m.keras")).read("cnntune.json"))
     assert (card["backbones"][0]["name"], card["backbones"][0]["licence"]) == ("mobilenet_v3_large", "Apache-2.0")

@@ -36,6 +36,8 @@ def expect_the_winner(page):
     follow(page, "Winner")
     assert sum(int(cell or 0) for row in traces(page, "Confusion matrix")[0]["text"] for cell in row) == 16
     expect(plot(page, "Confusion matrix").locator(".ytick").first).to_have_text(CLASSES[0])
+    # Pictures are fetched only once they are in view.
+    card(page, "Worst mistakes").scroll_into_view_if_needed()
     expect(card(page, "Worst mistakes").get_by_role("img").first).to_have_js_property("naturalWidth", 8)
     expect(page.get_by_role("heading", level=1)).to_have_text(f"</script>{MARKUP}")
     assert page.locator("img[src=x]").count() == 0

@@ -28,7 +28,7 @@ def fill(home):
         folded = {"dataset": {"source": "shades", "folds": 2}, "search": {"seed": 0, "ensemble": 2}}
         finished = client.submit({**spec, **folded, "name": "finished", "training": rates}).wait()
         repeated = {"search": {"seed": 0, "repeats": 2}}
-        paused = client.submit({**spec, **repeated, "name": "paused", "training": {"epochs": 300}})
+        paused = client.submit({**spec, **repeated, "name": "paused", "training": {"epochs": 80}})
         eventually(lambda: paused.status().best)
         paused.pause()
         assert paused.wait().state == "paused"

@@ -34,6 +34,6 @@ def test_a_stored_home_opens_and_trains_on(archive, tmp_path):
         search.resume()
         [trial] = search.wait(200).record()["trials"]
     earlier = paused["trials"][0]["epochs"]
-    assert (trial["state"], len(trial["epochs"])) == ("completed", 300)
+    assert (trial["state"], len(trial["epochs"])) == ("completed", paused["spec"]["training"]["epochs"])
     assert holds(trial["epochs"][: len(earlier)], earlier)
     assert trial["epochs"][len(earlier)]["metrics"]["loss"] < earlier[0]["metrics"]["loss"]

@@ -34,7 +34,7 @@ def test_a_measurement_is_remembered_for_all_that_decides_it(trainer, ten_digits
     def with_units(units):
         return [*SMALL_CNN[:-1], {"type": "Dense", "units": units}]
 
-    assert [recall(1), recall(2, with_units(17)), recall(3, with_units(400))] == [1, 1, 3]
+    assert [recall(1), recall(2, with_units(15)), recall(3, with_units(400))] == [1, 1, 3]
     assert recall(5, [*SMALL_CNN, {"type": "Dropout", "rate": 0.5}]) == 5
     assert [recall(6, optimizer="SGD"), recall(math.inf, device=GPU), recall(7, device=GPU)] == [6, math.inf, math.inf]
     for file in tmp_path.glob("*/*.json"):

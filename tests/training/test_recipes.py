@@ -26,7 +26,7 @@ def augment(x=IMAGES, **changes):
 
 def test_an_epoch_holds_each_sample_once_in_a_new_order(trainer, signals, monkeypatch):
     monkeypatch.setattr(feed, "_BLOCK_VALUES", 3000)
-    source = feed.Feed(View.of(assign(signals)), trainer._device)
+    source = feed.Feed(View.of(assign(signals)), trainer.hardware)
     first, second, rest = (list(source.training(Recipe(), 17, 0, *start)) for start in ((0, 0), (1, 0), (1, 3)))
     orders = [np.concatenate([x[:, 0, 0] for x, _, _ in epoch]).tolist() for epoch in (first, second, rest)]
     assert sorted(orders[0]) == sorted(orders[1]) == sorted(source.data.x[source.split.train, 0, 0].tolist())
@@ -101,9 +101,10 @@ def test_mixup_blends_labels_as_it_blends_samples():
     assert 0.65 < targets.diagonal().mean() < 0.85
 
 
-def test_dropout_drops_its_rate_and_keeps_the_mean():
+@pytest.mark.parametrize("xla", [False, True])
+def test_dropout_drops_its_rate_and_keeps_the_mean(xla):
     layers = [object(), object()]
-    noise = Noise(SEED, layers, tf.unstack([0.3, 0.3]))
+    noise = Noise(SEED, layers, tf.unstack([0.3, 0.3]), xla=xla)
     first, second = (noise.drop(layer, tf.ones([1000, 7, 9])).numpy() for layer in layers)
     assert ((first == 0).mean(), first.mean(), (first * second).mean()) == pytest.approx((0.3, 1, 1), abs=0.02)
 

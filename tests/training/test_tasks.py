@@ -34,6 +34,9 @@ def test_metrics_of_tags_agree_with_scikit_learn_despite_ties(tagged):
         "auc": metrics.roc_auc_score(labels, logits),
         "macro_f1": metrics.f1_score(labels, logits > 0, average="macro"),
         "micro_f1": metrics.f1_score(labels, logits > 0, average="micro"),
+        "recall": metrics.recall_score(labels, logits > 0, average="macro"),
+        "precision": metrics.precision_score(labels, logits > 0, average="macro"),
+        "balanced_accuracy": np.mean(list(map(metrics.balanced_accuracy_score, labels.T, logits.T > 0))),
     }
     assert {name: task.measure(name, logits, labels) for name in task.metrics} == pytest.approx(expected)
 
