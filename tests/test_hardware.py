@@ -1,5 +1,9 @@
+import json
+from types import SimpleNamespace
+
 import pytest
 
+from cnntune.api.imports import process
 from cnntune.runtime import hardware
 from cnntune.runtime.hardware import Gpu, Share, confine, local_shares, share_out, usable_cores, usable_memory
 from tests.gpu.driver import IN_MIG_MODE, TWO_CARDS, install_driver
@@ -74,3 +78,15 @@ def test_a_containers_limits_count(tmp_path):
     (tmp_path / "cpu.max").write_text("50000 100000\n")
     (tmp_path / "memory.max").write_text("1000000\n")
     assert (usable_cores(tmp_path), usable_memory(tmp_path)) == (1, 1_000_000)
+
+
+def test_an_import_keeps_to_the_usable_cores(tmp_path, monkeypatch, capsys):
+    order = {"source": "builtin:digits", "options": {}, "limits": {}, "destination": str(tmp_path / "pack")}
+    monkeypatch.setattr("sys.argv", ["import", json.dumps(order)])
+    monkeypatch.setattr(process, "_end_with_the_api", lambda _: None)
+    monkeypatch.setattr(process, "usable_cores", lambda: 7)
+    monkeypatch.setattr(
+        "cnntune.dataset.importing.import_dataset", lambda *_, cores: SimpleNamespace(model_dump=lambda mode: cores)
+    )
+    process.main()
+    assert json.loads(capsys.readouterr().out) == {"info": 7}

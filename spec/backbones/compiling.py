@@ -15,7 +15,7 @@ from cnntune.spec.language.tree import Slot, fill, slots_in
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.spec.text.validation import validate
 
-WEIGHTS, PRETRAINED, SCRATCH = "weights", "pretrained", "scratch"
+ORIGIN, PRETRAINED, SCRATCH = "origin", "pretrained", "scratch"
 """The parameter that `model.scratch` adds, and its values."""
 SOLVED_KEYS = ("class_weights", "mixed_precision")
 """All that a solved head reads of `training`."""
@@ -39,7 +39,7 @@ class CompiledBackbones:
 def compile_backbones(model: dict[str, Any], training: dict[str, Any]) -> CompiledBackbones:
     collector, scope = ParameterCollector(whole_number_keys() | {"resolution", "fine_tune"}), Scope({})
     if SCRATCH in model:
-        choice = collector.value({"values": [PRETRAINED, SCRATCH]}, "model.scratch", WEIGHTS, scope)
+        choice = collector.value({"values": [PRETRAINED, SCRATCH]}, "model.scratch", ORIGIN, scope)
         scope = scope.given(choice, (PRETRAINED,))
     slotted = {
         "backbone": _backbones(collector, model["backbone"], scope),
@@ -142,7 +142,7 @@ def _scratch_parameters(collector: ParameterCollector, scratch: Compiled | None)
         if parameter.name in collector.parameters:
             message = f"The backbones have a parameter {parameter.name!r} too. Give one of them another `name`."
             raise InputError(message, "model.scratch")
-        when = tuple({WEIGHTS: (SCRATCH,), **condition} for condition in parameter.when)
+        when = tuple({ORIGIN: (SCRATCH,), **condition} for condition in parameter.when)
         parameters.append(parameter.model_copy(update={"when": when}))
     return parameters
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cnntune.spec.backbones.compiling import SCRATCH, SOLVED_KEYS, WEIGHTS, CompiledBackbones
+from cnntune.spec.backbones.compiling import ORIGIN, SCRATCH, SOLVED_KEYS, CompiledBackbones
 from cnntune.spec.backbones.sections import Pretrained
 from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError
@@ -36,7 +36,7 @@ class Backbones:
 
     def model(self, params: Params) -> Pretrained | None:
         """None at a point that is trained from scratch."""
-        if self._scratch and params[WEIGHTS] == SCRATCH:
+        if self._scratch and params[ORIGIN] == SCRATCH:
             return None
         return validate(Pretrained, fill(self.compiled.model, params), "model")
 

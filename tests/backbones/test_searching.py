@@ -80,7 +80,7 @@ def play(minutes, flops_a_second, scratch=0.1, **sections):
         if not isinstance(action := policy.decide(Situation(trials, None, 60 * minutes - used, 1)).action, Start):
             break
         trials.append(TrialView(len(trials) + 1, action.params, TrialState.COMPLETED, [0.8], 1, 0, 1, action.note))
-        if action.params.get("weights") == "scratch":
+        if action.params.get("origin") == "scratch":
             trials[-1], used = replace(trials[-1], curve=[scratch]), used + 3 * minutes
             continue
         if action.params["fine_tune"]:
@@ -107,7 +107,7 @@ def test_the_quick_backbone_comes_first_and_features_fit_the_budget(minutes, spe
 
 def test_networks_from_scratch_get_the_time_only_where_they_keep_up():
     far_behind, ahead = (
-        [t.params["weights"] for t in play(10, 2e11, score)[0] if not t.params.get("fine_tune")] for score in (0.1, 0.9)
+        [t.params["origin"] for t in play(10, 2e11, score)[0] if not t.params.get("fine_tune")] for score in (0.1, 0.9)
     )
     assert far_behind.count("scratch") == 1
     assert ahead.count("scratch") > 3

@@ -14,6 +14,7 @@ from cnntune.worker.training.engines.fast.program import Program
 from cnntune.worker.training.engines.keras.fitter import Fitter
 from cnntune.worker.training.engines.keras.progress import Progress
 from cnntune.worker.training.engines.selection import record_comparison
+from tests.backbones.test_training import pretrained
 from tests.training.trials import SMALL_CNN, assign, train
 
 PLAIN = {"mixed_precision": False, "xla": False}
@@ -149,3 +150,10 @@ def test_peak_memory_is_each_trials_own(stand_in, ten_digits, monkeypatch):
     monkeypatch.setattr(tf.config.experimental, "get_memory_info", lambda _: memory)
     monkeypatch.setattr(tf.config.experimental, "reset_memory_stats", lambda _: memory.update(peak=5))
     assert train(gpu, assign(ten_digits, epochs=1, **PLAIN)).profile.peak_memory_bytes == 5
+
+
+def test_frozen_features_are_computed_by_tensorflow_and_so_on_the_card(trainer, stand_in, ten_digits, monkeypatch):
+    assignment = pretrained(ten_digits)
+    expected = train(trainer, assignment).curve[0]
+    monkeypatch.setattr("cnntune.worker.training.backbones.frozen.OpenVinoPass", None)
+    assert train(stand_in(), assignment).curve[0] == pytest.approx(expected, abs=2e-3)

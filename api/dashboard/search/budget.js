@@ -6,7 +6,7 @@ const ENDINGS = {
   max_trials: "all trials used",
   max_minutes: "time used up",
   target: "target reached",
-  exhausted: "whole space tried",
+  exhausted: "nothing left to try",
   cancelled: "cancelled",
   failures: "too many failures",
   bad_input: "bad input",

@@ -7,7 +7,7 @@ import math
 from dataclasses import replace
 
 from cnntune.spec.backbones.catalogue import CATALOGUE
-from cnntune.spec.backbones.compiling import SCRATCH, WEIGHTS
+from cnntune.spec.backbones.compiling import ORIGIN, SCRATCH
 from cnntune.spec.backbones.source import Backbones
 from cnntune.spec.base import Params
 from cnntune.spec.defaults.backbones import FINE_TUNE, SHARE, SHRINKAGE, TUNING_EPOCHS
@@ -52,14 +52,14 @@ class StagedPolicy:
         self._auto = AutoPolicy(replace(problem, space=self._space, estimate=estimate)) if scratch else None
 
     def decide(self, situation: Situation) -> Decision:
-        trials = [trial for trial in situation.trials if trial.params.get(WEIGHTS) != SCRATCH]
+        trials = [trial for trial in situation.trials if trial.params.get(ORIGIN) != SCRATCH]
         for trial in trials:
             if trial.state is TrialState.PAUSED:
                 return Decision(Resume(trial.number, full_length(self._problem, trial.params)))
         seconds = situation.seconds_left
         if seconds is None:
             seconds = 60 * USUAL_MINUTES - sum(trial.seconds for trial in trials) / situation.workers
-        own = [trial for trial in situation.trials if trial.params.get(WEIGHTS) == SCRATCH]
+        own = [trial for trial in situation.trials if trial.params.get(ORIGIN) == SCRATCH]
         has_model = any(trial.state is TrialState.COMPLETED for trial in trials)
         if has_model and not own and seconds > _SECONDS_FOR_AN_EARLY_LOOK and (look := self._look(situation)):
             return Decision(look)
@@ -102,7 +102,7 @@ class StagedPolicy:
     def _from_scratch(self, situation: Situation, own: list[TrialView]) -> Decision:
         assert self._auto
         trials = [
-            replace(trial, params={name: value for name, value in trial.params.items() if name != WEIGHTS})
+            replace(trial, params={name: value for name, value in trial.params.items() if name != ORIGIN})
             for trial in own
         ]
         decision = self._auto.decide(replace(situation, trials=trials, earlier=()))
@@ -112,4 +112,4 @@ class StagedPolicy:
 
 
 def _in_whole_space(params: Params) -> Params:
-    return {WEIGHTS: SCRATCH, **params}
+    return {ORIGIN: SCRATCH, **params}

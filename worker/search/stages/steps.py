@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cnntune.spec.backbones.catalogue import CATALOGUE
-from cnntune.spec.backbones.compiling import PRETRAINED, WEIGHTS
+from cnntune.spec.backbones.compiling import ORIGIN, PRETRAINED
 from cnntune.spec.backbones.sections import ChosenBackbone
 from cnntune.spec.base import Params
 from cnntune.spec.defaults.backbones import FINE_TUNE, SHARE, SHRINKAGE, TUNING_EPOCHS
@@ -179,7 +179,7 @@ class Steps:
     def _point(self, sides: Sides, share: float, more: Params) -> Params:
         best = max(self._steps, key=lambda trial: merit(self.problem, trial), default=None)
         wanted: Params = {name: sides.get(name, 0) for name in (self._quick, *self._strong)}
-        wanted |= {WEIGHTS: PRETRAINED, FINE_TUNE: 0, SHARE: share}
+        wanted |= {ORIGIN: PRETRAINED, FINE_TUNE: 0, SHARE: share}
         wanted |= {SHRINKAGE: best.params[SHRINKAGE] if best else _FIRST_SHRINKAGE} | more
         return self.plan.space.point(
             lambda each: each.own_form(wanted[each.name]) if each.allows(wanted.get(each.name)) else each.from_unit(0.5)
