@@ -3,8 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Without compiled bytecode, every import of TensorFlow takes twice as long.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints requirements.lock
-# A file's tests stay together, since they share its fixtures. Many wait for leases, so a spare process fills the cores.
-PYTEST := $(BIN)/pytest --numprocesses $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 4 --dist loadfile
+# A file's tests stay together, since they share its fixtures.
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 # GPU=1 adds CUDA's libraries, and GPU=0 leaves them out.
 GPU ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo 1)
 WORKER := $(if $(filter 1,$(GPU)),gpu,worker)
