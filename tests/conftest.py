@@ -15,8 +15,9 @@ settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-SLOW_FOLDERS = {"training", "dashboard", "fleet", "gpu", "backbones"}
-SLOW_FIXTURES = {"real_server", "postgres", "trainer"}
+SLOW_FOLDERS = {"training", "dashboard", "fleet", "gpu", "backbones", "stored", "shipping"}
+SLOW_FILES = {"test_commands.py", "test_real_training.py", "test_tune.py"}
+SLOW_FIXTURES = {"real_server", "postgres", "trainer", "scripted_server", "shell", "wheel"}
 
 
 def pytest_collection_modifyitems(config, items):
@@ -24,7 +25,8 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("gpu")])
         items[:] = [item for item in items if not item.get_closest_marker("gpu")]
     for item in items:
-        if item.path.parent.name in SLOW_FOLDERS or not SLOW_FIXTURES.isdisjoint(item.fixturenames):
+        is_in_a_slow_place = item.path.parent.name in SLOW_FOLDERS or item.path.name in SLOW_FILES
+        if is_in_a_slow_place or not SLOW_FIXTURES.isdisjoint(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 
