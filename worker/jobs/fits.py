@@ -32,9 +32,9 @@ def assignments(trial: Assignment) -> list[Assignment]:
 
 def trained(trial: Assignment, weights: Arrays) -> list[Trained]:
     """From a trial's stored weights, which are those of its first repeat."""
-    kept = assignments(trial)[: trial.plan.spec.fold_count]
     if trial.plan.spec.fit_count == 1:
         return [Trained(trial, weights)]
+    kept = assignments(trial)[: trial.plan.spec.fold_count]
     return [Trained(each, _part(weights, index)) for index, each in enumerate(kept)]
 
 
@@ -58,8 +58,9 @@ def train(trainer: Trainer, trial: Assignment, state: Arrays | None, monitor: Mo
             states[index], profile = turn.state, turn.profile
         if resumable:
             is_wanted = monitor.on_epoch(_as_one(turns, 0, curve))
-            if not is_wanted or len(curve) >= trial.plan.recipe(trial.params).epochs:
-                return len(curve) >= trial.plan.recipe(trial.params).epochs
+            is_complete = len(curve) >= trial.plan.recipe(trial.params).epochs
+            if not is_wanted or is_complete:
+                return is_complete
         else:
             for place in range(len(curve), max(len(turn.metrics) for turn in turns)):
                 monitor.on_epoch(_as_one(turns, place, curve))
