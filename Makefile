@@ -41,6 +41,7 @@ $(BIN)/uv:
 $(VENV)/.worker $(VENV)/.gpu: $(VENV)/.%: pyproject.toml requirements.lock | $(BIN)/uv
 	@echo "Installing cnntune and TensorFlow into $(VENV) ..."
 	$(INSTALL) --editable '.[$*]'
+	@$(BIN)/python -m compileall -q api cli client dataset migrations models runtime spec worker
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.$(WORKER)

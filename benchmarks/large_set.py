@@ -46,7 +46,8 @@ def main():
         while [worker.state for worker in client.workers()] != ["idle"]:
             time.sleep(0.1)
         children = psutil.Process().children(recursive=True)
-        (trainer,) = (child for child in children if "cnntune.worker.supervisor.trainer_main" in child.cmdline())
+        forked = [child for child in children if "cnntune.worker.supervisor.fork_server" in child.cmdline()]
+        (trainer,) = (child for child in forked if child.parent() in forked)
         before = peak = private_mb(trainer)
         search = client.submit({"model": {"layers": LAYERS}, "training": {"epochs": 2}}, dataset=stored)
         while not search.state.ended:

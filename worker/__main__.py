@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import sys
 
 from cnntune.runtime.children import when_parent_leaves
@@ -12,7 +13,8 @@ from cnntune.worker.supervisor.trainer_process import TrainerProcess
 
 def main() -> None:
     share = Share(**json.loads(sys.argv[1]))
-    trainer = TrainerProcess(share, os.environ)
+    fork_server = socket.socket(fileno=int(sys.argv[2])) if sys.argv[2:] else None
+    trainer = TrainerProcess(share, os.environ, fork_server)
     when_parent_leaves(lambda: os.kill(os.getpid(), signal.SIGTERM))
 
     from cnntune.runtime.logs import configure_logging

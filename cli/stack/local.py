@@ -20,6 +20,7 @@ from cnntune.runtime.hardware import Share
 from cnntune.runtime.logs import configure_logging
 from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import CnntuneError, InputError, SetupError
+from cnntune.worker.supervisor.forking import fork_server
 
 if TYPE_CHECKING:
     from cnntune.models.database import Database
@@ -54,13 +55,16 @@ def local_stack(settings: Settings, shares: list[Share], address: tuple[str, int
                 settings = settings.model_copy(update={"redis_url": SecretStr(redis.url)})
             else:
                 print("No redis-server is installed, so workers take their jobs from the database.", file=sys.stderr)
-        workers = [partial(start_worker, share, settings.environment(), output) for share in shares]
-        # One worker goes first, since loading TensorFlow takes longest. The others would only slow it and the API.
-        keeper = Keeper(workers[:1])
+        may_fork = sys.platform == "linux" and any(share.gpu is None for share in shares)
+        forks = cleanup.enter_context(fork_server(settings.environment(), output)) if may_fork else None
+        workers = [partial(start_worker, share, settings.environment(), output, forks) for share in shares]
+        # Whatever loads TensorFlow first goes now, since that takes longest. The rest would only slow it and the API.
+        early = 0 if forks else 1
+        keeper = Keeper(workers[:early])
         cleanup.callback(keeper.stop)
         cleanup.enter_context(_database_ready(settings, listener, private=private))
         cleanup.enter_context(_api(settings, listener, private=private))
-        keeper.add(workers[1:])
+        keeper.add(workers[early:])
         host, port = listener.getsockname()[:2]
         host = "127.0.0.1" if host in ("0.0.0.0", "::") else host
         yield Stack(f"http://{f'[{host}]' if ':' in host else host}:{port}", keeper)

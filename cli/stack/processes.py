@@ -5,6 +5,7 @@ import logging
 import os
 import select
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -56,10 +57,19 @@ class PrivateRedis:
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
-def start_worker(share: Share, environment: dict[str, str], output: IO[bytes] | None) -> Process:
-    order = json.dumps(asdict(share))
+def start_worker(
+    share: Share, environment: dict[str, str], output: IO[bytes] | None, fork_server: socket.socket | None
+) -> Process:
+    inherited = [fork_server.fileno()] if fork_server else []
     return children.start_module(
-        "cnntune.worker", order, env=environment, stdout=subprocess.PIPE, stderr=output, start_new_session=True
+        "cnntune.worker",
+        json.dumps(asdict(share)),
+        *map(str, inherited),
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=output,
+        pass_fds=inherited,
+        start_new_session=True,
     )
 
 

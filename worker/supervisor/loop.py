@@ -174,7 +174,7 @@ class Supervisor:
         """Returns the old one's last output."""
         output = redact(self._trainer.kill())
         self._device = None
-        self._trainer = TrainerProcess(self._share, self._settings.environment())
+        self._trainer = TrainerProcess(self._share, self._settings.environment(), self._trainer.fork_server)
         return output
 
     def _await_trainer(self) -> None:

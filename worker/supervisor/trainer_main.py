@@ -13,6 +13,7 @@ import signal
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import asdict
 from importlib import import_module
 from queue import SimpleQueue
@@ -27,14 +28,21 @@ from cnntune.worker.jobs.link import SupervisorLink
 from cnntune.worker.jobs.runner import JobRunner
 from cnntune.worker.supervisor.channel import Channel, Message
 
+_UNUSED_BY_TRAINING = ("matplotlib", "pandas", "IPython", "scipy.signal")
+"""Keras and KerasTuner import these if they can, which takes seconds and starts a thread. Users' code still may."""
+
 
 def main() -> None:
+    share = json.loads(sys.argv[1])
+    channel = Channel(socket.socket(fileno=share.pop("channel")))
+    serve(Share(**share), channel)
+
+
+def serve(share: Share, channel: Channel) -> None:
     # Signals that reach the whole process group are the supervisor's to answer.
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop_signal, signal.SIG_IGN)
     faulthandler.register(signal.SIGUSR1, all_threads=False)
-    share = json.loads(sys.argv[1])
-    channel = Channel(socket.socket(fileno=share.pop("channel")))
     link = SupervisorLink(lambda: channel.send(alive=True))
     jobs: SimpleQueue[Message] = SimpleQueue()
     threading.Thread(target=_listen, args=(channel, jobs, link), daemon=True).start()
@@ -42,7 +50,7 @@ def main() -> None:
     configure_logging(settings)
     try:
         cache, code, weights = settings.home / "cache", settings.code_files(), for_worker(settings, link.show_life)
-        workspace = Workspace(Share(**share), cache, code, link.show_life, weights, settings.cache_gb * 1e9)
+        workspace = Workspace(share, cache, code, link.show_life, weights, settings.cache_gb * 1e9)
         trainer = _load(settings, workspace)
         runner = JobRunner(settings, trainer, link)
     except CnntuneError as error:
@@ -71,11 +79,22 @@ def _listen(channel: Channel, jobs: SimpleQueue[Message], link: SupervisorLink) 
         os._exit(0)
 
 
+def trainer_class(settings: Settings) -> Callable[[Workspace], Trainer]:
+    module, _, name = settings.trainer.partition(":")
+    hidden = [each for each in _UNUSED_BY_TRAINING if each not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        found: Callable[[Workspace], Trainer] = getattr(import_module(module), name)
+    finally:
+        for each in hidden:
+            del sys.modules[each]
+    return found
+
+
 def _load(settings: Settings, workspace: Workspace) -> Trainer:
     workspace.cache.mkdir(parents=True, exist_ok=True)
-    module, _, name = settings.trainer.partition(":")
     try:
-        trainer: Trainer = getattr(import_module(module), name)(workspace)
+        trainer: Trainer = trainer_class(settings)(workspace)
     except ModuleNotFoundError as error:
         raise SetupError(f"Training needs the `worker` extra: pip install '.[worker]'. ({error})") from None
     return trainer

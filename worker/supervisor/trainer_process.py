@@ -16,27 +16,37 @@ from dataclasses import asdict
 from cnntune.runtime.children import start_module
 from cnntune.runtime.hardware import Share, confine, memory_kills
 from cnntune.worker.supervisor.channel import Channel, Message, take_output
+from cnntune.worker.supervisor.forking import TRAINER_VARIABLES, ForkedProcess
 
 
 class TrainerProcess:
-    def __init__(self, share: Share, environment: Mapping[str, str]) -> None:
-        share, own_gpu = confine(share)
+    def __init__(self, share: Share, environment: Mapping[str, str], fork_server: socket.socket | None = None) -> None:
+        self.fork_server = fork_server
         ours, theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - it lives as long as the process
         # `TemporaryFile` ignores the "a". Without it, a write after the file is emptied leaves a gap of zero bytes.
         fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
         self._memory_kills = memory_kills()
         with theirs:
-            self._process = start_module(
-                "cnntune.worker.supervisor.trainer_main",
-                json.dumps({"channel": theirs.fileno(), **asdict(share)}),
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=self._output,
-                pass_fds=[theirs.fileno()],
-                env={**environment, **own_gpu, "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"},
-            )
+            self._process = self._start(share, environment, theirs.fileno())
         self.channel = Channel(ours)
+
+    def _start(
+        self, share: Share, environment: Mapping[str, str], channel: int
+    ) -> "subprocess.Popen[bytes] | ForkedProcess":
+        if self.fork_server and share.gpu is None:
+            with suppress(OSError):
+                return ForkedProcess(self.fork_server, share, channel, self._output.fileno())
+        share, own_gpu = confine(share)
+        return start_module(
+            "cnntune.worker.supervisor.trainer_main",
+            json.dumps({"channel": channel, **asdict(share)}),
+            stdin=subprocess.DEVNULL,
+            stdout=self._output,
+            stderr=self._output,
+            pass_fds=[channel],
+            env={**environment, **own_gpu, **TRAINER_VARIABLES},
+        )
 
     @property
     def alive(self) -> bool:
@@ -55,8 +65,9 @@ class TrainerProcess:
         import psutil
 
         with suppress(psutil.Error):
-            memory = psutil.Process(self._process.pid).memory_info()
-            return int(memory.rss - getattr(memory, "shared", 0))
+            if self.alive and self._process.pid:
+                memory = psutil.Process(self._process.pid).memory_info()
+                return int(memory.rss - getattr(memory, "shared", 0))
         return 0
 
     def cause_of_death(self) -> tuple[str, bool]:
@@ -76,11 +87,11 @@ class TrainerProcess:
 
     def show_stacks(self) -> None:
         """Ends the process with every thread's traceback in its output."""
-        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+        with suppress(subprocess.TimeoutExpired):
             # The main thread's goes first and alone: reading a thread that is running can crash the full listing.
-            os.kill(self._process.pid, signal.SIGUSR1)
+            self._process.send_signal(signal.SIGUSR1)
             time.sleep(0.1)
-            os.kill(self._process.pid, signal.SIGABRT)
+            self._process.send_signal(signal.SIGABRT)
             self._process.wait(2)
 
     def kill(self) -> str:

@@ -1,0 +1,89 @@
+"""Loads TensorFlow once, and forks every CPU trainer of a local stack from that.
+
+A request is one packet: a share, with the descriptors of the trainer's channel, its output, and a status line. On that
+line go the trainer's process id and, later, its exit status. The server ends when nobody can ask it any more.
+"""
+
+# ruff: noqa: E402
+import gc
+
+# Imports make no garbage, and looking for it takes a third of their time.
+gc.disable()
+
+import json
+import os
+import select
+import signal
+import socket
+import sys
+from pathlib import Path
+
+from cnntune.runtime.hardware import Share
+from cnntune.runtime.settings import Settings
+from cnntune.worker.supervisor import trainer_main
+from cnntune.worker.supervisor.channel import Channel
+
+
+def main() -> None:
+    requests = socket.socket(fileno=int(sys.argv[1]))
+    trainer_main.trainer_class(Settings.load())
+    # A collection in a trainer would touch, and so copy, every object that it shares with the others.
+    gc.freeze()
+    if _has_threads():
+        sys.exit("A library started threads as it was imported, so each trainer loads on its own.")
+    if order := _serve(requests):
+        trainer_main.serve(*order)
+
+
+def _has_threads() -> bool:
+    """A fork keeps their locks without them. The first one here lets OpenBLAS end its own, as it does before each."""
+    if not (child := os.fork()):
+        os._exit(0)
+    os.waitpid(child, 0)
+    return len(list(Path("/proc/self/task").iterdir())) > 1
+
+
+def _serve(requests: socket.socket) -> tuple[Share, Channel] | None:
+    """In each new trainer, it returns what that is to work with."""
+    statuses: dict[int, Channel] = {}
+    ended, wake = socket.socketpair()
+    wake.setblocking(False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(wake.fileno())
+    while True:
+        if ended in select.select([requests, ended], [], [])[0]:
+            ended.recv(4096)
+            _report_exits(statuses)
+            continue
+        share, descriptors, _, _ = socket.recv_fds(requests, 4096, 3)
+        if not share:
+            return None
+        channel, output, status = descriptors
+        if child := os.fork():
+            os.close(channel)
+            os.close(output)
+            statuses[child] = Channel(socket.socket(fileno=status))
+            statuses[child].send(pid=child)
+            continue
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for inherited in (requests, ended, wake, socket.socket(fileno=status)):
+            inherited.close()
+        for line in statuses.values():
+            line.close()
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(output, stream.fileno())
+        os.close(output)
+        return Share(**json.loads(share)), Channel(socket.socket(fileno=channel))
+
+
+def _report_exits(statuses: dict[int, Channel]) -> None:
+    for child in list(statuses):
+        ended, status = os.waitpid(child, os.WNOHANG)
+        if ended:
+            statuses[child].send(returncode=os.waitstatus_to_exitcode(status))
+            statuses.pop(child).close()
+
+
+if __name__ == "__main__":
+    main()

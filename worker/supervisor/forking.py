@@ -1,0 +1,92 @@
+"""Starts the fork server, and stands for a trainer that it forked. It imports little, so that loading starts early."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from typing import IO
+
+from cnntune.runtime.children import start_module
+from cnntune.runtime.hardware import Share, confine
+from cnntune.worker.supervisor.channel import Channel
+
+TRAINER_VARIABLES = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+
+
+@contextmanager
+def fork_server(environment: Mapping[str, str], log: IO[bytes] | None) -> Iterator[socket.socket]:
+    """Gives the socket on which workers ask it for trainers. For Linux: elsewhere, system libraries break in a fork."""
+    requests, servers_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with servers_end:
+        process = start_module(
+            "cnntune.worker.supervisor.fork_server",
+            str(servers_end.fileno()),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[servers_end.fileno()],
+            env={**environment, **confine(Share(1))[1], **TRAINER_VARIABLES},
+            start_new_session=True,
+        )
+    with requests:
+        try:
+            yield requests
+        finally:
+            process.kill()
+            process.wait()
+
+
+class ForkedProcess:
+    """As much of `Popen` as a supervisor needs. Raises OSError if the server is gone."""
+
+    def __init__(self, requests: socket.socket, share: Share, channel: int, output: int) -> None:
+        self.pid: int | None = None
+        """None while the server is still loading."""
+        self.returncode: int | None = None
+        ours, theirs = socket.socketpair()
+        self._status = Channel(ours)
+        try:
+            with theirs:
+                socket.send_fds(requests, [json.dumps(asdict(share)).encode()], [channel, output, theirs.fileno()])
+        except OSError:
+            self._status.close()
+            raise
+
+    def poll(self) -> int | None:
+        return self._listen(0)
+
+    def wait(self, timeout: float | None = None) -> int | None:
+        return self._listen(timeout)
+
+    def send_signal(self, number: int) -> None:
+        if self.poll() is None and self.pid:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def kill(self) -> None:
+        self.send_signal(signal.SIGKILL)
+        if self.pid is None:
+            # Should it still be forked, it finds its channel closed, and leaves.
+            self._end(-signal.SIGKILL)
+
+    def _listen(self, timeout: float | None) -> int | None:
+        try:
+            while self.returncode is None and (message := self._status.receive(timeout)):
+                self.pid = message.get("pid", self.pid)
+                if "returncode" in message:
+                    self._end(message["returncode"])
+        except EOFError:
+            # Without the server, nobody could tell of this trainer's death.
+            if self.pid:
+                with suppress(ProcessLookupError):
+                    os.kill(self.pid, signal.SIGKILL)
+            self._end(-signal.SIGKILL)
+        return self.returncode
+
+    def _end(self, returncode: int) -> None:
+        self.returncode = returncode
+        self._status.close()
