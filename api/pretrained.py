@@ -15,9 +15,8 @@ def with_weights_at_hand(service: Service, spec: SearchSpec, dataset: DatasetRow
     names = backbones.default_backbones(spec, DatasetInfo.model_validate(dataset.info)) or (named and named.names)
     try:
         for name in names or ():
-            if not weights.is_shared(name, service.store):
-                weights.check_available(name, service.settings.weights)
-    except weights.MissingWeightsError as error:
+            weights.check_available(name, service.store, service.settings.weights)
+    except SetupError as error:
         if named:
             raise InputError(str(error), "model.backbone") from None
         search = spec.search.model_copy(update={"from_scratch": True})

@@ -7,12 +7,14 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+from cnntune.runtime import added_weights
 from cnntune.runtime.settings import Settings
 from cnntune.runtime.store import Store, download, open_store, scratch
 from cnntune.spec.backbones.catalogue import CATALOGUE, Backbone
 from cnntune.spec.errors import SetupError
+from cnntune.spec.wire.model_card import Credit
 
-_FILE = "model.safetensors"
+_FILE, _CREDIT = "model.safetensors", "credit.json"
 _CONNECT_SECONDS, _ANSWER_SECONDS = 3, 30
 
 
@@ -22,11 +24,13 @@ class MissingWeightsError(SetupError):
 
 def fetch(name: str, folder: Path | None = None) -> Path:
     """A backbone's weights on this machine. A download shows a progress bar, and stays in the hub's own cache."""
+    if name not in CATALOGUE:
+        return _added_file(name, folder)
     backbone = CATALOGUE[name]
     if (file := _at_hand(backbone, folder)) is None:
         from huggingface_hub import hf_hub_download
 
-        check_available(name, folder)
+        _check_hub(backbone)
         try:
             file = Path(hf_hub_download(backbone.repository, _FILE, revision=backbone.revision))
         except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it has.
@@ -37,14 +41,21 @@ def fetch(name: str, folder: Path | None = None) -> Path:
     return file
 
 
-def check_available(name: str, folder: Path | None = None) -> None:
-    """Raises MissingWeightsError, within seconds, if `fetch` would fail for lack of a network."""
+def check_available(name: str, store: Store, folder: Path | None) -> None:
+    """Raises SetupError, within seconds, if `share` would fail or would give other weights than the operator's."""
+    if name in CATALOGUE:
+        if not _is_shared(name, store) and not _at_hand(CATALOGUE[name], folder):
+            _check_hub(CATALOGUE[name])
+    elif not _is_shared(name, store):
+        added_weights.credit_of(name, _added_file(name, folder))
+    elif (file := _in_folder(name, folder)) and added_weights.credit_of(name, file) != credit_of(name, store):
+        raise SetupError(f"{file.name} has changed since a search first used it. Give the new weights a new name.")
+
+
+def _check_hub(backbone: Backbone) -> None:
     import httpx
     from huggingface_hub import constants
 
-    backbone = CATALOGUE[name]
-    if _at_hand(backbone, folder):
-        return
     if constants.HF_HUB_OFFLINE:
         raise _missing(backbone, "HF_HUB_OFFLINE is set")
     try:
@@ -55,20 +66,31 @@ def check_available(name: str, folder: Path | None = None) -> None:
         raise _missing(backbone, f"the hub answers {answer.status_code}")
 
 
-def is_shared(name: str, store: Store) -> bool:
-    return bool(store.keys(_key(name)))
+def credit_of(name: str, store: Store) -> Credit:
+    """Added weights must have been shared."""
+    if name in CATALOGUE:
+        return Credit.model_validate(CATALOGUE[name], from_attributes=True)
+    key = f"{_key(name)}/{_CREDIT}"
+    return Credit.model_validate_json(store.read(key, 0, store.size(key)))
 
 
 def share(name: str, store: Store, folder: Path | None) -> None:
     """Puts the weights in the store, so that a fleet downloads them once and its workers need no network."""
-    if is_shared(name, store):
+    if _is_shared(name, store):
         return
     file = fetch(name, folder).resolve()
     with scratch(store) as copy:
-        try:
-            os.link(file, copy)
-        except OSError:
+        if name in CATALOGUE:
+            try:
+                os.link(file, copy)
+            except OSError:
+                shutil.copyfile(file, copy)
+        else:
+            # Not a link, since the operator may write to the file again.
             shutil.copyfile(file, copy)
+            with scratch(store) as credit:
+                credit.write_text(added_weights.credit_of(name, file).model_dump_json())
+                store.put(f"{_key(name)}/{_CREDIT}", credit)
         store.put(f"{_key(name)}/{_FILE}", copy)
 
 
@@ -91,17 +113,34 @@ def for_worker(settings: Settings, on_progress: Callable[[], None]) -> Callable[
     return find
 
 
+def _is_shared(name: str, store: Store) -> bool:
+    return f"{_key(name)}/{_FILE}" in store.keys(_key(name))
+
+
+def _in_folder(name: str, folder: Path | None) -> Path | None:
+    return file if folder and (file := folder / f"{name}.safetensors").is_file() else None
+
+
+def _added_file(name: str, folder: Path | None) -> Path:
+    if file := _in_folder(name, folder):
+        return file
+    raise MissingWeightsError(
+        f"The operator has added no weights {name}. Save them as {name}.safetensors in the folder that "
+        "CNNTUNE_WEIGHTS names."
+    )
+
+
 def _at_hand(backbone: Backbone, folder: Path | None) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
-    if folder and (file := folder / f"{backbone.name}.safetensors").is_file():
+    if file := _in_folder(backbone.name, folder):
         return file
     cached = try_to_load_from_cache(backbone.repository, _FILE, revision=backbone.revision)
     return Path(cached) if isinstance(cached, str) else None
 
 
 def _key(name: str) -> str:
-    return f"weights/{name}-{CATALOGUE[name].sha256[:12]}"
+    return f"weights/{name}-{CATALOGUE[name].sha256[:12] if name in CATALOGUE else 'added'}"
 
 
 def _url(backbone: Backbone) -> str:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from cnntune.spec.backbones.catalogue import CATALOGUE, Backbone
 from cnntune.spec.backbones.source import Backbones
 from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError, suggest
@@ -48,10 +47,10 @@ class SearchPlan:
         assert blueprint is not None
         return blueprint
 
-    def backbones(self, params: Params) -> list[Backbone]:
+    def backbones(self, params: Params) -> list[str]:
         """Those whose pretrained weights the point's model holds."""
         model = self.source.model(params) if isinstance(self.source, Backbones) else None
-        return [CATALOGUE[name] for name in dict.fromkeys(each.name for each in model.backbones)] if model else []
+        return list(dict.fromkeys(each.name for each in model.backbones)) if model else []
 
     def input_scaling(self, own: bool) -> Scaling | None:
         """What goes before a model, given whether it scales its own input."""

@@ -49,7 +49,10 @@ def postgres():
 def real_server(tmp_path_factory):
     """The one warm stack with TensorFlow. It may run the code in examples/kerastuner."""
     code = str(ROOT / "examples" / "kerastuner")
-    with Server(tmp_path_factory.mktemp("real"), "--workers", "1", "--code", code, env=environment()) as server:
+    weights = tmp_path_factory.mktemp("weights")
+    env = environment(weights=weights)
+    with Server(tmp_path_factory.mktemp("real"), "--workers", "1", "--code", code, env=env) as server:
+        server.weights = weights
         yield server
 
 

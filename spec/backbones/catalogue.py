@@ -107,3 +107,10 @@ CATALOGUE = {
         ),
     )
 }
+
+ADDED_NAME = rf"^({'|'.join(CATALOGUE)})\.[a-z0-9_]{{1,60}}$"
+"""An architecture with weights that the operator added, such as `resnet50.chest_xrays`."""
+
+
+def architecture_of(name: str) -> str:
+    return name.partition(".")[0]

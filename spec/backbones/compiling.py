@@ -70,7 +70,7 @@ def compile_backbones(model: dict[str, Any], training: dict[str, Any]) -> Compil
     compiled = Compiled([], recipe, space, tuple(warnings), scratch.layer_count if scratch else 0)
     named = {backbone.name for each in models for backbone in each.backbone}
     highest = max(backbone.resolution for each in models for backbone in each.backbone)
-    names = tuple(name for name in CATALOGUE if name in named)
+    names = tuple(name for name in (*CATALOGUE, *sorted(named - CATALOGUE.keys())) if name in named)
     return CompiledBackbones(slotted, compiled, scratch, names, always_solved, highest)
 
 

@@ -1,10 +1,11 @@
 """`model.backbone` and `model.head`, once every searched value has been chosen."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.catalogue import ADDED_NAME, CATALOGUE, architecture_of
 from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.base import Strict
 from cnntune.spec.errors import suggest
@@ -14,7 +15,7 @@ _SMALLEST_RESOLUTION = 32
 
 
 class ChosenBackbone(Strict):
-    name: Annotated[str, Field(json_schema_extra={"enum": list(CATALOGUE)})]
+    name: Annotated[str, Field(json_schema_extra={"anyOf": [{"enum": list(CATALOGUE)}, {"pattern": ADDED_NAME}]})]
     resolution: Annotated[int, Field(ge=0, le=1024), NO_SWITCH] = 224
     """The side of the square that samples are scaled to. 0 leaves this backbone out."""
     fine_tune: Annotated[int, Field(ge=0), NO_SWITCH] | Literal["all"] = 0
@@ -23,7 +24,7 @@ class ChosenBackbone(Strict):
     @field_validator("name")
     @classmethod
     def _is_in_catalogue(cls, name: str) -> str:
-        if name not in CATALOGUE:
+        if name not in CATALOGUE and not re.fullmatch(ADDED_NAME, name):
             raise ValueError(f"There is no backbone {name!r}. {suggest(name, CATALOGUE)}")
         return name
 
@@ -35,20 +36,24 @@ class ChosenBackbone(Strict):
         return resolution
 
     @property
+    def architecture(self) -> str:
+        return architecture_of(self.name)
+
+    @property
     def whole(self) -> Stretch:
-        return Stretch(self.name, CATALOGUE[self.name].side(self.resolution))
+        return Stretch(self.architecture, CATALOGUE[self.architecture].side(self.resolution))
 
     @property
     def frozen(self) -> Stretch:
-        return Stretch(self.name, self.whole.side, 0, self._cut)
+        return Stretch(self.architecture, self.whole.side, 0, self._cut)
 
     @property
     def tuned(self) -> Stretch:
-        return Stretch(self.name, self.whole.side, self._cut)
+        return Stretch(self.architecture, self.whole.side, self._cut)
 
     @property
     def _cut(self) -> int:
-        return 0 if self.fine_tune == "all" else max(len(CATALOGUE[self.name].blocks) - self.fine_tune, 0)
+        return 0 if self.fine_tune == "all" else max(len(CATALOGUE[self.architecture].blocks) - self.fine_tune, 0)
 
 
 class Head(Strict):

@@ -1,5 +1,7 @@
 """Heads, fine-tuning and the exported model, on the smallest backbone."""
 
+from dataclasses import replace
+
 import keras
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from sklearn.linear_model import Ridge
 from cnntune.dataset.importing import import_dataset
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.runtime.model_file import add_card
+from cnntune.spec.glances import TIMING
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.sections.search import parse_spec
@@ -129,3 +132,10 @@ def test_a_backbone_hears_spectrograms_and_converts_to_onnx_and_litert(trainer, 
         convert(DeliveredModel(tmp_path / "m.keras"), tmp_path / name)
         answers = runtime.run(tmp_path / name)(np.stack(list(clips.values()))).argmax(1)
         assert [list(info.classes)[answer] for answer in answers] == ["low", "high"] * 20
+
+
+def test_a_timing_measures_the_speed_and_leaves_no_features_for_other_samples(trainer, ten_digits):
+    backbone = SMALL | {"resolution": 40}
+    timed = train(trainer, replace(pretrained(ten_digits, backbone, {"share": 0.02}), glance=TIMING))
+    assert timed.profile.inference_ms > 0
+    assert train(trainer, pretrained(ten_digits, backbone)).curve[0]["val_accuracy"] > 0.6

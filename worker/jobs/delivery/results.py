@@ -6,10 +6,11 @@ from contextlib import suppress
 from cnntune.models import chores, exports, files
 from cnntune.models.queries import search_row, trial_row
 from cnntune.models.tables import Json, SearchRow, TrialRow
+from cnntune.runtime import weights
 from cnntune.runtime.model_file import add_card
 from cnntune.runtime.store import clear_old_scratch, scratch, search_folder
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.wire.model_card import Credit, ModelCard
+from cnntune.spec.wire.model_card import ModelCard
 from cnntune.spec.wire.payloads import Best
 from cnntune.spec.wire.reports import Delivery, Evaluation
 from cnntune.worker.contract import Trained
@@ -95,12 +96,12 @@ def _export(
     composer: Composer, trial: TrialRow, models: list[Trained], key: str, thresholds: Json, *, evaluate: bool
 ) -> Evaluation | None:
     context, plan, (first, *others) = composer.context, composer.plan, models
-    backbones = {each.name: each for model in models for each in plan.backbones(model.assignment.params)}
+    backbones = dict.fromkeys(name for model in models for name in plan.backbones(model.assignment.params))
     card = ModelCard(
         search_id=trial.search_id,
         trial=trial.number,
         data=plan.info.model_copy(update={"skipped": ()}),
-        backbones=tuple(Credit.model_validate(each, from_attributes=True) for each in backbones.values()),
+        backbones=tuple(weights.credit_of(name, context.store) for name in backbones),
         thresholds=thresholds,
     )
     # A folder, so that any draft that the trainer leaves beside the model goes with it.

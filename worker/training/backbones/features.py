@@ -48,7 +48,10 @@ class Features:
             source = str(data.folder.resolve()), data.info.model_dump_json(include={"options", "samples", "mean"})
             identity = (
                 source,
+                # A glance numbers its own few samples.
+                self._feed.view if self._feed.view.glance else None,
                 CATALOGUE[stretch.name].sha256,
+                self._backbone.name,
                 stretch.side,
                 stretch.operations,
                 self._intake,
@@ -85,7 +88,7 @@ class Features:
         return lambda rows: run(self._feed.data.gather(rows))
 
     def _pass(self, dtype: Any) -> FrozenPass:
-        file = self._workspace.weights(self._stretch.name)
+        file = self._workspace.weights(self._backbone.name)
         return _kept_pass(
             self._stretch, self._intake, file, dtype, self._threads, self._feed.device.is_gpu, self.bfloat16
         )

@@ -32,7 +32,7 @@ def pretrained_at(plan: SearchPlan, params: Params) -> Pretrained | None:
 
 def prefix_of(index: int, backbone: ChosenBackbone) -> str:
     """It starts the names of that backbone's layers, and so of their stored weights."""
-    return f"{backbone.name}_{index + 1}"
+    return f"{backbone.architecture}_{index + 1}"
 
 
 def stored_name(layer: keras.Layer, index: int) -> str:

@@ -29,6 +29,6 @@ def backbone(
     chosen = validate(ChosenBackbone, {"name": name, "resolution": resolution or -1, "fine_tune": fine_tune})
     if len(input_shape) != 3 or input_shape[2] not in (1, 3):
         raise InputError(f"Give height, width and 1 or 3 channels, not {tuple(input_shape)}.", "input_shape")
-    builder, inputs = Builder(Tensors(finder.find(name)), name), keras.Input(input_shape)
+    builder, inputs = Builder(Tensors(finder.find(name)), chosen.architecture), keras.Input(input_shape)
     x = builder.stretch(chosen.frozen, builder.intake(inputs, Intake(tuple(input_shape)), chosen.whole.side))
-    return keras.Model(inputs, builder.row(builder.stretch(chosen.tuned, x, trainable=True)), name=name)
+    return keras.Model(inputs, builder.row(builder.stretch(chosen.tuned, x, trainable=True)), name=chosen.architecture)
