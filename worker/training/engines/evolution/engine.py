@@ -13,7 +13,7 @@ from cnntune.worker.contract import Arrays, DivergedError
 from cnntune.worker.training.engines.base import Engine, Epochs, TrialSetup, described
 from cnntune.worker.training.engines.evolution.breeding import Floats, Population, children, founders, next_generation
 from cnntune.worker.training.engines.evolution.fitness import FitnessEvaluator, load_fitness
-from cnntune.worker.training.engines.evolution.runner import Samples, genes_of, set_genes
+from cnntune.worker.training.engines.evolution.runner import Samples, genes_of, with_genes
 
 MAX_POPULATION_WEIGHTS = 100_000_000
 _SAMPLES_WORTH_COMPILING = 5_000_000
@@ -29,6 +29,7 @@ class EvolutionEngine(Engine):
         stored, feed = setup.checkpoint, setup.feed
         with setup.watch("checkpoints"):
             self._population = None if stored is None else Population(stored["genes"], stored["fitness"])
+        self._first_weights = self._network.weights()
         self._champion: tuple[Floats, dict[str, float]] | None = None
         self._brood_size = self._samples_done = 0
         self._started = 0.0
@@ -56,8 +57,7 @@ class EvolutionEngine(Engine):
 
     def weights(self) -> Arrays:
         assert self._population is not None
-        set_genes(self._network.model, self._population.genes[0])
-        return self._network.weights()
+        return with_genes(self._first_weights, self._network.model, self._population.genes[0])
 
     def profile(self) -> dict[str, Any]:
         return described(self._network) | {

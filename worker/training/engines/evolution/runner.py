@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from cnntune.worker.contract import OutOfMemoryError
+from cnntune.worker.contract import Arrays, OutOfMemoryError
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.engines.evolution.breeding import Floats
 from cnntune.worker.training.engines.evolution.forward import PopulationPass, Summary
@@ -31,12 +31,15 @@ def genes_of(model: keras.Model) -> Floats:
     return np.concatenate([variable.numpy().ravel() for variable in model.trainable_variables], dtype=np.float32)
 
 
-def set_genes(model: keras.Model, genes: Floats) -> None:
-    start = 0
+def with_genes(weights: Arrays, model: keras.Model, genes: Floats) -> Arrays:
+    """The model's `weights`, with the trainable ones replaced. Assigning its variables would take longer."""
+    names = dict(zip(map(id, model.weights), weights, strict=False))
+    changed, start = {}, 0
     for variable in model.trainable_variables:
         end = start + math.prod(variable.shape)
-        variable.assign(genes[start:end].reshape(variable.shape))
+        changed[names[id(variable)]] = genes[start:end].reshape(variable.shape).astype(variable.dtype)
         start = end
+    return weights | changed
 
 
 class Samples:
