@@ -3,7 +3,7 @@
 from sqlalchemy import select
 
 from cnntune.models.database import Database
-from cnntune.models.locked import LockedSearch, ranking
+from cnntune.models.locked import LockedSearch, deliverable, ranking
 from cnntune.models.queries import search_row
 from cnntune.models.tables import DatasetRow, SearchRow, TrialRow
 from cnntune.spec.states import TrialState
@@ -17,11 +17,8 @@ def kept_models(search: SearchRow) -> int:
 
 
 def ranked_with_weights(database: Database, search: SearchRow) -> list[TrialRow]:
-    holding = (TrialRow.search_id == search.id, TrialRow.score.is_not(None), TrialRow.weights_key.is_not(None))
     with database.read() as session:
-        return list(
-            session.scalars(select(TrialRow).where(*holding).order_by(*ranking(search)).limit(kept_models(search)))
-        )
+        return list(session.scalars(deliverable(search).order_by(*ranking(search)).limit(kept_models(search))))
 
 
 def pack_key(database: Database, dataset_id: str) -> str:

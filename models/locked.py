@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from sqlalchemy import select
+from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from cnntune.models.database import now
@@ -46,6 +46,13 @@ def awaits_verdict(search: SearchRow) -> bool:
 def ranking(search: SearchRow) -> tuple[Any, ...]:
     """Orders trials from the best. Among equal scores the lower validation loss wins, and then the first trial."""
     return (TrialRow.score.desc() if search.maximize else TrialRow.score.asc(), *_BY_LOSS)
+
+
+def deliverable(search: SearchRow) -> Select[TrialRow]:
+    """The trials that have a score and their weights."""
+    return select(TrialRow).where(
+        TrialRow.search_id == search.id, TrialRow.score.is_not(None), TrialRow.weights_key.is_not(None)
+    )
 
 
 class LockedSearch:
@@ -165,9 +172,7 @@ class LockedSearch:
     def _winner(self) -> TrialRow | None:
         """Of the trials within one validation sample of the top score, the one with the lowest validation loss."""
         row = self.row
-        scored = select(TrialRow).where(
-            TrialRow.search_id == row.id, TrialRow.score.is_not(None), TrialRow.weights_key.is_not(None)
-        )
+        scored = deliverable(row)
         top = self.session.scalar(scored.order_by(*ranking(row)).limit(1))
         if top is None or top.score is None or top.loss is None or not self._tie:
             return top

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnntune.dataset.packed import layout
-from cnntune.dataset.packed.splits import SPLIT_FILES, Integers, Split, _shuffle
+from cnntune.dataset.packed.splits import SPLIT_FILES, Integers, Split, shuffled
 from cnntune.spec.errors import InputError
 
 FOLD_FILES = (*SPLIT_FILES, layout.FOLDS)
@@ -21,7 +21,7 @@ def draw_folds(folder: Path, split: Split, count: int | Literal["own"], seed: in
     """
     pool = np.union1d(split.train, split.validation)
     strata, units, _ = np.load(folder / layout.SPLIT)[:, pool]
-    units = _shuffle(units, seed)
+    units = shuffled(units, seed)
     is_grouped = bool(layout.read_info(folder).groups)
     if (folder / layout.FOLDS).exists():
         # Where the data's folds divide a unit, all of it goes with its first sample.

@@ -37,7 +37,7 @@ def load_split(folder: Path | str, validation: float, test: float, seed: int) ->
             )
         pool = sides == TRAIN
         draw = _draw_groups if info.groups else _draw_samples
-        sides[pool] = draw(strata[pool], _shuffle(units[pool], seed), validation, test_share)
+        sides[pool] = draw(strata[pool], shuffled(units[pool], seed), validation, test_share)
     if test == 0:
         sides[sides == TEST] = LEFT_OUT
     split = Split(*(np.flatnonzero(sides == side) for side in (TRAIN, VALIDATION, TEST)))
@@ -50,7 +50,7 @@ def load_split(folder: Path | str, validation: float, test: float, seed: int) ->
     return split
 
 
-def _shuffle(units: Integers, seed: int) -> Integers:
+def shuffled(units: Integers, seed: int) -> Integers:
     """Renumbers units from 0 in a seeded order: a hash (SplitMix64), since NumPy's streams may change by release."""
     keys = (units.astype(np.uint64) + np.uint64(((seed % 2**32) << 32) + 1)) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):

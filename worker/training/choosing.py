@@ -20,13 +20,10 @@ class HeldOut:
 
     @classmethod
     def pooled(cls, fits: Sequence["HeldOut"]) -> "HeldOut":
-        """Folds are put together, and repeats averaged."""
-        rows, places, counts = np.unique(
-            np.concatenate([fit.rows for fit in fits]), return_inverse=True, return_counts=True
-        )
-        sums = np.zeros((len(rows), fits[0].predictions.shape[1]))
-        np.add.at(sums, places, np.concatenate([fit.predictions for fit in fits]))
-        return cls(rows, sums / counts[:, None])
+        """Puts a trial's folds together, in the order of their samples."""
+        rows = np.concatenate([fit.rows for fit in fits])
+        order = np.argsort(rows)
+        return cls(rows[order], np.concatenate([fit.predictions for fit in fits])[order])
 
 
 def choose(

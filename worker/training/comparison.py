@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,13 +43,13 @@ class Run(NamedTuple):
 class Meter:
     """A monitor that keeps the last epoch."""
 
-    reports: list[EpochReport] = field(default_factory=list)
+    last: EpochReport | None = None
 
     def on_steps(self, step: int, steps: int, samples_per_second: float) -> bool:
         return True
 
     def on_epoch(self, report: EpochReport) -> bool:
-        self.reports = [report]
+        self.last = report
         return True
 
 
@@ -66,7 +66,8 @@ def train(trainer: Trainer, data: Path, layers: list[Any], **training: Any) -> E
     plan = SearchPlan(parse_spec({"dataset": "d", "model": {"layers": layers}, "training": training}), read_info(data))
     params = {name: 0 if name == "dropout" else value for name, value in plan.space.at(0.5).items()}
     trainer.train(Assignment(plan, data, repr((layers, training)), params, seed=0), None, meter := Meter())
-    return meter.reports[0]
+    assert meter.last is not None
+    return meter.last
 
 
 def compare_engines(trainer: Trainer, data: Path, templates: tuple[str, ...] = TEMPLATES) -> Iterator[Run]:
