@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from cnntune.spec.language.space import point_key
 from cnntune.spec.states import TrialState
+from cnntune.spec.wire.reports import GlanceScore
 from cnntune.worker.search.policy import Finish, Resume, Situation, Start, TrialView, Wait
 
 
@@ -20,6 +21,7 @@ class Run:
     ending: TrialState = TrialState.COMPLETED
     setup_seconds: float = 0.0
     resume_seconds: float = 0.0
+    glance: GlanceScore | None = None
 
 
 @dataclass
@@ -104,7 +106,11 @@ class Simulation:
         self.trials.append(
             TrialView(number, start.params, TrialState.RUNNING, (), 0, run.setup_seconds, start.until_epoch, start.note)
         )
-        self._schedule(number, run.setup_seconds)
+        if start.until_epoch:
+            self._schedule(number, run.setup_seconds)
+        else:
+            assert self.task.problem.glance, "glances where that is not offered"
+            heapq.heappush(self._events, (self.now + run.setup_seconds + run.glance.seconds, number))
 
     def _schedule(self, number, delay=0.0):
         trial = self.trials[number - 1]
@@ -124,6 +130,9 @@ class Simulation:
             return
         heapq.heappop(self._events)
         trial, run = self.trials[number - 1], self._runs[number]
+        if not trial.until_epoch:
+            self._move(number, TrialState.RUNNING, state=TrialState.PAUSED, glance=run.glance)
+            return
         done = len(trial.curve) + 1
         state = TrialState.PAUSED if done == trial.until_epoch else TrialState.RUNNING
         if done == len(run.seconds):

@@ -29,7 +29,7 @@ class Table:
         self._repeat_rows = repeat_rows
         self._trained = {}
         self._used = np.zeros(len(self._curves), bool)
-        scores = np.where(self._diverged, 0, np.nan_to_num(self._curves).max(axis=1))
+        self.scores = scores = np.where(self._diverged, 0, np.nan_to_num(self._curves).max(axis=1))
         self.target = float(np.quantile(scores, 0.99))
         self.max_epochs = int(self._lengths.max())
         whole = np.flatnonzero(~self._diverged)

@@ -11,6 +11,7 @@ from cnntune.runtime.hardware import Share
 from cnntune.runtime.weights import fetch
 from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError
+from cnntune.spec.glances import Glance
 from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sources import ModelSize
@@ -56,6 +57,8 @@ class Assignment:
     """The validation samples are trained on too, so their scores mean nothing."""
     curve: Sequence[float] = ()
     """What plateaus and early stopping go by for the first epochs, in place of the scores that it gets itself."""
+    glance: Glance | None = None
+    """It reads only this much of the data. The plan has the shape that results."""
 
 
 @dataclass(frozen=True)

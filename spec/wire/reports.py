@@ -14,6 +14,13 @@ class Epoch(Payload):
     metrics: dict[str, float]
 
 
+class GlanceScore(Payload):
+    """Of a throwaway epoch on fewer samples or smaller pictures. It steers `auto`, and is never a trial's score."""
+
+    score: float
+    seconds: float
+
+
 class Profile(Payload):
     """Covers the whole trial, over all its attempts."""
 
@@ -34,6 +41,7 @@ class Profile(Payload):
     input_scaling: str = ""
     """For a hypermodel: what is done to the samples before it, in words."""
     warnings: tuple[str, ...] = ()
+    glance: GlanceScore | None = None
 
 
 class ClassReport(Payload):

@@ -6,7 +6,9 @@ import zipfile
 from dataclasses import replace
 
 import jsonschema
+import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from cnntune import Client
 from cnntune.runtime import weights
@@ -34,6 +36,7 @@ PHOTOS = info_of((224, 224, 3), samples=3000)
         ({"backbone": "resnet19"}, "model.backbone.name", "resnet18"),
         ({"backbone": {"name": "resnet18", "resolution": {"values": [8, 64]}}}, "model.backbone.resolution", "32"),
         ({"backbone": "../../etc/passwd"}, "model.backbone.name", "no backbone"),
+        ({"backbone": "resnet18./../x"}, "model.backbone.name", "no backbone"),
         ({"layers": [], "head": {}}, "model", "for a backbone"),
     ],
 )
@@ -66,7 +69,7 @@ def test_backbones_are_the_default_only_for_photos_and_where_they_fit():
     assert values_of(plan, "backbone") == list(CATALOGUE)
 
 
-def play(minutes, flops_a_second, scratch=0.1, **sections):
+def play(minutes, flops_a_second, scratch=0.1, quick_slowness=1, **sections):
     """One worker, on which each backbone's features cost their FLOPs once. Returns the trials and the time used."""
     plan = plan_of(info=PHOTOS, search={"max_minutes": minutes, **sections.pop("search", {})}, **sections)
 
@@ -88,7 +91,7 @@ def play(minutes, flops_a_second, scratch=0.1, **sections):
             continue
         share, milliseconds = action.params["share"], 0
         for part in sides_of(trials[-1]).items():
-            seconds = Stretch(*part).size.flops / flops_a_second
+            seconds = Stretch(*part).size.flops / flops_a_second * (quick_slowness if "mobile" in part[0] else 1)
             used += 3000 * seconds * max(share - done.get(part, 0), 0)
             done[part], milliseconds = max(share, done.get(part, 0)), milliseconds + 1000 * seconds
         trials[-1] = replace(trials[-1], inference_ms=milliseconds)
@@ -103,6 +106,14 @@ def test_the_quick_backbone_comes_first_and_features_fit_the_budget(minutes, spe
     assert used < 60 * minutes
     if minutes > 1:
         assert max(len(sides_of(trial)) for trial in trials) > 1
+
+
+@pytest.mark.parametrize("quick_slowness", [0.5, 3])
+def test_a_strong_backbone_is_sized_by_its_own_speed(quick_slowness):
+    trials, _ = play(3, 1e11, quick_slowness=quick_slowness, model={"backbone": "auto"})
+    joined = next(sides for sides in map(sides_of, trials) if len(sides) > 1)
+    left = 180 - 3000 * Stretch("mobilenet_v3_large", joined["mobilenet_v3_large"]).size.flops / 1e11 * quick_slowness
+    assert 0.7 * left < 3000 * Stretch("convnext_tiny", joined["convnext_tiny"]).size.flops / 1e11 < left
 
 
 def test_networks_from_scratch_get_the_time_only_where_they_keep_up():
@@ -166,3 +177,28 @@ def test_a_folder_of_weights_serves_without_a_network_unless_it_is_damaged(tmp_p
     file.write_bytes(file.read_bytes()[:-1])
     with pytest.raises(SetupError, match="damaged"):
         weights.fetch(name, tmp_path)
+
+
+def test_an_operators_own_weights_are_used_credited_and_kept(real_server, real_client, two_flowers, tmp_path):
+    def spec(*names):
+        backbone = {"name": {"values": names}, "resolution": 96}
+        return {"model": {"backbone": backbone}, "search": {"algorithm": "grid"}}
+
+    name, tensors = "mobilenet_v3_small.blind", load_file(weights.fetch("mobilenet_v3_small"))
+    file = real_server.weights / f"{name}.safetensors"
+    with pytest.raises(InputError, match="has added no weights"):
+        real_client.check(spec(name), dataset=two_flowers)
+    save_file({key: value for key, value in tensors.items() if key != "conv_head.weight"}, file)
+    with pytest.raises(InputError, match=r"no conv_head\.weight"):
+        real_client.check(spec(name), dataset=two_flowers)
+
+    save_file(tensors | {"conv_stem.weight": np.zeros_like(tensors["conv_stem.weight"])}, file, {"license": "MIT"})
+    search = real_client.submit(spec("mobilenet_v3_small", name), dataset=two_flowers).wait(300)
+    sighted, blind = sorted(search.trials(), key=lambda trial: trial.number)
+    assert (sighted.score > 0.8, blind.score) == (True, 0.5)
+    card = json.loads(zipfile.ZipFile(search.download_model(tmp_path / "m.keras", trial=2)).read("cnntune.json"))
+    assert (card["backbones"][0]["name"], card["backbones"][0]["licence"]) == (name, "MIT")
+
+    save_file(tensors, file)
+    with pytest.raises(InputError, match="has changed"):
+        real_client.submit(spec(name), dataset=two_flowers)

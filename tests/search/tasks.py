@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass
 
 from benchmarks.replay_clock import Run, Simulation
+from cnntune.spec.glances import Glance
 from cnntune.spec.language.space import Choice, Range, Space
 from cnntune.spec.states import TrialState
+from cnntune.spec.wire.reports import GlanceScore
 from cnntune.worker.search.policy import Estimate, Problem
 from cnntune.worker.search.registry import make_policy
 
@@ -31,6 +33,7 @@ class Task:
     seed: int = 0
     maximize: bool = True
     resumable: bool = True
+    glance: Glance | None = None
     length: object = lambda params: 9
     feasible: object = lambda params: True
     ending: object = lambda params: (TrialState.COMPLETED, None)
@@ -39,7 +42,9 @@ class Task:
     seconds: object = lambda params: 0.2 + params.get("width", 64) / 64
 
     def __post_init__(self):
-        self.problem = Problem(Space(parameters=self.parameters), self.maximize, self.seed, self.estimate)
+        self.problem = Problem(
+            Space(parameters=self.parameters), self.maximize, self.seed, self.estimate, glance=self.glance
+        )
 
     def estimate(self, params):
         size = 1000 * params.get("width", 64)
@@ -51,7 +56,9 @@ class Task:
         state, epochs = self.ending(params)
         epochs = self.length(params) if epochs is None else epochs
         curve = [self.score(params, epoch + 1) * (1 if self.maximize else -1) for epoch in range(epochs)]
-        return Run(curve, [self.seconds(params)] * (epochs + state.broken), state, 0.5, 0.05)
+        seconds, glance = self.seconds(params), self.glance
+        seen = glance and GlanceScore(score=self.score(params, glance.worth), seconds=glance.cost * seconds)
+        return Run(curve, [seconds] * (epochs + state.broken), state, 0.5, 0.05, seen)
 
 
 def search(algorithm, task=None, **settings):

@@ -9,9 +9,11 @@ from cnntune.models.queries import changed_trials, plan_of
 from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError
+from cnntune.spec.glances import glance_for
 from cnntune.spec.language.space import point_key
 from cnntune.spec.network.receptive_field import field_of_view
 from cnntune.spec.states import TrialState
+from cnntune.spec.wire.reports import GlanceScore
 from cnntune.worker.contract import CodeError
 from cnntune.worker.jobs.context import JobContext
 from cnntune.worker.search.policy import Decision, Estimate, Problem, Resume, Situation, Start, TrialView
@@ -34,7 +36,8 @@ class Adviser:
         self._earlier = self._inherit(session, options.start_from) if options.start_from else []
         self._first_points = self.plan.starting_points()
         self._first_points += [trial.params for trial in self._earlier if trial.curve][:_INHERITED_POINTS]
-        problem = Problem(self.plan.space, self.plan.maximize, self.plan.seed, self.estimate, self.plan.source.is_code)
+        plan = self.plan
+        problem = Problem(plan.space, plan.maximize, plan.seed, self.estimate, plan.source.is_code, glance_for(plan))
         self._policy = lru_cache(maxsize=1)(lambda: policy_for(self.plan, problem))
 
     def catch_up(self, session: Session, search: SearchRow) -> None:
@@ -115,4 +118,5 @@ def _view(trial: TrialRow, params: Params | None = None) -> TrialView:
         trial.note,
         profile.get("inference_ms") or 0.0,
         profile.get("mixed_precision", False),
+        GlanceScore.model_validate(profile["glance"]) if profile.get("glance") else None,
     )

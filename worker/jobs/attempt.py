@@ -16,6 +16,7 @@ from cnntune.worker.jobs import checkpoints, fits
 from cnntune.worker.jobs.checkpoints import UnreadableCheckpointError
 from cnntune.worker.jobs.context import JobContext
 from cnntune.worker.jobs.failures import StoreFailedError, describe, is_about_one_trial
+from cnntune.worker.jobs.glancing import take_glance
 from cnntune.worker.jobs.patience import patiently
 from cnntune.worker.jobs.recorder import Recorder
 from cnntune.worker.supervisor.channel import take_output
@@ -28,13 +29,8 @@ def run_attempt(
 ) -> None:
     """Raises what is no fault of this one trial. The end of the job then hands the trial back."""
     take_output(sys.stderr.fileno())
-    log.info(
-        "Attempt %d: epochs %d to %d, on %s.",
-        claim.attempt,
-        len(trial.curve) + 1,
-        trial.until_epoch,
-        context.trainer.device,
-    )
+    work = f"epochs {len(trial.curve) + 1} to {trial.until_epoch}" if trial.until_epoch else "a glance"
+    log.info("Attempt %d: %s, on %s.", claim.attempt, work, context.trainer.device)
     try:
         # The data comes first: to a worker with the wrong store, every checkpoint would look lost.
         assignment = context.assignment(search, plan, trial)
@@ -53,6 +49,8 @@ def _train(
         with Recorder(
             context.database, context.store, claim, trial, assignment.plan, context.link, workers
         ) as recorder:
+            if trial.until_epoch == 0 and take_glance(context.trainer, assignment, recorder):
+                return None, None
             completed = fits.train(context.trainer, assignment, state, recorder, resumable=trial.resumable)
     except DivergedError as error:
         return TrialState.DIVERGED, str(error)

@@ -116,6 +116,11 @@ class Recorder:
         wanted = self._order is Order.CONTINUE and not self._link.stop_requested and time.monotonic() < self._time_up_at
         return wanted and report.epoch < self._until_epoch
 
+    def on_profile(self, profile: Profile) -> None:
+        """For one that comes with no epoch."""
+        with self._changed:
+            self._unwritten.profile = profile
+
     def _keeps_up(self) -> bool:
         lag = time.monotonic() - self._unsaved_since[0] if self._unsaved_since else 0.0
         return lag < _MOST_LAG_SECONDS or self._order in (Order.STOP, Order.REFUSED)
@@ -128,7 +133,7 @@ class Recorder:
                     self._changed.wait_for(lambda: self._closed, rest)
                     self._changed.wait_for(lambda: self._closed or self._unwritten.epochs, self._period - rest)
                     news, self._unwritten = self._unwritten, _Unwritten()
-                    if self._closed and not news.epochs:
+                    if self._closed and not (news.epochs or news.profile):
                         return
                 started = time.thread_time()
                 self._write(news)

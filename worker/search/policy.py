@@ -13,8 +13,10 @@ from cnntune.spec.base import Params
 from cnntune.spec.decisions import Estimate as Estimate
 from cnntune.spec.decisions import Resume as Resume
 from cnntune.spec.decisions import Start as Start
+from cnntune.spec.glances import Glance
 from cnntune.spec.language.space import Space
 from cnntune.spec.states import StopReason, TrialState
+from cnntune.spec.wire.reports import GlanceScore
 
 Json = dict[str, Any]
 
@@ -32,6 +34,8 @@ class Problem:
     Cached. A new point costs about 0.3 ms, or a Keras build of 50 ms or more where `costly_estimates` is set.
     """
     costly_estimates: bool = False
+    glance: Glance | None = None
+    """What a start up to epoch 0 does, where that is offered."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class TrialView:
     inference_ms: float = 0.0
     """For one sample, where that has been measured."""
     mixed_precision: bool = False
+    glance: GlanceScore | None = None
 
 
 @dataclass(frozen=True)

@@ -71,11 +71,12 @@ function modelButton(search, { number }, problems) {
 }
 
 function remarks({ error, profile }) {
-  const { engine, engine_reason, input_scaling, warnings = [] } = profile ?? {};
+  const { engine, engine_reason, input_scaling, glance, warnings = [] } = profile ?? {};
   const line = (label, ...text) => h("p", null, h("b", null, `${label}: `), text);
   const training = [
     engine && line("Engine", h("code", null, engine), engine_reason && ` · ${engine_reason}`),
     input_scaling && line("Input", input_scaling),
+    glance && line("Glance", `${format.value(glance.score)} from one epoch on less data, which is not a score`),
   ].filter(Boolean);
   return [
     error && notice("bad", error),

@@ -14,10 +14,10 @@ _FLOPS_A_WEIGHT = 80
 
 
 class Costs:
-    def __init__(self, trials: Sequence[TrialView], rows: np.ndarray, typical: np.ndarray) -> None:
+    def __init__(self, trials: Sequence[TrialView], rows: np.ndarray, typical: np.ndarray, glance_cost: float) -> None:
         self._typical = typical
-        self.measured = np.array([trial.seconds / len(trial.curve) if trial.curve else np.nan for trial in trials])
-        """Seconds an epoch, for each trial that has had one."""
+        self.measured = np.array([_seconds_an_epoch(trial, glance_cost) for trial in trials])
+        """Seconds an epoch, for each trial that has had one or a glance."""
         self.measured = np.maximum(self.measured, _SHORTEST)
         timed = ~np.isnan(self.measured)
         terms = self._terms(rows[timed])
@@ -26,7 +26,7 @@ class Costs:
         self._slopes = np.linalg.solve(terms.T @ terms + np.diag(ridge), terms.T @ surprise)
         self.is_timed = bool(timed.any())
         # The lower median, since a worker's first trial also pays for warming up.
-        setups = sorted(trial.setup_seconds for trial in trials if trial.curve)
+        setups = sorted(trial.setup_seconds for trial in trials if trial.curve or trial.glance)
         self.start = setups[(len(setups) - 1) // 2] if setups else 1.0
         self.resume = 0.15 * self.start
 
@@ -44,3 +44,9 @@ class Costs:
 
     def _terms(self, rows: np.ndarray) -> np.ndarray:
         return np.column_stack([np.ones(len(rows)), rows, self._expected(rows)])
+
+
+def _seconds_an_epoch(trial: TrialView, glance_cost: float) -> float:
+    if trial.curve:
+        return trial.seconds / len(trial.curve)
+    return trial.glance.seconds / glance_cost if trial.glance else np.nan

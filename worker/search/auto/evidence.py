@@ -16,10 +16,10 @@ _HEADROOM = 0.35
 _RIVALS = 14
 
 
-def progress(epoch: np.ndarray, length: np.ndarray) -> np.ndarray:
-    """From 0 after the first epoch to 1 at full length. Early epochs are far apart on it, as they are in score."""
+def progress(epoch: np.ndarray, length: np.ndarray, first: float) -> np.ndarray:
+    """From 0 at the `first` look to 1 at full length. Early epochs are far apart on it, as they are in score."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(epoch >= length, 1.0, (1 - epoch**-_BEND) / (1 - length**-_BEND))
+        return np.where(epoch >= length, 1.0, (first**-_BEND - epoch**-_BEND) / (first**-_BEND - length**-_BEND))
 
 
 @dataclass(frozen=True)
@@ -31,21 +31,29 @@ class Evidence:
 
 
 def gather(
-    trials: Sequence[TrialView], merits: np.ndarray, rows: np.ndarray, lengths: np.ndarray, sign: int, needed: list[int]
+    trials: Sequence[TrialView],
+    merits: np.ndarray,
+    rows: np.ndarray,
+    lengths: np.ndarray,
+    sign: int,
+    needed: list[int],
+    first: float,
 ) -> Evidence:
-    """The `needed` trials are always among the chosen."""
+    """The `needed` trials are always among the chosen. A glance counts as the epoch `first`, if that is below 1."""
     chosen: list[int] = []
     found: list[tuple[int, float, float]] = []
     for place, index in enumerate(dict.fromkeys([*needed, *_by_interest(merits)])):
         if place >= len(needed) and len(found) >= _MOST_OBSERVATIONS:
             break
-        samples = _samples(trials[index], lengths[index], sign)
+        samples, glance = _samples(trials[index], lengths[index], sign), trials[index].glance
+        if glance and first < 1:
+            samples.insert(0, (first, sign * glance.score))
         if samples or place < len(needed):
             found += [(len(chosen), epoch, score) for epoch, score in samples]
             chosen.append(index)
     trial, epochs, scores = np.array(found).reshape(-1, 3).T
     trial = trial.astype(int)
-    observations = Observations(rows[chosen], trial, progress(epochs, lengths[chosen][trial]))
+    observations = Observations(rows[chosen], trial, progress(epochs, lengths[chosen][trial], first))
     return Evidence(chosen, observations, _stretch(scores))
 
 

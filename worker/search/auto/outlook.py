@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cnntune.spec.glances import Glance
 from cnntune.spec.states import TrialState
 from cnntune.worker.search.auto.costs import Costs
 from cnntune.worker.search.auto.evidence import gather, progress
@@ -38,6 +39,7 @@ class Offers:
 
     rate: np.ndarray
     until_epoch: np.ndarray
+    """0 is a glance."""
     lead: np.ndarray
     """By how many standard deviations it is expected to end above the best score."""
 
@@ -49,12 +51,15 @@ class Outlook:
         self._features, self._situation, self.rows = features, situation, rows
         self._trials = trials = [*situation.trials, *situation.earlier]
         self._lengths = features.lengths(rows)
-        self.merits = np.array([merit(problem, trial) for trial in trials])
+        glance = problem.glance or Glance()
+        self._first, self._glance_cost = (glance.worth, glance.cost) if features.resumable else (1.0, 1.0)
+        sign = 1 if problem.maximize else -1
+        self.merits = np.array([_promise(problem, trial, sign) for trial in trials])
         self.paused = [index for index, trial in enumerate(situation.trials) if trial.state is TrialState.PAUSED]
         pending = [index for index, trial in enumerate(situation.trials) if trial.state.pending]
-        self._costs = Costs(trials, rows, features.typical)
-        sign = 1 if problem.maximize else -1
-        self._evidence = evidence = gather(trials, self.merits, rows, self._lengths, sign, self.paused + pending)
+        self._costs = Costs(trials, rows, features.typical, self._glance_cost)
+        needed = self.paused + pending
+        self._evidence = evidence = gather(trials, self.merits, rows, self._lengths, sign, needed, self._first)
         self._prior = Prior(features.names)
         self.risks = Risks(trials, rows, 1 / self._prior.scales)
         self._process, self.note = self._fit(situation.trials)
@@ -87,7 +92,7 @@ class Outlook:
             return self._features.lengths(rows)[:, None]
         unit = np.clip(self._features.lengths(rows) / _UNITS_A_TRIAL, 1, _LONGEST_UNIT)
         looks: np.ndarray = np.ceil(unit[:, None] * _FIRST_LOOKS)
-        return looks
+        return np.insert(looks, 0, self._first, axis=1) if self._first < 1 else looks
 
     def of_new(self, rows: np.ndarray) -> Offers:
         looks = self._first_looks(rows)
@@ -108,9 +113,11 @@ class Outlook:
             reach = np.minimum(lengths, done + np.floor((self._situation.seconds_left - overhead) / pace))
         end = np.maximum(reach, done + 1)[:, None]
         looks = np.where(1.2 * looks >= end, end, looks)
-        forecast = self._process.forecast(rows, trial, progress(np.hstack([looks, end]), lengths[:, None]))
-        look = setup + (looks - done[:, None]) * pace[:, None]
-        rest = (end - looks) * pace[:, None] + self._costs.resume * (looks < end)
+        places = progress(np.hstack([looks, end]), lengths[:, None], self._first)
+        forecast = self._process.forecast(rows, trial, places)
+        # A glance has a cost of its own, and saves none of the epochs after it.
+        look = setup + np.where(looks < 1, self._glance_cost, looks - done[:, None]) * pace[:, None]
+        rest = (end - np.floor(looks)) * pace[:, None] + self._costs.resume * (looks < end)
         # Early on a small gain is worth nothing, since later trials will pass it anyway.
         margin = _MARGIN + _EARLY_MARGIN * np.exp(-len(self._trials) / 10)
         rates = gain_rates(forecast, self._bar + margin, look, rest)
@@ -136,8 +143,8 @@ class Outlook:
         """Takes pending trials to turn out as expected, which makes their neighbours less interesting."""
         observations, scores = self._evidence.observations, self._evidence.scores
         trial = len(self.paused) + np.arange(len(pending))
-        until = np.array([max(self._trials[index].until_epoch, 1) for index in pending], float)
-        places = progress(until, self._lengths[pending])
+        until = np.array([max(self._trials[index].until_epoch, self._first) for index in pending], float)
+        places = progress(until, self._lengths[pending], self._first)
         expected = self._process.forecast(self.rows[pending], trial, places[:, None]).mean[:, 0]
         observations = Observations(
             observations.rows,
@@ -155,3 +162,9 @@ class Outlook:
         if left is not None and seconds is not None:
             price = min(price, seconds * self._situation.workers / (4 * left + 1))
         return max(price, _LOWEST_PRICE * training)
+
+
+def _promise(problem: Problem, trial: TrialView, sign: int) -> float:
+    """Its merit or, until it has an epoch, that of its glance."""
+    is_glanced = trial.glance and not trial.curve and not trial.state.broken
+    return sign * trial.glance.score if trial.glance and is_glanced else merit(problem, trial)

@@ -6,7 +6,7 @@ from cnntune.spec.backbones.catalogue import CATALOGUE
 from cnntune.spec.backbones.sections import ChosenBackbone
 from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.plan import SearchPlan
-from cnntune.worker.search.policy import TrialView
+from cnntune.worker.search.policy import Start, TrialView
 
 Sides = dict[str, int]
 """The resolution of each backbone in a model."""
@@ -22,7 +22,7 @@ _STEP_SECONDS = 4.0
 """To load a backbone and solve a head."""
 
 
-def sides_of(trial: TrialView) -> Sides:
+def sides_of(trial: TrialView | Start) -> Sides:
     return {name: side for name, side in trial.params.items() if name in CATALOGUE and side}
 
 
@@ -38,12 +38,13 @@ class Pace:
         self._workers = workers
         timed = [trial for trial in frozen if trial.inference_ms]
         self._has_bfloat16 = not timed or timed[-1].mixed_precision
-        # A backbone's own newest measurement, or else the newest of any.
-        self._slowness: dict[str | None, float] = {}
+        # A backbone's own newest measurement, or else that of one as heavy, or else that of any.
+        self._slowness: dict[str | bool | None, float] = {}
         for trial in timed:
             sides = sides_of(trial)
             slowness = trial.inference_ms / 1000 / sum(map(self._expected, sides, sides.values()))
-            self._slowness |= dict.fromkeys([None, max(sides, key=lambda name: _flops(name, sides[name]))], slowness)
+            chief = max(sides, key=lambda name: _flops(name, sides[name]))
+            self._slowness |= dict.fromkeys([None, _is_heavy(chief), chief], slowness)
 
     def frozen(self, name: str, side: int, share: float, *, probe: bool = False) -> float:
         """Seconds for a backbone's features, with all workers at it. A probe leaves out the test samples."""
@@ -60,14 +61,19 @@ class Pace:
         return self._test * self._a_sample(name, side) / self._workers
 
     def _a_sample(self, name: str, side: int) -> float:
-        return self._expected(name, side) * self._slowness.get(name, self._slowness.get(None, 1.0))
+        known = (self._slowness[key] for key in (name, _is_heavy(name), None) if key in self._slowness)
+        return self._expected(name, side) * next(known, 1.0)
 
     def _expected(self, name: str, side: int) -> float:
-        if _flops(name, 224) < _HEAVY_FLOPS:
-            rate = _LIGHT_FLOPS_A_SECOND / (1 if self._has_bfloat16 else _LIGHT_WITHOUT_BFLOAT16)
-        else:
+        if _is_heavy(name):
             rate = _HEAVY_FLOPS_A_SECOND / (1 if self._has_bfloat16 else _HEAVY_WITHOUT_BFLOAT16)
+        else:
+            rate = _LIGHT_FLOPS_A_SECOND / (1 if self._has_bfloat16 else _LIGHT_WITHOUT_BFLOAT16)
         return _SECONDS_A_SAMPLE + _flops(name, side) / rate
+
+
+def _is_heavy(name: str) -> bool:
+    return _flops(name, 224) >= _HEAVY_FLOPS
 
 
 def _flops(name: str, side: int) -> int:

@@ -54,7 +54,7 @@ class StagedPolicy:
     def decide(self, situation: Situation) -> Decision:
         trials = [trial for trial in situation.trials if trial.params.get(ORIGIN) != SCRATCH]
         for trial in trials:
-            if trial.state is TrialState.PAUSED:
+            if trial.state is TrialState.PAUSED and not trial.note.get("timing"):
                 return Decision(Resume(trial.number, full_length(self._problem, trial.params)))
         seconds = situation.seconds_left
         if seconds is None:

@@ -1,13 +1,14 @@
 """Chooses the next pretrained model, from the time left, the measured pace and the scores so far.
 
 1. The quick backbone alone, for a good model at once.
-2. Where the time is too short for all the strong backbones but long enough to compare them, a probe of each.
-3. Each strong backbone in turn joins the others, at the highest resolution that fits.
-4. Fine-tuning, as deep and as long as fits.
+2. A timing of a strong one: from one CPU to the next, its speed differs otherwise than the quick one's does.
+3. Where the time is too short for all the strong backbones but long enough to compare them, a probe of each.
+4. Each strong backbone in turn joins the others, at the highest resolution that fits.
+5. Fine-tuning, as deep and as long as fits.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cnntune.spec.backbones.catalogue import CATALOGUE
@@ -25,6 +26,7 @@ _FIRST_SECONDS, _FIRST_SHARE = 22.0, 0.45
 _USABLE_TIME = 0.95
 _FULL_SIDE, _PROBE_SIDE, _WORTHWHILE_SIDE = 224, 128, 160
 _PROBE_SAMPLES, _PROBE_TIME = 500, 0.12
+_MOST_MISJUDGED = 1.5
 _SHRINKAGE_FACTORS = (1, 1 / 3, 3, 1 / 10, 10, 0.55, 1.8, 5.5)
 _FIRST_SHRINKAGE = 0.4
 _LEAST_HEADS = 3
@@ -46,9 +48,11 @@ class Steps:
     def __post_init__(self) -> None:
         self._values = {each.name: each.values for each in self.plan.space.parameters if isinstance(each, Choice)}
         self._quick, *self._strong = (name for name in self._values if name in CATALOGUE)
-        self._frozen = [trial for trial in self.trials if not trial.params[FINE_TUNE]]
+        frozen = [trial for trial in self.trials if not trial.params[FINE_TUNE]]
+        self._timings = [trial for trial in frozen if trial.note.get("timing")]
+        self._frozen = [trial for trial in frozen if not trial.note.get("timing")]
         self._steps = [trial for trial in self._frozen if not trial.note.get("probe")]
-        self._pace = Pace(self.plan, self._frozen, self.situation.workers)
+        self._pace = Pace(self.plan, frozen, self.situation.workers)
         self._time = _USABLE_TIME * self.seconds
 
     def next(self) -> Start | Wait | None:
@@ -67,13 +71,18 @@ class Steps:
         if not sound:
             return None
         sides, share = sides_of(sound[-1]), sound[-1].params[SHARE]
-        return self._more_samples(sides, share) or self._probe() or self._join(sides, share) or self._tune(sides, share)
+        return (
+            self._more_samples(sides, share)
+            or self._timing(share)
+            or self._probe()
+            or self._join(sides, share)
+            or self._tune(sides, share)
+        )
 
     def is_costly(self, start: Start) -> bool:
-        """It is neither a probe, nor another head on features that are there already."""
-        sides = {name: side for name, side in start.params.items() if name in CATALOGUE and side}
-        is_new = start.params[FINE_TUNE] or all(sides != sides_of(trial) for trial in self._steps)
-        return bool(is_new and not start.note.get("probe"))
+        """It is neither a timing, nor a probe, nor another head on features that are there already."""
+        is_new = start.params[FINE_TUNE] or all(sides_of(start) != sides_of(trial) for trial in self._steps)
+        return bool(is_new and not start.note.get("probe") and not start.note.get("timing"))
 
     def _first(self) -> Start | None:
         options = list(self._quick_options())
@@ -112,6 +121,17 @@ class Steps:
             return None
         shrinkage = heads[0].params[SHRINKAGE] * _SHRINKAGE_FACTORS[len(heads)]
         return self._start(sides_of(heads[0]), heads[0].params[SHARE], {SHRINKAGE: float(f"{shrinkage:.2g}")})
+
+    def _timing(self, share: float) -> Start | Wait | None:
+        if any(each.state.pending for each in self._timings):
+            return Wait()
+        if self._timings or not self._strong or self.situation.trials_left is not None:
+            return None
+        name = self._strong[0]
+        if self._pace.frozen(name, self._sides(name)[-1], share) > _MOST_MISJUDGED * self._time:
+            return None
+        start = self._start({name: self._sides(name, _PROBE_SIDE)[0]}, min(self._values[SHARE]), timing=True)
+        return start and replace(start, until_epoch=0)
 
     def _probe(self) -> Start | None:
         probed = {name for each in self._frozen if each.note.get("probe") for name in sides_of(each)}

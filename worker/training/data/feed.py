@@ -29,7 +29,7 @@ class Feed:
     def __init__(self, view: View, device: Device, sibling: "Feed | None" = None) -> None:
         """`sibling` is another view of the same data set, whose copy of the samples it shares."""
         data, self.split = view.open()
-        self.data = data
+        self.view, self.data = view, data
         self.info = data.info
         self.task = task_for(data.info)
         self.device = device

@@ -1,0 +1,49 @@
+"""Takes a glance at a trial. Only what it measured is kept, in the profile: the trial's own epochs start afresh."""
+
+import logging
+from dataclasses import dataclass, replace
+
+from cnntune.spec.glances import TIMING, glance_for
+from cnntune.spec.wire.reports import GlanceScore, Profile
+from cnntune.worker.contract import Assignment, EpochReport, Trainer
+from cnntune.worker.jobs.failures import describe, is_about_one_trial
+from cnntune.worker.jobs.recorder import Recorder
+
+log = logging.getLogger(__name__)
+
+
+def take_glance(trainer: Trainer, trial: Assignment, recorder: Recorder) -> bool:
+    """False where the point cannot be trained so. That is no verdict on it: its real epoch has to tell."""
+    is_timing = bool(trial.plan.backbones(trial.params))
+    if (glance := TIMING if is_timing else glance_for(trial.plan)) is None:
+        return False
+    small = replace(trial, plan=glance.plan(trial.plan), trial_id=f"{trial.trial_id}-glance", glance=glance)
+    try:
+        trainer.train(small, None, _Monitor(recorder, trial.plan.objective, is_timing))
+    except Exception as error:
+        if not is_about_one_trial(error):
+            raise
+        log.info("No glance could be taken. %s", describe(error))
+        return False
+    return True
+
+
+@dataclass
+class _Monitor:
+    recorder: Recorder
+    objective: str
+    is_timing: bool
+
+    def on_steps(self, step: int, steps: int, samples_per_second: float) -> bool:
+        return self.recorder.on_steps(step, steps, samples_per_second)
+
+    def on_epoch(self, report: EpochReport) -> bool:
+        if self.is_timing:
+            kept = Profile(inference_ms=report.profile.inference_ms, mixed_precision=report.profile.mixed_precision)
+            log.info("This trial only measures its backbone's speed.")
+        else:
+            seen = GlanceScore(score=report.metrics[self.objective], seconds=report.seconds)
+            kept = Profile(glance=seen, seconds={"tracing": report.profile.seconds.get("tracing", 0.0)})
+            log.info("A glance gave %s %.4g. That is no score, and cannot win.", self.objective, seen.score)
+        self.recorder.on_profile(kept)
+        return False
