@@ -10,11 +10,11 @@ Runs already in the results file are skipped.
 
 import argparse
 import itertools
-import json
 import tempfile
 from pathlib import Path
 from statistics import fmean
 
+from benchmarks.results import add_run, has_run, read_runs
 from cnntune import Client
 from cnntune.dataset.packed.reader import PackedSet
 
@@ -49,10 +49,6 @@ def measure(client, home, data, seed, options):
     return errors
 
 
-def read_runs(path):
-    return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
-
-
 def print_table(runs):
     names, changes = [name for name in OPTIONS if name in runs[0]], []
     print("| Data | Seeds | Single winner's test error |", " | ".join(map(str.title, names)), "|")
@@ -77,10 +73,8 @@ def main():
     with tempfile.TemporaryDirectory() as home, Client.local(home, progress=False) as client:
         for seed, data in itertools.product(range(options.seeds), options.data):
             key = {"data": Path(data).stem, "seed": seed}
-            if not any(key.items() <= run.items() for run in read_runs(options.results)):
-                errors = measure(client, Path(home), data, seed, options)
-                with options.results.open("a") as file:
-                    print(json.dumps(key | errors), file=file)
+            if not has_run(options.results, key):
+                add_run(options.results, key | measure(client, Path(home), data, seed, options))
     print_table(read_runs(options.results))
 
 

@@ -18,6 +18,7 @@ import time
 from datetime import datetime
 from pathlib import Path
 
+from benchmarks.results import add_run, has_run, read_runs
 from cnntune.dataset.importing import import_dataset
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.runtime.weights import fetch
@@ -85,24 +86,19 @@ def run_peer(python, system, split, minutes, setting):
     return json.loads(output.splitlines()[-1]) | {"seconds": time.time() - started, "setting": setting}
 
 
-def read_runs(path):
-    return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
-
-
 def measure(data, options):
     with tempfile.TemporaryDirectory() as folder:
         photos = write_split(data, Path(folder))
         for minutes, system in itertools.product(options.minutes, options.systems):
             key = {"data": data.name, "minutes": minutes, "system": system}
-            if any(key.items() <= run.items() for run in read_runs(options.results)):
+            if has_run(options.results, key):
                 continue
             if system == "cnntune":
                 result = run_ours(data, minutes)
             else:
                 setting = peer_setting(system, minutes, photos, options.peer_gflops)
                 result = run_peer(options.torch_python, system, Path(folder, "split.csv"), minutes, setting)
-            with options.results.open("a") as file:
-                print(json.dumps(key | result), file=file)
+            add_run(options.results, key | result)
 
 
 def print_table(runs):

@@ -1,5 +1,5 @@
 # The race's space for small colour photos. race.py supplies the data and the seed.
-dataset: {source: data.npz, validation: 0.2, test: 0}
+dataset: {source: data.npz, validation: 0.2, test: 0.15}
 model:
   layers:
     - repeat: {min: 2, max: 4}

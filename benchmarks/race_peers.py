@@ -1,16 +1,19 @@
-"""One search by stock KerasTuner or Optuna, on the space that a spec describes. It runs until it is killed.
+"""One search by KerasTuner or Optuna, on the space that a spec describes. It runs until it is killed.
 
-It shares no code with cnntune, and appends each epoch's time and validation accuracy to a log.
+It shares no code with cnntune, and appends each epoch's time and validation accuracy to a log. The system
+`winner` prints the test accuracy of that log's best model. `optuna-expert` is one process of several, one a core.
 """
 
 import argparse
 import json
+import os
 import time
 from contextlib import nullcontext
 from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
 import yaml
 
 TUNERS = {
@@ -19,6 +22,7 @@ TUNERS = {
     "kerastuner-bayesian": "BayesianOptimization",
 }
 UNLIMITED = 100_000
+STEPS_PER_EXECUTION = 32
 
 
 class Draws:
@@ -75,32 +79,41 @@ class OptunaDraws(Draws):
 
 
 class EpochLog(keras.callbacks.Callback):
+    """It also saves each model that is the process's best so far."""
+
+    best = 0.0
+
     def __init__(self, path):
         super().__init__()
         self.path = path
 
     def on_epoch_end(self, epoch, logs):
+        when, score, saved = time.time(), float(logs["val_accuracy"]), None
+        if score > EpochLog.best:
+            EpochLog.best, saved = score, str(self.path.with_name(f"{os.getpid()}-{when}.keras"))
+            self.model.save(saved)
         with self.path.open("a") as file:
-            print(json.dumps([time.time(), float(logs["val_accuracy"])]), file=file)
+            print(json.dumps([when, score, saved]), file=file)
 
 
 class Job:
-    def __init__(self, spec, data, log):
+    def __init__(self, spec, data, log, is_expert):
         self.spec, self.data, self.log = yaml.safe_load(spec.read_text()), dict(np.load(data)), log
-        self.epochs = self.spec["training"]["epochs"]
+        self.epochs, self.is_expert = self.spec["training"]["epochs"], is_expert
 
     def build(self, draws):
         model = keras.Sequential(
             [
-                keras.Input(self.data["x"].shape[1:]),
+                keras.Input(self.data["x_train"].shape[1:]),
                 keras.layers.Rescaling(1 / 255),
                 *draws.layers("layer", self.spec["model"]["layers"]),
-                keras.layers.Dense(int(self.data["y"].max()) + 1, activation="softmax"),
+                keras.layers.Dense(int(self.data["y_train"].max()) + 1, activation="softmax"),
             ]
         )
         arguments = {key: draws.value(key, value) for key, value in self.spec["training"]["optimizer"].items()}
         optimizer = getattr(keras.optimizers, arguments.pop("type"))(**arguments)
-        model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
+        steps = STEPS_PER_EXECUTION if self.is_expert else 1
+        model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"], steps_per_execution=steps)
         self.batch_size(draws)
         return model
 
@@ -108,12 +121,16 @@ class Job:
         return draws.value("batch_size", self.spec["training"]["batch_size"])
 
     def fit(self, draws, model, callbacks, epochs, initial_epoch=0):
+        train, validation = ((self.data[f"x_{side}"], self.data[f"y_{side}"]) for side in ("train", "validation"))
+        if self.is_expert:
+            batches = tf.data.Dataset.from_tensor_slices(train).shuffle(len(train[0])).batch(self.batch_size(draws))
+            held_out = tf.data.Dataset.from_tensor_slices(validation).batch(256).cache()
+            given = {"x": batches.prefetch(2), "validation_data": held_out, "shuffle": False}
+        else:
+            sizes = {"batch_size": self.batch_size(draws), "validation_batch_size": 256}
+            given = {"x": train[0], "y": train[1], "validation_data": validation, **sizes}
         return model.fit(
-            self.data["x"],
-            self.data["y"],
-            validation_data=(self.data["x_validation"], self.data["y_validation"]),
-            batch_size=self.batch_size(draws),
-            validation_batch_size=256,
+            **given,
             epochs=epochs,
             initial_epoch=initial_epoch,
             callbacks=[EpochLog(self.log), *callbacks],
@@ -156,15 +173,26 @@ def run_optuna(job, system, seed):
         history = job.fit(draws, job.build(draws), [keras.callbacks.LambdaCallback(on_epoch_end=prune)], job.epochs)
         return max(history.history["val_accuracy"])
 
-    pruners = {
-        "optuna-hyperband": optuna.pruners.HyperbandPruner(min_resource=1, max_resource=job.epochs),
-        "optuna-median": optuna.pruners.MedianPruner(n_warmup_steps=job.epochs // 10),
-    }
-    sampler = optuna.samplers.TPESampler(seed=seed)
+    pruner = optuna.pruners.MedianPruner(n_warmup_steps=job.epochs // 10)
+    if system == "optuna-hyperband":
+        pruner = optuna.pruners.HyperbandPruner(min_resource=1, max_resource=job.epochs)
+    storage = None
+    if job.is_expert:
+        journal = optuna.storages.journal.JournalFileBackend(str(job.log.with_name("study")))
+        storage = optuna.storages.JournalStorage(journal)
+    sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=job.is_expert)
     study = optuna.create_study(
-        study_name=f"seed-{seed}", direction="maximize", sampler=sampler, pruner=pruners[system]
+        study_name="race", direction="maximize", sampler=sampler, pruner=pruner, storage=storage, load_if_exists=True
     )
     study.optimize(objective)
+
+
+def winners_test_accuracy(job):
+    saved = [(score, file) for _, score, file in map(json.loads, job.log.read_text().splitlines()) if file]
+    if not saved:
+        return 0.0
+    model = keras.saving.load_model(max(saved)[1], compile=False)
+    return np.mean(model.predict(job.data["x_test"], 256, verbose=0).argmax(1) == job.data["y_test"])
 
 
 def main():
@@ -174,9 +202,15 @@ def main():
     for name in ("spec", "data", "log"):
         parser.add_argument(name, type=Path)
     arguments = parser.parse_args()
+    job = Job(arguments.spec, arguments.data, arguments.log, is_expert=arguments.system == "optuna-expert")
+    if job.is_expert:
+        tf.config.threading.set_intra_op_parallelism_threads(1)
+        tf.config.threading.set_inter_op_parallelism_threads(1)
     keras.utils.set_random_seed(arguments.seed)
-    run = run_kerastuner if arguments.system in TUNERS else run_optuna
-    run(Job(arguments.spec, arguments.data, arguments.log), arguments.system, arguments.seed)
+    if arguments.system == "winner":
+        print(winners_test_accuracy(job))
+    else:
+        (run_kerastuner if arguments.system in TUNERS else run_optuna)(job, arguments.system, arguments.seed)
 
 
 if __name__ == "__main__":

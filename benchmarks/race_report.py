@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from statistics import geometric_mean
 
 import numpy as np
 
-OURS = "cnntune"
-WITH_ONEDNN = "+onednn"
+OURS, EXPERT = "cnntune", "optuna-expert"
 
 
 @dataclass(frozen=True)
@@ -16,12 +16,14 @@ class Curve:
     times: np.ndarray
     scores: np.ndarray
     finals: list[float]
+    test: float
+    """The median of the winners' test accuracy."""
 
     @classmethod
     def of(cls, runs):
         times = np.unique([0, *(when for run in runs for when, _ in run["epochs"]), runs[0]["seconds"]])
         each = np.array([_best_so_far(run["epochs"], times) for run in runs])
-        return cls(times, np.median(each, axis=0), each[:, -1].tolist())
+        return cls(times, np.median(each, axis=0), each[:, -1].tolist(), np.median([run["test"] for run in runs]))
 
     @property
     def final(self):
@@ -47,47 +49,45 @@ def races(runs):
 
 
 def best_peer(curves):
-    """The one that ends highest or, among equals, gets there first."""
+    """The stock peer that ends highest or, among equals, gets there first."""
 
     def merit(name):
         return round(curves[name].final, 6), -curves[name].time_to(curves[name].final)
 
-    return max((name for name in curves if name != OURS), key=merit, default=None)
+    return max((name for name in curves if name not in (OURS, EXPERT)), key=merit, default=None)
 
 
 def print_table(runs):
+    speed_ups = defaultdict(list)
     for title, curves in races(runs).items():
         print(f"\n### {title}\n")
-        print("| System | Seeds | Final accuracy (range) | Reaches it at | cnntune reaches it at | Speed-up |")
-        print("|---|---:|---:|---:|---:|---:|")
+        print("| System | Seeds | Test | Validation (range) | Reaches it at | cnntune reaches it at | Speed-up |")
+        print("|---|---:|---:|---:|---:|---:|---:|")
         for name, curve in sorted(curves.items(), key=lambda item: -item[1].final):
-            label = f"**{name}** (best peer)" if name == best_peer(curves) else name
+            is_best, is_compared = name == best_peer(curves), name != OURS and OURS in curves and curve.final
             spread = f"{curve.final:.4f} ({min(curve.finals):.4f}-{max(curve.finals):.4f})"
-            comparison = _comparison(curve, curves.get(OURS) if name != OURS else None)
-            print(f"| {label} | {len(curve.finals)} | {spread} | {curve.time_to(curve.final):.1f} s | {comparison} |")
-    stock = {run["onednn"] for run in runs if run["system"] != OURS and WITH_ONEDNN not in run["system"]}
-    if stock:
-        print(f"\nStock TensorFlow had oneDNN {' and '.join('on' if on else 'off' for on in sorted(stock))}.")
-
-
-def _comparison(peer, ours):
-    if ours is None or not peer.final:
-        return " | "
-    when = ours.time_to(peer.final)
-    return "never | " if when is None else f"{when:.1f} s | {peer.time_to(peer.final) / when:.1f}x"
+            theirs, ours = curve.time_to(curve.final), curves[OURS].time_to(curve.final) if is_compared else None
+            comparison = f"{ours:.1f} s | {theirs / ours:.1f}x" if ours else "never | " if is_compared else " | "
+            cells = f"**{name}**" if is_best else name, len(curve.finals), f"{curve.test:.4f}", spread
+            print("|", " | ".join(map(str, cells)), f"| {theirs:.1f} s | {comparison} |")
+            if is_compared and (is_best or name == EXPERT):
+                speed_ups["the best stock peer" if is_best else name].append(ours and theirs / ours)
+    for name, each in speed_ups.items():
+        mean = f"{geometric_mean(each):.1f}x" if all(each) else "none, since cnntune never gets there on some set"
+        print(f"\nThe geometric mean of the speed-ups against {name}: {mean}.")
 
 
 def draw_plot(runs, path):
     from matplotlib.figure import Figure
 
     found = races(runs)
-    peers = sorted({run["system"].removesuffix(WITH_ONEDNN) for run in runs} - {OURS})
+    peers = sorted({run["system"] for run in runs} - {OURS})
     figure = Figure(figsize=(6 * len(found), 4.2), layout="constrained")
     for axes, (title, curves) in zip(figure.subplots(1, len(found), squeeze=False)[0], found.items(), strict=True):
         for name, curve in sorted(curves.items()):
             axes.step(curve.times, 100 * curve.scores, where="post", label=name, **_line_style(name, peers))
         if peer := best_peer(curves):
-            axes.axhline(100 * curves[peer].final, color="grey", linestyle=":", label="best peer's final score")
+            axes.axhline(100 * curves[peer].final, color="grey", linestyle=":", label="best stock peer's final score")
         finals = [100 * curve.final for curve in curves.values()]
         depth = max(2 * np.ptp(finals), (100 - max(finals)) / 2, 1)
         axes.set(title=title, xlabel="Seconds from process start", ylabel="Best validation accuracy, % (median)")
@@ -100,5 +100,4 @@ def draw_plot(runs, path):
 def _line_style(name, peers):
     if name == OURS:
         return {"color": "black", "linewidth": 2.5, "zorder": 3}
-    stock = name.removesuffix(WITH_ONEDNN)
-    return {"color": f"C{peers.index(stock)}", "linewidth": 1.4, "linestyle": "-" if name == stock else "--"}
+    return {"color": f"C{peers.index(name)}", "linewidth": 1.4, "linestyle": "--" if name == EXPERT else "-"}

@@ -1,9 +1,9 @@
 """Training speed through the real worker, against `model.fit` and a tuned PyTorch loop.
 
-python benchmarks/training.py PHOTO_CLASS_FOLDERS [--torch-python PATH]
+python -m benchmarks.training PHOTO_CLASS_FOLDERS [--torch-python PATH]
 
-Each figure counts training alone, without validation. The peers are warmed up first; cnntune's figure includes its
-first step and its progress reports.
+An epoch includes its validation and, for cnntune, its checkpoint and its row in the database. Each side's first epoch
+is left out. The PyTorch peer needs timm too.
 """
 
 import argparse
@@ -28,27 +28,37 @@ VALIDATION = 0.2
 class Case(NamedTuple):
     side: int
     channels: int
-    filters: tuple[int, int]
-    units: int
+    model: dict
     samples: int
     epochs: int
 
-    def __str__(self):
-        first, second = self.filters
-        return f"{self.side}x{self.side}x{self.channels}, filters {first} and {second}, {self.units} units"
+
+def convolution(filters, kind="Conv2D", size=3, **more):
+    return {"type": kind, **({"filters": filters} if filters else {}), "kernel_size": size, **more}
 
 
-CASES = (
-    Case(28, 1, (8, 16), 32, samples=9_600, epochs=5),
-    Case(28, 1, (64, 64), 160, samples=3_200, epochs=3),
-    Case(200, 3, (64, 64), 160, samples=160, epochs=3),
-)
+def two_blocks(filters, units, second=None):
+    """`second` takes the place of the second convolution."""
+    first, plain = ([convolution(count, activation="relu")] for count in filters)
+    pool, dense = {"type": "MaxPooling2D"}, {"type": "Dense", "units": units, "activation": "relu"}
+    return {"layers": [*first, pool, *(second or plain), pool, {"type": "Flatten"}, dense]}
 
 
-def two_blocks(filters, units):
-    convolutions = ({"type": "Conv2D", "filters": count, "kernel_size": 3, "activation": "relu"} for count in filters)
-    blocks = [layer for convolution in convolutions for layer in (convolution, {"type": "MaxPooling2D"})]
-    return {"layers": [*blocks, {"type": "Flatten"}, {"type": "Dense", "units": units, "activation": "relu"}]}
+NORM, RELU = {"type": "BatchNormalization"}, {"type": "ReLU"}
+SAME = convolution(32, padding="same")
+BLOCKS = {
+    "depthwise": [convolution(0, "DepthwiseConv2D"), NORM, RELU, convolution(64, size=1), NORM, RELU],
+    "separable": [convolution(64, "SeparableConv2D"), NORM, RELU],
+    "residual": [{"residual": [SAME, NORM, RELU, SAME, NORM]}, RELU],
+}
+BACKBONE = {"backbone": {"name": "mobilenet_v3_large", "resolution": 160, "fine_tune": 3}}
+CASES = {
+    "small": Case(28, 1, two_blocks((8, 16), 32), samples=9_600, epochs=4),
+    "medium": Case(28, 1, two_blocks((64, 64), 160), samples=3_200, epochs=3),
+    "large": Case(200, 3, two_blocks((64, 64), 160), samples=120, epochs=2),
+    **{name: Case(32, 3, two_blocks((32, 32), 64, block), samples=2_400, epochs=3) for name, block in BLOCKS.items()},
+    "backbone": Case(160, 3, BACKBONE, samples=240, epochs=3),
+}
 
 
 def read_photos(folder, side, channels, count):
@@ -69,77 +79,55 @@ def start_peer(stack, python, kind, **variables):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     process = stack.enter_context(subprocess.Popen(command, env=os.environ | variables, text=True, **pipes))
 
-    def speed(case, data):
-        request = {"data": str(data), "filters": case.filters, "units": case.units}
+    def seconds(case, data):
+        request = {"data": str(data), "model": case.model, "validation": VALIDATION}
         print(json.dumps(request), file=process.stdin, flush=True)
         return float(process.stdout.readline() or sys.exit(f"The {kind} peer failed under {python}."))
 
-    return speed
+    return seconds
 
 
-def run_trial(client, case, data, mixed_precision):
+def run_trial(client, case, data):
     spec = {
         "dataset": {"source": str(data), "validation": VALIDATION, "test": 0},
-        "model": two_blocks(case.filters, case.units),
-        "training": {"epochs": case.epochs, "batch_size": 32, "mixed_precision": mixed_precision},
+        "model": case.model,
+        "training": {"epochs": case.epochs, "batch_size": 32},
         "search": {"algorithm": "random", "max_trials": 1},
     }
-    search = client.submit(spec)
-    search.wait()
-    (trial,) = search.trials()
-    return trial
+    (trial,) = client.submit(spec).wait().trials()
+    seconds = (trial.epochs[-1].finished_at - trial.epochs[0].finished_at).total_seconds() / (case.epochs - 1)
+    return seconds, "bfloat16" if trial.profile.mixed_precision else "float32"
 
 
-def samples_per_second(profile):
-    stepping = profile.seconds["compute"] + profile.seconds["input_wait"]
-    return profile.samples_per_second * stepping / (stepping + profile.seconds["callbacks"])
-
-
-def print_rows(client, peers, case, data, repeats, peak):
-    rounds = []
+def print_row(client, peers, name, data, repeats):
+    case, ours, ratios = CASES[name], [], []
     for _ in range(repeats):
-        trials = {"float32": run_trial(client, case, data, False), "auto": run_trial(client, case, data, "auto")}
-        rounds.append((trials, [speed(case, data) for speed in peers.values()]))
-    for setting, trial in rounds[0][0].items():
-        if setting == "auto" and not trial.profile.mixed_precision:
-            continue
-        ours = [samples_per_second(trials[setting].profile) for trials, _ in rounds]
-        ratios = np.median([speed / np.array(theirs) for speed, (_, theirs) in zip(ours, rounds, strict=True)], axis=0)
-        # The backward pass does twice the work of the forward one, but needs no gradient for the input.
-        first_layer = 2 * 9 * case.channels * case.filters[0] * (case.side - 2) ** 2
-        gflops = (3 * trial.flops - first_layer) * median(ours) / 1e9
-        cells = [case, "bfloat16" if setting == "auto" else setting, f"{median(ours):,.0f}"]
-        cells += [*(f"{ratio:.2f}x" for ratio in ratios), f"{gflops:.0f} of {peak:.0f}"]
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
+        seconds, precision = run_trial(client, case, data)
+        ours.append(case.samples * (1 - VALIDATION) / seconds)
+        ratios.append([peer(case, data) / seconds for peer in peers.values()])
+    cells = name, f"{case.side}x{case.side}x{case.channels}", precision, f"{median(ours):,.0f}"
+    print("|", " | ".join([*cells, *(f"{ratio:.2f}x" for ratio in np.median(ratios, axis=0))]), "|", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photos", type=Path, help="class folders of JPEG or PNG files")
-    parser.add_argument("--torch-python", help="an interpreter that has PyTorch and NumPy")
+    parser.add_argument("--torch-python", help="an interpreter that has PyTorch, timm and NumPy")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--cases", type=int, nargs="+", choices=range(len(CASES)), default=range(len(CASES)))
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     arguments = parser.parse_args()
-    share = json.dumps({"threads": os.cpu_count()})
-    command = [sys.executable, "-m", "cnntune.worker.training.probe", share, tempfile.gettempdir()]
-    probe = subprocess.run(command, capture_output=True, check=True)
-    machine = json.loads(probe.stdout)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        peers = {
-            "`fit`, oneDNN off": start_peer(stack, sys.executable, "keras", TF_ENABLE_ONEDNN_OPTS="0"),
-            "`fit`, oneDNN on": start_peer(stack, sys.executable, "keras", TF_ENABLE_ONEDNN_OPTS="1"),
-        }
+        peers = {"`fit`": start_peer(stack, sys.executable, "keras", TF_ENABLE_ONEDNN_OPTS="1")}
         if arguments.torch_python:
             peers["PyTorch"] = start_peer(stack, arguments.torch_python, "torch")
         client = stack.enter_context(Client.local(home=folder / "home", workers=1, progress=False))
-        print(f"{machine['device']}. The peers and the matrix-multiply peak use float32.\n")
         against = " | ".join(f"Against {name}" for name in peers)
-        print(f"| Case | Precision | Samples a second | {against} | GFLOP/s |\n|---|---|{'--:|' * (len(peers) + 2)}")
-        for case in (CASES[index] for index in arguments.cases):
-            x, y = read_photos(arguments.photos, case.side, case.channels, case.samples)
-            np.savez(folder / f"{case.samples}.npz", x=x, y=y)
-            print_rows(client, peers, case, folder / f"{case.samples}.npz", arguments.repeats, machine["matmul_gflops"])
+        print(f"| Model | Input | Precision | Samples a second | {against} |\n|---|---|---|{'--:|' * (len(peers) + 1)}")
+        for name in arguments.cases:
+            x, y = read_photos(arguments.photos, CASES[name].side, CASES[name].channels, CASES[name].samples)
+            np.savez(folder / f"{name}.npz", x=x, y=y)
+            print_row(client, peers, name, folder / f"{name}.npz", arguments.repeats)
 
 
 if __name__ == "__main__":

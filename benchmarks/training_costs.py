@@ -1,6 +1,6 @@
 """What the service adds to training, through the real worker.
 
-python benchmarks/training_costs.py PHOTO_CLASS_FOLDERS
+python -m benchmarks.training_costs PHOTO_CLASS_FOLDERS
 """
 
 import argparse
@@ -16,8 +16,8 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from training import read_photos, two_blocks
 
+from benchmarks.training import read_photos, two_blocks
 from cnntune import Client
 
 SAMPLES, STEPS_PER_EPOCH = 4000, 100

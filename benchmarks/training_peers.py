@@ -1,4 +1,4 @@
-"""A peer of benchmarks/training.py. For each line of JSON it reads, it trains an epoch and prints samples a second."""
+"""A peer of benchmarks/training.py. For each line of JSON it reads, it trains and validates, and prints the seconds."""
 
 import functools
 import json
@@ -7,44 +7,116 @@ import time
 
 import numpy as np
 
-BATCH = 32
+BATCH, VALIDATION_BATCH = 32, 64
 
 
-def keras_epoch(x, y, filters, units):
+def keras_layers(nodes, x):
     import keras
-    from keras import layers
 
-    blocks = [layer for count in filters for layer in (layers.Conv2D(count, 3, activation="relu"), layers.MaxPool2D())]
-    top = [
-        layers.Flatten(),
-        layers.Dense(units, activation="relu"),
-        layers.Dense(int(y.max()) + 1, activation="softmax"),
-    ]
-    model = keras.Sequential([keras.Input(x.shape[1:]), *blocks, *top])
-    model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-    return lambda count: model.fit(x[:count], y[:count], batch_size=BATCH, verbose=0)
+    for node in nodes:
+        if "residual" in node:
+            x = keras.layers.Add()([x, keras_layers(node["residual"], x)])
+        else:
+            x = getattr(keras.layers, node["type"])(**{key: node[key] for key in node if key != "type"})(x)
+    return x
 
 
-def torch_epoch(x, y, filters, units):
+def keras_backbone(tuned_blocks, x):
+    """Its weights are random, which changes no timing."""
+    import keras
+
+    options = {"include_top": False, "weights": None, "pooling": "avg", "include_preprocessing": False}
+    base = keras.applications.MobileNetV3Large(x.shape[1:], **options)
+    names = [layer.name for layer in base.layers]
+    for index, layer in enumerate(base.layers):
+        is_normalisation = isinstance(layer, keras.layers.BatchNormalization)
+        layer.trainable = index >= names.index(f"expanded_conv_{15 - tuned_blocks}_expand") and not is_normalisation
+    return keras.layers.Dense(1280, activation="hard_silu")(base(x))
+
+
+def keras_epoch(model, shape, classes):
+    import keras
+
+    inputs = keras.Input(shape)
+    backbone = model.get("backbone")
+    x = keras_backbone(backbone["fine_tune"], inputs) if backbone else keras_layers(model["layers"], inputs)
+    network = keras.Model(inputs, keras.layers.Dense(classes, activation="softmax")(x))
+    network.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
+    return lambda train, validation: network.fit(
+        *train, batch_size=BATCH, validation_data=validation, validation_batch_size=VALIDATION_BATCH, verbose=0
+    )
+
+
+def torch_layers(nodes, channels):
+    """A ReLU goes after the pooling, where it has less to do."""
+    from torch import nn
+
+    class Residual(nn.Sequential):
+        def forward(self, x):
+            return x + super().forward(x)
+
+    class Flatten(nn.Module):
+        def forward(self, x):
+            return x.permute(0, 2, 3, 1).flatten(1)
+
+    modules = []
+    for node in nodes:
+        kind, window = node.get("type"), {"kernel_size": node.get("kernel_size"), "padding": node.get("padding", 0)}
+        if kind in ("DepthwiseConv2D", "SeparableConv2D"):
+            modules.append(nn.Conv2d(channels, channels, groups=channels, bias=kind == "DepthwiseConv2D", **window))
+        if kind in ("Conv2D", "SeparableConv2D"):
+            pointwise = {"kernel_size": 1} if kind == "SeparableConv2D" else window
+            modules.append(nn.Conv2d(channels, channels := node["filters"], **pointwise))
+        elif kind == "MaxPooling2D":
+            modules.insert(len(modules) - isinstance(modules[-1], nn.ReLU), nn.MaxPool2d(2))
+        elif kind == "BatchNormalization":
+            modules.append(nn.BatchNorm2d(channels))
+        elif kind in ("Flatten", "Dense"):
+            modules.append(Flatten() if kind == "Flatten" else nn.LazyLinear(node["units"]))
+        elif kind is None:
+            modules.append(Residual(torch_layers(node["residual"], channels)))
+        if kind == "ReLU" or node.get("activation") == "relu":
+            modules.append(nn.ReLU(True))
+    return nn.Sequential(*modules)
+
+
+def torch_backbone(tuned_blocks):
+    import timm
+
+    base = timm.create_model("mobilenetv3_large_100", num_classes=0).requires_grad_(False)
+    blocks = [block for stage in base.blocks for block in stage]
+    # The last of its blocks is the convolution before the pooling.
+    for module in (*blocks[-tuned_blocks - 1 :], base.conv_head):
+        module.requires_grad_(True)
+    return base
+
+
+def torch_epoch(model, shape, classes):
     import torch
     from torch import nn
 
     torch.set_flush_denormal(True)
-    x, y = torch.from_numpy(x).permute(0, 3, 1, 2), torch.from_numpy(y).long()
-    widths = zip([x.shape[1], *filters], filters, strict=False)
-    blocks = nn.Sequential(
-        *(layer for a, b in widths for layer in (nn.Conv2d(a, b, 3), nn.MaxPool2d(2), nn.ReLU(True)))
-    )
-    top = nn.Sequential(nn.Linear(blocks(x[:1]).numel(), units), nn.ReLU(True), nn.Linear(units, int(y.max()) + 1))
-    blocks.to(memory_format=torch.channels_last)
-    optimizer = torch.optim.Adam([*blocks.parameters(), *top.parameters()], fused=True)
+    backbone = model.get("backbone")
+    body = torch_backbone(backbone["fine_tune"]) if backbone else torch_layers(model["layers"], shape[2])
+    network = nn.Sequential(body, nn.LazyLinear(classes))
+    network(torch.zeros(2, shape[2], *shape[:2]))
+    network.to(memory_format=torch.channels_last)
+    optimizer = torch.optim.Adam([each for each in network.parameters() if each.requires_grad], fused=True)
 
-    def epoch(count):
-        for rows in torch.randperm(count).split(BATCH):
-            features = blocks(x[rows].contiguous(memory_format=torch.channels_last))
+    def loss(x, y):
+        return nn.functional.cross_entropy(network(x.permute(0, 3, 1, 2)), y.long())
+
+    def epoch(train, validation):
+        x, y = map(torch.from_numpy, train)
+        network.train(not backbone)
+        for rows in torch.randperm(len(x)).split(BATCH):
             optimizer.zero_grad()
-            nn.functional.cross_entropy(top(features.permute(0, 2, 3, 1).flatten(1)), y[rows]).backward()
+            loss(x[rows], y[rows]).backward()
             optimizer.step()
+        network.eval()
+        with torch.inference_mode():
+            for batch in zip(*(torch.from_numpy(part).split(VALIDATION_BATCH) for part in validation), strict=True):
+                loss(*batch)
 
     return epoch
 
@@ -54,17 +126,19 @@ def warmed_up(request):
     case = json.loads(request)
     with np.load(case["data"]) as data:
         x, y = data["x"].astype(np.float32) / 255, data["y"]
-    epoch = {"keras": keras_epoch, "torch": torch_epoch}[sys.argv[1]](x, y, case["filters"], case["units"])
-    epoch(2 * BATCH)
-    return epoch, len(x) // BATCH * BATCH
+    epoch = {"keras": keras_epoch, "torch": torch_epoch}[sys.argv[1]](case["model"], x.shape[1:], int(y.max()) + 1)
+    cut = round(len(x) * case["validation"])
+    sides = (x[cut:], y[cut:]), (x[:cut], y[:cut])
+    epoch(*sides)
+    return functools.partial(epoch, *sides)
 
 
 def main():
     for request in sys.stdin:
-        epoch, count = warmed_up(request)
+        epoch = warmed_up(request)
         start = time.perf_counter()
-        epoch(count)
-        print(count / (time.perf_counter() - start), flush=True)
+        epoch()
+        print(time.perf_counter() - start, flush=True)
 
 
 if __name__ == "__main__":
