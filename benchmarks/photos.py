@@ -132,7 +132,7 @@ def main():
     parser.add_argument("--systems", nargs="+", choices=NAMES, default=list(NAMES))
     parser.add_argument("--torch-python", default=sys.executable)
     parser.add_argument(
-        "--peer-gflops", type=float, default=100, help="PyTorch's rate on ConvNeXt, which sizes the peers"
+        "--peer-gflops", type=float, default=200, help="PyTorch's rate on ConvNeXt, which sizes the peers"
     )
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
