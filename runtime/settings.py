@@ -42,7 +42,7 @@ class Settings(BaseSettings):
     cache_gb: PositiveFloat = 50
     """A worker's copies of packed sets from a remote store, and cached features."""
     weights: Path | None = None
-    """A folder of backbones' weights, each as `NAME.safetensors`, for a machine with no network."""
+    """A folder of weights as `NAME.safetensors`: the catalogue's, where there is no network, and the operator's own."""
 
     lease_seconds: PositiveFloat = 15
     """How long a silent worker keeps its trial. It renews five times in that span."""

@@ -83,12 +83,12 @@ def _size_of(stretch: Stretch) -> Size:
 def _through(block: op.Block, shape: Shape) -> Size:
     total = Size(shape)
     for operation in block:
-        size = _size(operation, total.shape)
+        size = size_after(operation, total.shape)
         total = Size(size.shape, *(so_far + more for so_far, more in zip(total[1:], size[1:], strict=True)))
     return total
 
 
-def _size(operation: op.Operation, shape: Shape) -> Size:
+def size_after(operation: op.Operation, shape: Shape) -> Size:
     """Parameters as the Keras layers have them. Two FLOPs for each multiplication with a weight or in attention."""
     *places, channels = shape
     match operation:

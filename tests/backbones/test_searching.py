@@ -11,7 +11,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from cnntune import Client
-from cnntune.runtime import weights
+from cnntune.runtime import added_weights, weights
 from cnntune.spec.backbones.catalogue import CATALOGUE
 from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.decisions import Estimate
@@ -177,6 +177,28 @@ def test_a_folder_of_weights_serves_without_a_network_unless_it_is_damaged(tmp_p
     file.write_bytes(file.read_bytes()[:-1])
     with pytest.raises(SetupError, match="damaged"):
         weights.fetch(name, tmp_path)
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_a_publishers_file_would_pass_as_an_operators(name):
+    assert added_weights.credit_of(f"{name}.own", weights.fetch(name)).revision == CATALOGUE[name].sha256
+
+
+@pytest.mark.parametrize(
+    ("key", "shape"),
+    [
+        ("conv_stem.weight", (16, 1, 3, 3)),
+        ("blocks.2.0.conv_dw.weight", (96, 1, 3, 3)),
+        ("bn1.running_mean", None),
+        ("blocks.0.0.se.conv_reduce.bias", None),
+    ],
+)
+def test_own_weights_with_a_tensor_amiss_are_refused_by_its_name(tmp_path, key, shape):
+    tensors = load_file(weights.fetch("mobilenet_v3_small"))
+    del tensors[key]
+    save_file(tensors | ({key: np.zeros(shape, np.float32)} if shape else {}), file := tmp_path / "own.safetensors")
+    with pytest.raises(SetupError, match=f"has no {key} that fits"):
+        added_weights.credit_of("mobilenet_v3_small.own", file)
 
 
 def test_an_operators_own_weights_are_used_credited_and_kept(real_server, real_client, two_flowers, tmp_path):
