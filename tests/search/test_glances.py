@@ -21,7 +21,6 @@ LAYERS = {"layers": [{"type": "Flatten"}]}
         (LARGE, {"model": {"hypermodel": "m.py:build"}}, None),
         (LARGE, {"model": {"backbone": "resnet18"}}, None),
         (info_of((28, 28, 1), samples=6000), {}, None),
-        (MANY, {"search": {"max_trials": 9}}, None),
         (MANY, {"search": {"max_minutes": 1, "repeats": 2}}, None),
     ],
 )
@@ -49,3 +48,8 @@ def test_glances_that_flatter_do_not_keep_real_epochs_from_being_trained():
 
 def test_a_trial_that_cannot_be_resumed_gets_no_glance():
     assert not any(trial.glance for each in searches(Glance(0.1), resumable=False) for trial in each.trials)
+
+
+def test_counted_trials_get_no_glance():
+    trials = search("auto", Task(glance=Glance(0.1), seconds=lambda params: 30), max_trials=9).trials
+    assert [(trial.glance, bool(trial.curve)) for trial in trials] == [(None, True)] * 9

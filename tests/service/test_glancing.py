@@ -36,6 +36,24 @@ def test_a_glance_that_fails_gives_way_to_a_real_epoch(client, pictures):
     assert "No glance could be taken" in search.trial(1).log
 
 
+def test_glances_follow_the_budget_as_it_is_extended(client, pictures):
+    search = client.submit(timed("epoch_seconds=0.05"), dataset=pictures).wait(60)
+    before = search.trials()
+    assert any(trial.profile and trial.profile.glance for trial in before)
+    search.extend(max_trials=len(before) + 3, lift=["max_minutes"])
+    added = search.wait(60).trials()[len(before) :]
+    assert [(trial.profile.glance, bool(trial.epochs)) for trial in added] == [(None, True)] * 3
+
+
+def test_a_crash_in_a_glance_costs_only_that_glance(client, pictures, tmp_path):
+    spec = timed(f"epoch_seconds=0.05 fault=crash fault_glance=1 fault_once={tmp_path / 'crashed'}")
+    spec["search"]["max_minutes"] = 0.1
+    search = client.submit(spec, dataset=pictures).wait(60)
+    assert "Attempt 1 ended" in search.trial(1).log
+    assert not any(trial.state.broken for trial in search.trials())
+    assert search.trial(search.best.number).epochs
+
+
 def test_a_trial_trains_after_its_glance_as_it_would_without(real_client, pictures):
     layers = [{"type": "AveragePooling2D", "pool_size": 8}, {"type": "Flatten"}, {"type": "Dropout", "rate": 0.2}]
     spec = {"model": {"layers": layers}, "training": {"epochs": 2}}

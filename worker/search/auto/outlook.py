@@ -52,9 +52,11 @@ class Outlook:
         self._trials = trials = [*situation.trials, *situation.earlier]
         self._lengths = features.lengths(rows)
         glance = problem.glance or Glance()
-        self._first, self._glance_cost = (glance.worth, glance.cost) if features.resumable else (1.0, 1.0)
+        # Each trial that the user counts should get a score.
+        may_glance = features.resumable and situation.trials_left is None
+        self._first, self._glance_cost = glance.worth if may_glance else 1.0, glance.cost
         sign = 1 if problem.maximize else -1
-        self.merits = np.array([_promise(problem, trial, sign) for trial in trials])
+        self.merits = np.array([_promise(problem, t, sign) if may_glance else merit(problem, t) for t in trials])
         self.paused = [index for index, trial in enumerate(situation.trials) if trial.state is TrialState.PAUSED]
         pending = [index for index, trial in enumerate(situation.trials) if trial.state.pending]
         self._costs = Costs(trials, rows, features.typical, self._glance_cost)
