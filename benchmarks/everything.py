@@ -20,11 +20,12 @@ from cnntune.spec.sections.dataset import ImportOptions
 ROOT = Path(__file__).parent.parent
 
 
-def commands(out, data, fashion, torch_python):
+def commands(out, data, fashion, torch_python, peer_gflops):
     flowers, digits, torch = data / "flowers", data / "spoken-digits/manifest.csv", ["--torch-python", torch_python]
     small_sets = ["builtin:digits", out / "fashion-6000.npz", flowers, digits]
+    photo_options = [*torch, "--peer-gflops", str(peer_gflops), "--plot", out / "photos.png"]
     return {
-        "photos": ["photos", out / "photos.jsonl", flowers, data / "groceries", *torch, "--plot", out / "photos.png"],
+        "photos": ["photos", out / "photos.jsonl", flowers, data / "groceries", *photo_options],
         "backbones": ["backbone_speed", *torch, "--systems", "cnntune", "pytorch"],
         "last-point": ["last_point", out / "scratch.jsonl", *small_sets, "--minutes", "0.4", "--from-scratch"],
         "last-point-backbones": ["last_point", out / "backbones.jsonl", flowers, "--minutes", "0.4"],
@@ -66,12 +67,13 @@ def main():
     for name in ("out", "--data", "--fashion"):
         parser.add_argument(name, type=lambda text: Path(text).absolute(), **{"required": True} if "-" in name else {})
     parser.add_argument("--torch-python", default=sys.executable)
-    parser.add_argument("--only", nargs="+", choices=commands(Path(), Path(), Path(), ""))
+    parser.add_argument("--peer-gflops", type=float, default=200, help="see photos.py")
+    parser.add_argument("--only", nargs="+", choices=commands(Path(), Path(), Path(), "", 0))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     failed = []
     for name, (script, *arguments) in commands(
-        options.out, options.data, options.fashion, options.torch_python
+        options.out, options.data, options.fashion, options.torch_python, options.peer_gflops
     ).items():
         if (report := options.out / f"{name}.md").exists() or name not in (options.only or [name]):
             continue

@@ -27,6 +27,7 @@ from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.sections.dataset import ImportOptions
 
 NAMES = {"cnntune": "cnntune", "script": "Frozen features", "fastai": "fastai", "autogluon": "AutoGluon"}
+RUN_KEYS = ("data", "minutes", "system")
 QUICK = [("mobilenet_v3_large", side) for side in (64, 96, 128, 160, 224)]
 STRONG = [("convnext_tiny", side) for side in (96, 128, 160, 192, 224)]
 LOADING_SECONDS = 15
@@ -49,8 +50,11 @@ def write_split(data, folder):
     return len(rows)
 
 
-def peer_setting(system, minutes, photos, gflops):
-    """The strongest backbone and size that fits. Depthwise networks reach a third of the others' rate."""
+def peer_settings(system, minutes, photos, gflops):
+    """The strongest backbone and size that fits. Depthwise networks reach a third of the others' rate.
+
+    Frozen, a quick backbone on large pictures can beat a strong one on small ones, so the script gets one of each.
+    """
 
     def seconds(name, side):
         rate = gflops * 1e9 / (3 if name.startswith("mobilenet") else 1)
@@ -58,8 +62,8 @@ def peer_setting(system, minutes, photos, gflops):
 
     # fastai gives MobileNetV3 a head of the wrong width. ResNet-18 is its own usual choice.
     quick = [("resnet18", side) for _, side in QUICK] if system == "fastai" else QUICK
-    fitting = [each for each in quick + STRONG if seconds(*each) <= 60 * minutes - LOADING_SECONDS]
-    return "{}:{}".format(*(fitting or quick[:1])[-1])
+    fitting = [each for each in quick + STRONG if seconds(*each) <= 60 * minutes - LOADING_SECONDS] or quick[:1]
+    return [f"{name}:{side}" for name, side in (dict(fitting).items() if system == "script" else fitting[-1:])]
 
 
 def run_ours(data, minutes):
@@ -91,14 +95,25 @@ def measure(data, options):
         photos = write_split(data, Path(folder))
         for minutes, system in itertools.product(options.minutes, options.systems):
             key = {"data": data.name, "minutes": minutes, "system": system}
-            if has_run(options.results, key):
-                continue
             if system == "cnntune":
-                result = run_ours(data, minutes)
-            else:
-                setting = peer_setting(system, minutes, photos, options.peer_gflops)
-                result = run_peer(options.torch_python, system, Path(folder, "split.csv"), minutes, setting)
-            add_run(options.results, key | result)
+                if not has_run(options.results, key):
+                    add_run(options.results, key | run_ours(data, minutes))
+                continue
+            # The script takes no notice of the budget, so its runs count for the longer budgets too.
+            same = {"data": data.name, "system": system} if system == "script" else key
+            for setting in peer_settings(system, minutes, photos, options.peer_gflops):
+                if not has_run(options.results, same | {"setting": setting}):
+                    result = run_peer(options.torch_python, system, Path(folder, "split.csv"), minutes, setting)
+                    add_run(options.results, key | result)
+
+
+def best_runs(runs):
+    """One for each data set, budget and system. The script's is its best on the test split, which flatters it."""
+    for data, minutes, system in itertools.product(*(sorted({run[key] for run in runs}) for key in RUN_KEYS)):
+        own = [run for run in runs if (run["data"], run["system"]) == (data, system)]
+        own = [run for run in own if run["minutes"] == minutes or (system == "script" and run["minutes"] < minutes)]
+        if own:
+            yield max(own, key=lambda run: run["accuracy"]) | {"minutes": minutes}
 
 
 def print_table(runs):
@@ -140,7 +155,7 @@ def main():
         for name in ("mobilenet_v3_large", "convnext_tiny", "dinov2_small", "resnet18"):
             fetch(name)
         measure(data, options)
-    print_table(runs := read_runs(options.results))
+    print_table(runs := list(best_runs(read_runs(options.results))))
     if options.plot:
         draw_plot(runs, options.plot)
 
