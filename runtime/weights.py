@@ -1,5 +1,6 @@
 """Pretrained weights: from the operator's folder or the Hugging Face hub, and through the store to every worker."""
 
+import filecmp
 import hashlib
 import os
 import shutil
@@ -49,7 +50,13 @@ def check_available(name: str, store: Store, folder: Path | None) -> None:
     elif not _is_shared(name, store):
         added_weights.credit_of(name, _added_file(name, folder))
     elif (file := _in_folder(name, folder)) and added_weights.credit_of(name, file) != credit_of(name, store):
-        raise SetupError(f"{file.name} has changed since a search first used it. Give the new weights a new name.")
+        raise _changed(file)
+
+
+def check_unchanged(name: str, kept: Path, folder: Path | None) -> None:
+    """Raises SetupError if the operator's file is no longer the copy that was kept of it."""
+    if name not in CATALOGUE and (file := _in_folder(name, folder)) and not filecmp.cmp(file, kept, shallow=False):
+        raise _changed(file)
 
 
 def _check_hub(backbone: Backbone) -> None:
@@ -103,7 +110,8 @@ def for_worker(settings: Settings, on_progress: Callable[[], None]) -> Callable[
         share(name, store, settings.weights)
         if shared := store.local_path(key := f"{_key(name)}/{_FILE}"):
             return shared
-        copy = settings.home / "cache" / f"{_key(name)}.safetensors"
+        checksum = "" if name in CATALOGUE else f"-{credit_of(name, store).revision[:12]}"
+        copy = settings.home / "cache" / f"{_key(name)}{checksum}.safetensors"
         if not copy.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
             download(store, key, partial := copy.with_suffix(f".{os.getpid()}"), on_progress)
@@ -147,6 +155,10 @@ def _url(backbone: Backbone) -> str:
     from huggingface_hub import hf_hub_url
 
     return hf_hub_url(backbone.repository, _FILE, revision=backbone.revision)
+
+
+def _changed(file: Path) -> SetupError:
+    return SetupError(f"{file.name} has changed since a search first used it. Give the new weights a new name.")
 
 
 def _missing(backbone: Backbone, cause: str) -> MissingWeightsError:

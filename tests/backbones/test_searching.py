@@ -23,6 +23,7 @@ from cnntune.worker.search.policy import Problem, Situation, Start, TrialView
 from cnntune.worker.search.registry import policy_for
 from cnntune.worker.search.stages.pace import sides_of
 from cnntune.worker.search.stages.policy import is_staged
+from cnntune.worker.training.backbones import finder
 from tests.real_data import real_data
 from tests.service.conftest import api_on
 from tests.spec.plans import info_of, plan_of, values_of
@@ -69,9 +70,9 @@ def test_backbones_are_the_default_only_for_photos_and_where_they_fit():
     assert values_of(plan, "backbone") == list(CATALOGUE)
 
 
-def play(minutes, flops_a_second, scratch=0.1, quick_slowness=1, **sections):
+def play(minutes, flops_a_second, scratch=0.1, quick_slowness=1, info=PHOTOS, **sections):
     """One worker, on which each backbone's features cost their FLOPs once. Returns the trials and the time used."""
-    plan = plan_of(info=PHOTOS, search={"max_minutes": minutes, **sections.pop("search", {})}, **sections)
+    plan = plan_of(info=info, search={"max_minutes": minutes, **sections.pop("search", {})}, **sections)
 
     def estimate(params):
         size = plan.blueprint(params) if any(params.get(name, 1) for name in plan.source.compiled.names) else None
@@ -92,7 +93,7 @@ def play(minutes, flops_a_second, scratch=0.1, quick_slowness=1, **sections):
         share, milliseconds = action.params["share"], 0
         for part in sides_of(trials[-1]).items():
             seconds = Stretch(*part).size.flops / flops_a_second * (quick_slowness if "mobile" in part[0] else 1)
-            used += 3000 * seconds * max(share - done.get(part, 0), 0)
+            used += info.samples * seconds * max(share - done.get(part, 0), 0)
             done[part], milliseconds = max(share, done.get(part, 0)), milliseconds + 1000 * seconds
         trials[-1] = replace(trials[-1], inference_ms=milliseconds)
     return trials, used
@@ -114,6 +115,13 @@ def test_a_strong_backbone_is_sized_by_its_own_speed(quick_slowness):
     joined = next(sides for sides in map(sides_of, trials) if len(sides) > 1)
     left = 180 - 3000 * Stretch("mobilenet_v3_large", joined["mobilenet_v3_large"]).size.flops / 1e11 * quick_slowness
     assert 0.7 * left < 3000 * Stretch("convnext_tiny", joined["convnext_tiny"]).size.flops / 1e11 < left
+
+
+def test_every_strong_backbone_is_probed_on_a_large_set():
+    trials, _ = play(40, 1e11, info=info_of((224, 224, 3), samples=40_000), model={"backbone": "auto"})
+    assert any(trial.note.get("timing") for trial in trials)
+    probed = {name for trial in trials if trial.note.get("probe") for name in sides_of(trial)}
+    assert probed == {"convnext_tiny", "dinov2_small"}
 
 
 def test_networks_from_scratch_get_the_time_only_where_they_keep_up():
@@ -199,6 +207,18 @@ def test_own_weights_with_a_tensor_amiss_are_refused_by_its_name(tmp_path, key, 
     save_file(tensors | ({key: np.zeros(shape, np.float32)} if shape else {}), file := tmp_path / "own.safetensors")
     with pytest.raises(SetupError, match=f"has no {key} that fits"):
         added_weights.credit_of("mobilenet_v3_small.own", file)
+
+
+def test_a_hypermodel_is_refused_own_weights_that_changed(tmp_path, monkeypatch):
+    monkeypatch.setenv("CNNTUNE_WEIGHTS", str(tmp_path))
+    kept, own = tmp_path / "kept", tmp_path / "resnet18.own.safetensors"
+    monkeypatch.setattr(finder, "_finders", [lambda name: kept])
+    kept.write_text("first")
+    own.write_text("first")
+    assert finder.find("resnet18.own") == kept
+    own.write_text("second")
+    with pytest.raises(SetupError, match="has changed"):
+        finder.find("resnet18.own")
 
 
 def test_an_operators_own_weights_are_used_credited_and_kept(real_server, real_client, two_flowers, tmp_path):

@@ -29,6 +29,8 @@ _PROBE_SAMPLES, _PROBE_TIME = 500, 0.12
 _MOST_MISJUDGED = 1.5
 _SHRINKAGE_FACTORS = (1, 1 / 3, 3, 1 / 10, 10, 0.55, 1.8, 5.5)
 _FIRST_SHRINKAGE = 0.4
+_TIMING_SHRINKAGE = 97
+"""No head gets this, so a timing never takes the point that a probe needs."""
 _LEAST_HEADS = 3
 _TRIALS_FOR_STEPS = 5
 """With no more trials left than this, none goes to a second head on the same features."""
@@ -130,7 +132,8 @@ class Steps:
         name = self._strong[0]
         if self._pace.frozen(name, self._sides(name)[-1], share) > _MOST_MISJUDGED * self._time:
             return None
-        start = self._start({name: self._sides(name, _PROBE_SIDE)[0]}, min(self._values[SHARE]), timing=True)
+        sides = {name: self._sides(name, _PROBE_SIDE)[0]}
+        start = self._start(sides, min(self._values[SHARE]), {SHRINKAGE: _TIMING_SHRINKAGE}, timing=True)
         return start and replace(start, until_epoch=0)
 
     def _probe(self) -> Start | None:

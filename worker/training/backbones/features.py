@@ -39,7 +39,7 @@ class Features:
 
     @contextmanager
     def opened(self) -> Iterator["Features"]:
-        data, stretch = self._feed.data, self._stretch
+        data, stretch, name = self._feed.data, self._stretch, self._backbone.name
         # Feature maps are large, and the blocks above them learn to live with the rounding.
         dtype = np.dtype(np.float16 if self._backbone.fine_tune and self.bfloat16 else np.float32)
         shape = len(data.y), stretch.size.width
@@ -51,7 +51,8 @@ class Features:
                 # A glance numbers its own few samples.
                 self._feed.view if self._feed.view.glance else None,
                 CATALOGUE[stretch.name].sha256,
-                self._backbone.name,
+                # An operator may have cleared a name from the store, and used it again.
+                name if name in CATALOGUE else (name, self._workspace.weights(name).stat().st_mtime_ns),
                 stretch.side,
                 stretch.operations,
                 self._intake,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cnntune.runtime.settings import Settings
-from cnntune.runtime.weights import fetch
+from cnntune.runtime.weights import check_unchanged, fetch
 
 _finders: list[Callable[[str], Path]] = [lambda name: fetch(name, Settings.load().weights)]
 
@@ -14,4 +14,6 @@ def use(finder: Callable[[str], Path]) -> None:
 
 
 def find(name: str) -> Path:
-    return _finders[0](name)
+    # The API checks only the names in a spec.
+    check_unchanged(name, file := _finders[0](name), Settings.load().weights)
+    return file
