@@ -26,6 +26,8 @@ def test_a_crash_is_named_and_trainers_outlast_their_fork_server(tmp_path):
         eventually(lambda: len(forked(server)) == 3)
 
         first, *trainers = forked(server)
+        first.terminate()
+        assert psutil.wait_procs([first], timeout=0.5)[1] == [first]
         first.kill()
         search = client.submit(scripted_spec("epoch_seconds=0.2")).wait(60)
         assert [trial.state for trial in search.trials()] == ["completed"] * 3

@@ -25,6 +25,9 @@ from cnntune.worker.supervisor.channel import Channel
 
 
 def main() -> None:
+    # A service manager signals every process, and trainers need their server while they stop.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
     requests = socket.socket(fileno=int(sys.argv[1]))
     trainer_main.trainer_class(Settings.load())
     # A collection in a trainer would touch, and so copy, every object that it shares with the others.
