@@ -130,7 +130,8 @@ def _set_budget(row: SearchRow, totals: Extension) -> None:
 
 def _revive(search: LockedSearch) -> None:
     for trial in search.trials_in(TrialState.STOPPED) if search.row.cut_short else ():
-        if trial.checkpoint_key and trial.stopped_by not in ("user", "policy"):
+        can_go_on = trial.checkpoint_key or (not trial.curve and (trial.profile or {}).get("glance"))
+        if can_go_on and trial.stopped_by not in ("user", "policy"):
             search.move(trial, TrialState.QUEUED if len(trial.curve) < trial.until_epoch else TrialState.PAUSED)
 
 

@@ -189,6 +189,17 @@ def test_a_stopped_trial_says_who_stopped_it(world):
     assert world.trial(by_budget).stopped_by is None
 
 
+def test_extending_revives_a_trial_that_had_only_a_glance(world):
+    world.submit(target=0.9)
+    glancing = world.start(until=0)
+    attempts.report(world.database, glancing, Report(profile={"glance": {"score": 0.5, "seconds": 1}}))
+    attempts.finish(world.database, glancing)
+    world.train(0.95)
+    assert world.trial(glancing.number).state == "stopped"
+    searches.extend(world.database, "s", Extension(max_trials=9), POOL)
+    assert world.resume(glancing.number, 0)
+
+
 def test_a_trial_that_cannot_be_resumed_gets_its_full_length_and_never_gives_way(world):
     world.submit()
     claim = world.start(until=1, resumable=False)
