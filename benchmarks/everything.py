@@ -7,6 +7,7 @@ name and the commit. A script that has its file is skipped, so an interrupted ru
 """
 
 import argparse
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -66,7 +67,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name in ("out", "--data", "--fashion"):
         parser.add_argument(name, type=lambda text: Path(text).absolute(), **{"required": True} if "-" in name else {})
-    parser.add_argument("--torch-python", default=sys.executable)
+    parser.add_argument("--torch-python", type=os.path.abspath, default=sys.executable)
     parser.add_argument("--peer-gflops", type=float, default=200, help="see photos.py")
     parser.add_argument("--only", nargs="+", choices=commands(Path(), Path(), Path(), "", 0))
     options = parser.parse_args()

@@ -11,6 +11,7 @@ import argparse
 import csv
 import itertools
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -145,7 +146,7 @@ def main():
     parser.add_argument("data", type=Path, nargs="*")
     parser.add_argument("--minutes", type=float, nargs="+", default=[1, 3, 10])
     parser.add_argument("--systems", nargs="+", choices=NAMES, default=list(NAMES))
-    parser.add_argument("--torch-python", default=sys.executable)
+    parser.add_argument("--torch-python", type=os.path.abspath, default=sys.executable, help="an interpreter's path")
     parser.add_argument(
         "--peer-gflops", type=float, default=200, help="PyTorch's rate on ConvNeXt, which sizes the peers"
     )

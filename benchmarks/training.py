@@ -128,6 +128,7 @@ def main():
             x, y = read_photos(arguments.photos, CASES[name].side, CASES[name].channels, CASES[name].samples)
             np.savez(folder / f"{name}.npz", x=x, y=y)
             print_row(client, peers, name, folder / f"{name}.npz", arguments.repeats)
+        print("\nThe precision is cnntune's: the peers use float32. In `backbone`, only cnntune caches frozen blocks.")
 
 
 if __name__ == "__main__":
