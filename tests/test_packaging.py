@@ -1,7 +1,7 @@
 import re
+import shutil
 import subprocess
 import sys
-import tarfile
 import tomllib
 import zipfile
 
@@ -20,8 +20,7 @@ def wheel(tmp_path_factory):
     out = tmp_path_factory.mktemp("dist")
     build = [sys.executable, "-P", "-m", "hatchling", "build", "--directory", str(out), "--target"]
     subprocess.run([*build, "sdist"], cwd=ROOT, check=True, capture_output=True)
-    with tarfile.open(next(out.glob("*.tar.gz"))) as source:
-        source.extractall(out, filter="data")
+    shutil.unpack_archive(next(out.glob("*.tar.gz")), out)
     subprocess.run([*build, "wheel"], cwd=next(out.glob("cnntune-*/")), check=True, capture_output=True)
     with zipfile.ZipFile(next(out.glob("*.whl"))) as archive:
         yield archive

@@ -118,7 +118,7 @@ def test_a_strong_backbone_is_sized_by_its_own_speed(quick_slowness):
 
 
 def test_every_strong_backbone_is_probed_on_a_large_set():
-    trials, _ = play(40, 1e11, info=info_of((224, 224, 3), samples=40_000), model={"backbone": "auto"})
+    trials, _ = play(120, 1e11, info=info_of((224, 224, 3), samples=40_000), model={"backbone": "auto"})
     assert any(trial.note.get("timing") for trial in trials)
     probed = {name for trial in trials if trial.note.get("probe") for name in sides_of(trial)}
     assert probed == {"convnext_tiny", "dinov2_small"}

@@ -1,7 +1,7 @@
 import csv
 import io
 import json
-import tarfile
+import shutil
 
 import numpy as np
 import pytest
@@ -82,8 +82,7 @@ def test_a_damaged_model_says_so(cnntune, light_or_dark, tmp_path):
 def test_a_model_of_the_first_release_answers_as_keras_does(cnntune, tmp_path):
     import keras
 
-    with tarfile.open(ROOT / "tests" / "stored" / "home-0.1.0.tar.gz") as stored:
-        stored.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(ROOT / "tests" / "stored" / "home-0.1.0.tar.gz", tmp_path)
     [model] = tmp_path.rglob("*.keras")
     card = read_card(model)
     sample = np.full(card.data.shape, 200, card.data.dtype)

@@ -1,7 +1,7 @@
 """A database of release 0.1.0 keeps every value through its upgrade, on SQLite and on PostgreSQL."""
 
 import json
-import tarfile
+import shutil
 from pathlib import Path
 
 import pytest
@@ -39,8 +39,7 @@ def copy_to(database, rows):
 
 @pytest.mark.parametrize("kind", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def test_an_upgrade_loses_nothing(kind, tmp_path, request):
-    with tarfile.open(Path(__file__).with_name("home-0.1.0.tar.gz")) as stored:
-        stored.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(Path(__file__).with_name("home-0.1.0.tar.gz"), tmp_path)
     url = f"sqlite:///{tmp_path}/cnntune.db"
     before = rows_of(create_engine(url))
     if kind == "postgresql":

@@ -1,7 +1,7 @@
 """What each release stored still opens, whole."""
 
 import json
-import tarfile
+import shutil
 from pathlib import Path
 
 import pytest
@@ -22,8 +22,7 @@ def holds(now, then):
 
 @pytest.mark.parametrize("archive", HOMES, ids=lambda path: path.name)
 def test_a_stored_home_opens_and_trains_on(archive, tmp_path):
-    with tarfile.open(archive) as stored:
-        stored.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(archive, tmp_path)
     finished, paused = json.loads((tmp_path / "searches.json").read_text())
     with Client.local(tmp_path, workers=1, progress=False) as client:
         assert client.dataset("shades").samples == 90
