@@ -128,6 +128,11 @@ def cpu_has_bfloat16() -> bool:
     return not {"avx512_bf16", "amx_bf16"}.isdisjoint(_cpu_field("flags").split())
 
 
+@cache
+def cpu_has_avx512() -> bool:
+    return "avx512f" in _cpu_field("flags").split()
+
+
 def memory_for_training() -> int:
     """The most host memory that a model and its batch can have, in a container or under `ulimit` too."""
     room = [usable_memory() - _RUNTIME_BYTES]

@@ -10,6 +10,8 @@ import tensorflow as tf
 from tensorflow.python.eager import record
 from tensorflow.python.framework import op_def_library
 
+from cnntune.worker.training.engines.fast.filter_gradient import remedy_for
+
 raw = tf.raw_ops
 _ODD_MIXER = 0x61C88647
 
@@ -54,11 +56,24 @@ def multiply_by_large_kernel(x: Any, kernel: Any) -> Any:
     return _with_gradient(output, [x, kernel], backward)
 
 
-def convolve(x: Any, kernel: Any, strides: Sequence[int], padding: str) -> Any:
+def convolve(x: Any, kernel: Any, strides: Sequence[int], padding: str, *, onednn: bool = False) -> Any:
     if len(strides) == 1:
-        output = convolve(reshape(x, [1, *x.shape[1:]]), tf.expand_dims(kernel, 0), [1, *strides], padding)
+        row = reshape(x, [1, *x.shape[1:]])
+        output = convolve(row, tf.expand_dims(kernel, 0), [1, *strides], padding, onednn=onednn)
         return reshape(output, output.shape[2:])
-    return raw.Conv2D(input=x, filter=kernel, strides=[1, *strides, 1], padding=padding.upper())
+    shape, padding = kernel.shape.as_list(), padding.upper()
+    settings = {"filter": kernel, "strides": [1, *strides, 1], "padding": padding}
+    if not onednn or not (remedy := remedy_for(x, shape, strides)):
+        return raw.Conv2D(input=x, **settings)
+
+    def backward(gradient: Any) -> list[Any]:
+        gradient = tf.ensure_shape(gradient, output.shape)
+        to_x = raw.Conv2DBackpropInput(input_sizes=tf.shape(x), out_backprop=gradient, **settings)
+        return [to_x, remedy(x, gradient, shape, strides, padding)]
+
+    with record.stop_recording():
+        output = raw.Conv2D(input=x, **settings)
+    return _with_gradient(output, [x, kernel], backward)
 
 
 def max_pool(x: Any, window: Sequence[int], strides: Sequence[int], padding: str, *, onednn: bool) -> Any:

@@ -116,10 +116,8 @@ class Forward:
             return None
         half = self._speedups.half_precision and layer.filters >= _NARROWEST_HALF_PRECISION
         dtype = tf.bfloat16 if half else tf.float32
-        kernel = kernels.read(layer.kernel)
-        output = kernels.convolve(
-            kernels.cast(x.value, dtype), kernels.cast(kernel, dtype), layer.strides, layer.padding
-        )
+        operands = kernels.cast(x.value, dtype), kernels.cast(kernels.read(layer.kernel), dtype)
+        output = kernels.convolve(*operands, layer.strides, layer.padding, onednn=self._speedups.onednn)
         return Deferred(output, kernels.read(layer.bias) if layer.use_bias else None, layer.activation)
 
     def _dense(self, layer: Any, x: Deferred) -> Deferred | None:
