@@ -32,6 +32,7 @@ def commands(out, data, fashion, torch_python, peer_gflops):
         "last-point-backbones": ["last_point", out / "backbones.jsonl", flowers, "--minutes", "0.4"],
         "race": ["race", out / "race.jsonl", "--fashion", fashion, "--flowers", flowers, "--plot", out / "race.png"],
         "replay": ["replay", data / "curves"],
+        "opening": ["replay_start"],
         "glances": ["replay_glances", data / "curves"],
         "no-spec": ["accuracy", f"{digits}:5", f"{fashion}:10"],
         "training": ["training", flowers, *torch],

@@ -33,9 +33,9 @@ SETS = {
     "flowers": ("flowers", None, ImportOptions(image_size=(32, 32))),
 }
 """Each one's source, the most images to take from it, and how they are read."""
-SYSTEMS = [OURS, EXPERT, "kerastuner-random", "kerastuner-hyperband", "optuna-median"]
-OTHERS = ["kerastuner-bayesian", "optuna-hyperband"]
-"""In so short a race the first trains just the models of random search. The second did worse in the replay."""
+SYSTEMS = [OURS, EXPERT, "kerastuner-random", "kerastuner-hyperband"]
+OTHERS = ["kerastuner-bayesian", "optuna-median", "optuna-hyperband"]
+"""In so short a race the first two hardly get past their random opening trials. The last did worse in the replay."""
 START_UP_SECONDS = 10
 """`--minutes` does not count start-up and the race does, so this much is taken off cnntune's budget."""
 

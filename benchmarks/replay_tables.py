@@ -7,6 +7,8 @@ from cnntune.spec.language.space import Range, Space
 from cnntune.spec.states import TrialState
 from cnntune.worker.search.policy import Estimate, Problem
 
+_SIZES = ("num_params", "batch_size", "flops", "parameter_count", "field_of_view")
+
 
 class Table:
     """Each column is a parameter from 0 to 1, its values spread by rank.
@@ -19,6 +21,7 @@ class Table:
     def __init__(self, path, seed, repeat_rows=False):
         data = dict(np.load(path))
         self._columns = dict(zip(data["names"].tolist(), data["configs"].T, strict=True))
+        self._sizes = {name: values for name, values in (self._columns | data).items() if name in _SIZES}
         self._curves = data["curves"].astype(float)
         self._recorded = (~np.isnan(self._curves)).cumprod(axis=1).sum(axis=1)
         self._diverged = data.get("diverged", self._recorded == 0).astype(bool) | (self._recorded == 0)
@@ -48,10 +51,10 @@ class Table:
 
     def _estimate(self, params):
         row = self._row(params)
-        size, batch = (
-            int(self._columns[name][row]) if name in self._columns else 1 for name in ("num_params", "batch_size")
-        )
-        return Estimate(int(self._lengths[row]), size, size, batch)
+        known = {name: values[row].item() for name, values in self._sizes.items()}
+        size, batch = int(known.get("num_params", 1)), int(known.get("batch_size", 1))
+        flops, weights = known.get("flops", size), known.get("parameter_count", size)
+        return Estimate(int(self._lengths[row]), flops, weights, batch, known.get("field_of_view", 1.0))
 
     def _row(self, params):
         position = tuple(params.values())
