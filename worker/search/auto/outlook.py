@@ -21,11 +21,11 @@ _FIRST_LOOKS = np.array([1, 2, 5])
 _LATER_LOOKS = np.array([1.4, 2, 4])
 _UNITS_A_TRIAL = 30
 _LONGEST_UNIT = 4
-# How a scout weighs the prior, its distance from the others, and any cost above the cheapest quarter's.
+# How a scout weighs the prior, its distance from the others, and any cost above the cheapest twelfth's.
 _TRUST = 1.5
 _APART = 2.5
 _THRIFT = 1.8
-_CHEAP = 0.25
+_CHEAP = 0.08
 # A gain counts from this far above the best score, in standard deviations of the scores.
 _MARGIN = 0.05
 _EARLY_MARGIN = 0.7

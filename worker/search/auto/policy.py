@@ -15,7 +15,7 @@ from cnntune.worker.search.points import Points, seeded
 from cnntune.worker.search.policy import Decision, Problem, Resume, Situation, Start, TrialView
 from cnntune.worker.search.trials import may_start, merit, pause_at, wait_or_finish
 
-_SCOUTS = 4
+_SCOUTS = 3
 _CANDIDATES = 48
 _STRIDE = 0.3
 # Training on also shows how curves end, which the gain per second leaves out.
