@@ -11,8 +11,9 @@ from cnntune.models.locked import seconds_used
 from cnntune.models.queries import epochs_of
 from cnntune.models.tables import DatasetRow, SearchRow, TrialRow, WorkerRow
 from cnntune.spec.noise import margin
+from cnntune.spec.wire.datasets import StoredDataset
 from cnntune.spec.wire.http_errors import status_of
-from cnntune.spec.wire.payloads import SearchStatus, StoredDataset, Trial
+from cnntune.spec.wire.payloads import SearchStatus, Trial
 
 
 def dataset_views(session: Session, datasets: Sequence[DatasetRow], *omitted: str) -> list[StoredDataset]:

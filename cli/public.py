@@ -18,7 +18,8 @@ from cnntune.spec.errors import (
 )
 from cnntune.spec.sections.search import SearchSpec
 from cnntune.spec.states import SearchState, TrialState
-from cnntune.spec.wire.payloads import Best, CheckReport, SearchStatus, StoredDataset, Trial, TrialDetail, WorkerStatus
+from cnntune.spec.wire.datasets import StoredDataset
+from cnntune.spec.wire.payloads import Best, CheckReport, SearchStatus, Trial, TrialDetail, WorkerStatus
 
 __all__ = [
     "AccessError",

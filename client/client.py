@@ -25,7 +25,8 @@ from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.states import ImportState
 from cnntune.spec.text.validation import validate
 from cnntune.spec.wire.bundles import stands_alone
-from cnntune.spec.wire.payloads import CheckReport, Health, SearchStatus, StoredDataset, WorkerStatus
+from cnntune.spec.wire.datasets import StoredDataset
+from cnntune.spec.wire.payloads import CheckReport, Health, SearchStatus, WorkerStatus
 
 DEFAULT_URL = "http://localhost:8000"
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import Limits
-from cnntune.spec.sections.dataset import AudioInfo, ImportOptions, Kind, Scaling, SkippedFile, TableInfo
+from cnntune.spec.sections.audio import AudioInfo
+from cnntune.spec.sections.dataset import ImportOptions, Kind, Scaling, SkippedFile, TableInfo
 
 Array = NDArray[Any]
 PIXEL_SCALING = Scaling(scale=1 / 255)

@@ -19,7 +19,8 @@ from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.states import ImportState
 from cnntune.spec.text.document import read_document
 from cnntune.spec.text.validation import validate
-from cnntune.spec.wire.payloads import Page, Renaming, StoredDataset
+from cnntune.spec.wire.datasets import Renaming, StoredDataset
+from cnntune.spec.wire.payloads import Page
 
 router = APIRouter(prefix="/v1/datasets", tags=["data sets"])
 

@@ -3,7 +3,8 @@
 from cnntune.cli.output.printing import layer_table, show, table
 from cnntune.client.leaderboard import format_count, format_params, format_score
 from cnntune.spec.network.layers.base import format_shape
-from cnntune.spec.wire.payloads import SearchStatus, StoredDataset, Trial, TrialDetail, WorkerStatus
+from cnntune.spec.wire.datasets import StoredDataset
+from cnntune.spec.wire.payloads import SearchStatus, Trial, TrialDetail, WorkerStatus
 
 
 def show_searches(searches: list[SearchStatus]) -> None:

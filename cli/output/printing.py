@@ -12,7 +12,8 @@ from cnntune.spec.language.space import Parameter
 from cnntune.spec.network.layers.base import format_shape
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.tasks import TASKS
-from cnntune.spec.wire.payloads import CheckReport, LayerSummary, SearchStatus, StoredDataset, Trial
+from cnntune.spec.wire.datasets import StoredDataset
+from cnntune.spec.wire.payloads import CheckReport, LayerSummary, SearchStatus, Trial
 
 _LISTED = 20
 _PIPE_WIDTH = 160

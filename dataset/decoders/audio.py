@@ -19,7 +19,7 @@ from cnntune.dataset.files.streams import READ_ERRORS
 from cnntune.dataset.files.trees import Tree
 from cnntune.dataset.packed.writer import Writer
 from cnntune.spec.errors import InputError
-from cnntune.spec.sections.dataset import AudioInfo, AudioOptions, Spectrogram
+from cnntune.spec.sections.audio import AudioInfo, AudioOptions, Spectrogram
 
 # Bounds on what is chosen from the data. A spec may ask for more.
 _HIGHEST_RATE = 16_000

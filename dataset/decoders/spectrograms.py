@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from cnntune.spec.sections.dataset import AudioInfo, Spectrogram
+from cnntune.spec.sections.audio import AudioInfo, Spectrogram
 
 Floats = NDArray[np.float32]
 

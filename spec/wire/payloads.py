@@ -1,16 +1,14 @@
 """What the REST API sends and the SDK returns."""
 
 from datetime import datetime
-from typing import Annotated, Any, Generic, Literal, TypeVar
-
-from pydantic import Field
+from typing import Any, Generic, Literal, TypeVar
 
 from cnntune.spec.base import Params, Payload, Shape, Strict
 from cnntune.spec.errors import Fault
 from cnntune.spec.language.space import Space
-from cnntune.spec.sections.dataset import AudioInfo, DatasetInfo, SkippedFile, Task
+from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.search import Minutes, TrialCount
-from cnntune.spec.states import ImportState, SearchState, StopReason, TrialState
+from cnntune.spec.states import SearchState, StopReason, TrialState
 from cnntune.spec.wire.reports import Delivery, Epoch, Evaluation, Profile
 
 Item = TypeVar("Item")
@@ -34,47 +32,6 @@ class ModelInput(Payload):
     @classmethod
     def of(cls, info: DatasetInfo) -> "ModelInput":
         return cls(shape=info.input_shape, sample_rate=info.audio.sample_rate if info.audio else None)
-
-
-class StoredDataset(Payload):
-    id: str
-    name: str
-    """What it is called, or was called before the name went to another data set."""
-    names: tuple[str, ...] = ()
-    """The names that lead to it now."""
-    content: str = ""
-    """Equal for data sets that were made from the same files."""
-    listed: bool = True
-    """False for a view: a form of the data that was made for a spec."""
-    state: ImportState
-    created_at: datetime
-    options: dict[str, Any]
-    done: int
-    """The import's progress, out of `total`."""
-    total: int
-    error: str | None = None
-    error_status: int | None = None
-    """The HTTP status that the error stands for: 507 for a full disk."""
-    kind: str | None = None
-    task: Task | None = None
-    origin: str = ""
-    """Where the labels and the split came from."""
-    samples: int = 0
-    classes: dict[str, int] = {}
-    class_count: int = 0
-    groups: int | None = None
-    shape: Shape = ()
-    audio: AudioInfo | None = None
-    skipped: tuple[SkippedFile, ...] = ()
-    """The first thousand. A list of data sets leaves them out."""
-    skipped_count: int = 0
-    warnings: tuple[str, ...] = ()
-
-
-class Renaming(Strict):
-    name: Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
-    replace: bool = False
-    """True takes the name even if another data set has it."""
 
 
 class Progress(Payload):

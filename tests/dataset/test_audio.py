@@ -9,7 +9,7 @@ from scipy.io import wavfile
 from cnntune.dataset.decoders.audio import read_waveform
 from cnntune.dataset.decoders.samples import read_sample
 from cnntune.dataset.packed.preview import picture
-from cnntune.spec.sections.dataset import AudioInfo
+from cnntune.spec.sections.audio import AudioInfo
 from tests.dataset.files import skipped, write_tone
 from tests.real_data import real_data
 

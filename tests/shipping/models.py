@@ -4,7 +4,8 @@ import numpy as np
 from PIL import Image
 
 from cnntune.runtime.model_file import add_card
-from cnntune.spec.sections.dataset import AudioInfo, DatasetInfo, Scaling, Spectrogram
+from cnntune.spec.sections.audio import AudioInfo, Spectrogram
+from cnntune.spec.sections.dataset import DatasetInfo, Scaling
 from cnntune.spec.wire.model_card import ModelCard
 
 SIDE = 8

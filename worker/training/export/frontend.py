@@ -5,7 +5,8 @@ import numpy as np
 from keras import KerasTensor, layers, ops
 
 from cnntune.dataset.decoders.spectrograms import mel_filters, power_scale
-from cnntune.spec.sections.dataset import DatasetInfo, Spectrogram
+from cnntune.spec.sections.audio import Spectrogram
+from cnntune.spec.sections.dataset import DatasetInfo
 
 _FOURIER, _MEL, _FEATURES = "fourier_basis", "mel_filters", "audio_features"
 EXACT_LAYERS = f"{_FOURIER}|{_MEL}"
