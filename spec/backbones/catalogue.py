@@ -10,6 +10,8 @@ from cnntune.spec.backbones.operations import Block
 @dataclass(frozen=True)
 class Backbone:
     name: str
+    title: str
+    """As people write it."""
     repository: str
     """On the Hugging Face hub."""
     revision: str
@@ -50,6 +52,7 @@ CATALOGUE = {
     for backbone in (
         Backbone(
             "mobilenet_v3_small",
+            "MobileNetV3 small",
             "timm/mobilenetv3_small_100.lamb_in1k",
             "76b303ec28c466e9df37f4745dfb7aef20ab87ae",
             "46d2c063b18125884c48937afa4c49e18128869e52e8db96df48bf0a4d7ff697",
@@ -58,6 +61,7 @@ CATALOGUE = {
         ),
         Backbone(
             "mobilenet_v3_large",
+            "MobileNetV3 large",
             "timm/mobilenetv3_large_100.ra_in1k",
             "96f46a1c52932f27492dff66c72378eb99b443a7",
             "f425af34cc1cead2b5d6211f789a1f30b94835dc32f9c0fcc5a916e4fd2dde85",
@@ -66,6 +70,7 @@ CATALOGUE = {
         ),
         Backbone(
             "efficientnet_b0",
+            "EfficientNet B0",
             "timm/efficientnet_b0.ra_in1k",
             "1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a",
             "d569899762ea9b1384ee07f4af64805cf8caa1c55f9253ebb1080dc40e87a2cd",
@@ -74,6 +79,7 @@ CATALOGUE = {
         ),
         Backbone(
             "resnet18",
+            "ResNet-18",
             "timm/resnet18.a1_in1k",
             "491b427b45c94c7fb0e78b5474cc919aff584bbf",
             "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
@@ -82,6 +88,7 @@ CATALOGUE = {
         ),
         Backbone(
             "resnet50",
+            "ResNet-50",
             "timm/resnet50.a1_in1k",
             "767268603ca0cb0bfe326fa87277f19c419566ef",
             "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
@@ -90,6 +97,7 @@ CATALOGUE = {
         ),
         Backbone(
             "convnext_tiny",
+            "ConvNeXt tiny",
             "timm/convnext_tiny.in12k_ft_in1k",
             "aa096f03029c7f0ec052013f64c819b34f8ad790",
             "a1aefa409b513cf209b085424eb3efffe4e4a9f511491bc2c12ea35209e6bb95",
@@ -98,6 +106,7 @@ CATALOGUE = {
         ),
         Backbone(
             "dinov2_small",
+            "DINOv2 small",
             "facebook/dinov2-small",
             "ed25f3a31f01632728cabb09d1542f84ab7b0056",
             "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",

@@ -1,0 +1,35 @@
+"""Says in words what a pretrained model is."""
+
+from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.sections import ChosenBackbone, Pretrained
+
+
+def describe_backbones(model: Pretrained) -> str:
+    """A noun phrase, with no capital and no full stop of its own.
+
+    >>> describe_backbones(Pretrained(backbone=[{"name": "resnet18", "resolution": 160}], head={"share": 0.25}))
+    'a linear head on pretrained ResNet-18 at 160 pixels, which learned from 25% of the training samples'
+    """
+    head = "a linear head"
+    if model.head.units:
+        head = f"a head with a hidden layer of {model.head.units:,} units"
+    *others, last = map(_backbone, model.backbones)
+    backbones = f"{', '.join(others)} and {last}" if others else last
+    description = f"{head} on pretrained {backbones}"
+    if model.head.share < 1:
+        description += f", which learned from {100 * model.head.share:g}% of the training samples"
+    return description
+
+
+def _backbone(backbone: ChosenBackbone) -> str:
+    words = f"{CATALOGUE[backbone.architecture].title} at {backbone.whole.side} pixels"
+    remarks = []
+    if backbone.name != backbone.architecture:
+        remarks.append(f"with the weights {backbone.name}")
+    if backbone.fine_tune == "all":
+        remarks.append("fine-tuned throughout")
+    elif backbone.fine_tune == 1:
+        remarks.append("top block fine-tuned")
+    elif backbone.fine_tune:
+        remarks.append(f"top {backbone.fine_tune} blocks fine-tuned")
+    return f"{words} ({', '.join(remarks)})" if remarks else words
