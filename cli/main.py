@@ -1,6 +1,8 @@
 """The `cnntune` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import codecs
 import gc
+import io
 import signal
 import sys
 from typing import Annotated
@@ -39,6 +41,7 @@ def _options(
 def main() -> None:
     # At the default of 700, collections take a quarter of the time that the server's imports do.
     gc.set_threshold(20_000)
+    _write_any_character()
     for stop_signal in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop_signal) is not signal.SIG_IGN:
             signal.signal(stop_signal, signal.default_int_handler)
@@ -46,6 +49,14 @@ def main() -> None:
         app()
     except Exception as error:
         sys.exit(_report(error))
+
+
+def _write_any_character() -> None:
+    """Names can hold any character. An ASCII locale is one that was never set, so it gets UTF-8, as JSON needs."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            is_ascii = codecs.lookup(stream.encoding).name == "ascii"
+            stream.reconfigure(encoding="utf-8" if is_ascii else None, errors="backslashreplace")
 
 
 def _report(error: Exception) -> int:

@@ -19,13 +19,19 @@ def read_spec_argument(spec_or_data: str, dataset: str | None = None, minutes: f
 
 
 def with_dataset_options(local: LocalSpec, settings: list[str] | None) -> LocalSpec:
-    """Each setting is `window=64`, or keys as a refusal offers them: `labels_from: names, label_column: 1`."""
+    """Each setting is a key of the spec's `dataset` section with its value: `window=64`, or `audio.seconds=30`."""
     if not settings:
         return local
     document = local.spec.document()
     for setting in settings:
-        found = re.fullmatch(r"\s*(?:dataset\.)?(\w+)\s*[=:](.+)", setting)
+        found = re.fullmatch(r"\s*(?:dataset\.)?(\w+(?:\.\w+)*)\s*[=:](.+)", setting, re.DOTALL)
         if found is None or found[1] == "source":
             raise InputError(f"{setting!r} sets no option of the data set. Write it as window=64.", "--set")
-        document["dataset"] |= read_document(f"{{{found[1]}: {found[2]}}}")
+        *parents, key = found[1].split(".")
+        section = document["dataset"]
+        for parent in parents:
+            if not isinstance(section.get(parent), dict):
+                section[parent] = {}
+            section = section[parent]
+        section |= read_document(f"{{{key}: {found[2]}}}")
     return replace(local, spec=parse_spec(document))

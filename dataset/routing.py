@@ -87,7 +87,8 @@ def _pack_embedded(unpacked: Unpacked, context: ImportContext) -> tuple[Listing,
         reading = readings.choose()
     except InputError as error:
         fault = error.faults[0]
-        raise type(error)(fault.message.replace(unpacked.manifest, unpacked.tables), fault.field) from None
+        message = fault.message.replace(unpacked.manifest, unpacked.tables)
+        raise type(error)(message, fault.field, choices=fault.choices) from None
     reading.entries = [entry._replace(table="") for entry in reading.entries]
     reading.origin = f"{reading.origin.rpartition(' of ')[0]} of {unpacked.tables}"
     reading.split_origin = "the files' names" if reading.split_origin == "the column split" else reading.split_origin

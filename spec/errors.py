@@ -1,9 +1,48 @@
 """The one exception tree, shared by the service and the SDK."""
 
+import json
+import re
+import shlex
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from typing import Any
 
 from cnntune.spec.base import Payload
+
+# YAML reads such a word as itself. Anything else is written as JSON, which is YAML too.
+_PLAIN_WORD = re.compile(r"(?!(?:true|false|null|yes|no|on|off)$)[a-z_][\w./-]*", re.IGNORECASE)
+
+
+class Choice(Payload):
+    """One answer to a question about the data.
+
+    >>> Choice(label="The column grade", options={"label_column": "grade", "task": "regression"}).flags
+    '--set label_column=grade --set task=regression'
+    """
+
+    label: str
+    """A few plain words, for a button."""
+    options: dict[str, Any]
+    """The keys of the spec's `dataset` section that select it. They are added to those already given."""
+    detail: str = ""
+    """What it would give, such as "60 samples with 2 labels (cat, dog)"."""
+
+    @property
+    def flags(self) -> str:
+        """The options as they are typed in a shell."""
+        return " ".join(f"--set {shlex.quote(f'{key}={_as_yaml(value)}')}" for key, value in self.options.items())
+
+    def __str__(self) -> str:
+        heading = f"{self.label}: {self.detail}" if self.detail else self.label
+        return f"  {heading}\n      {self.flags}"
+
+
+def _as_yaml(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_as_yaml, value))}]"
+    if isinstance(value, str) and _PLAIN_WORD.fullmatch(value):
+        return value
+    return json.dumps(value, ensure_ascii=False)
 
 
 class Fault(Payload):
@@ -11,9 +50,12 @@ class Fault(Payload):
     """The place, such as `model.layers[0].filters`."""
     message: str
     """What is wrong, and how to mend it."""
+    choices: list[Choice] = []
+    """If there are any, the message is a question and these are its answers."""
 
     def __str__(self) -> str:
-        return f"{self.field}: {self.message}" if self.field else self.message
+        heading = f"{self.field}: {self.message}" if self.field else self.message
+        return "\n".join([heading, *map(str, self.choices)])
 
 
 class CnntuneError(Exception):
@@ -21,11 +63,24 @@ class CnntuneError(Exception):
 
 
 class InputError(CnntuneError):
-    """A spec, a data set or an argument is wrong."""
+    """A spec, a data set or an argument is wrong, or the data can be read in several ways.
 
-    def __init__(self, message: str = "", field: str = "", *, faults: Sequence[Fault] = ()) -> None:
-        self.faults = list(faults) or [Fault(field=field, message=message)]
+    >>> try:
+    ...     client.upload_dataset("scans")
+    ... except InputError as error:
+    ...     client.upload_dataset("scans", **error.choices[0].options)
+    """
+
+    def __init__(
+        self, message: str = "", field: str = "", *, choices: Sequence[Choice] = (), faults: Sequence[Fault] = ()
+    ) -> None:
+        self.faults = list(faults) or [Fault(field=field, message=message, choices=list(choices))]
         super().__init__("\n".join(map(str, self.faults)))
+
+    @property
+    def choices(self) -> list[Choice]:
+        """The answers to choose from, if this is a question."""
+        return [choice for fault in self.faults for choice in fault.choices]
 
 
 class TooLargeError(InputError):

@@ -97,7 +97,7 @@ def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
     head = file.read(12)
     formats: tuple[str, ...] = ("AVIF",) if head[4:11] == b"ftypavi" else _FORMATS
     if is_heif := _HEIF.match(head):
-        from pillow_heif import register_heif_opener
+        from pi_heif import register_heif_opener
 
         register_heif_opener(decode_threads=1)
         formats = ("HEIF",)

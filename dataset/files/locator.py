@@ -36,6 +36,8 @@ class Locator:
             return False
 
     def _matches(self, written: str, folder: str) -> list[str]:
+        if "\\" in written and (literal := posixpath.join(folder, clean(written))) in self._names:
+            return [literal]
         path = clean(written).replace("\\", "/")
         joined = posixpath.normpath(posixpath.join(folder, path))
         if joined in self._names:

@@ -15,6 +15,8 @@ from cnntune.spec.errors import InputError
 from cnntune.spec.limits import Limits
 from cnntune.spec.text.decoding import encoding_of
 
+_UNIX = 3
+"""In a zip, the number of the system that wrote a member."""
 _OUTSIDE = "it is a link to something outside the data set"
 
 
@@ -87,7 +89,9 @@ def zip_tree(file: IO[bytes], limits: Limits, encoding: str | None = None) -> Tr
     archive = zipfile.ZipFile(file)
     for member, written in zip(archive.infolist(), _zip_names(archive.infolist(), encoding), strict=True):
         tree.count(member.file_size)
-        name = _member_path(written)
+        # Windows' tools part folders with backslashes. On Unix, a backslash is a letter like any other.
+        is_from_unix = member.create_system == _UNIX and "/" in written
+        name = _member_path(written if is_from_unix else written.replace("\\", "/"))
         if member.flag_bits & 1:
             raise InputError("The zip is protected by a password. Zip the data again without one.")
         if member.external_attr >> 28 == 0o12:
@@ -132,7 +136,7 @@ def _zip_names(members: list[zipfile.ZipInfo], encoding: str | None) -> list[str
 
 
 def _member_path(name: str) -> str:
-    parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+    parts = [part for part in name.split("/") if part not in ("", ".")]
     if ".." in parts:
         raise InputError(f"The archive holds {name!r}, which points outside it. Make it again from the data's folder.")
     return "/".join(parts)

@@ -11,7 +11,8 @@ from cnntune.dataset.readings.places import Places
 from cnntune.dataset.readings.reading import Entry, Evidence, Reading
 from cnntune.dataset.readings.sides import add_sides
 from cnntune.dataset.readings.tables import table_readings
-from cnntune.spec.errors import InputError
+from cnntune.spec.errors import Choice, InputError
+from cnntune.spec.text.document import read_document
 
 _MOST_SHOWN = 12
 
@@ -200,5 +201,12 @@ def _refusal(rivals: list[Reading]) -> InputError:
         columns = some([some(reading.headings, 3) for reading in rivals], 10)
         lead = f"The label in {tables[0]} could be in any of these columns: {columns}. Name one in label_column"
         lead, field = f"{lead}, with task: regression if it holds amounts", "label_column"
-    choices = [f"\n  {reading.option}  gives {reading.describe()}" for reading in rivals[:_MOST_SHOWN]]
-    return InputError(f"{lead}:{''.join(choices)}\nThese are keys of the spec's dataset section.", f"dataset.{field}")
+    choices = [
+        Choice(
+            label=reading.origin[0].upper() + reading.origin[1:],
+            options=read_document(f"{{{reading.option}}}"),
+            detail=reading.describe(),
+        )
+        for reading in rivals[:_MOST_SHOWN]
+    ]
+    return InputError(f"{lead}.", f"dataset.{field}", choices=choices)

@@ -1,8 +1,10 @@
 """Images of over 8 bits, of floats, or of many bands; and HEIC."""
 
 import imagecodecs
+import shutil
+from pathlib import Path
+
 import numpy as np
-import pillow_heif
 import pytest
 import tifffile
 from PIL import Image
@@ -105,11 +107,8 @@ def test_a_few_deep_files_among_photos(pack, data):
 
 def test_heic_is_read_upright_and_a_damaged_one_is_named(pack, data):
     write_classes(data)
-    stored = Image.new("RGB", (64, 64), "blue")
-    stored.paste("red", (0, 0, 32, 64))
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    pillow_heif.from_pillow(stored).save(data / "dog" / "IMG_1.HEIC", exif=exif.tobytes())
+    # Red on the left and blue on the right, stored with the orientation "turn clockwise".
+    shutil.copy(Path(__file__).with_name("sideways.heic"), data / "dog" / "IMG_1.HEIC")
     (data / "dog" / "IMG_2.HEIC").write_bytes((data / "dog" / "IMG_1.HEIC").read_bytes()[:100])
     packed = pack(data, image_size=8)
     np.testing.assert_allclose(packed.x[10, [0, 7], 4], [[255, 0, 0], [0, 0, 255]], atol=10)

@@ -234,7 +234,7 @@ def test_fields_of_names_that_could_each_be_the_label(pack, data):
     digits = {
         f"{digit}_{who}_{take}.png": str(digit) for digit in range(3) for who in ("ann", "bo") for take in range(4)
     }
-    with pytest.raises(InputError, match=r"(?s)label_column: 1 .* 3 labels.*label_column: 2 .*ann, bo"):
+    with pytest.raises(InputError, match=r"(?s)3 labels.*label_column=1.*ann, bo.*label_column=2"):
         pack(build(data, digits))
     assert labels(pack(data, labels_from="names", label_column=1)) == digits
 
@@ -246,7 +246,7 @@ def test_names_of_several_words(pack, data):
 
 def test_the_same_classes_inside_each_patients_folder(pack, data):
     expected = {path: c for patient in range(900, 904) for path, c in files(f"{patient}/{{c}}/{{n}}.png", 4).items()}
-    with pytest.raises(InputError, match="labels_from: innermost_folders"):
+    with pytest.raises(InputError, match="labels_from=innermost_folders"):
         pack(build(data, expected))
     assert labels(pack(data, labels_from="innermost_folders")) == expected
 
@@ -258,7 +258,7 @@ def test_lists_with_a_fine_and_a_coarse_class(pack, data):
         f"{side}.txt": [f"{p}, {kinds.index(c)}, {int(c == kinds[0])}" for p, c in part.items()]
         for side, part in parts.items()
     }
-    with pytest.raises(InputError, match=r"(?s)label_column: 2 .* 3 labels.*labels_from: folders .*Owl, Tit"):
+    with pytest.raises(InputError, match=r"(?s)3 labels.*label_column=2.*Owl, Tit.*labels_from=folders"):
         pack(build(data, parts["train"] | parts["val"], **tables))
     packed = pack(data, label_column=2)
     assert labels(packed) == {p: str(kinds.index(c)) for part in parts.values() for p, c in part.items()}
@@ -268,7 +268,7 @@ def test_lists_with_a_fine_and_a_coarse_class(pack, data):
 def test_a_table_that_contradicts_the_folders(pack, data):
     in_folders = files("{c}/{n}.png")
     in_table = {path: BIRDS[n < 6] for n, path in enumerate(in_folders)}
-    with pytest.raises(InputError, match="labels_from: folders"):
+    with pytest.raises(InputError, match="labels_from=folders"):
         pack(build(data, in_folders, **{"labels.csv": rows(in_table)}))
     assert labels(pack(data, labels_from="folders")) == in_folders
     assert labels(pack(data, labels_from="table")) == in_table
