@@ -1,13 +1,12 @@
 """Images of over 8 bits, of floats, or of many bands; and HEIC."""
 
-import imagecodecs
 import shutil
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
 
 from cnntune.dataset.decoders.samples import read_sample
 from cnntune.dataset.packed.preview import picture
