@@ -1,4 +1,4 @@
-"""One frozen stretch's features for a data set's samples: from its view, or computed as they are asked for."""
+"""One frozen stretch's features for a data set's samples: from the cache, or computed as they are asked for."""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from cnntune.worker.training.backbones.frozen import FrozenPass, frozen_pass
 from cnntune.worker.training.backbones.openvino_pass import load_openvino
 from cnntune.worker.training.backbones.solving import blocks
 from cnntune.worker.training.backbones.tensors import Array, Tensors
-from cnntune.worker.training.backbones.views import FeatureView, Progress
+from cnntune.worker.training.cached_output import CachedOutput, Progress
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.device import cpu_has_bfloat16
 
@@ -34,7 +34,7 @@ class Features:
         self._backbone, self._intake, self._feed, self._workspace = backbone, intake, feed, workspace
         self._stretch, self._threads = backbone.frozen, threads
         self.bfloat16 = half and not feed.device.is_gpu and cpu_has_bfloat16() and load_openvino() is not None
-        self._view: FeatureView | None = None
+        self._cached: CachedOutput | None = None
         self.seconds_a_sample = 0.0
 
     @contextmanager
@@ -59,23 +59,22 @@ class Features:
                 self.bfloat16,
             )
             folder = self._workspace.cache / "features"
-            self._view = FeatureView(folder, identity, shape, dtype, self._workspace.cache_bytes)
+            self._cached = CachedOutput(folder, identity, shape, dtype, self._workspace.cache_bytes, self._computation)
         try:
             yield self
         finally:
-            if self._view:
-                self._view.close()
-            self._view = None
+            if self._cached:
+                self._cached.close()
+            self._cached = None
 
     def prepare(self, rows: Array, progress: Progress) -> None:
-        if self._view:
-            self._view.fill(rows, lambda: self._computing(self._pass(self._feed.data.x.dtype)), progress)
-            self.seconds_a_sample = self._view.seconds_a_row
+        if self._cached:
+            self._cached.fill(rows, progress)
+            self.seconds_a_sample = self._cached.seconds_a_row
 
     def read(self, rows: Array) -> Array:
-        """They must have been prepared."""
-        if self._view:
-            return self._view.read(rows)
+        if self._cached:
+            return self._cached.read(rows, lambda *_: self._workspace.show_life())
         computed = []
         for batch in blocks(rows, _UNCACHED_BATCH):
             computed.append(self.of(self._feed.data.gather(batch)))
@@ -85,7 +84,8 @@ class Features:
     def of(self, samples: Array) -> Array:
         return self._pass(samples.dtype)(samples)
 
-    def _computing(self, run: FrozenPass) -> FrozenPass:
+    def _computation(self) -> FrozenPass:
+        run = self._pass(self._feed.data.x.dtype)
         return lambda rows: run(self._feed.data.gather(rows))
 
     def _pass(self, dtype: Any) -> FrozenPass:

@@ -19,7 +19,7 @@ from cnntune.worker.training.backbones.features import Features
 from cnntune.worker.training.backbones.layers import Builder
 from cnntune.worker.training.backbones.solving import Standardiser, blocks
 from cnntune.worker.training.backbones.tensors import Array, Tensors
-from cnntune.worker.training.backbones.views import Progress
+from cnntune.worker.training.cached_output import Progress
 from cnntune.worker.training.data.feed import Feed
 
 _TUNED_BATCH, _FROZEN_BATCH = 16, 512
