@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -78,3 +79,21 @@ assert load_openvino().Core
 assert not [name for name, module in sys.modules.items() if module and ("telemetry" in name or ".ovc" in name)]
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_faint_detail_on_a_high_level_survives_an_input_in_bfloat16():
+    from ml_dtypes import bfloat16
+
+    from cnntune.worker.training.backbones.frozen import TensorFlowPass
+    from cnntune.worker.training.backbones.openvino_pass import OpenVinoPass
+
+    samples = 30_000 + pictures(64)[..., :1].astype(np.float32)
+    stretch, intake = Stretch("mobilenet_v3_small", 64), Intake((64, 64, 1), (1 / 64,) * 3, (-30_128 / 64,) * 3)
+    run = OpenVinoPass(stretch, intake, tensors_of(stretch.name), samples.dtype, 1, bfloat16=False)
+    queue = run._queue
+
+    def start_rounded(inputs, rows):
+        queue.start_async({0: inputs[0].astype(bfloat16).astype(np.float32)}, rows)
+
+    run._queue = SimpleNamespace(start_async=start_rounded, wait_all=queue.wait_all)
+    assert error(run(samples), TensorFlowPass(stretch, intake, tensors_of(stretch.name), batch=2)(samples)) < 0.02

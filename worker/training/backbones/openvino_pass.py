@@ -34,6 +34,10 @@ class OpenVinoPass:
         openvino = load_openvino()
         self._batch = min(max(_PIXELS_A_BATCH // stretch.side**2, 1), 16)
         self._width = stretch.size.width
+        # In bfloat16 the input is rounded to 8 bits before anything else. Only bytes are sure to survive that.
+        self._standardised_first = intake if np.dtype(dtype) != np.uint8 else None
+        if self._standardised_first:
+            intake, dtype = Intake((*intake.shape[:2], 3), (1.0,) * 3, (0.0,) * 3), np.float32
         graph = _Graph(openvino.opset13, tensors)
         samples = graph.ops.parameter([self._batch, *intake.shape], dtype)
         x = graph.through(stretch.operations, graph.intake(samples, intake, stretch.side))
@@ -49,6 +53,8 @@ class OpenVinoPass:
         self._queue.set_callback(_keep_output)
 
     def __call__(self, samples: Array) -> Array:
+        if intake := self._standardised_first:
+            samples = samples * _floats(intake.scale) + _floats(intake.offset)
         outputs = np.empty((len(samples), self._width), np.float32)
         for start in range(0, len(samples), self._batch):
             batch = samples[start : start + self._batch]
