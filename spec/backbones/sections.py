@@ -11,6 +11,8 @@ from cnntune.spec.base import Strict
 from cnntune.spec.errors import suggest
 from cnntune.spec.sections.quantities import NO_SWITCH, Fraction, Positive
 
+FEWEST_OF_A_CLASS = 2
+"""Any share of the samples holds this many of each class or tag: one to learn from while the other is left out."""
 _SMALLEST_RESOLUTION = 32
 
 

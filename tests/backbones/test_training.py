@@ -1,5 +1,6 @@
 """Heads, fine-tuning and the exported model, on the smallest backbone."""
 
+import os
 from dataclasses import replace
 
 import keras
@@ -19,8 +20,8 @@ from cnntune.spec.sections.search import parse_spec
 from cnntune.spec.wire.model_card import ModelCard
 from cnntune.worker.contract import Assignment
 from cnntune.worker.training.backbones import features
+from cnntune.worker.training.backbones.shares import rows_to_learn_from, share_of
 from cnntune.worker.training.backbones.solving import solve
-from cnntune.worker.training.backbones.views import FeatureView
 from cnntune.worker.training.export.converting import convert
 from cnntune.worker.training.export.formats import onnx, tflite
 from cnntune.worker.training.export.predicting import DeliveredModel
@@ -82,28 +83,6 @@ def test_frozen_layers_run_once_for_all_trials_and_tasks_with_tags_work(trainer,
     assert train(trainer, pretrained(tagged, head={"shrinkage": 0.1})).curve[0]["val_average_precision"] > 0.9
 
 
-def test_a_view_keeps_what_was_computed_before_a_kill_and_stays_within_its_bound(tmp_path):
-    computed = []
-
-    def compute(rows):
-        if len(computed) == 16 and not computed.append(None):
-            raise KeyboardInterrupt
-        computed.extend(rows)
-        return np.tile(rows[:, None], 8).astype(np.float32)
-
-    def view(name):
-        return FeatureView(tmp_path, name, (100, 8), np.float32, most_bytes=7000)
-
-    rows = np.arange(100)
-    with pytest.raises(KeyboardInterrupt):
-        view("a").fill(rows, lambda: compute, lambda *_: None)
-    view("a").fill(rows, lambda: compute, lambda *_: None)
-    assert [each for each in computed if each is not None] == list(rows)
-    assert view("a").read(rows[::-1])[:, 0].tolist() == rows[::-1].tolist()
-    view("b"), view("c")
-    assert len(list(tmp_path.iterdir())) == 2
-
-
 def test_a_hypermodel_can_have_a_backbone(trainer, code, ten_digits):
     code("""
         import cnntune
@@ -139,3 +118,28 @@ def test_a_timing_measures_the_speed_and_leaves_no_features_for_other_samples(tr
     timed = train(trainer, replace(pretrained(ten_digits, backbone, {"share": 0.02}), glance=TIMING))
     assert timed.profile.inference_ms > 0
     assert train(trainer, pretrained(ten_digits, backbone)).curve[0]["val_accuracy"] > 0.6
+
+
+def test_a_cut_cache_of_features_does_not_change_the_score(trainer, ten_digits):
+    assignment = pretrained(ten_digits, SMALL | {"resolution": 48})
+    before = train(trainer, assignment).curve[0]
+    for file in (trainer._workspace.cache / "features").iterdir():
+        os.truncate(file, file.stat().st_size // 2)
+    assert train(trainer, assignment).curve[0] == pytest.approx(before, abs=1e-4)
+
+
+def test_any_share_holds_every_class_and_tag():
+    classes = np.repeat(np.arange(1000), 5)
+    small, large = (share_of(np.arange(5000), classes, share, has_classes=True) for share in (0.02, 0.5))
+    assert np.bincount(classes[small]).tolist() == [2] * 1000
+    assert (len(large), set(small) <= set(large)) == (2500, True)
+    tags = np.column_stack([np.arange(5000) % 2, np.arange(5000) < 3])
+    chosen = share_of(np.arange(5000), tags, 0.01, has_classes=True)
+    assert (tags[chosen, 1].sum(), len(chosen) <= 52) == (2, True)
+
+
+def test_a_refit_adds_the_validation_samples_to_the_share_that_its_trial_had(trainer, ten_digits):
+    assignment = pretrained(ten_digits)
+    trial, refit = (trainer._feed(replace(assignment, refit=is_refit)) for is_refit in (False, True))
+    assert set(rows_to_learn_from(refit, 0.25)) == {*rows_to_learn_from(trial, 0.25), *trial.split.validation}
+    assert set(rows_to_learn_from(refit, 1)) == {*trial.split.train, *trial.split.validation}

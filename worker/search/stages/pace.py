@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cnntune.spec.backbones.catalogue import CATALOGUE
-from cnntune.spec.backbones.sections import ChosenBackbone
+from cnntune.spec.backbones.sections import FEWEST_OF_A_CLASS, ChosenBackbone
 from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.plan import SearchPlan
 from cnntune.worker.search.policy import Start, TrialView
@@ -35,6 +35,7 @@ class Pace:
         self.train = max(
             own.get("train", info.samples) - shares.validation * drawn - self._test * ("test" not in own), 1
         )
+        self._fewest = FEWEST_OF_A_CLASS * len(info.classes)
         self._workers = workers
         timed = [trial for trial in frozen if trial.inference_ms]
         self._has_bfloat16 = not timed or timed[-1].mixed_precision
@@ -48,7 +49,9 @@ class Pace:
 
     def frozen(self, name: str, side: int, share: float, *, probe: bool = False) -> float:
         """Seconds for a backbone's features, with all workers at it. A probe leaves out the test samples."""
-        samples = share * self.train + self._validation + (0 if probe else self._test)
+        samples = (
+            min(max(share * self.train, self._fewest), self.train) + self._validation + (0 if probe else self._test)
+        )
         return _STEP_SECONDS + samples * self._a_sample(name, side) / self._workers
 
     def epoch(self, backbone: ChosenBackbone) -> float:

@@ -52,6 +52,11 @@ class StagedPolicy:
         self._auto = AutoPolicy(replace(problem, space=self._space, estimate=estimate)) if scratch else None
 
     def decide(self, situation: Situation) -> Decision:
+        decision = self._decide(situation)
+        timed = [t.number for t in situation.trials if t.state is TrialState.PAUSED and t.note.get("timing")]
+        return replace(decision, drop=[*decision.drop, *timed])
+
+    def _decide(self, situation: Situation) -> Decision:
         trials = [trial for trial in situation.trials if trial.params.get(ORIGIN) != SCRATCH]
         for trial in trials:
             if trial.state is TrialState.PAUSED and not trial.note.get("timing"):

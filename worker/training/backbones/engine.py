@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 from cnntune.worker.contract import Arrays
 from cnntune.worker.training.backbones.descent import Descent
 from cnntune.worker.training.backbones.model import Body, pretrained_at
+from cnntune.worker.training.backbones.shares import rows_to_learn_from
 from cnntune.worker.training.backbones.solving import Standardiser, blocks, solve
 from cnntune.worker.training.backbones.tensors import Array
 from cnntune.worker.training.engines.base import Engine, Epochs, TrialSetup
@@ -33,7 +34,7 @@ class BackboneEngine(Engine):
         assert model is not None
         self._model, self._feed, self._recipe = model, setup.feed, setup.recipe
         self._body = Body(plan, params, setup.feed, setup.workspace, setup.workspace.share.threads)
-        self._rows = _share_of(setup.feed.split.train, setup.feed.labels(setup.feed.split.train), model.head.share)
+        self._rows = rows_to_learn_from(setup.feed, model.head.share)
         batch_size = self._recipe.batch_size
         self._batch_size = min(_AUTO_BATCH if batch_size == "auto" else batch_size, len(self._rows))
         self._head: Arrays = {}
@@ -137,15 +138,3 @@ class BackboneEngine(Engine):
         self.setup.validation_scores = scores if prefix else None
         prediction = Prediction(self._feed.task, scores, self._feed.labels(rows), None, {}, 0.0, 0.0)
         return {prefix + key: value for key, value in prediction.metrics(name.removeprefix("val_")).items()}
-
-
-def _share_of(rows: Array, labels: Array, share: float) -> Array:
-    """In a fixed random order in which classes take turns, so that a smaller share is the start of a larger one."""
-    order = np.random.default_rng(0).permutation(len(rows))
-    if labels.ndim == 1:
-        by_class = np.argsort(labels[order], kind="stable")
-        classes = labels[order][by_class]
-        turns = (np.arange(len(rows)) - np.searchsorted(classes, classes)) / np.bincount(classes)[classes]
-        order = order[by_class][np.argsort(turns, kind="stable")]
-    chosen: Array = rows[order[: max(round(share * len(rows)), 2)]]
-    return chosen

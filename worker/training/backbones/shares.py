@@ -1,0 +1,45 @@
+"""Chooses the training samples of a model that learns from only a share of them."""
+
+import numpy as np
+
+from cnntune.spec.backbones.sections import FEWEST_OF_A_CLASS
+from cnntune.worker.training.backbones.tensors import Array
+from cnntune.worker.training.data.feed import Feed
+
+
+def rows_to_learn_from(feed: Feed, share: float) -> Array:
+    """A refit adds all of the validation samples to the very share that its trial had, so it computes nothing anew."""
+    split, has_classes = feed.split, feed.task.rules.has_classes
+    rows = split.train
+    if share < 1:
+        added = np.intersect1d(split.train, split.validation)
+        trained = np.setdiff1d(split.train, added)
+        rows = np.union1d(share_of(trained, feed.labels(trained), share, has_classes=has_classes), added)
+    return share_of(rows, feed.labels(rows), 1.0, has_classes=has_classes)
+
+
+def share_of(rows: Array, labels: Array, share: float, *, has_classes: bool) -> Array:
+    """In a fixed random order in which classes take turns, so that a smaller share is part of a larger one.
+
+    It grows beyond `share` as far as it must to hold every class or tag.
+    """
+    order = np.random.default_rng(0).permutation(len(rows))
+    is_needed = np.zeros(len(rows), bool)
+    if has_classes and labels.ndim == 1:
+        ranks = _ranks_in_class(labels[order])
+        turns = np.argsort(ranks / np.bincount(labels)[labels[order]], kind="stable")
+        order, is_needed = order[turns], ranks[turns] < FEWEST_OF_A_CLASS
+    elif has_classes:
+        for has_tag in labels[order].T:
+            is_needed[np.flatnonzero(has_tag)[:FEWEST_OF_A_CLASS]] = True
+    is_needed[: max(round(share * len(rows)), FEWEST_OF_A_CLASS)] = True
+    chosen: Array = rows[order[is_needed]]
+    return chosen
+
+
+def _ranks_in_class(classes: Array) -> Array:
+    """For each sample, how many of its class come before it."""
+    by_class = np.argsort(classes, kind="stable")
+    ranks = np.empty(len(classes), np.intp)
+    ranks[by_class] = np.arange(len(classes)) - np.searchsorted(classes[by_class], classes[by_class])
+    return ranks
