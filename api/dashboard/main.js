@@ -2,6 +2,7 @@ import { isReadOnly, loadAccess } from "./lib/access.js";
 import { token } from "./lib/api.js";
 import { h } from "./lib/dom.js";
 import { startShell } from "./lib/shell.js";
+import { writeLink } from "./lib/writing.js";
 import { datasetPage } from "./pages/dataset.js";
 import { datasetsPage } from "./pages/datasets.js";
 import { newSearchPage } from "./pages/new-search.js";
@@ -23,7 +24,7 @@ function signOut() {
 }
 
 // If this fails, so does the page's own first request, which says why.
-await loadAccess().catch(() => {});
+await loadAccess().catch(() => addEventListener("serverback", () => location.reload()));
 startShell({
   pageAt,
   signInPage,
@@ -32,6 +33,6 @@ startShell({
     isReadOnly() &&
       h("span", { class: "badge paused", title: "It sees everything, and changes nothing." }, "read-only token"),
     token.value && h("button", { class: "quiet", onclick: signOut }, "Sign out"),
-    h("a", { class: "button primary", href: "#/new" }, "New search"),
+    writeLink("#/new", "New search", "primary"),
   ],
 });

@@ -61,7 +61,7 @@ def test_a_search_is_steered(page, client, scripted_server):
     press(page, "Extend")
     page.get_by_label("Trials in all").fill("0")
     press(page, "Extend the search")
-    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("max_trials")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("Trials in all: ")
     page.get_by_label("Trials in all").fill("700")
     press(page, "Extend the search")
     expect(page.locator(".stats")).to_contain_text("of 700")
@@ -114,9 +114,7 @@ def test_sign_in_and_a_server_that_goes_away(page, tmp_path):
         sign_in(page, reader)
 
         expect(page.locator(".bar")).to_contain_text("read-only token")
-        follow(page, "Try it on handwritten digits")
-        press(page, "Start the search")
-        expect(page.locator("main").get_by_role("alert")).to_contain_text("may only read")
+        expect(page.get_by_role("button", name="Try it on handwritten digits")).to_be_disabled()
         follow(page, "Workers")
         expect(page.locator(".empty")).to_contain_text("cnntune worker")
 

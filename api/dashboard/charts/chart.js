@@ -16,7 +16,8 @@ let loading;
 let queue = Promise.resolve();
 let dragging = false;
 
-addEventListener("themechange", () => charts.forEach((each) => each.redraw()));
+for (const cause of ["themechange", "serverback"])
+  addEventListener(cause, () => charts.forEach((each) => each.redraw()));
 addEventListener("pagechange", () => charts.forEach((each) => each.node.isConnected || each.dispose()));
 addEventListener("pointerdown", (event) => (dragging = Boolean(event.target.closest?.(".chart"))), true);
 for (const end of ["pointerup", "pointercancel"]) {

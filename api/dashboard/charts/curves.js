@@ -1,5 +1,6 @@
 // Learning curves: of a search, of chosen trials, and of one trial's metrics.
 
+import * as format from "../lib/format.js";
 import { NO_SCORES, describe, epochAxis, plain, remark, scoreAxis } from "./traces.js";
 
 const MOST_CURVES = 30;
@@ -15,7 +16,7 @@ function curve(trial, color, width, extra) {
     y: trial.curve,
     customdata: trial.curve.map(() => trial.number),
     hovertext: describe(trial),
-    hovertemplate: "epoch %{x}: %{y:.4f}<br>%{hovertext}<extra></extra>",
+    hovertemplate: "epoch %{x}: %{y:.5~g}<br>%{hovertext}<extra></extra>",
     ...extra,
   };
 }
@@ -71,8 +72,13 @@ export function metricCurves(epochs, metric, colors) {
       mode: epochs.length > 40 ? "lines" : "lines+markers",
       x: epochs.map((epoch) => epoch.epoch),
       y: epochs.map((epoch) => epoch.metrics[key] ?? null),
-      hovertemplate: "%{y:.4f}",
+      hovertemplate: "%{y:.5~g}",
     }));
-  const layout = { showlegend: true, hovermode: "x", xaxis: epochAxis(epochs.length), yaxis: { title: plain(metric) } };
+  const layout = {
+    showlegend: true,
+    hovermode: "x",
+    xaxis: epochAxis(epochs.length),
+    yaxis: { title: plain(format.metric(metric)) },
+  };
   return data.length ? { data, layout } : NO_SCORES;
 }

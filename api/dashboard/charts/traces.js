@@ -64,7 +64,7 @@ export function dots(search, trials, xOf, colors) {
 export function scoreAxis(search) {
   const { ranked, status } = search;
   const spread = !status.maximize && ranked[0]?.score > 0 && ranked.at(-1).score > 20 * ranked[0].score;
-  return { title: status.objective, type: spread ? "log" : "linear" };
+  return { title: plain(format.metric(status.objective)), type: spread ? "log" : "linear" };
 }
 
 export const epochAxis = (longest) => ({ title: "epoch", dtick: longest <= 12 ? 1 : undefined });

@@ -5,12 +5,13 @@ import { get, post, remove } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { refreshNow } from "../lib/shell.js";
 import { ask, attempt } from "../lib/widgets.js";
+import { writeButton, writeLink } from "../lib/writing.js";
 import { askForName, nameField } from "./naming.js";
 import { optionsForm } from "./options.js";
 
 export function actions(dataset, problems) {
-  const button = (label, work) => h("button", { onclick: attempt(problems, () => work(dataset)) }, label);
-  const search = h("a", { class: "button primary", href: `#/new?dataset=stored:${dataset.id}` }, "Search on this data");
+  const button = (label, work) => writeButton({ onclick: attempt(problems, () => work(dataset)) }, label);
+  const search = writeLink(`#/new?dataset=stored:${dataset.id}`, "Search on this data", "primary");
   return h(
     "div",
     { class: "row" },

@@ -1,7 +1,7 @@
 // The form for an import's options. It is made from the server's schema, so it offers all that the server takes.
 
 import { h } from "../lib/dom.js";
-import { words } from "../lib/format.js";
+import { sentenceCase, words } from "../lib/format.js";
 import { field } from "../lib/widgets.js";
 
 const FIRST = ["image_size", "task", "manifest", "label_column", "group_by"];
@@ -44,7 +44,7 @@ function optionsIn(schema, section, current, above) {
     const kinds = kindsOf(schema, property);
     const inner = kinds.find((kind) => kind.properties);
     const path = [...above, key];
-    return inner ? optionsIn(schema, inner, current?.[key], path) : option(path, property, kinds, current?.[key]);
+    return inner ? optionsIn(schema, inner, current?.[key], path) : option(schema, path, property, current?.[key]);
   });
 }
 
@@ -53,20 +53,27 @@ function kindsOf(schema, property) {
   return property.anyOf?.flatMap((each) => kindsOf(schema, each)) ?? (property.type === "null" ? [] : [property]);
 }
 
-function option(path, property, kinds, current) {
+function option(schema, path, property, current) {
+  const kinds = kindsOf(schema, property);
   const key = path.at(-1);
-  const label = words(path.join(" ")).replace(/^./, (letter) => letter.toUpperCase());
+  const label = sentenceCase(path.join(" "));
   const [value, placeholder] = [
     current === undefined ? "" : textOf(key, current),
     String(property.default ?? "automatic"),
   ];
   const choices = kinds.length === 1 && (kinds[0].enum ?? (kinds[0].type === "boolean" && ["true", "false"]));
-  const choice = (each) => h("option", { value: each, selected: each === value }, each || placeholder);
+  const choice = (each) => h("option", { value: each, selected: each === value }, words(each || placeholder));
   const others = choices && choices.filter((each) => each !== placeholder);
   const control = choices ? h("select", null, ["", ...others].map(choice)) : h("input", { value, placeholder });
-  const hint = property.description?.replaceAll("`", "");
+  control.name = path.join(".");
   const read = () => (control.value.trim() ? parse(key, control.value.trim(), kinds) : null);
-  return { path, isSet: value !== "", node: field(label, control, hint), read };
+  return { path, isSet: value !== "", node: field(label, control, hintOf(property, schema)), read };
+}
+
+/** A description names other options by their keys, and the form by their labels. */
+function hintOf({ description }, schema) {
+  const labelled = (code, key) => (key in schema.properties ? `“${sentenceCase(key)}”` : code);
+  return description?.replace(/`(\w+)`/g, labelled);
 }
 
 function textOf(key, value) {
@@ -88,6 +95,6 @@ function parse(key, text, kinds) {
   try {
     return JSON.parse(text);
   } catch {
-    throw new Error(`${words(key)}: write a list as ["first", "second"].`);
+    throw new Error(`${sentenceCase(key)}: write a list as ["first", "second"].`);
   }
 }

@@ -7,7 +7,7 @@ import { dropzone, isHidden, picker } from "../lib/dropzone.js";
 import { bytes, plural } from "../lib/format.js";
 import { announce } from "../lib/shell.js";
 import { tar } from "../lib/tar.js";
-import { meter, notice, problemSlot } from "../lib/widgets.js";
+import { failure, meter, notice, problemSlot } from "../lib/widgets.js";
 import { askForName, holderOf } from "./naming.js";
 
 const STANDS_ALONE = /\.(zip|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz)|npz)$/i;
@@ -15,9 +15,14 @@ const KINDS =
   "Photos or sounds, in a folder for each class or with a table of labels; a table of samples; arrays; " +
   "or a zip or tar archive of any of these.";
 let zone;
+let announcedFailure;
 
 /** There is only one, so that an upload and its failure are still there when the user comes back to the page. */
-export const uploader = () => (zone ??= build());
+export function uploader() {
+  announcedFailure?.remove();
+  zone ??= build();
+  return zone;
+}
 
 function build() {
   const [problems, progress] = [problemSlot(), h("div", { role: "status" })];
@@ -46,8 +51,9 @@ function build() {
       if (dataset && zone.isConnected) go(`/datasets/${dataset.id}`);
       else if (dataset) announce("good", h("a", { href: `#/datasets/${dataset.id}` }, dataset.name), " is uploaded.");
     } catch (error) {
-      fill(problems, notice("bad", error.message));
-      if (!zone.isConnected) announce("bad", `The upload failed. ${error.message}`);
+      // It stays when the server is back, since the data has still not arrived.
+      fill(problems, error.isOutage ? notice("bad", error.message) : failure(error));
+      if (!zone.isConnected) announcedFailure = announce("bad", `The upload failed. ${error.message}`);
     } finally {
       removeEventListener("beforeunload", warn);
       invitation.hidden = false;

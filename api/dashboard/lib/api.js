@@ -15,7 +15,8 @@ export class ApiError extends Error {
   constructor(status, problem) {
     super(problem?.detail ?? (status ? `The server answered with status ${status}.` : "The server does not answer."));
     this.status = status;
-    this.faults = problem?.errors?.length ? problem.errors : [{ field: "", message: this.message }];
+    const faults = problem?.errors?.length ? problem.errors : [{ field: "", message: this.message }];
+    this.faults = [...new Map(faults.map((fault) => [`${fault.field}: ${fault.message}`, fault])).values()];
     this.isOutage = [0, 502, 503, 504].includes(status);
   }
 }

@@ -1,6 +1,8 @@
 // Files that are picked or dropped, as entries `{path, file}`. `take` gets a promise of them.
 
+import { isReadOnly } from "./access.js";
 import { h } from "./dom.js";
+import { ONLY_READS, writeButton } from "./writing.js";
 
 export const isHidden = (name) => name.startsWith(".");
 
@@ -10,11 +12,17 @@ export function picker(label, attributes, take, kind) {
     take(Promise.resolve([...input.files].map((file) => ({ path: file.webkitRelativePath || file.name, file }))));
     input.value = "";
   };
-  return [input, h("button", { class: kind, onclick: () => input.click() }, label)];
+  return [input, writeButton({ class: kind, onclick: () => input.click() }, label)];
 }
 
 export function dropzone(take, ...content) {
   const zone = h("div", { class: "dropzone" }, content);
+  if (isReadOnly()) {
+    zone.append(h("p", { class: "note" }, ONLY_READS));
+    // Otherwise the browser would leave the page, to open the file.
+    zone.ondragover = zone.ondrop = (event) => event.preventDefault();
+    return zone;
+  }
   zone.ondragover = (event) => (event.preventDefault(), zone.classList.add("over"));
   zone.ondragleave = () => zone.classList.remove("over");
   zone.ondrop = (event) => {

@@ -1,8 +1,10 @@
 // The frame around every page. A page is `{node, refresh?}`: see poller.js for `refresh`.
+// It sends the events "pagechange", and "serverback" when an outage ends.
 
 import { segments } from "./address.js";
 import { ApiError, isReport } from "./api.js";
 import { fill, h } from "./dom.js";
+import { prose } from "./messages.js";
 import { startPolling } from "./poller.js";
 import { themeSwitch } from "./theme.js";
 import { empty, notice } from "./widgets.js";
@@ -11,6 +13,7 @@ const main = h("main", { tabindex: -1 });
 const banner = h("div", { class: "banner", role: "alert" });
 const announcements = h("div", { class: "announcements stack tight", "aria-live": "polite" });
 let poller;
+let isAway = false;
 
 export const refreshNow = () => poller?.now();
 
@@ -19,6 +22,7 @@ export function announce(kind, ...content) {
   const dismiss = h("button", { class: "link", onclick: () => node.remove() }, "Dismiss");
   const node = notice(kind, content, " ", dismiss);
   announcements.append(node);
+  return node;
 }
 
 export function setTitle(text) {
@@ -37,13 +41,23 @@ export function startShell({ pageAt, signInPage, sections = {}, tools = [] }) {
     fill(banner);
     main.replaceChildren(page.node);
     dispatchEvent(new Event("pagechange"));
-    poller = page.refresh && startPolling(page.refresh, { onSuccess: () => fill(banner), onFailure });
+    poller = page.refresh && startPolling(page.refresh, { onSuccess, onFailure });
+  }
+
+  function onSuccess() {
+    fill(banner);
+    if (!isAway) return;
+    isAway = false;
+    for (const stale of document.querySelectorAll(".notice.outage")) stale.remove();
+    dispatchEvent(new Event("serverback"));
   }
 
   function onFailure(error) {
+    isAway ||= Boolean(error.isOutage);
     if (error.status === 401) show(signInPage());
     else if (error.status === 404) show(missingPage(error.message));
-    else fill(banner, error.isOutage ? "The server is away. This page catches up when it is back." : error.message);
+    else if (error.isOutage) fill(banner, "The server is away. This page catches up when it is back.");
+    else fill(banner, prose(error.message));
     if (!(error instanceof ApiError)) reportError(error);
   }
 
@@ -54,6 +68,10 @@ export function startShell({ pageAt, signInPage, sections = {}, tools = [] }) {
     show(pageAt(segments()) ?? missingPage("There is no page at this address."));
   }
 
+  // The page's own request meets the same trouble, and is repeated until that is over.
+  addEventListener("requestfailed", ({ detail: error }) => {
+    if (error.status === 401 || error.isOutage) refreshNow();
+  });
   addEventListener("hashchange", () => {
     const fromTabs = document.activeElement?.closest(".tabs");
     navigate();
@@ -64,5 +82,5 @@ export function startShell({ pageAt, signInPage, sections = {}, tools = [] }) {
 }
 
 function missingPage(message) {
-  return { node: empty("Not found", message, h("a", { class: "button", href: "#/" }, "Back to the start")) };
+  return { node: empty("Not found", prose(message), h("a", { class: "button", href: "#/" }, "Back to the start")) };
 }

@@ -3,6 +3,7 @@
 import { loadPicture } from "./api.js";
 import { fill, h } from "./dom.js";
 import { compact, count, shape, words } from "./format.js";
+import { errorText, prose } from "./messages.js";
 
 export function card(title, note, ...content) {
   const head = h("header", null, h("h2", null, title), note && h("p", { class: "note" }, note));
@@ -12,9 +13,19 @@ export function card(title, note, ...content) {
 export const stack = (...content) => h("div", { class: "stack" }, content);
 export const columns = (...content) => h("div", { class: "columns" }, content);
 export const badge = (state, label = words(state)) => h("span", { class: `badge ${state}` }, label);
-export const notice = (kind, ...content) => h("div", { class: `notice ${kind}` }, content);
 export const field = (label, control, hint) =>
-  h("label", { class: "field" }, label, control, hint && h("small", null, hint));
+  h("label", { class: "field" }, label, control, hint && h("small", null, prose(hint)));
+
+export function notice(kind, ...content) {
+  const parts = content.flat().map((part) => (typeof part === "string" ? prose(part) : part));
+  return h("div", { class: `notice ${kind}` }, parts);
+}
+
+/** Says what went wrong, and tells the shell, which asks for a token or waits for the server if that is the cause. */
+export function failure(error, form) {
+  dispatchEvent(new CustomEvent("requestfailed", { detail: error }));
+  return notice(error.isOutage ? "bad outage" : "bad", errorText(error, form));
+}
 
 export function empty(title, advice, ...actions) {
   return h("div", { class: "empty" }, h("h2", null, title), h("p", null, advice), h("div", { class: "row" }, actions));
@@ -82,7 +93,16 @@ const pictureWatcher = new IntersectionObserver(
 /** It loads when it comes into view, so it must be put in the page as it is, not through `fill`. */
 export function picture(datasetId, index, description) {
   const image = h("img", { class: "sample", alt: description, title: description });
-  whenSeen.set(image, () => loadPicture(image, datasetId, index).catch(() => image.classList.add("missing")));
+
+  function load() {
+    image.classList.remove("missing");
+    loadPicture(image, datasetId, index).catch((error) => {
+      image.classList.add("missing");
+      if (error.isOutage) addEventListener("serverback", load, { once: true });
+    });
+  }
+
+  whenSeen.set(image, load);
   pictureWatcher.observe(image);
   return image;
 }
@@ -98,7 +118,7 @@ export function attempt(problems, work) {
     try {
       await work(event);
     } catch (error) {
-      fill(problems, notice("bad", error.message));
+      fill(problems, failure(error, button.form));
     } finally {
       button.ariaBusy = null;
     }

@@ -2,14 +2,14 @@ import { titleOf, traitsOf } from "../datasets/labels.js";
 import { uploader } from "../datasets/uploader.js";
 import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { ago, count, shape } from "../lib/format.js";
+import { ago, count, shape, task } from "../lib/format.js";
 import { refreshNow, setTitle } from "../lib/shell.js";
 import { badge, stack, table } from "../lib/widgets.js";
 
 const COLUMNS = [
   { title: "Data set", cell: identity },
   { title: "State", cell: (each) => badge(each.state) },
-  { title: "Kind", cell: (each) => (each.kind ? [each.kind, h("small", { class: "below" }, each.task)] : "–") },
+  { title: "Kind", cell: (each) => (each.kind ? [each.kind, h("small", { class: "below" }, task(each.task))] : "–") },
   { title: "Shape", cell: (each) => shape(each.shape) || "–" },
   { title: "Samples", numeric: true, cell: (each) => count(each.samples || null) },
   { title: "Classes", numeric: true, cell: (each) => count(each.class_count || null) },

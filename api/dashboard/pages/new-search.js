@@ -9,6 +9,7 @@ import { drafts, forgetDraft, keepDraft } from "../lib/drafts.js";
 import { ago, plural, shape } from "../lib/format.js";
 import { setTitle } from "../lib/shell.js";
 import { attempt, card, field, notice, problemSlot, stack } from "../lib/widgets.js";
+import { writeButton } from "../lib/writing.js";
 import { specEditor } from "./spec-editor.js";
 
 const DIGITS = "builtin:digits";
@@ -20,11 +21,16 @@ export function newSearchPage() {
   const draftId = option("draft") || randomKey().slice(0, 10);
   // One key for each spec, so that trying again after a lost answer does not start a second search.
   const keys = new Map();
-  const edit = (text) => body.replaceChildren(specEditor(text, { start, keep }));
 
-  function keep(text) {
-    keepDraft(draftId, text);
-    if (body.isConnected && !option("draft")) setOption("draft", draftId);
+  /** Only what the user has written is a draft. A spec as the server gave it can be had again. */
+  function edit(text, { isDraft = false } = {}) {
+    function keep(written) {
+      if (written === text && !isDraft) return forgetDraft(draftId);
+      keepDraft(draftId, written);
+      if (!option("draft")) setOption("draft", draftId);
+    }
+
+    body.replaceChildren(specEditor(text, { start, keep }));
   }
 
   async function start(spec) {
@@ -38,15 +44,15 @@ export function newSearchPage() {
 
   async function open() {
     const [draft, cloned] = [drafts().find((each) => each.id === draftId), option("clone")];
-    if (draft) return edit(draft.text);
+    if (draft) return edit(draft.text, { isDraft: true });
     if (cloned) {
       return edit(await get(`searches/${encodeURIComponent(cloned)}/spec.yaml`, { best: Boolean(option("best")) }));
     }
-    const form = quickForm(await choices(), start, (text) => (keep(text), edit(text)));
+    const form = quickForm(await choices(), start, edit);
     body.append(form, ...(drafts().length ? [draftsCard()] : []));
   }
 
-  // The editor asks for a refresh when its token is refused, which leads to the sign-in page.
+  // After a failure the shell asks for a refresh, to learn whether the server is there and takes the token.
   return {
     node: stack(h("h1", null, "New search"), body),
     refresh: () => (body.hasChildNodes() ? loadAccess() : open()),
@@ -73,14 +79,14 @@ function quickForm(datasets, start, edit) {
   const gone = isGone && notice("warning", "The data set in this link is deleted, or not imported. Choose another.");
   const dataset = h(
     "select",
-    { required: true, onchange: () => (setOption("dataset", dataset.value), gone && gone.remove()) },
+    { name: "source", required: true, onchange: () => (setOption("dataset", dataset.value), gone && gone.remove()) },
     isGone && h("option", { value: "" }, "Choose a data set"),
     datasets.map((each) => choice(`stored:${each.id}`, `${titleOf(each)} (${facts(each)})`)),
     choice(DIGITS, "Handwritten digits (built in)"),
   );
-  const minutes = h("input", { type: "number", min: 0.01, step: "any", value: 5, required: true });
-  const trials = h("input", { type: "number", min: 1, step: 1, placeholder: "no limit" });
-  const name = h("input", { maxlength: 200, placeholder: "the data set's" });
+  const minutes = h("input", { name: "max_minutes", type: "number", min: 0.01, step: "any", value: 5, required: true });
+  const trials = h("input", { name: "max_trials", type: "number", min: 1, step: 1, placeholder: "no limit" });
+  const name = h("input", { name: "name", maxlength: 200, placeholder: "the data set's" });
   const spec = () => ({
     name: name.value.trim() || undefined,
     dataset: dataset.value,
@@ -99,8 +105,8 @@ function quickForm(datasets, start, edit) {
     h(
       "div",
       { class: "row" },
-      h("button", { class: "primary" }, "Start the search"),
-      h("button", { type: "button", onclick: attempt(problems, editSpec) }, "Edit the spec first"),
+      writeButton({ class: "primary" }, "Start the search"),
+      writeButton({ type: "button", onclick: attempt(problems, editSpec) }, "Edit the spec first"),
     ),
   );
 }

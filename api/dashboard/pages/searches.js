@@ -1,19 +1,20 @@
 import { option, setOption } from "../lib/address.js";
 import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { ago, count, duration, moment, score } from "../lib/format.js";
+import { ago, count, duration, metric, moment, score } from "../lib/format.js";
 import { refreshNow, setTitle } from "../lib/shell.js";
-import { badge, empty, meter, notice, stack, table } from "../lib/widgets.js";
-import { isActive, outlook, progressOf } from "../search/budget.js";
+import { badge, empty, notice, stack, table } from "../lib/widgets.js";
+import { writeLink } from "../lib/writing.js";
+import { isActive, outlook, progressMeter } from "../search/budget.js";
 
 const COLUMNS = [
   { title: "Search", cell: (each) => h("a", { class: "name", href: `#/searches/${each.id}` }, each.name) },
   { title: "State", cell: (each) => badge(each.state) },
   {
     title: "Best score",
-    cell: (each) => [h("b", null, score(each.best?.score)), h("small", null, ` ${each.objective}`)],
+    cell: (each) => [h("b", null, score(each.best?.score)), h("small", null, ` ${metric(each.objective)}`)],
   },
-  { title: "Progress", cell: (each) => [meter(progressOf(each), "Progress"), h("small", null, outlook(each))] },
+  { title: "Progress", cell: (each) => [progressMeter(each), h("small", null, outlook(each))] },
   { title: "Trials", numeric: true, cell: (each) => count(each.trial_count) },
   { title: "Time", numeric: true, cell: (each) => duration(each.seconds) },
   {
@@ -74,7 +75,7 @@ function welcome() {
   return empty(
     "No searches yet",
     "Give cnntune labelled photos, sounds or arrays and a few minutes. It finds the best network for them.",
-    h("a", { class: "button primary", href: "#/datasets" }, "Upload a data set"),
-    h("a", { class: "button", href: "#/new?dataset=builtin:digits" }, "Try it on handwritten digits"),
+    writeLink("#/datasets", "Upload a data set", "primary"),
+    writeLink("#/new?dataset=builtin:digits", "Try it on handwritten digits"),
   );
 }

@@ -1,12 +1,13 @@
 import { get, token } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { setTitle } from "../lib/shell.js";
-import { attempt, field, problemSlot } from "../lib/widgets.js";
+import { attempt, field, notice, problemSlot } from "../lib/widgets.js";
 
 const REFUSED = "The server does not take this token. It may be mistyped or revoked.";
 
 export function signInPage() {
   setTitle("Sign in");
+  const wasRefused = Boolean(token.value);
   token.forget();
   const problems = problemSlot();
   const secret = h("input", { type: "password", required: true, autofocus: true, autocomplete: "current-password" });
@@ -26,6 +27,7 @@ export function signInPage() {
     "form",
     { class: "card stack narrow", onsubmit: attempt(problems, signIn) },
     h("h1", null, "Sign in"),
+    wasRefused && notice("warning", "The server no longer takes the token that this browser had."),
     h(
       "p",
       { class: "note" },

@@ -1,12 +1,15 @@
 // A spec as text, checked by the server as it is typed, with each error beside its line.
 
+import { isReadOnly } from "../lib/access.js";
 import { post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { compact, percent, plural, shape, value } from "../lib/format.js";
-import { refreshNow } from "../lib/shell.js";
-import { attempt, card, layerTable, notice, problemSlot, stack, table } from "../lib/widgets.js";
+import { compact, percent, plural, shape, span, value } from "../lib/format.js";
+import { prose } from "../lib/messages.js";
+import { attempt, card, failure, layerTable, notice, problemSlot, stack, table } from "../lib/widgets.js";
+import { ONLY_READS, writeButton } from "../lib/writing.js";
 
 const TYPING_PAUSE_MS = 600;
+const AFTER_OUTAGE_MS = 3000;
 const waiting = () => h("p", { class: "note" }, "Checking…");
 
 export function specEditor(text, { start, keep }) {
@@ -23,28 +26,53 @@ export function specEditor(text, { start, keep }) {
   function drawLines() {
     const row = (content, index) => {
       const fault = faults.find((each) => each.line === index + 1);
-      return h("div", { class: fault && "faulty" }, h("span", null, content), fault && h("em", null, fault.message));
+      return h(
+        "div",
+        { class: fault && "faulty" },
+        h("span", null, content),
+        fault && h("em", null, prose(fault.message)),
+      );
     };
     fill(lines, area.value.split("\n").map(row));
   }
 
+  function markFaults(found) {
+    faults = found;
+    area.ariaInvalid = String(faults.length > 0);
+    drawLines();
+    return faults.map((fault) => faultNotice(fault, area));
+  }
+
   async function check() {
+    if (isReadOnly()) return fill(verdict, notice("info", `${ONLY_READS} It cannot check a spec, or start a search.`));
     if (checking) return;
     checking = true;
     const checked = area.value;
-    const outcome = await judge(checked);
+    const { report, found = [], error } = await judge(checked);
     checking = false;
     if (checked !== area.value) return check();
-    faults = (outcome.faults ?? []).toSorted((a, b) => (a.line ?? 0) - (b.line ?? 0));
     fill(problems);
-    area.ariaInvalid = String(faults.length > 0);
-    drawLines();
-    fill(verdict, outcome.report ? approval(outcome.report) : faults.map((fault) => faultNotice(fault, area)));
-    fill(space, outcome.report?.space.parameters.length > 0 && spaceCard(outcome.report.space));
-    fill(
-      layers,
-      outcome.report?.layers.length > 0 && card("A model of median size", null, layerTable(outcome.report.layers)),
-    );
+    fill(verdict, markFaults(found), report && approval(report), error && failure(error));
+    fill(space, report?.space.parameters.length > 0 && spaceCard(report.space));
+    fill(layers, report?.layers.length > 0 && card("A model of median size", null, layerTable(report.layers)));
+    if (error?.isOutage) checkAfter(AFTER_OUTAGE_MS);
+  }
+
+  function checkAfter(milliseconds) {
+    clearTimeout(timer);
+    timer = setTimeout(() => area.isConnected && check(), milliseconds);
+  }
+
+  /** A refusal takes the place of the check's findings, which are the same ones. */
+  async function startOrShowFaults() {
+    const text = area.value;
+    try {
+      await start(text);
+    } catch (error) {
+      if (!isAboutTheSpec(error)) throw error;
+      fill(problems, h("div", { class: "stack tight" }, markFaults(await located(error.faults, text))));
+      fill(verdict);
+    }
   }
 
   area.oninput = () => {
@@ -53,33 +81,36 @@ export function specEditor(text, { start, keep }) {
     fill(problems);
     fill(verdict, waiting());
     drawLines();
-    clearTimeout(timer);
-    timer = setTimeout(check, TYPING_PAUSE_MS);
+    checkAfter(TYPING_PAUSE_MS);
   };
   area.onkeydown = keepIndent;
   drawLines();
   fill(verdict, waiting());
   check();
 
-  const submit = h(
-    "button",
-    { class: "primary", onclick: attempt(problems, () => start(area.value)) },
-    "Start the search",
-  );
+  const submit = writeButton({ class: "primary", onclick: attempt(problems, startOrShowFaults) }, "Start the search");
   const editor = h("div", { class: "editor" }, lines, area);
   const checkCard = card("Check", null, h("div", { class: "stack tight" }, verdict, problems, h("div", null, submit)));
   const specCard = card("Spec", "YAML or JSON. It is checked as you type.", editor);
   return stack(h("div", { class: "columns uneven" }, specCard, stack(checkCard, space)), layers);
 }
 
+const isAboutTheSpec = (error) => [400, 413, 422].includes(error.status);
+
+/** Gives the server's `report`, or the faults that it `found`, or the `error` that kept it from looking. */
 async function judge(text) {
   try {
     return { report: await post("searches/check", text) };
   } catch (error) {
-    if (error.status === 401) refreshNow();
-    const lines = await post("spec/lines", { text }).catch(() => ({}));
-    return { faults: error.faults.map((fault) => ({ ...fault, line: lineOf(fault.field, lines) })) };
+    return isAboutTheSpec(error) ? { found: await located(error.faults, text) } : { error };
   }
+}
+
+/** Each fault with its line, from the top down. */
+async function located(faults, text) {
+  const lines = await post("spec/lines", { text }).catch(() => ({}));
+  const placed = faults.map((fault) => ({ ...fault, line: lineOf(fault.field, lines) }));
+  return placed.sort((a, b) => (a.line ?? 0) - (b.line ?? 0));
 }
 
 /** A place that the text lacks, such as a missing key, is shown at the nearest place above it. */
@@ -115,17 +146,17 @@ function approval({ shape: sample, classes, parameter_count: weights, usable_sha
   const outputs = data.task === "multilabel" ? ["tag"] : ["class", "classes"];
   const facts = [
     `The spec is valid. Input ${shape(sample)}, ${classes.length ? plural(classes.length, ...outputs) : "regression"}.`,
-    weights && ` Models have ${compact(weights.smallest)} to ${compact(weights.largest)} weights.`,
+    weights && ` Models have ${span(weights.smallest, weights.largest, compact)} weights.`,
     usable_share !== null && usable_share < 1 && ` About ${percent(usable_share)} of the space is usable.`,
   ];
   const remarks = [data.origin, input_scaling].filter(Boolean).map((text) => notice("plain", text));
-  return [notice("good", facts), remarks, warnings.map((warning) => notice("warning", warning))];
+  return [notice("good", facts), remarks, [...new Set(warnings)].map((warning) => notice("warning", warning))];
 }
 
 function spaceCard(space) {
   const range = ({ values, min, max, step, log }) =>
     values?.map(value).join(", ") ??
-    `${value(min)} to ${value(max)}${step ? `, step ${value(step)}` : ""}${log ? ", log" : ""}`;
+    `${span(min, max, value)}${step ? `, step ${value(step)}` : ""}${log ? ", log" : ""}`;
   const tableColumns = [
     { title: "Parameter", cell: (parameter) => parameter.name },
     { title: "Values", cell: range },

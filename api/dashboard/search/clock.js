@@ -16,6 +16,13 @@ export function spansOf({ trials, status }) {
   return known.spans;
 }
 
+/** How long workers spent on a trial. Its own `seconds` counts only the epochs that it finished. */
+export function secondsOf(search, trial) {
+  const spans = spansOf(search).get(trial);
+  const worked = spans.reduce((sum, span) => sum + span.to - span.from, 0);
+  return Math.max(worked, trial.seconds);
+}
+
 function spanOf({ worker, started_at, finished_at, clock_start, clock_end }, trial, status) {
   const start = Date.parse(started_at) / 1000;
   if (Number.isFinite(clock_start)) {

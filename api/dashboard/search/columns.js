@@ -4,13 +4,14 @@
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { badge } from "../lib/widgets.js";
+import { secondsOf } from "./clock.js";
 
 export const trialLink = (search, { number }, label = number) =>
   h("a", { href: search.link(`trials/${number}`) }, label);
 
 export function stateOf(trial) {
   const { state, progress } = trial;
-  const share = progress && ` epoch ${progress.epoch}, ${format.percent(progress.step / progress.steps)}`;
+  const share = progress?.steps > 0 && ` epoch ${progress.epoch}, ${format.percent(progress.step / progress.steps)}`;
   return [badge(state, format.trialState(trial)), share && h("small", null, share)];
 }
 
@@ -24,6 +25,7 @@ export function ownColumns(search) {
   const score = (trial) => format.score(trial.score);
   const weights = (trial) => trial.parameter_count || null;
   const epochs = (trial) => trial.curve.length;
+  const seconds = (trial) => secondsOf(search, trial);
   return [
     number(
       "trial",
@@ -41,22 +43,17 @@ export function ownColumns(search) {
     ),
     { key: "state", title: "State", of: (trial) => format.words(trial.state), shown: format.trialState, cell: stateOf },
     number("epochs", "Epochs", epochs, (trial) => `${epochs(trial)} / ${trial.max_epochs}`),
-    number(
-      "seconds",
-      "Time",
-      (trial) => trial.seconds,
-      (trial) => format.duration(trial.seconds),
-    ),
+    number("seconds", "Time", seconds, (trial) => format.duration(seconds(trial))),
     number("weights", "Weights", weights, (trial) => format.compact(weights(trial))),
   ];
 }
 
 export function parameterColumns(search) {
-  return search.dimensions.map(({ name, valueOf }) => ({
+  return search.dimensions.map(({ name, valueOf, show }) => ({
     key: `params.${name}`,
     title: name,
     of: valueOf,
-    shown: (trial) => format.value(valueOf(trial)),
-    cell: (trial) => h("span", { title: JSON.stringify(valueOf(trial)) }, format.value(valueOf(trial))),
+    shown: (trial) => show(valueOf(trial)),
+    cell: (trial) => h("span", { title: JSON.stringify(valueOf(trial)) }, show(valueOf(trial))),
   }));
 }

@@ -4,9 +4,13 @@ import { value } from "../lib/format.js";
 
 const MOST_TICKS = 8;
 
+const inFull = (given) => (typeof given === "string" ? given : JSON.stringify(given));
+
 /** `ticks` are `[position, text]`. `spacing` is the distance between neighbouring values, or 0 if they are many. */
-export function dimensionOf(parameter) {
+export function dimensionOf(parameter, spec) {
   const { name } = parameter;
+  const isResolution = resolutionNames(spec).includes(name);
+  const show = isResolution ? resolution : value;
   const isUsedBy = (trial) => Object.hasOwn(trial.params, name);
   const { position, tickValues, spacing } =
     parameter.kind === "choice" ? choiceScale(parameter) : rangeScale(parameter);
@@ -14,10 +18,22 @@ export function dimensionOf(parameter) {
     name,
     spacing,
     isUsedBy,
+    show,
+    showInFull: isResolution ? resolution : inFull,
     valueOf: (trial) => (isUsedBy(trial) ? trial.params[name] : undefined),
     positionOf: (trial) => position(trial.params[name]),
-    ticks: tickValues.map((each) => [position(each), value(each)]),
+    ticks: tickValues.map((each) => [position(each), show(each)]),
   };
+}
+
+/** The parameters that give a backbone the size of its pictures. By default each has its backbone's name. */
+function resolutionNames(spec) {
+  return [spec.model?.backbone].flat().map((backbone) => backbone?.resolution?.name);
+}
+
+function resolution(side) {
+  if (side === undefined) return value(side);
+  return side === 0 ? "left out" : `${side} px`;
 }
 
 function choiceScale({ values }) {

@@ -3,10 +3,11 @@
 import { isReport } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
+import { prose } from "../lib/messages.js";
 import { setTitle } from "../lib/shell.js";
-import { badge, meter, notice, problemSlot, stack, stat } from "../lib/widgets.js";
+import { badge, notice, problemSlot, stack, stat } from "../lib/widgets.js";
 import { actions } from "./actions.js";
-import { hasEnded, isActive, outlook, progressOf } from "./budget.js";
+import { hasEnded, hasLimit, isActive, outlook, progressMeter, progressOf } from "./budget.js";
 import { compareTab } from "./compare.js";
 import { costTab } from "./cost.js";
 import { overviewTab } from "./overview.js";
@@ -41,7 +42,9 @@ export function searchPage(id, tabName = "", number = "") {
   function redraw() {
     const { status } = search;
     if (!status || !node.isConnected) return;
-    setTitle(isActive(status) ? `${format.percent(progressOf(status))} ${status.name}` : status.name);
+    setTitle(
+      isActive(status) && hasLimit(status) ? `${format.percent(progressOf(status))} ${status.name}` : status.name,
+    );
     fill(heading, title(status), !isReport && actions(search, problems));
     fill(summary, notices(search), figures(search));
     const isFirst = !tabs.hasChildNodes();
@@ -79,7 +82,7 @@ function notices({ status, trials }) {
   const warnings = h(
     "ul",
     null,
-    all.slice(0, MOST_WARNINGS).map((warning) => h("li", null, warning)),
+    all.slice(0, MOST_WARNINGS).map((warning) => h("li", null, prose(warning))),
   );
   const count = format.plural(all.length, "warning");
   return [
@@ -101,17 +104,11 @@ function figures(search) {
     "div",
     { class: "stats" },
     stat(
-      `Best ${status.objective}`,
+      `Best ${format.metric(status.objective)}`,
       format.score(best?.score),
       best ? [winner, `, ${format.compact(best.parameter_count)} weights`] : "no score yet",
     ),
-    stat(
-      "On the test split",
-      format.score(test?.score),
-      test
-        ? `${test.metric ? `${test.metric}, ` : ""}95% interval ${test.interval.map(format.score).join(" to ")}`
-        : noTest,
-    ),
+    stat("On the test split", format.score(test?.score), test ? testDetail(test) : noTest),
     stat(
       "Trials",
       [format.count(status.trial_count), outOf(status.max_trials && format.count(status.max_trials))],
@@ -121,9 +118,15 @@ function figures(search) {
       "Training time",
       [format.duration(status.seconds), outOf(status.max_minutes && format.duration(status.max_minutes * 60))],
       outlook(status),
-      !hasEnded(status) && meter(progressOf(status), "Progress"),
+      !hasEnded(status) && progressMeter(status),
     ),
   );
+}
+
+function testDetail({ metric, interval, samples }) {
+  const [low, high] = interval.map(format.score);
+  const certainty = low === high ? `on ${format.plural(samples, "sample")}` : `95% interval ${low} to ${high}`;
+  return metric ? `${format.metric(metric)}, ${certainty}` : certainty;
 }
 
 function tabLinks(search, current, number) {

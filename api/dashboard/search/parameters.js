@@ -3,6 +3,7 @@
 import { chart } from "../charts/chart.js";
 import { axesOf, brushed, parallelFigure } from "../charts/parallel.js";
 import { sliceFigure } from "../charts/scatters.js";
+import { isReadOnly } from "../lib/access.js";
 import { get, isReport } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { percent, plural } from "../lib/format.js";
@@ -71,7 +72,7 @@ function edgeHints(search, { edges, trials }) {
   if (trials < FEWEST_TRIALS) return h("p", { class: "note" }, `This needs at least ${FEWEST_TRIALS} trials.`);
   if (!edges.length) return h("p", { class: "note" }, "Nothing suggests that a range is too narrow, or diverges.");
   const clone = h("p", null, h("a", { href: `#/new?clone=${search.id}` }, "Clone the search to change them"));
-  return [edges.map((edge) => notice("warning", edge.message)), !isReport && clone];
+  return [edges.map((edge) => notice("warning", edge.message)), !isReport && !isReadOnly() && clone];
 }
 
 function parallelCoordinates(search, redraw) {

@@ -4,8 +4,8 @@ import { access } from "../lib/access.js";
 import { download, upload } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { dropzone, picker } from "../lib/dropzone.js";
-import { percent, plural, value } from "../lib/format.js";
-import { attempt, bars, card, notice, problemSlot } from "../lib/widgets.js";
+import { amount, percent, plural } from "../lib/format.js";
+import { attempt, bars, card, failure, notice, problemSlot } from "../lib/widgets.js";
 
 const FORMATS = { keras: "Keras", onnx: "ONNX", tflite: "LiteRT" };
 const MOST_FILES = 8;
@@ -22,7 +22,7 @@ export function predictionCard(search) {
     for (const [index, slot] of slots.entries()) {
       const { file } = entries[index];
       const asked = slot.parentNode && upload(`${search.path}/predict`, { name: file.name }, file);
-      slot.replaceWith(await asked?.then(answerOf, (error) => notice("bad", error.message)));
+      slot.replaceWith(await asked?.then(answerOf, failure));
     }
   }
 
@@ -37,7 +37,7 @@ function answerOf({ path, label, labels, probabilities, values }) {
   return h(
     "div",
     { class: "stack tight" },
-    h("p", null, `${path}: `, h("b", null, values?.map(value).join(", ") ?? (label || "no tag"))),
+    h("p", null, `${path}: `, h("b", null, values?.map(amount).join(", ") ?? (label || "no tag"))),
     !values && bars(shown.map(([name, share]) => [name, share, percent(share)])),
   );
 }

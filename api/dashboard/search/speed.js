@@ -3,7 +3,7 @@
 import { chart } from "../charts/chart.js";
 import { timelineFigure } from "../charts/timeline.js";
 import { fill, h } from "../lib/dom.js";
-import { count, duration, percent } from "../lib/format.js";
+import { count, duration, percent, sentenceCase } from "../lib/format.js";
 import { bars, card, columns, notice, stack } from "../lib/widgets.js";
 import { trialLink } from "./columns.js";
 
@@ -42,7 +42,7 @@ export function timeParts(trials) {
   const all = [...totals.values()].reduce((sum, seconds) => sum + seconds, 0);
   if (!all) return h("p", { class: "note" }, "Nothing has been measured.");
   const row = ([part, seconds]) => [
-    PARTS[part] ?? part,
+    PARTS[part] ?? sentenceCase(part),
     seconds / all,
     `${duration(seconds)} · ${percent(seconds / all)}`,
   ];

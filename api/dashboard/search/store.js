@@ -94,7 +94,7 @@ class Search {
     this.ranked = this.trials.filter((trial) => trial.score !== null).sort(order);
     this.broken = this.trials.filter((trial) => BROKEN.includes(trial.state));
     this.#ranks = new Map(this.ranked.map((trial, index) => [trial.number, index + 1]));
-    const all = (this.status.space?.parameters ?? []).map(dimensionOf);
+    const all = (this.status.space?.parameters ?? []).map((parameter) => dimensionOf(parameter, this.status.spec));
     this.dimensions = all.filter((dimension) => this.trials.some(dimension.isUsedBy));
   }
 }

@@ -2,12 +2,14 @@
 
 import { chart } from "../charts/chart.js";
 import { metricCurves } from "../charts/curves.js";
-import { isReadOnly } from "../lib/access.js";
 import { download, get, isReport, post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
+import { prose } from "../lib/messages.js";
 import { refreshNow } from "../lib/shell.js";
 import { ask, attempt, card, columns, empty, layerTable, notice, problemSlot, stack, table } from "../lib/widgets.js";
+import { writeButton } from "../lib/writing.js";
+import { secondsOf } from "./clock.js";
 import { stateOf } from "./columns.js";
 import { timeParts } from "./speed.js";
 
@@ -27,7 +29,7 @@ export function trialTab(search, { number }) {
     for (const metric of new Set(names.map((name) => name.replace(/^val_/, "")))) {
       if (!charts.has(metric)) {
         charts.set(metric, chart(`${metric} by epoch`, { size: "medium" }));
-        plots.append(card(metric, null, charts.get(metric).node));
+        plots.append(card(format.sentenceCase(format.metric(metric)), null, charts.get(metric).node));
       }
       charts.get(metric).show((colors) => metricCurves(epochs, metric, colors));
     }
@@ -60,9 +62,8 @@ export function trialTab(search, { number }) {
 export function parameterTable(search, trial) {
   const used = search.dimensions.filter((dimension) => dimension.isUsedBy(trial));
   if (!used.length) return h("p", { class: "note" }, "Nothing is searched: every value is fixed.");
-  const exact = (given) => (typeof given === "string" ? given : JSON.stringify(given));
   const name = { title: "Parameter", cell: (dimension) => dimension.name };
-  return table([name, { title: "Value", cell: (dimension) => exact(dimension.valueOf(trial)) }], used);
+  return table([name, { title: "Value", cell: (dimension) => dimension.showInFull(dimension.valueOf(trial)) }], used);
 }
 
 function modelButton(search, { number }, problems) {
@@ -74,8 +75,8 @@ function remarks({ error, profile }) {
   const { engine, engine_reason, input_scaling, glance, warnings = [] } = profile ?? {};
   const line = (label, ...text) => h("p", null, h("b", null, `${label}: `), text);
   const training = [
-    engine && line("Engine", h("code", null, engine), engine_reason && ` · ${engine_reason}`),
-    input_scaling && line("Input", input_scaling),
+    engine && line("Engine", h("code", null, engine), engine_reason && prose(` · ${engine_reason}`)),
+    input_scaling && line("Input", prose(input_scaling)),
     glance && line("Glance", `${format.value(glance.score)} from one epoch on less data, which is not a score`),
   ].filter(Boolean);
   return [
@@ -88,9 +89,9 @@ function remarks({ error, profile }) {
 function heading(search, trial, modelDownload) {
   const rank = search.rankOf(trial);
   const facts = [
-    rank && `${search.status.objective} ${format.score(trial.score)} at epoch ${trial.best_epoch}`,
+    rank && `${format.metric(search.status.objective)} ${format.score(trial.score)} at epoch ${trial.best_epoch}`,
     rank && `rank ${format.count(rank)} of ${format.count(search.ranked.length)}`,
-    `${trial.curve.length} of ${format.plural(trial.max_epochs, "epoch")} in ${format.duration(trial.seconds)}`,
+    `${trial.curve.length} of ${format.plural(trial.max_epochs, "epoch")} in ${format.duration(secondsOf(search, trial))}`,
     trial.parameter_count && `${format.count(trial.parameter_count)} weights`,
     trial.flops && `${format.compact(trial.flops)} FLOPs`,
   ];
@@ -117,10 +118,7 @@ function heading(search, trial, modelDownload) {
       neighbour(search.ranked[rank - 2], "‹ Better"),
       neighbour(search.ranked[rank], "Worse ›"),
       modelDownload,
-      !isReport &&
-        !isReadOnly() &&
-        ["queued", "running", "paused"].includes(trial.state) &&
-        h("button", { onclick: stop }, "Stop"),
+      !isReport && ["queued", "running", "paused"].includes(trial.state) && writeButton({ onclick: stop }, "Stop"),
     ),
   );
 }
