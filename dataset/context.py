@@ -1,15 +1,15 @@
 """What the steps of an import share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cnntune.spec.errors import InputError
-from cnntune.spec.limits import Limits
+from cnntune.spec.errors import InputError, TooLargeError
+from cnntune.spec.limits import LIMITS_PREFIX, Limits
 from cnntune.spec.sections.audio import AudioInfo
 from cnntune.spec.sections.dataset import ImportOptions, Kind, Scaling, SkippedFile, TableInfo
 
@@ -38,6 +38,8 @@ class ImportContext:
     first_failure: str = ""
     warnings: list[str] = field(default_factory=list)
     photo_side: int | None = None
+    finds_groups: bool = True
+    """False for `group_by: none`, which the readers see as no `group_by`."""
 
     def choose(self, **options: object) -> None:
         """Records options that were chosen from the data."""
@@ -58,11 +60,25 @@ class ImportContext:
 
     def refuse_if_mostly_failed(self, usable: int) -> None:
         if self.failed_count > usable:
-            raise InputError(
+            kind = TooLargeError if LIMITS_PREFIX in self.first_failure else InputError
+            raise kind(
                 f"Most samples cannot be used ({self.failed_count:,} of {self.failed_count + usable:,}). "
                 f"Mend or remove them. The first is {self.first_failure}."
                 + "".join(f" {warning}" for warning in self.warnings if "dataset.encoding" in warning)
             )
+
+
+class Clue(NamedTuple):
+    """Something that samples share, and that may tell which of them come from one subject."""
+
+    origin: str
+    """Such as "the column Patient ID"."""
+    values: Sequence[str]
+    """One for each sample. An empty one says nothing."""
+    noun: str = ""
+    """What the data calls it, such as "patient", if that names a subject."""
+    is_stated: bool = False
+    """One value is one subject throughout the data, as in a column. Numbers in paths may start again on each side."""
 
 
 @dataclass
@@ -72,9 +88,15 @@ class Listing:
     labels: Array
     sides: Array
     groups: Array | None = None
+    """Those that the spec, the data's folds or its recordings give."""
     paths: list[str] = field(default_factory=list)
+    file_names: list[str] = field(default_factory=list)
+    """Each sample's path, where the samples are files."""
+    clues: list[Clue] = field(default_factory=list)
     class_names: list[str] | None = None
     """Names for labels that are indices."""
+    headings: list[str] = field(default_factory=list)
+    """Those of the labels' columns."""
     labels_are_names: bool = False
     """Folders name classes, even when they look like fractions."""
     are_tags: bool = False
@@ -104,10 +126,8 @@ class Packed:
     dtype: np.dtype[Any]
     scaling: Scaling
     kept: Array
-    """Each packed sample's position in the listing."""
+    """Each packed sample's position in the listing. The windows of a long clip share one."""
     digests: Array
-    mean: tuple[float, ...]
-    variance: tuple[float, ...]
     audio: AudioInfo | None = None
     table: TableInfo | None = None
     levels: tuple[float, float] | None = None

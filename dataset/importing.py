@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from cnntune.dataset.context import ImportContext
 from cnntune.dataset.packed import layout
 from cnntune.dataset.packed.summary import finish
 from cnntune.dataset.routing import pack_source
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import DEFAULT_LIMITS, Limits
-from cnntune.spec.sections.dataset import DatasetInfo, ImportOptions
+from cnntune.spec.sections.dataset import NO_GROUPS, DatasetInfo, ImportOptions
 
 _SCRATCH = ".importing-"
 _OPTIONS_OF_KINDS = {
@@ -24,6 +26,7 @@ _OPTIONS_OF_KINDS = {
     "window": ("sequences",),
     "stride": (),
     "audio": ("audio",),
+    "background": ("images",),
 }
 
 
@@ -35,16 +38,22 @@ def import_dataset(
     progress: Callable[[int, int], None] | None = None,
     *,
     cores: int | None = None,
+    sibling: Path | None = None,
 ) -> DatasetInfo:
     """Packs `source` into the folder `destination`, which appears whole or not at all.
 
     If another import has filled `destination` meanwhile, that one stands. `progress` gets the samples done and in all.
+    `sibling` is the same data packed at another picture size. Its split is taken over, so that both have one.
 
     >>> import_dataset("builtin:digits", ImportOptions(), Path("digits")).origin
     'Labels from y; split drawn at random.'
     """
-    with _atomic_folder(destination) as folder, ExitStack() as stack:
+    # The readers already use every core. Threads of the matrix library on top of that slow them several times.
+    with _atomic_folder(destination) as folder, threadpool_limits(1), ExitStack() as stack:
         context = ImportContext(options, limits, folder, progress or (lambda done, total: None), cores)
+        if options.group_by == NO_GROUPS:
+            context.finds_groups = False
+            context.choose(group_by=None)
         try:
             listing, packed = pack_source(source, context, stack)
         except PermissionError as error:
@@ -53,7 +62,14 @@ def import_dataset(
             is_cut = option in ("window", "stride") and packed.table and packed.table.stride
             if getattr(options, option) and packed.kind not in kinds and not is_cut:
                 context.warnings.append(f"{option} has no effect on {packed.kind}.")
-        return finish(context, listing, packed)
+        for option in ("input_columns", "row_shape"):
+            if getattr(options, option) and not packed.table:
+                raise InputError(
+                    f"This is for a table of numbers, but the samples are {packed.kind}, and the model sees nothing "
+                    "else. Leave it out.",
+                    f"dataset.{option}",
+                )
+        return finish(context, listing, packed, sibling)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Tells what a source holds, and hands it to the readers for that kind of data."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from cnntune.dataset.tabular.packing import pack_tables
 from cnntune.dataset.tabular.roles import states_labels
 from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import Kind
+from cnntune.spec.text.counting import counted
 
 _BUILTIN = "builtin:"
 _NOUNS = {"images": "an image", "audio": "an audio file", "sequences": "an .npy file"}
@@ -38,7 +39,8 @@ def pack_source(source: Path | str, context: ImportContext, stack: ExitStack) ->
     if manifest:
         context.choose(manifest=manifest)
     kinds = sample_kinds(tree)
-    kind, readings = main_kind(kinds, kinds), _readings(tree, kinds, context)
+    kind, masks = main_kind(kinds, kinds), _masks(tree, kinds, context)
+    readings = _readings(tree, kinds, context, masks)
     is_sorted = readings.has_class_folders and not context.options.manifest
     arrays = (
         {} if context.options.manifest or (is_sorted and kind != "sequences") else find_arrays(tree, context, stack)
@@ -48,7 +50,7 @@ def pack_source(source: Path | str, context: ImportContext, stack: ExitStack) ->
     if not is_sorted and (unpacked := unpack_embedded(tree, context, stack)):
         return _pack_embedded(unpacked, context)
     if _lists_files(tree, kinds, context) and readings.gather():
-        return _pack_files(tree, kinds, readings.choose(), context)
+        return _pack_files(tree, kinds, readings.choose(), context, masks)
     if arrays:
         return _pack_arrays(arrays, context)
     # A few pictures beside tables of numbers are illustrations.
@@ -57,12 +59,21 @@ def pack_source(source: Path | str, context: ImportContext, stack: ExitStack) ->
     if not kinds and not context.options.manifest:
         raise InputError(_nothing_found(tree))
     readings.gather()
-    return _pack_files(tree, kinds, readings.choose(), context)
+    return _pack_files(tree, kinds, readings.choose(), context, masks)
 
 
-def _readings(tree: Tree, kinds: dict[str, Kind], context: ImportContext) -> Readings:
+def _masks(tree: Tree, kinds: dict[str, Kind], context: ImportContext) -> Set[str]:
+    if not (pictures := [path for path, kind in kinds.items() if kind == "images"]):
+        return set()
+    from cnntune.dataset.decoders.masks import find_masks
+
+    return find_masks(tree, pictures, context.limits, whole_folders=context.options.labels_from != "folders")
+
+
+def _readings(tree: Tree, kinds: dict[str, Kind], context: ImportContext, masks: Set[str] = frozenset()) -> Readings:
+    """Folders and names label no mask. A table may, if it lists one as a sample."""
     kind = main_kind(kinds, kinds)
-    return Readings(tree, list(kinds), [path for path in kinds if kinds[path] == kind], context)
+    return Readings(tree, list(kinds), [path for path in kinds if kinds[path] == kind and path not in masks], context)
 
 
 def _lists_files(tree: Tree, files: Collection[str], context: ImportContext) -> bool:
@@ -94,9 +105,10 @@ def _pack_embedded(unpacked: Unpacked, context: ImportContext) -> tuple[Listing,
     reading.split_origin = "the files' names" if reading.split_origin == "the column split" else reading.split_origin
     reading.class_order = unpacked.class_order.get("".join(reading.headings), [])
     context.warnings[:] = [warning.replace(unpacked.manifest, unpacked.tables) for warning in context.warnings]
-    packed = _pack_files(unpacked.tree, unpacked.kinds, reading, context)
+    listing, packed = _pack_files(unpacked.tree, unpacked.kinds, reading, context)
+    listing.file_names = [unpacked.file_names[path] for path in listing.paths] if unpacked.file_names else []
     context.choose(manifest=given.manifest, encoding=given.encoding)
-    return packed
+    return listing, packed
 
 
 def _pack_tables(tree: Tree, context: ImportContext) -> tuple[Listing, Packed] | None:
@@ -121,14 +133,17 @@ def _pack_tables(tree: Tree, context: ImportContext) -> tuple[Listing, Packed] |
     return pack_tables(tables, None, context) if tables and not options.manifest else None
 
 
-def _pack_files(tree: Tree, kinds: dict[str, Kind], reading: Reading, context: ImportContext) -> tuple[Listing, Packed]:
+def _pack_files(
+    tree: Tree, kinds: dict[str, Kind], reading: Reading, context: ImportContext, masks: Set[str] = frozenset()
+) -> tuple[Listing, Packed]:
     """Each kind loads its own decoder, so that an import pays only for the one it uses."""
     if not context.options.manifest:
-        _report_unlabelled(tree, kinds, reading, context)
+        _report_unlabelled(tree, kinds, reading, context, masks)
     # The order of a table's rows changes neither the packed set nor its split.
     order = {path: index for index, path in enumerate(kinds)}
     reading.entries.sort(key=lambda entry: order[entry.path])
     listing = list_entries(reading, context)
+    listing.file_names = listing.paths
     kind = main_kind(kinds, listing.paths)
     if kind == "audio":
         from cnntune.dataset.decoders.audio import pack_audio
@@ -143,14 +158,22 @@ def _pack_files(tree: Tree, kinds: dict[str, Kind], reading: Reading, context: I
     return listing, pack_images(tree, listing, context)
 
 
-def _report_unlabelled(tree: Tree, kinds: dict[str, Kind], reading: Reading, context: ImportContext) -> None:
+def _report_unlabelled(
+    tree: Tree, kinds: dict[str, Kind], reading: Reading, context: ImportContext, masks: Set[str] = frozenset()
+) -> None:
     labelled = {entry.path for entry in reading.entries}
-    kind, is_by_folder = main_kind(kinds, labelled), "folders" in reading.option
-    unlabelled = [name for name in kinds if kinds[name] == kind and name not in labelled]
+    kind, is_by_folder = main_kind(kinds, labelled), "folders" in str(reading.options.get("labels_from"))
+    if unused_masks := sorted(masks - labelled):
+        for name in unused_masks:
+            context.skip(name, "it is a mask")
+        found = counted(len(unused_masks), "file is a mask", "files are masks")
+        context.warnings.append(f"{found}, and will be left out: {some(unused_masks, 2)}.")
+    unlabelled = [name for name in kinds if kinds[name] == kind and name not in labelled and name not in masks]
     for name in unlabelled:
         context.skip(name, "it is not in a class folder" if is_by_folder else "it has no label")
     if unlabelled:
-        context.warnings.append(f"{len(unlabelled):,} files have no label, and are left out: {some(unlabelled, 2)}.")
+        found = counted(len(unlabelled), "file has", "files have")
+        context.warnings.append(f"{found} no label, and will be left out: {some(unlabelled, 2)}.")
     if not reading.tables:
         for name in sorted(tree.files.keys() - labelled):
             if kinds.get(name) != kind and name not in reading.origin + reading.split_origin:

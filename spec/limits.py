@@ -6,6 +6,8 @@ from cnntune.spec.errors import TooLargeError
 
 GIB = 2**30
 
+LIMITS_PREFIX = "CNNTUNE_LIMITS__"
+
 
 class Limits(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -23,7 +25,7 @@ class Limits(BaseModel):
             unit = limit.rpartition("_")[2]
             raise TooLargeError(
                 f"{subject} is over the limit of {allowed:,} {unit}. "
-                f"Use less data, or raise CNNTUNE_LIMITS__{limit.upper()} on the server."
+                f"Use less data, or raise {LIMITS_PREFIX}{limit.upper()} on the server."
             )
 
 

@@ -7,8 +7,10 @@ import numpy as np
 from cnntune.dataset.context import NOT_FINITE, PIXEL_SCALING, Array, ImportContext, Listing, Packed
 from cnntune.dataset.labelling.arraysets import Parts, reading
 from cnntune.dataset.packed.writer import Writer
-from cnntune.spec.errors import InputError
+from cnntune.spec.errors import Choice, InputError
 from cnntune.spec.sections.dataset import ImportOptions, Scaling
+
+_MANY_BANDS = 16
 
 Values = Literal["bytes", "0-255", "0-1", "other"]
 _SCALINGS: dict[Values, Scaling] = {"bytes": PIXEL_SCALING, "0-255": PIXEL_SCALING, "0-1": Scaling()}
@@ -26,7 +28,7 @@ def pack_arrays(parts: Parts, listing: Listing, context: ImportContext) -> Packe
     done = 0
     with Writer(context, row_shape, dtype, _SCALINGS.get(values)) as writer:
         writer.expect(len(unlabelled))
-        for part, side in parts:
+        for part, _ in parts:
             with reading(part.name):
                 for block in part.blocks(context.folder):
                     usable = ~unlabelled[done : done + len(block)] & _finite(block)
@@ -34,7 +36,7 @@ def pack_arrays(parts: Parts, listing: Listing, context: ImportContext) -> Packe
                         context.fail(listing.source(done + int(index)), NOT_FINITE)
                     if usable.any():
                         samples = (block if usable.all() else block[usable]).astype(dtype, copy=False)
-                        writer.add_samples(done + np.flatnonzero(usable), arrange(samples, context.options), side)
+                        writer.add_samples(done + np.flatnonzero(usable), arrange(samples, context.options))
                     done += len(block)
                     context.progress(done, len(unlabelled))
         return writer.finish("arrays" if values == "other" else "images")
@@ -107,20 +109,21 @@ def _choose_layout(shape: tuple[int, ...], values: Values, context: ImportContex
     channels = options.channels or _guess_channels(shape)
     if (layout, len(shape)) not in (("image", 3), ("signal", 2)):
         channels = "last"
-    if channels == "first" and not options.channels:
-        context.warnings.append(
-            f"Samples of shape {shape} are taken as channels first, and the model takes them channels last. "
-            "Set channels to last if that is wrong."
-        )
-    if len(shape) == 2 and not options.layout and values != "bytes" and min(shape) > 4 and shape[0] != shape[1]:
-        other = "signal for 1-D" if layout == "image" else "image for 2-D"
-        context.warnings.append(f"Samples of shape {shape} are taken as {layout}s. Set layout to {other} layers.")
-    sides = (*shape[1:], shape[0]) if channels == "first" else shape
-    if len(shape) == 3 and sides[2] > 4 and (sides[2] >= 16 or sides[2] in sides[:2]):
-        context.warnings.append(
-            f"Samples of shape {shape} look like volumes. Their depth becomes {sides[2]} channels of a 2-D image."
-        )
+    if len(shape) == 3 and min(shape[0], shape[2]) > 4 and not options.channels and _could_be_volume(shape):
+        raise _volume_question(shape)
     context.choose(layout=layout, channels=channels)
+
+
+def _volume_question(shape: tuple[int, ...]) -> InputError:
+    return InputError(
+        f"Samples of shape {shape} could be volumes, or pictures with many bands on either end. cnntune has no 3-D "
+        "layers, but can take one axis as the channels of a 2-D picture. Say which.",
+        "dataset.channels",
+        choices=[
+            Choice(label=f"The {end} axis, as {count} channels", options={"channels": end})
+            for end, count in (("last", shape[2]), ("first", shape[0]))
+        ],
+    )
 
 
 def _guess_layout(shape: tuple[int, ...], values: Values, options: ImportOptions) -> str | None:
@@ -136,7 +139,12 @@ def _guess_layout(shape: tuple[int, ...], values: Values, options: ImportOptions
     return "signal"
 
 
+def _could_be_volume(shape: tuple[int, ...]) -> bool:
+    """A square picture with a few bands at its end is the usual way to store bands."""
+    return shape[2] >= _MANY_BANDS or shape[2] * 2 > min(shape[:2])
+
+
 def _guess_channels(shape: tuple[int, ...]) -> str:
     if len(shape) == 3:
-        return "first" if shape[0] <= 4 < shape[2] or shape[0] * 2 < shape[1] == shape[2] else "last"
+        return "first" if shape[0] <= 4 < shape[2] else "last"
     return "first" if shape[0] <= 4 and shape[-1] >= 32 else "last"

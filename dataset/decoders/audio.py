@@ -1,69 +1,134 @@
-"""Decodes audio to one rate and length, and packs its features."""
+"""Decodes audio to one rate, cuts it into windows of one length, and packs their features."""
 
 import io
 import math
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
-from typing import IO
+from functools import partial
+from itertools import compress
+from typing import IO, NamedTuple
 
 import numpy as np
 import soundfile
 
 from cnntune.dataset.context import NOT_FINITE, Array, ImportContext, Listing, Packed, SampleError
+from cnntune.dataset.decoders.audio_settings import choose_audio
 from cnntune.dataset.decoders.parallel import read_samples
 from cnntune.dataset.decoders.spectrograms import features
-from cnntune.dataset.files.streams import READ_ERRORS
 from cnntune.dataset.files.trees import Tree
 from cnntune.dataset.packed.writer import Writer
-from cnntune.spec.errors import InputError
-from cnntune.spec.sections.audio import AudioInfo, AudioOptions, Spectrogram
+from cnntune.spec.sections.audio import AudioInfo
+from cnntune.spec.text.counting import counted
 
-# Bounds on what is chosen from the data. A spec may ask for more.
-_HIGHEST_RATE = 16_000
-_LONGEST_SECONDS = 10.0
-_MOST_FRAMES = 256
 _SMALL_FILE = 2**22
+_FILTER_ROOM = 64
+"""Values read beyond each end of a window, for the resampling filter to run on."""
+_SILENT = 1e-3
+"""A window that adds less than this share of the loudest one's energy is silence."""
+
+
+class Window(NamedTuple):
+    waveform: Array
+    """Mono, between -1 and 1, at the data set's rate, and padded at the end to its length."""
+    energy: float
 
 
 def pack_audio(tree: Tree, listing: Listing, context: ImportContext) -> Packed:
-    audio = _choose(tree, listing.paths, context)
+    audio = choose_audio(partial(_open_clip, tree), listing, context)
 
     def read(path: str) -> Array:
         with tree.open(path) as file:
-            return features(read_waveform(file, audio), audio)
+            return np.stack([features(window.waveform, audio) for window in read_windows(file, audio)])
 
     silence = features(np.zeros(audio.length, np.float32), audio)
+    long_clips = windows = 0
     with Writer(context, silence.shape, np.float32) as writer:
         writer.expect(len(listing.paths))
-        for position, sample in read_samples(read, listing.paths, context, silence.nbytes):
-            writer.add_sample(position, sample[None], listing.sides[position])
-        return replace(writer.finish("audio"), audio=audio)
+        for position, samples in read_samples(read, listing.paths, context, silence.nbytes):
+            writer.add_samples(np.full(len(samples), position), samples)
+            if len(samples) > 1:
+                long_clips, windows = long_clips + 1, windows + len(samples)
+                writer.expect(len(listing.paths) + windows - long_clips)
+        packed = replace(writer.finish("audio"), audio=audio)
+    if long_clips:
+        context.warnings.append(
+            f"{counted(long_clips, 'clip is', 'clips are')} longer than {audio.length / audio.sample_rate:g} s, and "
+            f"cut into {windows:,} windows with sound. Each is a sample, and stays with its clip's others."
+        )
+    return packed
 
 
-def read_waveform(file: IO[bytes], audio: AudioInfo) -> Array:
-    """Mono, between -1 and 1, at the data set's rate, and cut or padded at the end to its length."""
+def read_windows(file: IO[bytes], audio: AudioInfo, *, overlap: bool = False) -> Iterator[Window]:
+    """The windows that cover all of a clip but its silences. The last one ends with the clip.
+
+    With `overlap` they lie half a window apart, so that some window holds each short sound whole.
+    """
     with _opened(file) as sound:
+        if not sound.frames:
+            raise SampleError("it holds no sound")
         ratio = Fraction(audio.sample_rate, sound.samplerate).limit_denominator(1000)
         if not 1 / 500 < ratio < 500:
             raise SampleError(f"its sample rate, {sound.samplerate} Hz, is too far from {audio.sample_rate} Hz")
-        # A little more than is kept, for the resampling filter to run on.
-        needed = min(math.ceil((audio.length + 32) / ratio), sound.frames)
-        channels = sound.read(needed, dtype="float32", always_2d=True)
-    if not len(channels):
-        raise SampleError("it holds no sound")
-    if not np.isfinite(channels).all():
-        raise SampleError(NOT_FINITE)
-    mono = channels[:, 0] if channels.shape[1] == 1 else channels.mean(axis=1)
+        length = math.ceil(audio.length / ratio)
+        # Less than a hundredth more is rounding, and no second window.
+        if sound.frames <= 1.01 * length:
+            yield Window(_window(_Tape(sound), 0, ratio, audio.length), 1.0)
+            return
+        step = max(1, length // 2) if overlap else length
+        starts = [*range(0, sound.frames - length, step), sound.frames - length]
+        # What each window adds to those before it.
+        added = np.array([_mono(sound, count).var() * count for count in np.diff(np.add(starts, length), prepend=0)])
+        energies = added + np.append(0, added[:-1]) if overlap else added
+        is_heard = energies > _SILENT * energies.max()
+        is_heard[0] |= not is_heard.any()
+        sound.seek(0)
+        tape = _Tape(sound)
+        for start, energy in zip(compress(starts, is_heard), energies[is_heard].tolist(), strict=True):
+            yield Window(_window(tape, start, ratio, audio.length), energy or 1.0)
+
+
+class _Tape:
+    """Reads stretches of a sound in rising order. They may overlap."""
+
+    def __init__(self, sound: soundfile.SoundFile) -> None:
+        self._sound = sound
+        self._start, self._held = 0, np.empty(0, np.float32)
+
+    def read(self, start: int, count: int) -> Array:
+        while (missing := min(start + count, self._sound.frames) - self._start - len(self._held)) > 0:
+            self._held = np.concatenate([self._held, _mono(self._sound, min(missing, count))])
+            passed = min(start - self._start, len(self._held))
+            self._start, self._held = self._start + passed, self._held[passed:]
+        return self._held[start - self._start :][:count]
+
+
+def _window(tape: _Tape, start: int, ratio: Fraction, length: int) -> Array:
+    before = min(start // ratio.denominator, math.ceil(_FILTER_ROOM / ratio.numerator))
+    skipped = before * ratio.numerator
+    mono = tape.read(start - before * ratio.denominator, math.ceil((skipped + length + _FILTER_ROOM) / ratio))
     if ratio != 1:
         from scipy.signal import resample_poly
 
         mono = resample_poly(mono, ratio.numerator, ratio.denominator)
-    waveform = np.zeros(audio.length, np.float32)
-    waveform[: len(mono)] = mono[: audio.length]
+    waveform, kept = np.zeros(length, np.float32), mono[skipped : skipped + length]
+    waveform[: len(kept)] = kept
     return waveform
+
+
+def _mono(sound: soundfile.SoundFile, count: int) -> Array:
+    """The next values. A file that ends before its header says so gives silence."""
+    channels = sound.read(max(0, min(count, sound.frames - sound.tell())), dtype="float32", always_2d=True)
+    if not np.isfinite(channels).all():
+        raise SampleError(NOT_FINITE)
+    return np.asarray(channels.mean(axis=1) if len(channels) else np.zeros(max(count, 1), np.float32))
+
+
+@contextmanager
+def _open_clip(tree: Tree, path: str) -> Iterator[soundfile.SoundFile]:
+    with tree.open(path) as file, _opened(file) as sound:
+        yield sound
 
 
 @contextmanager
@@ -72,7 +137,7 @@ def _opened(file: IO[bytes]) -> Iterator[soundfile.SoundFile]:
     head = file.read(_SMALL_FILE)
     file.seek(0)
     try:
-        with soundfile.SoundFile(io.BytesIO(head) if len(head) < _SMALL_FILE else _Nameless(file)) as sound:
+        with _Stream(io.BytesIO(head) if len(head) < _SMALL_FILE else _Nameless(file)) as sound:
             yield sound
     except soundfile.LibsndfileError as error:
         raise SampleError(
@@ -80,52 +145,15 @@ def _opened(file: IO[bytes]) -> Iterator[soundfile.SoundFile]:
         ) from error
 
 
+class _Stream(soundfile.SoundFile):  # type: ignore[misc]
+    """Where it can, soundfile seeks after each read, which garbles the next moments of an MP3."""
+
+    def seekable(self) -> bool:
+        return False
+
+
 class _Nameless:
     """Hides a file's name, from which soundfile would guess the format."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.read, self.seek, self.tell = file.read, file.seek, file.tell
-
-
-def _choose(tree: Tree, paths: list[str], context: ImportContext) -> AudioInfo:
-    options = context.options.audio or AudioOptions()
-    rates, durations = _survey(tree, paths, context)
-    rate = options.sample_rate or max(100, min(Counter(rates).most_common(1)[0][0], _HIGHEST_RATE))
-    seconds = options.seconds or min(math.ceil(np.quantile(durations, 0.95) * 20 - 1e-6) / 20, _LONGEST_SECONDS)
-    length = max(1, round(seconds * rate))
-    spectrogram = None if options.features == "raw" else _spectrogram(rate, length, options.features == "log_mel")
-    if spectrogram and length < spectrogram.frame:
-        raise InputError(
-            f"{seconds} seconds is too short for a spectrogram. Give more, or set features to raw.", "dataset.audio"
-        )
-    if (cut := np.mean(np.array(durations) > seconds * 1.01)) > 0.1:
-        context.warnings.append(
-            f"About {cut:.0%} of the clips are cut to {seconds:g} s. Raise audio.seconds to keep more."
-        )
-    context.choose(audio=AudioOptions(sample_rate=rate, seconds=seconds, features=options.features))
-    return AudioInfo(sample_rate=rate, length=length, spectrogram=spectrogram)
-
-
-def _survey(tree: Tree, paths: list[str], context: ImportContext) -> tuple[list[int], list[float]]:
-    """The rates and durations of up to a thousand clips, spread over the data set."""
-    rates, durations, reason = [], [], "it holds no sound"
-    for position in np.unique(np.linspace(0, len(paths) - 1, 1000).astype(int)):
-        try:
-            with tree.open(paths[position]) as file, _opened(file) as sound:
-                if sound.frames:
-                    rates.append(sound.samplerate)
-                    durations.append(sound.frames / sound.samplerate)
-        except (SampleError, *READ_ERRORS) as error:
-            reason = str(error)
-    if not rates:
-        raise InputError(f"No clip can be used. Mend or replace them. One is {paths[-1]}: {reason}.")
-    if set(rates) != {(context.options.audio and context.options.audio.sample_rate) or min(rates[0], _HIGHEST_RATE)}:
-        import scipy.signal  # noqa: F401  # Once, here, and not in each reading process.
-    return rates, durations
-
-
-def _spectrogram(rate: int, length: int, mel: bool) -> Spectrogram:
-    """Frames of about 32 ms, 10 ms apart. In long clips they lie further apart, up to half a frame."""
-    frame = max(16, 2 ** round(math.log2(rate * 0.032)))
-    hop = min(max(rate // 100, length // _MOST_FRAMES, 1), frame // 2)
-    return Spectrogram(frame=frame, hop=hop, mel_bands=min(64, frame * 5 // 32) if mel else None)

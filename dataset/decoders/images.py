@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
 
 import numpy as np
@@ -22,6 +22,8 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
 _HEIF = re.compile(rb".{4}ftyp(hei|hev|mif1|msf1)", re.DOTALL)
 _GREY_MODES = {"1", "L", "LA", "La", "I", "I;16", "I;16B", "I;16L", "I;16N", "F"}
 _SMALL_FILE = 2**18
+_INVISIBLE = 40
+"""A shape within this many grey levels of the background can hardly be seen."""
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -38,11 +40,11 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 
 
 def decode(file: IO[bytes], options: ImportOptions, limits: Limits, name: str) -> Array:
-    """(height, width, channels) of uint8. An animation gives its first frame, and transparency shows white."""
+    """(height, width, channels) of uint8. An animation gives its first frame, and transparency the background."""
     assert options.image_size
     mode = "RGB" if options.color == "rgb" else "L"
-    side = max(options.image_size)
-    image = _plain_jpeg(file, side, mode, limits) or _any_image(file, side, mode, limits, name)
+    side, background = max(options.image_size), options.background or "white"
+    image = _plain_jpeg(file, side, mode, limits) or _any_image(file, side, mode, background, limits, name)
     pixels = _fit(image, options.image_size, options.fit).tobytes("raw", mode)
     return np.frombuffer(pixels, np.uint8).reshape(*options.image_size, -1)
 
@@ -75,14 +77,14 @@ def _has_metadata(jpeg: bytes) -> bool:
     return False
 
 
-def _any_image(file: IO[bytes], side: int, mode: str, limits: Limits, name: str) -> Image.Image:
+def _any_image(file: IO[bytes], side: int, mode: str, background: str, limits: Limits, name: str) -> Image.Image:
     with _opened(file) as image:
         limits.check("pixels", image.width * image.height, name)
         image.draft(None, (side, side))
         _match_transparency_to_depth(image)
         image.load()
         turn = _TURNS.get(_orientation(image))
-        shown = _opaque(image if turn is None else image.transpose(turn))
+        shown = _opaque(image if turn is None else image.transpose(turn), background)
         return shown if shown.mode == mode else shown.convert(mode)
 
 
@@ -135,12 +137,12 @@ def _match_transparency_to_depth(image: Image.Image) -> None:
         image.info["transparency"] = tuple(value >> 8 for value in key)
 
 
-def _opaque(image: Image.Image) -> Image.Image:
+def _opaque(image: Image.Image, background: str) -> Image.Image:
     if image.mode[0] in "IF":
         return _to_eight_bits(image)
     if not image.has_transparency_data:
         return image
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA"))
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
@@ -165,6 +167,33 @@ def _fit(image: Image.Image, size: tuple[int, int], fit: str) -> Image.Image:
     canvas = Image.new(image.mode, (width, height))
     canvas.paste(inner, ((width - inner.width) // 2, (height - inner.height) // 2))
     return canvas
+
+
+def choose_background(tree: Tree, paths: list[str], context: ImportContext) -> None:
+    """White, unless a shape that lies only in the transparency would vanish against it."""
+    levels = []
+    for path in paths:
+        with suppress(SampleError, *READ_ERRORS), tree.open(path) as file, _opened(file) as image:
+            if image.has_transparency_data and image.width * image.height <= context.limits.pixels:
+                small = image.convert("RGBA").resize((32, 32), Image.Resampling.NEAREST)
+                level, alpha = np.asarray(small.convert("LA")).reshape(-1, 2).T
+                if alpha.min() < 128 and alpha.any():
+                    levels.append(np.quantile(level[alpha >= alpha.max() / 2], (0.1, 0.9)))
+    if any(darkest > 255 - _INVISIBLE for darkest, _ in levels):
+        has_dark_shapes = any(lightest < _INVISIBLE for _, lightest in levels)
+        context.choose(background="grey" if has_dark_shapes else "black")
+
+
+def thumbnail(file: IO[bytes], side: int, limits: Limits) -> tuple[Array, tuple[int, int]]:
+    """Some of a picture's pixels, unblended and as grey levels from 0 to 1, with the picture's own size."""
+    with _opened(file) as image:
+        if image.width * image.height > limits.pixels:
+            raise SampleError("it is too large")
+        size = image.size
+        image.draft(None, (4 * side, 4 * side))
+        small = image.resize((min(side, size[0]), min(side, size[1])), Image.Resampling.NEAREST)
+        levels = np.asarray(small if small.mode[0] in "IFLP" and len(small.getbands()) == 1 else small.convert("L"))
+    return levels / max(float(levels.max()), 1e-30), size
 
 
 def choose_size_and_color(tree: Tree, paths: list[str], context: ImportContext, default_side: int) -> None:

@@ -1,7 +1,8 @@
 """Packs image files at one size, with the same bands, and on one scale."""
 
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import IO, NamedTuple
 
@@ -14,6 +15,7 @@ from cnntune.dataset.files.names import suffix
 from cnntune.dataset.files.streams import READ_ERRORS
 from cnntune.dataset.files.trees import Tree
 from cnntune.dataset.packed.writer import Writer
+from cnntune.spec.errors import TooLargeError
 from cnntune.spec.limits import Limits
 from cnntune.spec.sections.dataset import ImportOptions, Scaling
 
@@ -88,8 +90,8 @@ def pack_images(tree: Tree, listing: Listing, context: ImportContext) -> Packed:
     context.limits.check("pixels", shape[0] * shape[1], "image_size")
 
     def read(path: str) -> Array:
-        with tree.open(path) as file:
-            return look.read(file, context.limits, path)
+        with _opened(tree, path) as file:
+            return look.read(file, context.limits, "it")
 
     scaling = PIXEL_SCALING
     if look.levels and look.dtype == "float32":
@@ -99,11 +101,24 @@ def pack_images(tree: Tree, listing: Listing, context: ImportContext) -> Packed:
         writer.expect(len(listing.paths))
         size = shape[0] * shape[1] * max(3, look.bands * np.dtype(look.dtype).itemsize)
         for position, pixels in read_samples(read, listing.paths, context, size):
-            writer.add_sample(position, pixels[None], listing.sides[position])
+            writer.add_sample(position, pixels[None])
         return replace(writer.finish("images"), levels=look.levels)
 
 
+@contextmanager
+def _opened(tree: Tree, path: str) -> Iterator[IO[bytes]]:
+    """A picture over the pixel limit is one sample that cannot be used, and no fault of the whole set."""
+    try:
+        with tree.open(path) as file:
+            yield file
+    except TooLargeError as error:
+        raise SampleError(str(error).rstrip(".")) from error
+
+
 def _choose_look(tree: Tree, paths: list[str], context: ImportContext) -> Look:
+    if not context.options.background:
+        others = [path for path in paths if suffix(path) not in ("jpg", "jpeg")]
+        images.choose_background(tree, others[:: max(1, len(others) // _GLANCES)], context)
     found = _measure(tree, paths, context)
     bands = 0 if found is None else Counter(found.bands.astype(int).tolist()).most_common(1)[0][0]
     if found is not None and bands in (2, 4) and found.alpha_share[found.bands == bands].mean() > 0.5:
@@ -148,7 +163,7 @@ def _measure(tree: Tree, paths: list[str], context: ImportContext) -> _Measures 
         return False
 
     def measure(path: str) -> Array:
-        with tree.open(path) as file:
+        with _opened(tree, path) as file:
             if not rasters.is_raster(file):
                 raise SampleError
             values = rasters.read_raster(file, context.limits, path)

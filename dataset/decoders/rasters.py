@@ -21,7 +21,8 @@ _GREY, _RGB = (0, 1), 2
 _ORIENTATION, _NO_DATA = 274, 42113
 
 # They report odd tags without naming the file.
-logging.getLogger("tifffile").disabled = logging.getLogger("imagecodecs").disabled = True
+for _name in ("tifffile", "imagecodecs", "PIL.TiffImagePlugin"):
+    logging.getLogger(_name).disabled = True
 
 
 def is_raster(file: IO[bytes]) -> bool:

@@ -1,7 +1,9 @@
-"""Prepares one new file as the import did, for the exported model."""
+"""Prepares new files as the import did, for the exported model."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,18 +14,54 @@ from cnntune.dataset.files.arrayfiles import ArrayFile
 from cnntune.dataset.files.kinds import kind_of
 from cnntune.dataset.files.streams import file_opener, read_failure
 from cnntune.spec.errors import InputError
-from cnntune.spec.limits import DEFAULT_LIMITS
+from cnntune.spec.limits import DEFAULT_LIMITS, Limits
 from cnntune.spec.sections.dataset import DatasetInfo, Scaling
 
 
-def samples_in(path: Path | str, info: DatasetInfo) -> Iterator[tuple[str, Array]]:
-    """Each sample that a file holds, as `read_sample` gives it, with the name to report it by."""
+class Sample(NamedTuple):
+    """One thing that gets one answer: a file, or a row or window of a table."""
+
+    name: str
+    inputs: Array
+    """Float32 of shape (windows, *info.input_shape). Only a long clip or sequence has more than one window."""
+    weights: Array
+    """How much each window counts in the answer."""
+
+
+def samples_in(path: Path | str, info: DatasetInfo, limits: Limits = DEFAULT_LIMITS) -> Iterator[Sample]:
     if info.table and not _is_array_or_image(Path(path)):
         from cnntune.dataset.tabular.predicting import table_samples
 
-        yield from table_samples(Path(path), info, info.table)
+        for name, values in table_samples(Path(path), info, info.table):
+            yield Sample(name, values[None], np.ones(1))
     else:
-        yield str(path), read_sample(path, info)
+        yield read_sample(path, info, limits)
+
+
+def read_sample(path: Path | str, info: DatasetInfo, limits: Limits = DEFAULT_LIMITS) -> Sample:
+    """A file that holds one sample. Its windows cover all of it."""
+    with _failure(path):
+        if info.audio:
+            from cnntune.dataset.decoders.audio import read_windows
+
+            with Path(path).open("rb") as file:
+                waveforms, energies = zip(*read_windows(file, info.audio, overlap=True), strict=True)
+            return Sample(str(path), np.stack(waveforms), np.array(energies))
+        if info.kind == "sequences":
+            inputs = _windows(read_sequence(Path(path).name, file_opener(path), info.shape), info.shape[0])
+        else:
+            inputs = _read(Path(path), info, limits)[None]
+        return Sample(str(path), inputs.astype(np.float32), np.ones(len(inputs)))
+
+
+@contextmanager
+def _failure(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except SampleError as error:
+        raise InputError(f"{path} cannot be used: {error}.") from error
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
 
 
 def _is_array_or_image(path: Path) -> bool:
@@ -31,34 +69,23 @@ def _is_array_or_image(path: Path) -> bool:
         return kind_of(file.read(16)) is not None
 
 
-def read_sample(path: Path | str, info: DatasetInfo) -> Array:
-    """Float32 of shape `info.input_shape`. A sequence gives its middle window, as in validation."""
-    try:
-        return _read(Path(path), info).astype(np.float32)
-    except SampleError as error:
-        raise InputError(f"{path} cannot be used: {error}.") from error
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
+def _windows(steps: Array, length: int) -> Array:
+    """Half a window apart. The last one ends with the sequence."""
+    starts = [*range(0, len(steps) - length, max(1, length // 2)), len(steps) - length]
+    return np.stack([steps[start : start + length] for start in starts])
 
 
-def _read(path: Path, info: DatasetInfo) -> Array:
+def _read(path: Path, info: DatasetInfo, limits: Limits) -> Array:
     with path.open("rb") as file:
         is_array = file.read(6) == np.lib.format.MAGIC_PREFIX
         file.seek(0)
-        if info.audio:
-            from cnntune.dataset.decoders.audio import read_waveform
-
-            return read_waveform(file, info.audio)
         if info.kind == "images" and not is_array and (info.levels or info.shape[2] in (1, 3)):
             from cnntune.dataset.decoders.imagesets import Look
 
             look = {"image_size": info.shape[:2], "color": "rgb" if info.shape[2] == 3 else "grayscale"}
             options = info.options.model_copy(update=look)
-            pixels = Look(options, info.shape[2], info.levels, info.dtype).read(file, DEFAULT_LIMITS, str(path))
+            pixels = Look(options, info.shape[2], info.levels, info.dtype).read(file, limits, str(path))
             return pixels / 255 if info.scaling == Scaling() and not info.levels else pixels
-    if info.kind == "sequences":
-        steps = read_sequence(path.name, file_opener(path), info.shape)
-        return steps[(len(steps) - info.shape[0]) // 2 :][: info.shape[0]]
     return _read_array(ArrayFile.open(path.name, file_opener(path)), info)
 
 

@@ -38,7 +38,7 @@ def pack_sequences(tree: Tree, listing: Listing, context: ImportContext) -> Pack
         for position, steps in read_samples(
             lambda path: read_sequence(path, tree.files[path], shape), listing.paths, context, size, decodes=False
         ):
-            writer.add_sample(position, steps, listing.sides[position])
+            writer.add_sample(position, steps)
             kept_lengths.append(len(steps))
         np.save(context.folder / layout.OFFSETS, np.cumsum(kept_lengths, dtype=np.int64))
         packed = replace(writer.finish("sequences"), shape=shape)

@@ -10,6 +10,8 @@ from cnntune.dataset.context import SampleError
 from cnntune.dataset.files.names import clean, stem
 
 _ABSOLUTE = re.compile(r"/|[a-zA-Z]:/|file:/")
+_UPLOAD_PREFIX = re.compile(r".*/[0-9a-f]{8}-(?=[^/]+$)")
+"""Labelling tools put this before the name of each file that is uploaded to them."""
 _MOST_SIDES = 3
 _MOST_ALIKE = 50
 
@@ -47,6 +49,8 @@ class Locator:
             raise SampleError("it lies outside the data set's folder")
         if matches := self._loose_matches(posixpath.normpath(path), joined, folder):
             return matches
+        if (plain := _UPLOAD_PREFIX.sub("", path)) != path:
+            return self._matches(plain, folder)
         raise SampleError("it lies outside the data set's folder" if absolute else "there is no such file")
 
     def _loose_matches(self, path: str, joined: str, folder: str) -> list[str]:

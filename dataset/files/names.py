@@ -12,7 +12,17 @@ CONTAINER_WORDS = frozenset(
     | {"recordings", "data", "dataset", "set", "split", "files", "file", "samples", "input", "part", "list", "x", "y"}
 )
 """They say that something holds samples, and not which."""
-SUBJECT_WORDS = frozenset({"subject", "patient", "speaker", "participant", "user", "person", "volunteer", "actor"})
+PEOPLE_WORDS = frozenset(
+    {"subject", "patient", "speaker", "participant", "user", "person", "volunteer", "actor", "identity", "writer"}
+    | {"individual", "donor", "client", "driver", "singer", "signer", "talker"}
+)
+SOURCE_WORDS = frozenset(
+    {"lesion", "video", "case", "study", "scene", "session", "recording", "slide", "specimen", "sequence", "series"}
+    | {"track", "group", "burst", "exam"}
+)
+"""Other things that several samples come from."""
+ID_WORDS = frozenset({"id", "ids", "uid", "uuid", "no", "nr", "num", "number", "index", "idx", "code", "key", "name"})
+FIELD_SEPARATORS = re.compile(r"[-_. ]+")
 
 _SIDES = {
     **dict.fromkeys(("train", "training", "trainval"), TRAIN),
@@ -56,6 +66,29 @@ def words(name: str) -> list[str]:
         glued = _GLUED.fullmatch(word)
         found.extend(filter(None, glued.groups()) if glued else [word])
     return found
+
+
+def heading_words(heading: str) -> list[str]:
+    """`PatientID`, `patientid` and `patient_id` all hold the words `patient` and `id`."""
+    found = words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading))
+    glued = (word.removesuffix("id") for word in found)
+    return [
+        part
+        for word, start in zip(found, glued, strict=True)
+        for part in ((start, "id") if start != word and start in PEOPLE_WORDS | SOURCE_WORDS else (word,))
+    ]
+
+
+def subject_noun(heading: str) -> str:
+    """What a heading calls its subjects, or nothing if it names none.
+
+    >>> subject_noun("Patient ID"), subject_noun("StudyInstanceUID"), subject_noun("Patient Age")
+    ('patient', 'study', '')
+    """
+    found = heading_words(heading)
+    nouns = [noun for word in found for noun in (word, word.removesuffix("s")) if noun in PEOPLE_WORDS | SOURCE_WORDS]
+    is_id = len(found) == 1 or bool(found and found[-1] in ID_WORDS)
+    return nouns[-1] if nouns and is_id else ""
 
 
 def side_of(name: str) -> int | None:

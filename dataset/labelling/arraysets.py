@@ -3,14 +3,15 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 
 import numpy as np
 
-from cnntune.dataset.context import Array, ImportContext, Listing, SampleError
+from cnntune.dataset.context import Array, Clue, ImportContext, Listing, SampleError
 from cnntune.dataset.files.arrayfiles import Arrays, StoredArray
-from cnntune.dataset.files.names import path_side, some, stem, suffix, text_of, words
+from cnntune.dataset.files.names import path_side, some, stem, subject_noun, suffix, text_of, without_side, words
+from cnntune.dataset.labelling.amounts import ask_about_amounts
 from cnntune.dataset.packed.layout import SIDE_NAMES, TRAIN
 from cnntune.spec.errors import InputError
 
@@ -71,6 +72,8 @@ def list_arrays(arrays: Arrays, context: ImportContext) -> tuple[Parts, Listing]
     listing.row_name = _row_namer([(x.name, x.shape[0]) for x, _ in parts])
     if named := [name for name in arrays if _role(name) == "names"]:
         listing.class_names = _class_names(named[0], arrays, context)
+    listing.clues = list(_clues(arrays, context, [side for _, side in parts], sides))
+    ask_about_amounts(listing, context.options.task)
     return parts, listing
 
 
@@ -114,7 +117,7 @@ def _pair(arrays: Arrays, context: ImportContext) -> dict[int, tuple[str, str]]:
     if not pairs and len(arrays) == 2:
         y, x = sorted(arrays, key=lambda name: len(_open(name, arrays, context).shape))
         if len(_open(y, arrays, context).shape) == 1 and path_side(x) == path_side(y):
-            context.warnings[:] = [f"{x} is taken as the samples, and {y} as the labels."]
+            context.warnings.clear()
             return {TRAIN: (x, y)}
     if not pairs or (TRAIN not in pairs and (found[TRAIN, "x"] or found[TRAIN, "y"])):
         raise InputError(
@@ -175,6 +178,24 @@ def _class_names(name: str, arrays: Arrays, context: ImportContext) -> list[str]
         context.warnings.append(f"Classes keep their numbers, because {error}")
         return None
     return [text_of(value) if isinstance(value, bytes) else str(value) for value in values]
+
+
+def _clues(arrays: Arrays, context: ImportContext, order: list[int], sides: Array) -> Iterator[Clue]:
+    """Arrays that are named for subjects, such as `patient_id` or `groups_train`."""
+    by_noun: dict[str, dict[int, str]] = defaultdict(dict)
+    for name in arrays:
+        title = stem(name) if suffix(name) == "npy" else name.rpartition("/")[2]
+        if noun := subject_noun(" ".join(without_side(title))):
+            by_noun[noun][path_side(name) or TRAIN] = name
+    for noun, names in by_noun.items():
+        values: list[str] = []
+        for side in order:
+            own = []
+            with suppress(InputError):
+                own = _read(names[side], arrays, context).ravel().tolist() if side in names else []
+            count = int((sides == side).sum())
+            values += map(str, own) if len(own) == count else [""] * count
+        yield Clue(some(list(names.values())), values, noun, is_stated=True)
 
 
 def _groups(arrays: Arrays, context: ImportContext, count: int) -> Array | None:

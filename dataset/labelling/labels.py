@@ -7,7 +7,7 @@ import numpy as np
 
 from cnntune.dataset.context import Array, Listing
 from cnntune.dataset.files.names import clean, natural_key, text_of
-from cnntune.spec.errors import InputError
+from cnntune.spec.errors import Choice, InputError
 from cnntune.spec.sections.dataset import Task
 
 NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -63,7 +63,7 @@ def _regression(labels: Array, numbers: Array | None) -> Targets:
         raise InputError("Some targets are too large for 32-bit floats. Scale them down.")
     if len(numbers) > 1 and (numbers == numbers[0]).all():
         raise InputError("Every sample has the same target, as in a form of placeholder answers. Give the true ones.")
-    return Targets("regression", numbers.reshape(len(numbers), -1).astype(np.float32), {})
+    return Targets("regression", numbers.reshape(len(numbers), -1), {})
 
 
 def _from_columns(labels: Array, numbers: Array | None, task: Task | None, names: list[str] | None) -> Targets:
@@ -84,6 +84,7 @@ def _from_columns(labels: Array, numbers: Array | None, task: Task | None, names
         f"Each sample has {labels.shape[1]} labels that are not one-hot. Give each sample one class, "
         "or 0 or 1 for each tag with task multilabel, or set task to regression if they are numeric targets.",
         "dataset.task",
+        choices=[Choice(label="They are amounts", options={"task": "regression"})] if numbers is not None else [],
     )
 
 

@@ -4,20 +4,26 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from cnntune.dataset.context import ImportContext, Listing
-from cnntune.dataset.files.names import natural_key
+from cnntune.dataset.context import Clue, ImportContext, Listing
+from cnntune.dataset.files.names import clean, natural_key
+from cnntune.dataset.labelling.amounts import ask_about_amounts
 from cnntune.dataset.labelling.spelling import missing_labels, one_spelling, plain_numbers
 from cnntune.dataset.labelling.tags import Tags, split_tags
 from cnntune.dataset.packed.layout import SIDE_NAMES, TEST, TRAIN
 from cnntune.dataset.readings.reading import Entry, Reading
 from cnntune.spec.errors import InputError
+from cnntune.spec.text.counting import counted
 
 _FEWEST_PLACEHOLDERS = 4
 
 
 def list_entries(reading: Reading, context: ImportContext) -> Listing:
     """Leaves in `reading.entries` those that have a label, in the listing's order."""
+    is_declared = _is_declared(reading)
+    if is_declared:
+        _drop_unlabelled(reading, context)
     _drop_unlabelled_sides(reading, context)
+    reading.are_names |= is_declared
     tags = None if reading.are_names or len(reading.headings) > 1 else _tags(reading, context)
     if tags is not None:
         listing = _tagged(reading, tags, context)
@@ -30,9 +36,29 @@ def list_entries(reading: Reading, context: ImportContext) -> Listing:
     listing.paths = [entry.path for entry in entries]
     listing.sides = np.array([entry.side or TRAIN for entry in entries], np.int8)
     listing.label_origin, listing.split_origin = reading.origin, reading.split_origin
-    listing.class_order = reading.class_order
+    listing.class_order, listing.headings = reading.class_order, reading.headings
     _add_groups(listing, reading, context)
+    ask_about_amounts(listing, context.options.task)
     return listing
+
+
+def _is_declared(reading: Reading) -> bool:
+    """Whether each label is one of the classes that the format declares. Nothing is then guessed from their names."""
+    declared = {(" ".join(clean(name).split()),) for name in reading.class_order}
+    return bool(declared) and reading.classes - {("",)} <= declared
+
+
+def _drop_unlabelled(reading: Reading, context: ImportContext) -> None:
+    unlabelled = [entry.path for entry in reading.entries if entry.labels == ("",)]
+    for path in unlabelled:
+        context.skip(path, "it has no label")
+    if unlabelled:
+        context.warnings.append(
+            f"{counted(len(unlabelled), 'sample has', 'samples have')} no label, and will be left out."
+        )
+    reading.entries = [entry for entry in reading.entries if entry.labels != ("",)]
+    if not reading.entries:
+        raise InputError(f"No sample has a label in {reading.origin}. Give the part of the data that has labels.")
 
 
 def _drop_unlabelled_sides(reading: Reading, context: ImportContext) -> None:
@@ -104,7 +130,7 @@ def _tagged(reading: Reading, tags: Tags, context: ImportContext) -> Listing:
     for row, entry in enumerate(reading.entries):
         present[row, [columns[spelling[tag]] for tag in tags.get(entry.labels[0], ())]] = 1
     if cells[""]:
-        context.warnings.append(f"{cells['']:,} samples have an empty cell, and are taken to have no tag.")
+        context.warnings.append(f"{counted(cells[''], 'sample has', 'samples have')} an empty cell, and so no tag.")
     return Listing(present, np.empty(0), class_names=names, are_tags=True)
 
 
@@ -136,12 +162,15 @@ def _add_groups(listing: Listing, reading: Reading, context: ImportContext) -> N
     if len(folds) > 1:
         numbers = {fold: number for number, fold in enumerate(folds)}
         listing.folds = np.array([numbers[entry.fold] for entry in entries], np.int32)
+    for fact in reading.facts:
+        values = [fact.values.get(entry.path, "") for entry in entries]
+        listing.clues.append(Clue(fact.origin, values, fact.noun, is_stated=bool(fact.noun)))
     if any(entry.group for entry in entries):
         listing.groups = np.array([entry.group for entry in entries])
         is_column = isinstance(context.options.group_by, str)
         listing.group_origin = "" if is_column else reading.group_origin
     elif listing.folds is not None and not listing.sides.any():
-        if len(folds) > 2:
+        if len(folds) > 2 and context.finds_groups:
             listing.groups, listing.group_origin = listing.folds, reading.group_origin
-        else:
+        elif len(folds) == 2:
             listing.sides, listing.split_origin = (listing.folds * TEST).astype(np.int8), reading.group_origin

@@ -6,10 +6,12 @@ from collections.abc import Collection
 from cnntune.dataset.context import ImportContext
 from cnntune.dataset.files.names import some
 from cnntune.dataset.labelling.spelling import is_number
-from cnntune.spec.errors import InputError
+from cnntune.spec.errors import Choice, InputError
 
 _SEPARATORS = ("|", ";", ",", " ")
 _ITEM = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,'"]+)""")
+
+_TAGS = Choice(label="Several tags", options={"task": "multilabel"})
 
 Tags = dict[str, list[str]]
 """The tags that each cell holds."""
@@ -26,13 +28,14 @@ def split_tags(cells: Collection[str], context: ImportContext) -> Tags | None:
         pairs = [cell for cell in cells if "," in cell]
         if len(pairs) > 1 and {part for cell in pairs for part in cell.split(",")} <= set(cells):
             raise InputError(
-                f"The label {pairs[0]!r} could be two tags or a fraction. Set task: multilabel, or task: regression.",
+                f"The label {pairs[0]!r} could be two tags or a fraction. Say which.",
                 "dataset.task",
+                choices=[_TAGS, Choice(label="Fractions", options={"task": "regression"})],
             )
         return None
     for separator in [mark for mark in _SEPARATORS if any(mark in cell for cell in cells)] or _SEPARATORS[:1]:
         tags = {cell: [tag for part in cell.split(separator) if (tag := part.strip())] for cell in cells}
-        if task == "multilabel" or _recombine(tags, separator, context):
+        if task == "multilabel" or _recombine(tags, separator):
             return tags
         # Spaces between the words of a list's items are not what parts them.
         if sum(separator in cell for cell in cells) > 1:
@@ -47,7 +50,7 @@ def _items(text: str) -> list[str]:
     return [item for match in _ITEM.findall(text) if (item := "".join(match).strip())]
 
 
-def _recombine(tags: Tags, separator: str, context: ImportContext) -> bool:
+def _recombine(tags: Tags, separator: str) -> bool:
     """Tags also stand alone, or meet in many combinations. The words of golden retriever do neither."""
     several = {cell: parts for cell, parts in tags.items() if len(parts) > 1}
     words = {word for parts in several.values() for word in parts}
@@ -62,17 +65,19 @@ def _recombine(tags: Tags, separator: str, context: ImportContext) -> bool:
     if len(alone) * 3 >= len(words) * 2 or (separator == "," and len(alone) * 2 >= len(words)):
         if len(several) > 1 or separator != " ":
             return True
-        raise InputError(
-            f"The label {next(iter(several))!r} is made of other labels. If it is several tags, set task: multilabel. "
-            "If it is a class of its own, set task: classification.",
-            "dataset.task",
-        )
+        raise _question(several)
     has_combinations = len(tags) > len({word for parts in tags.values() for word in parts})
     if has_combinations and changes_place and (len(lengths) > 2 or separator != " "):
         return True
     if is_mark or (has_combinations and len(lengths) > 1) or (len(alone) > 1 and len(alone) * 3 >= len(words)):
-        context.warnings.append(
-            f"Labels such as {some([repr(cell) for cell in several], 2)} are taken as one class each. "
-            "If they are several tags, set task: multilabel."
-        )
+        raise _question(several)
     return False
+
+
+def _question(several: Tags) -> InputError:
+    return InputError(
+        f"A label such as {some([repr(cell) for cell in several], 2)} could be several tags, or a class of its own. "
+        "Say which.",
+        "dataset.task",
+        choices=[_TAGS, Choice(label="One class each", options={"task": "classification"})],
+    )

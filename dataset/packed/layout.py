@@ -6,8 +6,10 @@ from pathlib import Path
 from cnntune.spec.errors import SetupError
 from cnntune.spec.sections.dataset import DatasetInfo
 
-FORMAT = 2
-"""Format 1 had no multi-label sets, and none of SOURCES, GROUPS and FOLDS."""
+FORMAT = 3
+"""Format 2 had float32 targets, no GROUP_NAMES, and drew splits otherwise. Format 1 also had no multi-label sets, and
+none of SOURCES, GROUPS and FOLDS.
+"""
 
 INFO = "info.json"
 X = "x.npy"
@@ -17,13 +19,17 @@ OFFSETS = "offsets.npy"
 SPLIT = "split.npy"
 """Three int32 rows with a column for each sample: its stratum, its unit and its side.
 
-A unit is a set of samples that must stay together: duplicates, or a group. The side is the one the data came with.
+A unit is a set of samples that must stay together: copies, or a group. The side is the one the data came with.
 """
 SOURCES = "sources.jsonl"
 """A line for each sample: its file or row, as a JSON string."""
 GROUPS = "groups.npy"
+GROUP_NAMES = "group_names.json"
 FOLDS = "folds.npy"
 """This and GROUPS number each sample's fold or group from 0. They are there only if the data has such."""
+
+ARRANGEMENT_FILES = (INFO, SPLIT, SOURCES, GROUPS, GROUP_NAMES)
+"""What says which samples belong together, and on which side."""
 
 LEFT_OUT, TRAIN, VALIDATION, TEST = -1, 0, 1, 2
 SIDE_NAMES = ("train", "validation", "test")

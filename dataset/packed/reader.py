@@ -16,7 +16,7 @@ from cnntune.dataset.packed.splits import Split, load_split
 class PackedSet:
     """Memory-mapped, so every trainer on a machine shares one copy of it.
 
-    `y` holds class indices (int32), a row of 0 or 1 for each tag (uint8), or a row of targets (float32).
+    `y` holds class indices (int32), a row of 0 or 1 for each tag (uint8), or a row of targets (float64).
 
     >>> packed = PackedSet.open(folder)
     >>> batch = packed.gather(packed.split(0.2, 0.1, seed=0).train[:32])

@@ -13,6 +13,9 @@ from cnntune.spec.errors import InputError
 SPLIT_FILES = (layout.INFO, layout.SPLIT)
 """All that `load_split` reads."""
 
+_MOST_HELD_OUT = 0.35
+"""How large a side may grow to hold every class."""
+
 Integers = NDArray[np.integer[Any]]
 
 
@@ -37,7 +40,13 @@ def load_split(folder: Path | str, validation: float, test: float, seed: int) ->
             )
         pool = sides == TRAIN
         draw = _draw_groups if info.groups else _draw_samples
-        sides[pool] = draw(strata[pool], shuffled(units[pool], seed), validation, test_share)
+        order = shuffled(units[pool], seed)
+        drawn = draw(strata[pool], order, validation, test_share)
+        # A set that 0.2.0 or earlier packed has no `grouping`, and keeps the split that its searches had.
+        if info.grouping and info.task == "classification":
+            for side in (VALIDATION, TEST) if test_share else (VALIDATION,):
+                _add_missing_classes(side, drawn, strata[pool], order)
+        sides[pool] = drawn
     if test == 0:
         sides[sides == TEST] = LEFT_OUT
     split = Split(*(np.flatnonzero(sides == side) for side in (TRAIN, VALIDATION, TEST)))
@@ -102,6 +111,26 @@ def _draw_groups(strata: Integers, units: Integers, validation: float, test: flo
         if not (sides == side).any():
             _give_a_group(side, sides, members, held)
     return sides[units]
+
+
+def _add_missing_classes(side: int, sides: Integers, classes: Integers, units: Integers) -> None:
+    """A score says nothing of a class that its side lacks. It gets a unit of each that training can spare."""
+    sizes = np.bincount(units)
+    held, training = (np.bincount(classes[sides == each], minlength=classes.max() + 1) for each in (side, TRAIN))
+    if held.all():
+        return
+    by_unit = np.split(np.argsort(units, kind="stable"), sizes.cumsum()[:-1])
+    by_class = np.split(np.argsort(classes, kind="stable"), np.bincount(classes).cumsum()[:-1])
+    room = _MOST_HELD_OUT * len(sides) - held.sum()
+    for missing in np.flatnonzero(held == 0):
+        offers = np.unique(units[by_class[missing][sides[by_class[missing]] == TRAIN]])
+        if held[missing] or len(offers) < 2:
+            continue
+        rows = by_unit[offers[sizes[offers].argmin()]]
+        moved = np.bincount(classes[rows], minlength=len(held))
+        if len(rows) <= room and (training > moved)[moved > 0].all():
+            sides[rows] = side
+            held, training, room = held + moved, training - moved, room - len(rows)
 
 
 def _give_a_group(side: int, sides: Integers, members: list[Integers], held: NDArray[np.float64]) -> None:

@@ -1,37 +1,54 @@
 """Finishes a packed set: its labels, what a split must respect, and where it all came from."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from cnntune.dataset.context import Array, ImportContext, Listing, Packed
+from cnntune.dataset.context import Array, Clue, ImportContext, Listing, Packed
+from cnntune.dataset.files.names import some, subject_noun
+from cnntune.dataset.grouping import wording
+from cnntune.dataset.grouping.arrangement import Arrangement, arrange, same_original
+from cnntune.dataset.grouping.copies import near_copies
+from cnntune.dataset.grouping.sketches import sketch
+from cnntune.dataset.grouping.subjects import Samples, Subjects, find_subjects
+from cnntune.dataset.grouping.units import merge, units_of
 from cnntune.dataset.labelling import labels
 from cnntune.dataset.labelling.labels import Targets
-from cnntune.dataset.packed import cautions, layout
-from cnntune.dataset.packed.layout import LEFT_OUT, SIDE_NAMES, TRAIN
-from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.dataset.packed import cautions, layout, statistics
+from cnntune.dataset.packed.layout import SIDE_NAMES, TRAIN
+from cnntune.dataset.packed.reader import PackedSet
+from cnntune.spec.errors import Choice, InputError
+from cnntune.spec.sections.dataset import NO_GROUPS, DatasetInfo, DatasetSpec, Grouping
 
 _SMALLEST_STRATUM = 20
 
 
-def finish(context: ImportContext, listing: Listing, packed: Packed) -> DatasetInfo:
+def finish(context: ImportContext, listing: Listing, packed: Packed, sibling: Path | None = None) -> DatasetInfo:
+    """`sibling` is a pack of the same data at another picture size, whose groups and sides are taken over."""
+    folder = context.folder
     targets = labels.encode(listing, packed.kept, context.options.task)
-    copies = np.unique(packed.digests, return_inverse=True)[1]
-    groups = _save_numbers(listing.groups, packed.kept, context.folder / layout.GROUPS)
-    _save_numbers(listing.folds, packed.kept, context.folder / layout.FOLDS)
+    sources = [listing.source(position) for position in packed.kept.tolist()]
+    (folder / layout.SOURCES).write_text("".join(json.dumps(source) + "\n" for source in sources), encoding="ascii")
+    np.save(folder / layout.Y, targets.y)
+    if listing.folds is not None:
+        np.save(folder / layout.FOLDS, np.unique(listing.folds[packed.kept], return_inverse=True)[1].astype(np.int32))
+    strata, duplicates = _strata(targets), units_of(packed.digests)
+    if sibling and (sibling / layout.SOURCES).read_bytes() == (folder / layout.SOURCES).read_bytes():
+        arrangement = Arrangement.load(sibling)
+    else:
+        arrangement = _arrange(context, listing, packed, targets, strata, duplicates)
+    arrangement.save(folder, strata)
+    _refuse_one_class(targets, arrangement.sides)
     cautions.warn_of_failures(context)
     cautions.warn_of_classes(context, listing, targets)
-    cautions.warn_of_duplicates(context, _first_members(copies), targets.y, lambda i: listing.source(packed.kept[i]))
-    context.choose(task=targets.task)
-    sides = _settle_sides(context, listing.sides[packed.kept], copies, groups)
-    cautions.warn_of_untrained_classes(context, targets, sides)
-    units = _first_members(copies if groups is None else _join(groups, copies))
-    np.save(context.folder / layout.Y, targets.y)
-    np.save(context.folder / layout.SPLIT, np.stack([_strata(targets), units, sides]).astype(np.int32))
-    with (context.folder / layout.SOURCES).open("w", encoding="ascii") as file:
-        file.writelines(json.dumps(listing.source(position)) + "\n" for position in packed.kept)
-    own_split = {name: int((sides == side).sum()) for side, name in enumerate(SIDE_NAMES) if (sides == side).any()}
+    cautions.warn_of_duplicates(context, duplicates, targets.y, sources)
+    cautions.warn_of_own_split(context, targets, arrangement, sources)
+    context.choose(task=targets.task, group_by=context.options.group_by if context.finds_groups else NO_GROUPS)
+    own_split = {name: int((arrangement.sides == side).sum()) for side, name in enumerate(SIDE_NAMES)}
+    own_split = {name: count for name, count in own_split.items() if count}
+    is_named = targets.task == "regression" and not all(map(str.isdecimal, listing.headings))
     info = DatasetInfo(
         kind=packed.kind,
         task=targets.task,
@@ -40,44 +57,106 @@ def finish(context: ImportContext, listing: Listing, packed: Packed) -> DatasetI
         outputs=len(targets.classes) or targets.y.shape[1],
         shape=packed.shape,
         scaling=packed.scaling,
-        mean=packed.mean,
-        variance=packed.variance,
         skipped=tuple(sorted(context.skipped, key=lambda file: file.path)),
         skipped_count=context.skipped_count,
         warnings=tuple(context.warnings),
         dtype="uint8" if packed.dtype == np.uint8 else "float32",
         own_split=own_split if len(own_split) > 1 else {},
-        groups=None if groups is None else int(groups.max()) + 1,
+        groups=len(arrangement.group_names) or None,
+        grouping=arrangement.grouping,
         audio=packed.audio,
         table=packed.table,
         levels=packed.levels,
         photo_side=context.photo_side,
-        target_mean=() if targets.classes else tuple(targets.y.mean(0, np.float64).tolist()),
-        target_spread=() if targets.classes else tuple(targets.y.std(0, np.float64).tolist()),
-        origin=_origin(listing, own_split, context),
+        targets=tuple(listing.headings) if is_named and len(listing.headings) == targets.y.shape[1] else (),
+        origin=_origin(listing, own_split, arrangement.grouping),
         options=context.options,
     )
-    layout.write_info(context.folder, info)
+    layout.write_info(folder, info)
+    info = _with_default_statistics(PackedSet.open(folder), arrangement.sides)
+    layout.write_info(folder, info)
     return info
 
 
-def _save_numbers(values: Array | None, kept: Array, path: Path) -> Array | None:
-    if values is None:
-        return None
-    numbers = np.unique(values[kept], return_inverse=True)[1].astype(np.int32)
-    np.save(path, numbers)
-    return numbers
+def _arrange(
+    context: ImportContext, listing: Listing, packed: Packed, targets: Targets, strata: Array, duplicates: Array
+) -> Arrangement:
+    kept = packed.kept.tolist()
+    sides = listing.sides[packed.kept]
+    if context.options.redraw:
+        sides = np.full_like(sides, TRAIN)
+    elif not (sides == TRAIN).any():
+        context.warnings.append("The data's own split has no training samples, so a new split is drawn.")
+        sides = np.full_like(sides, TRAIN)
+    x = _rows_to_compare(context.folder, packed)
+    files = units_of(packed.kept)
+    samples = Samples(
+        strata=strata,
+        classes=targets.y if targets.task == "classification" else np.zeros_like(strata),
+        sides=sides,
+        files=files,
+        duplicates=merge(files, duplicates),
+        paths=[listing.file_names[position] for position in kept] if listing.file_names else [],
+        sketches=cache(lambda: sketch(x)),
+    )
+    subjects, near = None, np.empty((0, 2), np.intp)
+    if listing.groups is not None:
+        asked = str(context.options.group_by or "")
+        origin, values = listing.group_origin or asked, listing.groups[packed.kept]
+        subjects = Subjects(Clue(origin, values.tolist(), subject_noun(origin)), units_of(values.astype(str)))
+    elif context.finds_groups:
+        given = [clue._replace(values=[clue.values[position] for position in kept]) for clue in listing.clues]
+        subjects = find_subjects(given, samples)
+    if context.finds_groups and packed.kind in ("images", "audio"):
+        near = near_copies(x, samples.sketches(), strata, is_sound=packed.kind == "audio")
+        # A look-alike with another label cannot make a score too good, so the data's own split may part them.
+        first, second = near.T
+        is_same_label = (targets.y[first] == targets.y[second]).reshape(len(near), targets.y[0].size).all(axis=1)
+        near = np.concatenate([near[is_same_label | (sides[first] == sides[second])], same_original(samples)])
+    return arrange(samples, subjects, near, is_found=listing.groups is None)
 
 
-def _origin(listing: Listing, own_split: dict[str, int], context: ImportContext) -> str:
+def _rows_to_compare(folder: Path, packed: Packed) -> Array:
+    """A row for each sample. Of a sequence, some steps from its start."""
+    x = np.asarray(np.load(folder / layout.X, mmap_mode="r"))
+    if packed.kind != "sequences":
+        return x
+    steps = np.unique(np.linspace(0, packed.shape[0] - 1, 16).astype(int))
+    return np.asarray(x[np.load(folder / layout.OFFSETS)[:-1, None] + steps])
+
+
+def _refuse_one_class(targets: Targets, sides: Array) -> None:
+    if targets.task == "classification" and len(trained := np.unique(targets.y[sides == TRAIN])) == 1:
+        names = list(targets.classes)
+        only = names.pop(trained[0])
+        raise InputError(
+            f"The training samples have only one class, {only!r}, so a model could not learn {some(names)}. "
+            "Move some samples of each class to the training side, or draw a new split from all of them.",
+            "dataset.redraw",
+            choices=[Choice(label="Draw a new split from all samples", options={"redraw": True})],
+        )
+
+
+def _with_default_statistics(data: PackedSet, sides: Array) -> DatasetInfo:
+    default = DatasetSpec(source="default")
+    try:
+        train = data.split(default.validation, default.test, default.seed).train
+    except InputError:
+        # Other shares may still give a split, and a search with those measures its own training samples.
+        train = np.flatnonzero(sides == TRAIN)
+    measured = statistics.measure(data.info, lambda first, count: data.x[first:][:count], data.y, train, data.offsets)
+    return data.info.with_statistics(measured)
+
+
+def _origin(listing: Listing, own_split: dict[str, int], grouping: Grouping) -> str:
     if len(own_split) > 1:
         rest = "" if "validation" in own_split else ", with validation drawn from train"
         split = f"split from {listing.split_origin}{rest}"
-    elif listing.groups is not None:
-        split = f"split drawn by {listing.group_origin or context.options.group_by}"
+    elif grouping.origin and not grouping.is_found:
+        split = f"split drawn by {grouping.origin}"
     else:
         split = "split drawn at random"
-    return f"Labels from {listing.label_origin}; {split}."
+    return f"Labels from {listing.label_origin}; {split}. {wording.describe(grouping)}".rstrip()
 
 
 def _tag_strata(y: Array) -> Array:
@@ -97,53 +176,3 @@ def _strata(targets: Targets) -> Array:
         return _tag_strata(targets.y)
     count = len(targets.y)
     return targets.y[:, 0].argsort(kind="stable").argsort() * min(10, max(1, count // 20)) // count
-
-
-def _first_members(units: Array) -> Array:
-    """Names each unit by its first sample, so that a split does not hang on how the samples were resized."""
-    _, first, inverse = np.unique(units, return_index=True, return_inverse=True)
-    return first[inverse]
-
-
-def _join(groups: Array, copies: Array) -> Array:
-    """Merges groups that share a duplicate."""
-    parents = list(range(groups.max() + 1))
-
-    def root(group: int) -> int:
-        while parents[group] != group:
-            parents[group] = parents[parents[group]]
-            group = parents[group]
-        return group
-
-    others = groups[_first_members(copies)]
-    for index in np.flatnonzero(others != groups):
-        parents[root(groups[index])] = root(others[index])
-    return np.array([root(group) for group in range(len(parents))])[groups]
-
-
-def _last_side(units: Array, sides: Array) -> Array:
-    """For each sample, the most held-out side that its unit is on."""
-    last = np.zeros(units.max() + 1, sides.dtype)
-    np.maximum.at(last, units, sides)
-    return last[units]
-
-
-def _settle_sides(context: ImportContext, sides: Array, copies: Array, groups: Array | None) -> Array:
-    if not (sides == TRAIN).any():
-        context.warnings.append("The data's own split has no training samples, so a new split is drawn.")
-        return np.full_like(sides, TRAIN)
-    if groups is not None and (_last_side(groups, sides) != sides).any():
-        context.warnings.append(
-            f"The data's own split puts one {context.options.group_by or 'group'} on several sides, "
-            "so a new split is drawn by group."
-        )
-        return np.full_like(sides, TRAIN)
-    leaked = _last_side(copies, sides) != sides
-    if not leaked.any():
-        return sides
-    found = f"{leaked.sum():,} samples have an exact duplicate on another side of the data's own split."
-    if any(leaked[sides == side].mean() > 0.5 for side in np.unique(sides)):
-        context.warnings.append(f"{found} They are too many to leave out, so scores will be too good.")
-        return sides
-    context.warnings.append(f"{found} Only the held-out copy is used.")
-    return np.where(leaked, LEFT_OUT, sides)

@@ -12,7 +12,7 @@ from cnntune.dataset.readings.reading import Entry, Evidence, Reading
 from cnntune.dataset.readings.sides import add_sides
 from cnntune.dataset.readings.tables import table_readings
 from cnntune.spec.errors import Choice, InputError
-from cnntune.spec.text.document import read_document
+from cnntune.spec.text.counting import counted
 
 _MOST_SHOWN = 12
 
@@ -68,7 +68,8 @@ class Readings:
     def choose(self) -> Reading:
         standing = self._standing()
         if not standing:
-            raise InputError(self._why_none())
+            doubtful = [reading for reading in self._all if reading.tables and reading.entries]
+            raise _refusal(doubtful) if doubtful else InputError(self._why_none())
         best = max((reading.evidence, reading.preference) for reading in standing)
         top = [r for r in standing if r.evidence == best[0] and (r.preference == best[1] or not r.tables)]
         rivals = self._distinct(top)
@@ -112,8 +113,8 @@ class Readings:
             return [] if self._context.options.label_column or self._context.options.labels_from else [folders]
         if pairs and len(table.headings) == 1:
             table.warnings.append(
-                f"{len(pairs):,} files have another label in {some(table.tables)} than their folder's name. "
-                f"To go by the folders, set {folders.option}."
+                f"{counted(len(pairs), 'file has', 'files have')} another label in {some(table.tables)} than the "
+                "folder's name, and the table counts. To go by the folders, set labels_from: folders."
             )
         return []
 
@@ -127,9 +128,8 @@ class Readings:
         if not context.options.manifest:
             self._label_held_out(reading)
         add_sides(reading, self._manifests, self._places, context)
-        unused = [
-            r.tables[0] for r in self._all if r.tables and r.tables[0] not in reading.origin + reading.split_origin
-        ]
+        rivals = (r for r in self._all if r.tables and r.evidence and len(r.entries) * 2 > len(reading.entries))
+        unused = [r.tables[0] for r in rivals if r.tables[0] not in reading.origin + reading.split_origin]
         if unused and not reading.tables:
             context.warnings.append(f"Labels come from {reading.origin}. To take them from {unused[0]}, set manifest.")
         return reading
@@ -138,7 +138,10 @@ class Readings:
         """A held-out side can have its labels in another form, which must name the same classes."""
         known = {_plain(labels): labels for labels in reading.classes}
         labelled = {entry.path for entry in reading.entries}
-        for other in sorted(self._all, key=lambda other: -other.evidence):
+        # Each table by itself too: the training side may have tables of something else, such as boxes.
+        tables = [m for m in self._manifests if not m.files <= labelled]
+        alone = [found for m in tables for found in table_readings([m], self._context.options, 0)]
+        for other in sorted([*self._all, *alone], key=lambda other: -other.evidence):
             side = next((m.named_side for m in self._manifests if [m.name] == other.tables), None)
             held_out = [
                 entry._replace(side=entry.side or self._places.of(entry.path).side or side)
@@ -163,11 +166,6 @@ class Readings:
     def _why_none(self) -> str:
         if empty := [m.name for m in self._manifests if len(m.table.header) > 1 and not m.table.label_choices]:
             return f"The samples have no labels: {empty[0]} has no column of labels that is filled in."
-        if doubtful := [reading for reading in self._all if reading.tables and reading.entries]:
-            return (
-                f"The samples have no labels: {doubtful[0].tables[0]} has no column that looks like classes. "
-                f"If one is, set {doubtful[0].option} in the spec's dataset section."
-            )
         which = "training samples" if self._places.has_training_side else "samples"
         return (
             f"The {which} have no labels. Put them in one folder for each class, name them like cat.1.jpg, "
@@ -194,17 +192,21 @@ def _same(one: Reading, other: Reading) -> bool:
 
 def _refusal(rivals: list[Reading]) -> InputError:
     tables = list(dict.fromkeys(reading.tables[0] for reading in rivals if reading.tables))
-    lead, field = "The labels cannot be told for certain. If one of these is right, set its option", "labels_from"
+    lead, field = "The labels cannot be told for certain. If one of these is right, choose it", "labels_from"
     if len(tables) > 1:
         lead, field = f"There are several manifests: {some(tables)}. Name one", "manifest"
     elif all(reading.tables for reading in rivals):
         columns = some([some(reading.headings, 3) for reading in rivals], 10)
         lead = f"The label in {tables[0]} could be in any of these columns: {columns}. Name one in label_column"
-        lead, field = f"{lead}, with task: regression if it holds amounts", "label_column"
+        field = "label_column"
+        if not any(reading.evidence for reading in rivals):
+            lead = (
+                f"{tables[0]} has no column that looks like labels, only {columns}. If one is, name it in label_column"
+            )
     choices = [
         Choice(
             label=reading.origin[0].upper() + reading.origin[1:],
-            options=read_document(f"{{{reading.option}}}"),
+            options=reading.options,
             detail=reading.describe(),
         )
         for reading in rivals[:_MOST_SHOWN]

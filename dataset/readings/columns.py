@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from cnntune.dataset.files.kinds import has_sample_suffix
-from cnntune.dataset.files.names import words
+from cnntune.dataset.files.names import PEOPLE_WORDS, subject_noun, table_stem, words
 from cnntune.dataset.files.tables import Row
 from cnntune.dataset.readings import headings
 from cnntune.dataset.readings.headings import LABELS, PATHS, SPLITS, key_of
@@ -35,6 +35,7 @@ class Table:
         elif header is not None and not any(_heading_merit(rows[header], rows[first])):
             header = None
         self.header = [] if header is None else rows[header].cells
+        self.header = self.header or _implied_header(name, rows, first)
         self._keys = [key_of(heading) for heading in self.header]
         below = rows[first if header is None else header + 1 :]
         self.rows = [row for row in below if not self._is_remark(row) and row.cells != self.header]
@@ -86,10 +87,10 @@ class Table:
         return None
 
     @cached_property
-    def subjects(self) -> int | None:
-        """A column of people, of whom each has several samples."""
-        keyed = (column for column in self._filled if headings.names_subjects(self.key(column)))
-        return next((column for column in keyed if 2 < len(self.values(column)) < len(self.rows)), None)
+    def subject_columns(self) -> list[int]:
+        """Those that may tell which samples come from one subject."""
+        others = (column for column in self._filled if column not in (self.path, self.split, self.fold))
+        return [column for column in others if headings.may_hold_subjects(self.heading(column))]
 
     @cached_property
     def stated_labels(self) -> Columns | None:
@@ -119,7 +120,9 @@ class Table:
 
     def looks_like_ids(self, column: int) -> bool:
         key, values = self.key(column), self.values(column)
-        if key in headings.CREDITS or headings.names_subjects(key):
+        if key in headings.CREDITS or headings.holds_dates(values):
+            return True
+        if headings.names_subjects(key) or (subject_noun(self.heading(column)) and key.endswith("id")):
             return True
         is_amount = self._options.task == "regression" or any("." in value or "," in value for value in values)
         return len(values) == len(self.rows) >= 8 and not is_amount
@@ -156,7 +159,7 @@ class Table:
     @cached_property
     def _flags(self) -> Columns:
         """The columns of 0 and 1, if there are several."""
-        flags = tuple(column for column in self._others if headings.holds_truth(self.values(column)))
+        flags = tuple(column for column in self._others if headings.holds_tag(self.values(column)))
         return flags if len(flags) > 1 else ()
 
     @cached_property
@@ -174,7 +177,18 @@ class Table:
 
     def _holds_notes(self, column: int) -> bool:
         is_sparse = sum(not row.cell(column) for row in self.rows) * 2 >= len(self.rows)
-        return self.key(column) in headings.NOTES or is_sparse
+        return self.key(column) in headings.NOTES or (is_sparse and not headings.holds_tag(self.values(column)))
+
+
+def _implied_header(name: str, rows: list[Row], first: int) -> list[str]:
+    """Headings that skip the files' column, as R and CelebA write them; or the heading that a list's name gives."""
+    width, above = len(rows[first].cells), rows[first - 1].cells if first else []
+    if width > 2 and len(above) == width - 1 and not above[0].startswith("#"):
+        return ["file", *above]
+    named = set(words(table_stem(name)))
+    if width == 2 and not named & set(LABELS) and (roles := named & {"partition", *PEOPLE_WORDS}):
+        return ["file", min(roles)]
+    return []
 
 
 def _heading_merit(row: Row, first_data: Row) -> tuple[int, bool]:

@@ -5,31 +5,33 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from cnntune.dataset.files.names import CONTAINER_WORDS, side_of, stem, without_side
+from cnntune.dataset.files.names import CONTAINER_WORDS, FIELD_SEPARATORS, side_of, stem, without_side
 from cnntune.dataset.readings.places import Places
 from cnntune.dataset.readings.reading import Entry, Evidence, Reading
 
-_SEPARATORS = re.compile(r"[-_. ]+")
 _COUNTER = re.compile(r"[-_. ]*\(?[0-9]+\)?$")
 _CAMERA_WORDS = {"dsc", "dscn", "dscf", "dcim", "pxl", "mvimg", "screenshot", "frame", "scan", "vid", "pic", "rec"}
 _MOST_FIELDS = 8
-# Speech Commands names the speaker, and Roboflow the photo that it made altered copies of.
-_KIN = {"speaker": re.compile(r"(.+)_nohash_[0-9]+$"), "original photo": re.compile(r"(.+)\.rf\.[0-9a-f]{32}$")}
 
 
 def name_readings(paths: list[str], places: Places, position: int | None = None) -> list[Reading]:
     """By what stands before a name's closing number, and by each of its fields; or by the one at `position`."""
     paths = [path for path in paths if not places.of(path).aside]
     if position:
-        return [_reading(paths, places, partial(field, position=position), position)]
+        return [_reading(_with_field(paths, position), places, partial(field, position=position), position)]
     training = [path for path in paths if places.is_for_training(path)]
     found = [_reading(paths, places, prefix, None)] if _sorts(training, prefix) else []
-    widths = {len(_SEPARATORS.split(stem(path))) for path in training}
+    widths = set(map(_width, training))
     if len(widths) == 1 or not found:
         # After a prefix that sorts the files, the last field only counts them.
         for number in range(1, min(min(widths, default=0) - bool(found), _MOST_FIELDS) + 1):
-            if _sorts(training, label := partial(field, position=number)):
-                found.append(_reading(paths, places, label, number))
+            label = partial(field, position=number)
+            if _sorts(training, label):
+                found.append(_reading(_with_field(paths, number), places, label, number))
+            elif min(widths) > 2 and _are_amounts(training, label):
+                found.append(_reading(_with_field(paths, number), places, label, number))
+                found[-1].evidence = Evidence.HINT
+                found[-1].options["task"] = "regression"
     if len(found) > 1 and any(reading.evidence is Evidence.HINT for reading in found):
         # In 7_george_12, the number may be the class and the word a speaker.
         for reading in found:
@@ -43,17 +45,26 @@ def prefix(path: str) -> str:
 
 def field(path: str, position: int) -> str:
     """Names are split at dots, dashes, underscores and spaces, and their fields counted from 1."""
-    return "".join(_SEPARATORS.split(stem(path))[position - 1 : position])
+    return "".join(FIELD_SEPARATORS.split(stem(path))[position - 1 : position])
 
 
-def kin(paths: list[str]) -> tuple[str, list[str]] | None:
-    """What the files' names say that several of them share, and each file's value."""
-    for noun, pattern in _KIN.items():
-        if all(pattern.match(stem(path)) for path in paths):
-            groups = [pattern.sub(r"\1", stem(path)) for path in paths]
-            if 5 <= len(set(groups)) < len(groups):
-                return f"the {noun} in the files' names", groups
-    return None
+def _width(path: str) -> int:
+    return len(FIELD_SEPARATORS.split(stem(path)))
+
+
+def _with_field(paths: list[str], position: int) -> list[str]:
+    """Where a few names lack a field, their later fields have moved, and would give wrong labels."""
+    widths = list(map(_width, paths))
+    ((usual, count),) = Counter(widths).most_common(1) or [(0, 0)]
+    if position == 1 or count < 0.95 * len(paths):
+        return paths
+    return [path for path, width in zip(paths, widths, strict=True) if width >= usual]
+
+
+def _are_amounts(paths: list[str], label: Callable[[str], str]) -> bool:
+    """Small numbers that repeat, as ages do and counters do not."""
+    values = set(map(label, paths))
+    return 1 < len(values) < 0.8 * len(paths) and all(value.isdecimal() and len(value) < 6 for value in values)
 
 
 def _sorts(paths: list[str], label: Callable[[str], str]) -> bool:
@@ -70,7 +81,7 @@ def _reading(paths: list[str], places: Places, label: Callable[[str], str], posi
     entries = [Entry(path, known[name], places.of(path).side) for path, name in labels.items() if name in known]
     return Reading(
         f"field {position} of the files' names" if position else "the files' names",
-        f"labels_from: names, label_column: {position}" if position else "labels_from: names",
+        {"labels_from": "names", **({"label_column": position} if position else {})},
         Evidence.NAMES if all(_is_word(name) for name, count in counts.items() if count > 2) else Evidence.HINT,
         entries,
         are_names=True,

@@ -3,13 +3,16 @@
 import re
 from collections import Counter, defaultdict
 
-from cnntune.dataset.files.names import CONTAINER_WORDS, SUBJECT_WORDS, words
+from cnntune.dataset.files.names import CONTAINER_WORDS, PEOPLE_WORDS, SOURCE_WORDS, words
 from cnntune.dataset.packed.layout import TRAIN
 from cnntune.dataset.readings.places import Places
 from cnntune.dataset.readings.reading import Entry, Evidence, Reading
 
 _STYLES = re.compile("photo|picture", re.IGNORECASE)
 """Beside drawings, these are a class."""
+
+_STRAYS = 0.2
+"""A few files in a folder inside their class's make no second level of classes."""
 
 Trails = dict[str, tuple[str, ...]]
 """The trail of each file."""
@@ -23,23 +26,20 @@ def folder_readings(paths: list[str], places: Places) -> list[Reading]:
     trails = _without_containers(written)
     if not trails:
         return [_reading(written, 0, places, Evidence.HINT)] if written else []
-    outer = _reading(trails, 0, places, Evidence.FOLDERS)
     below = defaultdict(set)
     for trail in set(trails.values()):
         below[trail[0]].add(trail[-1])
-    names = Counter(name for inner in below.values() for name in inner)
+    outer = _reading(trails, 0, places, Evidence.HINT if _are_subjects(set(below)) else Evidence.FOLDERS)
     if all(len(inner) == 1 for inner in below.values()):
         return [outer]
-    inner = _reading(trails, -1, places, Evidence.HINT)
-    if _are_containers(set(names)):
-        return [outer, inner]
+    names = Counter(name for inner in below.values() for name in inner)
+    # Where both levels could be the classes, they get equal evidence, and so the user is asked.
+    is_mostly_flat = sum(len(trail) > 1 for trail in trails.values()) < _STRAYS * len(trails)
+    is_numbered = sum(bool(re.search("[0-9]", name)) for name in names.keys() - below.keys()) * 2 > len(names)
     # The same few folders inside every patient's are the classes; the same patients inside every class are not.
-    if sum(names.values()) > 1.5 * len(names) and _are_ids(set(below), len(names)):
-        inner.evidence = outer.evidence
-    outer.warnings.append(
-        f"Labels come from the outer folders. For the {len(names):,} folders inside them, set {inner.option}."
-    )
-    return [outer, inner]
+    are_few = sum(names.values()) > 1.5 * len(names) and _are_ids(set(below), len(names))
+    could_be_classes = (are_few or not is_numbered) and not is_mostly_flat and not _are_containers(set(names))
+    return [outer, _reading(trails, -1, places, outer.evidence if could_be_classes else Evidence.HINT)]
 
 
 def _reading(trails: Trails, level: int, places: Places, evidence: Evidence) -> Reading:
@@ -52,7 +52,7 @@ def _reading(trails: Trails, level: int, places: Places, evidence: Evidence) -> 
     unlabelled = {side for side, own in classes.items() if len(own) == 1 and not own & classes.get(TRAIN, own)}
     return Reading(
         "the innermost folders" if level else "the class folders",
-        f"labels_from: {'innermost_folders' if level else 'folders'}",
+        {"labels_from": "innermost_folders" if level else "folders"},
         evidence,
         [entry for entry in entries if entry.side not in unlabelled],
         are_names=True,
@@ -90,7 +90,11 @@ def _are_containers(names: set[str]) -> bool:
     return all(meaning and meaning <= CONTAINER_WORDS - {"x", "y"} for meaning in meanings)
 
 
+def _are_subjects(names: set[str]) -> bool:
+    """As Actor_01 and Actor_02 are."""
+    subject_words = PEOPLE_WORDS | SOURCE_WORDS - {"group"}
+    return all(subject_words & set(re.findall("[a-z]+", name.lower())) and re.search("[0-9]", name) for name in names)
+
+
 def _are_ids(names: set[str], others: int) -> bool:
-    if all(SUBJECT_WORDS.intersection(re.findall(r"[a-z]+", name.lower())) for name in names):
-        return True
-    return len(names) > others and all(re.search(r"[0-9]{3}|^[a-zA-Z][0-9]+$", name) for name in names)
+    return len(names) > others and all(re.search(r"[0-9]{3}|^[a-zA-Z]*[-_ ]?[0-9]+$", name) for name in names)

@@ -4,18 +4,23 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 
-from cnntune.dataset.files.names import SUBJECT_WORDS, side_of
+from cnntune.dataset.files.names import ID_WORDS, PEOPLE_WORDS, heading_words, side_of, subject_noun
 from cnntune.dataset.packed.layout import TEST, TRAIN, VALIDATION
 from cnntune.spec.errors import InputError, suggest
 
 # In order of preference, without case, spaces or punctuation.
 PATHS = ("path", "filepath", "file", "filename", "fname", "image", "imagepath", "imageid", "img", "audio", "wav", "id")
-LABELS = ("label", "labels", "labelname", "class", "classname", "category", "target", "y", "classid", "labelid")
+LABELS = (
+    *("label", "labels", "labelname", "class", "classname", "category", "target", "y", "classid", "labelid"),
+    "choice",
+)
 SPLITS = ("split", "set", "subset", "partition", "usage", "dataset", "phase", "fold", "splits", "stage", "mode")
 FOLDS = ("fold", "folds", "kfold", "cvfold", "foldid", "stratfold", "split")
 NOTES = ("note", "notes", "remark", "remarks", "comment", "comments", "description")
 CREDITS = ("photographer", "author", "license", "licence", "url", "source", "width", "height", "duration", "date")
 ROW_NUMBERS = ("", "unnamed0", "indexlevel0")
+_ORIGINS = {"photographer", "author", "artist", "date", "day", "source", "src", "file", "filename", "url"}
+_DATE = re.compile(r"[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}|[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2,4}")
 _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 _FLAGS = {
@@ -39,7 +44,17 @@ def truth(cell: str) -> str | None:
 
 
 def names_subjects(key: str) -> bool:
-    return key.removesuffix("id") in SUBJECT_WORDS
+    return key.removesuffix("id") in PEOPLE_WORDS
+
+
+def may_hold_subjects(heading: str) -> bool:
+    """Whether it names a subject, an id or an origin. Any other column describes the samples, as a colour does."""
+    found = heading_words(heading)
+    return bool(subject_noun(heading) or (found and found[-1] in ID_WORDS - {"name"} | _ORIGINS))
+
+
+def holds_dates(values: Collection[str]) -> bool:
+    return all(_DATE.match(value) for value in values if value)
 
 
 def find_column(column: str | int, header: list[str], filled: Collection[int]) -> int | None:
@@ -86,6 +101,19 @@ def fold_name(cell: str) -> str:
         return f"{float(cell):g}"
     except ValueError:
         return cell.casefold()
+
+
+def holds_tag(values: set[str]) -> bool:
+    """Whether they say yes and no. Some may be empty, or -1."""
+    return bool(values - {""}) and all(map(truth, values - {""}))
+
+
+def doubtful_mark(values: set[str]) -> str | None:
+    """Where tags have a second way to say no, the one that may mean "not known": -1, or else an empty cell."""
+    noes = {"-1" if value.startswith("-") else value and "0" for value in values if truth(value) != "1"}
+    if len(noes) < 2:
+        return None
+    return "-1" if "-1" in noes else ""
 
 
 def holds_truth(values: set[str]) -> bool:

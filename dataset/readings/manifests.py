@@ -104,7 +104,7 @@ class Manifest:
 
 def group_name(value: str) -> str:
     """Two spellings of one person must not end up on two sides."""
-    return re.sub(r"\s+", " ", clean(value).casefold())
+    return re.sub(r"^([0-9]+)\.0+$", r"\1", re.sub(r"\s+", " ", clean(value).casefold()))
 
 
 def is_answer_form(name: str) -> bool:

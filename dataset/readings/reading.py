@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from cnntune.dataset.files.names import natural_key, some
 from cnntune.spec.errors import InputError
+from cnntune.spec.text.counting import counted
 
 
 class Evidence(IntEnum):
     """How plainly the data says that these are its labels."""
 
     HINT = 0
-    """Too little to go by, such as a number in the files' names. It is offered, and never taken unasked."""
+    """Too little to go by, such as a number in the files' names or a column of patients. It is only offered."""
     NAMES = 1
-    """Words in the files' names, or a column that looks like credits or ids."""
+    """Words in the files' names."""
     COLUMN = 2
     """A column that is not headed as labels, or a table that labels few of the files."""
     FOLDERS = 3
@@ -38,12 +39,21 @@ class Entry(NamedTuple):
         return f"{self.table} {self.line}" if self.table else self.path
 
 
+class Fact(NamedTuple):
+    """A column beside the labels that may tell which samples come from one subject."""
+
+    origin: str
+    noun: str
+    values: dict[str, str]
+    """By the entries' paths."""
+
+
 @dataclass
 class Reading:
     origin: str
     """Completes "Labels from ..."."""
-    option: str
-    """What selects it in a spec."""
+    options: dict[str, object]
+    """The keys of the spec's `dataset` section that select it."""
     evidence: Evidence
     entries: list[Entry]
     preference: tuple[int, ...] = ()
@@ -52,7 +62,8 @@ class Reading:
     """Whether the labels are taken as they are, and not as numbers or tags."""
     headings: list[str] = field(default_factory=list)
     class_order: list[str] = field(default_factory=list)
-    """The order of the classes, where the data gives one."""
+    """The classes that the data's format declares, in their order."""
+    facts: list[Fact] = field(default_factory=list)
     tables: list[str] = field(default_factory=list)
     split_origin: str = ""
     group_origin: str = ""
@@ -67,7 +78,7 @@ class Reading:
 
     def describe(self) -> str:
         names = self.headings if len(self.headings) > 1 else sorted((c[0] for c in self.classes), key=natural_key)
-        return f"{len(self.entries):,} samples with {len(names):,} labels ({some(names, 4)})"
+        return f"{counted(len(self.entries), 'sample')} with {counted(len(names), 'label')} ({some(names, 4)})"
 
     def pairs(self, other: "Reading") -> list[tuple[tuple[str, ...], tuple[str, ...]]]:
         """The two labels of each file that both readings label."""

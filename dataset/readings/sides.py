@@ -3,12 +3,14 @@
 import re
 
 from cnntune.dataset.context import ImportContext
-from cnntune.dataset.files.names import natural_key, some, table_stem
+from cnntune.dataset.files.names import natural_key, some, subject_noun, table_stem
+from cnntune.dataset.labelling.spelling import is_blank
 from cnntune.dataset.packed.layout import TEST, TRAIN, VALIDATION
 from cnntune.dataset.readings import filenames
+from cnntune.dataset.readings.headings import key_of
 from cnntune.dataset.readings.manifests import Manifest, group_name, is_answer_form
 from cnntune.dataset.readings.places import Places
-from cnntune.dataset.readings.reading import Reading
+from cnntune.dataset.readings.reading import Fact, Reading
 from cnntune.spec.errors import InputError
 
 
@@ -86,15 +88,23 @@ def _add_groups(reading: Reading, manifests: list[Manifest], context: ImportCont
         entries = [entry._replace(group=entry.group or groups.get(entry.path, "")) for entry in entries]
         if lacking := next((entry for entry in entries if not entry.group), None):
             raise InputError(f"{lacking.path} has no {asked}. Give every sample one.", "dataset.group_by")
-    elif not asked and not _has_sides(reading) and not any(entry.fold for entry in entries):
-        if kin := filenames.kin([entry.path for entry in entries]):
-            reading.group_origin = kin[0]
-            entries = [entry._replace(group=group) for entry, group in zip(entries, kin[1], strict=True)]
-        elif people := [m.table.heading(m.table.subjects) for m in covering if m.table.subjects is not None]:
-            context.warnings.append(
-                f"One {people[0]} can be on several sides. To prevent it, set group_by: {people[0]}."
-            )
+    elif not asked:
+        reading.facts = _facts(reading, covering)
     reading.entries = entries
+
+
+def _facts(reading: Reading, manifests: list[Manifest]) -> list[Fact]:
+    """One column may run through several tables, such as those of the sides."""
+    facts: dict[str, Fact] = {}
+    for manifest in manifests:
+        for column in manifest.table.subject_columns:
+            heading = manifest.table.heading(column)
+            if manifest.name in reading.tables and heading in reading.headings:
+                continue
+            fact = facts.setdefault(key_of(heading), Fact(f"the column {heading}", subject_noun(heading), {}))
+            cells = ((entry.path, row.cell(column)) for entry, row in manifest.located[0])
+            fact.values.update((path, group_name(cell)) for path, cell in cells if not is_blank(cell))
+    return list(facts.values())
 
 
 def _asked_groups(asked: str | int, paths: list[str], manifests: list[Manifest], reading: Reading) -> dict[str, str]:

@@ -1,12 +1,14 @@
 """Labels files by the columns of one manifest, or of several that together make one."""
 
+from collections.abc import Sequence
+
 from cnntune.dataset.files import arrow
 from cnntune.dataset.files.names import clean, side_of, some, table_stem, without_side
-from cnntune.dataset.labelling.spelling import is_number
 from cnntune.dataset.packed.layout import TRAIN
 from cnntune.dataset.readings import headings
 from cnntune.dataset.readings.columns import Columns, Table
 from cnntune.dataset.readings.manifests import Manifest, is_answer_form
+from cnntune.dataset.readings.marks import NO_COLUMN, settle_marks
 from cnntune.dataset.readings.reading import Evidence, Reading
 from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import ImportOptions
@@ -69,12 +71,12 @@ def _title(manifest: Manifest) -> list[str]:
 def _evidence(family: Family, columns: Columns, options: ImportOptions) -> Evidence:
     first = family[0]
     table = first.table
-    if table.stated_labels or options.manifest or options.labels_from == "table":
+    if table.stated_labels:
         return Evidence.STATED
     if len(columns) == 1 and table.looks_like_ids(columns[0]):
-        values = table.values(columns[0])
-        are_captions = len(values) == len(table.rows) and not all(map(is_number, values))
-        return Evidence.HINT if are_captions else Evidence.NAMES
+        return Evidence.HINT
+    if options.manifest or options.labels_from == "table":
+        return Evidence.STATED
     is_pairs = not table.header and all(len(row.cells) == 2 for row in table.rows)
     if is_pairs or table_stem(first.name).lower() in ("labels", "manifest"):
         return Evidence.STATED
@@ -92,26 +94,25 @@ def _reading(family: Family, columns: Columns, options: ImportOptions, *, is_alo
     first = family[0].table
     names = [first.heading(column) for column in columns]
     are_flags = len(columns) > 1 and options.task != "regression"
-    are_flags = are_flags and all(headings.holds_truth(first.values(column)) for column in columns)
+    are_flags = are_flags and all(headings.holds_tag(first.values(column)) for column in columns)
     members = [(manifest, own) for manifest in family if (own := _like(manifest.table, first, columns))]
     if are_flags:
         names = list(dict.fromkeys(m.table.heading(column) for m, own in members for column in own))
     tables = [manifest.name for manifest, _ in members]
     which = f"{len(names)} columns" if len(names) > 1 else f"the column {names[0]}"
-    selects = [] if is_alone else [f"manifest: {_written(tables)}"]
-    selects += [f"label_column: {_written(names)}"] if len(first.label_choices) > 1 or is_alone else []
-    reading = Reading(f"{which} of {some(tables, 3)}", ", ".join(selects), Evidence.COLUMN, [], tables=tables)
+    selects: dict[str, object] = {} if is_alone else {"manifest": _written(tables)}
+    if len(first.label_choices) > 1 or is_alone or not first.stated_labels:
+        selects["label_column"] = _written(names if first.header else [column + 1 for column in columns])
+    reading = Reading(f"{which} of {some(tables, 3)}", selects, Evidence.COLUMN, [], tables=tables)
     reading.headings = names
     if family[0].sheet.is_arrow:
         reading.class_order = arrow.class_order(family[0].sheet.opener).get(names[0], [])
     by_name = len({manifest.named_side for manifest, _ in members} - {None}) > 1
     for manifest, own in members:
         by_heading = {manifest.table.heading(column): column for column in own}
-        _add(
-            reading, manifest, [by_heading.get(name) for name in names] if are_flags else list(own), are_flags, by_name
-        )
-    if len(first.header) > 2 and not first.stated_labels:
-        reading.warnings.append(f"Labels come from {which}. Set label_column if that is wrong.")
+        _add(reading, manifest, [by_heading.get(name) for name in names] if are_flags else list(own), by_name)
+    if are_flags:
+        settle_marks(reading, options)
     return reading
 
 
@@ -128,13 +129,12 @@ def _like(table: Table, first: Table, columns: Columns) -> Columns | None:
     return own if table.stated_labels and first.stated_labels and len(own) == len(columns) == 1 else None
 
 
-def _add(reading: Reading, manifest: Manifest, columns: list[int | None], are_flags: bool, by_name: bool) -> None:
+def _add(reading: Reading, manifest: Manifest, columns: list[int | None], by_name: bool) -> None:
     located, failures = manifest.located
     table = manifest.table
     shared: dict[tuple[str, ...], tuple[str, ...]] = {}
     for entry, row in located:
-        cells = tuple("0" if column is None else clean(row.cell(column)) for column in columns)
-        labels = tuple(headings.truth(cell) or cell for cell in cells) if are_flags else cells
+        labels = tuple(NO_COLUMN if column is None else clean(row.cell(column)) for column in columns)
         side = manifest.named_side if by_name and entry.side in (None, TRAIN) else entry.side
         side = entry.side if side is None else side
         reading.entries.append(entry._replace(labels=shared.setdefault(labels, labels), side=side))
@@ -153,5 +153,5 @@ def _add(reading: Reading, manifest: Manifest, columns: list[int | None], are_fl
         reading.group_origin = f"the column {table.heading(table.fold)}"
 
 
-def _written(names: list[str]) -> str:
-    return names[0] if len(names) == 1 else f"[{', '.join(names[:50])}]"
+def _written(names: Sequence[object]) -> object:
+    return names[0] if len(names) == 1 else list(names)

@@ -1,7 +1,7 @@
 """Turns Parquet and Arrow tables that hold image or audio files, as Hugging Face's do, into files and a manifest."""
 
-import csv
 import io
+import json
 from contextlib import ExitStack
 from functools import partial
 from tempfile import TemporaryFile
@@ -30,6 +30,8 @@ class Unpacked(NamedTuple):
     manifest: str
     tables: str
     class_order: dict[str, list[str]]
+    file_names: dict[str, str]
+    """The name that each file had before it went into its table. Empty unless all have one."""
 
 
 def unpack_embedded(tree: Tree, context: ImportContext, stack: ExitStack) -> Unpacked | None:
@@ -46,8 +48,7 @@ def unpack_embedded(tree: Tree, context: ImportContext, stack: ExitStack) -> Unp
     has_sides = "split" not in map(key_of, others) and any(map(path_side, names))
     copy = stack.enter_context(TemporaryFile(dir=context.folder))  # noqa: SIM115
     inner, kinds, manifest = Tree(context.limits), {}, io.StringIO()
-    writer = csv.writer(manifest)
-    writer.writerow([column, *others, *["split"] * has_sides])
+    file_names: dict[str, str] = {}
     for name in names:
         for number, record in enumerate(arrow.records(name, tree.files[name], context.limits), 1):
             path, data = f"{name}, row {number}", _content(record.get(column))
@@ -55,14 +56,22 @@ def unpack_embedded(tree: Tree, context: ImportContext, stack: ExitStack) -> Unp
             inner.files[path] = partial(open_span, copy, copy.tell(), len(data))
             copy.write(data)
             kinds[path] = kind_of(data[:16]) or "images"
-            cells = (" ".join(cell_of(record.get(key)).split())[:2000] for key in others)
-            writer.writerow([path, *cells, *[SIDE_NAMES[path_side(name) or TRAIN]] * has_sides])
+            file_names[path] = cell_of(record.get(column)).replace("\\", "/") if _has_path(record.get(column)) else ""
+            row = {column: path} | {key: " ".join(cell_of(record.get(key)).split())[:2000] for key in others}
+            if has_sides:
+                row["split"] = SIDE_NAMES[path_side(name) or TRAIN]
+            manifest.write(json.dumps(row) + "\n")
     copy.flush()
     title = some(names, 3)
-    listing = f"{names[0]}.csv".replace("/", " ")
-    inner.files[listing] = partial(_opened, manifest.getvalue().encode("utf-8-sig"))
+    listing = f"{names[0]}.jsonl".replace("/", " ")
+    inner.files[listing] = partial(_opened, manifest.getvalue().encode())
     context.choose(path_column=column)
-    return Unpacked(inner, kinds, listing, title, arrow.class_order(tree.files[names[0]]))
+    class_order = arrow.class_order(tree.files[names[0]])
+    return Unpacked(inner, kinds, listing, title, class_order, file_names if all(file_names.values()) else {})
+
+
+def _has_path(value: object) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("path"), str)
 
 
 def _opened(data: bytes) -> IO[bytes]:

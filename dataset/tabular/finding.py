@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from cnntune.dataset.context import ImportContext
-from cnntune.dataset.files.names import path_side, some, suffix, table_stem, without_side, words
+from cnntune.dataset.files.names import PEOPLE_WORDS, path_side, some, suffix, table_stem, without_side, words
 from cnntune.dataset.files.sheets import Sheet, is_table
 from cnntune.dataset.files.tables import Row
 from cnntune.dataset.files.trees import Tree
@@ -36,8 +36,9 @@ def find_tables(tree: Tree, context: ImportContext, asked: list[str]) -> list[Nu
         keys = ((table.name.rpartition("/")[0], path_side(table.name), *words(title)) for title in titles)
         return [sheets[by_title[key]] for key in keys if key in by_title][:1]
 
+    group_titles = (str(context.options.group_by),) if context.options.group_by else tuple(sorted(PEOPLE_WORDS))
     paired: list[NumberTable] = [
-        _Paired.of(table, labels[0], beside(table, (str(context.options.group_by),)), context)
+        _Paired.of(table, labels[0], beside(table, group_titles))
         for table in tables
         if " ".join(without_side(table_stem(table.name))) in _SAMPLES and (labels := beside(table, _LABELS))
     ]
@@ -75,8 +76,8 @@ class _Paired(NumberTable):
     others: list[Sheet]
 
     @classmethod
-    def of(cls, table: NumberTable, labels: Sheet, groups: list[Sheet], context: ImportContext) -> "_Paired":
-        header = [*table.header, "label", *[str(context.options.group_by)] * len(groups)]
+    def of(cls, table: NumberTable, labels: Sheet, groups: list[Sheet]) -> "_Paired":
+        header = [*table.header, "label", *(" ".join(without_side(table_stem(sheet.name))) for sheet in groups)]
         return cls(table.sheet, header, True, table.first_line, table, [labels, *groups])
 
     def rows(self) -> Iterator[Row]:

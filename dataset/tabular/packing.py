@@ -10,7 +10,7 @@ import numpy as np
 from cnntune.dataset.context import ImportContext, Listing, Packed
 from cnntune.dataset.decoders.arrays import pack_arrays
 from cnntune.dataset.files import arrow
-from cnntune.dataset.files.names import clean, path_side, some
+from cnntune.dataset.files.names import clean, path_side, some, subject_noun
 from cnntune.dataset.files.tables import Row
 from cnntune.dataset.labelling.arraysets import Parts
 from cnntune.dataset.labelling.listing import list_entries
@@ -18,7 +18,7 @@ from cnntune.dataset.labelling.spelling import spelling_key
 from cnntune.dataset.packed.layout import TRAIN
 from cnntune.dataset.readings import headings
 from cnntune.dataset.readings.manifests import group_name
-from cnntune.dataset.readings.reading import Entry, Evidence, Reading
+from cnntune.dataset.readings.reading import Entry, Evidence, Fact, Reading
 from cnntune.dataset.tabular import recordings, shapes
 from cnntune.dataset.tabular.finding import main_tables
 from cnntune.dataset.tabular.numbers import NumberTable, number
@@ -79,7 +79,7 @@ class _Packer:
         roles, names = self._roles, some([table.name for table in self._tables], 3)
         labels = list(self._names(roles.labels))
         which = f"{len(labels)} columns" if len(labels) > 1 else f"the column {labels[0]}"
-        reading = Reading(f"{which} of {names}", "", Evidence.STATED, [], headings=labels, split_origin=names)
+        reading = Reading(f"{which} of {names}", {}, Evidence.STATED, [], headings=labels, split_origin=names)
         if roles.split is not None:
             reading.split_origin = f"the column {self._names([roles.split])[0]}"
         if roles.fold is not None:
@@ -132,14 +132,18 @@ class _Packer:
 
     def _list_rows(self, spool: Spool) -> None:
         """An entry's `line` is its row in the spool."""
+        roles = self._roles
+        columns = roles.ids if roles.subject is None else [roles.subject, *roles.ids]
+        facts = [Fact(f"the column {name}", subject_noun(name), {}) for name in self._names(columns)]
+        self._reading.facts = facts
         for table, row, entry in self._read(spool):
+            place = table.sheet.place(row.line)
             if isinstance(entry, str):
-                self._context.fail(table.sheet.place(row.line), entry)
-            else:
-                self._reading.entries.append(entry._replace(path=table.sheet.place(row.line), line=spool.rows - 1))
-        if self._roles.subject is not None and not self._context.options.group_by:
-            (name,) = self._names([self._roles.subject])
-            self._context.warnings.append(f"One {name} can be on several sides. To prevent it, set group_by: {name}.")
+                self._context.fail(place, entry)
+                continue
+            self._reading.entries.append(entry._replace(path=place, line=spool.rows - 1))
+            for fact, column in zip(facts, columns, strict=True):
+                fact.values[place] = group_name(row.cell(column))
 
     def _list_windows(self, spool: Spool) -> tuple[int, int]:
         targets = TemporaryFile(dir=self._context.folder)  # noqa: SIM115

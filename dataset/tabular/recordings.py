@@ -13,8 +13,9 @@ from cnntune.dataset.labelling.spelling import spelling_key
 from cnntune.dataset.readings.reading import Entry
 from cnntune.dataset.tabular.numbers import number
 from cnntune.spec.errors import InputError
+from cnntune.spec.sections.dataset import TIME_BLOCKS
 
-_USUAL_WINDOW = 128
+USUAL_WINDOW = 128
 _GAP = 10
 """A pause of this many steps starts another stretch."""
 
@@ -59,7 +60,7 @@ def choose_window(stretches: list[Stretch], context: ImportContext) -> tuple[int
     # Nine rows in ten lie in a stretch of at least this length.
     usual = int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 10)])
     is_precut = len(lengths) >= 10 and lengths[0] == lengths[-1] <= 1024
-    window = context.options.window or (usual if is_precut else min(_USUAL_WINDOW, usual))
+    window = context.options.window or (usual if is_precut else min(USUAL_WINDOW, usual))
     unused = int(lengths[lengths < window].sum())
     if unused * 2 > lengths.sum() or window < 2:
         raise InputError(
@@ -92,18 +93,15 @@ def cut(
         "recording": lambda stretch: (stretch.about.path, stretch.subject, stretch.ids),
         "unbroken stretch": lambda stretch: stretch.start,
     }
-    for name, key in ways.items():
+    # Even with `group_by: none`, windows that share rows stay together, in blocks of time.
+    for name, key in ways.items() if context.finds_groups else ():
         if _can_split(stretches, key):
             return name, (
                 (own.about._replace(group=f"{own.about.side} {key(own)}"), start)
                 for own in stretches
                 for start in _starts(own.start, own.length, window, stride)
             )
-    context.warnings.append(
-        "There are too few recordings to hold out whole ones, so they are split into blocks of time. No row is on "
-        "two sides, but new recordings may score worse."
-    )
-    return "block of time", (found for stretch in stretches for found in _in_blocks(stretch, window, stride))
+    return TIME_BLOCKS, (found for stretch in stretches for found in _in_blocks(stretch, window, stride))
 
 
 def _can_split(stretches: list[Stretch], key: Callable[[Stretch], object]) -> bool:

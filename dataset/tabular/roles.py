@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cnntune.dataset.context import ImportContext
-from cnntune.dataset.files.names import natural_key, some
+from cnntune.dataset.files.names import natural_key, some, subject_noun
 from cnntune.dataset.labelling.spelling import is_blank
 from cnntune.dataset.readings import headings
 from cnntune.dataset.tabular.numbers import NumberTable, is_list, number
 from cnntune.dataset.tabular.survey import Survey
-from cnntune.spec.errors import InputError
+from cnntune.spec.errors import Choice, InputError
 
 _LABELS = (
     *(key for key in headings.LABELS if key != "y"),
@@ -94,13 +94,22 @@ def _describes(column: int, survey: Survey, roles: Roles) -> bool:
             roles.split = column
     elif headings.names_subjects(key) and roles.subject is None:
         roles.subject = column
-    elif (_IDS.fullmatch(key) or key == "id" or headings.names_subjects(key)) and survey.mean_run([column]) > 2:
+    elif _holds_ids(column, survey):
         roles.ids.append(column)
     elif _TIMES.fullmatch(key) and not re.search("[0-9]", key):
         roles.time = column if roles.time is None else roles.time
         return True
     is_id = key in (*headings.ROW_NUMBERS, "id", "index", "rowid", "no") or _IDS.fullmatch(key) is not None
     return is_id or column in (roles.fold, roles.split, roles.subject, *roles.ids)
+
+
+def _holds_ids(column: int, survey: Survey) -> bool:
+    """Those of recordings or other things that several rows come from."""
+    key = survey.keys[column]
+    if key.endswith("id") and subject_noun(survey.table.header[column]):
+        return True
+    is_id = _IDS.fullmatch(key) is not None or key == "id" or headings.names_subjects(key)
+    return is_id and survey.mean_run([column]) > 2
 
 
 def _series(columns: list[int], header: list[str]) -> list[list[int]]:
@@ -135,6 +144,10 @@ def _labels(survey: Survey, columns: list[int], roles: Roles) -> list[int]:
     raise InputError(
         f"The label in {survey.table.name} could be in any of these columns: {names}. Name one in label_column.",
         "dataset.label_column",
+        choices=[
+            Choice(label=f"The column {heading}", options={"label_column": heading})
+            for heading in [survey.table.header[column] for column in choices or columns][:10]
+        ],
     )
 
 

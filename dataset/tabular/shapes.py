@@ -8,10 +8,11 @@ import numpy as np
 
 from cnntune.dataset.context import Array, ImportContext
 from cnntune.dataset.tabular.numbers import is_list, items, number
+from cnntune.dataset.tabular.recordings import USUAL_WINDOW
 from cnntune.dataset.tabular.roles import Roles
 from cnntune.dataset.tabular.survey import Survey
 from cnntune.spec.base import Shape
-from cnntune.spec.errors import InputError
+from cnntune.spec.errors import Choice, InputError
 
 _PIXELS = re.compile(r"(pixels?|pix|px|image|img)[0-9]*|[0-9]+x[0-9]+")
 _LONG_RUN = 16
@@ -41,7 +42,18 @@ def is_recording(survey: Survey, roles: Roles, context: ImportContext) -> bool:
     if run > 30 and np.median([_follows_on(survey.steps(column)[:run]) for column in roles.inputs]) > 0.5:
         return True
     if not roles.series:
-        context.warnings.append("Each row is taken as a sample. If the rows are steps in time, set window.")
+        raise InputError(
+            f"The label in {survey.table.name} holds for many rows. Each row could be a sample, or a step in time. "
+            "Say which.",
+            "dataset.window",
+            choices=[
+                Choice(label="Each row is a sample", options={"row_shape": [len(roles.inputs)]}),
+                Choice(
+                    label="The rows are steps in time",
+                    options={"window": min(int(survey.mean_run(roles.labels)), USUAL_WINDOW)},
+                ),
+            ],
+        )
     return False
 
 
@@ -85,12 +97,29 @@ def _image_shape(survey: Survey, roles: Roles, size: int, context: ImportContext
     if not (options.layout or options.image_size or _PIXELS.fullmatch(survey.keys[roles.inputs[0]])):
         if size < 64 or not ((values % 1 == 0) & (values >= 0) & (values <= 255)).all():
             return None
-        context.warnings.append(f"Each row is taken as an image of {side}x{side}. For a series, set layout to signal.")
+        if not _has_lines(values, side):
+            raise InputError(
+                f"A row of {survey.table.name} could be a picture of {side}x{side}, or a series. Say which.",
+                "dataset.layout",
+                choices=[
+                    Choice(label=f"A picture of {side}x{side}", options={"layout": "image"}),
+                    Choice(label=f"A series of {size:,} steps", options={"layout": "signal"}),
+                ],
+            )
     if bands == 1:
         return side, side
     # Neighbouring pixels are alike: three values apart if colours alternate, and side by side if they come in planes.
     in_planes = np.nanmean(abs(np.diff(values))) < 0.9 * np.nanmean(abs(values[:, 3:] - values[:, :-3]))
     return (3, side, side) if (options.channels or ("first" if in_planes else "last")) == "first" else (side, side, 3)
+
+
+def _has_lines(values: Array, side: int) -> bool:
+    """In a picture, a value is more like the one a line below than like those half a line away."""
+
+    def difference(lag: int) -> float:
+        return float(np.mean(abs(values[:, lag:] - values[:, :-lag])))
+
+    return any(difference(line) < 0.9 * difference(line // 2) for line in (side, 3 * side))
 
 
 def _items(cell: str) -> list[str]:

@@ -12,7 +12,7 @@ class AudioOptions(Strict):
 
     sample_rate: Annotated[int, Field(ge=100, le=384_000)] | None = None
     seconds: Annotated[float, Field(gt=0, le=600)] | None = None
-    """Longer clips are cut, and shorter ones padded with silence."""
+    """Longer clips are cut into several windows, and shorter ones padded with silence."""
     features: Literal["log_mel", "spectrogram", "raw"] = "log_mel"
     """`log_mel` and `spectrogram` suit 2-D networks, `raw` suits 1-D ones."""
 

@@ -1,19 +1,26 @@
 """The spec's `dataset` section, and what an import finds out."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator
 
 from cnntune.spec.base import Payload, Shape, Strict
 from cnntune.spec.sections.audio import AudioInfo, AudioOptions
 from cnntune.spec.sections.quantities import Fraction, Positive
+from cnntune.spec.text.counting import counted
 
 Kind = Literal["images", "arrays", "audio", "sequences"]
 Task = Literal["classification", "multilabel", "regression"]
 Column = Annotated[str, Field(min_length=1)] | PositiveInt
 
 MOST_FOLDS = 20
-READER_VERSION = 2
+_WIDE_OFFSET = 1e4
+"""In standard deviations. Up to this, float32 keeps a thousandth of one."""
+TIME_BLOCKS = "block of time"
+"""The origin of the groups where there are too few recordings to hold out whole ones."""
+NO_GROUPS = "none"
+"""As `group_by`, it turns off the groups that are found by default."""
+READER_VERSION = 3
 """Raised when the same files and options can give another data set, so that an older import is not taken for it."""
 
 
@@ -26,6 +33,8 @@ class ImportOptions(Strict):
     """Left out, it is `grayscale` only if every image is."""
     fit: Literal["stretch", "crop", "pad"] = "stretch"
     """How an image of other proportions is brought to `image_size`."""
+    background: Literal["white", "black", "grey"] | None = None
+    """What shows through transparent pixels. Left out, it is the one against which the shapes stand out."""
     layout: Literal["image", "signal"] | None = None
     """Whether an array's samples are for 2-D or 1-D layers. Left out, it is told from their shape and values."""
     channels: Literal["first", "last"] | None = None
@@ -46,13 +55,17 @@ class ImportOptions(Strict):
     """A manifest's column, by its heading or its position from 1."""
     label_column: Column | Annotated[tuple[Column, ...], Field(min_length=1)] | None = None
     """Several columns are tags, one-hot classes or the targets of a regression."""
+    uncertain: Literal["absent", "present", "skip"] | None = None
+    """What -1 means in columns of tags that also hold 0 and 1. `skip` leaves such samples out."""
     input_columns: Annotated[tuple[Column, ...], Field(min_length=1)] | None = None
     """In a table of samples or a recording, the columns that the model sees."""
     row_shape: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=3)] | None = None
     """In a table of samples, the shape of one row's values, such as [28, 28]."""
     split_column: Column | None = None
     group_by: Column | None = None
-    """A manifest's column, or an array, such as a speaker or a patient. Each group stays on one side of the split."""
+    """A column, an array or a field of the names, such as a patient. Left out, groups are found. `none` is off."""
+    redraw: bool = False
+    """True ignores the split that came with the data, and draws a new one."""
 
     @field_validator("image_size", mode="before")
     @classmethod
@@ -86,6 +99,10 @@ class DatasetSpec(ImportOptions):
     positive: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     """Of two classes, the one that recall, precision and a threshold are about. Left out, it is the rarer."""
 
+    def leaves_test_split(self, info: "DatasetInfo") -> bool:
+        """Data that comes with only training and validation samples has none."""
+        return self.test > 0 and ("test" in info.own_split or "validation" not in info.own_split)
+
     @property
     def import_options(self) -> ImportOptions:
         return ImportOptions.model_validate(
@@ -116,7 +133,50 @@ class TableInfo(Payload):
     """The steps between a recording's windows."""
 
 
-class DatasetInfo(Payload):
+class Grouping(Payload):
+    """What was found to belong together, and what the split makes of it."""
+
+    origin: str = ""
+    """Where the groups come from, such as "the column Patient ID". Empty if there are none."""
+    noun: str = "group"
+    """What one group is, such as "patient"."""
+    count: int = 0
+    is_found: bool = False
+    """False for groups that the spec, the data's folds or its recordings gave."""
+    is_shared: bool = False
+    """The same groups are on every side: they are too few to hold out, or the data's own split shares them."""
+    copies: int = 0
+    """How many samples are copies or near copies of an earlier one."""
+    why_redrawn: str = ""
+    """Why the data's own split was not kept. It completes "The data's own split ..."."""
+
+    @property
+    def plural(self) -> str:
+        irregular = {"person": "people", "identity": "identities", "study": "studies", "series": "series"}
+        return irregular.get(self.noun, f"{self.noun}s")
+
+    @property
+    def counted(self) -> str:
+        return counted(self.count, self.noun, self.plural)
+
+
+class Statistics(Payload):
+    """What a model is told about its data. All of it comes from the training samples of one split."""
+
+    scaling: Scaling = Scaling()
+    mean: tuple[float, ...] = ()
+    """Of the packed values, for each channel of the last axis. In a large set it comes from a sample."""
+    variance: tuple[float, ...] = ()
+    target_mean: tuple[float, ...] = ()
+    target_spread: tuple[float, ...] = ()
+    """Each regression target's standard deviation."""
+    standardises_targets: bool = False
+    """A search's networks learn each target at mean 0 and deviation 1, and the exported model undoes that."""
+
+
+class DatasetInfo(Statistics):
+    """What an import found. Its statistics are those of the default split, until a search puts its own in."""
+
     kind: Kind
     """Arrays that hold pixels count as `images`."""
     task: Task
@@ -127,10 +187,6 @@ class DatasetInfo(Payload):
     """The number of classes, or of regression targets."""
     shape: Shape
     """One sample as training sees it, channels last: (height, width, channels), (steps, channels) or (features,)."""
-    scaling: Scaling = Scaling()
-    mean: tuple[float, ...] = ()
-    """Of the packed values, for each channel of the last axis. For pixels it comes from a sample."""
-    variance: tuple[float, ...] = ()
     skipped: tuple[SkippedFile, ...] = ()
     """The first thousand of them."""
     skipped_count: int = 0
@@ -140,6 +196,9 @@ class DatasetInfo(Payload):
     own_split: dict[str, int] = Field(default_factory=dict)
     """Sample counts by `train`, `validation` and `test`, where a split came with the data."""
     groups: int | None = None
+    """How many groups a drawn split keeps whole."""
+    grouping: Grouping | None = None
+    """None for a set that 0.2.0 or earlier packed."""
     audio: AudioInfo | None = None
     table: TableInfo | None = None
     """Set if the samples came from tables."""
@@ -147,9 +206,8 @@ class DatasetInfo(Payload):
     """The values of black and white in image files of over 8 bits, of floats, or of many bands."""
     photo_side: int | None = None
     """The shorter side of the first image files before they were scaled, if their size had to be looked at."""
-    target_mean: tuple[float, ...] = ()
-    target_spread: tuple[float, ...] = ()
-    """Each regression target's standard deviation."""
+    targets: tuple[str, ...] = ()
+    """The headings of a regression's targets, where they came from a table."""
     origin: str = ""
     """Where the labels and the split came from, in one line. Empty for a set packed by 0.1.0."""
     options: ImportOptions = Field(default_factory=ImportOptions)
@@ -163,6 +221,27 @@ class DatasetInfo(Payload):
         if isinstance(value, dict):
             return {key: item for key, item in value.items() if key in ImportOptions.model_fields}
         return value
+
+    @property
+    def statistics(self) -> Statistics:
+        return Statistics(**{name: getattr(self, name) for name in Statistics.model_fields})
+
+    def with_statistics(self, statistics: Statistics) -> Self:
+        return self.model_copy(update=dict(statistics))
+
+    @property
+    def has_wide_targets(self) -> bool:
+        """Whether the model's output needs 64 bits: in 32, an offset such as 1e9 would swallow the differences."""
+        pairs = zip(self.target_mean, self.target_spread, strict=True)
+        return self.standardises_targets and any(abs(mean) > _WIDE_OFFSET * spread > 0 for mean, spread in pairs)
+
+    @property
+    def target_names(self) -> list[str]:
+        if self.targets:
+            return list(self.targets)
+        if self.outputs == 1:
+            return ["value"]
+        return [f"value_{number}" for number in range(1, self.outputs + 1)]
 
     @property
     def positive_class(self) -> str | None:

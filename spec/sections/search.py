@@ -58,7 +58,7 @@ class WantedRecall(Strict):
     recall: Annotated[float, Field(gt=0, le=1)]
 
 
-Threshold = Literal["f1"] | WantedRecall
+Threshold = Literal["f1", "balanced", "none"] | WantedRecall
 
 
 class SearchOptions(Strict):
@@ -86,14 +86,26 @@ class SearchOptions(Strict):
     repeats: Annotated[int, Field(ge=1, le=10), NO_SWITCH] = 1
     """Each point is trained with this many seeds, and its score is their mean."""
     threshold: Threshold | None = None
-    """For two classes, or tags: chosen on validation data, for the best F1 or to reach a recall."""
+    """For two classes, or tags: chosen on validation data, for the best F1 or balanced accuracy, or to reach a recall.
+
+    Left out, a rare class gets `balanced` and rare tags `f1`. `none` keeps the probability of a half.
+    """
     ensemble: Annotated[int, Field(ge=1, le=20), NO_SWITCH] | None = None
     """At most this many models are averaged, chosen among the best trials on validation data."""
     refit: bool = False
     """The winner, or each member of the ensemble, is trained again on training and validation data.
 
-    With `dataset.folds` it is on unless it is turned off.
+    With `dataset.folds` it is on unless it is turned off. A model with a threshold is never trained again.
     """
+
+    @property
+    def threshold_rule(self) -> Threshold | None:
+        return None if self.threshold == "none" else self.threshold
+
+    @property
+    def refits(self) -> bool:
+        """A threshold holds only for the model that it was chosen on, with samples which that model has not seen."""
+        return self.refit and not self.threshold_rule
 
 
 def _section(value: Any) -> Any:

@@ -50,3 +50,16 @@ def contents(packed):
 
 def sources(packed, indices=None):
     return [packed.source(index) for index in (range(packed.info.samples) if indices is None else indices)]
+
+
+def scenery(subject, shot=0, side=48):
+    """Smooth hills that tell the subject, with a little noise that tells the shot."""
+    hills = Image.fromarray(np.random.default_rng([1, subject]).integers(30, 226, (7, 7, 3), np.uint8))
+    pixels = np.asarray(hills.resize((side, side), Image.Resampling.BICUBIC))
+    grain = np.random.default_rng([2, subject, shot]).normal(0, 3, pixels.shape)
+    return Image.fromarray((pixels + grain).clip(0, 255).astype(np.uint8))
+
+
+def likeness(subject, shot, side=48):
+    """Another picture of one subject: half of it is the subject's, so it is alike but no copy."""
+    return Image.blend(scenery(subject, side=side), scenery(10_000 + 100 * subject + shot, side=side), 0.45)

@@ -1,9 +1,12 @@
 """Builds a data set from its files' names, and reads back what each file became."""
 
 import io
+from collections import defaultdict
 
+import pytest
 from PIL import Image
 
+from cnntune.spec.errors import InputError
 from tests.dataset.files import place, sources
 
 SIDES = ("train", "validation", "test")
@@ -41,3 +44,26 @@ def sides(packed, seed=0):
 
 def on(packed, side):
     return {source for source, own in sides(packed).items() if own == side}
+
+
+def question(pack, source, **options):
+    """The options of each answer, by its label."""
+    with pytest.raises(InputError) as refusal:
+        pack(source, **options)
+    assert refusal.value.choices, refusal.value
+    return {choice.label: choice.options for choice in refusal.value.choices}
+
+
+def answer(pack, source, start, **options):
+    """The options of the one answer whose label starts so."""
+    [chosen] = [own for label, own in question(pack, source, **options).items() if label.startswith(start)]
+    return options | chosen
+
+
+def divided(packed, key):
+    """The values of `key(source)` that lie on several sides."""
+    found = defaultdict(set)
+    for seed in range(3):
+        for source, side in sides(packed, seed).items():
+            found[seed, key(source)].add(side)
+    return {value for (_, value), own in found.items() if len(own) > 1}

@@ -26,7 +26,7 @@ def test_numeric_labels_sort_by_value(pack_arrays):
 @pytest.mark.parametrize(("y", "options"), [(Y / 2, {}), (Y, {"task": "regression"}), (noise(12, 2), {})])
 def test_regression(pack_arrays, y, options):
     packed = pack_arrays(PIXELS, y, **options)
-    assert (packed.info.task, packed.info.outputs, packed.y.dtype) == ("regression", y.size // 12, np.float32)
+    assert (packed.info.task, packed.info.outputs, packed.y.dtype) == ("regression", y.size // 12, np.float64)
     np.testing.assert_array_equal(packed.y, y.reshape(12, -1))
 
 
@@ -76,7 +76,7 @@ def test_layout_and_scaling(pack_arrays, data, x, options, kind, shape, scale):
     packed = pack_arrays(x, Y, **options)
     info = packed.info
     assert (info.kind, info.shape, packed.gather([0, 1]).shape) == (kind, shape, (2, *shape))
-    rows = packed.x.reshape(-1, shape[-1]).astype(float)
+    rows = packed.x[packed.split(0.2, 0.1, 0).train].reshape(-1, shape[-1]).astype(float)
     np.testing.assert_allclose([info.mean, info.variance], [rows.mean(axis=0), rows.var(axis=0)], rtol=1e-5)
     if scale:
         assert (info.scaling.scale, info.scaling.offset) == (scale, 0)
@@ -84,7 +84,7 @@ def test_layout_and_scaling(pack_arrays, data, x, options, kind, shape, scale):
         scaled = rows * info.scaling.scale + info.scaling.offset
         np.testing.assert_allclose([scaled.mean(axis=0), scaled.std(axis=0) - 1], 0, atol=1e-4)
     np.save(data / "new.npy", x[5])
-    np.testing.assert_array_equal(read_sample(data / "new.npy", info), packed.x[5])
+    np.testing.assert_array_equal(read_sample(data / "new.npy", info).inputs[0], packed.x[5])
     assert picture(packed, 5).startswith(b"\x89PNG")
 
 

@@ -100,7 +100,7 @@ def test_a_new_file_and_a_preview_match_the_packed_sample(pack, data):
     write_classes(data, each=1)
     Image.effect_noise((90, 50), 60).convert("RGB").save(data / "dog" / "new.jpg")
     packed = pack(data, image_size=(20, 30), fit="crop")
-    np.testing.assert_array_equal(read_sample(data / "dog" / "new.jpg", packed.info), packed.x[2])
+    np.testing.assert_array_equal(read_sample(data / "dog" / "new.jpg", packed.info).inputs[0], packed.x[2])
     np.testing.assert_array_equal(Image.open(io.BytesIO(picture(packed, 2))), packed.x[2])
 
 

@@ -118,12 +118,12 @@ def test_a_table_of_credits_does_not_replace_class_folders(pack, data):
     (data / "credits.csv").write_text("file,photographer\ncat/0.png,A\ndog/0.png,B\n")
     packed = pack(data)
     assert list(packed.info.classes) == ["cat", "dog"]
-    assert "set manifest" in warnings(packed)
+    assert packed.info.origin.startswith("Labels from the class folders")
 
 
 def test_spoken_digits_by_speaker(pack):
     folder = real_data("spoken-digits")
     packed = pack(folder, group_by="speaker", audio={"features": "raw", "seconds": 0.2})
-    speakers = [path.name.split("_")[1] for path in sorted(folder.glob("recordings/*"))]
+    speakers = [packed.source(index).split("_")[1] for index in range(packed.info.samples)]
     assert [len({speakers[index] for index in side}) for side in packed.split(0.2, 0.1, 0)] == [4, 1, 1]
-    assert "a new split is drawn by group" in warnings(packed)
+    assert "puts one speaker on several sides, so a new split is drawn" in warnings(packed)

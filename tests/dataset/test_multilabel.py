@@ -7,7 +7,7 @@ from cnntune.dataset.packed import layout
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.errors import InputError
 from tests.dataset.files import noise, sources
-from tests.dataset.layouts import build, labels
+from tests.dataset.layouts import answer, build, labels
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.float32])
@@ -40,7 +40,7 @@ def test_a_set_remembers_its_rows_and_groups(pack_arrays):
     x[1] = np.nan
     packed = pack_arrays(x, np.arange(6) % 2, np.array(list("bbacca")))
     assert sources(packed) == [f"x.npy[{row}]" for row in (0, 2, 3, 4, 5)]
-    assert (packed.groups.tolist(), packed.folds) == ([1, 0, 2, 2, 0], None)
+    assert (packed.groups.tolist(), packed.folds) == ([0, 1, 2, 2, 1], None)
     assert packed.info.origin == "Labels from y.npy; split drawn by groups."
     (packed.folder / layout.SOURCES).unlink()
     assert PackedSet.open(packed.folder).source(0) is None
@@ -79,7 +79,6 @@ def test_a_row_for_each_tag(pack, data):
     "classes",
     [
         ["golden retriever", "labrador retriever", "pug"],
-        ["dog", "hot dog", "cat", "big cat"],
         ["red shirt", "red dress", "blue shirt", "blue dress", "green shirt", "green dress"],
         ["tench, Tinca tinca", "goldfish, Carassius auratus", "crane"],
         ["Apple Red 1", "Apple Red 2", "Apple Golden 1", "Apple Golden 2", "Kiwi", "Apple Gala"],
@@ -104,7 +103,13 @@ def test_numbered_tags(pack, data):
 
 def test_one_label_made_of_others_is_asked_about(pack, data):
     build(data, NAMES, **{"t.csv": [f"{name},{('sea', 'lion', 'sea lion')[n % 3]}" for n, name in enumerate(NAMES)]})
-    with pytest.raises(InputError, match="task: multilabel"):
+    with pytest.raises(InputError, match="task=multilabel"):
         pack(data)
     assert pack(data, task="multilabel").info.classes == {"lion": 8, "sea": 8}
     assert pack(data, task="classification").info.classes == {"lion": 4, "sea": 4, "sea lion": 4}
+
+
+def test_names_that_are_partly_other_labels_are_asked_about(pack, data):
+    kinds = ["dog", "hot dog", "cat", "big cat"]
+    build(data, NAMES, **{"t.csv": [f"{name},{kinds[n % 4]}" for n, name in enumerate(NAMES)]})
+    assert set(pack(data, **answer(pack, data, "One class each")).info.classes) == set(kinds)

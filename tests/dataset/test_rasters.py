@@ -57,7 +57,7 @@ def test_values_are_kept_and_one_scale_spans_them(pack, data, values, write):
     np.testing.assert_allclose(packed.x, values, atol=1e-5)
     scaled = packed.x * packed.info.scaling.scale + packed.info.scaling.offset
     assert -0.01 < scaled.min() < scaled[0].max() < 0.25 < 0.5 < scaled.max() < 1.01
-    assert np.array_equal(read_sample(data / packed.source(0), packed.info), packed.x[0])
+    assert np.array_equal(read_sample(data / packed.source(0), packed.info).inputs[0], packed.x[0])
     assert picture(packed, 0).startswith(b"\x89PNG")
 
 
@@ -66,7 +66,7 @@ def test_pictures_that_fill_their_range_are_bytes(pack, data, white, dtype):
     values = scenes(1, 0, white, dtype)
     packed = pack(save(data, values, tiff()))
     assert np.array_equal(packed.x, (values.astype(np.float32) * (255 / white)).round())
-    assert np.array_equal(read_sample(data / "a" / "0.tif", packed.info), packed.x[0])
+    assert np.array_equal(read_sample(data / "a" / "0.tif", packed.info).inputs[0], packed.x[0])
 
 
 def test_real_transparency_is_no_band(pack, data):
@@ -112,4 +112,4 @@ def test_heic_is_read_upright_and_a_damaged_one_is_named(pack, data):
     packed = pack(data, image_size=8)
     np.testing.assert_allclose(packed.x[10, [0, 7], 4], [[255, 0, 0], [0, 0, 255]], atol=10)
     assert "HEIC image is damaged" in skipped(packed)["dog/IMG_2.HEIC"]
-    assert np.array_equal(read_sample(data / "dog" / "IMG_1.HEIC", packed.info), packed.x[10])
+    assert np.array_equal(read_sample(data / "dog" / "IMG_1.HEIC", packed.info).inputs[0], packed.x[10])

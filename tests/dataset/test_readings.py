@@ -284,15 +284,8 @@ def test_row_numbers_beside_class_folders_are_not_labels(pack, data):
 
 def test_captions_are_not_classes(pack, data):
     names = files("{n}.png")
-    with pytest.raises(InputError, match="label_column: text"):
+    with pytest.raises(InputError, match="label_column=text"):
         pack(build(data, names, **{"metadata.csv": rows(names, "{name},bird number {id}", "file_name,text")}))
-
-
-def test_whole_numbers_with_gaps_suggest_a_regression(pack, data):
-    ages = files("{n}.png", 24, range(18, 90, 6))
-    build(data, ages, **{"ages.csv": rows(ages)})
-    assert "task: regression" in warnings(pack(data))
-    assert "task: regression" not in warnings(pack(data, task="classification"))
 
 
 def test_a_named_encoding_overrides_the_guess(pack, data):

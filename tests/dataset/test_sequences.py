@@ -26,7 +26,7 @@ def test_windows_are_fresh_in_training_and_fixed_otherwise(pack, sequences):
     assert (drawn[..., 0] == lengths[:, None]).all()
     assert (np.diff(drawn[..., 1]) == 1).all()
     np.testing.assert_array_equal([drawn[..., 1].min(axis=(0, 2)), drawn[..., 1].max(axis=(0, 2)) + 1 - lengths], 0)
-    np.testing.assert_array_equal(read_sample(sequences / "a" / "12.npy", packed.info), fixed[1])
+    assert read_sample(sequences / "a" / "12.npy", packed.info).inputs[:, 0, 1].tolist() == [0, 4], "all 12 steps"
 
 
 def test_short_and_odd_sequences_are_reported(pack, sequences):

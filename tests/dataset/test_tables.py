@@ -22,6 +22,10 @@ def lines(header, *columns, delimiter=","):
     return [delimiter.join(map(str, row)) for row in ([header] if header else []) + table]
 
 
+def named(samples):
+    return zip(*((sample.name, sample.inputs[0]) for sample in samples), strict=True)
+
+
 def numbered(stem, count):
     return [f"{stem}{index}" for index in range(count)]
 
@@ -36,7 +40,7 @@ def test_pixels_beside_an_unlabelled_test_table_and_a_form(pack, data):
     assert (packed.info.kind, packed.x.dtype, skipped(packed)) == ("images", np.uint8, {"test.csv": "it has no labels"})
     assert (packed.x.reshape(30, 64).tolist(), packed.y.tolist()) == (PIXELS.tolist(), Y.tolist())
     assert packed.source(3) == "train.csv, line 5"
-    names, samples = zip(*samples_in(data / "test.csv", packed.info), strict=True)
+    names, samples = named(samples_in(data / "test.csv", packed.info))
     assert np.array_equal(samples, packed.x[:4])
     assert names[0].endswith("test.csv, line 2")
 
@@ -86,7 +90,7 @@ def test_a_series_in_each_row(pack, data, form):
     )
     np.testing.assert_allclose(packed.x, SERIES[..., None], rtol=1e-6)
     assert (packed.y.tolist(), packed.split(0.2, 0.1, 0).test.tolist()) == (Y.tolist(), [*range(21, 30)])
-    assert np.array_equal([sample for _, sample in samples_in(data / "ECG_TEST.txt", packed.info)], packed.x[21:])
+    assert np.array_equal(list(named(samples_in(data / "ECG_TEST.txt", packed.info)))[1], packed.x[21:])
 
 
 def test_several_channels_in_each_row(pack, data):
@@ -171,7 +175,7 @@ def test_a_recording_is_split_by_person(pack, data):
     assert (len(rows), packed.source(1)) == (48, "log.csv, lines 10-25")
     assert sum(len(set(columns[0][rows[side, 0]])) for side in packed.split(0.2, 0.1, 0)) == 6
     assert packed.info.origin == "Labels from the column activity of log.csv; split drawn by user."
-    names, samples = zip(*samples_in(data / "log.csv", packed.info), strict=True)
+    names, samples = named(samples_in(data / "log.csv", packed.info))
     assert np.array_equal(samples[:4], packed.x[:4])
     assert names[1].endswith("lines 10-25")
 
@@ -194,7 +198,7 @@ def test_one_long_recording_is_split_into_blocks(pack, data):
     columns = recording(1, 400)[1:]
     packed = pack(build(data, [], **{"log.csv": lines(HEADER[1:], *columns)}), window=10, stride=2)
     check_windows(packed, columns[0], 10)
-    assert "blocks of time" in warnings(packed)
+    assert packed.info.origin.endswith("The same recordings are on every side, so scores do not cover new ones.")
 
 
 def test_no_window_spans_a_pause_or_a_bad_row(pack, data):

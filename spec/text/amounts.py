@@ -1,0 +1,17 @@
+"""Writes a regression's values."""
+
+import math
+
+_DIGITS_OF_SPREAD = 4
+
+
+def format_amount(value: float, spread: float) -> str:
+    """With the digits that matter for targets of this standard deviation, however large their offset is.
+
+    >>> format_amount(1000000123.456, 58.0), format_amount(0.123456, 0.2), format_amount(523456.7, 2e5)
+    ('1000000123.46', '0.1235', '523457')
+    """
+    if not (spread > 0 and math.isfinite(value)):
+        return f"{value:.7g}"
+    decimals = _DIGITS_OF_SPREAD - 1 - math.floor(math.log10(spread))
+    return f"{value:.{max(decimals, 0)}f}"

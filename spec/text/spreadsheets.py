@@ -1,0 +1,32 @@
+"""Writes tables that a spreadsheet opens safely."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable
+
+# A label such as -1 is a number to a spreadsheet too, and stays as it is.
+_FORMULA = re.compile(r" *(?![-+]?[0-9.]+( [-+]?[0-9.]+)*\Z)[-+=@\t\r]")
+
+
+def text_cell(text: str) -> str:
+    """Text that would start a formula gets an apostrophe before it. A file's name need not be valid UTF-8."""
+    return (f"'{text}" if _FORMULA.match(text) else text).encode(errors="backslashreplace").decode()
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """Lists and mappings are written as JSON, and None as an empty cell.
+
+    >>> csv_text([["path", "label"], ["a.jpg", "=cat"]])
+    "path,label\\r\\na.jpg,'=cat\\r\\n"
+    """
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str):
+        return text_cell(value)
+    return json.dumps(value) if isinstance(value, list | dict) else value
