@@ -3,6 +3,7 @@
 from cnntune.api.service import Service
 from cnntune.models.tables import DatasetRow
 from cnntune.runtime import weights
+from cnntune.spec.backbones.wording import FROM_SCRATCH
 from cnntune.spec.defaults import backbones
 from cnntune.spec.errors import InputError, SetupError
 from cnntune.spec.sections.dataset import DatasetInfo
@@ -20,7 +21,7 @@ def with_weights_at_hand(service: Service, spec: SearchSpec, dataset: DatasetRow
         if named:
             raise InputError(str(error), "model.backbone") from None
         search = spec.search.model_copy(update={"from_scratch": True})
-        return spec.model_copy(update={"search": search}), [f"Training from scratch. {error}"]
+        return spec.model_copy(update={"search": search}), [f"{FROM_SCRATCH} {error}"]
     return spec, []
 
 

@@ -25,11 +25,11 @@ def brief_status(service: Service, search_id: str) -> SearchStatus:
 
 def with_details(service: Service, status: SearchStatus) -> SearchStatus:
     """Adds the matrix's cells, the classes' reports and the mistakes."""
-    if status.test is None:
+    if (summary := status.evaluation) is None:
         return status
     with service.database.read() as session:
         details = evaluations.details(session, status.id)
-    return status.model_copy(update={"test": Evaluation.model_validate({**dict(status.test), **details})})
+    return status.model_copy(update={summary.split: Evaluation.model_validate({**dict(summary), **details})})
 
 
 def status_answer(service: Service, search_id: str, detail: Detail, code: int = 200) -> Response:

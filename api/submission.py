@@ -8,14 +8,14 @@ from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 
 from cnntune.api import pretrained
-from cnntune.api.imports import sources
+from cnntune.api.imports import packs, sources
 from cnntune.api.service import Service
-from cnntune.models import datasets, searches, workers
+from cnntune.models import dataset_names, searches, workers
 from cnntune.models.database import now
 from cnntune.models.queries import search_row
 from cnntune.models.tables import DatasetRow, SearchRow
 from cnntune.spec.defaults import templates
-from cnntune.spec.defaults.completion import complete_spec
+from cnntune.spec.defaults.completion import complete_spec, standardises_targets
 from cnntune.spec.errors import InputError, NotFoundError, suggest
 from cnntune.spec.language.compiler import compile_spec
 from cnntune.spec.language.space import point_key
@@ -31,8 +31,8 @@ from cnntune.spec.wire.payloads import CheckReport, ModelInput
 @dataclass(frozen=True)
 class Submission:
     given: SearchSpec
-    named: DatasetRow
-    """The data as the spec names it."""
+    title: str
+    """What the spec calls its data."""
     dataset: DatasetRow
     """What the trials read."""
     plan: SearchPlan
@@ -48,12 +48,12 @@ async def read_submission(service: Service, request: Request) -> Submission:
             break
     spec = await run_in_threadpool(_parse, body)
     await run_in_threadpool(_check_code, service, spec)
-    named = dataset = await sources.for_search(service, spec.dataset.source, spec.dataset.import_options)
+    dataset = await sources.for_search(service, spec.dataset.source, spec.dataset.import_options)
     spec, warnings = await run_in_threadpool(pretrained.with_weights_at_hand, service, spec, dataset)
     if size := _better_image_size(spec, dataset):
         spec = spec.model_copy(update={"dataset": spec.dataset.model_copy(update={"image_size": size})})
         dataset = await sources.for_search(service, dataset.id, spec.dataset.import_options)
-    return await run_in_threadpool(_check, service, spec, named, dataset, warnings)
+    return await run_in_threadpool(_check, service, spec, dataset, warnings)
 
 
 def store_search(service: Service, submission: Submission, idempotency_key: str | None) -> SearchRow:
@@ -62,7 +62,7 @@ def store_search(service: Service, submission: Submission, idempotency_key: str 
     search = SearchRow(
         # It starts with a letter, so that YAML never takes it for a number.
         id=f"c{secrets.token_hex(6)[1:]}",
-        name=plan.spec.name or dataset.name,
+        name=plan.spec.name or submission.title,
         idempotency_key=idempotency_key,
         request_hash=hashlib.sha256(point_key(submission.given.document()).encode()).hexdigest(),
         pool=service.settings.pool,
@@ -71,13 +71,13 @@ def store_search(service: Service, submission: Submission, idempotency_key: str 
         space=None if plan.source.is_code else plan.space.model_dump(mode="json"),
         classes=list(plan.info.classes),
         input=ModelInput.of(plan.info).model_dump(mode="json"),
+        statistics=plan.info.statistics.model_dump(mode="json"),
         warnings=submission.report.warnings,
         objective=plan.objective,
         samples=effective_samples(plan.objective, plan.info, submission.validation_samples),
         **options.model_dump(include={"max_trials", "max_minutes", "target", "priority", "parallel", "require_gpu"}),
     )
     stored = searches.submit(service.database, search)
-    datasets.list_unless_held(service.database, submission.named.id)
     service.refill()
     return stored
 
@@ -107,9 +107,7 @@ def _better_image_size(spec: SearchSpec, dataset: DatasetRow) -> tuple[int, int]
     return None if size == info.options.image_size else size
 
 
-def _check(
-    service: Service, spec: SearchSpec, named: DatasetRow, dataset: DatasetRow, warnings: list[str]
-) -> Submission:
+def _check(service: Service, spec: SearchSpec, dataset: DatasetRow, warnings: list[str]) -> Submission:
     from cnntune.dataset.packed.folds import FOLD_FILES, draw_folds
     from cnntune.dataset.packed.splits import load_split
 
@@ -120,12 +118,18 @@ def _check(
     folds = draw_folds(folder, split, data.folds, data.seed) if data.folds else [split.validation]
     data = data.model_copy(update={"folds": len(folds)}) if data.folds else data
     stored = spec.model_copy(update={"dataset": data.model_copy(update={"source": f"stored:{dataset.id}"})})
+    statistics = packs.training_statistics(service, dataset, split.train)
+    info = info.with_statistics(
+        statistics.model_copy(update={"standardises_targets": standardises_targets(spec, info)})
+    )
     plan = SearchPlan(complete_spec(stored, info, seed=secrets.randbits(31)), info)
     if spec.search.start_from:
         _check_earlier_search(service, spec.search.start_from, plan.objective)
     report = survey(plan)
     report = report.model_copy(update={"warnings": [*warnings, *info.warnings, *report.warnings]})
-    return Submission(spec, named, dataset, plan, report, sum(map(len, folds)))
+    with service.database.read() as session:
+        title = dataset_names.title(session, dataset, spec.dataset.source.removeprefix("stored:"))
+    return Submission(spec, title, dataset, plan, report, sum(map(len, folds)))
 
 
 def _check_earlier_search(service: Service, search_id: str, objective: str) -> None:

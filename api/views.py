@@ -9,8 +9,9 @@ from cnntune.models import dataset_names, obstacles, workers
 from cnntune.models.database import now
 from cnntune.models.locked import seconds_used
 from cnntune.models.queries import epochs_of
-from cnntune.models.tables import DatasetRow, SearchRow, TrialRow, WorkerRow
+from cnntune.models.tables import DatasetRow, Json, SearchRow, TrialRow, WorkerRow
 from cnntune.spec.noise import margin
+from cnntune.spec.sections.search import SearchOptions
 from cnntune.spec.wire.datasets import StoredDataset
 from cnntune.spec.wire.http_errors import status_of
 from cnntune.spec.wire.payloads import SearchStatus, Trial
@@ -21,8 +22,11 @@ def dataset_views(session: Session, datasets: Sequence[DatasetRow], *omitted: st
     names, views = dataset_names.of(session, datasets), []
     for dataset in datasets:
         info, failure = dataset.info or {}, dataset.error and import_error(dataset.error)
+        failure_faults = dataset.error and dataset.error["faults"]
         fields = {**info, **vars(dataset), "names": names[dataset.id], "class_count": len(info.get("classes", ()))}
-        fields |= {"error": failure and str(failure), "error_status": failure and status_of(failure)}
+        fields |= {"name": dataset_names.title(session, dataset), "listed": dataset.owner_id is None}
+        if failure:
+            fields |= {"error": str(failure), "error_status": status_of(failure), "faults": failure_faults}
         views.append(StoredDataset.model_validate({key: fields[key] for key in fields if key not in omitted}))
     return views
 
@@ -44,7 +48,7 @@ def search_views(
                 "maximize": search.maximize,
                 "trial_count": search.trial_count,
                 "seconds": seconds_used(search, at),
-                "test": search.test if search.exported == search.best else None,
+                **_evaluation(search),
                 "delivery": search.delivery if search.exported == search.best else None,
                 "margin": search.best and margin(search.objective, search.best.score, search.samples),
             }
@@ -58,6 +62,12 @@ def trial_views(session: Session, trials: Sequence[TrialRow], *, with_epochs: bo
     return [Trial.model_validate({**vars(trial), "epochs": epochs.get(trial.number, [])}) for trial in trials]
 
 
+def _evaluation(search: SearchRow) -> dict[str, Json | None]:
+    """It goes under the name of the split that it was made on."""
+    summary = search.test if search.exported == search.best else None
+    return {"test": None, (summary or {}).get("split", "test"): summary}
+
+
 def _waiting_for(search: SearchRow, alive: list[WorkerRow] | None) -> str | None:
     if alive is None or not search.active:
         return None
@@ -67,5 +77,5 @@ def _waiting_for(search: SearchRow, alive: list[WorkerRow] | None) -> str | None
         return "This search requires a GPU, and no worker has one. Start one with `cnntune worker --gpu 0`."
     if not any(worker.device for worker in alive):
         return "The workers are loading TensorFlow."
-    is_refitting = search.stop_reason and search.best and search.spec.get("search", {}).get("refit")
+    is_refitting = search.stop_reason and search.best and SearchOptions(**search.spec.get("search", {})).refits
     return obstacles.waiting_for(search, alive) or ("Training the winner on all the data." if is_refitting else None)

@@ -2,6 +2,8 @@
 
 import secrets
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from cnntune.cli.output.quiet import without_stderr
@@ -46,14 +48,16 @@ def _with_hypermodel_space(report: CheckReport, settings: Settings) -> CheckRepo
     return report.model_copy(update={"space": plan.space, **spreads, **notes})
 
 
-def inspect_data(local: LocalSpec) -> DatasetInfo:
+@contextmanager
+def imported(local: LocalSpec) -> Iterator[tuple[DatasetInfo, Path]]:
+    """The spec's data, and the temporary folder that it is packed in."""
     from cnntune.dataset.importing import import_dataset
 
     section = local.spec.dataset
     if local.data is None and not section.source.startswith("builtin:"):
         raise InputError(f"There is no file or folder {section.source!r}.")
-    with tempfile.TemporaryDirectory(prefix="cnntune-") as folder, TransferBar("Reading", shown=True) as bar:
-        source, limits = local.data or section.source, Settings.load().limits
-        return import_dataset(
-            source, section.import_options, Path(folder, "pack"), limits, bar.update, cores=usable_cores()
-        )
+    with tempfile.TemporaryDirectory(prefix="cnntune-") as folder:
+        source, limits, pack = local.data or section.source, Settings.load().limits, Path(folder, "pack")
+        with TransferBar("Reading", shown=True) as bar:
+            info = import_dataset(source, section.import_options, pack, limits, bar.update, cores=usable_cores())
+        yield info, pack

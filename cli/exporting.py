@@ -58,7 +58,7 @@ def _samples(paths: Sequence[Path], info: DatasetInfo) -> Array:
     # Spread out, since files lie sorted by class.
     chosen = np.linspace(0, len(files) - 1, min(len(files), _MOST_CHECKED)).round().astype(int)
     if named := list(islice(read_files((files[index] for index in chosen), info, []), _MOST_CHECKED)):
-        return np.stack([sample for _, sample in named])
+        return np.stack([sample.inputs[sample.weights.argmax()] for sample in named])
     raise InputError("None of the files could be read.", "--check")
 
 

@@ -9,17 +9,16 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from cnntune.cli.output.answers import print_csv, print_lines
 from cnntune.cli.output.printing import say
 from cnntune.cli.output.quiet import without_stderr
-from cnntune.dataset.context import Array
-from cnntune.dataset.decoders.samples import samples_in
+from cnntune.dataset.decoders.samples import Sample, samples_in
 from cnntune.runtime.model_file import model_in, read_card
 from cnntune.runtime.model_process import WITHOUT_GPU
+from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import DatasetInfo
 
@@ -61,11 +60,12 @@ def files_in(paths: Sequence[Path], info: DatasetInfo) -> list[Path]:
     raise InputError(f"There are no samples in {', '.join(map(str, paths))}. Name files, or a folder that holds some.")
 
 
-def read_files(files: Iterable[Path], info: DatasetInfo, unread: list[Path]) -> Iterator[tuple[str, Array]]:
-    """Each sample with its name. A table holds many."""
+def read_files(files: Iterable[Path], info: DatasetInfo, unread: list[Path]) -> Iterator[Sample]:
+    """A table holds many samples."""
+    limits = Settings.load().limits
     for file in files:
         try:
-            yield from samples_in(file, info)
+            yield from samples_in(file, info, limits)
         except InputError as error:
             say(f"skipped: {error}", style="yellow")
             unread.append(file)
@@ -81,10 +81,9 @@ def _answers(
     with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=hidden) as progress:
         named = read_files(progress.track(files, description="Predicting"), model.card.data, unread)
         while batch := list(islice(named, model.batch_size)):
-            names, samples = zip(*batch, strict=True)
             # What the user's layers print must not get into the answers.
             with redirect_stdout(sys.stderr):
-                answers = model.answers(names, np.stack(samples))
+                answers = model.answers(batch)
             yield from answers
 
 

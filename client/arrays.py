@@ -10,6 +10,7 @@ from cnntune.spec.errors import InputError
 from cnntune.spec.limits import DEFAULT_LIMITS
 
 _INFINITE = -1
+_DRAWN_AGAIN, _CHANCE = 512, 0.05
 _SIDES = ("train", "val", "test")
 _SAMPLE_KEYS = ("x", "image", "images", "inputs", "pixel_values", "features", "signal", "audio")
 _LABEL_KEYS = ("y", "label", "labels", "target", "targets")
@@ -94,6 +95,7 @@ def _save_batches(batches: Any, suffix: str, folder: Path) -> None:
         raise InputError(f"Name the sides {', '.join(_SIDES)}.", "data")
     room = min(DEFAULT_LIMITS.upload_bytes, shutil.disk_usage(folder).free * 9 // 10)
     labels, count, first = [], 0, None
+    seen: set[int] = set()
     with (folder / f"x{suffix}.npy").open("wb") as file:
         for number, (x, y) in enumerate(_pairs(batches), 1):
             if first is None:
@@ -111,6 +113,7 @@ def _save_batches(batches: Any, suffix: str, folder: Path) -> None:
             file.write(x.astype(first.dtype, copy=False).tobytes())
             labels.append(y.copy())
             count += len(x)
+            seen.update(hash(sample.tobytes()) for sample in x)
         if first is None:
             raise InputError("There are no batches. A generator can be read only once: make it again.", "data")
         # NumPy pads the header so that its length does not depend on the first axis.
@@ -118,7 +121,25 @@ def _save_batches(batches: Any, suffix: str, folder: Path) -> None:
         npy.write_array_header_1_0(file, header | {"shape": (count, *first.shape[1:])})
     if len({batch.shape[1:] for batch in labels}) > 1:
         raise InputError("The batches' labels differ in shape. Give them all one shape.", "data")
+    # Shuffling may drop a few other samples each time to fill the last batch.
+    dropped = len(labels[0]) if len(labels[-1]) == len(labels[0]) > 1 else 0
+    _refuse_random(batches, seen, dropped / (count + dropped))
     _save(f"y{suffix}", np.concatenate(labels), folder)
+
+
+def _refuse_random(batches: Any, seen: set[int], excusable: float) -> None:
+    """Batches are read once, so random augmentation would give every epoch, and the test, one frozen draw."""
+    if isinstance(batches, Iterator) and not isinstance(batches, Sized):
+        return
+    again = islice((sample for x, _ in _pairs(batches) for sample in x), _DRAWN_AGAIN)
+    is_new = [hash(sample.tobytes()) not in seen for sample in again]
+    if sum(is_new) > (excusable + _CHANCE * bool(excusable)) * len(is_new):
+        raise InputError(
+            "This pipeline gives other samples each time that it is read, as with random augmentation, or with a "
+            "shuffle before `take`. cnntune reads it once, so every epoch would see the same draw. Give the plain "
+            "samples, and put the augmentation in `training.augmentation` or in the model's first layers.",
+            "data",
+        )
 
 
 def _pairs(batches: Any) -> Iterator[tuple[Any, Any]]:

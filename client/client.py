@@ -107,6 +107,9 @@ class Client:
         stored = self._store(dataset if in_memory else local.data or section.source, wish)
         document = local.spec.document()
         document["dataset"]["source"] = f"stored:{stored.id}"
+        if len(stored.names) > 1 or not stored.listed:
+            # The id does not say which of the data set's names was typed.
+            document.setdefault("name", stored.name)
         return document
 
     def search(self, search_id: str) -> Search:
@@ -203,9 +206,10 @@ class Client:
                 time.sleep(0.1)
                 stored = self.dataset(stored.id)
         if stored.state is ImportState.FAILED:
-            kind = DiskFullError if stored.error_status == HTTPStatus.INSUFFICIENT_STORAGE else InputError
-            raise kind(stored.error or "The import failed.")
-        return stored
+            if stored.error_status == HTTPStatus.INSUFFICIENT_STORAGE:
+                raise DiskFullError(stored.error)
+            raise InputError(stored.error or "The import failed.", faults=stored.faults)
+        return stored.model_copy(update={"name": answer["name"]}) if answer["name"] in stored.names else stored
 
 
 def _name_of(path: Path) -> str:

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -145,6 +146,10 @@ class Search:
         """The winner's mistakes on the test split, the most confident first."""
         return self._connection.download(f"{self._path}/mistakes.csv", Path(path))
 
+    def download_samples(self, path: str | os.PathLike[str] = "samples.csv") -> Path:
+        """Each sample's path, label, side and group."""
+        return self._connection.download(f"{self._path}/samples.csv", Path(path))
+
     def download_trials(self, path: str | os.PathLike[str] = "trials.csv") -> Path:
         return self._connection.download(f"{self._path}/trials.csv", Path(path))
 
@@ -167,8 +172,12 @@ class Search:
             (out / "best.yaml").write_text(write_yaml(best), encoding="utf-8")
             files.append(out / "best.yaml")
         # An earlier search's mistakes must not be left beside this one's model.
-        if (record["test"] and record["test"]["classes"]) or (out / "mistakes.csv").exists():
+        evaluation = record["test"] or record.get("validation")
+        if (evaluation and (evaluation["classes"] or evaluation["mistakes"])) or (out / "mistakes.csv").exists():
             files.append(self.download_mistakes(out / "mistakes.csv"))
+        # The model is still worth having when the data set's files are gone.
+        with suppress(ConflictError):
+            files.append(self.download_samples(out / "samples.csv"))
         return [*files, self.download_report(out / "report.html")]
 
     def record(self) -> dict[str, Any]:

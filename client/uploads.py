@@ -23,6 +23,7 @@ _ESCAPED_WORD = re.compile(r"(?:[^\W_]|\\u[0-9a-fA-F]{4})+")
 # Often kept beside the data and often changed: they would make the same data look new.
 _NOT_DATA = (".yaml", ".yml", ".py", ".pyc", ".ipynb", ".keras", ".html", ".log", ".out", ".err")
 _RESULTS = ("search.json", "trials.csv")
+_MORE_RESULTS = ("samples.csv", "mistakes.csv")
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ def _walk(folder: Path, belongs: Callable[[str], bool], above: frozenset[Path]) 
     names = {entry.name for entry in entries}
     if above and names & {"cnntune.db", "pyvenv.cfg"}:
         return
-    left_out = _RESULTS if names.issuperset(_RESULTS) else ()
+    left_out = (*_RESULTS, *_MORE_RESULTS) if names.issuperset(_RESULTS) else ()
     for entry in entries:
         if entry.name.startswith(".") or entry.name in left_out:
             continue

@@ -11,9 +11,19 @@ from cnntune.spec.errors import ConflictError, NotFoundError, suggest
 from cnntune.spec.states import ImportState
 
 
-def find(session: Session, reference: str) -> DatasetRow:
+def look_up(session: Session, reference: str) -> DatasetRow | None:
     """By id or by name."""
-    dataset = session.get(DatasetRow, reference) or _holder(session, reference)
+    return session.get(DatasetRow, reference) or _holder(session, reference)
+
+
+def title(session: Session, dataset: DatasetRow, reference: str = "") -> str:
+    """The name that a request used, if it used one. A view goes by its data set's."""
+    owner = session.get_one(DatasetRow, dataset.owner_id) if dataset.owner_id else dataset
+    return reference if reference and _holder(session, reference) is owner else owner.name
+
+
+def find(session: Session, reference: str) -> DatasetRow:
+    dataset = look_up(session, reference)
     if dataset is None:
         names = session.scalars(select(DatasetNameRow.name).limit(200))
         raise NotFoundError(f"No data set is stored as {reference!r}. {suggest(reference, names)}")
@@ -34,10 +44,12 @@ def give(database: Database, dataset_id: str, name: str, *, replace: bool = True
     with database.write() as session:
         take_turn(session, "datasets")
         dataset, holder = find(session, dataset_id), _holder(session, name)
-        if not _is_taken(holder) or (replace and dataset.state is ImportState.READY):
+        if dataset.state is ImportState.FAILED and dataset.info is None:
+            return
+        if holder is None or (replace and dataset.state is ImportState.READY):
             bind(session, dataset, name)
         elif replace:
-            dataset.wanted_name, dataset.listed = name, True
+            dataset.wanted_name = name
             dataset.name = dataset.name if _names(session, dataset) else name
 
 
@@ -46,20 +58,25 @@ def rename(database: Database, reference: str, name: str, *, replace: bool) -> D
     with database.write() as session:
         take_turn(session, "datasets")
         dataset, holder = find(session, reference), _holder(session, name)
-        if holder and holder is not dataset and _is_taken(holder) and not replace:
+        if holder and holder is not dataset and not replace:
             raise ConflictError(f"Data set {holder.id} is already called {name!r}. Choose another name.")
+        if dataset.state is ImportState.FAILED and dataset.info is None:
+            raise ConflictError("This import was refused, so there is no data set to name.")
         former = session.get(DatasetNameRow, dataset.name if reference == dataset.id else reference)
         if former and former.dataset_id == dataset.id and former.name != name:
             session.delete(former)
         bind(session, dataset, name)
-        dataset.wanted_name = None
+        dataset.name, dataset.wanted_name = name, None
         return dataset
 
 
 def bind(session: Session, dataset: DatasetRow, name: str) -> None:
+    """A view that is given a name becomes a data set of its own."""
     holder = _holder(session, name)
     session.merge(DatasetNameRow(name=name, dataset_id=dataset.id))
-    dataset.listed, dataset.wanted_name = True, None if dataset.wanted_name == name else dataset.wanted_name
+    dataset.owner_id = None
+    if dataset.wanted_name == name:
+        dataset.wanted_name = None
     for changed in filter(None, (dataset, holder)):
         _go_by_own_name(session, changed)
 
@@ -76,11 +93,6 @@ def drop_if_spare(session: Session, dataset: DatasetRow, name: str) -> bool:
 def _holder(session: Session, name: str) -> DatasetRow | None:
     named = session.get(DatasetNameRow, name)
     return session.get(DatasetRow, named.dataset_id) if named else None
-
-
-def _is_taken(holder: DatasetRow | None) -> bool:
-    """An upload that was refused does not keep its name from the mended one."""
-    return holder is not None and (holder.state is not ImportState.FAILED or holder.info is not None)
 
 
 def _names(session: Session, dataset: DatasetRow) -> list[str]:

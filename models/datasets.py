@@ -1,18 +1,20 @@
 """A data set's life: registered, imported under a lease and deleted.
 
-An upload is bytes under their hash. A data set is an upload read with some options, which a user asked for and sees.
-A view is the same, made for a spec and never listed. A name leads to one data set, and moves only when asked to.
+An upload is bytes under their hash. A data set is an upload read with some options. A view is the same files read
+otherwise for a spec, and belongs to exactly one data set: it has no name, is in no list, and goes when its owner goes.
+So a data set is in use exactly when a search reads it or one of its views. An import that was refused is no data set.
 """
 
 import hashlib
+from typing import NamedTuple
 
-from sqlalchemy import select, update
+from sqlalchemy import ColumnElement, and_, delete, or_, select, update
 from sqlalchemy.orm import Session
 
 from cnntune.models import dataset_names
 from cnntune.models.database import Database, now, take_turn
 from cnntune.models.dataset_names import find
-from cnntune.models.tables import DatasetRow, Json, SearchRow
+from cnntune.models.tables import DatasetNameRow, DatasetRow, Json, SearchRow
 from cnntune.spec.errors import ConflictError
 from cnntune.spec.language.space import point_key
 from cnntune.spec.sections.dataset import READER_VERSION
@@ -20,49 +22,66 @@ from cnntune.spec.states import ImportState
 
 MAX_ATTEMPTS = 3
 _NAMED_SEARCHES = 5
+_REFUSED = and_(DatasetRow.state == ImportState.FAILED, DatasetRow.info.is_(None))
+LISTED = and_(DatasetRow.owner_id.is_(None), ~_REFUSED)
+
+
+class Freed(NamedTuple):
+    """What no row needs any more."""
+
+    pack_keys: list[str]
+    contents: list[str]
 
 
 def holding(session: Session, content: str) -> DatasetRow | None:
-    """A data set or, failing that, a view with this content."""
-    holders = select(DatasetRow).where(DatasetRow.content == content)
-    return session.scalar(holders.order_by(DatasetRow.listed.desc(), DatasetRow.created_at).limit(1))
+    """The oldest row with this content that is no view."""
+    holders = select(DatasetRow).where(DatasetRow.content == content, DatasetRow.owner_id.is_(None))
+    return session.scalar(holders.order_by(DatasetRow.created_at).limit(1))
 
 
-def register(
-    database: Database, content: str, options: Json, name: str, path: str | None = None, *, listed: bool = True
-) -> DatasetRow:
-    """The data set or view with this content and these options. One with no pack is left waiting for its import."""
-    # What an earlier version made of the same files is another data set. Built-in data has always been read alike.
-    reader = {} if content.startswith("builtin:") else {"reader": READER_VERSION}
-    # It starts with a letter, so that YAML never takes it for a number.
-    identity = point_key({"content": content, "options": options, **reader})
-    dataset_id = "d" + hashlib.sha256(identity.encode()).hexdigest()[:15]
+def register(database: Database, content: str, options: Json, name: str, path: str | None = None) -> DatasetRow:
+    """The data set with this content and these options. One with no pack is left waiting for its import."""
     with database.write() as session:
         take_turn(session, "datasets")
-        dataset = session.get(DatasetRow, dataset_id)
-        if dataset is None:
-            dataset = DatasetRow(id=dataset_id, name=name, content=content, options=options, listed=False)
-            dataset.created_at = now(session)
-        _take_up(session, dataset, path, listed=listed)
-        session.add(dataset)
-        return dataset
+        return _row_for(session, content, options, name, path, None)
 
 
-def take_up(database: Database, dataset_id: str, *, listed: bool) -> DatasetRow:
+def register_for_spec(
+    database: Database, content: str, options: Json, name: str, path: str | None = None, *, of: str | None = None
+) -> DatasetRow:
+    """As `register`, but where a data set already holds these files, other options make only a view of it.
+
+    `of` is the id or name of the data set that the spec means. A name that is still free makes a new data set.
+    """
+    with database.write() as session:
+        take_turn(session, "datasets")
+        meant = dataset_names.look_up(session, of) if of else None
+        owner = session.get_one(DatasetRow, meant.owner_id) if meant and meant.owner_id else meant
+        if not (owner and owner.content == content and owner.info):
+            owner = None if of and meant is None else _first_ready(session, content, options)
+        if owner and owner.id == _id_of(content, options, None):
+            owner = None
+        return _row_for(session, content, options, name, path, owner)
+
+
+def take_up(database: Database, dataset_id: str) -> DatasetRow:
     """As `register`, for one that is asked for as it is stored."""
     with database.write() as session:
         take_turn(session, "datasets")
         dataset = find(session, dataset_id)
-        _take_up(session, dataset, dataset.path, listed=listed)
+        _take_up(session, dataset, dataset.path)
         return dataset
 
 
-def list_unless_held(database: Database, dataset_id: str) -> None:
-    """Makes a view a data set if its content has none, so that users have something to see and to delete."""
-    with database.write() as session:
-        take_turn(session, "datasets")
-        dataset = find(session, dataset_id)
-        dataset.listed = dataset.listed or not _others_listed(session, dataset)
+def sibling_pack(database: Database, dataset: DatasetRow) -> str | None:
+    """The key of a pack of the same files, read in the same way but for the size of the pictures."""
+    same_files = (DatasetRow.content == dataset.content, DatasetRow.reader == READER_VERSION)
+    packed = (DatasetRow.id != dataset.id, DatasetRow.state == ImportState.READY, DatasetRow.pack_key.is_not(None))
+    query = select(DatasetRow.options, DatasetRow.pack_key).where(*same_files, *packed).order_by(DatasetRow.created_at)
+    any_size = {"image_size": None}
+    with database.read() as session:
+        rows = session.execute(query).all()
+    return next((key for options, key in rows if options | any_size == dataset.options | any_size), None)
 
 
 def import_again(database: Database, damaged: DatasetRow) -> bool:
@@ -70,8 +89,9 @@ def import_again(database: Database, damaged: DatasetRow) -> bool:
     with database.write() as session:
         take_turn(session, "datasets")
         dataset = find(session, damaged.id)
-        older = dataset.reader != READER_VERSION and not dataset.content.startswith("builtin:")
-        if (older or dataset.content.startswith("files:")) and _searches_on(session, [dataset]):
+        if (dataset.reader != READER_VERSION or dataset.content.startswith("files:")) and _searches_on(
+            session, [dataset]
+        ):
             return False
         if dataset.state is ImportState.READY and dataset.pack_key == damaged.pack_key:
             _await_import(dataset)
@@ -93,6 +113,7 @@ def claim_imports(database: Database, lease_seconds: float, most: int) -> list[D
             if dataset.attempt > MAX_ATTEMPTS:
                 message = f"The import was killed {MAX_ATTEMPTS} times. Is the server short of memory or disk?"
                 dataset.state, dataset.error = ImportState.FAILED, {"faults": [{"field": "", "message": message}]}
+                _release_names(session, dataset)
         return [dataset for dataset in claimed if dataset.state is ImportState.IMPORTING]
 
 
@@ -109,68 +130,99 @@ def update_import(database: Database, claimed: DatasetRow, lease_seconds: float,
         dataset = session.scalar(renewed)
         if dataset and dataset.state is ImportState.READY and dataset.wanted_name:
             dataset_names.bind(session, dataset, dataset.wanted_name)
+        elif dataset and dataset.state is ImportState.FAILED:
+            _release_names(session, dataset)
         return dataset is not None
 
 
-def remove(database: Database, reference: str) -> tuple[list[DatasetRow], bool]:
-    """Deletes the data set, and with its content's last data set the views. One of several names goes by itself.
-
-    Returns the deleted rows, and whether their content is still needed.
-    """
+def remove(database: Database, reference: str) -> Freed:
+    """Deletes the data set with its views. One of several names goes by itself."""
     with database.write() as session:
         take_turn(session, "datasets")
         dataset = find(session, reference)
         if reference != dataset.id and dataset_names.drop_if_spare(session, dataset, reference):
-            return [], True
-        last = dataset.listed and not _others_listed(session, dataset)
-        goes = DatasetRow.content == dataset.content if last else DatasetRow.id == dataset.id
-        rows = list(session.scalars(select(DatasetRow).where(goes).with_for_update()))
-        if users := _searches_on(session, rows):
+            return Freed([], [])
+        family = _rows(session, or_(DatasetRow.id == dataset.id, DatasetRow.owner_id == dataset.id))
+        if users := _searches_on(session, family):
             more = " and others" if len(users) > _NAMED_SEARCHES else ""
             raise ConflictError(
                 f"This data set is in use by {', '.join(users[:_NAMED_SEARCHES])}{more}. "
                 f"Delete {'that search' if len(users) == 1 else 'those searches'} first."
             )
-        for row in rows:
-            session.delete(row)
-        return rows, holding(session, dataset.content) is not None
+        # Nobody can see these to delete them, and they would keep the upload.
+        return _delete(session, [*family, *_rows(session, _REFUSED, DatasetRow.content == dataset.content)])
 
 
-def release_idle_views(database: Database, idle_seconds: float) -> list[str]:
-    """Forgets the packs of views that no search uses, and returns their keys. A spec that names one packs it again."""
+def release_idle(database: Database, idle_seconds: float) -> Freed:
+    """Forgets refused imports, and the packs of views that no search uses. A spec that names one packs it again."""
     with database.write() as session:
         take_turn(session, "datasets")
-        idle = select(DatasetRow).where(
-            DatasetRow.listed.is_(False),
-            DatasetRow.state == ImportState.READY,
-            DatasetRow.pack_key.is_not(None),
-            DatasetRow.used_at <= now(session) - idle_seconds,
-            DatasetRow.id.not_in(select(SearchRow.dataset_id)),
-        )
-        keys = []
-        for view in session.scalars(idle):
-            keys.append(str(view.pack_key))
+        is_idle = DatasetRow.used_at <= now(session) - idle_seconds
+        is_packed_view = and_(DatasetRow.owner_id.is_not(None), DatasetRow.state == ImportState.READY)
+        is_unused = DatasetRow.id.not_in(select(SearchRow.dataset_id))
+        freed = _delete(session, _rows(session, is_idle, _REFUSED))
+        for view in _rows(session, is_idle, is_packed_view, is_unused, DatasetRow.pack_key.is_not(None)):
+            freed.pack_keys.append(str(view.pack_key))
             view.pack_key = None
-        return keys
+        return freed
 
 
-def _take_up(session: Session, dataset: DatasetRow, path: str | None, *, listed: bool) -> None:
+def _id_of(content: str, options: Json, owner: DatasetRow | None) -> str:
+    identity = {"content": content, "options": options, "reader": READER_VERSION}
+    if owner:
+        identity["owner"] = owner.id
+    # It starts with a letter, so that YAML never takes it for a number.
+    return "d" + hashlib.sha256(point_key(identity).encode()).hexdigest()[:15]
+
+
+def _row_for(
+    session: Session, content: str, options: Json, name: str, path: str | None, owner: DatasetRow | None
+) -> DatasetRow:
+    dataset_id = _id_of(content, options, owner)
+    dataset = session.get(DatasetRow, dataset_id)
+    if dataset is None:
+        dataset = DatasetRow(id=dataset_id, owner_id=owner and owner.id, name=name, content=content, options=options)
+        dataset.created_at = now(session)
+    _take_up(session, dataset, path)
+    session.add(dataset)
+    return dataset
+
+
+def _first_ready(session: Session, content: str, options: Json) -> DatasetRow | None:
+    """Of the data sets with this content: the one with these very options, or else the oldest."""
+    holders = select(DatasetRow).where(DatasetRow.content == content, LISTED, DatasetRow.info.is_not(None))
+    is_other = DatasetRow.id != _id_of(content, options, None)
+    return session.scalar(holders.order_by(is_other, DatasetRow.created_at).limit(1))
+
+
+def _take_up(session: Session, dataset: DatasetRow, path: str | None) -> None:
     if dataset.state is not ImportState.IMPORTING and (dataset.state is ImportState.FAILED or not dataset.pack_key):
         dataset.path = path
         _await_import(dataset)
     dataset.used_at = now(session)
-    if listed and not dataset.listed:
-        dataset.listed, dataset.created_at = True, dataset.used_at
+
+
+def _release_names(session: Session, failed: DatasetRow) -> None:
+    """An upload that was refused does not keep its name from the mended one."""
+    failed.wanted_name = None
+    if failed.info is None:
+        session.execute(delete(DatasetNameRow).where(DatasetNameRow.dataset_id == failed.id))
+
+
+def _rows(session: Session, *conditions: ColumnElement[bool]) -> list[DatasetRow]:
+    return list(session.scalars(select(DatasetRow).where(*conditions).with_for_update()))
+
+
+def _delete(session: Session, rows: list[DatasetRow]) -> Freed:
+    for row in set(rows):
+        session.delete(row)
+    unheld = [content for content in {row.content for row in rows} if holding(session, content) is None]
+    return Freed([row.pack_key for row in rows if row.pack_key], unheld)
 
 
 def _await_import(dataset: DatasetRow) -> None:
     dataset.state, dataset.error, dataset.reader = ImportState.IMPORTING, None, READER_VERSION
     dataset.attempt, dataset.lease_until = 0, 0.0
-
-
-def _others_listed(session: Session, dataset: DatasetRow) -> bool:
-    others = (DatasetRow.content == dataset.content, DatasetRow.id != dataset.id, DatasetRow.listed.is_(True))
-    return session.scalar(select(DatasetRow.id).where(*others).limit(1)) is not None
 
 
 def _searches_on(session: Session, datasets: list[DatasetRow]) -> list[str]:

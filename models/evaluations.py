@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from cnntune.models.tables import EvaluationRow, Json, SearchRow
 
-_DETAILS = ("confusion_cells", "classes", "mistakes", "curves")
+_DETAILS = ("confusion_cells", "classes", "mistakes", "curves", "scatters")
 
 
 def keep(session: Session, search: SearchRow, test: Json | None) -> None:

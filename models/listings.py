@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, Text, and_, cast, func, or_, select, tuple
 from sqlalchemy.orm import Session
 
 from cnntune.models.database import now
+from cnntune.models.datasets import LISTED
 from cnntune.models.tables import DatasetNameRow, DatasetRow, JobRow, Json, SearchRow, TrialRow, WorkerRow
 
 Row = TypeVar("Row", DatasetRow, SearchRow)
@@ -22,9 +23,9 @@ class WorkerAtWork(NamedTuple):
 def dataset_page(
     session: Session, limit: int, cursor: str | None, name: str | None = None
 ) -> tuple[list[DatasetRow], str | None]:
-    """Newest first, with the next page's cursor. Views are left out."""
+    """Newest first, with the next page's cursor. Views and refused imports are left out."""
     named = DatasetRow.id.in_(select(DatasetNameRow.dataset_id).where(DatasetNameRow.name == name))
-    return _page(session, DatasetRow, limit, cursor, named if name else DatasetRow.listed.is_(True))
+    return _page(session, DatasetRow, limit, cursor, named if name else LISTED)
 
 
 def search_page(

@@ -10,7 +10,7 @@ from cnntune.models.tables import DatasetRow, EpochRow, Json, SearchRow, TrialRo
 from cnntune.spec.errors import NotFoundError
 from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.dataset import DatasetInfo, Statistics
 from cnntune.spec.sections.search import SearchSpec
 
 
@@ -59,6 +59,8 @@ def epochs_of(session: Session, trials: Sequence[TrialRow]) -> dict[int, list[Js
 def plan_of(session: Session, search: SearchRow) -> SearchPlan:
     spec = SearchSpec.model_validate(search.spec)
     info = DatasetInfo.model_validate(session.get_one(DatasetRow, search.dataset_id).info)
+    if search.statistics:
+        info = info.with_statistics(Statistics.model_validate(search.statistics))
     plan = SearchPlan(spec, info)
     if not plan.source.is_code or search.space is None:
         return plan

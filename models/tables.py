@@ -54,12 +54,15 @@ class Base(DeclarativeBase):
 
 
 class DatasetRow(Base):
-    """One content, packed with one set of options: a user's data set, or a view that only searches use."""
+    """One content, packed with one set of options: a user's data set, or a view of one that only searches use."""
 
     __tablename__ = "datasets"
 
     id: Mapped[str] = mapped_column(primary_key=True)
+    owner_id: Mapped[str | None] = mapped_column(index=True)
+    """For a view: the data set that it belongs to, and goes with."""
     name: Mapped[str]
+    """The one of its names that it is shown by or, if it has none, the last that it had. A view has none."""
     wanted_name: Mapped[str | None]
     """A name that moves here from another data set once this one is ready."""
     content: Mapped[str] = mapped_column(index=True)
@@ -75,8 +78,6 @@ class DatasetRow(Base):
     pack_key: Mapped[str | None]
     error: Mapped[Json | None]
     created_at: Mapped[float]
-    listed: Mapped[bool] = mapped_column(default=True)
-    """False for a view."""
     reader: Mapped[int] = mapped_column(default=1)
     """The version of the rules by which its files were read."""
     used_at: Mapped[float] = mapped_column(default=0.0)
@@ -109,6 +110,8 @@ class SearchRow(Base):
     space: Mapped[Json | None]
     classes: Mapped[list[str]]
     input: Mapped[Json] = mapped_column(default=lambda: {"shape": []})
+    statistics: Mapped[Json | None]
+    """Of its own training samples. A search of 0.2.0 or earlier has none, and goes by its data set's."""
     warnings: Mapped[list[str]] = mapped_column(default=list)
     objective: Mapped[str]
 
@@ -150,7 +153,7 @@ class SearchRow(Base):
     delivery: Mapped[Json | None]
     """What the exported model is made of, where that is more than the winner's own weights."""
     test: Mapped[Json | None]
-    """The summary. `EvaluationRow` has the rest."""
+    """The summary of the delivered model's evaluation, on whichever split it names. `EvaluationRow` has the rest."""
     wanted_models: Mapped[list[int]] = mapped_column(default=list)
     """The numbers of other trials that the next export is to cover."""
 

@@ -57,6 +57,10 @@ class SearchPlan:
         return input_scaling(self.spec.dataset, self.info, model_scales=own)
 
     @property
+    def has_test_split(self) -> bool:
+        return self.spec.dataset.leaves_test_split(self.info)
+
+    @property
     def most_parameters(self) -> int:
         """The service's own limit, whatever the spec allows."""
         return MAX_EVOLVED_WEIGHTS if self.spec.training.get("method") == "genetic" else MAX_MODEL_PARAMETERS
@@ -79,11 +83,16 @@ class SearchPlan:
                 raise InputError(f"No parameter has this name. {suggest(name, by_name)}", f"{place}.{name}")
             if not by_name[name].allows(value):
                 raise InputError(f"{value!r} is not among its values: {by_name[name]}.", f"{place}.{name}")
-        return self.space.point(
-            lambda parameter: (
-                parameter.own_form(given[parameter.name]) if parameter.name in given else parameter.from_unit(0.5)
-            )
-        )
+        values = {name: by_name[name].own_form(value) for name, value in given.items()}
+
+        def point() -> Params:
+            return self.space.point(lambda parameter: values.get(parameter.name, parameter.from_unit(0.5)))
+
+        # A value that exists only under a condition asks for that condition, unless the point says otherwise.
+        for parameter in reversed(self.space.parameters):
+            if parameter.name in values and parameter.name not in point():
+                values = {parent: allowed[0] for parent, allowed in parameter.when[0].items() if allowed} | values
+        return point()
 
     def fixed_spec(self, params: Params) -> dict[str, Any]:
         """A spec that trains this one point."""

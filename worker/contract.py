@@ -144,7 +144,7 @@ class Trainer(Protocol):
     ) -> Evaluation | None:
         """Writes a plain `.keras` file that takes raw input, and gives the mean of this model and the `others`.
 
-        With `evaluate`, scores it on the test split, if any.
+        With `evaluate`, scores it on the test split or, without one, on validation samples that it has not seen.
         """
 
     def discover_space(self, plan: SearchPlan) -> Space:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from cnntune.dataset.packed import layout
 from cnntune.models import datasets
 from cnntune.models.database import Database
 from cnntune.models.tables import DatasetRow
@@ -24,7 +25,7 @@ from cnntune.spec.states import ImportState
 
 _AT_ONCE = 2
 _TIDYING_SECONDS = 600
-_IDLE_VIEW_SECONDS = 3600
+_IDLE_SECONDS = 3600
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,12 @@ class Importer:
                 self._running[dataset].start()
             if time.monotonic() - self._tidied_at > _TIDYING_SECONDS:
                 self._tidied_at = time.monotonic()
-                threading.Thread(target=self._free_idle_views, daemon=True).start()
+                threading.Thread(target=self._tidy, daemon=True).start()
+
+    def free(self, freed: datasets.Freed) -> None:
+        uploads = [upload_key(content) for content in freed.contents if content.startswith("sha256:")]
+        for key in (*freed.pack_keys, *uploads):
+            self._store.delete(key)
 
     def close(self) -> None:
         self._closed = True
@@ -62,12 +68,11 @@ class Importer:
     def _update(self, dataset: DatasetRow, **values: object) -> bool:
         return datasets.update_import(self._database, dataset, self._settings.lease_seconds, **values)
 
-    def _free_idle_views(self) -> None:
+    def _tidy(self) -> None:
         try:
-            for key in datasets.release_idle_views(self._database, _IDLE_VIEW_SECONDS):
-                self._store.delete(key)
+            self.free(datasets.release_idle(self._database, _IDLE_SECONDS))
         except (UnavailableError, OSError) as error:
-            log.warning("Unused views could not be freed: %s", error)
+            log.warning("Unused views and refused uploads could not be freed: %s", error)
 
     def _run(self, dataset: DatasetRow) -> None:
         with suppress(UnavailableError):
@@ -93,6 +98,7 @@ class Importer:
             "options": dataset.options,
             "limits": self._settings.limits.model_dump(),
             "destination": str(folder / "pack"),
+            "sibling": self._sibling(dataset, folder / "sibling"),
         }
         process = children.start_module(
             "cnntune.api.imports.process",
@@ -128,6 +134,19 @@ class Importer:
             return str(in_place)
         download(self._store, key, folder / "upload")
         return str(folder / "upload")
+
+    def _sibling(self, dataset: DatasetRow, copy: Path) -> str | None:
+        """A copy of what decides the split of the same data at another picture size, if that is stored."""
+        if (pack_key := datasets.sibling_pack(self._database, dataset)) is None:
+            return None
+        copy.mkdir()
+        try:
+            keys = {key.rpartition("/")[2]: key for key in self._store.keys(pack_key)}
+            for name in keys.keys() & set(layout.ARRANGEMENT_FILES):
+                download(self._store, keys[name], copy / name)
+        except FileNotFoundError:
+            return None
+        return str(copy) if {layout.INFO, layout.SPLIT, layout.SOURCES} <= keys.keys() else None
 
     def _keep(self, dataset: DatasetRow, info: dict[str, Any], pack: Path) -> None:
         key = f"packs/{dataset.id}-{pack.parent.name[:8]}"

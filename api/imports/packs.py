@@ -14,7 +14,7 @@ from cnntune.models import datasets
 from cnntune.models.tables import DatasetRow
 from cnntune.runtime.store import Store, scratch, upload_key
 from cnntune.spec.errors import ConflictError
-from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.dataset import DatasetInfo, Statistics
 
 if TYPE_CHECKING:
     from numpy import dtype
@@ -112,6 +112,25 @@ def examples(service: Service, dataset: DatasetRow, classes: int, each: int) -> 
     order = np.argsort(kinds, kind="stable")
     starts = np.searchsorted(kinds[order], np.arange(classes + 1))
     return [samples[order[start:end][:each]].tolist() for start, end in pairwise(starts)]
+
+
+def across_targets(targets: "NDArray[Any]", count: int) -> list[int]:
+    """Samples from the lowest first target to the highest."""
+    import numpy as np
+
+    places = np.unique(np.linspace(0, len(targets) - 1, count).round().astype(int))
+    return list(map(int, np.argsort(targets[:, 0], kind="stable")[places]))
+
+
+def training_statistics(service: Service, dataset: DatasetRow, train: "NDArray[Any]") -> Statistics:
+    """Of the samples at `train`. Only the rows that are measured are fetched."""
+    from cnntune.dataset.packed.statistics import measure
+
+    info, offsets = DatasetInfo.model_validate(dataset.info), None
+    if info.kind == "sequences":
+        offsets = _StoredArray.open(service.store, f"{dataset.pack_key}/{layout.OFFSETS}").rows(0, info.samples + 1)
+    samples = _StoredArray.open(service.store, f"{dataset.pack_key}/{layout.X}")
+    return measure(info, samples.rows, labels(service, dataset), train, offsets)
 
 
 def _is_whole(store: Store, pack_key: str) -> bool:

@@ -57,9 +57,10 @@ def main() -> None:
 
     source = order["source"] if order["source"].startswith("builtin:") else Path(order["source"])
     options, limits = ImportOptions.model_validate(order["options"]), Limits.model_validate(order["limits"])
+    destination, sibling = Path(order["destination"]), order["sibling"] and Path(order["sibling"])
     try:
         info = import_dataset(
-            source, options, Path(order["destination"]), limits, reporter.progress, cores=usable_cores()
+            source, options, destination, limits, reporter.progress, cores=usable_cores(), sibling=sibling
         )
     except Exception as error:
         if not isinstance(error, CnntuneError | OSError):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from functools import partial
 from pathlib import Path
 
 from fastapi.concurrency import run_in_threadpool
@@ -16,17 +17,18 @@ from cnntune.spec.states import ImportState
 from cnntune.spec.wire.bundles import bundled_with
 
 
-def register(service: Service, source: str, options: Json, *, listed: bool) -> DatasetRow:
+def register(service: Service, source: str, options: Json, *, for_spec: bool, name: str | None = None) -> DatasetRow:
     """Options that the request leaves out are those of the stored data set that it names. A null one is unset."""
+    start = partial(start_import, service, for_spec=for_spec)
     if source.startswith("builtin:"):
-        return start_import(service, source, options, source.removeprefix("builtin:"), listed=listed)
+        return start(source, options, source.removeprefix("builtin:"), of=name)
     # Nothing else is done within a read: with every connection in one, none would be left for the writes.
     if source.startswith("sha256:"):
         with service.database.read() as session:
             twin = datasets.holding(session, source)
         if twin is None or not packs.has_source(service.store, twin):
             raise NotFoundError("No upload has this hash.")
-        return start_import(service, source, options, twin.name, listed=listed)
+        return start(source, options, twin.name, of=name)
     try:
         with service.database.read() as session:
             stored = dataset_names.find(session, source.removeprefix("stored:"))
@@ -34,17 +36,19 @@ def register(service: Service, source: str, options: Json, *, listed: bool) -> D
         if not Path(source).is_absolute():
             raise
         path = _allowed(service, Path(source))
-        return start_import(service, _content_of(service, path), options, path.stem, str(path), listed=listed)
-    if (merged := _canonical(stored.options | options)) == _canonical(stored.options):
-        return _started(service, datasets.take_up(service.database, stored.id, listed=listed))
-    return start_import(service, stored.content, merged, stored.name, stored.path, listed=listed)
+        return start(_content_of(service, path), options, path.stem, str(path), of=name)
+    is_as_stored = (merged := _canonical(stored.options | options)) == _canonical(stored.options)
+    if is_as_stored and (for_spec or not stored.owner_id):
+        return _started(service, datasets.take_up(service.database, stored.id))
+    return start(stored.content, merged, stored.name, stored.path, of=stored.id)
 
 
 def start_import(
-    service: Service, content: str, options: Json, name: str, path: str | None = None, *, listed: bool
+    service: Service, content: str, options: Json, name: str, path: str | None = None, *, for_spec: bool, of: str | None
 ) -> DatasetRow:
-    row = datasets.register(service.database, content, _canonical(options), name, path, listed=listed)
-    return _started(service, row)
+    """`of` is the data set that a spec means, by id or by name."""
+    given = service.database, content, _canonical(options), name, path
+    return _started(service, datasets.register_for_spec(*given, of=of) if for_spec else datasets.register(*given))
 
 
 async def imported(service: Service, dataset_id: str) -> DatasetRow:
@@ -64,7 +68,7 @@ async def imported(service: Service, dataset_id: str) -> DatasetRow:
 async def for_search(service: Service, source: str, options: ImportOptions) -> DatasetRow:
     """The data set that the spec names or, with other options, a view of it."""
     try:
-        dataset = await run_in_threadpool(register, service, source, options.given(), listed=False)
+        dataset = await run_in_threadpool(register, service, source, options.given(), for_spec=True)
     except NotFoundError as error:
         raise InputError(f"{error} To use your own files, upload them first.", "dataset.source") from None
     return await imported(service, dataset.id)

@@ -42,7 +42,7 @@ def _pictures(service: Service, search: SearchStatus) -> dict[str, str]:
     pictures = {}
     # A report is still worth having when the data set's files are out of reach.
     with suppress(CnntuneError, OSError):
-        for mistake in search.test.mistakes[:_PICTURES] if search.test else ():
+        for mistake in search.evaluation.mistakes[:_PICTURES] if search.evaluation else ():
             png = base64.b64encode(get_picture(service, search.dataset_id, mistake.sample).body).decode()
             pictures[f"datasets/{search.dataset_id}/samples/{mistake.sample}/picture"] = f"data:image/png;base64,{png}"
     return pictures

@@ -42,18 +42,16 @@ async def add_dataset(
     """Stores and imports the body: a zip or tar archive, or an `.npz` file."""
     given = _parse_options(options)
     if source:
-        dataset = await run_in_threadpool(sources.register, service, source, given, listed=not view)
+        dataset = await run_in_threadpool(sources.register, service, source, given, for_spec=view, name=name)
     else:
         content = await _store_upload(service, request)
         label = name or content[7:19]
-        dataset = await run_in_threadpool(sources.start_import, service, content, given, label, listed=not view)
-    if name:
+        dataset = await run_in_threadpool(sources.start_import, service, content, given, label, for_spec=view, of=name)
+    if name and not dataset.owner_id:
         await run_in_threadpool(dataset_names.give, service.database, dataset.id, name, replace=replace)
-    if not source:
-        await run_in_threadpool(datasets.list_unless_held, service.database, dataset.id)
     if wait:
         await sources.imported(service, dataset.id)
-    return _called(await run_in_threadpool(get_dataset, service, dataset.id), name)
+    return await run_in_threadpool(_described, service, dataset.id, name or (source or "").removeprefix("stored:"))
 
 
 @router.get("")
@@ -73,8 +71,7 @@ def list_datasets(
 @router.get("/{dataset_id}")
 def get_dataset(service: TheService, dataset_id: str) -> StoredDataset:
     """By id or by name."""
-    with service.database.read() as session:
-        return _called(dataset_views(session, [dataset_names.find(session, dataset_id)])[0], dataset_id)
+    return _described(service, dataset_id, dataset_id)
 
 
 @router.patch("/{dataset_id}")
@@ -86,16 +83,12 @@ def rename_dataset(service: TheService, dataset_id: str, renaming: Renaming) -> 
 
 @router.delete("/{dataset_id}", status_code=204)
 def delete_dataset(service: TheService, dataset_id: str) -> None:
-    """Frees its files, and the upload with its last data set. Refused while a search uses it.
+    """Frees its files and its views, and the upload with its last data set. Refused while a search uses it.
 
     Given one of a data set's several names, it deletes only that name.
     """
     service.store.require_right_to_delete()
-    rows, content_in_use = datasets.remove(service.database, dataset_id)
-    for key in filter(None, (row.pack_key for row in rows)):
-        service.store.delete(key)
-    if not content_in_use and rows[0].content.startswith("sha256:"):
-        service.store.delete(upload_key(rows[0].content))
+    service.importer.free(datasets.remove(service.database, dataset_id))
 
 
 @router.get("/{dataset_id}/samples/{index}/picture", response_class=Response)
@@ -112,10 +105,10 @@ def get_picture(service: TheService, dataset_id: str, index: Annotated[int, Path
 def list_examples(
     service: TheService, dataset_id: str, each: Annotated[int, Query(ge=1, le=50)] = 6
 ) -> dict[str, list[int]]:
-    """A few samples' indices for each class or tag, or under "" for regression."""
+    """A few samples' indices for each class or tag, or under "" for a regression, by rising target."""
     dataset, info = _packed(service, dataset_id)
     if not info["classes"]:
-        return {"": list(range(min(each, info["samples"])))}
+        return {"": packs.across_targets(packs.labels(service, dataset), each)}
     return dict(zip(info["classes"], packs.examples(service, dataset, len(info["classes"]), each), strict=True))
 
 
@@ -132,6 +125,18 @@ def list_tags(
     return {index: [names[tag] for tag in labels[index].nonzero()[0]] for index in sorted(samples)}
 
 
+@router.get("/{dataset_id}/targets")
+def list_targets(
+    service: TheService, dataset_id: str, each: Annotated[int, Query(ge=1, le=50)] = 6
+) -> dict[int, list[float]]:
+    """For a regression: the targets of each sample that `/samples` gives."""
+    dataset, info = _packed(service, dataset_id)
+    if info["task"] != "regression":
+        return {}
+    labels = packs.labels(service, dataset)
+    return {index: labels[index].tolist() for index in packs.across_targets(labels, each)}
+
+
 def _parse_options(text: str) -> Json:
     """Null stays, since it unsets an option of the stored data set."""
     written = read_document(text) or {}
@@ -140,9 +145,12 @@ def _parse_options(text: str) -> Json:
     return unset | validate(ImportOptions, kept, "options").given()
 
 
-def _called(dataset: StoredDataset, name: str | None) -> StoredDataset:
-    """Of its several names, the one that the request used."""
-    return dataset.model_copy(update={"name": name}) if name in dataset.names else dataset
+def _described(service: Service, reference: str, typed: str) -> StoredDataset:
+    """Of its several names, it goes by the one that the request used."""
+    with service.database.read() as session:
+        dataset = dataset_names.find(session, reference)
+        name = dataset_names.title(session, dataset, typed)
+        return dataset_views(session, [dataset])[0].model_copy(update={"name": name})
 
 
 def _packed(service: Service, dataset_id: str) -> tuple[DatasetRow, Json]:

@@ -1,4 +1,4 @@
-"""What a search has found: its tables of trials and of mistakes, its Pareto front and the winner as a spec."""
+"""What a search has found: its tables of trials, samples and mistakes, its Pareto front and the winner as a spec."""
 
 from typing import Any
 
@@ -9,7 +9,10 @@ from cnntune.api.service import TheService
 from cnntune.api.statuses import brief_status, with_details
 from cnntune.api.stored_models import with_winner
 from cnntune.api.views import trial_views
+from cnntune.models import files
 from cnntune.models.queries import changed_trials, plan_of, search_row
+from cnntune.spec.errors import ConflictError
+from cnntune.spec.sections.dataset import DatasetSpec
 from cnntune.spec.wire.pareto import Cost, pareto_front
 from cnntune.spec.wire.payloads import Page, Trial
 
@@ -28,8 +31,22 @@ def download_trials(service: TheService, search_id: str) -> Response:
 @router.get("/mistakes.csv", response_class=Response)
 def download_mistakes(service: TheService, search_id: str) -> Response:
     """The winner's mistakes on the test split, the most confident first. It has no rows until the search has ended."""
-    test = with_details(service, brief_status(service, search_id)).test
-    return _table(mistakes_csv(test.mistakes if test else ()), "mistakes.csv")
+    evaluation = with_details(service, brief_status(service, search_id)).evaluation
+    return _table(mistakes_csv(evaluation.mistakes if evaluation else ()), "mistakes.csv")
+
+
+@router.get("/samples.csv", response_class=Response)
+def download_samples(service: TheService, search_id: str) -> Response:
+    """Each sample's path, label, side and group, as this search divides them."""
+    from cnntune.dataset.packed.roster import ROSTER_FILES, roster_csv
+
+    with service.database.read() as session:
+        search = search_row(session, search_id)
+    try:
+        folder = service.packs.folder(files.pack_key(service.database, search.dataset_id), ROSTER_FILES)
+        return _table(roster_csv(folder, DatasetSpec.model_validate(search.spec["dataset"])), "samples.csv")
+    except FileNotFoundError:
+        raise ConflictError("The store no longer holds this search's data set.") from None
 
 
 @router.get("/pareto")

@@ -68,13 +68,22 @@ def inspect(
     path: Annotated[str, typer.Argument(metavar="PATH", help="Data, builtin:NAME, or a spec whose data is meant.")],
     settings: DatasetOptions = None,
     as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print each sample's path, label, side and group.")] = False,
 ) -> None:
     """Show what a data set holds, and what is wrong with it."""
-    from cnntune.cli.checking import inspect_data
-    from cnntune.cli.output.printing import show_dataset, show_json
+    from cnntune.cli.checking import imported
+    from cnntune.cli.output.printing import show_csv, show_dataset, show_json
     from cnntune.cli.spec_argument import read_spec_argument, with_dataset_options
+    from cnntune.dataset.packed.roster import roster_csv
 
-    (show_json if as_json else show_dataset)(inspect_data(with_dataset_options(read_spec_argument(path), settings)))
+    if as_json and as_csv:
+        raise typer.BadParameter("Give --json or --csv, not both.")
+    local = with_dataset_options(read_spec_argument(path), settings)
+    with imported(local) as (info, folder):
+        if as_csv:
+            show_csv(roster_csv(folder, local.spec.dataset))
+        else:
+            (show_json if as_json else show_dataset)(info)
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -1,49 +1,53 @@
 """Prints a model's answers as they come."""
 
 import csv
-import re
 import sys
 from collections.abc import Iterable
+from itertools import repeat
 from typing import Any
 
 from cnntune.client.leaderboard import plain
 from cnntune.spec.sections.dataset import DatasetInfo
-
-# A label such as -1 is a number to a spreadsheet too, and stays as it is.
-_FORMULA = re.compile(r" *(?![-+]\d+(\.\d+)?\Z)[-+=@\t\r]")
+from cnntune.spec.text.amounts import format_amount
+from cnntune.spec.text.spreadsheets import text_cell
 
 
 def print_lines(answers: Iterable[dict[str, Any]], info: DatasetInfo) -> None:
     for answer in answers:
+        thresholds = answer.get("thresholds", {})
         if info.task == "regression":
-            cells = [f"{value:.6g}" for value in answer["values"]]
+            cells = list(map(format_amount, answer["values"], info.target_spread or repeat(0.0)))
         elif info.task == "multilabel":
-            cells = [f"{tag} {answer['probabilities'][tag]:.3f}" for tag in answer["labels"]] or ["(no tags)"]
+            cells = [_chance(tag, answer, thresholds) for tag in answer["labels"]] or ["(no tags)"]
         else:
             cells = [answer["label"], f"{answer['confidence']:.3f}"]
+            # With a threshold, the label need not be the likelier class.
+            cells += [f"({name} from {threshold:.3g})" for name, threshold in thresholds.items()]
         print(plain("  ".join([_printable(answer["path"]), *cells])).plain)
+
+
+def _chance(tag: str, answer: dict[str, Any], thresholds: dict[str, float]) -> str:
+    chance = f"{tag} {answer['probabilities'][tag]:.3f}"
+    return f"{chance} (from {thresholds[tag]:.3g})" if tag in thresholds else chance
 
 
 def print_csv(answers: Iterable[dict[str, Any]], info: DatasetInfo) -> None:
     """`path`, then `label` and each class's probability, or else each predicted number."""
+    digits = 15 if info.has_wide_targets else 9
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(map(_text_cell, ["path", *_headings(info)]))
+    writer.writerow(map(text_cell, ["path", *_headings(info)]))
     for answer in answers:
         if info.task == "regression":
             texts, numbers = [answer["path"]], answer["values"]
         else:
             texts, numbers = [answer["path"], answer["label"]], answer["probabilities"].values()
-        writer.writerow([*map(_text_cell, texts), *(f"{number:.9g}" for number in numbers)])
+        writer.writerow([*map(text_cell, texts), *(f"{number:.{digits}g}" for number in numbers)])
 
 
 def _headings(info: DatasetInfo) -> list[str]:
     if info.task != "regression":
         return ["label", *(f"probability.{name}" if name in ("path", "label") else name for name in info.classes)]
     return ["value"] if info.outputs == 1 else [f"value_{number + 1}" for number in range(info.outputs)]
-
-
-def _text_cell(text: str) -> str:
-    return _printable(f"'{text}" if _FORMULA.match(text) else text)
 
 
 def _printable(text: str) -> str:

@@ -1,5 +1,6 @@
 """Results go to standard output, and everything else to standard error."""
 
+import sys
 from pathlib import Path
 
 from pydantic_core import to_json
@@ -12,6 +13,7 @@ from cnntune.spec.language.space import Parameter
 from cnntune.spec.network.layers.base import format_shape
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.tasks import TASKS
+from cnntune.spec.text.counting import counted
 from cnntune.spec.wire.datasets import StoredDataset
 from cnntune.spec.wire.payloads import CheckReport, LayerSummary, SearchStatus, Trial
 
@@ -32,7 +34,13 @@ def show(*parts: str | Table) -> None:
 
 
 def show_json(payload: object) -> None:
-    print(to_json(payload, indent=2).decode())
+    """In ASCII, which every locale can print."""
+    print(to_json(payload, indent=2, ensure_ascii=True).decode())
+
+
+def show_csv(text: str) -> None:
+    """In UTF-8 whatever the locale, as the files in `--out` are."""
+    sys.stdout.buffer.write(text.encode())
 
 
 def table(headings: list[str], rows: list[list[str]]) -> Table:
@@ -46,20 +54,26 @@ def table(headings: list[str], rows: list[list[str]]) -> Table:
 
 def show_result(status: SearchStatus, trials: list[Trial], out: Path | None = None) -> None:
     reason = f" ({status.stop_reason})" if status.stop_reason else ""
-    show(f"{status.name}: {status.state}{reason}, {status.trial_count} trials in {status.seconds:.0f} s")
+    show(f"{status.name}: {status.state}{reason}, {counted(status.trial_count, 'trial')} in {status.seconds:.0f} s")
     show(leaderboard(status, trials), *filter(None, [status.waiting_for]))
     if (best := status.best) is None:
         return
     show(f"Best: trial {best.number}, {status.objective} {format_score(best.score)} at epoch {best.epoch}")
-    show(*([f"  {format_params(best.params)}"] if best.params else []))
-    show(*(status.delivery.summary if status.delivery else ()))
-    if test := status.test:
-        low, high = map(format_score, test.interval)
-        metric = test.metric or status.objective.removeprefix("val_")
-        show(f"Test {metric}: {format_score(test.score)} (95% interval {low} to {high}, {test.samples} samples)")
-        show(*(f"warning: {warning}" for warning in test.warnings))
+    evaluation = status.evaluation
+    verdict = evaluation.verdict if evaluation else ()
+    # The verdict says in words what a pretrained model is, which its parameters do not.
+    if best.params and not (verdict and "backbone" in status.spec.get("model", {})):
+        show(f"  {format_params(best.params)}")
     profile = next(trial.profile for trial in trials if trial.number == best.number)
     show(*(f"Speed: {advice}" for advice in (profile.advice if profile else ())))
+    show(*(status.delivery.summary if status.delivery else ()))
+    if evaluation:
+        low, high = map(format_score, evaluation.interval)
+        metric = evaluation.metric or status.objective.removeprefix("val_")
+        certainty = f"95% interval {low} to {high}, {counted(evaluation.samples, 'sample')}"
+        show(f"{evaluation.split.capitalize()} {metric}: {format_score(evaluation.score)} ({certainty})")
+        show(*(f"{'warning: ' if finding.tone != 'plain' else ''}{finding.text}" for finding in verdict))
+        show(*(f"warning: {warning}" for warning in evaluation.warnings))
     show(*([f"Model: {out / 'best.keras'}"] if out else []))
 
 
@@ -73,7 +87,7 @@ def show_check(report: CheckReport) -> None:
     for label, spread in (("Weights", report.parameter_count), ("FLOPs for one sample", report.flops)):
         if spread:
             smallest, median, largest = map(format_count, (spread.smallest, spread.median, spread.largest))
-            show(f"{label}: {smallest} to {largest}, median {median}")
+            show(f"{label}: {median}" if smallest == largest else f"{label}: {smallest} to {largest}, median {median}")
     if report.layers:
         show("A model of median size:", layer_table(report.layers))
     show(*(f"warning: {warning}" for warning in report.warnings))
@@ -94,7 +108,7 @@ def layer_table(layers: list[LayerSummary]) -> Table:
 
 
 def show_dataset(info: DatasetInfo | StoredDataset) -> None:
-    show(f"{info.samples:,} samples of {format_shape(info.shape)} ({info.kind}), for {info.task}")
+    show(f"{counted(info.samples, 'sample')} of {format_shape(info.shape)} ({info.kind}), for {info.task}")
     show(*filter(None, [info.origin]))
     if isinstance(info, DatasetInfo) and info.table:
         *first, last = columns = info.table.columns

@@ -66,7 +66,7 @@ def compile_backbones(model: dict[str, Any], training: dict[str, Any]) -> Compil
             f"A linear head on frozen backbones is solved in one step, so `training` has no use for "
             f"{', '.join(unused)}. Give model.backbone a `fine_tune`, or model.head `units` or `dropout`."
         )
-    space = Space(parameters=(*collector.parameters.values(), *_scratch_parameters(collector, scratch)))
+    space = Space(parameters=_with_scratch_parameters(collector, scratch))
     compiled = Compiled([], recipe, space, tuple(warnings), scratch.layer_count if scratch else 0)
     named = {backbone.name for each in models for backbone in each.backbone}
     highest = max(backbone.resolution for each in models for backbone in each.backbone)
@@ -136,15 +136,18 @@ def _compile_scratch(given: dict[str, Any]) -> Compiled:
         raise _moved(_moved(error, "model.", "model.scratch."), "training", "model.scratch.training") from None
 
 
-def _scratch_parameters(collector: ParameterCollector, scratch: Compiled | None) -> list[Parameter]:
-    parameters = []
+def _with_scratch_parameters(collector: ParameterCollector, scratch: Compiled | None) -> tuple[Parameter, ...]:
+    """One that both kinds of model declare alike, such as a learning rate, is one parameter."""
+    parameters = dict(collector.parameters)
     for parameter in scratch.space.parameters if scratch else ():
-        if parameter.name in collector.parameters:
-            message = f"The backbones have a parameter {parameter.name!r} too. Give one of them another `name`."
-            raise InputError(message, "model.scratch")
         when = tuple({ORIGIN: (SCRATCH,), **condition} for condition in parameter.when)
-        parameters.append(parameter.model_copy(update={"when": when}))
-    return parameters
+        if shared := parameters.get(parameter.name):
+            if shared != parameter.model_copy(update={"when": shared.when}):
+                message = f"The backbones have a parameter {parameter.name!r} too. Give one of them another `name`."
+                raise InputError(message, "model.scratch")
+            when += shared.when
+        parameters[parameter.name] = parameter.model_copy(update={"when": when})
+    return tuple(parameters.values())
 
 
 def _moved(error: InputError, old: str, new: str) -> InputError:

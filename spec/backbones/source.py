@@ -32,6 +32,8 @@ class Backbones:
             )
         self.compiled = compiled
         self._info = info
+        self.scale = "auto" if compiled.scratch else spec.dataset.scale
+        """Beside networks from scratch, `dataset.scale` is theirs: pretrained weights bring their own scaling."""
         self._scratch = compiled.scratch and Layers(spec, info, compiled.scratch)
 
     def model(self, params: Params) -> Pretrained | None:
@@ -79,5 +81,7 @@ class Backbones:
             self._scratch.fix(document, params)
             return
         document["model"] = model.document()
+        if self.scale == "auto":
+            document["dataset"].pop("scale", None)
         if model.is_solved:
             del document["training"]["epochs"]

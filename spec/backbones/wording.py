@@ -3,6 +3,9 @@
 from cnntune.spec.backbones.catalogue import CATALOGUE
 from cnntune.spec.backbones.sections import ChosenBackbone, Pretrained
 
+FROM_SCRATCH = "Training from scratch."
+"""Starts the warning of a search that could not have the pretrained weights it would have used."""
+
 
 def describe_backbones(model: Pretrained) -> str:
     """A noun phrase, with no capital and no full stop of its own.

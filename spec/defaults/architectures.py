@@ -3,7 +3,6 @@
 from typing import Any
 
 from cnntune.spec.base import Shape
-from cnntune.spec.sections.dataset import DatasetInfo
 
 Layers = list[dict[str, Any]]
 
@@ -58,14 +57,6 @@ def layers_flat(width: int) -> Layers:
     """For features with no order, where a convolution has nothing to share."""
     dense = {"type": "Dense", "units": _filters(4 * width, 0, "units"), "activation": "relu"}
     return [{"repeat": {"min": 1, "max": 3, "name": "depth"}, "layers": [dense]}, _dropout()]
-
-
-def regression_output(info: DatasetInfo) -> Layers:
-    """A new network gives numbers near 0, and would take too long to reach targets such as house prices."""
-    if not info.target_mean:
-        return []
-    scale, offset = ([float(f"{value:.6g}") for value in values] for values in (info.target_spread, info.target_mean))
-    return [{"type": "Dense", "units": info.outputs}, {"type": "Rescaling", "scale": scale, "offset": offset}]
 
 
 def _convolution(kind: str, filters: Any, kernel: Any) -> dict[str, Any]:

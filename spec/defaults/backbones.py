@@ -6,6 +6,7 @@
 from typing import Any
 
 from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.compiling import SOLVED_KEYS
 from cnntune.spec.backbones.source import takes
 from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.defaults import templates
@@ -27,11 +28,12 @@ _PHOTOS_A_MINUTE = 10_000
 
 
 def default_backbones(spec: SearchSpec, info: DatasetInfo) -> list[str]:
-    """Empty unless the spec leaves the whole search to cnntune, and its pictures and limits suit backbones."""
+    """Empty unless the spec leaves the model to cnntune, and its pictures and limits suit backbones."""
     search = spec.search
     is_asked = spec.model is not None and spec.model.model_dump(exclude_none=True) == {"backbone": "auto"}
-    is_steered = spec.training or search.algorithm != "auto" or search.start_with or search.start_from
-    if is_steered or not takes(info) or not (is_asked or _suit_backbones(spec, info)):
+    # With these, `backbone: auto` means a plain choice among the whole catalogue.
+    is_steered = spec.training.keys() - {"class_weights"} or search.algorithm != "auto" or search.start_with
+    if not takes(info) or not ((is_asked and not is_steered) or _suit_backbones(spec, info)):
         return []
 
     def is_allowed(name: str) -> bool:
@@ -45,7 +47,8 @@ def default_backbones(spec: SearchSpec, info: DatasetInfo) -> list[str]:
 
 
 def _suit_backbones(spec: SearchSpec, info: DatasetInfo) -> bool:
-    if spec.model or spec.search.from_scratch or info.kind != "images" or spec.dataset.scale != "auto":
+    # Evolution cannot train a backbone, so asking for it asks for a small network.
+    if spec.model or spec.search.from_scratch or info.kind != "images" or spec.training.get("method") == "genetic":
         return False
     return min(info.shape[:2]) >= (_LEAST_COLOUR_SIDE if info.shape[2] == 3 else _LEAST_GREY_SIDE)
 
@@ -62,6 +65,8 @@ def image_size(spec: SearchSpec, info: DatasetInfo, resolution: int = _RESOLUTIO
 
 def with_backbones(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo, names: list[str]) -> dict[str, Any]:
     largest = max(_MOST_ENLARGEMENT * min(info.shape[:2]), _RESOLUTIONS[1])
+    if spec.search.algorithm != "auto":
+        return {**document, **_plain_space(spec, info, names, largest), "dataset": _unscaled(document["dataset"])}
     depth = {"values": [0, 3, 6, "all"], "name": FINE_TUNE}
     backbones: list[dict[str, Any]] = []
     for name in names:
@@ -75,7 +80,33 @@ def with_backbones(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo
         "share": {"values": [0.02, 0.05, 0.1, 0.25, 0.5, 1], "name": SHARE},
     }
     model = {"backbone": backbones, "head": head} | ({} if spec.model else {"scratch": _scratch(document, spec, info)})
-    return {**document, "model": model, "training": _tuning(info)}
+    training = _tuning(info) | spec.training
+    if "epochs" in spec.training:
+        training["epochs"] = {"values": _lengths(spec.training["epochs"]), "name": TUNING_EPOCHS}
+    return {**document, "model": model, "training": training}
+
+
+def _plain_space(spec: SearchSpec, info: DatasetInfo, names: list[str], largest: int) -> dict[str, Any]:
+    """For an algorithm that knows nothing of backbones: one at a time, and fine-tuned if the spec says how to train."""
+    sides = [side for side in _RESOLUTIONS[1::2] if side <= largest]
+    backbone = {"name": {"values": names}, "resolution": {"values": sides}}
+    model = {"backbone": backbone, "head": {"shrinkage": {"values": [0.1, 0.4, 1.5]}}}
+    if not spec.training.keys() - set(SOLVED_KEYS):
+        return {"model": model}
+    backbone["fine_tune"] = {"values": [0, 3]}
+    return {"model": model, "training": _tuning(info) | spec.training}
+
+
+def _unscaled(section: dict[str, Any]) -> dict[str, Any]:
+    """`dataset.scale` is meant for networks from scratch. Pretrained weights bring their own scaling."""
+    return {key: value for key, value in section.items() if key != "scale"}
+
+
+def _lengths(epochs: Any) -> list[Any]:
+    """The spec's own `training.epochs`, as the list that fine-tuning chooses from."""
+    if not isinstance(epochs, dict):
+        return [epochs]
+    return list(epochs.get("values") or sorted({epochs.get("min", 1), epochs.get("max", 1)}))
 
 
 def _scratch(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo) -> dict[str, Any]:

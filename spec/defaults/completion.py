@@ -3,6 +3,7 @@
 from typing import Any
 
 from cnntune.spec.defaults.backbones import default_backbones, with_backbones
+from cnntune.spec.defaults.skew import for_rare_classes
 from cnntune.spec.defaults.templates import with_template
 from cnntune.spec.errors import InputError, suggest
 from cnntune.spec.objectives import direction_of
@@ -19,26 +20,37 @@ _TUNING = {"epochs": 10, "batch_size": 32, "optimizer": {"type": "Adam", "learni
 
 
 def complete_spec(spec: SearchSpec, info: DatasetInfo, seed: int) -> SearchSpec:
+    is_left_to_us = spec.model is None and not spec.training
+    spec = for_rare_classes(spec, info)
     document = spec.document()
     search: dict[str, Any] = document.setdefault("search", {})
     search.setdefault("seed", seed)
     search["objective"] = _objective(spec, info)
     if not search.keys() & {"max_trials", "max_minutes", "target"} and spec.search.algorithm != "grid":
         search["max_trials"] = DEFAULT_TRIALS
-    if spec.dataset.folds:
+    names = default_backbones(spec, info)
+    # Without a test split, a model that had learned from the validation samples would have no score of its own.
+    if (spec.dataset.folds or (names and spec.dataset.leaves_test_split(info))) and not spec.search.threshold_rule:
         search.setdefault("refit", True)
-    if names := default_backbones(spec, info):
-        search.setdefault("refit", True)
+    if names:
         document = with_backbones(document, spec, info, names)
         spec = parse_spec(document)
     elif spec.model is None or spec.model.template:
         document = with_template(document, spec, info)
-        if spec.model is None and not (spec.training or spec.search.refit or spec.dataset.folds):
+        if is_left_to_us and not (spec.search.refits or spec.dataset.folds):
             document["search"].setdefault("ensemble", _ENSEMBLE)
     _write_out_defaults(document, spec)
     _check_target(spec, search["objective"])
     _check_classes(spec, info)
     return parse_spec(document)
+
+
+def standardises_targets(spec: SearchSpec, info: DatasetInfo) -> bool:
+    """The user's own code is given the targets as they are, and so are layers that end by scaling their output."""
+    model = spec.model
+    layers = (model.layers or (model.scratch and model.scratch.layers) or []) if model else []
+    is_scaled = any(isinstance(layer, dict) and layer.get("type") == "Rescaling" for layer in layers[-1:])
+    return info.task == "regression" and not is_scaled and not spec.code_references()
 
 
 def _write_out_defaults(document: dict[str, Any], spec: SearchSpec) -> None:
@@ -81,7 +93,7 @@ def _check_target(spec: SearchSpec, objective: str) -> None:
 
 def _check_classes(spec: SearchSpec, info: DatasetInfo) -> None:
     positive, found = spec.dataset.positive, f"{len(info.classes) or 'numeric'} {TASKS[info.task].outputs}"
-    if spec.search.threshold and info.task != "multilabel" and info.positive_class is None:
+    if spec.search.threshold_rule and info.task != "multilabel" and info.positive_class is None:
         raise InputError(
             f"This needs two classes, or tags, but the data has {found}. Leave it out.", "search.threshold"
         )

@@ -6,7 +6,7 @@ then learns the real speed, and has sizes and lengths on both sides of it to cho
 
 from typing import Any
 
-from cnntune.spec.defaults.architectures import Layers, layers_1d, layers_2d, layers_flat, regression_output
+from cnntune.spec.defaults.architectures import Layers, layers_1d, layers_2d, layers_flat
 from cnntune.spec.errors import InputError
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import DatasetInfo
@@ -41,7 +41,7 @@ def with_template(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo)
         raise InputError("This template is for signals. Use vgg, residual or separable.", "model.template")
     affordable = _affordable_flops(spec, info)
     for width in _WIDTHS:
-        model = {"layers": [*_layers(template, info, width), *regression_output(info)]}
+        model = {"layers": _layers(template, info, width)}
         plan = SearchPlan(parse_spec({**document, "model": model, "training": {}}), info)
         middle = plan.blueprint(plan.space.at(0.5))
         allowed = plan.exceeded_limit(middle.parameter_count, middle.flops) is None

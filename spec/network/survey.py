@@ -1,6 +1,5 @@
 """Samples a space before any training: whether it can be searched at all, how large its models are, what looks odd."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
@@ -9,7 +8,6 @@ from math import prod
 from random import Random
 
 from cnntune.spec.base import Params
-from cnntune.spec.defaults.architectures import regression_output
 from cnntune.spec.errors import Fault, InputError
 from cnntune.spec.network.assembly import ImpossiblePointError
 from cnntune.spec.network.blueprint import Blueprint
@@ -22,7 +20,6 @@ _HYPERMODEL_SAMPLES, _HYPERMODEL_BUILDS = 5, 100
 _LAYER_BUDGET = 30_000
 """Bounds the layers sized for one answer, and so its time, however large the spec."""
 _USUAL_KERNEL = 11
-_USUAL_TARGET = 100
 
 
 def survey(plan: SearchPlan) -> CheckReport:
@@ -155,11 +152,7 @@ def _model_warnings(plan: SearchPlan, usable: list[Blueprint]) -> Iterator[str]:
     if kernels:
         name, width = max(kernels, key=lambda kernel: kernel[1])
         yield f"{name} can have a kernel {width} wide: {width**2 // 9} times the work of a 3x3 one."
-    *hidden, last = usable[0].leaves()
-    largest_target = max(map(abs, plan.info.target_mean + plan.info.target_spread), default=0)
-    if largest_target > _USUAL_TARGET and last.type != "Rescaling":
-        ending = json.dumps(regression_output(plan.info))[1:-1]
-        yield f"Targets as large as {largest_target:.3g} are slow to learn. End the model with: {ending}"
+    *hidden, _ = usable[0].leaves()
     same_width = all(prod(list(each.leaves())[-2].output_shape) == plan.info.outputs for each in usable if hidden)
     if plan.info.classes and hidden and hidden[-1].type == "Dense" and same_width:
         yield (

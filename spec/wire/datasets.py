@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from cnntune.spec.base import Payload, Shape, Strict
+from cnntune.spec.errors import Fault
 from cnntune.spec.sections.audio import AudioInfo
 from cnntune.spec.sections.dataset import SkippedFile, Task
 from cnntune.spec.states import ImportState
@@ -21,6 +22,8 @@ class StoredDataset(Payload):
     """Equal for data sets that were made from the same files."""
     listed: bool = True
     """False for a view: a form of the data that was made for a spec."""
+    owner_id: str | None = None
+    """The data set that a view belongs to."""
     state: ImportState
     created_at: datetime
     options: dict[str, Any]
@@ -30,6 +33,8 @@ class StoredDataset(Payload):
     error: str | None = None
     error_status: int | None = None
     """The HTTP status that the error stands for: 507 for a full disk."""
+    faults: list[Fault] = []
+    """The error by its places. One with `choices` is a question: import again with the options of an answer."""
     kind: str | None = None
     task: Task | None = None
     origin: str = ""
@@ -38,6 +43,10 @@ class StoredDataset(Payload):
     classes: dict[str, int] = {}
     class_count: int = 0
     groups: int | None = None
+    targets: tuple[str, ...] = ()
+    """The headings of a regression's targets, where they came from a table."""
+    photo_side: int | None = None
+    """The shorter side of the first photos. Up to that, a search packs them at the size that it needs."""
     shape: Shape = ()
     audio: AudioInfo | None = None
     skipped: tuple[SkippedFile, ...] = ()

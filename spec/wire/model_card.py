@@ -9,8 +9,8 @@ from cnntune.spec.base import Payload
 from cnntune.spec.sections.dataset import DatasetInfo
 
 CARD_NAME = "cnntune.json"
-CARD_FORMAT = 2
-"""A reader of format 1 would pass over thresholds and the newer ways to prepare files, and so answer wrongly."""
+CARD_FORMAT = 3
+"""An earlier reader would pass over the newer ways to prepare files, such as a background, and so answer wrongly."""
 DEFAULT_THRESHOLD = 0.5
 
 
@@ -52,7 +52,10 @@ class ModelCard(Payload):
         """
         if self.data.task == "regression":
             return {"path": path, "values": list(output)}
-        probabilities = dict(zip(self.data.classes, output, strict=True))
+        answer = self._labelled(path, dict(zip(self.data.classes, output, strict=True)))
+        return answer | {"thresholds": self.thresholds} if self.thresholds else answer
+
+    def _labelled(self, path: str, probabilities: dict[str, float]) -> dict[str, Any]:
         if self.data.task == "multilabel":
             tags = [tag for tag, value in probabilities.items() if value >= self.thresholds.get(tag, DEFAULT_THRESHOLD)]
             return {"path": path, "label": ", ".join(tags), "labels": tags, "probabilities": probabilities}

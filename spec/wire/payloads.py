@@ -124,6 +124,8 @@ class SearchStatus(Payload):
     """A trial whose score is at most this far from the best one's cannot be told from it."""
     delivery: Delivery | None = None
     test: Evaluation | None
+    validation: Evaluation | None = None
+    """The same on the validation samples, only where there is no test split."""
     trial_count: int
     trial_states: dict[TrialState, int]
     max_trials: int | None
@@ -138,6 +140,11 @@ class SearchStatus(Payload):
     """With the seed, the budget and any template filled in."""
     space: Space | None
     """None until a worker has read the hypermodel."""
+
+    @property
+    def evaluation(self) -> Evaluation | None:
+        """The delivered model's own, on whichever split there is for it."""
+        return self.test or self.validation
 
 
 class Extension(Strict):

@@ -1,6 +1,7 @@
 """What a trainer reports: epochs, where a trial's time went, and how the winner did."""
 
 from datetime import datetime
+from typing import Literal
 
 from cnntune.spec.base import Payload
 
@@ -52,6 +53,28 @@ class ClassReport(Payload):
     average_precision: float | None = None
     """For a tag of multi-label data."""
     samples: int
+    threshold: float | None = None
+    """The probability from which it is predicted, where one was chosen for it."""
+
+
+class TargetReport(Payload):
+    """One target of a regression. Errors are in the target's own units."""
+
+    name: str
+    r2: float
+    """The share of its variance that the model explains: 1 is perfect, and 0 is as good as the best constant."""
+    mae: float
+    """The mean absolute error."""
+    guess_mae: float
+    """That of always answering the training samples' mean."""
+
+
+class Scatter(Payload):
+    """Predicted against true, for one target of a regression."""
+
+    name: str
+    points: tuple[tuple[float, float], ...]
+    """The true value and the predicted one, for a few hundred samples."""
 
 
 class Mistake(Payload):
@@ -60,9 +83,10 @@ class Mistake(Payload):
     source: str | None = None
     """Its file or row, where the data set remembers them."""
     label: str
-    """For multi-label data, its tags, separated by commas. So is `predicted`."""
+    """For multi-label data its tags, and for a regression its numbers, separated by commas. So is `predicted`."""
     predicted: str
-    confidence: float
+    confidence: float | None = None
+    """None for a regression."""
 
 
 class Curves(Payload):
@@ -75,24 +99,62 @@ class Curves(Payload):
     """The recall, and the precision."""
 
 
-class Evaluation(Payload):
-    """The delivered model's one pass over the test split."""
+class Guess(Payload):
+    """The best that a model can do without looking at the sample, beside what this one does."""
+
+    description: str
+    """Such as "always answering 'cat'"."""
+    metric: str
+    """The objective, unless a guess could max that out, as it can recall."""
+    score: float
+    model_score: float
+    is_beaten: bool
+    """By more than chance."""
+
+
+class Subset(Payload):
+    """The score on some of the samples."""
 
     samples: int
     score: float
-    """The search's objective, on the test split."""
+
+
+class Finding(Payload):
+    """One statement of the verdict on a delivered model."""
+
+    tone: Literal["plain", "warning", "bad"] = "plain"
+    """`bad`: the model should not be used as it is."""
+    text: str
+
+
+class Evaluation(Payload):
+    """The delivered model's one pass over the test split or, where there is none, over the validation samples."""
+
+    split: Literal["test", "validation"] = "test"
+    samples: int
+    score: float
+    """The search's objective, on these samples."""
     metric: str | None = None
     """What `score` is instead, where only a hypermodel's own loop can measure the objective."""
     interval: tuple[float, float]
     """95%, for `score`."""
     metrics: dict[str, float]
+    verdict: tuple[Finding, ...] = ()
+    """What the model is, how good, and what is wrong with it, in sentences. Empty for a search of 0.2.0 or earlier."""
+    guess: Guess | None = None
+    unfamiliar: Subset | None = None
+    """The quarter of the samples that look least like any training sample."""
+    targets: tuple[TargetReport, ...] = ()
+    """For a regression."""
+    scatters: tuple[Scatter, ...] = ()
+    """For its first targets."""
     confusion_matrix: tuple[tuple[int, ...], ...] = ()
     """A row for each true class, a column for each predicted one. Empty unless each sample has one class."""
     confusion_cells: tuple[tuple[int, int, int], ...] = ()
     """The same matrix, as the true class, the predicted class and the count of each cell that is not 0."""
     classes: tuple[ClassReport, ...] = ()
     mistakes: tuple[Mistake, ...] = ()
-    """The most confident ones first."""
+    """The most confident ones first or, for a regression, the largest."""
     curves: tuple[Curves, ...] = ()
     """For the positive one of two classes, or else for the first hundred classes or tags that are present."""
     warnings: tuple[str, ...] = ()

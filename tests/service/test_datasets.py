@@ -39,23 +39,23 @@ def test_a_check_lists_nothing_and_each_deletion_frees_only_its_own(api):
     before = listed(api)
     view = check(api, "first", image_size=6).json()["spec"]["dataset"]["source"].removeprefix("stored:")
     assert listed(api) == before
-    assert datasets.release_idle_views(api.service.database, 3600) == []
-    for key in datasets.release_idle_views(api.service.database, 0):
-        api.service.store.delete(key)
+    assert datasets.release_idle(api.service.database, 3600) == ([], [])
+    api.service.importer.free(datasets.release_idle(api.service.database, 0))
     assert files_of(api, {**first, "id": view})[0].parent.name == "uploads"
 
     search = api.post("/v1/searches", json={"name": "on a view", "dataset": f"stored:{view}"}).json()
     assert (search["input"]["shape"], listed(api)) == ([6, 6, 1], before)
-    assert api.delete("/v1/datasets/first").status_code == 204
-    assert before.keys() - listed(api).keys() == {first["id"]}
-    assert [file.parent.name for file in files_of(api, second)] == ["packs", "uploads"]
-
-    refusal = api.delete(f"/v1/datasets/{second['id']}")
+    refusal = api.delete("/v1/datasets/first")
     assert (refusal.status_code, f"'on a view' ({search['id']})" in refusal.json()["detail"]) == (409, True)
+    assert api.delete(f"/v1/datasets/{second['id']}").status_code == 204
+    assert before.keys() - listed(api).keys() == {second["id"]}
+    assert [file.parent.name for file in files_of(api, first)] == ["packs", "uploads"]
+
     api.post(f"/v1/searches/{search['id']}/cancel")
     api.delete(f"/v1/searches/{search['id']}")
-    assert api.delete(f"/v1/datasets/{second['id']}").status_code == 204
+    assert api.delete("/v1/datasets/first").status_code == 204
     assert not [file for each in (first["id"], second["id"], view) for file in files_of(api, {**first, "id": each})]
+    assert api.get(f"/v1/datasets/{view}/samples/0/picture").status_code == 404
 
 
 def test_names_change_only_when_asked(api):

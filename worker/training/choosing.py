@@ -54,6 +54,6 @@ def choose(
             break
         loss, gain, new = min(better)
         members.append(new)
-    rule = plan.spec.search.threshold
+    rule = plan.spec.search.threshold_rule
     thresholds = task.choose_thresholds(scores(members), labels, rule) if rule else {}
-    return Choice(tuple(members), thresholds, sign * gain if is_known else None)
+    return Choice(tuple(members), thresholds, task.reported(objective, sign * gain) if is_known else None)

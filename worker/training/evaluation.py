@@ -1,26 +1,18 @@
-"""Scores the delivered model on the test split."""
+"""Scores the delivered model on samples that it has not learned from."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from cnntune.spec.noise import wilson
 from cnntune.spec.wire.reports import Evaluation
 from cnntune.worker.contract import Assignment, Workspace
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.engines.evolution.fitness import load_fitness
 from cnntune.worker.training.engines.predictor import Prediction, Predictor
+from cnntune.worker.training.judging import Judge, Measure
 from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.tasks.base import Array
-
-Measure = Callable[[Array], float]
-"""A metric, on the test samples at the given rows."""
-
-_RESAMPLES = 200
-_RESAMPLED_VALUES = 20_000_000
-_FEW_SAMPLES, _FEW_OF_A_KIND = 30, 10
-_NAMED = 5
 
 
 def predict(network: Network, feed: Feed, indices: Array, assignment: Assignment, workspace: Workspace) -> Prediction:
@@ -35,6 +27,9 @@ def evaluate(
 ) -> Evaluation | None:
     """Of the members' mean, with classes chosen as `cnntune predict` chooses them."""
     (network, assignment), indices = members[0], feed.split.test
+    # Without a test split, the validation samples serve, unless some member has learned from them.
+    if not len(indices) and not any(own.refit or own.fold is not None for _, own in members):
+        indices = feed.split.validation
     if not len(indices) or not network.takes_samples:
         return None
     prediction = _mean([predict(each, feed, indices, own, workspace) for each, own in members], network)
@@ -58,15 +53,18 @@ def evaluate(
         measure = _measure(name, prediction, network)
     assert measure is not None
     count = None if name in own and name != task.merit else task.share_of(name, scores, labels)
+    judge = Judge(prediction, indices, feed, workspace.show_life)
+    interval = judge.interval(measure, metrics[name], count)
     return Evaluation(
+        split="test" if len(feed.split.test) else "validation",
         samples=len(labels),
-        score=metrics[name],
+        score=task.reported(name, metrics[name]),
         metric=None if name == objective else name,
-        interval=_bootstrap(measure, metrics[name], scores, workspace)
-        if count is None
-        else wilson(metrics[name], count),
-        metrics={key: value for key, value in metrics.items() if np.isfinite(value)},
-        warnings=tuple(_warnings(feed, labels)),
+        interval=(task.reported(name, interval[0]), task.reported(name, interval[1])),
+        metrics={key: task.reported(key, value) for key, value in metrics.items() if np.isfinite(value)},
+        guess=judge.guess(name, None if name in own and name != task.merit else interval),
+        unfamiliar=judge.unfamiliar(name, measure),
+        warnings=tuple(judge.warnings()),
         **task.report(scores, labels, indices, feed.data.source),
     )
 
@@ -91,30 +89,3 @@ def _measure(name: str, prediction: Prediction, network: Network) -> Measure | N
     if is_own and outputs is not None and name in compilation.measure(outputs, labels):
         return lambda rows: compilation.measure(outputs[rows], labels[rows]).get(name, np.nan)
     return (lambda rows: task.measure(name, prediction.scores[rows], labels[rows])) if name in task.metrics else None
-
-
-def _bootstrap(measure: Measure, score: float, scores: Array, workspace: Workspace) -> tuple[float, float]:
-    count, random, draws = len(scores), np.random.default_rng(0), []
-    for _ in range(min(_RESAMPLES, 40 + _RESAMPLED_VALUES // scores.size)):
-        draws.append(measure(random.integers(count, size=count)))
-        workspace.show_life()
-    # The reported loss may hold a weight penalty, which does not depend on the samples.
-    low, high = np.nanpercentile(draws, [2.5, 97.5]) + (score - measure(np.arange(count)))
-    return min(float(low), score), max(float(high), score)
-
-
-def _warnings(feed: Feed, labels: Array) -> Iterator[str]:
-    mend = "Add data, or raise dataset.test."
-    if len(labels) < _FEW_SAMPLES:
-        yield f"The test score rests on only {len(labels)} samples. {mend}"
-    elif feed.task.rules.has_classes:
-        counts = np.bincount(labels, minlength=feed.info.outputs) if labels.ndim == 1 else (labels > 0.5).sum(0)
-        if few := sorted(pair for pair in zip(counts, feed.info.classes, strict=True) if pair[0] < _FEW_OF_A_KIND):
-            named = ", ".join(f"{count} of {name!r}" for count, name in few[:_NAMED])
-            more = f", and under {_FEW_OF_A_KIND} of {len(few) - _NAMED} more" if len(few) > _NAMED else ""
-            yield f"The test split has only a handful of some {feed.task.rules.outputs}: {named}{more}. {mend}"
-    if (groups := feed.data.groups) is not None and (count := len(set(groups[feed.split.test]))) < _FEW_OF_A_KIND:
-        yield (
-            f"The test samples come from only {count} group{'s' * (count > 1)}. The interval takes them to be "
-            "independent, so it may be too narrow."
-        )

@@ -31,15 +31,22 @@ class Composer:
         """None for the winner's one model as it is. Before the search's end there is no ensemble, and no refit."""
         options, reason = self.plan.spec.search, self.search.stop_reason
         most = (options.ensemble or 1) if reason else 1
-        refits = options.refit and reason not in (None, StopReason.CANCELLED, StopReason.FAILURES)
-        if most == 1 and not (refits or options.threshold or self.plan.spec.dataset.folds):
+        refits = options.refits and reason not in (None, StopReason.CANCELLED, StopReason.FAILURES)
+        if options.refit and not options.refits:
+            self._notes.append("It is not trained again, since a threshold holds only for the model it was chosen on.")
+        if most == 1 and not (refits or options.threshold_rule or self.plan.spec.dataset.folds):
             return None
         ranked = files.ranked_with_weights(self.context.database, self.search) if most > 1 else []
         candidates = [winner, *(trial for trial in ranked if trial.number != winner.number)]
-        choice = self._choose(candidates, most) if len(candidates) > 1 or options.threshold else Choice((0,), {}, None)
+        is_open = len(candidates) > 1 or options.threshold_rule
+        choice = self._choose(candidates, most) if is_open else Choice((0,), {}, None)
         chosen = [candidates[place] for place in choice.members]
         members = list(self._members(chosen, refits=refits))
         counts = [len(member.fits) or 1 for member in members]
+        if not self.plan.has_test_split and (self.plan.spec.dataset.folds or any(each.refitted for each in members)):
+            self._notes.append(
+                "It has no score of its own: it has learned from the validation samples, and there is no test split."
+            )
         return Delivery(
             members=tuple(members),
             parameter_count=sum(trial.parameter_count * count for trial, count in zip(chosen, counts, strict=True)),
@@ -122,7 +129,7 @@ def _sentences(members: Sequence[Member], choice: Choice, plan: SearchPlan) -> I
         score = "" if choice.score is None else f", with {plan.objective} {choice.score:.4g}"
         yield f"The model is an ensemble of {_trials(members)}{score}."
     if again := [member for member in members if member.refitted]:
-        yield f"The model holds {_trials(again)}, trained again on training and validation data."
+        yield f"The model holds {_trials(again)}, trained again with the validation samples too."
     if plan.spec.dataset.folds and (folds := max(len(member.fits) for member in members)):
         yield f"It uses the models of {folds} of the {plan.spec.fold_count} folds."
     if len(choice.thresholds) == 1:

@@ -18,6 +18,7 @@ from cnntune.worker.jobs.checkpoints import UnreadableCheckpointError
 from cnntune.worker.jobs.context import JobContext
 from cnntune.worker.jobs.delivery.composition import Composer
 from cnntune.worker.jobs.delivery.refit import refit_key
+from cnntune.worker.jobs.delivery.verdict import Verdict
 from cnntune.worker.jobs.patience import patiently
 
 
@@ -113,6 +114,9 @@ def _export(
         )
         context.link.show_life()
         add_card(path, card)
+        if test:
+            verdict = Verdict(composer.search, plan, trial, test, path.stat().st_size)
+            test = test.model_copy(update={"verdict": verdict.findings()})
         patiently(lambda: context.store.put(key, path))
     return test
 

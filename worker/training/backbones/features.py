@@ -45,7 +45,7 @@ class Features:
         shape = len(data.y), stretch.size.width
         if stretch.operations and math.prod(shape) * dtype.itemsize <= self._workspace.cache_bytes:
             # A packed set never changes, and its folder is named after what it was made from.
-            source = str(data.folder.resolve()), data.info.model_dump_json(include={"options", "samples", "mean"})
+            source = str(data.folder.resolve()), data.info.model_dump_json(include={"options", "samples"})
             identity = (
                 source,
                 # A glance numbers its own few samples.

@@ -30,6 +30,11 @@ def pretrained_at(plan: SearchPlan, params: Params) -> Pretrained | None:
     return plan.source.model(params) if isinstance(plan.source, Backbones) else None
 
 
+def intake_of(plan: SearchPlan) -> Intake:
+    assert isinstance(plan.source, Backbones)
+    return Intake.of(plan.info, plan.source.scale)
+
+
 def prefix_of(index: int, backbone: ChosenBackbone) -> str:
     """It starts the names of that backbone's layers, and so of their stored weights."""
     return f"{backbone.architecture}_{index + 1}"
@@ -83,7 +88,7 @@ class Body:
     """All of a model's backbones on one data set: from sample indices to the head's input."""
 
     def __init__(self, plan: SearchPlan, params: Params, feed: Feed, workspace: Workspace, threads: int) -> None:
-        model, intake = pretrained_at(plan, params), Intake.of(plan.info, plan.spec.dataset.scale)
+        model, intake = pretrained_at(plan, params), intake_of(plan)
         assert model is not None
         half = plan.recipe(params).mixed_precision is not False
         self.frozen = [Features(each, intake, feed, workspace, half=half, threads=threads) for each in model.backbones]

@@ -10,12 +10,11 @@ from keras import layers
 
 from cnntune.runtime.hardware import usable_cores
 from cnntune.spec.backbones.sections import Pretrained
-from cnntune.spec.backbones.stretch import Intake
 from cnntune.spec.base import Params
 from cnntune.spec.tasks import TASKS
 from cnntune.worker.contract import Arrays, Workspace
 from cnntune.worker.training.backbones.layers import Builder, Tensor, loaded
-from cnntune.worker.training.backbones.model import Body, prefix_of, pretrained_at, stored_name
+from cnntune.worker.training.backbones.model import Body, intake_of, prefix_of, pretrained_at, stored_name
 from cnntune.worker.training.backbones.tensors import Array, Tensors
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.sources.layers import LayersSource
@@ -42,7 +41,7 @@ class BackbonesSource(LayersSource):
         inputs = keras.Input(info.shape, name="input")
         for index, each in enumerate(model.backbones):
             builder = Builder(Tensors(self.workspace.weights(each.name)), prefix_of(index, each))
-            x = builder.intake(inputs, Intake.of(info, self.plan.spec.dataset.scale), each.whole.side)
+            x = builder.intake(inputs, intake_of(self.plan), each.whole.side)
             rows.append(builder.row(builder.stretch(each.tuned, builder.stretch(each.frozen, x), trainable=True)))
             self.workspace.show_life()
         features = layers.Concatenate(name="features")(rows) if len(rows) > 1 else rows[0]

@@ -11,6 +11,7 @@ from cnntune.dataset.packed.folds import draw_folds, with_fold
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.dataset.packed.splits import Split
 from cnntune.spec.glances import Glance
+from cnntune.spec.sections.dataset import Statistics
 from cnntune.worker.contract import Assignment
 
 _FEWEST_VALIDATION_SAMPLES = 2000
@@ -25,6 +26,8 @@ class View:
     test: float
     seed: int
     positive: str | None = None
+    statistics: Statistics | None = None
+    """The search's own, in place of the pack's."""
     folds: int | Literal["own"] | None = None
     fold: int | None = None
     refit: bool = False
@@ -35,11 +38,13 @@ class View:
         dataset = assignment.plan.spec.dataset
         split = dataset.validation, dataset.test, dataset.seed
         part = assignment.fold, assignment.refit, assignment.glance
-        return cls(assignment.data, *split, dataset.positive, dataset.folds, *part)
+        return cls(assignment.data, *split, dataset.positive, assignment.plan.info.statistics, dataset.folds, *part)
 
     def open(self) -> tuple[PackedSet, Split]:
         data = PackedSet.open(self.folder)
         data.info = data.info.model_copy(update={"positive": self.positive})
+        if self.statistics:
+            data.info = data.info.with_statistics(self.statistics)
         split = data.split(self.validation, self.test, self.seed)
         if self.glance:
             return _glanced(data, split, self.glance)

@@ -81,6 +81,7 @@ class EpochLoop:
 
     def end_epoch(self, metrics: dict[str, float]) -> None:
         self._check(metrics)
+        metrics = {name: self._setup.feed.task.reported(name, value) for name, value in metrics.items()}
         self._scores.append(metrics[self._plan.objective])
         timed = self._watch("checkpoints")
         with self._watch("callbacks"):
@@ -114,7 +115,7 @@ class EpochLoop:
 
     def _weights(self) -> Arrays:
         options, scores = self._plan.spec.search, self._setup.validation_scores
-        if scores is None or scores.size > _MOST_STORED_SCORES or not (options.ensemble or options.threshold):
+        if scores is None or scores.size > _MOST_STORED_SCORES or not (options.ensemble or options.threshold_rule):
             return self._engine.weights()
         return self._engine.weights() | {VALIDATION_SCORES: scores}
 

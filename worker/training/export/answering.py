@@ -39,10 +39,10 @@ def _carry_out(request: dict[str, Any]) -> dict[str, Any]:
     model = _open(path, status.st_size, status.st_mtime_ns)
     if "out" in request:
         return convert(model, Path(request["out"]), int8=request["int8"]).model_dump()
-    samples = [sample for _, sample in islice(samples_in(Path(request["file"]), model.card.data), 2)]
+    samples = list(islice(samples_in(Path(request["file"]), model.card.data), 2))
     if len(samples) != 1:
         raise InputError(f"{request['file']} must hold one sample. `cnntune predict` takes a file that holds several.")
-    return model.answers([request["name"]], samples[0][None])[0]
+    return model.answers([samples[0]._replace(name=request["name"])])[0]
 
 
 @lru_cache(_KEPT_MODELS)

@@ -63,12 +63,14 @@ def _run_each(run: Runner, samples: NDArray[Any]) -> tuple[NDArray[Any], float]:
         started = time.perf_counter()
         outputs.append(run(sample[None]))
         seconds.append(time.perf_counter() - started)
-    return np.concatenate(outputs).astype(np.float32), statistics.median(seconds)
+    return np.concatenate(outputs), statistics.median(seconds)
 
 
 def _check(outputs: NDArray[Any], expected: NDArray[Any], card: ModelCard, name: str, *, int8: bool) -> None:
     # Targets may differ in size by many times.
     size = np.maximum(np.abs(expected).max(axis=0), 1e-6) if card.data.task == "regression" else 1
+    if card.data.has_wide_targets:
+        size = np.maximum(np.abs(expected - card.data.target_mean).max(axis=0), card.data.target_spread)
     worst = (np.abs(outputs - expected) / size).max(axis=1)
     if worst.mean() <= _INT8_TOLERANCE if int8 else worst.max() <= _TOLERANCE:
         return

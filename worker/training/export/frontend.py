@@ -1,4 +1,4 @@
-"""The front of an exported model: from raw input to what the network was trained on."""
+"""The ends of an exported model: from raw input to what the network was trained on, and from its output to answers."""
 
 import keras
 import numpy as np
@@ -7,6 +7,7 @@ from keras import KerasTensor, layers, ops
 from cnntune.dataset.decoders.spectrograms import mel_filters, power_scale
 from cnntune.spec.sections.audio import Spectrogram
 from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.worker.training.tasks.regression import Regression
 
 _FOURIER, _MEL, _FEATURES = "fourier_basis", "mel_filters", "audio_features"
 EXACT_LAYERS = f"{_FOURIER}|{_MEL}"
@@ -29,6 +30,16 @@ def raw_input(info: DatasetInfo, *, fft: bool = True) -> tuple[KerasTensor, Kera
 def with_front_end(network: keras.Model, info: DatasetInfo) -> keras.Model:
     raw, features = raw_input(info)
     return network if features is raw else keras.Model(raw, network(features), name="exported")
+
+
+def in_target_units(network: keras.Model, info: DatasetInfo) -> keras.Model:
+    """Undoes the standardising of a regression's targets."""
+    if not info.standardises_targets:
+        return network
+    task, inputs = Regression(info), keras.Input(network.input_shape[1:], name="input")
+    dtype = "float64" if info.has_wide_targets else "float32"
+    units = layers.Rescaling(task.scale.tolist(), task.offset.tolist(), dtype=dtype, name="target_units")
+    return keras.Model(inputs, units(network(inputs)), name="regression")
 
 
 def without_fft(model: keras.Model, info: DatasetInfo) -> keras.Model:

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from cnntune.dataset.decoders.samples import Sample
 from cnntune.runtime.model_file import model_in, read_card
 from cnntune.spec.errors import InputError
 from cnntune.worker.training.export.loading import load_model
@@ -34,11 +35,19 @@ class DeliveredModel:
             lambda samples: self.keras(samples, training=False), input_signature=[tf.TensorSpec((None, *shape))]
         )
 
-    def outputs(self, samples: NDArray[Any]) -> NDArray[np.float32]:
-        starts = range(0, len(samples), self.batch_size)
-        batches = [self._forward(samples[start : start + self.batch_size]).numpy() for start in starts]
-        return np.concatenate(batches).astype(np.float32)
+    def outputs(self, inputs: NDArray[Any]) -> NDArray[Any]:
+        starts = range(0, len(inputs), self.batch_size)
+        outputs = np.concatenate([self._forward(inputs[start : start + self.batch_size]).numpy() for start in starts])
+        return outputs if outputs.dtype == np.float64 else outputs.astype(np.float32)
 
-    def answers(self, names: Sequence[str], samples: NDArray[Any]) -> list[dict[str, Any]]:
-        outputs = self.outputs(samples).tolist()
-        return [self.card.answer(name, output) for name, output in zip(names, outputs, strict=True)]
+    def answers(self, samples: Sequence[Sample]) -> list[dict[str, Any]]:
+        outputs = self.outputs(np.concatenate([sample.inputs for sample in samples]))
+        by_sample = np.split(outputs, np.cumsum([len(sample.inputs) for sample in samples])[:-1])
+        return [self._answer(sample, own) for sample, own in zip(samples, by_sample, strict=True)]
+
+    def _answer(self, sample: Sample, outputs: NDArray[Any]) -> dict[str, Any]:
+        """A long file has a tag if any of its windows has. Otherwise its windows are averaged, the louder for more."""
+        if len(outputs) == 1:
+            return self.card.answer(sample.name, outputs[0].tolist())
+        whole = outputs.max(0) if self.card.data.task == "multilabel" else np.average(outputs, 0, sample.weights)
+        return self.card.answer(sample.name, whole.tolist()) | {"windows": len(outputs)}

@@ -12,7 +12,7 @@ import keras
 
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.worker.contract import Assignment
-from cnntune.worker.training.export.frontend import with_front_end
+from cnntune.worker.training.export.frontend import in_target_units, with_front_end
 from cnntune.worker.training.export.older_keras import without_newer_defaults
 from cnntune.worker.training.export.parts import forget_compilation
 from cnntune.worker.training.export.rebuilding import RECORD_NAME, BuildRecord
@@ -37,6 +37,7 @@ def save_model(
 
     `serving` is the serving model of the one network, or `parts.average` of theirs. Each network has its assignment.
     """
+    serving = in_target_units(serving, info)
     model = with_front_end(serving, info) if all(network.takes_samples for network in networks) else serving
     forget_compilation(model)
     is_code = assignments and assignments[0].plan.source.is_code

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 from keras.src.backend.common import global_state
 from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
+from keras.src.utils.naming import to_snake_case
 
 from cnntune.worker.contract import Arrays
 
@@ -33,6 +34,19 @@ def contained() -> Iterator[None]:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
         keras.config.set_dtype_policy(policy)
+
+
+def forget_metric_names() -> None:
+    """Keras numbers names for the whole process, so a second build's `AUC()` would be `auc_1`, and no longer `auc`.
+
+    Layers keep their numbers: those that the user's file made as it was imported must not get a twin.
+    """
+    counts = global_state.get_global_attribute("object_name_uids") or {}
+    kinds = [keras.metrics.Metric]
+    while kinds:
+        kind = kinds.pop()
+        counts.pop(to_snake_case(kind.__name__), None)
+        kinds += kind.__subclasses__()
 
 
 @contextmanager

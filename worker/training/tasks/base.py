@@ -1,6 +1,6 @@
 """What a task has to say. Three forms of a sample's answer recur:
 
-labels   as the data has them: a class number, a 0 or 1 for each tag, or the numbers to predict
+labels   as the data has them: a class number, a 0 or 1 for each tag, or the numbers to predict, standardised
 targets  what a loss is given: a float for each output, which smoothing and mixup may have softened
 scores   what the model says: a logit for each class or tag, or the predicted numbers
 """
@@ -55,6 +55,14 @@ class Task(ABC):
     def ordinary_loss(self, y: Array) -> float:
         """A loss that a sound model may well have on some batch."""
         return 1.0
+
+    def reported(self, name: str, value: float) -> float:
+        """A metric in the units that users know, from those that it is trained and measured in."""
+        return value
+
+    @abstractmethod
+    def guess(self, labels: Array) -> tuple[str, Array]:
+        """The best constant answer for these training labels: in words, and as one row of scores."""
 
     def class_weights(self, recipe: Recipe, labels: Array) -> Array:
         return np.ones(self.info.outputs, np.float32)

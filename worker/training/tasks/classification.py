@@ -30,6 +30,10 @@ class Classification(Task):
         by_name = recipe.class_weights if isinstance(recipe.class_weights, dict) else {}
         return np.array([by_name.get(name, 1.0) for name in self.info.classes], np.float32)
 
+    def guess(self, labels: Array) -> tuple[str, Array]:
+        shares = np.bincount(labels, minlength=self.info.outputs) / len(labels)
+        return f"always answering {list(self.info.classes)[shares.argmax()]!r}", np.log(shares.clip(1e-9))
+
     def targets(self, labels: Any, smoothing: Any = 0.0) -> Any:
         floor = smoothing / self.info.outputs
         return tf.one_hot(labels, self.info.outputs, 1 - smoothing + floor, floor)
@@ -101,7 +105,12 @@ class Classification(Task):
         return {
             "confusion_cells": tuple(map(tuple, np.column_stack([cells, counts]).tolist())),
             "classes": tuple(
-                ClassReport(name=name, samples=true, **precision_recall_f1(right, true, chosen))
+                ClassReport(
+                    name=name,
+                    samples=true,
+                    threshold=self.thresholds.get(name),
+                    **precision_recall_f1(right, true, chosen),
+                )
                 for name, right, true, chosen in zip(names, *self._counts(scores, labels).tolist(), strict=True)
             ),
             "mistakes": tuple(

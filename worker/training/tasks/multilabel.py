@@ -20,6 +20,9 @@ class Multilabel(Task):
     merit = "accuracy"
     """The share of yes-or-no answers that are right, as Keras' `binary_accuracy`."""
 
+    def guess(self, labels: Array) -> tuple[str, Array]:
+        return "going by how common each tag is", self.scores(labels.mean(0).clip(1e-9))
+
     def targets(self, labels: Any, smoothing: Any = 0.0) -> Any:
         return tf.convert_to_tensor(labels) * (1 - smoothing) + smoothing / 2
 
@@ -88,6 +91,7 @@ class Multilabel(Task):
                 ClassReport(
                     name=name,
                     samples=int(own.sum()),
+                    threshold=self.thresholds.get(name),
                     average_precision=ranking.average_precision(tag, own) if own.any() else None,
                     **precision_recall_f1(int((own & said).sum()), int(own.sum()), int(said.sum())),
                 )

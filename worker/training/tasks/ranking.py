@@ -1,13 +1,17 @@
 """How well a score puts the samples that have a class or tag above the others, and where to cut it."""
 
 import numpy as np
+from scipy import special
 
-from cnntune.spec.sections.search import Threshold
+from cnntune.spec.sections.search import Threshold, WantedRecall
 from cnntune.spec.wire.reports import Curves
 from cnntune.worker.training.tasks.base import Array
 
 MOST_CURVES = 100
 _CURVE_POINTS = 100
+_CONFIDENCE = 0.9
+_HIGHEST_RECALL = 0.995
+"""What a wanted recall of 1 is taken for, beyond the positives that were seen."""
 
 
 def area_under_roc(positives: Array, negatives: Array) -> float:
@@ -37,12 +41,34 @@ def curves(name: str, scores: Array, has: Array) -> Curves:
 
 
 def choose_threshold(probabilities: Array, has: Array, rule: Threshold) -> float:
-    """Halfway to the next lower sample in log-odds, so that rounding in another runtime moves no sample across."""
+    if isinstance(rule, WantedRecall):
+        return _for_recall(probabilities, has, rule.recall)
     values, right, chosen = _cuts(probabilities.astype(np.float32), has)
     if rule == "f1":
-        cut = int(np.argmax(right / (chosen + right[-1])))
-    else:
-        cut = int(np.argmax(right / right[-1] >= rule.recall))
+        return _below(values, int(np.argmax(right / (chosen + right[-1]))))
+    return _below(values, int(np.argmax(right / right[-1] - (chosen - right) / (chosen - right)[-1])))
+
+
+def _for_recall(probabilities: Array, has: Array, recall: float) -> float:
+    """One that reaches `recall` on new data with the chance `_CONFIDENCE`, however few the positives are."""
+    values, right, _ = _cuts(probabilities.astype(np.float32), has)
+    positives = int(right[-1])
+    # If the true recall were just the wanted one, the number of positives below the threshold would be binomial.
+    chances = special.bdtr(np.arange(positives), positives, 1 - recall)
+    if tolerable := int((chances <= 1 - _CONFIDENCE).sum()):
+        return _below(values, int(np.argmax(right >= positives - (tolerable - 1))))
+    # Even the lowest positive is too high to be sure of. Their log-odds are taken as normal, to reach further down.
+    odds = special.logit(probabilities.astype(np.float64).clip(1e-30, 1 - 1e-7))
+    spread = odds[has].std(ddof=1) if positives > 2 else max(odds[has].std(), odds[~has].std())
+    quantile = special.ndtri(min(recall, _HIGHEST_RECALL))
+    reach = quantile + special.ndtri(_CONFIDENCE) * np.sqrt((1 + quantile**2 / 2) / positives)
+    return min(
+        _below(values, int(np.argmax(right >= positives))), float(special.expit(odds[has].mean() - reach * spread))
+    )
+
+
+def _below(values: Array, cut: int) -> float:
+    """Halfway to the next lower sample in log-odds, so that rounding in another runtime moves no sample across."""
     if cut == len(values) - 1:
         return float(values[cut] / 2)
     pair = values[cut : cut + 2].astype(np.float64)

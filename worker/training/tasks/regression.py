@@ -1,19 +1,48 @@
-"""Each sample has one or more numbers."""
+"""Each sample has one or more numbers.
 
+Unless the user's own code or layers take them as they are, each target is learned at mean 0 and deviation 1, so that
+targets of any scale or offset count alike. For one target, the reported loss is still the mean squared error in its own
+units. For several, it is the mean of their standardised squared errors, times their mean variance.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from cnntune.worker.training.tasks.base import Array, Task
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.text.amounts import format_amount
+from cnntune.spec.wire.reports import Mistake, Scatter, TargetReport
+from cnntune.worker.training.tasks.base import MISTAKES, Array, Task
+
+_SCATTERS, _POINTS = 4, 400
 
 
 class Regression(Task):
     merit = "mae"
 
+    def __init__(self, info: DatasetInfo) -> None:
+        super().__init__(info)
+        self.offset, self.scale = np.zeros(info.outputs), np.ones(info.outputs)
+        """A target is its standardised value times `scale`, plus `offset`."""
+        if info.standardises_targets:
+            spread = np.array(info.target_spread)
+            self.offset, self.scale = np.array(info.target_mean), np.where(spread > 0, spread, spread.max() or 1)
+
+    def labels(self, y: Array) -> Array:
+        return self.scores(y.reshape(len(y), -1)).astype(np.float32)
+
+    def reported(self, name: str, value: float) -> float:
+        units = {"loss": np.mean(self.scale**2), "mae": np.mean(self.scale)}
+        return float(value * units.get(name.removeprefix("val_"), 1))
+
+    def guess(self, labels: Array) -> tuple[str, Array]:
+        return "always answering the mean", labels.mean(0)
+
     def ordinary_loss(self, y: Array) -> float:
-        return max(float(np.abs(y).max()) ** 2, 1.0)
+        return max(float(np.abs(self.labels(y)).max()) ** 2, 1.0)
 
     def keras_loss(self, *, from_logits: bool, single_unit: bool) -> keras.losses.Loss:
         return keras.losses.MeanSquaredError()
@@ -27,11 +56,50 @@ class Regression(Task):
         return tf.reduce_sum(tf.abs(scores - targets)) / self.info.outputs
 
     def predictions(self, scores: Array) -> Array:
-        return scores.copy()
+        return np.asarray(scores * self.scale + self.offset)
 
     def scores(self, predictions: Array) -> Array:
-        return predictions
+        return np.asarray((predictions - self.offset) / self.scale)
 
     def measure(self, name: str, scores: Array, labels: Array) -> float:
         errors = scores.astype(np.float64) - labels
-        return float(np.mean(np.abs(errors) if name == "mae" else errors**2))
+        if name == "mae":
+            return float(np.mean(np.abs(errors) * self.scale) / np.mean(self.scale))
+        return float(np.mean(errors**2))
+
+    def report(
+        self, scores: Array, labels: Array, indices: Array, source: Callable[[int], str | None]
+    ) -> dict[str, Any]:
+        true, predicted, names = self.predictions(labels), self.predictions(scores), self.info.target_names
+        spreads, means = true.std(0), np.array(self.info.target_mean or true.mean(0))
+        errors = predicted - true
+        sizes = np.abs(errors / np.where(spreads > 0, spreads, 1)).max(1)
+        shown = np.unique(np.linspace(0, len(true) - 1, _POINTS).astype(int))
+
+        def written(values: Array) -> str:
+            return ", ".join(map(format_amount, values.tolist(), spreads.tolist()))
+
+        return {
+            "targets": tuple(
+                TargetReport(
+                    name=name,
+                    r2=1 - np.mean(errors[:, column] ** 2) / spreads[column] ** 2 if spreads[column] else 0,
+                    mae=np.abs(errors[:, column]).mean(),
+                    guess_mae=np.abs(true[:, column] - means[column]).mean(),
+                )
+                for column, name in enumerate(names)
+            ),
+            "scatters": tuple(
+                Scatter(name=name, points=np.column_stack([true[shown, column], predicted[shown, column]]).tolist())
+                for column, name in enumerate(names[:_SCATTERS])
+            ),
+            "mistakes": tuple(
+                Mistake(
+                    sample=int(indices[row]),
+                    source=source(int(indices[row])),
+                    label=written(true[row]),
+                    predicted=written(predicted[row]),
+                )
+                for row in np.argsort(-sizes, kind="stable")[:MISTAKES]
+            ),
+        }

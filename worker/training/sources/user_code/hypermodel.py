@@ -29,7 +29,7 @@ from cnntune.worker.training.sources.user_code.own_fit import OwnFit, has_own_fi
 from cnntune.worker.training.sources.user_code.parameters import FIELD, TrialParameters
 from cnntune.worker.training.sources.user_code.rehearsal import Rehearsal
 from cnntune.worker.training.sources.user_code.space import SpaceExplorer
-from cnntune.worker.training.sources.weights import contained, seeded
+from cnntune.worker.training.sources.weights import contained, forget_metric_names, seeded
 from cnntune.worker.training.tasks import task_for
 
 _MISTAKES = (NameError, ImportError, AttributeError, TypeError)
@@ -91,6 +91,7 @@ class HypermodelSource:
     @cached_property
     def _hypermodel(self) -> keras_tuner.HyperModel:
         name, _, method = self._reference.rpartition(":")[2].partition(".")
+        forget_metric_names()
         names = load_names(self._workspace, self._reference, FIELD, self._arguments)
         binder = Binder(self._reference, self._arguments, self._plan.info)
         return binder.hypermodel(names[name], method or None, names.keys())
@@ -103,6 +104,7 @@ class HypermodelSource:
         self._workspace.show_life()
         info, own_fit = self._plan.info, None
         self._hypermodel.declare_hyperparameters(hp)
+        forget_metric_names()
         model = self._hypermodel.build(hp)
         check_kind(model, self._reference)
         shape = shape_for(model, info.shape)

@@ -1,0 +1,38 @@
+"""The objective, loss and decision for data in which some classes or tags are rare."""
+
+from typing import Any
+
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.search import SearchSpec, parse_spec
+
+_SKEW = 5
+"""From this ratio of the commonest class to the rarest, accuracy hardly notices the rarest."""
+_RARE_TAG = 0.05
+"""A tag this rare seldom reaches a probability of a half."""
+
+
+def is_skewed(info: DatasetInfo) -> bool:
+    """Whether always answering one class is right most of the time, while another class is rare."""
+    counts = info.classes.values()
+    return info.task == "classification" and max(counts) >= max(_SKEW * min(counts), info.samples / 2)
+
+
+def for_rare_classes(spec: SearchSpec, info: DatasetInfo) -> SearchSpec:
+    """A spec that names its objective, or a target for the usual one, has said what matters, and is left alone."""
+    if spec.search.objective or spec.search.target is not None:
+        return spec
+    search: dict[str, Any] = {}
+    training = {}
+    if is_skewed(info) and info.positive_class:
+        search = {"objective": "val_average_precision", "threshold": "balanced"}
+    elif is_skewed(info):
+        search = {"objective": "val_balanced_accuracy"}
+    elif info.task == "multilabel" and min(filter(None, info.classes.values())) < _RARE_TAG * info.samples:
+        search = {"threshold": "f1"}
+    has_own_loss = spec.code_references() or "focal_gamma" in spec.training or spec.training.get("method") == "genetic"
+    if is_skewed(info) and not has_own_loss:
+        training = {"class_weights": "balanced"}
+    if not search:
+        return spec
+    document = spec.document()
+    return parse_spec({**document, "search": search | document.get("search", {}), "training": training | spec.training})

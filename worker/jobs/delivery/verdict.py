@@ -1,0 +1,157 @@
+"""Says what the delivered model is, how good it is, and what is wrong with it, in words that a newcomer can act on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cnntune.models.tables import SearchRow, TrialRow
+from cnntune.spec.backbones.source import Backbones
+from cnntune.spec.backbones.wording import FROM_SCRATCH, describe_backbones
+from cnntune.spec.noise import margin, wilson
+from cnntune.spec.objectives import is_better, is_maximized
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.sections.dataset import TIME_BLOCKS
+from cnntune.spec.sections.search import WantedRecall
+from cnntune.spec.states import TrialState
+from cnntune.spec.text.amounts import format_amount
+from cnntune.spec.text.counting import counted
+from cnntune.spec.wire.reports import ClassReport, Evaluation, Finding
+
+_LISTED = 5
+_LEARNED_R2 = 0.05
+_FEWEST_EPOCHS = 3
+
+
+@dataclass
+class Verdict:
+    search: SearchRow
+    plan: SearchPlan
+    winner: TrialRow
+    evaluation: Evaluation
+    model_bytes: int
+
+    def findings(self) -> tuple[Finding, ...]:
+        """The problems come last, where the eye ends up."""
+        plain = [*self._guess(), *self._covers(), *self._decisions(), *self._targets(), self._model()]
+        return (*(Finding(text=text) for text in plain), *self._problems())
+
+    def _model(self) -> str:
+        source, size = self.plan.source, f"{self.model_bytes / 1e6:.3g} MB"
+        if isinstance(source, Backbones) and (pretrained := source.model(self.winner.params)):
+            return f"The winner is {describe_backbones(pretrained)}. The delivered file has {size}."
+        kind = "your own model" if source.is_code else "a network trained from scratch"
+        return f"The winner is {kind}, with {self.winner.parameter_count:,} weights. The delivered file has {size}."
+
+    def _guess(self) -> Iterator[str]:
+        if (guess := self.evaluation.guess) and not self.evaluation.targets:
+            yield (
+                f"Its {_spoken(guess.metric)} is {guess.model_score:.3g}, against {guess.score:.3g} for "
+                f"{guess.description}."
+            )
+
+    def _covers(self) -> Iterator[str]:
+        grouping, own_split = self.plan.info.grouping, self.plan.info.own_split
+        if self.evaluation.split == "validation":
+            yield "There is no test split. The winner was chosen on these samples, so new ones will score a bit worse."
+        if grouping and grouping.is_shared:
+            yield (
+                f"The score covers the same {grouping.counted} as training ({grouping.origin}). "
+                f"New {grouping.plural} may score far worse."
+            )
+        elif grouping and grouping.origin == TIME_BLOCKS:
+            yield "The score covers other moments of the same recordings. New recordings may score far worse."
+        elif grouping and grouping.origin:
+            yield f"The score covers {grouping.plural} that the model has not seen ({grouping.origin})."
+        elif self.evaluation.split in own_split:
+            yield f"The score covers the data's own {self.evaluation.split} samples."
+        else:
+            yield (
+                "The score covers samples drawn from the same collection as training. Those from another day, place "
+                "or device may score worse."
+            )
+        if unfamiliar := self.evaluation.unfamiliar:
+            yield f"The {unfamiliar.samples:,} samples least like any training sample score {unfamiliar.score:.3g}."
+
+    def _decisions(self) -> Iterator[str]:
+        decided = self._decided()
+        for report in sorted(decided, key=lambda report: report.recall)[:_LISTED]:
+            threshold = 0.5 if report.threshold is None else report.threshold
+            yield (
+                f"{report.name!r} at a threshold of {threshold:.3g}: recall {report.recall:.3g} of "
+                f"{counted(report.samples, 'sample')}, precision {report.precision:.3g}."
+            )
+        if len(decided) > _LISTED:
+            yield f"The other {counted(len(decided) - _LISTED, 'tag')} have a higher recall."
+
+    def _decided(self) -> list[ClassReport]:
+        """The classes or tags that a threshold decides on."""
+        info = self.plan.info
+        present = [report for report in self.evaluation.classes if report.samples]
+        return [report for report in present if info.task == "multilabel" or report.name == info.positive_class]
+
+    def _targets(self) -> Iterator[str]:
+        targets = self.evaluation.targets
+        for target in targets if len(targets) <= _LISTED else sorted(targets, key=lambda each: each.r2)[:_LISTED]:
+            own, guessed = (format_amount(error, target.guess_mae) for error in (target.mae, target.guess_mae))
+            yield f"{target.name}: R² {target.r2:.3f}. It is off by {own} on average, and the mean by {guessed}."
+        if len(targets) > _LISTED:
+            yield f"The other {counted(len(targets) - _LISTED, 'target')} have a higher R²."
+
+    def _problems(self) -> Iterator[Finding]:
+        guess, evaluation = self.evaluation.guess, self.evaluation
+        if guess and not guess.is_beaten:
+            if is_better(guess.model_score, guess.score, maximize=is_maximized(guess.metric)):
+                text = "On so few samples, it cannot be told from a model that is no better than guessing. Add data."
+                yield Finding(tone="warning", text=text)
+            else:
+                text = "The model is no better than guessing. Check that the labels can be seen in the samples."
+                yield Finding(tone="bad", text=text)
+        elif unlearned := [target.name for target in evaluation.targets if target.r2 < _LEARNED_R2]:
+            yield Finding(tone="bad", text=f"It is no better than guessing the mean of {_some(unlearned)}.")
+        if missed := [repr(report.name) for report in evaluation.classes if report.samples > 2 and not report.recall]:
+            text = f"It never finds {_some(missed)}. Add samples of them."
+            yield Finding(tone="bad" if len(evaluation.classes) == 2 else "warning", text=text)
+        yield from self._missed_wishes()
+        if self._is_undertrained():
+            mend = "more time" if self.winner.state is TrialState.STOPPED else "more epochs"
+            text = f"It is undertrained: it was still improving after {counted(len(self.winner.curve), 'epoch')}."
+            yield Finding(tone="warning", text=f"{text} Give it {mend}.")
+        for warning in self.search.warnings:
+            if warning.startswith(FROM_SCRATCH):
+                yield Finding(tone="warning", text=warning)
+
+    def _missed_wishes(self) -> Iterator[Finding]:
+        rule, target, score = self.plan.spec.search.threshold, self.search.target, self.evaluation.score
+        if isinstance(rule, WantedRecall) and (
+            short := [each for each in self._decided() if each.recall < rule.recall]
+        ):
+            is_sure = any(wilson(each.recall, each.samples)[1] < rule.recall for each in short)
+            doubt = "" if is_sure else ", which on so few samples may be chance"
+            yield Finding(
+                tone="bad" if is_sure else "warning",
+                text=f"It missed the recall of {rule.recall:g} that was asked for "
+                f"{_some([repr(each.name) for each in short])}{doubt}. Add samples, or ask for a higher recall.",
+            )
+        if target is not None and not self.evaluation.metric and is_better(target, score, maximize=self.plan.maximize):
+            yield Finding(tone="warning", text=f"It missed the target of {target:g} that was asked for.")
+
+    def _is_undertrained(self) -> bool:
+        """Its last epoch was its best, and the last third of its training gained more than noise would."""
+        curve, source = self.winner.curve, self.plan.source
+        pretrained = source.model(self.winner.params) if isinstance(source, Backbones) else None
+        is_perfect = self.plan.maximize and curve[-1] == 1
+        if (pretrained and pretrained.is_solved) or self.winner.best_epoch != len(curve) or is_perfect:
+            return False
+        if len(curve) < _FEWEST_EPOCHS or len(curve) < self.winner.max_epochs / 2:
+            return not pretrained
+        earlier = (max if self.plan.maximize else min)(curve[: len(curve) * 2 // 3])
+        noise = margin(self.plan.objective, curve[-1], self.search.samples)
+        return noise is not None and abs(curve[-1] - earlier) > noise
+
+
+def _spoken(metric: str) -> str:
+    return {"auc": "AUC", "macro_f1": "macro F1", "micro_f1": "micro F1"}.get(metric, metric.replace("_", " "))
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more
