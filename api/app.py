@@ -3,18 +3,21 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
+from fastapi.security import HTTPBearer
 
 from cnntune.api import problems
 from cnntune.api.guard import Guard
+from cnntune.api.owner import Owner
 from cnntune.api.reconciler import Reconciler
 from cnntune.api.routes import dashboard, datasets, insights, models, operations, results, searches, trials
 from cnntune.api.service import Service
+from cnntune.runtime.home import home_token
 from cnntune.runtime.settings import Settings
 
 
-def create_app(settings: Settings, *, use_tokens: bool = True) -> FastAPI:
-    """A private stack, which only ever listens on loopback, ignores the tokens of the home it shares."""
+def create_app(settings: Settings) -> FastAPI:
+    """The home must have been prepared, and the database migrated."""
     service = Service(settings)
     service.database.require_current()
 
@@ -34,11 +37,14 @@ def create_app(settings: Settings, *, use_tokens: bool = True) -> FastAPI:
         version=operations.VERSION,
         lifespan=lifespan,
         redoc_url=None,
+        # The guard checks tokens. This only gives /docs its button for entering one.
+        dependencies=[Depends(HTTPBearer(auto_error=False))],
         responses=problems.DOCUMENTED,
     )
     app.state.service = service
+    app.state.owner = Owner(settings.home, home_token(settings.home))
     for resource in (datasets, searches, trials, results, models, insights, operations, dashboard):
         app.include_router(resource.router)
     problems.answer_errors(app)
-    app.add_middleware(Guard, database=service.database, use_tokens=use_tokens)
+    app.add_middleware(Guard, database=service.database, owner=app.state.owner)
     return app

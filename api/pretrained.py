@@ -10,13 +10,20 @@ from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.search import SearchSpec
 
 
-def with_weights_at_hand(service: Service, spec: SearchSpec, dataset: DatasetRow) -> tuple[SearchSpec, list[str]]:
-    """The spec and any warning. Without weights, one that names a backbone is refused, and any other does without."""
+def with_weights_at_hand(
+    service: Service, spec: SearchSpec, dataset: DatasetRow, *, download: bool
+) -> tuple[SearchSpec, list[str]]:
+    """The spec and any warning. Without weights, one that names a backbone is refused, and any other does without.
+
+    With `download` they are put in the store now, before the search's clock starts. A mere check only asks for them.
+    """
     named = spec.backbones()
     names = backbones.default_backbones(spec, DatasetInfo.model_validate(dataset.info)) or (named and named.names)
     try:
         for name in names or ():
             weights.check_available(name, service.store, service.settings.weights)
+            if download:
+                weights.share(name, service.store, service.settings.weights)
     except SetupError as error:
         if named:
             raise InputError(str(error), "model.backbone") from None
@@ -30,13 +37,3 @@ def image_size(spec: SearchSpec, info: DatasetInfo) -> tuple[int, int] | None:
     if named := spec.backbones():
         return backbones.image_size(spec, info, named.highest_resolution or info.shape[0])
     return backbones.image_size(spec, info) if backbones.default_backbones(spec, info) else None
-
-
-def share_weights(service: Service, spec: SearchSpec) -> None:
-    """Before the search's clock starts."""
-    named = spec.backbones()
-    try:
-        for name in named.names if named else ():
-            weights.share(name, service.store, service.settings.weights)
-    except SetupError as error:
-        raise InputError(str(error), "model.backbone") from None

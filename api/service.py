@@ -45,7 +45,9 @@ class Service:
     def lack_of_room(self) -> str | None:
         """Says which folder's disk is full, if any is."""
         if time.monotonic() - self._disk_probe[0] > _DISK_PROBE_SECONDS:
-            self._disk_probe = time.monotonic(), lack_of_room(self.settings.home, self.store.scratch_folder.parent)
+            home = self.settings.home
+            folders = home, self.store.scratch_folder.parent, home / "cache", home / "cache" / "features"
+            self._disk_probe = time.monotonic(), lack_of_room(*folders)
         return self._disk_probe[1]
 
     def refill(self, *, give_way_after: float | None = None) -> None:

@@ -5,16 +5,18 @@ import hashlib
 import zipfile
 import zlib
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from fastapi.concurrency import run_in_threadpool
+from filelock import FileLock
 
 from cnntune.api.service import Service, poll
 from cnntune.models import chores, exports, files, searches
 from cnntune.models.queries import search_row, trial_row
 from cnntune.models.tables import SearchRow
 from cnntune.runtime.store import download, scratch
-from cnntune.spec.errors import ConflictError, UnavailableError
+from cnntune.spec.errors import ConflictError, NotFoundError, UnavailableError
 from cnntune.spec.wire.model_card import CARD_NAME
 
 _EXPORT_WAIT_SECONDS = 45
@@ -70,8 +72,17 @@ async def trial_model(service: Service, search_id: str, number: int) -> Path:
 
 def converted(service: Service, search_id: str, model: Path, suffix: str, *, int8: bool) -> Path:
     """The model as `.onnx` or `.tflite`. A conversion is slow, so it is stored, under a name that holds its hash."""
-    folder = exports.exports_folder(search_id)
-    stem, ending = f"{folder}/{_sha256(model)[:24]}-", f"{'-int8' * int8}{suffix}"
+    try:
+        checksum = _sha256(model)[:24]
+    except FileNotFoundError:
+        raise NotFoundError("The model was deleted while it was in use.") from None
+    # Equal requests wait here for the first one's file.
+    with FileLock(service.settings.home / "runs" / f"converting-{checksum}{'-int8' * int8}{suffix}.lock"):
+        return _converted(service, exports.exports_folder(search_id), model, checksum, suffix, int8=int8)
+
+
+def _converted(service: Service, folder: str, model: Path, checksum: str, suffix: str, *, int8: bool) -> Path:
+    stem, ending = f"{folder}/{checksum}-", f"{'-int8' * int8}{suffix}"
     for key in service.store.keys(folder):
         if key.startswith(stem) and key[len(stem) + 64 :] == ending:
             with suppress(FileNotFoundError):
@@ -112,14 +123,22 @@ def _whole_model(service: Service, key: str, revision: int) -> Path | None:
         path = _local(service, key, revision)
     except FileNotFoundError:
         return None
-    # The card is written last, and every entry has a checksum.
-    damage = (zipfile.BadZipFile, zlib.error, EOFError, FileNotFoundError, NotImplementedError, ValueError)
-    with suppress(*damage), zipfile.ZipFile(path) as archive:
-        if CARD_NAME in archive.namelist() and archive.testzip() is None:
+    with suppress(FileNotFoundError):
+        if _is_whole(path, (status := path.stat()).st_size, status.st_ctime_ns):
             return path
     if not service.store.local_path(key):
         path.unlink(missing_ok=True)
     return None
+
+
+@lru_cache(maxsize=64)
+def _is_whole(model: Path, *_version: int) -> bool:
+    """Reading a large model takes longer than a prediction, so it is read again only once it has changed."""
+    # The card is written last, and every entry has a checksum.
+    damage = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError)
+    with suppress(*damage), zipfile.ZipFile(model) as archive:
+        return CARD_NAME in archive.namelist() and archive.testzip() is None
+    return False
 
 
 def _local(service: Service, key: str, revision: int) -> Path:

@@ -40,7 +40,7 @@ class Submission:
     validation_samples: int
 
 
-async def read_submission(service: Service, request: Request) -> Submission:
+async def read_submission(service: Service, request: Request, *, to_run: bool = False) -> Submission:
     body = b""
     async for chunk in request.stream():
         body += chunk
@@ -49,7 +49,7 @@ async def read_submission(service: Service, request: Request) -> Submission:
     spec = await run_in_threadpool(_parse, body)
     await run_in_threadpool(_check_code, service, spec)
     dataset = await sources.for_search(service, spec.dataset.source, spec.dataset.import_options)
-    spec, warnings = await run_in_threadpool(pretrained.with_weights_at_hand, service, spec, dataset)
+    spec, warnings = await run_in_threadpool(pretrained.with_weights_at_hand, service, spec, dataset, download=to_run)
     if size := _better_image_size(spec, dataset):
         spec = spec.model_copy(update={"dataset": spec.dataset.model_copy(update={"image_size": size})})
         dataset = await sources.for_search(service, dataset.id, spec.dataset.import_options)
@@ -58,7 +58,6 @@ async def read_submission(service: Service, request: Request) -> Submission:
 
 def store_search(service: Service, submission: Submission, idempotency_key: str | None) -> SearchRow:
     plan, dataset, options = submission.plan, submission.dataset, submission.plan.spec.search
-    pretrained.share_weights(service, plan.spec)
     search = SearchRow(
         # It starts with a letter, so that YAML never takes it for a number.
         id=f"c{secrets.token_hex(6)[1:]}",

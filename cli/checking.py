@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cnntune.cli.output.quiet import without_stderr
-from cnntune.client.client import Client
 from cnntune.client.progress import TransferBar
 from cnntune.client.specs import LocalSpec
 from cnntune.runtime.hardware import usable_cores
@@ -25,7 +24,7 @@ def check_spec(local: LocalSpec, home: Path | None) -> CheckReport:
     from cnntune.cli.stack.local import local_stack
 
     settings = Settings.load(home=home, code=local.existing_code(), pool=f"check-{secrets.token_hex(6)}")
-    with local_stack(settings, shares=[]) as stack, Client(stack.url) as client:
+    with local_stack(settings, shares=[]) as stack, stack.client() as client:
         report = client.check(local)
     return _with_hypermodel_space(report, settings) if "model.hypermodel" in local.code else report
 

@@ -14,12 +14,13 @@ from filelock import FileLock, Timeout
 
 from cnntune.cli.helper_modules import helper_modules
 from cnntune.cli.output.printing import say, show_result
-from cnntune.cli.stack.local import Stack, local_stack, prepare_home
+from cnntune.cli.stack.local import Stack, local_stack
 from cnntune.client.client import Client
 from cnntune.client.progress import SearchProgress
 from cnntune.client.search import Search, raise_if_failed
 from cnntune.client.specs import LocalSpec
 from cnntune.runtime.hardware import local_shares
+from cnntune.runtime.home import prepare_home
 from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import ConflictError, InputError, SearchFailedError
 from cnntune.spec.language.compiler import compile_spec
@@ -39,14 +40,14 @@ def run_search(
     # The same command is the same pool, so it can take back at once the trials that a killed run left.
     pool = f"run-{_digest([local.spec.document(), str(local.data)])}"
     settings = Settings.load(home=home, code=local.existing_code(), pool=pool)
-    prepare_home(settings)
+    prepare_home(settings.home)
     shares = local_shares(workers, _most_trials_at_once(local.spec), cpu=cpu)
     try:
-        with _alone(settings), local_stack(settings, shares) as stack, Client(stack.url) as client:
+        with _alone(settings), local_stack(settings, shares) as stack, stack.client() as client:
             search = _find_or_start(client, local, settings.home, fresh=fresh)
             if origin := client.dataset(search.status(brief=True).dataset_id).origin:
                 say(origin)
-            say(f"Dashboard: {stack.url}/#/searches/{search.id}")
+            say(f"Dashboard: {stack.link(f'searches/{search.id}')}")
             _follow(search, stack, local, out)
     except KeyboardInterrupt:
         say("Interrupted. Run the same command to resume.")

@@ -15,6 +15,7 @@ import httpx
 from cnntune.client.arrays import save_arrays
 from cnntune.client.connection import NO_READ_LIMIT, Connection, segment
 from cnntune.client.local import PrivateStack
+from cnntune.client.owner import OwnerTransport
 from cnntune.client.progress import TransferBar
 from cnntune.client.search import Search
 from cnntune.client.specs import LocalSpec, SpecLike, existing_path, load_spec
@@ -67,7 +68,8 @@ class Client:
     ) -> Self:
         """Starts a private stack, which ends with the `with` block. Without a `home`, so does all that it stored."""
         stack = PrivateStack(None if home is None else Path(home).absolute(), workers)
-        client = cls(stack.url, progress=progress)
+        # CNNTUNE_TOKEN is meant for some other server.
+        client = cls(stack.url, progress=progress, transport=OwnerTransport())
         client._stack, client._connection.on_failure = stack, stack.raise_if_failed
         return client
 
@@ -107,7 +109,7 @@ class Client:
         stored = self._store(dataset if in_memory else local.data or section.source, wish)
         document = local.spec.document()
         document["dataset"]["source"] = f"stored:{stored.id}"
-        if len(stored.names) > 1 or not stored.listed:
+        if section.source.removeprefix("stored:") == stored.name and stored.names != (stored.name,) and not local.data:
             # The id does not say which of the data set's names was typed.
             document.setdefault("name", stored.name)
         return document
@@ -209,7 +211,7 @@ class Client:
             if stored.error_status == HTTPStatus.INSUFFICIENT_STORAGE:
                 raise DiskFullError(stored.error)
             raise InputError(stored.error or "The import failed.", faults=stored.faults)
-        return stored.model_copy(update={"name": answer["name"]}) if answer["name"] in stored.names else stored
+        return stored.model_copy(update={"name": answer["name"]})
 
 
 def _name_of(path: Path) -> str:

@@ -1,6 +1,7 @@
 """HTTP with retries, and problem documents as exceptions."""
 
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from urllib.parse import quote
 import httpx
 from pydantic import ValidationError
 
+from cnntune.client.owner import OwnerTransport
 from cnntune.spec.errors import CnntuneError, InputError, UnavailableError
 from cnntune.spec.wire.http_errors import error_of
 from cnntune.spec.wire.payloads import ProblemDocument
@@ -19,6 +21,7 @@ NO_READ_LIMIT = httpx.Timeout(None, connect=5)
 """For work that takes as long as it takes, such as storing a large upload or converting a model."""
 _FIRST_CONTACT_SECONDS = 2.0
 """A server that has never answered is more likely a wrong address than a restart."""
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 class Connection:
@@ -27,17 +30,22 @@ class Connection:
     def __init__(
         self, url: str, token: str | None, retry_seconds: float, transport: httpx.BaseTransport | None
     ) -> None:
-        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        # The dashboard's link will do as an address.
+        address = url.partition("#")[0].rstrip("/")
+        self.url = address if "://" in address else f"http://{address}"
         if token and not (token.isascii() and token.strip().isprintable()):
             raise InputError("This is not a token. `cnntune token create NAME` makes one.", "token")
         try:
+            is_local = httpx.URL(self.url).host in _THIS_MACHINE
+            if is_local and self.url.startswith("http:") and not token and transport is None:
+                transport = OwnerTransport()
             self._http = httpx.Client(
                 base_url=self.url,
                 headers={"Authorization": f"Bearer {token.strip()}"} if token else {},
                 timeout=httpx.Timeout(90, connect=5),
                 transport=transport,
                 # A proxy cannot reach this machine's loopback, and plain HTTP needs no certificates loaded.
-                trust_env=httpx.URL(self.url).host not in ("localhost", "127.0.0.1", "::1"),
+                trust_env=not is_local,
                 verify=self.url.startswith("https"),
             )
         except httpx.InvalidURL as error:
@@ -70,7 +78,7 @@ class Connection:
 
     def download(self, path: str, target: Path, **options: Any) -> Path:
         """An earlier file stays as it was until the new one is whole."""
-        partial = target.with_name(f".{target.name}.partial")
+        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
 
         def once() -> Path:
             with self._http.stream("GET", path, **options) as response:

@@ -18,7 +18,7 @@ from sqlalchemy.orm import Session
 
 from cnntune.spec.errors import InputError, SetupError, UnavailableError
 
-SCHEMA_REVISION = "0002"
+SCHEMA_REVISION = "0003"
 
 _NOW = {
     "sqlite": text("SELECT (julianday('now') - 2440587.5) * 86400"),

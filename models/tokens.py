@@ -23,7 +23,7 @@ def create(database: Database, name: str, role: Role) -> str:
 
 
 def revoke(database: Database, name: str) -> None:
-    """The row stays: revoking the last token must not open the server to everyone."""
+    """The row stays, so that `cnntune token list` still shows it."""
     with database.write() as session:
         token = session.get(TokenRow, name)
         if token is None:

@@ -2,9 +2,17 @@
 
 import errno
 import os
+import socket
 import tempfile
+import time
 from pathlib import Path
 
+from filelock import FileLock
+
+from cnntune.spec.errors import SetupError
+
+_STARTING_SECONDS = 30
+"""For this long after its claim, a machine may not have opened the database yet."""
 _PROBE_BYTES = 256 << 10
 _NETWORK_FILE_SYSTEMS = frozenset(
     {"nfs", "nfs4", "cifs", "smb3", "smbfs", "afpfs", "afs", "9p", "lustre", "gpfs", "beegfs", "ceph", "glusterfs"}
@@ -30,6 +38,24 @@ def lack_of_room(*folders: Path) -> str | None:
             if is_disk_full(error):
                 return no_room_message(folder)
     return None
+
+
+def claim_for_this_machine(database: Path) -> None:
+    """Over a network, SQLite is safe only while one machine uses it. Raises SetupError if another one is using it."""
+    if (kind := network_file_system(database.parent)) is None:
+        return
+    claim, here = database.with_name(f"{database.name}.machine"), socket.gethostname()
+    with FileLock(claim.with_suffix(".lock")):
+        holder = claim.read_text().strip() if claim.exists() else here
+        # SQLite deletes this file when its last connection closes.
+        is_open = database.with_name(f"{database.name}-shm").exists()
+        if holder != here and (is_open or time.time() - claim.stat().st_mtime < _STARTING_SECONDS):
+            raise SetupError(
+                f"{database} is on a network file system ({kind}) and in use on {holder}, and a second machine would "
+                f"damage it. Give --home another folder, or set CNNTUNE_DATABASE_URL. If nothing runs on {holder} any "
+                f"more, delete {claim}."
+            )
+        claim.write_text(here)
 
 
 def network_file_system(folder: Path) -> str | None:

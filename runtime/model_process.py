@@ -13,7 +13,16 @@ from typing import Any
 import psutil
 
 from cnntune.runtime.children import start_module
-from cnntune.spec.errors import ConflictError, InputError, SetupError, UnavailableError
+from cnntune.spec.errors import (
+    CnntuneError,
+    ConflictError,
+    InputError,
+    NotFoundError,
+    SetupError,
+    TooLargeError,
+    UnavailableError,
+)
+from cnntune.spec.limits import DEFAULT_LIMITS, Limits
 from cnntune.spec.wire.shipping import FORMAT_NAMES, Conversion, Format, format_of
 
 WITHOUT_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
@@ -28,6 +37,9 @@ _PACKAGES: dict[Format, tuple[str, ...]] = {
 _MOST_REQUESTS = 8
 """Being answered or waiting. Each holds one of the server's threads."""
 _MOST_MEMORY = 3 << 30
+_REFUSALS: dict[str, type[CnntuneError]] = {
+    kind.__name__: kind for kind in (ConflictError, NotFoundError, TooLargeError, UnavailableError)
+}
 
 
 def available_formats() -> list[str]:
@@ -57,11 +69,12 @@ class ModelProcess:
         # Apart, so that no prediction waits for a conversion. The converters never give their memory back.
         self._converting = _Child(convert_seconds, idle_seconds=0)
 
-    def predict(self, model: Path, file: Path, name: str = "upload") -> dict[str, Any]:
+    def predict(self, model: Path, file: Path, name: str = "upload", limits: Limits = DEFAULT_LIMITS) -> dict[str, Any]:
         """An item of `cnntune predict --json`. The answer and any error call the file `name`."""
         if not find_spec("tensorflow"):
             raise SetupError("Predictions need TensorFlow where the server runs: pip install '.[worker]' there.")
-        return self._predicting.ask({"model": str(model.absolute()), "file": str(file.absolute()), "name": name})
+        request = {"model": str(model.absolute()), "file": str(file.absolute()), "name": name}
+        return self._predicting.ask(request | {"limits": limits.model_dump()})
 
     def convert(self, model: Path, out: Path, *, int8: bool = False) -> Conversion:
         """`out` ends in .onnx or .tflite. It appears whole, or not at all."""
@@ -95,7 +108,7 @@ class _Child:
         finally:
             self._places.release()
         if "error" in reply:
-            raise (ConflictError if reply["error"] == ConflictError.__name__ else InputError)(reply["message"])
+            raise _REFUSALS.get(reply["error"], InputError)(reply["message"])
         return dict(reply["result"])
 
     def stop(self) -> None:

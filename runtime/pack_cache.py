@@ -1,6 +1,7 @@
 """Local copies of packed sets from a remote store, bounded in size. A folder store is read in place."""
 
 import fcntl
+import json
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -10,6 +11,9 @@ from typing import IO
 
 from cnntune.runtime.settings import Settings
 from cnntune.runtime.store import Store, download, remove
+
+_SIZES = ".whole"
+"""Written last, with the size of each file. One that has another size is fetched again."""
 
 
 class PackCache:
@@ -35,7 +39,7 @@ class PackCache:
             self._in_use.pop(0).close()
         folder.mkdir(exist_ok=True)
         os.utime(folder)
-        if not (folder / ".whole").exists():
+        if not _is_whole(folder):
             with self._lock(folder.with_suffix(".fetch"), fcntl.LOCK_EX):
                 self._fetch(pack_key, folder, only)
         return folder
@@ -53,8 +57,9 @@ class PackCache:
         targets = {key: folder / key.rpartition("/")[2] for key in self._store.keys(pack_key)}
         if not targets:
             raise _not_in_store(pack_key)
-        missing = [key for key, file in targets.items() if (only is None or file.name in only) and not file.exists()]
-        self._make_room(sum(map(self._store.size, missing)), keep=folder)
+        sizes = {key: self._store.size(key) for key, file in targets.items() if only is None or file.name in only}
+        missing = [key for key, size in sizes.items() if _size(targets[key]) != size]
+        self._make_room(sum(sizes[key] for key in missing), keep=folder)
         partial = folder / ".partial"
         try:
             for key in missing:
@@ -63,7 +68,7 @@ class PackCache:
         finally:
             remove(partial)
         if only is None:
-            (folder / ".whole").touch()
+            (folder / _SIZES).write_text(json.dumps({targets[key].name: size for key, size in sizes.items()}))
 
     def _make_room(self, needed: int, keep: Path) -> None:
         """Least lately used first."""
@@ -78,6 +83,16 @@ class PackCache:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     remove(folder)
                     total -= size
+
+
+def _is_whole(folder: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return all(_size(folder / name) == size for name, size in json.loads((folder / _SIZES).read_bytes()).items())
+    return False
+
+
+def _size(file: Path) -> int | None:
+    return file.stat().st_size if file.exists() else None
 
 
 def _not_in_store(pack_key: str) -> FileNotFoundError:

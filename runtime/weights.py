@@ -4,11 +4,17 @@ import filecmp
 import hashlib
 import os
 import shutil
+import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
 
 from cnntune.runtime import added_weights
+from cnntune.runtime.disk import is_disk_full
 from cnntune.runtime.settings import Settings
 from cnntune.runtime.store import Store, download, open_store, scratch
 from cnntune.spec.backbones.catalogue import CATALOGUE, Backbone
@@ -16,7 +22,6 @@ from cnntune.spec.errors import SetupError
 from cnntune.spec.wire.model_card import Credit
 
 _FILE, _CREDIT = "model.safetensors", "credit.json"
-_CONNECT_SECONDS, _ANSWER_SECONDS = 3, 30
 
 
 class MissingWeightsError(SetupError):
@@ -28,25 +33,20 @@ def fetch(name: str, folder: Path | None = None) -> Path:
     if name not in CATALOGUE:
         return _added_file(name, folder)
     backbone = CATALOGUE[name]
-    if (file := _at_hand(backbone, folder)) is None:
-        from huggingface_hub import hf_hub_download
-
-        _check_hub(backbone)
-        try:
-            file = Path(hf_hub_download(backbone.repository, _FILE, revision=backbone.revision))
-        except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it has.
-            raise _missing(backbone, f"the download failed ({type(error).__name__})") from error
-    with file.open("rb") as content:
-        if hashlib.file_digest(content, "sha256").hexdigest() != backbone.sha256:
-            raise SetupError(f"{file} is damaged, or is not the weights of {name}. Replace it with {_url(backbone)}")
-    return file
+    own = _in_folder(name, folder)
+    file: Path = own or _from_hub(backbone)
+    if _checksum(file) == backbone.sha256:
+        return file
+    if not own and _checksum(file := _from_hub(backbone, force_download=True)) == backbone.sha256:
+        return file
+    raise SetupError(f"{file} is damaged, or is not the weights of {name}. Replace it with {_url(backbone)}")
 
 
 def check_available(name: str, store: Store, folder: Path | None) -> None:
-    """Raises SetupError, within seconds, if `share` would fail or would give other weights than the operator's."""
+    """Raises SetupError if `share` would give other weights than the operator's, or is sure to fail."""
     if name in CATALOGUE:
-        if not _is_shared(name, store) and not _at_hand(CATALOGUE[name], folder):
-            _check_hub(CATALOGUE[name])
+        if not _is_shared(name, store) and not _in_folder(name, folder) and not _is_cached(CATALOGUE[name]):
+            _from_hub(CATALOGUE[name], dry_run=True)
     elif not _is_shared(name, store):
         added_weights.credit_of(name, _added_file(name, folder))
     elif (file := _in_folder(name, folder)) and added_weights.credit_of(name, file) != credit_of(name, store):
@@ -59,18 +59,20 @@ def check_unchanged(name: str, kept: Path, folder: Path | None) -> None:
         raise _changed(file)
 
 
-def _check_hub(backbone: Backbone) -> None:
-    import httpx
-    from huggingface_hub import constants
+def _from_hub(backbone: Backbone, **options: Any) -> Any:
+    """The hub's own client knows the tokens, proxies and mirrors, takes a lock, and decides when to try again."""
+    from huggingface_hub import constants, hf_hub_download
 
-    if constants.HF_HUB_OFFLINE:
-        raise _missing(backbone, "HF_HUB_OFFLINE is set")
     try:
-        answer = httpx.head(_url(backbone), timeout=httpx.Timeout(_ANSWER_SECONDS, connect=_CONNECT_SECONDS))
-    except httpx.HTTPError:
-        raise _missing(backbone, "the hub cannot be reached") from None
-    if answer.is_error:
-        raise _missing(backbone, f"the hub answers {answer.status_code}")
+        found = hf_hub_download(backbone.repository, _FILE, revision=backbone.revision, **options)
+    except Exception as error:  # The client passes on the errors of whichever HTTP library it has.
+        if is_disk_full(error):
+            raise _missing(backbone, f"the disk that holds {constants.HF_HUB_CACHE} is full") from error
+        cause = error.__cause__ or error
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        reason = f"the hub answers {status}" if status else f"the download failed ({type(cause).__name__})"
+        raise _missing(backbone, "HF_HUB_OFFLINE is set" if constants.HF_HUB_OFFLINE else reason) from error
+    return Path(found) if isinstance(found, str) else found
 
 
 def credit_of(name: str, store: Store) -> Credit:
@@ -107,18 +109,56 @@ def for_worker(settings: Settings, on_progress: Callable[[], None]) -> Callable[
     @cache
     def find(name: str) -> Path:
         store = open_store(settings)
-        share(name, store, settings.weights)
-        if shared := store.local_path(key := f"{_key(name)}/{_FILE}"):
-            return shared
-        checksum = "" if name in CATALOGUE else f"-{credit_of(name, store).revision[:12]}"
-        copy = settings.home / "cache" / f"{_key(name)}{checksum}.safetensors"
-        if not copy.exists():
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            download(store, key, partial := copy.with_suffix(f".{os.getpid()}"), on_progress)
-            partial.replace(copy)
-        return copy
+        (folder := settings.home / "cache").mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / f"{name}.lock")
+        while not lock.is_locked:
+            with suppress(Timeout):
+                lock.acquire(timeout=1)
+            on_progress()
+        try:
+            return _checked_copy(name, store, settings, on_progress)
+        finally:
+            lock.release()
 
     return find
+
+
+def _checked_copy(name: str, store: Store, settings: Settings, on_progress: Callable[[], None]) -> Path:
+    """A damaged copy is fetched from the store again, and a damaged one in the store from where it came."""
+    key = f"{_key(name)}/{_FILE}"
+    share(name, store, settings.weights)
+    checksum = CATALOGUE[name].sha256 if name in CATALOGUE else credit_of(name, store).revision
+    copy = settings.home / "cache" / f"{_key(name)}-{checksum[:12]}.safetensors"
+
+    def sound_copy() -> Path | None:
+        if in_place := store.local_path(key):
+            return in_place if _checksum(in_place) == checksum else None
+        if _checksum(copy) != checksum:
+            copy.parent.mkdir(exist_ok=True)
+            draft = copy.with_suffix(f".{uuid.uuid4().hex}")
+            try:
+                download(store, key, draft, on_progress)
+                draft.replace(copy)
+            finally:
+                draft.unlink(missing_ok=True)
+        return copy if _checksum(copy) == checksum else None
+
+    if found := sound_copy():
+        return found
+    if _checksum(source := fetch(name, settings.weights)) != checksum:
+        raise _changed(source)
+    with scratch(store) as draft:
+        shutil.copyfile(source, draft)
+        store.put(key, draft)
+    if found := sound_copy():
+        return found
+    raise SetupError(f"The store damages the weights of {name}. Check its disk.")
+
+
+def _checksum(file: Path) -> str | None:
+    with suppress(FileNotFoundError), file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+    return None
 
 
 def _is_shared(name: str, store: Store) -> bool:
@@ -138,13 +178,10 @@ def _added_file(name: str, folder: Path | None) -> Path:
     )
 
 
-def _at_hand(backbone: Backbone, folder: Path | None) -> Path | None:
+def _is_cached(backbone: Backbone) -> bool:
     from huggingface_hub import try_to_load_from_cache
 
-    if file := _in_folder(backbone.name, folder):
-        return file
-    cached = try_to_load_from_cache(backbone.repository, _FILE, revision=backbone.revision)
-    return Path(cached) if isinstance(cached, str) else None
+    return isinstance(try_to_load_from_cache(backbone.repository, _FILE, revision=backbone.revision), str)
 
 
 def _key(name: str) -> str:

@@ -1,6 +1,7 @@
 """Private servers for tests and benchmarks, on loopback and in temporary folders."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -134,9 +135,21 @@ class Server:
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         with self.log.open("ab") as output:
+            self._log_start = len(self.log.read_text())
             command = [*CNNTUNE, "serve", "--home", str(home), "--port", str(self.port), *arguments]
             self.process = subprocess.Popen(command, env=env, stdout=output, stderr=output)
         eventually(self._answers)
+        self.token = (self.home / "token").read_text()
+        self.headers = {"Authorization": f"Bearer {self.token}"}
+
+    def link(self, page=""):
+        """The printed link, which signs a browser in, to a page such as `datasets` or `new?dataset=builtin:digits`."""
+        key = eventually(lambda: re.findall(r"key=([\w-]+)\n", self.log.read_text()[self._log_start :]))[0]
+        return f"{self.url}/#/{page}{'&' if '?' in page else '?'}key={key}"
+
+    def http(self):
+        """Plain HTTP as the owner. The SDK needs no such help: `Client(server.url)` finds the token."""
+        return httpx.Client(base_url=self.url, headers=self.headers, trust_env=False, verify=False, timeout=60)
 
     def _answers(self):
         assert self.process.poll() is None, self.log.read_text()

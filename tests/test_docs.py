@@ -57,12 +57,12 @@ def test_every_yaml_example_is_a_spec(block):
 
 
 @pytest.mark.parametrize("language", ["sh", "python"])
-def test_the_examples_against_a_server(language, shell, client):
+def test_the_examples_against_a_server(language, shell, client, scripted_server):
     program("curl")
     examples = blocks(language, ROOT / "docs" / "interfaces.md")
     before = len(client.searches())
     for block in examples:
-        shell(language, block, url=client.url)
+        shell(language, block, url=client.url, **({"token": scripted_server.token} if "curl" in block else {}))
     assert [search.state for search in client.searches()][: -before or None] == ["completed"] * len(examples) != []
 
 

@@ -14,7 +14,7 @@ from cnntune.api import stored_models
 from cnntune.api.bodies import FILE_BODY, received
 from cnntune.api.routes.trials import Number
 from cnntune.api.service import Service, TheService
-from cnntune.spec.errors import InputError, TooLargeError
+from cnntune.spec.errors import InputError, NotFoundError, TooLargeError
 
 router = APIRouter(prefix="/v1/searches/{search_id}", tags=["results"])
 
@@ -53,8 +53,16 @@ async def predict(
     """The winner's answer for the file in the body, as an item of `cnntune predict --json`."""
     suffix = re.search(r"(\.[A-Za-z0-9]{1,10})?\Z", name)
     async with received(service, request, _check_size, "one sample's file", suffix[0] if suffix else "") as body:
-        model = await stored_models.winner_model(service, search_id)
-        return await run_in_threadpool(service.models.predict, model, body.path, name)
+
+        async def ask() -> dict[str, Any]:
+            model = await stored_models.winner_model(service, search_id)
+            return await run_in_threadpool(service.models.predict, model, body.path, name, service.settings.limits)
+
+        try:
+            return await ask()
+        except NotFoundError:
+            # The search is gone, which the second try says, or a better model has replaced this one.
+            return await ask()
 
 
 def _check_size(size: int) -> None:

@@ -20,15 +20,19 @@ _MISSED_HEARTBEATS = 2.5
 
 
 @router.get("/healthz")
-def get_health(service: TheService) -> Health:
+def get_health(request: Request, service: TheService) -> Health:
     """503 without the database. Without the queue, or with a full disk, it is `degraded` and says why."""
     with service.database.read() as session:
         count = len(workers.alive(session, service.settings.pool, now(session)))
     reachable = service.queue.is_reachable()
-    problems = [service.lack_of_room(), None if reachable else "The queue does not answer."]
+    problems = []
+    if full_disk := service.lack_of_room():
+        problems.append(full_disk if request.state.role else "A disk is full. Ask with a token to learn which.")
+    if not reachable:
+        problems.append("The queue does not answer, or refuses jobs.")
     return Health(
-        status="degraded" if any(problems) else "ok",
-        problems=list(filter(None, problems)),
+        status="degraded" if problems else "ok",
+        problems=problems,
         version=VERSION,
         queue=service.queue.name,
         queue_reachable=reachable,
@@ -40,7 +44,7 @@ def get_health(service: TheService) -> Health:
 @router.get("/v1/access")
 def get_access(request: Request) -> Access:
     """What the request's token may do, and the formats that models come in besides `.keras`."""
-    return Access(role=getattr(request.state, "role", "write"), model_formats=available_formats())
+    return Access(role=request.state.role, model_formats=available_formats())
 
 
 @router.get("/v1/workers")

@@ -37,7 +37,7 @@ async def submit_search(
     detail: HowMuch = "full",
 ) -> Response:
     """Takes a spec as YAML or JSON. If its data set has not been imported with these options, it waits for that."""
-    submission = await read_submission(service, request)
+    submission = await read_submission(service, request, to_run=True)
     search = await run_in_threadpool(store_search, service, submission, idempotency_key or None)
     return await run_in_threadpool(status_answer, service, search.id, detail, 201)
 

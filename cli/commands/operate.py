@@ -29,6 +29,7 @@ def serve(
     code: Code = None,
 ) -> None:
     """Serve the API and the dashboard, with local workers."""
+    from cnntune.api.owner import is_loopback
     from cnntune.cli.output.printing import say
     from cnntune.cli.stack.local import local_stack
     from cnntune.runtime.hardware import local_shares
@@ -36,7 +37,8 @@ def serve(
 
     settings = Settings.load(home=home, code=code or None)
     with suppress(KeyboardInterrupt), local_stack(settings, local_shares(workers, cpu=cpu), (host, port)) as stack:
-        say(f"cnntune is serving at {stack.url}")
+        # A server for the network is reached by another name, where people sign in with tokens of their own.
+        say(f"cnntune is serving at {stack.link() if is_loopback(host) else stack.url}")
         while True:
             stack.raise_if_failed()
             time.sleep(0.5)
@@ -55,8 +57,10 @@ def worker(
     code: Code = None,
 ) -> None:
     """Run one worker of a fleet."""
-    from cnntune.cli.stack.local import prepare_home
+    from cnntune.models.database import Database
     from cnntune.runtime import hardware
+    from cnntune.runtime.disk import claim_for_this_machine
+    from cnntune.runtime.home import prepare_home
     from cnntune.runtime.logs import configure_logging
     from cnntune.runtime.settings import Settings
     from cnntune.worker.supervisor.loop import Supervisor
@@ -64,7 +68,9 @@ def worker(
     if cpu and gpu is not None:
         raise typer.BadParameter("Give --cpu or --gpu, not both.")
     settings = Settings.load(home=home, code=code or None)
-    prepare_home(settings)
+    prepare_home(settings.home)
+    if file := Database(settings.database).file:
+        claim_for_this_machine(file)
     configure_logging(settings)
     is_detected = gpu is None and not cpu and bool(hardware.visible_gpus())
     share = hardware.Share(threads or hardware.usable_cores(), 0 if is_detected else gpu, gpu_memory_mb, is_detected)
@@ -74,19 +80,19 @@ def worker(
 @app.command(rich_help_panel=_PANEL)
 def migrate(home: Home = None) -> None:
     """Bring the database to this version's schema."""
-    from cnntune.cli.stack.local import prepare_home
     from cnntune.migrations.upgrade import upgrade
     from cnntune.models.database import Database
+    from cnntune.runtime.home import prepare_home
     from cnntune.runtime.settings import Settings
 
     settings = Settings.load(home=home)
-    prepare_home(settings)
+    prepare_home(settings.home)
     print("The database is upgraded." if upgrade(Database(settings.database)) else "The database is up to date.")
 
 
 @token.command("create")
 def create_token(name: str, role: Literal["read", "write"] = "write", home: Home = None) -> None:
-    """Print a new token, once. From then on, every request needs one."""
+    """Print a new token, once, for another person or machine."""
     from cnntune.models import tokens
 
     print(tokens.create(_database(home), name, role))

@@ -15,14 +15,16 @@ from typing import TYPE_CHECKING
 from pydantic import SecretStr
 
 from cnntune.cli.stack.processes import Keeper, PrivateRedis, start_worker
-from cnntune.runtime.disk import network_file_system
+from cnntune.runtime.disk import claim_for_this_machine
 from cnntune.runtime.hardware import Share
+from cnntune.runtime.home import prepare_home
 from cnntune.runtime.logs import configure_logging
 from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import CnntuneError, InputError, SetupError
 from cnntune.worker.supervisor.forking import fork_server
 
 if TYPE_CHECKING:
+    from cnntune.client.client import Client
     from cnntune.models.database import Database
 
 
@@ -30,6 +32,18 @@ if TYPE_CHECKING:
 class Stack:
     url: str
     _keeper: Keeper
+    _link_key: str
+
+    def link(self, page: str = "") -> str:
+        """The address of a page of the dashboard, which signs its owner in. Browsers send nothing after the `#`."""
+        return f"{self.url}/#/{page}?key={self._link_key}"
+
+    def client(self) -> "Client":
+        """It pays no heed to CNNTUNE_TOKEN, which is meant for some other server."""
+        from cnntune.client.client import Client
+        from cnntune.client.owner import OwnerTransport
+
+        return Client(self.url, transport=OwnerTransport())
 
     def raise_if_failed(self) -> None:
         if self._keeper.failure:
@@ -42,7 +56,7 @@ def local_stack(settings: Settings, shares: list[Share], address: tuple[str, int
     private = address is None
     if shares and settings.trainer.startswith("cnntune.") and not find_spec("tensorflow"):
         raise SetupError("Training needs the `worker` extra: pip install '.[worker]'.")
-    prepare_home(settings)
+    prepare_home(settings.home)
     with ExitStack() as cleanup:
         listener = cleanup.enter_context(_listen(*(address or ("127.0.0.1", 0))))
         log_file = settings.home / "cnntune.log" if private else None
@@ -63,21 +77,11 @@ def local_stack(settings: Settings, shares: list[Share], address: tuple[str, int
         keeper = Keeper(workers[:early])
         cleanup.callback(keeper.stop)
         cleanup.enter_context(_database_ready(settings, listener, private=private))
-        cleanup.enter_context(_api(settings, listener, private=private))
+        link_key = cleanup.enter_context(_api(settings, listener))
         keeper.add(workers[early:])
         host, port = listener.getsockname()[:2]
         host = "127.0.0.1" if host in ("0.0.0.0", "::") else host
-        yield Stack(f"http://{f'[{host}]' if ':' in host else host}:{port}", keeper)
-
-
-def prepare_home(settings: Settings) -> None:
-    try:
-        settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (settings.home / "runs").mkdir(exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"{settings.home} cannot be used: {error.strerror}. Choose another folder.", "--home"
-        ) from None
+        yield Stack(f"http://{f'[{host}]' if ':' in host else host}:{port}", keeper, link_key)
 
 
 def open_database(settings: Settings) -> "Database":
@@ -85,14 +89,10 @@ def open_database(settings: Settings) -> "Database":
     from cnntune.migrations.upgrade import upgrade
     from cnntune.models.database import Database
 
-    prepare_home(settings)
+    prepare_home(settings.home)
     database = Database(settings.database)
-    if database.file and (kind := network_file_system(database.file.parent)):
-        print(
-            f"warning: {database.file} is on a network file system ({kind}), where SQLite's locks can fail and damage "
-            "it. Give --home a local folder, or set CNNTUNE_DATABASE_URL.",
-            file=sys.stderr,
-        )
+    if database.file:
+        claim_for_this_machine(database.file)
     if database.kind == "sqlite" or database.revision() is None:
         upgrade(database)
     database.require_current()
@@ -112,7 +112,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 @contextmanager
 def _database_ready(settings: Settings, listener: socket.socket, *, private: bool) -> Iterator[None]:
-    from cnntune.api.guard import is_loopback
+    from cnntune.api.owner import is_loopback
     from cnntune.models import jobs, searches, tokens
 
     def pause(search_ids: list[str]) -> None:
@@ -135,15 +135,19 @@ def _database_ready(settings: Settings, listener: socket.socket, *, private: boo
 
 
 @contextmanager
-def _api(settings: Settings, listener: socket.socket, *, private: bool) -> Iterator[None]:
+def _api(settings: Settings, listener: socket.socket) -> Iterator[str]:
+    """Gives the key for the owner's link."""
     import uvicorn
 
     from cnntune.api.app import create_app
 
-    app = create_app(settings, use_tokens=not private)
+    app = create_app(settings)
     # Otherwise every full collection walks all that was imported, while requests wait.
     gc.freeze()
-    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=2, ws="none")
+    # With proxy headers, a caller on this machine could claim any address, and the guard goes by the real one.
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, timeout_graceful_shutdown=2, ws="none", proxy_headers=False
+    )
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)
     thread.start()
@@ -152,7 +156,7 @@ def _api(settings: Settings, listener: socket.socket, *, private: bool) -> Itera
             if not thread.is_alive():
                 raise SetupError("The API did not start. The log has the cause.")
             time.sleep(0.01)
-        yield
+        yield app.state.owner.link_key
     finally:
         server.should_exit = True
         thread.join(15)

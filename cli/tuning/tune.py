@@ -8,13 +8,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from cnntune.client.arrays import save_arrays
 from cnntune.client.client import Client
 from cnntune.client.search import Search
 from cnntune.client.specs import LocalSpec, load_spec
 from cnntune.spec.errors import InputError, SearchFailedError
+from cnntune.spec.wire.datasets import StoredDataset
 from cnntune.spec.wire.payloads import Best, SearchStatus, Trial
 from cnntune.spec.wire.reports import Evaluation
 
+_ARRAYS = "cnntune-arrays"
 Section = Mapping[str, Any] | None
 
 
@@ -86,16 +89,16 @@ def tune(
         folder.mkdir(parents=True, exist_ok=True)
         budget = _given(max_minutes=minutes, max_trials=trials, objective=objective)
         document = {
-            "dataset": {**(dataset or {}), "source": "stored:arrays"},
+            "dataset": dict(dataset or {}),
             "model": _model_section(model, folder, _given(arguments=arguments, parameters=parameters)),
             "training": training or {},
             "search": {**(search or {}), **budget},
         }
-        is_path = isinstance(data, str | os.PathLike)
-        spec = load_spec(_given(**document), dataset=data if is_path else None)
-        spec.existing_code()
+        # A fault in the spec shows before a large data set is saved.
+        load_spec(_given(**document), dataset="stored:later").existing_code()
+        spec = load_spec(_given(**document), dataset=_source(data, folder))
         with Client.local(home, workers, progress=progress) as client:
-            result = TuneResult(_finished(client.submit(spec, dataset=None if is_path else data)), folder, spec)
+            result = TuneResult(_finished(client.submit(spec)), folder, spec)
     except BaseException:
         if out is None:
             shutil.rmtree(folder, ignore_errors=True)
@@ -103,6 +106,19 @@ def tune(
     if out is None:
         weakref.finalize(result, shutil.rmtree, folder, ignore_errors=True)
     return result
+
+
+def _source(data: Any, folder: Path) -> str | os.PathLike[str]:
+    """Data in memory is saved beside the results, so that `best.yaml` can be run again."""
+    if isinstance(data, str | os.PathLike):
+        return data
+    if isinstance(data, StoredDataset):
+        return f"stored:{data.id}"
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".saving-") as draft:
+        save_arrays(data, Path(draft))
+        shutil.rmtree(folder / _ARRAYS, ignore_errors=True)
+        shutil.move(draft, folder / _ARRAYS)
+    return folder / _ARRAYS
 
 
 def _finished(search: Search) -> Search:

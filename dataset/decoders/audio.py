@@ -145,7 +145,7 @@ def _opened(file: IO[bytes]) -> Iterator[soundfile.SoundFile]:
         ) from error
 
 
-class _Stream(soundfile.SoundFile):  # type: ignore[misc]
+class _Stream(soundfile.SoundFile):
     """Where it can, soundfile seeks after each read, which garbles the next moments of an MP3."""
 
     def seekable(self) -> bool:

@@ -22,6 +22,10 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
 _HEIF = re.compile(rb".{4}ftyp(hei|hev|mif1|msf1)", re.DOTALL)
 _GREY_MODES = {"1", "L", "LA", "La", "I", "I;16", "I;16B", "I;16L", "I;16N", "F"}
 _SMALL_FILE = 2**18
+_HUGE, _STRIP = 2**25, 2**21
+"""In pixels."""
+_DETAIL = 4
+"""A huge picture is first brought to this many times the side that is wanted."""
 _INVISIBLE = 40
 """A shape within this many grey levels of the background can hardly be seen."""
 _TURNS = {
@@ -78,14 +82,29 @@ def _has_metadata(jpeg: bytes) -> bool:
 
 
 def _any_image(file: IO[bytes], side: int, mode: str, background: str, limits: Limits, name: str) -> Image.Image:
-    with _opened(file) as image:
+    with _opened(file) as opened:
+        image = opened
         limits.check("pixels", image.width * image.height, name)
         image.draft(None, (side, side))
         _match_transparency_to_depth(image)
         image.load()
         turn = _TURNS.get(_orientation(image))
+        if image.width * image.height > _HUGE and image.mode != "F":
+            image = _reduced(image, min(image.size) // (_DETAIL * side), mode, background)
         shown = _opaque(image if turn is None else image.transpose(turn), background)
         return shown if shown.mode == mode else shown.convert(mode)
+
+
+def _reduced(image: Image.Image, factor: int, mode: str, background: str) -> Image.Image:
+    """Shrinks a strip at a time, since each conversion of the whole would take a copy of it."""
+    if factor < 2:
+        return image
+    small = Image.new(mode, (-(-image.width // factor), -(-image.height // factor)))
+    lines = factor * max(1, _STRIP // (factor * image.width))
+    for top in range(0, image.height, lines):
+        strip = _opaque(image.crop((0, top, image.width, min(top + lines, image.height))), background)
+        small.paste(strip.convert(mode).reduce(factor), (0, top // factor))
+    return small
 
 
 def resize_array(sample: Array, size: tuple[int, int], fit: str) -> Array:
@@ -175,7 +194,7 @@ def choose_background(tree: Tree, paths: list[str], context: ImportContext) -> N
     for path in paths:
         with suppress(SampleError, *READ_ERRORS), tree.open(path) as file, _opened(file) as image:
             if image.has_transparency_data and image.width * image.height <= context.limits.pixels:
-                small = image.convert("RGBA").resize((32, 32), Image.Resampling.NEAREST)
+                small = image.resize((32, 32), Image.Resampling.NEAREST).convert("RGBA")
                 level, alpha = np.asarray(small.convert("LA")).reshape(-1, 2).T
                 if alpha.min() < 128 and alpha.any():
                     levels.append(np.quantile(level[alpha >= alpha.max() / 2], (0.1, 0.9)))

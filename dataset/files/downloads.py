@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import httpx
+from filelock import FileLock
 
 from cnntune.dataset.files.streams import raise_machine_fault
 from cnntune.spec.errors import InputError
@@ -46,7 +47,21 @@ DOWNLOADS = {
 
 def fetch(dataset: str) -> list[Path]:
     cache = Path(os.environ.get("KERAS_HOME") or "~/.keras").expanduser() / "datasets"
-    return [_local_copy(file, cache) or _download(file, cache, dataset) for file in DOWNLOADS[dataset]]
+    return [_checked(file, cache, dataset) for file in DOWNLOADS[dataset]]
+
+
+def _checked(file: Download, cache: Path, dataset: str) -> Path:
+    """What lies where a download would go has to be that download. If it is not, it is fetched again."""
+    target, copy = cache / file.cached_as, _local_copy(file, cache)
+    if copy and (copy != target or _sha256(copy) == file.sha256):
+        return copy
+    try:
+        return _download(file, cache, dataset)
+    except InputError:
+        if copy is None:
+            raise
+        # Offline, a copy that the user made may still be sound. Reading it will tell.
+        return copy
 
 
 def _local_copy(file: Download, cache: Path) -> Path | None:
@@ -67,11 +82,14 @@ def _download(file: Download, cache: Path, dataset: str) -> Path:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         timeout = httpx.Timeout(60, connect=10)
-        with httpx.stream("GET", url, follow_redirects=True, timeout=timeout) as response, partial.open("wb") as copy:
-            copy.writelines(response.raise_for_status().iter_raw())
-        if _sha256(partial) != file.sha256:
-            raise InputError(f"The download of builtin:{dataset} has the wrong checksum. {mend}")
-        return partial.replace(target)
+        with FileLock(target.with_name(f".{target.name}.lock")):
+            if target.is_file() and _sha256(target) == file.sha256:
+                return target
+            with httpx.stream("GET", url, follow_redirects=True, timeout=timeout) as answer, partial.open("wb") as copy:
+                copy.writelines(answer.raise_for_status().iter_raw())
+            if _sha256(partial) != file.sha256:
+                raise InputError(f"The download of builtin:{dataset} has the wrong checksum. {mend}")
+            return partial.replace(target)
     except (httpx.HTTPError, OSError) as error:
         raise_machine_fault(error)
         cause = str(error).partition("\n")[0] or type(error).__name__

@@ -71,7 +71,8 @@ class RedisQueue:
     def is_reachable(self) -> bool:
         if not self._resting:
             with self._tolerating_outage():
-                return bool(self._redis.ping())
+                # A replica, or a Redis that is out of memory, answers a ping and still refuses every job.
+                return bool(self._redis.set(f"{self._queues[False].key}:probe", 1, ex=_REST_SECONDS))
         return False
 
     @property

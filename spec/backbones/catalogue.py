@@ -6,6 +6,11 @@ from cnntune.spec.backbones import families
 from cnntune.spec.backbones.families import Inverted
 from cnntune.spec.backbones.operations import Block
 
+_IMAGENET_CAVEAT = (
+    "ImageNet was released for non-commercial research. The publisher advises assuming that its terms also hold for "
+    "weights that were trained on it, and getting legal advice before any commercial use."
+)
+
 
 @dataclass(frozen=True)
 class Backbone:
@@ -22,6 +27,11 @@ class Backbone:
     licence: str = "Apache-2.0"
     patch: int = 1
     """Its resolution is a multiple of this."""
+
+    @property
+    def caveat(self) -> str:
+        """What the publisher says beyond the licence."""
+        return _IMAGENET_CAVEAT if "ImageNet" in self.credit else ""
 
     def side(self, resolution: int) -> int:
         """The nearest resolution that it can take."""

@@ -42,6 +42,8 @@ class StoredDataset(Payload):
     samples: int = 0
     classes: dict[str, int] = {}
     class_count: int = 0
+    outputs: int = 0
+    """The number of classes, tags or targets."""
     groups: int | None = None
     targets: tuple[str, ...] = ()
     """The headings of a regression's targets, where they came from a table."""

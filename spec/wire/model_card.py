@@ -22,6 +22,8 @@ class Credit(Payload):
     revision: str
     licence: str
     credit: str
+    caveat: str = ""
+    """What their publisher says beyond the licence, such as the terms of the data that they were trained on."""
 
 
 class ModelCard(Payload):

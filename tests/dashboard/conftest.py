@@ -22,9 +22,11 @@ def context():
 
 
 @pytest.fixture
-def page(context):
-    """An exception or a breach of the content security policy fails the test."""
+def page(context, request):
+    """It is signed in to the shared servers. An exception or a breach of the content security policy fails the test."""
     page, complaints = context.new_page(), []
+    for server in map(request.getfixturevalue, {"scripted_server", "real_server"} & set(request.fixturenames)):
+        page.add_init_script(f"if (origin === '{server.url}') localStorage.setItem('cnntune.token', '{server.token}')")
     page.on("pageerror", lambda error: complaints.append(error.stack))
     page.on("console", lambda message: "Content Security Policy" in message.text and complaints.append(message.text))
     yield page

@@ -78,7 +78,9 @@ def test_loose_files_are_named_by_the_user_and_their_tags_are_shown(page, client
     expect(page.locator(".notice.info")).to_have_text(client.dataset("beaches").origin)
 
     press(page, "Import with other options")
-    offered = page.request.get(f"{scripted_server.url}/v1/spec/import-options.json").json()["properties"]
+    offered = page.request.get(
+        f"{scripted_server.url}/v1/spec/import-options.json", headers=scripted_server.headers
+    ).json()["properties"]
     for option in offered:
         expect(page.get_by_role("dialog")).to_contain_text(option.replace("_", " ").capitalize())
 

@@ -96,5 +96,6 @@ def test_a_refused_upload_says_why(page, client, scripted_server):
     page.goto(f"{scripted_server.url}/#/datasets")
     page.locator("input[multiple]").set_input_files({"name": "torn.zip", "mimeType": "", "buffer": b"PK\3\4 torn"})
     expect(state(page)).to_have_text("failed")
-    [refused] = (each for each in client.datasets() if page.url.endswith(each.id))
+    refused = client.dataset(page.url.rpartition("/")[2])
+    assert refused.id not in [each.id for each in client.datasets()]
     expect(page.locator(".notice.bad")).to_have_text(refused.error)

@@ -34,8 +34,9 @@ def api_on(home, **settings):
     eventually(lambda: server.started)
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     try:
-        with httpx.Client(base_url=url, trust_env=False, verify=False, timeout=60) as session:
-            session.url, session.service = url, app.state.service
+        headers = {"Authorization": f"Bearer {app.state.owner.token}"}
+        with httpx.Client(base_url=url, headers=headers, trust_env=False, verify=False, timeout=60) as session:
+            session.url, session.service, session.owner = url, app.state.service, app.state.owner
             yield session
     finally:
         server.should_exit = True

@@ -5,7 +5,6 @@ import io
 import json
 import shutil
 
-import httpx
 import pytest
 
 from tests.scripted import scripted_spec
@@ -15,7 +14,7 @@ from tests.service.conftest import npz
 
 @pytest.fixture
 def http(scripted_server, client):
-    with httpx.Client(base_url=scripted_server.url, trust_env=False, verify=False, timeout=60) as session:
+    with scripted_server.http() as session:
         yield session
 
 

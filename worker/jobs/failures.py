@@ -34,6 +34,9 @@ def failure_of(error: Exception, output: str, folders: Sequence[Path]) -> JobFai
         return JobFailure(str(error), blameless=True)
     log = redact(output + "".join(traceback.format_exception(error)))
     if _comes_of_a_full_disk(error):
+        # A folder inside the home, such as the cache of features, may be a disk of its own.
+        files = [link.filename for link in _chain(error) if isinstance(link, OSError) and is_disk_full(link)]
+        folders = [*folders, *(Path(file).parent for file in files if isinstance(file, str | Path))]
         first_on_each_disk = {folder.stat().st_dev: folder for folder in reversed(folders) if folder.exists()}
         free = {folder: shutil.disk_usage(folder).free for folder in first_on_each_disk.values()}
         fullest = min(free, key=free.__getitem__)

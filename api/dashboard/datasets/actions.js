@@ -11,12 +11,13 @@ import { optionsForm } from "./options.js";
 
 export function actions(dataset, problems) {
   const button = (label, work) => writeButton({ onclick: attempt(problems, () => work(dataset)) }, label);
+  const isRefused = dataset.state === "failed" && !dataset.samples;
   const search = writeLink(`#/new?dataset=stored:${dataset.id}`, "Search on this data", "primary");
   return h(
     "div",
     { class: "row" },
     button("Delete", askToDelete),
-    button(dataset.listed ? "Rename" : "Keep as a data set", rename),
+    !isRefused && button(dataset.listed ? "Rename" : "Keep as a data set", rename),
     button("Import with other options", importAgain),
     dataset.state === "ready" && search,
   );
@@ -24,7 +25,7 @@ export function actions(dataset, problems) {
 
 function askToDelete({ id, name, names }) {
   const called = (names.length ? names : [name]).map((each) => `“${each}”`).join(", also called ");
-  const content = `The server's copy of ${called} is deleted for good. Other data sets from the same upload stay.`;
+  const content = `The server's copy of ${called} is deleted for good, with its views. Other data sets from the same upload stay.`;
   const question = { title: "Delete this data set?", content, verb: "Delete the data set", danger: true };
   ask(question, () => remove(`datasets/${id}`).then(() => go("/datasets")));
 }

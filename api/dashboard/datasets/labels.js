@@ -3,7 +3,8 @@
 import { describeOptions } from "./options.js";
 
 /** The name, and whether it still leads here. */
-export const titleOf = ({ name, names, listed }) => (names.length || !listed ? name : `${name} (unnamed)`);
+export const titleOf = ({ name, names, listed, state }) =>
+  names.length || !listed || state === "failed" ? name : `${name} (unnamed)`;
 
 /** Equal for data sets that were made from the same files. */
 export const filesOf = ({ content }) =>

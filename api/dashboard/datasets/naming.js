@@ -5,10 +5,10 @@ import { fill, h } from "../lib/dom.js";
 import { moment, plural } from "../lib/format.js";
 import { ask, field, notice } from "../lib/widgets.js";
 
-/** The data set that has this name, if any. One whose import was refused gives it up by itself. */
+/** The data set that has this name, if any. */
 export async function holderOf(name) {
   const { items } = await get("datasets", { name, classes: false });
-  return items.find((each) => each.state !== "failed");
+  return items[0];
 }
 
 /** A part of a form. `read()` gives `{name, replace}`, or throws while the user has not settled a clash. */

@@ -1,4 +1,5 @@
-import { get, token } from "../lib/api.js";
+import { signIn } from "../lib/access.js";
+import { token } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { setTitle } from "../lib/shell.js";
 import { attempt, field, notice, problemSlot } from "../lib/widgets.js";
@@ -12,12 +13,10 @@ export function signInPage() {
   const problems = problemSlot();
   const secret = h("input", { type: "password", required: true, autofocus: true, autocomplete: "current-password" });
 
-  async function signIn() {
-    token.keep(secret.value.trim());
+  async function submit() {
     try {
-      await get("workers");
+      await signIn(secret.value.trim());
     } catch (error) {
-      token.forget();
       throw error.status === 401 || /[^ -~]/.test(secret.value) ? new Error(REFUSED) : error;
     }
     location.reload();
@@ -25,13 +24,14 @@ export function signInPage() {
 
   const node = h(
     "form",
-    { class: "card stack narrow", onsubmit: attempt(problems, signIn) },
+    { class: "card stack narrow", onsubmit: attempt(problems, submit) },
     h("h1", null, "Sign in"),
     wasRefused && notice("warning", "The server no longer takes the token that this browser had."),
     h(
       "p",
       { class: "note" },
-      "This server needs a token. Its operator makes one with ",
+      "If you started this server, open the link that it printed, or give the file “token” from its home. ",
+      "For anyone else, its owner makes a token with ",
       h("code", null, "cnntune token create NAME"),
       ".",
     ),

@@ -1,19 +1,25 @@
-// How the winner did on each class of the test split, and where it was wrong.
+// How the delivered model did on each class or target, and where it was wrong.
 
 import { chart } from "../charts/chart.js";
 import { confusionFigure, mostConfused } from "../charts/confusion.js";
+import { predictionsFigure } from "../charts/predictions.js";
 import { thresholdFigure } from "../charts/thresholds.js";
 import { download, isReport } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { count, percent, plural } from "../lib/format.js";
+import { count, percent, plural, score } from "../lib/format.js";
 import { attempt, card, columns, picture, problemSlot, table } from "../lib/widgets.js";
 
 const MOST_MISTAKES = 24;
 const MOST_ROWS = 100;
 const MOST_CURVES = 8;
 
+/** That on the test split or, where there is none, on the validation samples. */
+export const evaluationOf = ({ test, validation }) => test ?? validation;
+
 /** `status` holds the whole evaluation. */
-export function evaluationCards(search, { test, classes, dataset_id }) {
+export function evaluationCards(search, status) {
+  const [test, { classes, dataset_id }] = [evaluationOf(status), status];
+  if (test.targets?.length) return [targetsCard(test), scatterCards(test), mistakesCard(search, test.mistakes, dataset_id)];
   if (!test.classes.length) return [];
   const areTags = !test.confusion_cells.length;
   const drawn = mostConfused(test.confusion_cells, classes.length);
@@ -25,11 +31,32 @@ export function evaluationCards(search, { test, classes, dataset_id }) {
   ].filter(Boolean);
 }
 
+function targetsCard({ targets }) {
+  const tableColumns = [
+    { title: "Target", cell: (each) => h("span", { class: "label", title: each.name }, each.name) },
+    { title: "R²", numeric: true, cell: (each) => each.r2.toFixed(3) },
+    { title: "Mean error", numeric: true, cell: (each) => score(each.mae) },
+    { title: "When guessing the mean", numeric: true, cell: (each) => score(each.guess_mae) },
+  ];
+  const rows = h("div", { class: "bounded" }, table(tableColumns, targets.slice(0, MOST_ROWS)));
+  return card("Targets", "An R² of 1 is perfect, and one of 0 is no better than guessing.", rows);
+}
+
+function scatterCards({ scatters }) {
+  const scatterCard = ({ name, points }) => {
+    const title = `Predicted against true: ${name}`;
+    const plot = chart(title);
+    plot.show((colors) => predictionsFigure(points, colors));
+    return card(title, "A perfect model lies on the line.", plot.node);
+  };
+  return columns(scatters.map(scatterCard));
+}
+
 function matrixCard(cells, drawn, classes) {
   const matrix = chart("Confusion matrix", { size: "tall" });
   matrix.show((colors) => confusionFigure(cells, drawn, classes, colors));
   const part = `The ${drawn.length} most confused of ${count(classes.length)} classes.`;
-  return card("Confusion matrix", drawn.length < classes.length ? part : "On the test split.", matrix.node);
+  return card("Confusion matrix", drawn.length < classes.length ? part : null, matrix.node);
 }
 
 function classesCard(reports, areTags) {
@@ -38,6 +65,7 @@ function classesCard(reports, areTags) {
   const tableColumns = [
     { title: one, cell: (each) => h("span", { class: "label", title: each.name }, each.name) },
     areTags && measure("Average precision", "average_precision"),
+    reports.some((each) => Number.isFinite(each.threshold)) && measure("Threshold", "threshold"),
     measure("Precision", "precision"),
     measure("Recall", "recall"),
     measure("F1", "f1"),
@@ -61,16 +89,31 @@ function classesCard(reports, areTags) {
   return card(many, "The weakest first.", reports.length > 20 && finder, rows);
 }
 
-function curveCards({ curves, classes }) {
+function curveCards({ curves, classes, samples, confusion_cells }) {
   const f1 = new Map(classes.map((each) => [each.name, each.f1]));
   const drawn = curves.toSorted((a, b) => f1.get(a.name) - f1.get(b.name)).slice(0, MOST_CURVES);
-  const note = curves.length > MOST_CURVES ? `The ${MOST_CURVES} weakest, on the test split.` : "On the test split.";
+  // Of many classes the likeliest is chosen, which is no point on these curves.
+  const hasThresholds = classes.length === 2 || !confusion_cells.length;
+  const points = new Map(hasThresholds ? classes.map((each) => [each.name, operatingPoint(each, samples)]) : []);
+  const note = [
+    curves.length > MOST_CURVES && `The ${MOST_CURVES} weakest. `,
+    hasThresholds && "A dot marks the threshold that the model uses.",
+  ];
   const curveCard = (title, kind) => {
     const plot = chart(title);
-    plot.show((colors) => thresholdFigure(drawn, kind, colors));
+    plot.show((colors) => thresholdFigure(drawn, points, kind, colors));
     return card(title, note, plot.node);
   };
   return columns(curveCard("ROC curve", "roc"), curveCard("Precision against recall", "precision_recall"));
+}
+
+function operatingPoint({ threshold, recall, precision, samples }, total) {
+  const falsePositives = precision ? (recall * samples) / precision - recall * samples : 0;
+  return {
+    threshold: threshold ?? 0.5,
+    roc: [falsePositives / (total - samples || 1), recall],
+    precision_recall: [recall, precision],
+  };
 }
 
 function pairsCard(test, classes) {
@@ -91,7 +134,7 @@ function mistakesCard(search, mistakes, datasetId) {
   const figures = mistakes.slice(0, MOST_MISTAKES).map((each) => mistakeFigure(datasetId, each));
   return card(
     "Worst mistakes",
-    "Where the model was surest, and wrong. Look for wrong labels here.",
+    `${Number.isFinite(mistakes[0].confidence) ? "Where the model was surest, and wrong" : "The largest errors"}. Look for wrong labels here.`,
     h("div", { class: "gallery" }, figures),
     !isReport && h("div", { class: "row padded" }, h("button", { onclick }, "↓ Mistakes"), problems),
   );
@@ -103,7 +146,7 @@ function mistakeFigure(datasetId, { sample, source, label, predicted, confidence
     null,
     h("b", null, label || "no tag"),
     h("small", null, `taken for ${predicted || "no tag"}`),
-    h("small", null, `${percent(confidence)} sure`),
+    Number.isFinite(confidence) && h("small", null, `${percent(confidence)} sure`),
     source && h("code", null, source),
   );
   return h("figure", null, picture(datasetId, sample, `Sample ${sample}`), caption);

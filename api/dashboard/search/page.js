@@ -10,6 +10,7 @@ import { actions } from "./actions.js";
 import { hasEnded, hasLimit, isActive, outlook, progressMeter, progressOf } from "./budget.js";
 import { compareTab } from "./compare.js";
 import { costTab } from "./cost.js";
+import { evaluationOf } from "./evaluation.js";
 import { overviewTab } from "./overview.js";
 import { parametersTab } from "./parameters.js";
 import { specTab } from "./spec.js";
@@ -93,7 +94,8 @@ function notices({ status, trials }) {
 }
 
 function figures(search) {
-  const { best, test, ...status } = search.status;
+  const { best, ...status } = search.status;
+  const test = evaluationOf(status);
   const states = Object.entries(status.trial_states).map(
     ([state, count]) => `${format.count(count)} ${format.words(state)}`,
   );
@@ -108,7 +110,7 @@ function figures(search) {
       format.score(best?.score),
       best ? [winner, `, ${format.compact(best.parameter_count)} weights`] : "no score yet",
     ),
-    stat("On the test split", format.score(test?.score), test ? testDetail(test) : noTest),
+    stat(`On the ${test?.split ?? "test"} split`, format.score(test?.score), test ? testDetail(test) : noTest),
     stat(
       "Trials",
       [format.count(status.trial_count), outOf(status.max_trials && format.count(status.max_trials))],

@@ -31,14 +31,17 @@ export function predictionCard(search) {
   return card("Try the model", "The first answer takes a few seconds, while the model loads.", zone, answers);
 }
 
-function answerOf({ path, label, labels, probabilities, values }) {
+function answerOf({ path, label, labels, probabilities, values, thresholds = {}, windows }) {
   const likeliest = Object.entries(probabilities ?? {}).sort((a, b) => b[1] - a[1]);
   const shown = likeliest.slice(0, Math.max(MOST_CLASSES, labels?.length ?? 0));
+  // With a threshold, the answer need not be the likelier class.
+  const described = (name) => (Object.hasOwn(thresholds, name) ? `${name}, from ${percent(thresholds[name])}` : name);
   return h(
     "div",
     { class: "stack tight" },
     h("p", null, `${path}: `, h("b", null, values?.map(amount).join(", ") ?? (label || "no tag"))),
-    !values && bars(shown.map(([name, share]) => [name, share, percent(share)])),
+    !values && bars(shown.map(([name, share]) => [described(name), share, percent(share)])),
+    windows && h("p", { class: "note" }, `The answer covers all of the file, in ${plural(windows, "window")}.`),
   );
 }
 
@@ -54,11 +57,13 @@ export function downloadCard(search) {
     };
     return h("button", { onclick: attempt(problems, work) }, `↓ ${FORMATS[format]}`);
   };
+  const samples = () => download(`${search.path}/samples.csv`, "samples.csv");
   const converts = access.model_formats.length > 0;
   const note = converts ? "The first conversion can take a minute." : "ONNX and LiteRT need the server's export extra.";
   const content = [
     h("div", { class: "row" }, ["keras", ...access.model_formats].map(button)),
     converts && h("label", { class: "row" }, int8, "8-bit weights, for ONNX and LiteRT"),
+    h("div", { class: "row" }, h("button", { onclick: attempt(problems, samples) }, "↓ Each sample's side")),
   ];
   return card("Download the model", note, h("div", { class: "stack tight" }, content, working, problems));
 }

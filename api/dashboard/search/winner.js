@@ -1,12 +1,12 @@
-// The best trial, and how it did on the test split.
+// The delivered model: the verdict on it, and how it did on samples that it has not learned from.
 
 import { get, isReport } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { plural, score } from "../lib/format.js";
+import { metric, plural, score } from "../lib/format.js";
 import { card, columns, empty, notice, stack, table } from "../lib/widgets.js";
 import { hasEnded } from "./budget.js";
 import { trialLink } from "./columns.js";
-import { evaluationCards } from "./evaluation.js";
+import { evaluationCards, evaluationOf } from "./evaluation.js";
 import { downloadCard, predictionCard } from "./predict.js";
 import { parameterTable } from "./trial.js";
 
@@ -20,19 +20,22 @@ export function winnerTab(search) {
     node: stack(remarks, use, evaluation, summary),
     // Polls bring only the scores. The rest is fetched once for each winner.
     async load() {
-      const scores = JSON.stringify(search.status.test);
+      const scores = JSON.stringify(evaluationOf(search.status));
       if (scores === shown) return;
-      const status = search.status.test && (await get(search.path, { detail: "sparse" }));
-      evaluation.replaceChildren(...(status?.test ? evaluationCards(search, status) : []));
+      const status = evaluationOf(search.status) && (await get(search.path, { detail: "sparse" }));
+      evaluation.replaceChildren(...(status && evaluationOf(status) ? evaluationCards(search, status) : []));
       shown = scores;
     },
     update() {
-      const { best, test, delivery } = search.status;
-      const made = delivery?.summary?.length > 0 && notice("plain", delivery.summary.join(" "));
+      const { best, delivery } = search.status;
+      const { verdict = [], warnings = [] } = evaluationOf(search.status) ?? {};
+      const plain = verdict.filter(({ tone }) => tone === "plain").map(({ text }) => text);
+      const facts = [...plain, ...(delivery?.summary ?? [])].map((text) => h("li", null, text));
       fill(
         remarks,
-        made,
-        test?.warnings?.map((warning) => notice("warning", warning)),
+        verdict.filter(({ tone }) => tone !== "plain").map(({ tone, text }) => notice(tone, text)),
+        facts.length > 0 && card("Verdict", null, h("ul", { class: "verdict" }, facts)),
+        warnings.map((warning) => notice("warning", warning)),
       );
       use.hidden = isReport || !best;
       fill(summary, best ? summaryCards(search) : empty("No winner", "No trial has a score."));
@@ -41,18 +44,21 @@ export function winnerTab(search) {
 }
 
 function summaryCards(search) {
-  const { best, test } = search.status;
+  const { best, objective } = search.status;
+  const evaluation = evaluationOf(search.status);
   const metricColumns = [
-    { title: "Metric", cell: ([name]) => name },
+    { title: "Metric", cell: ([name]) => metric(name) },
     { title: "Value", numeric: true, cell: ([, value]) => score(value) },
   ];
   const later = hasEnded(search.status)
     ? "The winner was not scored on a test split: there is none, or the search did not get that far."
     : "The test scores and the worst mistakes appear when the search ends.";
+  const spread = search.trials.find((trial) => trial.number === best.number)?.spread;
+  const varies = `${metric(objective)} ${score(best.score)} ± ${score(spread)} over its folds and repeats. `;
+  const note = [Number.isFinite(spread) && varies, trialLink(search, best, "Its layers, curves and log")];
+  const metrics = evaluation && table(metricColumns, Object.entries(evaluation.metrics));
   return columns(
-    card(`Trial ${best.number}`, trialLink(search, best, "Its layers, curves and log"), parameterTable(search, best)),
-    test
-      ? card("On the test split", plural(test.samples, "sample"), table(metricColumns, Object.entries(test.metrics)))
-      : card("On the test split", later),
+    card(`Trial ${best.number}`, note, parameterTable(search, best)),
+    card(`On the ${evaluation?.split ?? "test"} split`, evaluation ? plural(evaluation.samples, "sample") : later, metrics),
   );
 }

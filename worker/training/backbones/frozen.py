@@ -12,6 +12,7 @@ from cnntune.worker.training.backbones.layers import Builder
 from cnntune.worker.training.backbones.openvino_pass import OpenVinoPass, load_openvino
 from cnntune.worker.training.backbones.tensors import Array, Tensors
 from cnntune.worker.training.device import is_out_of_memory
+from cnntune.worker.training.lone_samples import at_least_two
 
 FrozenPass = Callable[[Array], Array]
 """From any number of samples to a row of float32 features for each, from a stretch that starts at the first block."""
@@ -38,7 +39,9 @@ class TensorFlowPass:
     def __init__(self, stretch: Stretch, intake: Intake, tensors: Tensors, batch: int) -> None:
         model = keras_model(stretch, intake, tensors)
         self._batch = batch
-        self._forward = tf.function(lambda x: model(tf.cast(x, tf.float32)), reduce_retracing=True, autograph=False)
+        self._forward = tf.function(
+            lambda x: at_least_two(model, tf.cast(x, tf.float32)), reduce_retracing=True, autograph=False
+        )
 
     def __call__(self, samples: Array) -> Array:
         while True:

@@ -21,6 +21,7 @@ from cnntune.worker.training.backbones.solving import Standardiser, blocks
 from cnntune.worker.training.backbones.tensors import Array, Tensors
 from cnntune.worker.training.cached_output import Progress
 from cnntune.worker.training.data.feed import Feed
+from cnntune.worker.training.lone_samples import at_least_two
 
 _TUNED_BATCH, _FROZEN_BATCH = 16, 512
 _SMALLEST_FOLD = 1e-12
@@ -70,7 +71,8 @@ class TunedBlocks:
     def __call__(self, rows: Any) -> Any:
         taps, flat = tf.split(rows, [self._below.tapped, math.prod(self._below.shape)], 1)
         others = [variable.value for variable in self._model.non_trainable_variables]
-        above, _ = self._model.stateless_call(self._folded(), others, tf.reshape(flat, [-1, *self._below.shape]))
+        maps = tf.reshape(flat, [-1, *self._below.shape])
+        above = at_least_two(lambda x: self._model.stateless_call(self._folded(), others, x)[0], maps)
         return tf.concat([taps, above], 1)
 
     def weights(self) -> Arrays:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-import os
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -56,7 +56,7 @@ class Measurements:
     def keep(self, what: object, seconds: float) -> float:
         with suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            draft = self._file(what).with_suffix(f".{os.getpid()}")
+            draft = self._file(what).with_suffix(f".{uuid.uuid4().hex}")
             draft.write_text(json.dumps({"subject": repr([*self._subject, what]), "seconds": seconds}))
             draft.replace(self._file(what))
         return seconds

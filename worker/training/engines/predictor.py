@@ -84,7 +84,10 @@ class Predictor:
         predict, results, fastest = self.trace(feed), [], math.inf
         for x in feed.samples(indices, self._batch_size):
             start = time.perf_counter()
-            results.append([tensor.numpy() for tensor in predict(x)])
+            # See `lone_samples`. Where memory holds only one sample, the slow way has to do.
+            batch = tf.concat([x, x], 0) if len(x) == 1 < self._batch_size else x
+            arrays = (tensor.numpy() for tensor in predict(batch))
+            results.append([values[: len(x)] if values.ndim else values for values in arrays])
             fastest = min(fastest, (time.perf_counter() - start) / len(x))
             show_life()
         scores, penalties, *kept = zip(*results, strict=True)

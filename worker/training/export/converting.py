@@ -16,6 +16,7 @@ from cnntune.spec.wire.shipping import FORMAT_NAMES, Conversion, format_of
 from cnntune.worker.training.export.formats import Runner
 from cnntune.worker.training.export.predicting import DeliveredModel
 from cnntune.worker.training.export.probes import probe_samples
+from cnntune.worker.training.lone_samples import skip_stored_pairing
 
 _PROBES = 16
 _TOLERANCE = 1e-3
@@ -30,6 +31,8 @@ def convert(model: DeliveredModel, out: Path, *, int8: bool = False, samples: ND
     writer = import_module(f"cnntune.worker.training.export.formats.{kind}")
     samples = probe_samples(model.card.data, _PROBES) if samples is None else samples
     expected = model.outputs(samples)
+    if kind != "saved_model":
+        skip_stored_pairing(model.keras)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
         draft = Path(scratch, f"model.{kind}")

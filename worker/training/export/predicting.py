@@ -14,6 +14,7 @@ from cnntune.runtime.model_file import model_in, read_card
 from cnntune.spec.errors import InputError
 from cnntune.worker.training.export.loading import load_model
 from cnntune.worker.training.export.rebuilding import BuildRecord
+from cnntune.worker.training.lone_samples import at_least_two
 
 _MOST_SAMPLES = 64
 _MOST_VALUES = 2**21
@@ -31,8 +32,10 @@ class DeliveredModel:
         self.keras = load_model(path, code)
         shape = self.card.data.input_shape
         self.batch_size = max(1, min(_MOST_SAMPLES, _MOST_VALUES // math.prod(shape)))
+        # A model of 0.2.0 does not yet pair a lone sample by itself.
         self._forward = tf.function(
-            lambda samples: self.keras(samples, training=False), input_signature=[tf.TensorSpec((None, *shape))]
+            lambda samples: at_least_two(self.keras, samples, training=False),
+            input_signature=[tf.TensorSpec((None, *shape))],
         )
 
     def outputs(self, inputs: NDArray[Any]) -> NDArray[Any]:

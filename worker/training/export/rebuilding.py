@@ -27,6 +27,7 @@ from cnntune.worker.contract import Assignment, Workspace
 from cnntune.worker.training.export.frontend import with_front_end
 from cnntune.worker.training.export.parts import all_layers, average, forget_compilation
 from cnntune.worker.training.export.probes import probe_samples
+from cnntune.worker.training.lone_samples import with_stored_pairing
 from cnntune.worker.training.sources import Source, source_for
 from cnntune.worker.training.sources.network import Network
 
@@ -60,6 +61,8 @@ class BuildRecord(Payload):
     """On the probe samples. Empty if they differ from call to call, as with dropout that is left on."""
     takes_samples: bool
     """False if the model takes what the user's own `fit` made of them."""
+    pairs_lone_samples: bool = False
+    """False in a model of 0.2.0."""
 
     @classmethod
     def of(cls, model: keras.Model, assignments: Sequence[Assignment], networks: Sequence[Network]) -> Self:
@@ -72,6 +75,7 @@ class BuildRecord(Payload):
             members=[Member.of(*trial) for trial in zip(assignments, networks, strict=True)],
             outputs=_steady_outputs(model, plan.info) if takes_samples else [],
             takes_samples=takes_samples,
+            pairs_lone_samples=True,
         )
 
     @classmethod
@@ -111,7 +115,8 @@ class BuildRecord(Payload):
             except Exception as error:
                 cause = " ".join(str(error).split())[:300]
                 raise InputError(f"{file} does not build the model. {type(error).__name__}: {cause}") from error
-        model = with_front_end(average(networks), info) if self.takes_samples else average(networks)
+        model = with_stored_pairing(average(networks)) if self.pairs_lone_samples else average(networks)
+        model = with_front_end(model, info) if self.takes_samples else model
         forget_compilation(model)
         return model
 

@@ -16,6 +16,7 @@ from cnntune.worker.training.export.frontend import in_target_units, with_front_
 from cnntune.worker.training.export.older_keras import without_newer_defaults
 from cnntune.worker.training.export.parts import forget_compilation
 from cnntune.worker.training.export.rebuilding import RECORD_NAME, BuildRecord
+from cnntune.worker.training.lone_samples import with_stored_pairing
 from cnntune.worker.training.sources.network import Network
 
 _CONFIG, _WEIGHTS = "config.json", "model.weights.h5"
@@ -37,7 +38,7 @@ def save_model(
 
     `serving` is the serving model of the one network, or `parts.average` of theirs. Each network has its assignment.
     """
-    serving = in_target_units(serving, info)
+    serving = in_target_units(with_stored_pairing(serving), info)
     model = with_front_end(serving, info) if all(network.takes_samples for network in networks) else serving
     forget_compilation(model)
     is_code = assignments and assignments[0].plan.source.is_code

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from cnntune.worker.training.engines.fast.stepper import Stepper
 from cnntune.worker.training.engines.fast.updates import make_optimizer, structure_of
 from cnntune.worker.training.engines.stopwatch import Stopwatch
 from cnntune.worker.training.engines.validation import validate
+from cnntune.worker.training.lone_samples import has_lone_batch
 from cnntune.worker.training.sources.network import Network
 
 _MEASURING_SECONDS = 0.05
@@ -82,7 +84,7 @@ class FastEngine(Engine):
         return min(max(int(SECONDS_PER_CALL / self._stepper.seconds_per_step), 1), MOST_STEPS_PER_CALL)
 
     def _start(self) -> tuple[Program, int]:
-        speedups = self._speedups()
+        speedups = self._with_pairing(self._speedups())
         program: Program | None = self.setup.traces.get(self._key(speedups)) if self._blueprint else None
         if program:
             program.start_from(self.setup.network.model)
@@ -97,7 +99,7 @@ class FastEngine(Engine):
     def _resume(self, state: Arrays) -> tuple[Program, int]:
         """With the choices that were measured at its start, so that another trainer goes on with the same curve."""
         batch_size, half, xla = (state[name].item() for name in ("batch_size", "half_precision", "xla"))
-        speedups = Speedups(self._feed.device.onednn and not xla, half, xla)
+        speedups = self._with_pairing(Speedups(self._feed.device.onednn and not xla, half, xla))
         program = self.setup.traces.get(self._key(speedups)) or self._new_program(speedups)
         with self.setup.watch("checkpoints"):
             program.restore(state)
@@ -111,6 +113,10 @@ class FastEngine(Engine):
             )
 
         return choices.choose_speedups(self._recipe, self._feed.device, self.setup.size[1], seconds)
+
+    def _with_pairing(self, speedups: Speedups) -> Speedups:
+        is_needed = speedups.onednn and has_lone_batch(len(self._feed.split.train), self._recipe.batch_size)
+        return replace(speedups, pairs_lone_samples=is_needed)
 
     def _key(self, speedups: Speedups) -> Hashable:
         if self._blueprint is None:

@@ -7,7 +7,7 @@ The common layers are lowered here, and Keras' other layers are simply called.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import keras
@@ -18,6 +18,7 @@ from keras import activations, layers
 from cnntune.worker.training.device import cpu_has_bfloat16
 from cnntune.worker.training.engines.fast import kernels
 from cnntune.worker.training.engines.fast.graph import nodes_of
+from cnntune.worker.training.lone_samples import SLOW_ALONE, at_least_two
 from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.sources.structure import leaves
 
@@ -35,6 +36,8 @@ class Speedups:
     onednn: bool = False
     half_precision: bool = False
     xla: bool = False
+    pairs_lone_samples: bool = False
+    """It costs every step a little, so it is on only where some batch holds one sample."""
 
 
 @dataclass
@@ -105,6 +108,8 @@ class Forward:
         args, kwargs = keras.tree.map_structure(_as_tensor, (args, kwargs))
         if isinstance(operation, keras.Layer):
             kwargs["training"] = self._training
+        if self._speedups.pairs_lone_samples and isinstance(operation, SLOW_ALONE):
+            operation = partial(at_least_two, operation)
         return keras.tree.map_structure(_as_deferred, operation(*args, **kwargs))
 
     def _rescale(self, layer: Any, x: Deferred) -> Deferred:
@@ -117,7 +122,8 @@ class Forward:
         half = self._speedups.half_precision and layer.filters >= _NARROWEST_HALF_PRECISION
         dtype = tf.bfloat16 if half else tf.float32
         operands = kernels.cast(x.value, dtype), kernels.cast(kernels.read(layer.kernel), dtype)
-        output = kernels.convolve(*operands, layer.strides, layer.padding, onednn=self._speedups.onednn)
+        convolve = partial(at_least_two, kernels.convolve) if self._speedups.pairs_lone_samples else kernels.convolve
+        output = convolve(*operands, layer.strides, layer.padding, onednn=self._speedups.onednn)
         return Deferred(output, kernels.read(layer.bias) if layer.use_bias else None, layer.activation)
 
     def _dense(self, layer: Any, x: Deferred) -> Deferred | None:

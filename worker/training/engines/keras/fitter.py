@@ -14,6 +14,7 @@ from cnntune.worker.training.engines.keras.options import FitOptions
 from cnntune.worker.training.engines.keras.steps import ScheduledRate, SplitStep, gathering, in_half_precision
 from cnntune.worker.training.engines.predictor import Predictor
 from cnntune.worker.training.engines.schedule import rate_factors
+from cnntune.worker.training.lone_samples import has_lone_batch, pair_lone_samples
 from cnntune.worker.training.sources.compilation import has_schedule
 from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.sources.structure import attributes
@@ -34,6 +35,8 @@ class Fitter:
         if not network.compilation.is_compiled:
             self._compile()
         apply_options(model, options)
+        if feed.device.onednn and has_lone_batch(len(feed.split.train), options.batch_size):
+            pair_lone_samples(model)
         if options.float16 and not isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer):
             model.optimizer = keras.optimizers.LossScaleOptimizer(model.optimizer)
         self._store = feed.store(recipe)

@@ -20,6 +20,7 @@ from cnntune.worker.training.engines.keras.steps import SplitStep
 from cnntune.worker.training.engines.keras.tuner import run_trial
 from cnntune.worker.training.engines.predictor import Predictor
 from cnntune.worker.training.engines.validation import validate
+from cnntune.worker.training.lone_samples import pair_lone_samples
 from cnntune.worker.training.sources.compilation import scalars
 from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.sources.user_code.overriding import overridden
@@ -53,6 +54,9 @@ class OwnFitRun:
         with setup.watch("input_wait"):
             self._check_memory()
             data = self._arrays(split.train), self._arrays(split.validation)
+        # The user's code chooses the batch size, which is nearly always even.
+        if setup.feed.device.onednn and (len(split.train) % 2 or len(split.validation) % 2):
+            pair_lone_samples(model)
         arguments: dict[str, Any] = {
             "epochs": setup.recipe.epochs,
             "batch_size": self._options.batch_size,
