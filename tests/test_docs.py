@@ -19,7 +19,7 @@ from cnntune.spec.text.document import read_document
 from tests.real_data import ROOT
 from tests.servers import environment, program
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(language, *pages):
