@@ -135,7 +135,7 @@ def main():
             started = time.perf_counter()
             search.download_report(Path(home, "report.html"))
             seconds["Download report.html"].append(time.perf_counter() - started)
-            visit(browser, f"{server.url}/#/searches/{search.id}", seconds)
+            visit(browser, server.link(f"searches/{search.id}"), seconds)
     print(f"| {arguments.trials:,} trials | Median, s | Slowest, s |\n|---|--:|--:|")
     for step, times in seconds.items():
         print(f"| {step} | {statistics.median(times):.2f} | {max(times):.2f} |")

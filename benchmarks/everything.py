@@ -2,7 +2,7 @@
 
     python -m benchmarks.everything OUT --data FOLDER --fashion FOLDER --torch-python PATH [--only NAME ...]
 
-`--data` holds flowers/, groceries/, spoken-digits/ and curves/. Each script's tables go to OUT/NAME.md, under the CPU's
+`--data` holds flowers/, groceries/, circuit-boards/, spoken-digits/ and curves/. Each script's tables go to OUT/NAME.md, under the CPU's
 name and the commit. A script that has its file is skipped, so an interrupted run goes on.
 """
 
@@ -34,11 +34,14 @@ def commands(out, data, fashion, torch_python, peer_gflops):
         "replay": ["replay", data / "curves"],
         "opening": ["replay_start"],
         "glances": ["replay_glances", data / "curves"],
-        "no-spec": ["accuracy", f"{digits}:5", f"{fashion}:10"],
+        "no-spec": ["accuracy", f"{digits}:2", f"{fashion}:10"],
         "training": ["training", flowers, *torch],
         "service": ["training_costs", flowers],
         "evolution": ["evolution"],
         "data": ["data", flowers, digits],
+        "grouping": ["grouping", flowers, data / "circuit-boards", data / "groceries", digits, fashion],
+        "batch-sizes": ["batch_sizes"],
+        "one-photo": ["one_photo", flowers],
         "readers": ["readers"],
         "large-set": ["large_set"],
         "chaos": ["chaos"],

@@ -41,7 +41,7 @@ def measure(client, home, data, seed, options):
         if name == "ensemble" and not options.from_scratch:
             continue
         search = {"max_minutes": options.minutes, "seed": seed, "from_scratch": options.from_scratch, **keys}
-        dataset = {"source": data, "validation": VALIDATION, "test": TEST, "seed": seed}
+        dataset = {"source": data, "validation": VALIDATION, "test": TEST, "seed": seed, "group_by": "none"}
         finished = client.submit({"dataset": dataset, "search": search}).wait()
         errors[name] = 1 - finished.status(brief=True).test.score
         if "single" not in errors:

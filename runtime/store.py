@@ -123,7 +123,8 @@ class RemoteStore:
 
     def read(self, key: str, start: int, length: int) -> bytes:
         with _as_os_error():
-            return bytes(self._files.cat_file(f"{self._root}/{key}", start, start + length))
+            # By name: in s3fs the second argument is a version.
+            return bytes(self._files.cat_file(f"{self._root}/{key}", start=start, end=start + length))
 
     def size(self, key: str) -> int:
         with _as_os_error():

@@ -81,12 +81,13 @@ def test_a_containers_limits_count(tmp_path):
 
 
 def test_an_import_keeps_to_the_usable_cores(tmp_path, monkeypatch, capsys):
-    order = {"source": "builtin:digits", "options": {}, "limits": {}, "destination": str(tmp_path / "pack")}
+    order = {"source": "builtin:digits", "options": {}, "limits": {}, "destination": str(tmp_path), "sibling": None}
     monkeypatch.setattr("sys.argv", ["import", json.dumps(order)])
     monkeypatch.setattr(process, "_end_with_the_api", lambda _: None)
     monkeypatch.setattr(process, "usable_cores", lambda: 7)
     monkeypatch.setattr(
-        "cnntune.dataset.importing.import_dataset", lambda *_, cores: SimpleNamespace(model_dump=lambda mode: cores)
+        "cnntune.dataset.importing.import_dataset",
+        lambda *_, cores, sibling: SimpleNamespace(model_dump=lambda mode: cores),
     )
     process.main()
     assert json.loads(capsys.readouterr().out) == {"info": 7}

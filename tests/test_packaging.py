@@ -40,7 +40,7 @@ def test_the_base_install_is_the_sdk_alone(wheel):
         for line in metadata.splitlines()
         if "Requires-Dist" in line and "extra" not in line
     }
-    assert base == {"chardet", "httpx", "pydantic", "pyyaml", "rich", "typer"}
+    assert base == {"chardet", "httpcore", "httpx", "pydantic", "pyyaml", "rich", "typer"}
 
 
 def test_the_wheel_runs_a_search_beside_the_users_own_modules(wheel, tmp_path):

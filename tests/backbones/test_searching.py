@@ -1,6 +1,7 @@
 """Backbones in specs, and how a search with no spec spends its budget on them."""
 
 import json
+import re
 import shutil
 import zipfile
 from dataclasses import replace
@@ -68,6 +69,20 @@ def test_backbones_are_the_default_only_for_photos_and_where_they_fit():
     assert names(search={"from_scratch": True}) is names(search={"max_parameters": 500_000}) is names(info_of()) is None
     plan = plan_of(info=PHOTOS, model={"backbone": "auto"}, search={"algorithm": "random"})
     assert values_of(plan, "backbone") == list(CATALOGUE)
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {"search": {"start_from": "c0123456789ab"}},
+        {"search": {"algorithm": "bayesian"}},
+        {"training": {"epochs": 3}},
+        {"training": {"class_weights": "balanced"}},
+    ],
+    ids=str,
+)
+def test_no_other_key_turns_backbones_into_networks_from_scratch(sections):
+    assert "mobilenet_v3_large" in plan_of(info=PHOTOS, **sections).spec.backbones().names
 
 
 def play(minutes, flops_a_second, scratch=0.1, quick_slowness=1, info=PHOTOS, **sections):
@@ -163,7 +178,10 @@ def test_photos_with_no_spec_get_a_backbone_and_its_credit(real_client, two_flow
     assert search.best.score >= 0.9
     card = json.loads(zipfile.ZipFile(search.download_model(tmp_path / "m.keras")).read("cnntune.json"))
     assert (card["backbones"][0]["name"], card["backbones"][0]["licence"]) == ("mobilenet_v3_large", "Apache-2.0")
+    assert "non-commercial" in card["backbones"][0]["caveat"]
     assert "backbone" in search.best_spec()["model"]
+    verdict = " ".join(finding.text for finding in search.status().test.verdict)
+    assert re.search(r"The winner is a linear head on pretrained MobileNetV3[\w -]* at \d+ pixels", verdict)
 
 
 @pytest.mark.usefixtures("offline")

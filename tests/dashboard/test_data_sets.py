@@ -1,12 +1,15 @@
 """Naming, telling apart, importing again and deleting."""
 
 import io
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.steps import card, follow, press, state
+from tests.dataset.files import write_image
 from tests.service.conftest import npz
 
 pytestmark = pytest.mark.slow
@@ -37,10 +40,10 @@ def test_a_clash_is_asked_about_and_rows_show_what_differs(page, client, scripte
     assert client.dataset("scans").id != first.id
 
     press(page, "Import with other options")
-    page.get_by_label("Image size").fill("6.5")
+    page.get_by_role("textbox", name="Image size").fill("6.5")
     press(page, "Import")
     expect(dialog.get_by_role("alert")).to_contain_text("“6.5” is not whole pixels")
-    page.get_by_label("Image size").fill("6 x 4")
+    page.get_by_role("textbox", name="Image size").fill("6 x 4")
     press(page, "Import")
     expect(page.locator(".stats")).to_contain_text("6 × 4 × 1")  # noqa: RUF001
     press(page, "Rename")
@@ -127,3 +130,34 @@ def test_a_written_spec_is_kept_and_its_check_lists_nothing(page, client, script
     follow(page, "New search")
     follow(page, "my draft")
     expect(editor).to_have_value(written)
+
+
+def test_a_question_has_buttons_and_leaves_no_row(page, client, scripted_server, tmp_path):
+    lines = ["file,colour,shape"]
+    for n in range(24):
+        write_image(tmp_path / "shapes" / f"{n}.png", 10 * n)
+        lines.append(f"{n}.png,{('red', 'blue')[n % 2]},{('round', 'flat', 'long')[n % 3]}")
+    (tmp_path / "shapes" / "table.csv").write_text("\n".join(lines))
+    before = len(client.datasets())
+    page.goto(f"{scripted_server.url}/#/datasets")
+    choose(page, **{"shapes.zip": Path(shutil.make_archive(tmp_path / "a", "zip", tmp_path / "shapes")).read_bytes()})
+    expect(state(page)).to_have_text("needs an answer")
+    expect(page.locator(".notice.bad")).to_have_count(0)
+    card(page, "A question about your data").get_by_role("button", name="shape").click()
+    expect(state(page)).to_have_text("ready")
+    assert (list(client.dataset("shapes").classes), len(client.datasets())) == (["flat", "long", "round"], before + 1)
+    press(page, "Import with other options")
+    expect(page.get_by_role("dialog")).not_to_contain_text("`")
+
+
+def test_only_an_edited_spec_is_a_draft(page, scripted_server):
+    page.goto(f"{scripted_server.url}/#/new?dataset=builtin:digits")
+    press(page, "Edit the spec first")
+    page.get_by_role("textbox", name="Spec").fill("name: written\ndataset: builtin:digits")
+    for _ in range(5):
+        follow(page, "Searches")
+        page.goto(f"{scripted_server.url}/#/new?dataset=builtin:digits")
+        press(page, "Edit the spec first")
+        expect(page.get_by_role("textbox", name="Spec")).to_be_visible()
+    follow(page, "New search")
+    follow(page, "written")

@@ -132,6 +132,7 @@ def test_sign_in_and_a_server_that_goes_away(page, tmp_path):
         revoked = {"Authorization": f"Bearer {writer}"}
         eventually(lambda: page.request.get(f"{server.url}/v1/access", headers=revoked).status == 401)
         page.get_by_role("textbox", name="Spec").fill("name: an hour's work")
+        expect(page.locator("main")).to_contain_text("no longer takes the token")
         sign_in(page, reader)
         expect(page.get_by_role("textbox", name="Spec")).to_have_value("name: an hour's work")
         database.close()

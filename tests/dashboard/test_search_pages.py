@@ -46,8 +46,8 @@ def test_the_charts_show_the_trials(page, finished, client):
     assert sorted(score for trace in dots for score in trace["y"]) == sorted(trial.score for trial in trials)
 
     follow(page, "Score and cost")
-    front = page.request.get(address.replace("/#/", "/v1/") + "/pareto").json()["items"]
-    assert traces(page, "Score against cost")[0]["x"] == [trial["parameter_count"] for trial in front]
+    front = client.search(address.rpartition("/")[2]).pareto_front("parameter_count")
+    assert traces(page, "Score against cost")[0]["x"] == [trial.parameter_count for trial in front]
 
     follow(page, "Speed")
     assert sum(len(bars["x"]) for bars in traces(page, "Timeline")) == sum(len(trial.attempts) for trial in trials)

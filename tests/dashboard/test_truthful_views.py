@@ -146,3 +146,37 @@ def test_a_silent_worker_is_not_called_busy_and_a_phone_has_no_toolbar(page, vis
     expect(plot(page, "Best score against time").locator(".modebar")).to_have_count(1)
     page.set_viewport_size({"width": 390, "height": 800})
     expect(plot(page, "Best score against time").locator(".modebar")).to_have_count(0)
+
+
+def test_an_unfinished_trial_shows_the_time_that_it_took(page, visit, seeder):
+    cut = trial(1, state=TrialState.STOPPED, stopped_by="budget", seconds=0.0)
+    cut["attempts"][0]["clock_end"] = 25
+    visit(f"searches/{seeder.search([cut], seconds=25.0)}")
+    expect(page.locator(".leaderboard tbody")).to_contain_text("25 s")
+
+
+def test_extending_to_the_same_number_of_trials_gives_a_reason(page, visit, seeder):
+    visit(f"searches/{seeder.search([trial(1, 0.5)], max_trials=1)}")
+    press(page, "Extend")
+    page.get_by_label("Trials in all").fill("1")
+    press(page, "Extend the search")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("has had its 1 trial.")
+
+
+def test_a_search_with_no_limit_has_no_share_done_and_equal_sizes_no_range(page, visit, seeder):
+    visit(f"searches/{seeder.search([trial(1, 0.5)], state=SearchState.RUNNING, stop_reason=None)}")
+    expect(page.locator("main")).to_contain_text("no limit")
+    assert "%" not in page.title()
+    follow(page, "Clone")
+    expect(card(page, "Check")).to_contain_text("Models have 650 weights")
+
+
+def test_the_error_of_an_outage_goes_when_the_server_is_back(page, visit, seeder):
+    visit(f"searches/{seeder.search([trial(1, 0.5)])}")
+    expect(listed_trials(page)).to_have_count(1)
+    page.route("**/v1/**", lambda route: route.abort())
+    press(page, "↓ CSV")
+    expect(page.locator(".notice.outage")).to_be_visible()
+    expect(page.locator(".banner")).to_contain_text("The server is away")
+    page.unroute("**/v1/**")
+    expect(page.locator(".notice.outage")).to_have_count(0)

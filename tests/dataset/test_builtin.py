@@ -44,7 +44,7 @@ def test_a_download_is_checked_and_kept(pack, data, tmp_path, origin):
     np.savez(data / "mnist.npz", x_train=x[:4], y_train=y[:4], x_test=x[4:], y_test=y[4:])
     with pytest.raises(InputError, match="wrong checksum"):
         pack("builtin:mnist")
-    assert not list((tmp_path / "keras" / "datasets").iterdir())
+    assert [file.name for file in (tmp_path / "keras" / "datasets").iterdir()] == [".mnist.npz.lock"]
     origin.vouch_for("mnist")
     np.testing.assert_array_equal(pack("builtin:mnist").x[..., 0], x)
     (data / "mnist.npz").unlink()

@@ -50,6 +50,12 @@ def test_only_the_api_is_published_and_the_gpu_is_behind_a_profile(services):
     assert not any(secret in commands for secret in SECRETS.values())
 
 
+def test_credentials_and_mirrors_reach_the_containers():
+    given = dict.fromkeys(["HF_TOKEN", "HF_ENDPOINT", "AWS_SESSION_TOKEN", "AWS_REQUEST_CHECKSUM_CALCULATION"], "set")
+    services = json.loads(config(SECRETS | given, "--profile", "gpu").stdout)["services"]
+    assert all(given.items() <= services[name]["environment"].items() for name in ("api", "worker", "gpu-worker"))
+
+
 def test_every_image_is_a_stage_that_drops_root(services):
     stages = (ROOT / "Dockerfile").read_text().split("\nFROM ")
     unprivileged = {stage.split()[2] for stage in stages if "\nUSER 10001" in stage}

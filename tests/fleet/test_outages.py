@@ -37,6 +37,15 @@ def test_a_job_lost_in_a_flush_is_sent_again_and_its_doubles_are_ignored(fleet, 
     assert attempts(search) == [1, 1]
 
 
+def test_a_redis_that_refuses_writes_is_not_called_healthy(fleet, client):
+    fleet.redis.config_set("maxmemory", 1)
+    try:
+        assert eventually(lambda: client.health().problems) == ["The queue does not answer, or refuses jobs."]
+    finally:
+        fleet.redis.config_set("maxmemory", 0)
+    eventually(lambda: client.health().status == "ok")
+
+
 def test_work_goes_on_while_redis_is_dead_and_after_its_restart(fleet, client):
     search = client.submit(scripted_spec("epoch_seconds=0.05", max_trials=6))
     after_epoch(search)

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from s3fs import S3FileSystem
 
+from cnntune.runtime.settings import Settings
+from cnntune.runtime.store import open_store
 from cnntune.spec.errors import ConflictError
 from tests.fleet.audit import after_epoch, finishes_whole
 from tests.fleet.nodes import S3, Fleet
@@ -49,6 +51,12 @@ def megabyte(seed):
 
 def cached_bytes(node):
     return sum(file.stat().st_size for file in (node.folder / "cache" / "packs").glob("*/*"))
+
+
+def test_part_of_a_file_is_read_from_where_it_is_asked_for(bucket, tmp_path):
+    bucket.pipe("bucket/parts/digits", b"0123456789")
+    store = open_store(Settings.load(home=tmp_path, store_url="s3://bucket/parts"))
+    assert (store.read("digits", 0, 4), store.read("digits", 3, 2)) == (b"0123", b"34")
 
 
 def test_a_trial_moves_between_workers_and_deleting_empties_the_bucket(fleet, client, bucket, tmp_path):

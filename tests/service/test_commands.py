@@ -1,14 +1,17 @@
 """The command line, with the scripted trainer."""
 
+import csv
 import json
 import signal
 import subprocess
+from collections import Counter
 
 import psutil
 import pytest
 from typer.testing import CliRunner
 
 from cnntune.cli.main import app
+from tests.dataset.files import write_classes
 from tests.scripted import scripted_spec
 from tests.servers import CNNTUNE, environment
 
@@ -75,6 +78,20 @@ def test_init_writes_a_spec_that_check_accepts(cnntune):
 def test_inspect(cnntune):
     report = json.loads(cnntune("inspect", "builtin:digits", "--json").stdout)
     assert (report["samples"], report["shape"], report["classes"]["3"], report["skipped"]) == (1797, [8, 8, 1], 183, [])
+
+
+def test_inspect_lists_the_split_that_a_search_gets_and_prints_in_any_locale(cnntune, client, tmp_path, monkeypatch):
+    write_classes(tmp_path / "photos", ("Käse", "=1+1"), each=10)
+    search = client.submit(scripted_spec(max_trials=1), dataset=tmp_path / "photos")
+    listed = cnntune("inspect", "photos", "--csv").stdout
+    assert listed == search.download_samples(tmp_path / "samples.csv").read_text()
+    rows = list(csv.DictReader(listed.splitlines()))
+    assert Counter(row["side"] for row in rows) == {"train": 14, "val": 4, "test": 2}
+    assert {row["label"] for row in rows} == {"Käse", "'=1+1"}
+
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "Käse" in json.loads(cnntune("inspect", "photos", "--json").stdout)["classes"]
+    assert [cnntune("inspect", "photos", *form).returncode for form in ([], ["--csv"])] == [0, 0]
 
 
 def test_commands_against_a_server(client, tmp_path):

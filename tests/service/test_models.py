@@ -1,11 +1,13 @@
 """Getting a search's models, and using them."""
 
+import time
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from typer.testing import CliRunner
 
-from cnntune import Client, ConflictError, InputError
+from cnntune import Client, ConflictError, InputError, NotFoundError
 from cnntune.cli.commands import remote
 from cnntune.client.progress import SearchProgress
 from tests.scripted import scripted_spec
@@ -35,12 +37,16 @@ def test_a_damaged_model_is_exported_again_and_any_kept_trials_is_given(client, 
     assert not list(scripted_server.home.glob(f"store/*/{search.id}"))
 
 
-def test_a_conversion_is_made_once_unless_it_is_damaged(api, seeder, monkeypatch, tmp_path):
+def with_a_model(api, seeder, tmp_path):
     search_id = seeder.search([trial(1, 0.5)], model_key=f"searches/{tmp_path.name}.keras")
     with zipfile.ZipFile(tmp_path / "model", "w") as archive:
         archive.writestr("cnntune.json", "{}")
     api.service.store.put(f"searches/{tmp_path.name}.keras", tmp_path / "model")
-    made = []
+    return search_id
+
+
+def test_a_conversion_is_made_once_unless_it_is_damaged(api, seeder, monkeypatch, tmp_path):
+    search_id, made = with_a_model(api, seeder, tmp_path), []
 
     def convert(_model, out, *, int8):
         made.append(out)
@@ -57,6 +63,31 @@ def test_a_conversion_is_made_once_unless_it_is_damaged(api, seeder, monkeypatch
         assert len(made) == conversions
     with pytest.raises(InputError, match="8-bit"):
         search.download_model(tmp_path / "m.keras", int8=True)
+
+
+def test_equal_conversions_at_once_run_once(api, seeder, monkeypatch, tmp_path):
+    search, made = Client(api.url).search(with_a_model(api, seeder, tmp_path)), []
+
+    def convert(_model, out, *, int8):
+        made.append(out)
+        time.sleep(0.3)
+        out.write_text("converted")
+
+    monkeypatch.setattr(api.service.models, "convert", convert)
+    with ThreadPoolExecutor(3) as pool:
+        files = list(pool.map(lambda number: search.download_model(tmp_path / f"{number}.onnx"), range(3)))
+    assert ([file.read_text() for file in files], len(made)) == (["converted"] * 3, 1)
+
+
+def test_a_search_that_is_deleted_during_a_prediction_is_not_found(api, seeder, monkeypatch, tmp_path):
+    path = f"/v1/searches/{with_a_model(api, seeder, tmp_path)}"
+
+    def predict(model, *_):
+        api.delete(path)
+        raise NotFoundError("The model was deleted while it was in use.")
+
+    monkeypatch.setattr(api.service.models, "predict", predict)
+    assert api.post(f"{path}/predict", content=b"a photo").status_code == 404
 
 
 def test_a_limit_is_kept_unless_it_is_lifted(api, seeder):

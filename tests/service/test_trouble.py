@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -38,6 +39,19 @@ def test_a_full_disk_is_named_everywhere(api, seeder, monkeypatch, tmp_path, cap
     eventually(lambda: client.health().status == "ok")
 
 
+def test_a_full_disk_under_the_features_is_named_itself(api, monkeypatch):
+    (features := api.service.settings.home / "cache" / "features").mkdir(parents=True, exist_ok=True)
+
+    def probe(dir):
+        return Path("/dev/full" if Path(dir) == features else "/dev/null").open("wb")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(disk, "tempfile", SimpleNamespace(TemporaryFile=probe))
+        patch.setattr("os.fsync", lambda _: None)
+        assert f"{features} is full" in eventually(api.service.lack_of_room)
+    eventually(lambda: api.service.lack_of_room() is None)
+
+
 def test_a_full_sqlite_database_names_its_folder(tmp_path):
     database = open_database(Settings.load(home=tmp_path / "a home"))
     with database.read() as session:
@@ -46,12 +60,20 @@ def test_a_full_sqlite_database_names_its_folder(tmp_path):
         tokens.create(database, "long" * 9999, "read")
 
 
-@pytest.mark.parametrize(("kind", "warned"), [("nfs4", True), ("fuse.sshfs", True), ("ext4", False)])
-def test_a_home_on_a_network_disk_is_warned_of(tmp_path, monkeypatch, capsys, kind, warned):
+@pytest.mark.parametrize(("kind", "is_refused"), [("nfs4", True), ("fuse.sshfs", True), ("ext4", False)])
+def test_a_home_on_a_network_disk_serves_one_machine(tmp_path, monkeypatch, kind, is_refused):
     mounts = [SimpleNamespace(mountpoint="/", fstype="nfs"), SimpleNamespace(mountpoint=str(tmp_path), fstype=kind)]
     monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
-    open_database(Settings.load(home=tmp_path / "home")).close()
-    assert ("network file system" in capsys.readouterr().err) == warned
+    settings = Settings.load(home=tmp_path / "home")
+    monkeypatch.setattr("socket.gethostname", lambda: "first")
+    first = open_database(settings)
+    open_database(settings).close()
+    monkeypatch.setattr("socket.gethostname", lambda: "second")
+    with pytest.raises(SetupError, match="in use on first") if is_refused else nullcontext():
+        open_database(settings).close()
+    first.close()
+    monkeypatch.setattr("cnntune.runtime.disk._STARTING_SECONDS", 0)
+    open_database(settings).close()
 
 
 @pytest.mark.slow

@@ -4,11 +4,13 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import cnntune
 from cnntune.cli.helper_modules import helper_modules
-from tests.servers import environment
+from cnntune.client.arrays import save_arrays
+from tests.servers import CNNTUNE, environment
 
 CELL = """
 import json, numpy as np, cnntune, keras_tuner
@@ -51,6 +53,32 @@ def test_a_hypermodel_from_a_cell_is_tuned_and_comes_back_as_a_model(tmp_path):
     assert units == [16, 32]
     assert min(score, accuracy) > 0.8
     assert not (tmp_path / folder).exists()
+
+
+def test_the_best_spec_of_a_search_on_arrays_runs(tmp_path):
+    program = """
+import numpy as np, cnntune
+data = np.random.default_rng(0).integers(0, 255, (60, 8, 8), np.uint8), np.arange(60) % 2
+cnntune.tune(data, trials=1, workers=1, out="out", training={"epochs": 1})
+"""
+    options = {"env": environment(scripted=True, home=tmp_path / "home"), "check": True}
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, **options)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    subprocess.run(
+        [*CNNTUNE, "run", (tmp_path / "out").rename(tmp_path / "moved") / "best.yaml"], cwd=elsewhere, **options
+    )
+    assert (elsewhere / "cnntune-out" / "best.keras").exists()
+
+
+def test_a_pipeline_is_refused_only_if_its_samples_change(tmp_path):
+    import tensorflow as tf
+
+    x, y = np.random.default_rng(0).random((50, 8, 8, 1), np.float32), np.arange(50) % 2
+    plain = tf.data.Dataset.from_tensor_slices((x, y)).shuffle(50).batch(8, drop_remainder=True)
+    save_arrays(plain, tmp_path)
+    assert np.load(tmp_path / "x.npy").shape == (48, 8, 8, 1)
+    with pytest.raises(cnntune.InputError, match="pipeline gives other samples each time"):
+        save_arrays(plain.map(lambda x, y: (tf.image.random_flip_left_right(x), y)), tmp_path)
 
 
 def test_what_cannot_be_sent_is_refused_before_anything_starts():

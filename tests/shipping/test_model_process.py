@@ -7,7 +7,8 @@ import pytest
 
 from cnntune.runtime import model_process
 from cnntune.runtime.model_process import ModelProcess
-from cnntune.spec.errors import ConflictError, InputError, UnavailableError
+from cnntune.spec.errors import ConflictError, InputError, NotFoundError, UnavailableError
+from cnntune.spec.limits import Limits
 from tests.servers import eventually
 from tests.shipping.models import PICTURES, deliver, picture
 
@@ -49,6 +50,10 @@ def test_another_process_answers_as_predict_does(cnntune, light_or_dark, tmp_pat
             models.predict(light_or_dark, broken, "mine.png")
         with pytest.raises(ConflictError, match="--code"):
             models.predict(with_lambda, upload)
+        with pytest.raises(NotFoundError):
+            models.predict(tmp_path / "deleted.keras", upload)
+        with pytest.raises(InputError, match="LIMITS__PIXELS"):
+            models.predict(light_or_dark, upload, limits=Limits(pixels=10))
         answer = models.predict(light_or_dark, upload, "mine.png")
     finally:
         models.close()

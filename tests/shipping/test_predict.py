@@ -5,10 +5,11 @@ import shutil
 
 import numpy as np
 import pytest
+import soundfile
 
 from cnntune.runtime.model_file import read_card
 from tests.real_data import ROOT
-from tests.shipping.models import NUMBERS, PICTURES, TAGS, brightness_model, deliver, picture, sigmoid
+from tests.shipping.models import CLIPS, NUMBERS, PICTURES, TAGS, brightness_model, deliver, picture, sigmoid
 
 pytestmark = pytest.mark.slow
 
@@ -43,7 +44,7 @@ def test_tags_in_each_form(cnntune, tmp_path):
     assert [answer["labels"] for answer in answers] == [["top", "bottom"], ["top"], []]
     assert answers[2]["probabilities"] == pytest.approx({"top": sigmoid(-2), "bottom": sigmoid(-2)})
     assert [row[1] for row in rows(cnntune("predict", model, *files, "--csv"))] == ["label", "top, bottom", "top", ""]
-    assert cnntune("predict", model, *files[1:]).out == f"{files[1]}  top 0.881\n{files[2]}  (no tags)\n"
+    assert cnntune("predict", model, *files[1:]).out == f"{files[1]}  top 0.881 (from 0.4)\n{files[2]}  (no tags)\n"
 
 
 def test_predicted_numbers(cnntune, tmp_path):
@@ -91,3 +92,19 @@ def test_a_model_of_the_first_release_answers_as_keras_does(cnntune, tmp_path):
     expected = np.asarray(keras.saving.load_model(model)(sample[None].astype(np.float32)))[0]
     assert card.format == 1
     assert list(answer["probabilities"].values()) == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_answer_covers_all_of_a_long_sound(cnntune, tmp_path):
+    import keras
+
+    head = keras.layers.Dense(2, "softmax", use_bias=False)
+    network = keras.Sequential([keras.Input(CLIPS.shape), keras.layers.Flatten(), head])
+    is_high = np.broadcast_to(np.arange(64) >= 32, CLIPS.shape[:2]).ravel()
+    head.set_weights([np.stack([~is_high, is_high], axis=1) / 10])
+    model = deliver(network, CLIPS, tmp_path / "best.keras")
+    seconds = np.arange(8 * 4000) / 4000
+    soundfile.write(tmp_path / "start.wav", np.sin(2 * np.pi * 300 * seconds[:528]) / 2, 4000)
+    soundfile.write(tmp_path / "all.wav", np.sin(2 * np.pi * np.where(seconds < 1, 300, 1500) * seconds) / 2, 4000)
+    start, whole = json.loads(cnntune("predict", model, tmp_path / "start.wav", tmp_path / "all.wav", "--json").out)
+    assert (start["label"], whole["label"]) == ("low", "high")
+    assert whole["probabilities"]["low"] == pytest.approx(1 / 8, abs=0.02)

@@ -63,3 +63,22 @@ def test_an_upgrade_loses_nothing(kind, tmp_path, request):
         assert api.get(f"/v1/searches/{finished['id']}/model").is_success
         again = api.post("/v1/datasets", params={"source": dataset["content"], "wait": False, "view": True}).json()
         assert again["id"] != dataset["id"], "the same files are read by today's rules"
+
+
+def test_each_view_of_0_2_0_goes_to_the_data_set_that_it_was_made_of(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("home-0.2.0.tar.gz"), tmp_path)
+    engine = create_engine(url := f"sqlite:///{tmp_path}/cnntune.db")
+    table, [sample, *_] = next(each for each in rows_of(engine).items() if each[0].name == "datasets")
+    made = {
+        "refused": ({"color": "rgb"}, True, "failed"),
+        "grey": ({"color": "grayscale"}, True, "ready"),
+        "colour": ({"color": "rgb"}, True, "ready"),
+        "view": ({"color": "rgb", "image_size": [9, 9]}, False, "ready"),
+    }
+    with engine.begin() as connection:
+        for age, (name, (options, listed, state)) in enumerate(made.items()):
+            values = {"id": name, "content": "same", "options": options, "listed": listed, "state": state}
+            connection.execute(table.insert().values(sample | values | {"created_at": age}))
+    assert upgrade(Database(url))
+    [rows] = (rows for table, rows in rows_of(create_engine(url)).items() if table.name == "datasets")
+    assert {row["id"]: row["owner_id"] for row in rows if row["id"] in made} == dict.fromkeys(made) | {"view": "colour"}

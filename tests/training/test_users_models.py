@@ -266,3 +266,17 @@ def test_of_a_whole_script_only_what_the_model_needs_is_run(trainer, trainer_mac
     model = build(trainer, assign(ten_digits, hypermodel="models.py:build")).model
     assert [weight.shape[-1] for weight in model.trainable_weights[::2]] == [3, 4, 10]
     assert not list(trainer_machine.cache.glob("*.touched"))
+
+
+def test_a_metric_has_the_name_that_a_fresh_process_gives_it(trainer, code, odd_or_even):
+    code("""
+        def build(hp):
+            model = Sequential([Flatten(), Dense(1, "sigmoid")])
+            model.compile("adam", "binary_crossentropy", metrics=[keras.metrics.AUC(curve="PR", num_thresholds=2)])
+            return model
+    """)
+    for seed in (1, 2):
+        assignment = assign(odd_or_even, hypermodel="models.py:build", objective="val_auc", seed=seed)
+        last = train(trainer, assignment).curve[-1]
+        assert not [name for name in last if name.startswith("val_auc_")]
+        assert last["val_auc"] == pytest.approx(split_arrays(odd_or_even, "validation")[1].mean(), abs=1e-5)

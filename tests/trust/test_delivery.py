@@ -139,7 +139,9 @@ def test_from_a_few_patients_to_an_onnx_file_with_the_same_answers(tmp_path):
     }
     (tmp_path / "spec.json").write_text(json.dumps(spec))
     printed = cnntune("run", "spec.json", "--out", "out", "--workers", "1")
-    assert all(part in printed for part in ("±", "trained again", "'ill' is predicted from", "warning: The test"))
+    parts = ("±", "'ill' is predicted from", "'ill' at a threshold of", "has not seen", "warning: The test")
+    assert [part for part in parts if part not in printed] == [], printed
+    assert "trained again" not in printed, "a threshold suits only the model that it was chosen on"
     search = json.loads((tmp_path / "out" / "search.json").read_text())
     assert search["test"]["metrics"]["auc"] > 0.9
 

@@ -31,15 +31,16 @@ def scans(folder, **options):
     return data, data.split(0.2, 0.1, 0), np.array([int(data.source(i).split(".")[0]) // 6 for i in range(120)])
 
 
-@pytest.mark.parametrize("options", [{}, {"group_by": "patient"}])
+@pytest.mark.parametrize("options", [{}, {"group_by": "patient"}, {"group_by": "none"}])
 def test_folds_share_out_all_but_the_test_split_and_each_class(tmp_path, options):
+    is_grouped = options.get("group_by") != "none"
     data, split, patients = scans(tmp_path, **options)
     folds = draw_folds(data.folder, split, 4, 0)
     assert sorted(np.concatenate([*folds, split.test])) == list(range(120))
     ill = [int((data.y[fold] == 0).sum()) for fold in folds]
-    assert max(ill) - min(ill) <= (6 if options else 1)
+    assert max(ill) - min(ill) <= (6 if is_grouped else 1)
     assert min(ill) > 0
-    assert (sum(len(set(patients[rows])) for rows in (*folds, split.test)) == 20) == bool(options)
+    assert (sum(len(set(patients[rows])) for rows in (*folds, split.test)) == 20) == is_grouped
 
 
 def test_the_datas_own_folds_are_kept(tmp_path):

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from scipy import special
 from sklearn import metrics
 
 from cnntune.spec.sections.search import WantedRecall
 from cnntune.worker.training.choosing import choose
 from cnntune.worker.training.tasks import task_for
+from cnntune.worker.training.tasks.ranking import choose_threshold
 from tests.spec.plans import info_of, plan_of
 from tests.training.trials import assign, train
 
@@ -33,7 +35,7 @@ def test_objectives_are_scikit_learns(info):
     assert {name: task.measure(name, scores, labels) for name in expected} == pytest.approx(expected)
 
 
-def test_a_threshold_gives_the_best_f1_or_the_wanted_recall():
+def test_a_threshold_gives_the_best_f1_or_balanced_accuracy():
     task, (scores, labels) = task_for(RARE_FIRST), noisy(2)
     chances, is_ill = task.predictions(scores)[:, 0], labels == 0
     precision, recall, _ = metrics.precision_recall_curve(is_ill, chances)
@@ -41,8 +43,22 @@ def test_a_threshold_gives_the_best_f1_or_the_wanted_recall():
     assert metrics.f1_score(is_ill, chances >= best["ill"]) == pytest.approx(
         np.max(2 * precision * recall / (precision + recall + 1e-12))
     )
-    wanted = task.choose_thresholds(scores, labels, WantedRecall(recall=0.95))
-    assert task.with_thresholds(wanted).measure("recall", scores, labels) == recall[recall >= 0.95].min()
+    balanced = task.choose_thresholds(scores, labels, "balanced")
+    false_rate, true_rate, _ = metrics.roc_curve(is_ill, chances)
+    assert metrics.balanced_accuracy_score(is_ill, chances >= balanced["ill"]) == pytest.approx(
+        np.max(true_rate + 1 - false_rate) / 2
+    )
+
+
+@pytest.mark.parametrize("positives", [5, 15, 60, 1000])
+def test_a_wanted_recall_holds_on_new_data_however_few_the_positives(positives):
+    random, has = np.random.default_rng(0), np.arange(positives + 200) < positives
+    chosen = [
+        choose_threshold(special.expit(random.normal(3 * has - 1.5)), has, WantedRecall(recall=0.9)) for _ in range(300)
+    ]
+    true_recalls = special.ndtr(1.5 - special.logit(chosen))
+    assert (true_recalls >= 0.9).mean() > 0.85
+    assert np.median(true_recalls) < (0.92 if positives == 1000 else 0.995)
 
 
 def test_an_ensemble_takes_those_that_help_and_keeps_to_its_limit():

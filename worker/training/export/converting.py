@@ -28,6 +28,11 @@ _INT8_TOLERANCE = 0.1
 def convert(model: DeliveredModel, out: Path, *, int8: bool = False, samples: NDArray[Any] | None = None) -> Conversion:
     """`out` names the format by its suffix, and appears only once it has passed. Without samples, some are made up."""
     kind = format_of(out)
+    if kind == "tflite" and model.card.data.has_wide_targets:
+        raise InputError(
+            "LiteRT computes in 32 bits, which are too few for targets with so large an offset. "
+            "Export to ONNX, or subtract the offset from the targets and search again."
+        )
     writer = import_module(f"cnntune.worker.training.export.formats.{kind}")
     samples = probe_samples(model.card.data, _PROBES) if samples is None else samples
     expected = model.outputs(samples)
