@@ -15,7 +15,6 @@ from pathlib import Path
 import numpy as np
 
 from cnntune.dataset.importing import import_dataset
-from cnntune.runtime import weights
 from cnntune.runtime.hardware import Share, usable_cores
 from cnntune.spec.backbones.catalogue import CATALOGUE
 from cnntune.spec.defaults.completion import complete_spec
@@ -67,7 +66,7 @@ def training_times(trainer, name, engine, folder):
 def prediction_times(trainer, trained, folder):
     import keras
 
-    trainer.export([trained], folder / "best.keras")
+    trainer.export(trained.assignment, trained.weights, folder / "best.keras", evaluate=False)
     model, times = keras.saving.load_model(folder / "best.keras"), []
     for size in SIZES:
         x = np.zeros((size, *model.input_shape[1:]), np.float32)
@@ -91,7 +90,7 @@ def main():
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        trainer = KerasTrainer(Workspace(Share(usable_cores()), cache=folder, weights=weights.fetch))
+        trainer = KerasTrainer(Workspace(Share(usable_cores()), cache=folder, code={}))
         for name in names:
             for engine in ("backbone",) if name in CATALOGUE else ("fast", "keras"):
                 times, trained = training_times(trainer, name, engine, folder)

@@ -2,8 +2,9 @@
 
     python -m benchmarks.everything OUT --data FOLDER --fashion FOLDER --torch-python PATH [--only NAME ...]
 
-`--data` holds flowers/, groceries/, circuit-boards/, spoken-digits/ and curves/. Each script's tables go to OUT/NAME.md, under the CPU's
-name and the commit. A script that has its file is skipped, so an interrupted run goes on.
+`--data` holds flowers/, groceries/, circuit-boards/, spoken-digits/ and curves/. Each script's tables go to
+OUT/NAME.md, under the CPU's name and the commit. A script that has its file is skipped, so an interrupted run
+goes on.
 """
 
 import argparse

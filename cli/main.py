@@ -1,5 +1,6 @@
 """The `cnntune` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
 import codecs
 import gc
 import io
@@ -41,6 +42,8 @@ def _options(
 def main() -> None:
     # At the default of 700, collections take a quarter of the time that the server's imports do.
     gc.set_threshold(20_000)
+    # A last collection of TensorFlow's objects would add half a second to a command's end.
+    atexit.register(gc.freeze)
     _write_any_character()
     for stop_signal in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop_signal) is not signal.SIG_IGN:

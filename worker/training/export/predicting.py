@@ -32,16 +32,23 @@ class DeliveredModel:
         self.keras = load_model(path, code)
         shape = self.card.data.input_shape
         self.batch_size = max(1, min(_MOST_SAMPLES, _MOST_VALUES // math.prod(shape)))
-        # A model of 0.2.0 does not yet pair a lone sample by itself.
-        self._forward = tf.function(
-            lambda samples: at_least_two(self.keras, samples, training=False),
-            input_signature=[tf.TensorSpec((None, *shape))],
-        )
+        self._traced = tf.function(self._run, input_signature=[tf.TensorSpec((None, *shape))])
+        self._is_first_batch = True
 
     def outputs(self, inputs: NDArray[Any]) -> NDArray[Any]:
         starts = range(0, len(inputs), self.batch_size)
         outputs = np.concatenate([self._forward(inputs[start : start + self.batch_size]).numpy() for start in starts])
         return outputs if outputs.dtype == np.float64 else outputs.astype(np.float32)
+
+    def _forward(self, batch: NDArray[Any]) -> tf.Tensor:
+        """Tracing takes longer than one batch, and many commands have only one."""
+        forward = self._run if self._is_first_batch else self._traced
+        self._is_first_batch = False
+        return forward(tf.constant(batch, tf.float32))
+
+    def _run(self, batch: tf.Tensor) -> tf.Tensor:
+        # A model of 0.2.0 does not yet pair a lone sample by itself.
+        return at_least_two(self.keras, batch, training=False)
 
     def answers(self, samples: Sequence[Sample]) -> list[dict[str, Any]]:
         outputs = self.outputs(np.concatenate([sample.inputs for sample in samples]))

@@ -1,5 +1,6 @@
 """ONNX, with standard operators only."""
 
+import gc
 import os
 import re
 from collections.abc import Iterator
@@ -30,7 +31,8 @@ def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> Non
 
     signature = [tf.TensorSpec((None, *card.data.input_shape), name=_INPUT)]
     function = tf.function(forward)
-    converted, _ = tf2onnx.convert.from_function(function, signature, opset=_OPSET)
+    with _collecting_often():
+        converted, _ = tf2onnx.convert.from_function(function, signature, opset=_OPSET)
     graph = converted.graph
     _embed_captures(graph, function.get_concrete_function(*signature).graph)
     _replace_erfc(graph)
@@ -66,6 +68,21 @@ def _inlining() -> Iterator[None]:
         yield
     finally:
         tf.config.run_functions_eagerly(before)
+
+
+@contextmanager
+def _collecting_often() -> Iterator[None]:
+    """The converter copies all weights for each of its dozens of passes, and only a full collection frees a copy."""
+    thresholds = gc.get_threshold()
+    # Python puts off full collections while there are many old objects. Frozen ones do not count.
+    gc.freeze()
+    gc.collect()
+    gc.set_threshold(700, 3, 3)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.unfreeze()
 
 
 def _embed_captures(graph: onnx.GraphProto, traced: tf.Graph) -> None:
