@@ -62,6 +62,8 @@ def arrange(samples: Samples, subjects: Subjects | None, near: Array, *, is_foun
                 np.full_like(sides, TRAIN),
                 f"puts one {subjects.clue.noun or 'group'} on several sides",
             )
+    if subjects and is_found and _count(subjects.units) == len(sides):
+        subjects = None
     if subjects and is_found and not is_shared:
         is_shared = not _is_drawable(merge(subjects.units, samples.duplicates), sides, samples)
     whole = subjects if subjects and not is_shared else None

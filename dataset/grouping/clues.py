@@ -8,6 +8,7 @@ import numpy as np
 
 from cnntune.dataset.context import Array, Clue
 from cnntune.dataset.files.names import FIELD_SEPARATORS, PEOPLE_WORDS, SOURCE_WORDS, stem
+from cnntune.dataset.packed.layout import TRAIN
 
 FEWEST_UNNAMED = 5
 """A field with fewer values is a property, such as a side of the body, and no subject."""
@@ -55,6 +56,8 @@ def parts_of_paths(paths: list[str], classes: Array, sides: Array) -> Iterator[C
         numbers = numbers_of(written)
         # What all of a class or a side share names that class or side.
         says_nothing = _is_shared(numbers, classes) | _is_shared(numbers, sides)
+        # Held-out files are often named otherwise than the training files.
+        says_nothing |= (sides == TRAIN) & _is_shared(numbers, np.where(sides == TRAIN, classes + 1, 0))
         if says_nothing.all():
             continue
         values = ["" if blank else value for value, blank in zip(written, says_nothing.tolist(), strict=True)]

@@ -120,18 +120,23 @@ def _by_behaviour(unnamed: list[Clue], samples: Samples) -> Subjects | None:
         if numbers.max() + 1 >= clues.FEWEST_UNNAMED and clues.repeats(numbers):
             options.append(Subjects(clue, units_of(numbers)))
     everyone = np.arange(len(samples.strata))
-    best, neighbours = None, None
+    best, neighbours, best_looks_alike = None, None, False
     for option in sorted(options, key=lambda option: -len(np.unique(option.units))):
         apart = merge(samples.duplicates, best.units) if best else samples.duplicates
         neighbours = neighbours or samples.neighbours(_some(everyone), everyone, apart)
         is_nested = _share_labels(option.units, samples.strata)
         is_numbered = any(letter.isdigit() for letter in max(option.clue.values))
         needed = _ALIKE_FOR_WORDS if is_nested and not is_numbered else _ALIKE
-        if not (is_nested and is_numbered) and _agreement(option.units, neighbours) < needed:
+        looks_alike = _agreement(option.units, neighbours) >= needed
+        if not looks_alike and not (is_nested and is_numbered):
             continue
         units = merge(best.units, option.units) if best else option.units
+        # Two clues that cross each other cannot both be kept. Likeness is the better evidence.
+        if looks_alike and not best_looks_alike and not can_split(units, samples.classes):
+            units = option.units
         if can_split(units, samples.classes) or (best is None and not is_nested):
             best, neighbours = Subjects(option.clue, units), None
+            best_looks_alike |= looks_alike
     return best
 
 

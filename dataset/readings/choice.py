@@ -1,5 +1,7 @@
 """Tests each reading against the files, and takes the one that stands alone."""
 
+import re
+
 from cnntune.dataset.context import ImportContext
 from cnntune.dataset.files.names import some
 from cnntune.dataset.files.trees import Tree
@@ -15,6 +17,7 @@ from cnntune.spec.errors import Choice, InputError
 from cnntune.spec.text.counting import counted
 
 _MOST_SHOWN = 12
+_SPLIT_TABLE = re.compile(r"(split|partition)[^/]*\.(txt|csv|tsv|json|mat)$", re.IGNORECASE)
 
 
 class Readings:
@@ -128,6 +131,12 @@ class Readings:
         if not context.options.manifest:
             self._label_held_out(reading)
         add_sides(reading, self._manifests, self._places, context)
+        is_drawn = not any(entry.side or entry.fold for entry in reading.entries)
+        if is_drawn and (unread := list(filter(_SPLIT_TABLE.search, self._tree.files))):
+            context.warnings.append(
+                f"{some(unread)} is not used, and the split is drawn. To keep a split, give a table with the columns "
+                "path and split."
+            )
         rivals = (r for r in self._all if r.tables and r.evidence and len(r.entries) * 2 > len(reading.entries))
         unused = [r.tables[0] for r in rivals if r.tables[0] not in reading.origin + reading.split_origin]
         if unused and not reading.tables:

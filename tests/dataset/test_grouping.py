@@ -279,3 +279,26 @@ def test_real_speakers_are_found_in_the_names(pack):
     packed = pack(real_data("spoken-digits") / "manifest.csv")
     assert not divided(packed, lambda source: source.split("_")[1])
     assert len(set(sources(packed))) == 3000
+
+
+def test_tracks_are_found_where_the_test_files_are_named_otherwise(pack, data):
+    pictures = {f"test/{n % 5}/{n:05}.png": scenery(900 + n) for n in range(50)}
+    for sign, track, frame in np.ndindex(5, 6, 6):
+        pictures[f"train/{sign}/{sign:05}_{track:05}_{frame:05}.png"] = likeness(6 * sign + track, frame)
+    packed = pack(draw(data, pictures))
+    assert (len(on(packed, "test")), packed.info.grouping.is_shared) == (50, False)
+    assert not divided(packed, lambda source: source.rpartition("_")[0] or source)
+
+
+def test_a_split_that_cannot_be_read_is_not_passed_over_in_silence(pack, data):
+    tables = {"train_test_split.txt": [f"{n} {n % 2}" for n in range(1, 41)]}
+    packed = pack(build(data, [f"{KINDS[n % 2]}/bird{n}.png" for n in range(40)], **tables))
+    assert "train_test_split.txt is not used" in warnings(packed)
+
+
+def test_patients_go_before_a_position_that_happens_to_follow_the_label(pack, data):
+    pictures = {
+        f"{KINDS[row % 4 == 0]}/{10253 + 7 * patient}_y{50 * row + 1}.png": likeness(patient, row)
+        for patient, row in np.ndindex(14, 16)
+    }
+    assert not divided(pack(draw(data, pictures)), lambda source: source.split("/")[1][:5])
