@@ -27,7 +27,14 @@ def commands(out, data, fashion, torch_python, peer_gflops):
     small_sets = ["builtin:digits", out / "fashion-6000.npz", flowers, digits]
     photo_options = [*torch, "--peer-gflops", str(peer_gflops), "--plot", out / "photos.png"]
     return {
-        "photos": ["photos", out / "photos.jsonl", flowers, data / "groceries", *photo_options],
+        "photos": [
+            "photos",
+            out / "photos.jsonl",
+            flowers,
+            data / "groceries",
+            data / "circuit-boards",
+            *photo_options,
+        ],
         "backbones": ["backbone_speed", *torch, "--systems", "cnntune", "pytorch"],
         "last-point": ["last_point", out / "scratch.jsonl", *small_sets, "--minutes", "0.4", "--from-scratch"],
         "last-point-backbones": ["last_point", out / "backbones.jsonl", flowers, "--minutes", "0.4"],

@@ -75,7 +75,9 @@ def run_ours(data, minutes):
         seconds, search = time.time() - started, json.loads(Path(out, "search.json").read_text())
     scored = (trial["epochs"][0]["finished_at"] for trial in search["trials"] if trial["epochs"])
     first = datetime.fromisoformat(min(scored)).timestamp() - started
-    model = " ".join(f"{name}:{side}" for name, side in search["best"]["params"].items() if name in CATALOGUE and side)
+    shown = {*CATALOGUE, "zoom", "fine_tune", "tuning_epochs"}
+    chosen = {name: value for name, value in search["best"]["params"].items() if name in shown and value}
+    model = " ".join(f"{name}:{value}" for name, value in chosen.items())
     return {
         "accuracy": search["test"]["score"],
         "seconds": seconds,

@@ -22,6 +22,7 @@ class Run:
     setup_seconds: float = 0.0
     resume_seconds: float = 0.0
     glance: GlanceScore | None = None
+    inference_ms: float = 0.0
 
 
 @dataclass
@@ -138,7 +139,8 @@ class Simulation:
         if done == len(run.seconds):
             state = run.ending
         seconds = trial.seconds + run.seconds[done - 1]
-        self._move(number, TrialState.RUNNING, state=state, curve=run.curve[:done], seconds=seconds)
+        measured = {"curve": run.curve[:done], "seconds": seconds, "inference_ms": run.inference_ms}
+        self._move(number, TrialState.RUNNING, state=state, **measured)
         if state is TrialState.RUNNING:
             self._schedule(number)
         if not run.ending.broken:

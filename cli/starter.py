@@ -25,8 +25,7 @@ _COMMENTS = {
 }
 _BACKBONE_COMMENTS = {
     "model": (
-        "Pretrained backbones side by side under one head; a resolution of 0 leaves one out. `scratch` competes.\n"
-        "`auto` knows this space by its parameters' names: change the values as you like, but keep the names."
+        "Pretrained backbones side by side under one head; a resolution of 0 leaves one out. `scratch` competes."
     ),
     "training": "For fine-tuning. A linear head on frozen backbones is solved in one step.",
     "search": "Whichever of max_trials, max_minutes and target comes first ends the search.",

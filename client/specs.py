@@ -37,8 +37,11 @@ class LocalSpec:
         return document
 
     def from_scratch(self) -> "LocalSpec":
+        return self.with_search(from_scratch=True)
+
+    def with_search(self, **keys: object) -> "LocalSpec":
         document = self.spec.document()
-        search = document.get("search", {}) | {"from_scratch": True}
+        search = document.get("search", {}) | keys
         return replace(self, spec=parse_spec(document | {"search": search}))
 
     def existing_code(self) -> list[Path]:

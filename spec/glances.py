@@ -21,8 +21,6 @@ class Glance:
     """Of the training samples."""
     shrink: int = 1
     """What a picture's height and width are divided by."""
-    most_samples: int | None = None
-    """On each side of the split."""
 
     @property
     def cost(self) -> float:
@@ -41,10 +39,6 @@ class Glance:
         if self.shrink == 1:
             return whole
         return SearchPlan(whole.spec, whole.info.model_copy(update={"shape": self.shape(whole.info.shape)}))
-
-
-TIMING = Glance(most_samples=48)
-"""The glance at a point with backbones, which is only good for measuring their speed."""
 
 
 def glance_for(plan: SearchPlan) -> Glance | None:

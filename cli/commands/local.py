@@ -29,6 +29,9 @@ def run(
     spec_or_data: SpecOrData,
     dataset: Dataset = None,
     minutes: Minutes = None,
+    trials: Annotated[
+        int | None, typer.Option(min=1, help="The most trials, in place of the spec's max_trials.")
+    ] = None,
     workers: Workers = None,
     cpu: Cpu = False,
     home: Home = None,
@@ -42,6 +45,7 @@ def run(
     from cnntune.cli.spec_argument import read_spec_argument, with_dataset_options
 
     local = with_dataset_options(read_spec_argument(spec_or_data, dataset, minutes), settings)
+    local = local.with_search(max_trials=trials) if trials else local
     run_search(local.from_scratch() if from_scratch else local, workers, home, out, fresh=fresh, cpu=cpu)
 
 

@@ -33,7 +33,13 @@ class CompiledBackbones:
     names: tuple[str, ...]
     """The backbones that any point may have."""
     always_solved: bool
+    may_be_solved: bool
     highest_resolution: int
+
+    @property
+    def varies_head(self) -> bool:
+        """Whether several solved heads can stand on the same features."""
+        return isinstance(self.model["head"], dict) and isinstance(self.model["head"].get("shrinkage"), Slot)
 
 
 def compile_backbones(model: dict[str, Any], training: dict[str, Any]) -> CompiledBackbones:
@@ -71,7 +77,8 @@ def compile_backbones(model: dict[str, Any], training: dict[str, Any]) -> Compil
     named = {backbone.name for each in models for backbone in each.backbone}
     highest = max(backbone.resolution for each in models for backbone in each.backbone)
     names = tuple(name for name in (*CATALOGUE, *sorted(named - CATALOGUE.keys())) if name in named)
-    return CompiledBackbones(slotted, compiled, scratch, names, always_solved, highest)
+    may_be_solved = any(each.is_solved and each.backbones for each in models)
+    return CompiledBackbones(slotted, compiled, scratch, names, always_solved, may_be_solved, highest)
 
 
 def _backbones(collector: ParameterCollector, given: Any, scope: Scope) -> list[dict[str, Any]]:

@@ -22,6 +22,10 @@ class ChosenBackbone(Strict):
     """The side of the square that samples are scaled to. 0 leaves this backbone out."""
     fine_tune: Annotated[int, Field(ge=0), NO_SWITCH] | Literal["all"] = 0
     """How many of its top blocks are trained."""
+    zoom: Annotated[float, Field(ge=1, le=8), NO_SWITCH] = 1.0
+    """Above 1, it sees only the middle of each picture: at 2, half of the height and of the width."""
+    batch_norm: Literal["frozen", "live"] = "frozen"
+    """Whether batch normalisation in the trained blocks keeps its pretrained statistics, or follows the data's."""
 
     @field_validator("name")
     @classmethod
@@ -52,6 +56,16 @@ class ChosenBackbone(Strict):
     @property
     def tuned(self) -> Stretch:
         return Stretch(self.architecture, self.whole.side, self._cut)
+
+    @property
+    def has_live_norms(self) -> bool:
+        """ConvNeXt and DINOv2 have no batch normalisation."""
+        is_asked = bool(self.fine_tune) and self.batch_norm == "live"
+        return is_asked and any(getattr(each, "batch_norm", None) for each in CATALOGUE[self.architecture].blocks[0])
+
+    def document(self) -> dict[str, Any]:
+        shown = self.model_dump(include={"name", "resolution", "fine_tune"}) | self.model_dump(exclude_defaults=True)
+        return {key: value for key, value in shown.items() if self.fine_tune or key != "batch_norm"}
 
     @property
     def _cut(self) -> int:
@@ -86,6 +100,6 @@ class Pretrained(Strict):
         return not (self.head.units or self.head.dropout or any(each.fine_tune for each in self.backbones))
 
     def document(self) -> dict[str, Any]:
-        backbones = [backbone.model_dump() for backbone in self.backbones]
+        backbones = [backbone.document() for backbone in self.backbones]
         head = self.head.model_dump(exclude_defaults=True)
         return {"backbone": backbones if len(backbones) > 1 else backbones[0], **({"head": head} if head else {})}

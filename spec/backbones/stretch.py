@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from math import prod
+from math import ceil, prod
 from typing import Literal, NamedTuple, Self
 
 from cnntune.spec.backbones import operations as op
@@ -34,6 +34,7 @@ class Intake:
     shape: Shape
     scale: tuple[float, ...] = tuple(1 / (255 * spread) for spread in _PIXEL_SPREAD)
     offset: tuple[float, ...] = tuple(-mean / spread for mean, spread in zip(_PIXEL_MEAN, _PIXEL_SPREAD, strict=True))
+    zoom: float = 1.0
 
     @classmethod
     def of(cls, info: DatasetInfo, scale: Literal["auto", "none"] | float = "auto") -> Self:
@@ -47,9 +48,21 @@ class Intake:
         offsets = tuple(-mean * factor for mean, factor in zip(info.mean, factors, strict=True))
         return cls(info.shape, factors * copies, offsets * copies)
 
+    @property
+    def margins(self) -> tuple[int, int]:
+        """The rows that zooming cuts off at the top and the bottom, and the columns at each side."""
+        rows, columns = (int(length * (1 - 1 / self.zoom) / 2) for length in self.shape[:2])
+        return rows, columns
+
+    @property
+    def zoomed_size(self) -> tuple[int, int]:
+        rows, columns = self.margins
+        return self.shape[0] - 2 * rows, self.shape[1] - 2 * columns
+
     def pooling(self, side: int) -> tuple[int, int]:
         """Bilinear scaling skips pixels when it shrinks by more than two, so averaging goes before it."""
-        return max(-(-self.shape[0] // (2 * side)), 1), max(-(-self.shape[1] // (2 * side)), 1)
+        height, width = self.zoomed_size
+        return ceil(height / (2 * side)), ceil(width / (2 * side))
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ def describe_backbones(model: Pretrained) -> str:
 def _backbone(backbone: ChosenBackbone) -> str:
     words = f"{CATALOGUE[backbone.architecture].title} at {backbone.whole.side} pixels"
     remarks = []
+    if backbone.zoom > 1:
+        remarks.append(f"on the middle {1 / backbone.zoom:.0%} of each side")
     if backbone.name != backbone.architecture:
         remarks.append(f"with the weights {backbone.name}")
     if backbone.fine_tune == "all":

@@ -1,7 +1,4 @@
-"""The space for photos with no `model`: pretrained backbones, and a template from scratch beside them.
-
-`worker/search/stages` knows this space by its parameters' names, and spends a budget on it.
-"""
+"""The space for photos with no `model`: pretrained backbones, and a template from scratch beside them."""
 
 from typing import Any
 
@@ -13,13 +10,12 @@ from cnntune.spec.defaults import templates
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.search import SearchSpec
 
-SHRINKAGE, SHARE, FINE_TUNE, TUNING_EPOCHS = "shrinkage", "share", "fine_tune", "tuning_epochs"
-
 _QUICK = ("mobilenet_v3_large", "mobilenet_v3_small")
 _STRONG = ("convnext_tiny", "dinov2_small")
-"""In the order that they are tried in until the data says otherwise."""
 _RESOLUTIONS = (64, 96, 128, 160, 192, 224)
-_FINER = {"convnext_tiny": (112, 144, 176, 256, 288), "dinov2_small": (112, 140)}
+_FINER = {"convnext_tiny": (112, 144, 176, 256, 288), "dinov2_small": (112, 140), "mobilenet_v3_large": (288,)}
+_SHARES, _FEWEST_IN_A_SHARE = (0.005, 0.02, 0.05, 0.1, 0.25, 0.5), 700
+_ZOOMS = [1, 1.25, 1.5, 2]
 _LEAST_COLOUR_SIDE, _LEAST_GREY_SIDE = 32, 64
 """On smaller pictures, such as digits, a small network from scratch is as good and far quicker."""
 _MOST_ENLARGEMENT = 4
@@ -67,46 +63,38 @@ def with_backbones(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo
     largest = max(_MOST_ENLARGEMENT * min(info.shape[:2]), _RESOLUTIONS[1])
     if spec.search.algorithm != "auto":
         return {**document, **_plain_space(spec, info, names, largest), "dataset": _unscaled(document["dataset"])}
-    depth = {"values": [0, 3, 6, "all"], "name": FINE_TUNE}
+    shared = {"fine_tune": [0, 3, 6, 9, "all"], "zoom": _ZOOMS if info.kind == "images" else [1]}
     backbones: list[dict[str, Any]] = []
     for name in names:
         sides = {CATALOGUE[name].side(side) for side in (*_RESOLUTIONS, *_FINER.get(name, ())) if side <= largest}
         resolution = {"values": [0, *sorted(sides)], "name": name}
-        backbones.append(
-            {"name": name, "resolution": resolution, "fine_tune": {"ref": FINE_TUNE} if backbones else depth}
-        )
+        # The first backbone declares these, and the others follow it.
+        rest = {key: {"ref": key} if backbones else {"values": values, "name": key} for key, values in shared.items()}
+        backbones.append({"name": name, "resolution": resolution, **rest, "batch_norm": "live"})
+    shares = [share for share in _SHARES if share * info.samples >= _FEWEST_IN_A_SHARE]
     head = {
-        "shrinkage": {"min": 0.01, "max": 100, "log": True, "name": SHRINKAGE},
-        "share": {"values": [0.02, 0.05, 0.1, 0.25, 0.5, 1], "name": SHARE},
+        "shrinkage": {"min": 0.05, "max": 5, "log": True, "name": "shrinkage"},
+        "share": {"values": [*shares, 1], "name": "share"},
     }
     model = {"backbone": backbones, "head": head} | ({} if spec.model else {"scratch": _scratch(document, spec, info)})
     training = _tuning(info) | spec.training
-    if "epochs" in spec.training:
-        training["epochs"] = {"values": _lengths(spec.training["epochs"]), "name": TUNING_EPOCHS}
     return {**document, "model": model, "training": training}
 
 
 def _plain_space(spec: SearchSpec, info: DatasetInfo, names: list[str], largest: int) -> dict[str, Any]:
     """For an algorithm that knows nothing of backbones: one at a time, and fine-tuned if the spec says how to train."""
     sides = [side for side in _RESOLUTIONS[1::2] if side <= largest]
-    backbone = {"name": {"values": names}, "resolution": {"values": sides}}
+    backbone: dict[str, Any] = {"name": {"values": names}, "resolution": {"values": sides}}
     model = {"backbone": backbone, "head": {"shrinkage": {"values": [0.1, 0.4, 1.5]}}}
     if not spec.training.keys() - set(SOLVED_KEYS):
         return {"model": model}
-    backbone["fine_tune"] = {"values": [0, 3]}
+    backbone |= {"fine_tune": {"values": [0, 6]}, "batch_norm": "live"}
     return {"model": model, "training": _tuning(info) | spec.training}
 
 
 def _unscaled(section: dict[str, Any]) -> dict[str, Any]:
     """`dataset.scale` is meant for networks from scratch. Pretrained weights bring their own scaling."""
     return {key: value for key, value in section.items() if key != "scale"}
-
-
-def _lengths(epochs: Any) -> list[Any]:
-    """The spec's own `training.epochs`, as the list that fine-tuning chooses from."""
-    if not isinstance(epochs, dict):
-        return [epochs]
-    return list(epochs.get("values") or sorted({epochs.get("min", 1), epochs.get("max", 1)}))
 
 
 def _scratch(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo) -> dict[str, Any]:
@@ -119,13 +107,15 @@ def _scratch(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo) -> d
 
 
 def _tuning(info: DatasetInfo) -> dict[str, Any]:
+    """The low rates are for backbones that have no batch normalisation to keep a high one in check."""
+    rates = {"values": [1e-4, 2e-4, 1e-3, 2e-3, 4e-3], "name": "tuning_rate"}
     recipe: dict[str, Any] = {
-        "epochs": {"values": [3, 5, 8, 12, 20], "name": TUNING_EPOCHS},
-        "optimizer": {"type": "AdamW", "learning_rate": 2e-4, "weight_decay": 0.01},
+        "epochs": {"values": [2, 3, 4, 6, 8, 12, 20, 30], "name": "tuning_epochs"},
+        "optimizer": {"type": "AdamW", "learning_rate": rates, "weight_decay": 0.01},
         "schedule": {"type": "cosine", "warmup_epochs": 0.5},
     }
     if info.task == "classification" and info.kind == "images":
-        # A mirrored photo shows the same thing, but a mirrored letter does not.
-        flip = {"flip": "horizontal"} if info.shape[2] == 3 else {}
-        recipe |= {"label_smoothing": 0.1, "augmentation": {"crop": 0.3, **flip}}
+        flips = {"values": ["none", "horizontal", "horizontal_and_vertical"], "name": "tuning_flip"}
+        crops = {"values": [0, 0.3], "name": "tuning_crop"}
+        recipe |= {"label_smoothing": 0.1, "augmentation": {"flip": flips, "crop": crops}}
     return recipe

@@ -92,10 +92,11 @@ class SearchOptions(Strict):
     """
     ensemble: Annotated[int, Field(ge=1, le=20), NO_SWITCH] | None = None
     """At most this many models are averaged, chosen among the best trials on validation data."""
-    refit: bool = False
+    refit: bool | Literal["auto"] = False
     """The winner, or each member of the ensemble, is trained again on training and validation data.
 
-    With `dataset.folds` it is on unless it is turned off. A model with a threshold is never trained again.
+    `auto` does so only for a winner of one epoch, such as a solved head. With `dataset.folds` it is on unless it is
+    turned off. A model with a threshold is never trained again.
     """
 
     @property
@@ -105,7 +106,10 @@ class SearchOptions(Strict):
     @property
     def refits(self) -> bool:
         """A threshold holds only for the model that it was chosen on, with samples which that model has not seen."""
-        return self.refit and not self.threshold_rule
+        return bool(self.refit) and not self.threshold_rule
+
+    def refits_trial_of(self, epochs: int) -> bool:
+        return self.refits and (self.refit != "auto" or epochs == 1)
 
 
 def _section(value: Any) -> Any:

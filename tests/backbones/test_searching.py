@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import zipfile
-from dataclasses import replace
 
 import jsonschema
 import numpy as np
@@ -14,16 +13,9 @@ from safetensors.numpy import load_file, save_file
 from cnntune import Client
 from cnntune.runtime import added_weights, weights
 from cnntune.spec.backbones.catalogue import CATALOGUE
-from cnntune.spec.backbones.stretch import Stretch
-from cnntune.spec.decisions import Estimate
 from cnntune.spec.errors import InputError, SetupError
 from cnntune.spec.sections.search import parse_spec
-from cnntune.spec.states import TrialState
 from cnntune.spec.text.schema import spec_schema
-from cnntune.worker.search.policy import Problem, Situation, Start, TrialView
-from cnntune.worker.search.registry import policy_for
-from cnntune.worker.search.stages.pace import sides_of
-from cnntune.worker.search.stages.policy import is_staged
 from cnntune.worker.training.backbones import finder
 from tests.real_data import real_data
 from tests.service.conftest import api_on
@@ -83,79 +75,6 @@ def test_backbones_are_the_default_only_for_photos_and_where_they_fit():
 )
 def test_no_other_key_turns_backbones_into_networks_from_scratch(sections):
     assert "mobilenet_v3_large" in plan_of(info=PHOTOS, **sections).spec.backbones().names
-
-
-def play(minutes, flops_a_second, scratch=0.1, quick_slowness=1, info=PHOTOS, **sections):
-    """One worker, on which each backbone's features cost their FLOPs once. Returns the trials and the time used."""
-    plan = plan_of(info=info, search={"max_minutes": minutes, **sections.pop("search", {})}, **sections)
-
-    def estimate(params):
-        size = plan.blueprint(params) if any(params.get(name, 1) for name in plan.source.compiled.names) else None
-        fits = size and not plan.exceeded_limit(size.parameter_count, size.flops)
-        return Estimate(plan.recipe(params).epochs, size.flops, size.parameter_count) if fits else None
-
-    policy, trials, done, used = policy_for(plan, Problem(plan.space, True, 0, estimate)), [], {}, 0.0
-    while used < 60 * minutes:
-        if not isinstance(action := policy.decide(Situation(trials, None, 60 * minutes - used, 1)).action, Start):
-            break
-        trials.append(TrialView(len(trials) + 1, action.params, TrialState.COMPLETED, [0.8], 1, 0, 1, action.note))
-        if action.params.get("origin") == "scratch":
-            trials[-1], used = replace(trials[-1], curve=[scratch]), used + 3 * minutes
-            continue
-        if action.params["fine_tune"]:
-            used += (60 * minutes - used) / 2
-            continue
-        share, milliseconds = action.params["share"], 0
-        for part in sides_of(trials[-1]).items():
-            seconds = Stretch(*part).size.flops / flops_a_second * (quick_slowness if "mobile" in part[0] else 1)
-            used += info.samples * seconds * max(share - done.get(part, 0), 0)
-            done[part], milliseconds = max(share, done.get(part, 0)), milliseconds + 1000 * seconds
-        trials[-1] = replace(trials[-1], inference_ms=milliseconds)
-    return trials, used
-
-
-@pytest.mark.parametrize("speed", [5e10, 2e11])
-@pytest.mark.parametrize("minutes", [1, 3, 10])
-def test_the_quick_backbone_comes_first_and_features_fit_the_budget(minutes, speed):
-    trials, used = play(minutes, speed)
-    assert list(sides_of(trials[0])) == ["mobilenet_v3_large"]
-    assert used < 60 * minutes
-    if minutes > 1:
-        assert max(len(sides_of(trial)) for trial in trials) > 1
-
-
-@pytest.mark.parametrize("quick_slowness", [0.5, 3])
-def test_a_strong_backbone_is_sized_by_its_own_speed(quick_slowness):
-    trials, _ = play(3, 1e11, quick_slowness=quick_slowness, model={"backbone": "auto"})
-    joined = next(sides for sides in map(sides_of, trials) if len(sides) > 1)
-    left = 180 - 3000 * Stretch("mobilenet_v3_large", joined["mobilenet_v3_large"]).size.flops / 1e11 * quick_slowness
-    assert 0.7 * left < 3000 * Stretch("convnext_tiny", joined["convnext_tiny"]).size.flops / 1e11 < left
-
-
-def test_every_strong_backbone_is_probed_on_a_large_set():
-    trials, _ = play(120, 1e11, info=info_of((224, 224, 3), samples=40_000), model={"backbone": "auto"})
-    assert any(trial.note.get("timing") for trial in trials)
-    probed = {name for trial in trials if trial.note.get("probe") for name in sides_of(trial)}
-    assert probed == {"convnext_tiny", "dinov2_small"}
-
-
-def test_networks_from_scratch_get_the_time_only_where_they_keep_up():
-    far_behind, ahead = (
-        [t.params["origin"] for t in play(10, 2e11, score)[0] if not t.params.get("fine_tune")] for score in (0.1, 0.9)
-    )
-    assert far_behind.count("scratch") == 1
-    assert ahead.count("scratch") > 3
-
-
-def test_the_space_that_init_writes_is_searched_in_the_same_steps():
-    written = plan_of(info=PHOTOS).spec.document()
-    assert is_staged(plan_of(info=PHOTOS, **written))
-
-
-def test_a_limit_on_flops_holds_for_backbones_together():
-    trials, _ = play(10, 2e11, search={"max_flops": 2 * 10**9}, model={"backbone": "auto"})
-    totals = [sum(Stretch(*part).size.flops for part in sides_of(trial).items()) for trial in trials]
-    assert 10**9 < max(totals) <= 2 * 10**9
 
 
 @pytest.fixture

@@ -12,16 +12,20 @@ from sklearn.linear_model import Ridge
 
 from cnntune.dataset.importing import import_dataset
 from cnntune.dataset.packed.reader import PackedSet
+from cnntune.runtime import weights
 from cnntune.runtime.model_file import add_card
-from cnntune.spec.glances import TIMING
+from cnntune.spec.backbones.stretch import Intake, Stretch
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.sections.search import parse_spec
 from cnntune.spec.wire.model_card import ModelCard
 from cnntune.worker.contract import Assignment
 from cnntune.worker.training.backbones import features
+from cnntune.worker.training.backbones.frozen import TensorFlowPass
+from cnntune.worker.training.backbones.openvino_pass import OpenVinoPass
 from cnntune.worker.training.backbones.shares import rows_to_learn_from, share_of
 from cnntune.worker.training.backbones.solving import solve
+from cnntune.worker.training.backbones.tensors import Tensors
 from cnntune.worker.training.export.converting import convert
 from cnntune.worker.training.export.formats import onnx, tflite
 from cnntune.worker.training.export.predicting import DeliveredModel
@@ -50,8 +54,12 @@ def test_solved_heads_are_ridge_regression_and_discriminant_analysis(width):
 
 @pytest.mark.parametrize(
     ("backbone", "head"),
-    [([SMALL, SMALL | {"resolution": 32}], None), (SMALL | {"fine_tune": 2}, {"units": 32, "dropout": 0.2})],
-    ids=["two, solved", "fine-tuned"],
+    [
+        ([SMALL, SMALL | {"resolution": 32, "zoom": 1.34}], None),
+        (SMALL | {"fine_tune": 2}, {"units": 32, "dropout": 0.2}),
+        (SMALL | {"fine_tune": 4, "batch_norm": "live"}, None),
+    ],
+    ids=["two, solved", "fine-tuned", "live"],
 )
 def test_the_plain_keras_file_takes_raw_pixels_and_gives_the_score(trainer, ten_digits, tmp_path, backbone, head):
     assignment = pretrained(ten_digits, backbone, head, epochs=3)
@@ -113,11 +121,23 @@ def test_a_backbone_hears_spectrograms_and_converts_to_onnx_and_litert(trainer, 
         assert [list(info.classes)[answer] for answer in answers] == ["low", "high"] * 20
 
 
-def test_a_timing_measures_the_speed_and_leaves_no_features_for_other_samples(trainer, ten_digits):
-    backbone = SMALL | {"resolution": 40}
-    timed = train(trainer, replace(pretrained(ten_digits, backbone, {"share": 0.02}), glance=TIMING))
-    assert timed.profile.inference_ms > 0
-    assert train(trainer, pretrained(ten_digits, backbone)).curve[0]["val_accuracy"] > 0.6
+def test_zoom_shows_both_runtimes_only_the_middle(ten_digits):
+    x, _ = split_arrays(ten_digits, "validation")
+    stretch, tensors = Stretch("mobilenet_v3_small", 64), Tensors(weights.fetch("mobilenet_v3_small"))
+    expected = TensorFlowPass(stretch, Intake((4, 4, 1)), tensors, batch=8)(x[:8, 2:6, 2:6])
+    zoomed = Intake((8, 8, 1), zoom=2)
+    np.testing.assert_allclose(TensorFlowPass(stretch, zoomed, tensors, batch=8)(x[:8]), expected, atol=1e-4)
+    fast = OpenVinoPass(stretch, zoomed, tensors, x.dtype, 1, bfloat16=False)
+    np.testing.assert_allclose(fast(x[:8]), expected, atol=2e-3)
+
+
+def test_live_batch_normalisation_resumes_exactly_and_learns_at_a_high_rate(trainer, ten_digits):
+    live = SMALL | {"fine_tune": 3, "batch_norm": "live"}
+    assignment = pretrained(ten_digits, live, epochs=3, optimizer={"learning_rate": 1e-3}, schedule="cosine")
+    whole, first = train(trainer, assignment), train(trainer, assignment, pause_after=1)
+    assert first.curve + train(trainer, assignment, first.state).curve == whole.curve
+    assert whole.curve[-1]["loss"] < whole.curve[0]["loss"] / 2
+    assert whole.curve[-1]["val_accuracy"] > 0.75
 
 
 def test_a_cut_cache_of_features_does_not_change_the_score(trainer, ten_digits):

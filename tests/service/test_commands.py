@@ -68,6 +68,12 @@ def test_failures_have_a_status_and_no_traceback(cnntune, tmp_path, arguments, s
     assert (result.returncode, message in result.stderr, "Traceback" in result.stderr) == (status, True, False)
 
 
+def test_run_takes_a_number_of_trials(cnntune, tmp_path):
+    (tmp_path / "spec.json").write_text(json.dumps(scripted_spec(max_trials=9)))
+    assert cnntune("run", "spec.json", "--trials", "2").returncode == 0
+    assert len(json.loads((tmp_path / "cnntune-out" / "search.json").read_text())["trials"]) == 2
+
+
 def test_init_writes_a_spec_that_check_accepts(cnntune):
     assert cnntune("init", "builtin:digits", "--template", "residual").returncode == 0
     checked = cnntune("check", "cnntune.yaml").stdout

@@ -87,6 +87,13 @@ def test_a_refit_that_breaks_leaves_the_winner_as_it_was(client, tmp_path, fault
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("epochs", "is_refitted"), [(1, True), (2, False)])
+def test_an_automatic_refit_is_only_for_a_winner_of_one_epoch(client, tmp_path, epochs, is_refitted):
+    search = client.submit(scripted_spec(max_trials=1, epochs=epochs, refit="auto")).wait(60)
+    assert models_in(search, tmp_path / "m.keras") == [[search.best.params, None, is_refitted]]
+
+
+@pytest.mark.slow
 def test_a_threshold_for_many_classes_is_refused(client):
     with pytest.raises(InputError, match="two classes, or tags"):
         client.submit(scripted_spec(threshold="f1"))

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 
-from cnntune.spec.glances import TIMING, glance_for
+from cnntune.spec.glances import glance_for
 from cnntune.spec.wire.reports import GlanceScore, Profile
 from cnntune.worker.contract import Assignment, EpochReport, Trainer
 from cnntune.worker.jobs.failures import describe, is_about_one_trial
@@ -14,12 +14,11 @@ log = logging.getLogger(__name__)
 
 def take_glance(trainer: Trainer, trial: Assignment, recorder: Recorder) -> bool:
     """False where the point cannot be trained so. That is no verdict on it: its real epoch has to tell."""
-    is_timing = bool(trial.plan.backbones(trial.params))
-    if (glance := TIMING if is_timing else glance_for(trial.plan)) is None:
+    if (glance := glance_for(trial.plan)) is None:
         return False
     small = replace(trial, plan=glance.plan(trial.plan), trial_id=f"{trial.trial_id}-glance", glance=glance)
     try:
-        trainer.train(small, None, _Monitor(recorder, trial.plan.objective, is_timing))
+        trainer.train(small, None, _Monitor(recorder, trial.plan.objective))
     except Exception as error:
         if not is_about_one_trial(error):
             raise
@@ -32,18 +31,12 @@ def take_glance(trainer: Trainer, trial: Assignment, recorder: Recorder) -> bool
 class _Monitor:
     recorder: Recorder
     objective: str
-    is_timing: bool
 
     def on_steps(self, step: int, steps: int, samples_per_second: float) -> bool:
         return self.recorder.on_steps(step, steps, samples_per_second)
 
     def on_epoch(self, report: EpochReport) -> bool:
-        if self.is_timing:
-            kept = Profile(inference_ms=report.profile.inference_ms, mixed_precision=report.profile.mixed_precision)
-            log.info("This trial only measures its backbone's speed.")
-        else:
-            seen = GlanceScore(score=report.metrics[self.objective], seconds=report.seconds)
-            kept = Profile(glance=seen, seconds={"tracing": report.profile.seconds.get("tracing", 0.0)})
-            log.info("A glance gave %s %.4g. That is no score, and cannot win.", self.objective, seen.score)
-        self.recorder.on_profile(kept)
+        seen = GlanceScore(score=report.metrics[self.objective], seconds=report.seconds)
+        log.info("A glance gave %s %.4g. That is no score, and cannot win.", self.objective, seen.score)
+        self.recorder.on_profile(Profile(glance=seen, seconds={"tracing": report.profile.seconds.get("tracing", 0.0)}))
         return False

@@ -2,6 +2,7 @@
 
 from importlib import import_module
 
+from cnntune.spec.backbones.source import Backbones
 from cnntune.spec.plan import SearchPlan
 from cnntune.worker.search.policy import Policy, Problem
 
@@ -17,11 +18,15 @@ _POLICIES = {
 
 
 def policy_for(plan: SearchPlan, problem: Problem) -> Policy:
-    if plan.spec.model and plan.spec.model.backbone:
-        from cnntune.worker.search.stages.policy import StagedPolicy, is_staged
+    # Where every point is trained epoch by epoch, dropping poor ones early gains more than knowing backbones does.
+    if (
+        plan.spec.search.algorithm == "auto"
+        and isinstance(plan.source, Backbones)
+        and plan.source.compiled.may_be_solved
+    ):
+        from cnntune.worker.search.pretrained.policy import PretrainedPolicy
 
-        if is_staged(plan):
-            return StagedPolicy(problem, plan)
+        return PretrainedPolicy(problem, plan)
     return make_policy(plan.spec.search.algorithm, problem)
 
 

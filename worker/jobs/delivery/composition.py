@@ -31,7 +31,8 @@ class Composer:
         """None for the winner's one model as it is. Before the search's end there is no ensemble, and no refit."""
         options, reason = self.plan.spec.search, self.search.stop_reason
         most = (options.ensemble or 1) if reason else 1
-        refits = options.refits and reason not in (None, StopReason.CANCELLED, StopReason.FAILURES)
+        is_over = reason not in (None, StopReason.CANCELLED, StopReason.FAILURES)
+        refits = is_over and options.refits_trial_of(winner.max_epochs)
         if options.refit and not options.refits:
             self._notes.append("It is not trained again, since a threshold holds only for the model it was chosen on.")
         if most == 1 and not (refits or options.threshold_rule or self.plan.spec.dataset.folds):

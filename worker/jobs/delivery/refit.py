@@ -28,7 +28,7 @@ def seconds_to_refit(plan: SearchPlan, profile: Profile) -> float:
 
 def seconds_to_reserve(plan: SearchPlan, profile: Profile) -> float:
     options = plan.spec.search
-    if not options.refits:
+    if not options.refits or options.refit == "auto":
         return 0.0
     one = seconds_to_refit(plan, profile)
     return max(one, min(one * (options.ensemble or 1), _MOST_FOR_OTHERS * 60 * (options.max_minutes or 0)))

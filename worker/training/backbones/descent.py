@@ -19,13 +19,17 @@ from cnntune.worker.training.engines.fast.updates import make_optimizer
 from cnntune.worker.training.sources.weights import name_arrays, named_arrays
 
 _FIXED = ("mean", "spread")
+_HEAD_SCALE_BESIDE_LIVE_BLOCKS = 0.1
+"""The head then moves a tenth as fast as the blocks. At their rate, its thousands of inputs would undo its solution."""
 
 
 class Descent:
     def __init__(self, body: Body, head: Arrays, dropout: float, recipe: Recipe, feed: Feed) -> None:
         self._body, self._dropout, self._recipe, self._feed = body, dropout, recipe, feed
         self._standardise = Standardiser(*(head[name] for name in _FIXED))
-        self._head = {name: keras.Variable(head[name]) for name in sorted(head) if name not in _FIXED}
+        self._head_scale = _HEAD_SCALE_BESIDE_LIVE_BLOCKS if body.is_live else 1.0
+        learned = sorted(head.keys() - set(_FIXED))
+        self._head = {name: keras.Variable(head[name] / self._head_scale) for name in learned}
         self._variables = [*self._head.values(), *(each for blocks in body.tuned.values() for each in blocks.variables)]
         self._optimizer = make_optimizer(recipe.optimizer)
         self._optimizer.build(self._variables)
@@ -49,7 +53,7 @@ class Descent:
         return float(loss) * len(rows), float(merit)
 
     def head(self) -> Arrays:
-        return self._standardise._asdict() | {name: variable.numpy() for name, variable in self._head.items()}
+        return self._standardise._asdict() | {name: value.numpy() for name, value in self._scaled_head().items()}
 
     def state(self) -> Arrays:
         return name_arrays("state", [variable.numpy() for variable in self._all_variables()])
@@ -58,8 +62,12 @@ class Descent:
         for variable, value in zip(self._all_variables(), named_arrays("state", state), strict=True):
             variable.assign(value)
 
+    def _scaled_head(self) -> dict[str, Any]:
+        return {name: variable.value * self._head_scale for name, variable in self._head.items()}
+
     def _all_variables(self) -> list[Any]:
-        return [*self._variables, *self._optimizer.variables]
+        statistics = [each for blocks in self._body.tuned.values() for each in blocks.statistics]
+        return [*self._variables, *self._optimizer.variables, *statistics]
 
     def _labelled(self, x: Any, labels: Any, seed: Any) -> tuple[Any, Any, Any]:
         task = self._feed.task
@@ -89,9 +97,9 @@ class Descent:
             self.micro_batch_size = -(-self.micro_batch_size // 2)
 
     def _differentiate(self, frozen: list[Any], targets: Any, shares: Any, seed: Any) -> list[Any]:
-        head = {name: variable.value for name, variable in self._head.items()}
         with tf.GradientTape() as tape:
-            x = self._standardise(self._body.above(frozen))
+            head = self._scaled_head()
+            x = self._standardise(self._body.above(frozen, training=True))
             if "hidden_kernel" in head:
                 x = tf.nn.relu(x @ head["hidden_kernel"] + head["hidden_bias"])
             if self._dropout:

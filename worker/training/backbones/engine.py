@@ -33,7 +33,7 @@ class BackboneEngine(Engine):
         model = pretrained_at(plan, params)
         assert model is not None
         self._model, self._feed, self._recipe = model, setup.feed, setup.recipe
-        self._body = Body(plan, params, setup.feed, setup.workspace, setup.workspace.share.threads)
+        self._body = Body(plan, params, setup.feed, setup.workspace, setup.workspace.share.threads, None)
         self._rows = rows_to_learn_from(setup.feed, model.head.share)
         batch_size = self._recipe.batch_size
         self._batch_size = min(_AUTO_BATCH if batch_size == "auto" else batch_size, len(self._rows))
@@ -75,6 +75,7 @@ class BackboneEngine(Engine):
 
     def _first_head(self, loop: Epochs) -> Arrays:
         body, rows, task, units = self._body, self._rows, self._feed.task, self._model.head.units
+        body.adapt_statistics(rows, loop.show_life)
         is_kept = len(rows) * sum(body.widths) <= _KEPT_VALUES
         first = body.read(rows if is_kept else rows[:_MEASURED_SAMPLES], loop.show_life)
         standardise, labels = Standardiser.fit(first, body.widths), self._feed.labels(rows)
@@ -97,13 +98,7 @@ class BackboneEngine(Engine):
     def _report_solved(self, loop: Epochs) -> None:
         with self.setup.watch("validation"):
             metrics = self._metrics(self._rows[:_MEASURED_SAMPLES], "", loop) | self._validation(loop)
-        try:
-            loop.end_epoch(metrics)
-        finally:
-            # Under a time budget, the winner's pass over the test samples is paid for now. Their labels are not read.
-            assignment = self.setup.assignment
-            if assignment.plan.spec.search.max_minutes and self._model.head.share == 1 and not assignment.refit:
-                self._body.prepare(self._feed.split.test, loop.on_steps)
+        loop.end_epoch(metrics)
 
     def _descend(self, loop: Epochs) -> None:
         recipe, seed = self._recipe, self.setup.assignment.seed % 2**63

@@ -48,8 +48,6 @@ class Features:
             source = str(data.folder.resolve()), data.info.model_dump_json(include={"options", "samples"})
             identity = (
                 source,
-                # A glance numbers its own few samples.
-                self._feed.view if self._feed.view.glance else None,
                 CATALOGUE[stretch.name].sha256,
                 # An operator may have cleared a name from the store, and used it again.
                 name if name in CATALOGUE else (name, self._workspace.weights(name).stat().st_mtime_ns),

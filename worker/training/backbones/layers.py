@@ -24,6 +24,8 @@ class Builder:
         """By layer name: what each output channel of its last kernel was multiplied by."""
 
     def intake(self, x: Tensor, intake: Intake, side: int) -> Tensor:
+        if any(intake.margins):
+            x = layers.Cropping2D(intake.margins, name=self._name("zoom"))(x)
         if (window := intake.pooling(side)) != (1, 1):
             x = layers.AveragePooling2D(window, name=self._name("shrink"))(x)
         if tuple(x.shape[1:3]) != (side, side):
@@ -84,15 +86,18 @@ class Builder:
         return layers.Concatenate(**self._options(key))(pooled)
 
     def _conv(self, conv: op.Conv, x: Tensor) -> Tensor:
-        # With a stride, Keras' `same` pads one side only.
-        is_same = conv.stride == 1
-        x = x if is_same else self._padded(x, conv.padding, conv.key)
-        options = {"strides": conv.stride, "padding": "same" if is_same else "valid", "activation": conv.activation}
-        if conv.filters is None:
-            layer = layers.DepthwiseConv2D(conv.kernel, **options, **self._options(conv.key))
-        else:
-            layer = layers.Conv2D(conv.filters, conv.kernel, **options, **self._options(conv.key))
+        layer, x = self._conv_layer(conv, x, activation=conv.activation)
         return self._affine(layer, x, self._tensors.conv(conv))
+
+    def _conv_layer(self, conv: op.Conv, x: Tensor, **options: Any) -> tuple[keras.Layer, Tensor]:
+        """The layer, and the input that it takes."""
+        # With a stride, Keras' `same` pads one side only. On a map lower than the kernel, oneDNN trains it slowly.
+        is_same = conv.stride == 1 and not (self._trainable and x.shape[1] <= conv.kernel)
+        x = x if is_same else self._padded(x, conv.padding, conv.key)
+        options |= {"strides": conv.stride, "padding": "same" if is_same else "valid", **self._options(conv.key)}
+        if conv.filters is None:
+            return layers.DepthwiseConv2D(conv.kernel, **options), x
+        return layers.Conv2D(conv.filters, conv.kernel, **options), x
 
     def _tokens(self, tokens: op.Tokens, x: Tensor) -> Tensor:
         _, side, _, channels = x.shape

@@ -1,6 +1,7 @@
 """Runs frozen blocks with OpenVINO. The graph is written directly, which takes a tenth of the time of a conversion."""
 
 import sys
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -36,6 +37,8 @@ class OpenVinoPass:
         self._width = stretch.size.width
         # In bfloat16 the input is rounded to 8 bits before anything else. Only bytes are sure to survive that.
         self._standardised_first = intake if np.dtype(dtype) != np.uint8 else None
+        self._margins = intake.margins
+        intake = replace(intake, shape=(*intake.zoomed_size, intake.shape[2]), zoom=1.0)
         if self._standardised_first:
             intake, dtype = Intake((*intake.shape[:2], 3), (1.0,) * 3, (0.0,) * 3), np.float32
         graph = _Graph(openvino.opset13, tensors)
@@ -53,6 +56,8 @@ class OpenVinoPass:
         self._queue.set_callback(_keep_output)
 
     def __call__(self, samples: Array) -> Array:
+        (rows, columns), (_, height, width, _) = self._margins, samples.shape
+        samples = np.ascontiguousarray(samples[:, rows : height - rows, columns : width - columns])
         if intake := self._standardised_first:
             samples = samples * _floats(intake.scale) + _floats(intake.offset)
         outputs = np.empty((len(samples), self._width), np.float32)

@@ -14,8 +14,9 @@ from cnntune.spec.base import Params
 from cnntune.spec.tasks import TASKS
 from cnntune.worker.contract import Arrays, Workspace
 from cnntune.worker.training.backbones.layers import Builder, Tensor, loaded
-from cnntune.worker.training.backbones.model import Body, intake_of, prefix_of, pretrained_at, stored_name
+from cnntune.worker.training.backbones.model import Body, intake_of, prefix_of, pretrained_at
 from cnntune.worker.training.backbones.tensors import Array, Tensors
+from cnntune.worker.training.backbones.tuned import stored_name
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.sources.layers import LayersSource
 from cnntune.worker.training.sources.network import Network
@@ -41,7 +42,7 @@ class BackbonesSource(LayersSource):
         inputs = keras.Input(info.shape, name="input")
         for index, each in enumerate(model.backbones):
             builder = Builder(Tensors(self.workspace.weights(each.name)), prefix_of(index, each))
-            x = builder.intake(inputs, intake_of(self.plan), each.whole.side)
+            x = builder.intake(inputs, intake_of(self.plan, each), each.whole.side)
             rows.append(builder.row(builder.stretch(each.tuned, builder.stretch(each.frozen, x), trainable=True)))
             self.workspace.show_life()
         features = layers.Concatenate(name="features")(rows) if len(rows) > 1 else rows[0]
@@ -53,9 +54,7 @@ class BackbonesSource(LayersSource):
 
     def _scores(self, params: Params, stored: Arrays, feed: Feed, rows: Array, show_life: Callable[[], None]) -> Array:
         # The search is over, so the other workers' cores are free.
-        body = Body(self.plan, params, feed, self.workspace, usable_cores())
-        for blocks in body.tuned.values():
-            blocks.load(stored)
+        body = Body(self.plan, params, feed, self.workspace, usable_cores(), stored)
         with body.opened():
             body.prepare(rows, lambda *_: show_life())
             return body.scores(stored, rows, show_life)

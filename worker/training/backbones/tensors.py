@@ -10,7 +10,8 @@ from safetensors import safe_open
 from cnntune.spec.backbones import operations as op
 
 Array = NDArray[Any]
-_BATCH_NORM_EPSILON = 1e-5
+BATCH_NORM_EPSILON = 1e-5
+_BATCH_NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
 _CUBIC = -0.75
 
 
@@ -35,8 +36,12 @@ class Tensors:
         bias = self[f"{conv.key}.bias"] if f"{conv.key}.bias" in self._names else np.zeros(kernel.shape[-1], np.float32)
         if (norm := conv.batch_norm) is None:
             return Affine(kernel, bias)
-        scale = self[f"{norm}.weight"] / np.sqrt(self[f"{norm}.running_var"] + _BATCH_NORM_EPSILON)
-        return Affine(kernel * scale, (bias - self[f"{norm}.running_mean"]) * scale + self[f"{norm}.bias"], scale)
+        return folded(kernel, *self.batch_norm(norm, bias))
+
+    def batch_norm(self, key: str, bias: Array | float = 0.0) -> list[Array]:
+        """Gamma, beta, the mean and the variance. A `bias` before it only moves the mean."""
+        gamma, beta, mean, variance = (self[f"{key}.{part}"] for part in _BATCH_NORM_PARTS)
+        return [gamma, beta, mean - bias, variance]
 
     def dense(self, key: str, layer_scale: str | None = None) -> Affine:
         kernel, bias = self[f"{key}.weight"], self[f"{key}.bias"]
@@ -61,6 +66,12 @@ class Tensors:
         scaling = _bicubic(stored_side, side)
         patches = scaling @ np.tensordot(scaling, stored[1:].reshape(stored_side, stored_side, -1), 1)
         return np.vstack([stored[:1] + self[f"{tokens.key}.cls_token"][0], patches.reshape(side**2, -1)])
+
+
+def folded(kernel: Array, gamma: Array, beta: Array, mean: Array, variance: Array) -> Affine:
+    """One convolution that does the work of `kernel` and of the batch normalisation after it."""
+    scale = gamma / np.sqrt(variance + BATCH_NORM_EPSILON)
+    return Affine(kernel * scale, beta - mean * scale, scale)
 
 
 def _bicubic(old: int, new: int) -> Array:

@@ -59,7 +59,7 @@ def _glanced(data: PackedSet, split: Split, glance: Glance) -> tuple[PackedSet, 
     """The same few samples for every trial, in memory. It has no test split."""
     random = np.random.default_rng(0)
     train, validation = (
-        np.sort(random.permutation(rows)[: max(round(glance.share * len(rows)), fewest)][: glance.most_samples])
+        np.sort(random.permutation(rows)[: max(round(glance.share * len(rows)), fewest)])
         for rows, fewest in ((split.train, 1), (split.validation, _FEWEST_VALIDATION_SAMPLES))
     )
     rows = np.concatenate([train, validation])

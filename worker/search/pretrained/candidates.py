@@ -1,0 +1,117 @@
+"""Describes points of the space by what they are, whatever their parameters are called."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from json import loads
+
+import numpy as np
+
+from cnntune.spec.backbones.sections import FEWEST_OF_A_CLASS, ChosenBackbone
+from cnntune.spec.backbones.source import Backbones
+from cnntune.spec.base import Params
+from cnntune.spec.errors import InputError
+from cnntune.spec.language.space import Parameter, point_key
+from cnntune.spec.plan import SearchPlan
+from cnntune.spec.sections.recipe import Recipe
+from cnntune.worker.search.pretrained import prior
+
+_MOST_LISTED = 16
+_POSITIONS = (0.1, 0.3, 0.45, 0.6, 0.9)
+"""Where a parameter with more values than that is tried."""
+_EFFECT_PLACES = {name: place for place, name in enumerate(prior.EFFECTS)}
+
+
+@dataclass(frozen=True)
+class SplitSizes:
+    """Roughly: groups may shift the drawn shares."""
+
+    train: float
+    validation: float
+    test: float
+
+    @classmethod
+    def of(cls, plan: SearchPlan) -> "SplitSizes":
+        shares, own = plan.spec.dataset, plan.info.own_split
+        pool = own.get("train", plan.info.samples)
+        drawn = 0 if "validation" in own else pool
+        validation, test = own.get("validation", shares.validation * drawn), own.get("test", shares.test * drawn)
+        train = pool - shares.validation * drawn - (0 if "test" in own else test)
+        return cls(max(train, 1), max(validation, 1), test if shares.test else 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A pretrained model or, with no backbones, more work on networks from scratch."""
+
+    params: Params
+    terms: np.ndarray
+    """A row of the prior's effects for each backbone, with the head's in every row."""
+    backbones: tuple[ChosenBackbone, ...] = ()
+    recipe: Recipe = field(default_factory=Recipe)
+    is_solved: bool = False
+    share: float = 1.0
+    """Of the training samples or, from scratch, of the epochs."""
+    parameter_count: int = 1
+
+    @cached_property
+    def features(self) -> tuple[tuple[object, ...], ...]:
+        """What is cached for each backbone."""
+        return tuple((each.name, each.frozen, each.zoom) for each in self.backbones)
+
+
+def from_scratch(progress: float) -> Candidate:
+    return Candidate({}, _row(prior.scratch_terms(progress))[None], share=progress)
+
+
+class Candidates:
+    def __init__(self, plan: SearchPlan) -> None:
+        assert isinstance(plan.source, Backbones)
+        self._plan, self._source = plan, plan.source
+        self.sizes = SplitSizes.of(plan)
+        self._described = lru_cache(maxsize=20_000)(self._describe)
+
+    def at(self, params: Params) -> Candidate | None:
+        """None for a point that has no backbone, or is plainly over a limit."""
+        return self._described(point_key(params))
+
+    def around(self, params: Params, position: float) -> Iterator[Candidate]:
+        """Those that differ in one parameter. `position` is one more place at which to try a wide range."""
+        space = self._plan.space
+        for parameter in space.parameters:
+            for value in _values(parameter, position) if parameter.name in params else ():
+                wanted = params | {parameter.name: value}
+                point = space.point(lambda each: wanted[each.name] if each.name in wanted else each.from_unit(0.5))  # noqa: B023
+                if candidate := self.at(point):
+                    yield candidate
+
+    def _describe(self, key: str) -> Candidate | None:
+        params = loads(key)
+        try:
+            model = self._source.model(params)
+            recipe = self._plan.recipe(params) if model else None
+        except InputError:
+            return None
+        if not (model and recipe and model.backbones):
+            return None
+        sizes = [each.whole.size for each in model.backbones]
+        weights = sum(size.parameter_count + size.width * (self._plan.info.outputs + 2) for size in sizes)
+        if self._plan.exceeded_limit(weights, sum(size.flops for size in sizes)):
+            return None
+        fewest = FEWEST_OF_A_CLASS * max(len(self._plan.info.classes), 1)
+        share = min(max(model.head.share, fewest / self.sizes.train), 1)
+        head = _row(prior.head_terms(model.head, share))
+        terms = np.array([head + _row(prior.backbone_terms(each, recipe, share)) for each in model.backbones])
+        return Candidate(params, terms, tuple(model.backbones), recipe, model.is_solved, share, weights)
+
+
+def _values(parameter: Parameter, position: float) -> list[object]:
+    if parameter.count and parameter.count <= _MOST_LISTED:
+        return [parameter.value_at(index) for index in range(parameter.count)]
+    return [parameter.from_unit(each) for each in (*_POSITIONS, position)]
+
+
+def _row(terms: prior.Terms) -> np.ndarray:
+    row = np.zeros(len(_EFFECT_PLACES))
+    row[[_EFFECT_PLACES[name] for name in terms]] = list(terms.values())
+    return row

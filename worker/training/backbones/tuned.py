@@ -1,0 +1,141 @@
+"""The top blocks of a backbone while they are fine-tuned: from a row of frozen features to the backbone's own.
+
+Whichever way they train, their weights are stored with batch normalisation folded into the kernels.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+
+from cnntune.spec.backbones import operations as op
+from cnntune.spec.backbones.sections import ChosenBackbone
+from cnntune.worker.contract import Arrays
+from cnntune.worker.training.backbones.layers import Builder, Tensor, loaded
+from cnntune.worker.training.backbones.tensors import BATCH_NORM_EPSILON, Tensors, folded
+from cnntune.worker.training.engines.fast.kernels import normalize_batch
+from cnntune.worker.training.lone_samples import at_least_two
+
+_SMALLEST_FOLD = 1e-12
+_MOMENTUM = 0.9
+"""Fine-tuning can be over in a hundred steps, which Keras' 0.99 would hardly notice."""
+
+
+def stored_name(layer: keras.Layer, index: int) -> str:
+    return f"{layer.name}_{index}"
+
+
+class TunedBlocks(ABC):
+    variables: list[keras.Variable]
+    """What the optimizer changes."""
+    statistics: list[keras.Variable]
+    """What training changes besides."""
+
+    def __init__(self, backbone: ChosenBackbone, builder: Builder) -> None:
+        self._below = backbone.frozen.size
+        inputs = keras.Input(self._below.shape)
+        self._model = keras.Model(inputs, builder.row(builder.stretch(backbone.tuned, inputs, trainable=True)))
+
+    def __call__(self, rows: Any, *, training: bool) -> Any:
+        taps, flat = tf.split(rows, [self._below.tapped, math.prod(self._below.shape)], 1)
+        maps = tf.reshape(flat, [-1, *self._below.shape])
+        return tf.concat([taps, at_least_two(self._forward, maps, training)], 1)
+
+    @abstractmethod
+    def weights(self) -> Arrays: ...
+
+    @abstractmethod
+    def _forward(self, maps: Any, training: bool) -> Any: ...
+
+
+class FoldedBlocks(TunedBlocks):
+    """Batch normalisation keeps its statistics.
+
+    Its variables are the kernels as the publisher trained them, without what is folded in: an optimizer's step would
+    be far too long for a kernel that a small scale has been folded into.
+    """
+
+    def __init__(self, backbone: ChosenBackbone, tensors: Tensors, prefix: str) -> None:
+        super().__init__(backbone, builder := Builder(tensors, prefix))
+        names: dict[int, str] = {}
+        folds = {}
+        for layer in self._model.layers:
+            names |= {id(weight): stored_name(layer, index) for index, weight in enumerate(layer.weights)}
+            if np.ndim(fold := builder.folded.get(layer.name, 1.0)):
+                shape = (-1, 1) if isinstance(layer, keras.layers.DepthwiseConv2D) else (-1,)
+                folds[id(layer.weights[-2])] = np.where(np.abs(fold) < _SMALLEST_FOLD, 1, fold).reshape(shape)
+        weights = self._model.trainable_variables
+        self._names = [names[id(weight)] for weight in weights]
+        self._folds = [folds.get(id(weight), np.float32(1)) for weight in weights]
+        self.variables = [keras.Variable(w.numpy() / fold) for w, fold in zip(weights, self._folds, strict=True)]
+        self.statistics = []
+
+    def weights(self) -> Arrays:
+        return {name: weight.numpy() for name, weight in zip(self._names, self._folded(), strict=True)}
+
+    def load(self, weights: Arrays) -> None:
+        for name, variable, fold in zip(self._names, self.variables, self._folds, strict=True):
+            variable.assign(weights[name] / fold)
+
+    def _forward(self, maps: Any, training: bool) -> Any:
+        others = [variable.value for variable in self._model.non_trainable_variables]
+        return self._model.stateless_call(self._folded(), others, maps)[0]
+
+    def _folded(self) -> list[Any]:
+        return [variable.value * fold for variable, fold in zip(self.variables, self._folds, strict=True)]
+
+
+class LiveBlocks(TunedBlocks):
+    """Batch normalisation follows the data, which allows a far higher learning rate."""
+
+    def __init__(self, backbone: ChosenBackbone, tensors: Tensors, prefix: str, *, onednn: bool) -> None:
+        super().__init__(backbone, builder := _LiveBuilder(tensors, prefix, onednn=onednn))
+        self._norms = builder.norms
+        self.variables = self._model.trainable_variables
+        self.statistics = self._model.non_trainable_variables
+
+    def weights(self) -> Arrays:
+        weights: Arrays = {}
+        for layer in self._model.layers:
+            arrays = [] if isinstance(layer, _FusedNorm) else layer.get_weights()
+            if norm := self._norms.get(layer.name):
+                [kernel] = arrays
+                # A depthwise kernel has its channels on the last axis but one.
+                by_channel = kernel.reshape(-1, norm.gamma.shape[0])
+                whole = folded(by_channel, *norm.get_weights())
+                arrays = [whole.kernel.reshape(kernel.shape), whole.bias]
+            weights |= {stored_name(layer, index): array for index, array in enumerate(arrays)}
+        return weights
+
+    def _forward(self, maps: Any, training: bool) -> Any:
+        return self._model(maps, training=training)
+
+
+class _FusedNorm(layers.BatchNormalization):
+    onednn = True
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        return normalize_batch(self, inputs, None, training=bool(training), onednn=self.onednn)
+
+
+class _LiveBuilder(Builder):
+    def __init__(self, tensors: Tensors, prefix: str, *, onednn: bool) -> None:
+        super().__init__(tensors, prefix)
+        self._onednn = onednn
+        self.norms: dict[str, _FusedNorm] = {}
+        """By the name of the convolution before each."""
+
+    def _conv(self, conv: op.Conv, x: Tensor) -> Tensor:
+        if conv.batch_norm is None:
+            return super()._conv(conv, x)
+        kernel, bias, _ = self._tensors.conv(replace(conv, batch_norm=None))
+        layer, x = self._conv_layer(conv, x, use_bias=False)
+        norm = self.norms[layer.name] = _FusedNorm(momentum=_MOMENTUM, epsilon=BATCH_NORM_EPSILON)
+        norm.onednn = self._onednn
+        x = loaded(norm, self._tensors.batch_norm(conv.batch_norm, bias), loaded(layer, [kernel], x))
+        return layers.Activation(conv.activation)(x) if conv.activation else x
