@@ -107,11 +107,23 @@ class Simulation:
         self.trials.append(
             TrialView(number, start.params, TrialState.RUNNING, (), 0, run.setup_seconds, start.until_epoch, start.note)
         )
+        if start.parent:
+            self._inherit(number, start.parent)
         if start.until_epoch:
             self._schedule(number, run.setup_seconds)
         else:
             assert self.task.problem.glance, "glances where that is not offered"
             heapq.heappush(self._events, (self.now + run.setup_seconds + run.glance.seconds, number))
+
+    def _inherit(self, number, parent_number):
+        """The child goes on along its own point's curve. What inherited weights are worth is not simulated."""
+        child, parent, run = self.trials[number - 1], self.trials[parent_number - 1], self._runs[number]
+        estimate, done = self.task.problem.estimate, len(parent.curve)
+        assert parent.state is TrialState.PAUSED, "inherits from a trial that has no checkpoint"
+        assert estimate(child.params) == estimate(parent.params), "inherits from another model"
+        assert len(run.seconds) > done, "inherits more epochs than its own run has"
+        self._runs[number] = replace(run, curve=[*parent.curve, *run.curve[done:]])
+        self.trials[number - 1] = replace(child, curve=list(parent.curve))
 
     def _schedule(self, number, delay=0.0):
         trial = self.trials[number - 1]

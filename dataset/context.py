@@ -38,6 +38,7 @@ class ImportContext:
     first_failure: str = ""
     warnings: list[str] = field(default_factory=list)
     photo_side: int | None = None
+    photo_aspect: float | None = None
     finds_groups: bool = True
     """False for `group_by: none`, which the readers see as no `group_by`."""
 

@@ -113,8 +113,27 @@ def restart(database: Database, claim: Claim, cause: str) -> bool:
         search, _, trial = held
         session.execute(delete(EpochRow).where(EpochRow.search_id == claim.search_id, EpochRow.number == claim.number))
         trial.curve, trial.seconds, trial.checkpoint_key, trial.weights_key = [], 0.0, None, None
+        trial.parent = trial.inherited_epochs = None
         append_log(trial, cause)
         search.forget_score(trial)
+        search.touch(trial)
+        return True
+
+
+def inherit(database: Database, claim: Claim, curve: list[float], checkpoint_key: str) -> bool:
+    """Gives a trial its parent's `curve`, and a copy of the checkpoint that it ended in."""
+    with database.write() as session:
+        if not (held := _held(session, claim)):
+            return False
+        search, _, trial = held
+        if trial.curve:
+            return True
+        of_parent = (EpochRow.search_id == claim.search_id, EpochRow.number == trial.parent)
+        for epoch in session.scalars(select(EpochRow).where(*of_parent, EpochRow.epoch <= len(curve))).all():
+            copied = {"epoch": epoch.epoch, "finished_at": epoch.finished_at, "metrics": epoch.metrics}
+            session.add(EpochRow(search_id=claim.search_id, number=claim.number, seconds=0.0, **copied))
+        trial.curve, trial.inherited_epochs, trial.checkpoint_key = curve, len(curve), checkpoint_key
+        trial.until_epoch = max(trial.until_epoch, len(curve) + 1)
         search.touch(trial)
         return True
 
@@ -172,6 +191,7 @@ def _new_trial(search: LockedSearch, wanted: Start, estimate: Estimate) -> Trial
         max_epochs=estimate.epochs,
         until_epoch=min(wanted.until_epoch, estimate.epochs),
         note=wanted.note,
+        parent=wanted.parent,
         state=TrialState.QUEUED,
     )
     search.add(trial)

@@ -1,14 +1,17 @@
 """Which files in the store the rows name."""
 
-from sqlalchemy import select
+from sqlalchemy import or_, select
 
 from cnntune.models.database import Database
-from cnntune.models.locked import LockedSearch, deliverable, ranking
+from cnntune.models.locked import LockedSearch
 from cnntune.models.queries import search_row
 from cnntune.models.tables import DatasetRow, SearchRow, TrialRow
+from cnntune.models.winners import deliverable, ranking
 from cnntune.spec.states import TrialState
 
 KEPT_MODELS = 3
+_HAS_FILES = or_(TrialRow.weights_key.is_not(None), TrialRow.checkpoint_key.is_not(None))
+"""A trial with a parent has a checkpoint before it has weights of its own."""
 
 
 def kept_models(search: SearchRow) -> int:
@@ -40,7 +43,7 @@ def of_resting_search(database: Database, search_id: str) -> set[str | None] | N
         search = search_row(session, search_id)
         if search.count(TrialState.RUNNING):
             return None
-        holding = (TrialRow.search_id == search_id, TrialRow.weights_key.is_not(None))
+        holding = (TrialRow.search_id == search_id, _HAS_FILES)
         rows = session.execute(select(TrialRow.checkpoint_key, TrialRow.weights_key).where(*holding))
         return {search.model_key, *(key for row in rows for key in row)}
 
@@ -50,9 +53,7 @@ def release(database: Database, search_id: str) -> list[str]:
     with database.write() as session:
         search = LockedSearch(session, search_id)
         live = (TrialState.QUEUED, TrialState.RUNNING, TrialState.PAUSED)
-        holding = select(TrialRow).where(
-            TrialRow.search_id == search_id, TrialRow.weights_key.is_not(None), TrialRow.state.not_in(live)
-        )
+        holding = select(TrialRow).where(TrialRow.search_id == search_id, _HAS_FILES, TrialRow.state.not_in(live))
         ended = session.scalars(holding.order_by(*ranking(search.row))).all()
         kept = [trial for trial in ended if trial.score is not None][: kept_models(search.row)]
         # An extension goes on with the best of the trials that the budget cut short.

@@ -1,16 +1,16 @@
 """A search under its lock: the bookkeeping that every transition shares."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Literal
 
-from sqlalchemy import Select, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cnntune.models.database import now
 from cnntune.models.stored_text import plain
 from cnntune.models.tables import SearchRow, TrialRow
+from cnntune.models.winners import may_win, winner
 from cnntune.spec.errors import NotFoundError
-from cnntune.spec.noise import near_tie
 from cnntune.spec.objectives import is_better
 from cnntune.spec.states import SearchState, StopReason, TrialState
 from cnntune.spec.wire.payloads import Best
@@ -21,7 +21,6 @@ LONGEST_COUNTED_SILENCE = 10.0
 """A live trial is heard from more often than this, so a longer gap is downtime, which uses no budget."""
 _HOPELESS_FAILURES = 5
 _HOPELESS_TRIALS = 30
-_BY_LOSS = (TrialRow.loss.is_(None), TrialRow.loss, TrialRow.number)
 
 
 def seconds_used(search: SearchRow, at: float) -> float:
@@ -41,18 +40,6 @@ def _looks_hopeless(search: SearchRow) -> bool:
 def awaits_verdict(search: SearchRow) -> bool:
     """Many trials have broken and none has a score, so no more start until those under way have told."""
     return _looks_hopeless(search) and search.count(TrialState.QUEUED, TrialState.RUNNING) > 0
-
-
-def ranking(search: SearchRow) -> tuple[Any, ...]:
-    """Orders trials from the best. Among equal scores the lower validation loss wins, and then the first trial."""
-    return (TrialRow.score.desc() if search.maximize else TrialRow.score.asc(), *_BY_LOSS)
-
-
-def deliverable(search: SearchRow) -> Select[TrialRow]:
-    """The trials that have a score and their weights."""
-    return select(TrialRow).where(
-        TrialRow.search_id == search.id, TrialRow.score.is_not(None), TrialRow.weights_key.is_not(None)
-    )
 
 
 class LockedSearch:
@@ -121,13 +108,13 @@ class LockedSearch:
         row = self.row
         if row.best is None:
             self._set_best(trial)
-        elif not is_better(row.best.score, trial.score + self._tie, maximize=row.maximize):
-            self._set_best(self._winner())
+        elif may_win(row, trial.score):
+            self._set_best(winner(self.session, self.row))
 
     def forget_score(self, trial: TrialRow) -> None:
         trial.score = trial.best_epoch = trial.loss = trial.spread = None
         if self.row.best and self.row.best.number == trial.number:
-            self._set_best(self._winner())
+            self._set_best(winner(self.session, self.row))
 
     def apply_budget(self) -> None:
         """Time runs out only once there is a model to show for it."""
@@ -163,23 +150,6 @@ class LockedSearch:
         self.row.finished_at = self.now
         self.move_all(self.trials_in(TrialState.QUEUED, TrialState.RUNNING, TrialState.PAUSED), TrialState.CANCELLED)
         self.touch()
-
-    @property
-    def _tie(self) -> float:
-        """Only scores that are maximised have near-ties."""
-        return near_tie(self.row.objective, self.row.samples) if self.row.maximize else 0.0
-
-    def _winner(self) -> TrialRow | None:
-        """Of the trials within one validation sample of the top score, the one with the lowest validation loss."""
-        row = self.row
-        scored = deliverable(row)
-        top = self.session.scalar(scored.order_by(*ranking(row)).limit(1))
-        if top is None or top.score is None or top.loss is None or not self._tie:
-            return top
-        least = top.score - self._tie
-        if row.target is not None and top.score >= row.target:
-            least = max(least, row.target)
-        return self.session.scalar(scored.where(TrialRow.score >= least).order_by(*_BY_LOSS).limit(1))
 
     def _set_best(self, trial: TrialRow | None) -> None:
         self.row.best = Best.model_validate({**vars(trial), "epoch": trial.best_epoch}) if trial else None

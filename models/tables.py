@@ -217,6 +217,10 @@ class TrialRow(Base):
     max_epochs: Mapped[int]
     until_epoch: Mapped[int]
     note: Mapped[Json]
+    parent: Mapped[int | None]
+    """The trial whose checkpoint it started from."""
+    inherited_epochs: Mapped[int | None]
+    """How many of its first epochs are its parent's. They never count for its score."""
 
     state: Mapped[TrialState]
     stopped_by: Mapped[str | None]

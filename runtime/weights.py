@@ -17,7 +17,8 @@ from cnntune.runtime import added_weights
 from cnntune.runtime.disk import is_disk_full
 from cnntune.runtime.settings import Settings
 from cnntune.runtime.store import Store, download, open_store, scratch
-from cnntune.spec.backbones.catalogue import CATALOGUE, Backbone
+from cnntune.spec.backbones.backbone import Backbone
+from cnntune.spec.backbones.catalogue import CATALOGUE
 from cnntune.spec.errors import SetupError
 from cnntune.spec.wire.model_card import Credit
 

@@ -28,6 +28,8 @@ class Start:
     params: Params
     until_epoch: int
     note: dict[str, Any] = field(default_factory=dict)
+    parent: int | None = None
+    """A trial of the same shapes and length, whose last checkpoint and epochs so far the new one takes over."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,12 @@ from cnntune.spec.sections.dataset import DatasetInfo
 
 _Z_95 = 1.959964
 _WIDEST_NEAR_TIE = 0.01
+DISAGREEMENT = 0.3
+"""Two models are scored on the same samples, so only this share of their mistakes adds noise to their difference."""
+_HANDICAP = 0.03
+"""For each factor of e: a model ten times as large and as slow has to make 7% fewer mistakes."""
+_SLIGHT_WEIGHTS, _SLIGHT_FLOPS = 1e6, 1e8
+"""Nobody minds a model up to this size."""
 _BY_CLASS = ("balanced_accuracy", "macro_f1", "auc", "recall", "precision", "average_precision")
 _SHARES = ("accuracy", "micro_f1", *_BY_CLASS)
 _RELATIVE_DEVIATIONS = {"val_loss": math.sqrt(2), "val_mae": math.sqrt(math.pi / 2 - 1)}
@@ -45,6 +51,21 @@ def margin(objective: str, score: float, samples: float | None) -> float | None:
     if samples and objective in _RELATIVE_DEVIATIONS:
         return _Z_95 * abs(score) * _RELATIVE_DEVIATIONS[objective] / math.sqrt(samples)
     return None
+
+
+def paired_deviation(objective: str, score: float, samples: float | None) -> float:
+    """The standard deviation of the difference between two good models' scores on the same samples. 0 if unknown."""
+    return math.sqrt(DISAGREEMENT) * (margin(objective, score, samples) or 0.0) / _Z_95
+
+
+def log_error(score: float, samples: float, *, is_share: bool) -> float:
+    """The scale on which models are compared: -0.1 is about a tenth fewer mistakes. A perfect share has half of one."""
+    return math.log(max(1 - score, 0) + 0.5 / samples if is_share else max(score, 1e-12))
+
+
+def size_handicap(parameter_count: int, flops: int) -> float:
+    """What is added to a model's `log_error` for its size and its speed."""
+    return _HANDICAP * math.log(max(parameter_count, _SLIGHT_WEIGHTS) * max(flops, _SLIGHT_FLOPS)) / 2
 
 
 def _is_share(objective: str) -> bool:

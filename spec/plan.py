@@ -47,11 +47,6 @@ class SearchPlan:
         assert blueprint is not None
         return blueprint
 
-    def backbones(self, params: Params) -> list[str]:
-        """Those whose pretrained weights the point's model holds."""
-        model = self.source.model(params) if isinstance(self.source, Backbones) else None
-        return list(dict.fromkeys(each.name for each in model.backbones)) if model else []
-
     def input_scaling(self, own: bool) -> Scaling | None:
         """What goes before a model, given whether it scales its own input."""
         return input_scaling(self.spec.dataset, self.info, model_scales=own)

@@ -42,6 +42,12 @@ class ModelSource(Protocol):
     def fix(self, document: dict[str, Any], params: Params) -> None:
         """Changes the spec so that it has only this point's model."""
 
+    def pretrained_weights(self, params: Params) -> list[str]:
+        """The names of the published weights that the point's model starts from."""
+
+    def describe(self, params: Params, parameter_count: int) -> str:
+        """Completes "The winner is ..."."""
+
 
 @dataclass
 class Layers:
@@ -71,6 +77,12 @@ class Layers:
     def fix(self, document: dict[str, Any], params: Params) -> None:
         document["model"] = {"layers": fixed_layers(self.compiled.nodes, params)}
 
+    def pretrained_weights(self, params: Params) -> list[str]:
+        return []
+
+    def describe(self, params: Params, parameter_count: int) -> str:
+        return f"a network trained from scratch, with {parameter_count:,} weights"
+
 
 @dataclass
 class Hypermodel:
@@ -89,6 +101,12 @@ class Hypermodel:
     def fix(self, document: dict[str, Any], params: Params) -> None:
         in_spec = {parameter.name for parameter in self.compiled.space.parameters}
         document["search"]["start_with"] = [{name: value for name, value in params.items() if name not in in_spec}]
+
+    def pretrained_weights(self, params: Params) -> list[str]:
+        return []
+
+    def describe(self, params: Params, parameter_count: int) -> str:
+        return f"your own model, with {parameter_count:,} weights"
 
 
 def source_of(spec: SearchSpec, info: DatasetInfo, compiled: Compiled) -> ModelSource:

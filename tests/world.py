@@ -45,9 +45,9 @@ class World:
         trial = take(self.database, job, *decision)
         return trial and Claim(job, search_id, trial.number, trial.attempt)
 
-    def start(self, point=None, until=3, resumable=True):
-        wanted = Start({"x": point or next(self._counter)}, until)
-        return self.claim(attempts.start, wanted, Estimate(3, 1, 1, resumable=resumable))
+    def start(self, point=None, until=3, resumable=True, size=1, parent=None):
+        wanted = Start({"x": point or next(self._counter)}, until, parent=parent)
+        return self.claim(attempts.start, wanted, Estimate(3, 100 * size, size, resumable=resumable))
 
     def resume(self, number, epochs_seen, drop=()):
         return self.claim(attempts.resume, Resume(number, 3), epochs_seen, drop)

@@ -59,6 +59,8 @@ class Assignment:
     """What plateaus and early stopping go by for the first epochs, in place of the scores that it gets itself."""
     glance: Glance | None = None
     """It reads only this much of the data. The plan has the shape that results."""
+    inherited_epochs: int = 0
+    """A state after this many epochs is a parent's, which trained with other values."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from cnntune.api.statuses import brief_status, with_details
 from cnntune.api.stored_models import with_winner
 from cnntune.api.views import trial_views
 from cnntune.models import files
-from cnntune.models.queries import changed_trials, plan_of, search_row
+from cnntune.models.queries import changed_trials, plan_of, search_row, trial_row
 from cnntune.spec.errors import ConflictError
 from cnntune.spec.sections.dataset import DatasetSpec
 from cnntune.spec.wire.pareto import Cost, pareto_front
@@ -64,7 +64,10 @@ def get_best_spec(service: TheService, search_id: str) -> dict[str, Any]:
     search = with_winner(service, search_id)
     assert search.best is not None
     with service.database.read() as session:
-        return plan_of(session, search).fixed_spec(search.best.params)
+        spec = plan_of(session, search).fixed_spec(search.best.params)
+        if trial_row(session, search_id, search.best.number).parent:
+            spec["name"] = f"The last values of trial {search.best.number}, whose earlier epochs had other values"
+    return spec
 
 
 def _table(text: str, name: str) -> Response:

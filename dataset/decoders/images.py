@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from statistics import median_low
 from typing import IO
 
 import numpy as np
@@ -26,6 +27,7 @@ _HUGE, _STRIP = 2**25, 2**21
 """In pixels."""
 _DETAIL = 4
 """A huge picture is first brought to this many times the side that is wanted."""
+_MEASURED_FILES = 32
 _INVISIBLE = 40
 """A shape within this many grey levels of the background can hardly be seen."""
 _TURNS = {
@@ -213,6 +215,16 @@ def thumbnail(file: IO[bytes], side: int, limits: Limits) -> tuple[Array, tuple[
         small = image.resize((min(side, size[0]), min(side, size[1])), Image.Resampling.NEAREST)
         levels = np.asarray(small if small.mode[0] in "IFLP" and len(small.getbands()) == 1 else small.convert("L"))
     return levels / max(float(levels.max()), 1e-30), size
+
+
+def usual_aspect(tree: Tree, paths: list[str]) -> float | None:
+    """The median width over height, as a viewer shows them, from the headers of a few files."""
+    aspects = []
+    for path in paths[:: max(1, len(paths) // _MEASURED_FILES)]:
+        with suppress(SampleError, *READ_ERRORS), tree.open(path) as file, _opened(file) as image:
+            is_sideways = _orientation(image) in (5, 6, 7, 8)
+            aspects.append(image.height / image.width if is_sideways else image.width / image.height)
+    return median_low(aspects) if aspects else None
 
 
 def choose_size_and_color(tree: Tree, paths: list[str], context: ImportContext, default_side: int) -> None:

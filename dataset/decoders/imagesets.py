@@ -85,6 +85,7 @@ class _Measures(NamedTuple):
 
 def pack_images(tree: Tree, listing: Listing, context: ImportContext) -> Packed:
     look = _choose_look(tree, listing.paths, context)
+    context.photo_aspect = images.usual_aspect(tree, listing.paths)
     assert look.options.image_size
     shape = (*look.options.image_size, look.bands)
     context.limits.check("pixels", shape[0] * shape[1], "image_size")

@@ -68,6 +68,7 @@ def finish(context: ImportContext, listing: Listing, packed: Packed, sibling: Pa
         table=packed.table,
         levels=packed.levels,
         photo_side=context.photo_side,
+        photo_aspect=context.photo_aspect,
         targets=tuple(listing.headings) if is_named and len(listing.headings) == targets.y.shape[1] else (),
         origin=_origin(listing, own_split, arrangement.grouping),
         options=context.options,

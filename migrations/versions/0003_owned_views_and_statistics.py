@@ -1,4 +1,4 @@
-"""Each view belongs to one data set, and each search has statistics of its own."""
+"""Each view belongs to one data set, each search has statistics of its own, and a trial can have a parent."""
 
 from typing import Any
 
@@ -23,6 +23,8 @@ _NAMES = sa.table("dataset_names", sa.column("dataset_id", sa.Text()))
 def upgrade() -> None:
     # No table is rebuilt: on SQLite, that would cascade to the rows that refer to it.
     op.add_column("searches", sa.Column("statistics", _JSON, nullable=True))
+    op.add_column("trials", sa.Column("parent", sa.BigInteger(), nullable=True))
+    op.add_column("trials", sa.Column("inherited_epochs", sa.BigInteger(), nullable=True))
     op.add_column("datasets", sa.Column("owner_id", sa.Text(), nullable=True))
     op.create_index(op.f("ix_datasets_owner_id"), "datasets", ["owner_id"])
     _give_views_owners()

@@ -20,7 +20,8 @@ ORIGIN, PRETRAINED, SCRATCH = "origin", "pretrained", "scratch"
 SOLVED_KEYS = ("class_weights", "mixed_precision")
 """All that a solved head reads of `training`."""
 _MOST_BACKBONES = 8
-_ANY = {"name": {"values": list(CATALOGUE)}, "resolution": {"values": [96, 128, 160, 224]}}
+_USUAL = [name for name, backbone in CATALOGUE.items() if not backbone.is_large]
+_ANY = {"name": {"values": _USUAL}, "resolution": {"values": [96, 128, 160, 224]}}
 """What `auto` means where the spec says more of the training or the search."""
 
 

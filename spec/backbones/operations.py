@@ -6,8 +6,10 @@ A `key` names tensors in the publisher's file: `KEY.weight`, and `KEY.bias` if t
 from dataclasses import dataclass
 from typing import Literal
 
-Activation = Literal["relu", "hard_silu", "silu", "gelu", "sigmoid", "hard_sigmoid"] | None
+Activation = Literal["relu", "hard_silu", "silu", "gelu", "gelu_tanh", "sigmoid", "hard_sigmoid"] | None
 NORM_EPSILON = 1e-6
+ROOT_EPSILON = 1e-4
+"""It keeps the slope of a square root finite at zero."""
 
 
 @dataclass(frozen=True)
@@ -66,23 +68,57 @@ class Gate:
 
 @dataclass(frozen=True)
 class Tokens:
-    """Lines patches up behind a class token, and adds their positions."""
+    """Lines patches up, behind any class token, and adds their positions."""
 
     key: str
+    has_class_token: bool = True
+
+    @property
+    def positions(self) -> str:
+        """The name of their tensor."""
+        return f"{self.key}.position_embeddings" if self.has_class_token else f"{self.key}.position_embedding.weight"
 
 
 @dataclass(frozen=True)
 class Attention:
     key: str
     heads: int
-    layer_scale: str
+    layer_scale: str | None
+    projections: tuple[str, ...] = ("attention.query", "attention.key", "attention.value", "output.dense")
+    """What the query, the key, the value and the output are called under `key`."""
+
+
+@dataclass(frozen=True)
+class AttentionPool:
+    """One vector from all tokens, by attention from a learned query. `key` is a `MultiheadAttention` of PyTorch's."""
+
+    key: str
+    heads: int
+    query: str
 
 
 @dataclass(frozen=True)
 class Pool:
-    """The mean of a feature map. Of tokens, the class token followed by the mean of the patches."""
+    """The mean of a feature map. Of tokens, any class token followed by the mean of the patches."""
 
     key: str
+    has_class_token: bool = True
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """The covariance of each pair of the first `channels`, over all places: a description of texture.
+
+    Each goes through a signed square root, x / sqrt(|x| + ROOT_EPSILON), which gives it the scale of a mean.
+    """
+
+    key: str
+    channels: int
+
+    @property
+    def pairs(self) -> list[int]:
+        """The places in the flattened matrix of its upper triangle."""
+        return [row * self.channels + column for row in range(self.channels) for column in range(row, self.channels)]
 
 
 @dataclass(frozen=True)
@@ -96,5 +132,7 @@ class Tap:
     body: "Block"
 
 
-Operation = Conv | Dense | LayerNorm | MaxPool | Residual | Gate | Tokens | Attention | Pool | Tap
+Operation = (
+    Conv | Dense | LayerNorm | MaxPool | Residual | Gate | Tokens | Attention | AttentionPool | Pool | Covariance | Tap
+)
 Block = tuple[Operation, ...]

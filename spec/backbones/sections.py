@@ -1,6 +1,7 @@
 """`model.backbone` and `model.head`, once every searched value has been chosen."""
 
 import re
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
@@ -9,11 +10,20 @@ from cnntune.spec.backbones.catalogue import ADDED_NAME, CATALOGUE, architecture
 from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.base import Strict
 from cnntune.spec.errors import suggest
+from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.quantities import NO_SWITCH, Fraction, Positive
 
 FEWEST_OF_A_CLASS = 2
 """Any share of the samples holds this many of each class or tag: one to learn from while the other is left out."""
 _SMALLEST_RESOLUTION = 32
+
+Mirror = tuple[int, ...]
+"""The axes of a batch that are reversed: 1 is the height, and 2 the width."""
+_MIRRORS: dict[str, tuple[Mirror, ...]] = {
+    "none": ((),),
+    "horizontal": ((), (2,)),
+    "horizontal_and_vertical": ((), (2,), (1,), (1, 2)),
+}
 
 
 class ChosenBackbone(Strict):
@@ -24,6 +34,10 @@ class ChosenBackbone(Strict):
     """How many of its top blocks are trained."""
     zoom: Annotated[float, Field(ge=1, le=8), NO_SWITCH] = 1.0
     """Above 1, it sees only the middle of each picture: at 2, half of the height and of the width."""
+    fit: Literal["stretch", "crop"] = "stretch"
+    """`crop` shows it the middle square of a photo of the usual proportions, in place of all of it, distorted."""
+    pooling: Literal["mean", "covariance"] = "mean"
+    """`covariance` adds features of texture to the means: how the channels of two middle blocks vary together."""
     batch_norm: Literal["frozen", "live"] = "frozen"
     """Whether batch normalisation in the trained blocks keeps its pretrained statistics, or follows the data's."""
 
@@ -47,21 +61,30 @@ class ChosenBackbone(Strict):
 
     @property
     def whole(self) -> Stretch:
-        return Stretch(self.architecture, CATALOGUE[self.architecture].side(self.resolution))
+        return Stretch(
+            self.architecture,
+            CATALOGUE[self.architecture].side(self.resolution),
+            covariance=self.pooling == "covariance",
+        )
 
     @property
     def frozen(self) -> Stretch:
-        return Stretch(self.architecture, self.whole.side, 0, self._cut)
+        return replace(self.whole, stop=self._cut)
 
     @property
     def tuned(self) -> Stretch:
-        return Stretch(self.architecture, self.whole.side, self._cut)
+        return replace(self.whole, start=self._cut)
 
     @property
     def has_live_norms(self) -> bool:
         """ConvNeXt and DINOv2 have no batch normalisation."""
         is_asked = bool(self.fine_tune) and self.batch_norm == "live"
         return is_asked and any(getattr(each, "batch_norm", None) for each in CATALOGUE[self.architecture].blocks[0])
+
+    def zooms(self, info: DatasetInfo) -> tuple[float, float]:
+        """Of the height and of the width."""
+        aspect = info.aspect if self.fit == "crop" else 1.0
+        return self.zoom * max(1 / aspect, 1), self.zoom * max(aspect, 1)
 
     def document(self) -> dict[str, Any]:
         shown = self.model_dump(include={"name", "resolution", "fine_tune"}) | self.model_dump(exclude_defaults=True)
@@ -82,6 +105,20 @@ class Head(Strict):
     dropout: Fraction = 0.0
     share: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Of the training samples, to learn from."""
+    flips: Literal["none", "horizontal", "horizontal_and_vertical"] = "none"
+    """It also learns from mirrored copies of each sample: two in all, or four. Their frozen features are cached."""
+    average_flips: bool = True
+    """The delivered model averages the features of those copies, which takes two or four times as long."""
+
+    @property
+    def mirrors(self) -> tuple[Mirror, ...]:
+        """Those that it learns from. The first leaves a sample as it is."""
+        return _MIRRORS[self.flips]
+
+    @property
+    def averaged_mirrors(self) -> tuple[Mirror, ...]:
+        """Those that a prediction looks at."""
+        return self.mirrors if self.average_flips else self.mirrors[:1]
 
 
 class Pretrained(Strict):
@@ -101,5 +138,6 @@ class Pretrained(Strict):
 
     def document(self) -> dict[str, Any]:
         backbones = [backbone.document() for backbone in self.backbones]
-        head = self.head.model_dump(exclude_defaults=True)
+        unused = {"average_flips"} if self.head.flips == "none" else set()
+        head = self.head.model_dump(exclude_defaults=True, exclude=unused)
         return {"backbone": backbones if len(backbones) > 1 else backbones[0], **({"head": head} if head else {})}

@@ -4,6 +4,7 @@ from typing import Any
 
 from cnntune.spec.backbones.compiling import ORIGIN, SCRATCH, SOLVED_KEYS, CompiledBackbones
 from cnntune.spec.backbones.sections import Pretrained
+from cnntune.spec.backbones.wording import describe_backbones
 from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError
 from cnntune.spec.language.tree import fill
@@ -58,8 +59,16 @@ class Backbones:
             return self._scratch.blueprint(params)
         if not model.backbones:
             raise ImpossiblePointError("Every backbone is left out. Give one a resolution.", "model.backbone")
+        passes = len(model.head.averaged_mirrors)
         layers = [
-            Layer("Backbone", each.name, each.model_dump(exclude={"name"}), (size.width,), *size[1:3])
+            Layer(
+                "Backbone",
+                each.name,
+                each.model_dump(exclude={"name"}),
+                (size.width,),
+                size.parameter_count,
+                passes * size.flops,
+            )
             for each in model.backbones
             for size in [each.whole.size]
         ]
@@ -85,3 +94,13 @@ class Backbones:
             document["dataset"].pop("scale", None)
         if model.is_solved:
             del document["training"]["epochs"]
+
+    def pretrained_weights(self, params: Params) -> list[str]:
+        model = self.model(params)
+        return list(dict.fromkeys(each.name for each in model.backbones)) if model else []
+
+    def describe(self, params: Params, parameter_count: int) -> str:
+        if model := self.model(params):
+            return describe_backbones(model)
+        assert self._scratch
+        return self._scratch.describe(params, parameter_count)

@@ -1,16 +1,28 @@
 """A run of one backbone's blocks at one resolution, and its size."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from math import ceil, prod
 from typing import Literal, NamedTuple, Self
 
 from cnntune.spec.backbones import operations as op
+from cnntune.spec.backbones.backbone import IMAGENET_MEAN, IMAGENET_SPREAD, Backbone
 from cnntune.spec.backbones.catalogue import CATALOGUE
 from cnntune.spec.base import Shape
 from cnntune.spec.sections.dataset import DatasetInfo
 
-_PIXEL_MEAN, _PIXEL_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_COVARIANCE_DEPTHS = (0.4, 0.65)
+"""The blocks whose covariance is pooled, as shares of all: they see texture, and still have many places."""
+_COVARIANCE_CHANNELS = 80
+"""At most. These make 3,240 features, and a head's cost grows with their number."""
+
+
+def _pixel_scaling(mean: tuple[float, ...], spread: tuple[float, ...]) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The scale and the offset that standardise pixels of 0 to 255."""
+    return tuple(1 / (255 * each) for each in spread), tuple(-m / s for m, s in zip(mean, spread, strict=True))
+
+
+_IMAGENET_SCALE, _IMAGENET_OFFSET = _pixel_scaling(IMAGENET_MEAN, IMAGENET_SPREAD)
 
 
 class Size(NamedTuple):
@@ -32,17 +44,22 @@ class Intake:
     """How a sample becomes what backbones were trained on: three standardised channels."""
 
     shape: Shape
-    scale: tuple[float, ...] = tuple(1 / (255 * spread) for spread in _PIXEL_SPREAD)
-    offset: tuple[float, ...] = tuple(-mean / spread for mean, spread in zip(_PIXEL_MEAN, _PIXEL_SPREAD, strict=True))
-    zoom: float = 1.0
+    scale: tuple[float, ...] = _IMAGENET_SCALE
+    offset: tuple[float, ...] = _IMAGENET_OFFSET
+    zoom: tuple[float, float] = (1.0, 1.0)
+    """Of the height and of the width."""
 
     @classmethod
-    def of(cls, info: DatasetInfo, scale: Literal["auto", "none"] | float = "auto") -> Self:
-        """Pixels are standardised as ImageNet's were, and other values, such as a spectrogram's, by their own."""
+    def of_pixels(cls, shape: Shape, backbone: Backbone) -> Self:
+        return cls(shape, *_pixel_scaling(backbone.pixel_mean, backbone.pixel_spread))
+
+    @classmethod
+    def of(cls, info: DatasetInfo, backbone: Backbone, scale: Literal["auto", "none"] | float = "auto") -> Self:
+        """Pixels are standardised as the backbone's were, and other values, such as a spectrogram's, by their own."""
         if scale != "auto":
             return cls(info.shape, (1.0 if scale == "none" else scale,) * 3, (0.0,) * 3)
         if info.kind == "images" and info.dtype == "uint8":
-            return cls(info.shape)
+            return cls.of_pixels(info.shape, backbone)
         copies = 3 // info.shape[2]
         factors = tuple(max(variance, 1e-12) ** -0.5 for variance in info.variance)
         offsets = tuple(-mean * factor for mean, factor in zip(info.mean, factors, strict=True))
@@ -51,7 +68,7 @@ class Intake:
     @property
     def margins(self) -> tuple[int, int]:
         """The rows that zooming cuts off at the top and the bottom, and the columns at each side."""
-        rows, columns = (int(length * (1 - 1 / self.zoom) / 2) for length in self.shape[:2])
+        rows, columns = (int(length * (1 - 1 / zoom) / 2) for length, zoom in zip(self.shape, self.zoom, strict=False))
         return rows, columns
 
     @property
@@ -73,10 +90,13 @@ class Stretch:
     side: int
     start: int = 0
     stop: int | None = None
+    covariance: bool = False
+    """Whether two middle blocks add the covariance of their channels to the features."""
 
     @property
     def operations(self) -> op.Block:
-        return tuple(each for block in CATALOGUE[self.name].blocks[self.start : self.stop] for each in block)
+        blocks = _with_covariance(self.name) if self.covariance else CATALOGUE[self.name].blocks
+        return tuple(each for block in blocks[self.start : self.stop] for each in block)
 
     @property
     def input_shape(self) -> Shape:
@@ -86,6 +106,16 @@ class Stretch:
     @property
     def size(self) -> Size:
         return _size_of(self)
+
+
+@cache
+def _with_covariance(name: str) -> tuple[op.Block, ...]:
+    blocks = list(CATALOGUE[name].blocks)
+    for depth in _COVARIANCE_DEPTHS:
+        index = int(depth * len(blocks))
+        channels = min(Stretch(name, 224, 0, index + 1).size.shape[-1], _COVARIANCE_CHANNELS)
+        blocks[index] += (op.Tap(f"covariance{index}", (op.Covariance("pairs", channels),)),)
+    return tuple(blocks)
 
 
 @lru_cache(maxsize=4096)
@@ -101,7 +131,7 @@ def _through(block: op.Block, shape: Shape) -> Size:
     return total
 
 
-def size_after(operation: op.Operation, shape: Shape) -> Size:
+def size_after(operation: op.Operation, shape: Shape) -> Size:  # noqa: C901 - a case each
     """Parameters as the Keras layers have them. Two FLOPs for each multiplication with a weight or in attention."""
     *places, channels = shape
     match operation:
@@ -121,12 +151,16 @@ def size_after(operation: op.Operation, shape: Shape) -> Size:
         case op.Gate():
             return _through(operation.body, (1, 1, channels))._replace(shape=shape)
         case op.Tokens():
-            tokens = prod(places) + 1
+            tokens = prod(places) + operation.has_class_token
             return Size((tokens, channels), (channels + tokens) * channels, 2 * tokens * channels**2)
         case op.Attention():
             return Size(shape, 4 * (channels + 1) * channels, 4 * prod(shape) * (2 * channels + places[0]))
+        case op.AttentionPool():
+            return Size((channels,), 4 * (channels + 1) * channels, 4 * (prod(shape) + channels) * channels)
+        case op.Covariance(channels=kept):
+            return Size((kept * (kept + 1) // 2,), 0, 2 * prod(places) * kept**2)
         case op.Tap():
             body = _through(operation.body, shape)
             return Size(shape, body.parameter_count, body.flops, body.width)
         case op.Pool():
-            return Size((channels * (2 if len(places) == 1 else 1),))
+            return Size((channels * (2 if len(places) == 1 and operation.has_class_token else 1),))

@@ -30,7 +30,7 @@ def _of_block(block: op.Block, shape: Shape) -> Iterator[tuple[str, Wanted]]:
         shape = size_after(operation, shape).shape
 
 
-def _of_operation(operation: op.Operation, shape: Shape) -> Iterator[tuple[str, Wanted]]:
+def _of_operation(operation: op.Operation, shape: Shape) -> Iterator[tuple[str, Wanted]]:  # noqa: C901 - a case each
     key, channels = operation.key, shape[-1]
     match operation:
         case op.Conv(filters=filters, kernel=kernel, batch_norm=norm):
@@ -43,13 +43,18 @@ def _of_operation(operation: op.Operation, shape: Shape) -> Iterator[tuple[str, 
                 yield operation.layer_scale, (units,)
         case op.LayerNorm():
             yield from ((f"{key}.weight", (channels,)), (f"{key}.bias", (channels,)))
+        case op.Tokens(has_class_token=True):
+            yield from ((f"{key}.cls_token", (1, 1, channels)), (operation.positions, (1, None, channels)))
         case op.Tokens():
-            yield from ((f"{key}.cls_token", (1, 1, channels)), (f"{key}.position_embeddings", (1, None, channels)))
+            yield operation.positions, (None, channels)
         case op.Attention():
-            inputs = (op.Dense(f"{key}.attention.{part}", channels) for part in ("query", "key", "value"))
-            yield from _of_block(
-                (*inputs, op.Dense(f"{key}.output.dense", channels, None, operation.layer_scale)), shape
-            )
+            *inputs, output = (f"{key}.{part}" for part in operation.projections)
+            projections = [op.Dense(name, channels) for name in inputs]
+            yield from _of_block((*projections, op.Dense(output, channels, None, operation.layer_scale)), shape)
+        case op.AttentionPool():
+            yield operation.query, (1, 1, channels)
+            yield from ((f"{key}.in_proj_weight", (3 * channels, channels)), (f"{key}.in_proj_bias", (3 * channels,)))
+            yield from _of_operation(op.Dense(f"{key}.out_proj", channels), shape)
         case op.Residual():
             yield from (*_of_block(operation.body, shape), *_of_block(operation.shortcut, shape))
         case op.Gate():

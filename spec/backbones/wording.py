@@ -19,6 +19,10 @@ def describe_backbones(model: Pretrained) -> str:
     *others, last = map(_backbone, model.backbones)
     backbones = f"{', '.join(others)} and {last}" if others else last
     description = f"{head} on pretrained {backbones}"
+    if len(model.head.averaged_mirrors) > 1:
+        description += f", averaged over {len(model.head.mirrors)} mirror images"
+    elif len(model.head.mirrors) > 1:
+        description += ", with mirrored copies in training"
     if model.head.share < 1:
         description += f", which learned from {100 * model.head.share:g}% of the training samples"
     return description
@@ -27,6 +31,10 @@ def describe_backbones(model: Pretrained) -> str:
 def _backbone(backbone: ChosenBackbone) -> str:
     words = f"{CATALOGUE[backbone.architecture].title} at {backbone.whole.side} pixels"
     remarks = []
+    if backbone.fit == "crop":
+        remarks.append("cropped square")
+    if backbone.pooling == "covariance":
+        remarks.append("with covariance pooling")
     if backbone.zoom > 1:
         remarks.append(f"on the middle {1 / backbone.zoom:.0%} of each side")
     if backbone.name != backbone.architecture:

@@ -1,5 +1,6 @@
 """The space for photos with no `model`: pretrained backbones, and a template from scratch beside them."""
 
+import math
 from typing import Any
 
 from cnntune.spec.backbones.catalogue import CATALOGUE
@@ -12,10 +13,14 @@ from cnntune.spec.sections.search import SearchSpec
 
 _QUICK = ("mobilenet_v3_large", "mobilenet_v3_small")
 _STRONG = ("convnext_tiny", "dinov2_small")
+_LARGE, _MINUTES_FOR_LARGE = ("dinov2_base", "siglip_base"), 60
+"""These join where the spec requires a GPU, or has this much time."""
 _RESOLUTIONS = (64, 96, 128, 160, 192, 224)
 _FINER = {"convnext_tiny": (112, 144, 176, 256, 288), "dinov2_small": (112, 140), "mobilenet_v3_large": (288,)}
 _SHARES, _FEWEST_IN_A_SHARE = (0.005, 0.02, 0.05, 0.1, 0.25, 0.5), 700
 _ZOOMS = [1, 1.25, 1.5, 2]
+_NEARLY_SQUARE = 0.1
+"""In the logarithm of the width over the height."""
 _LEAST_COLOUR_SIDE, _LEAST_GREY_SIDE = 32, 64
 """On smaller pictures, such as digits, a small network from scratch is as good and far quicker."""
 _MOST_ENLARGEMENT = 4
@@ -39,7 +44,8 @@ def default_backbones(spec: SearchSpec, info: DatasetInfo) -> list[str]:
         return all(amount <= (limit or amount) for amount, limit in limits)
 
     quick = list(filter(is_allowed, _QUICK))[:1]
-    return quick and [*quick, *filter(is_allowed, _STRONG)]
+    has_means = search.require_gpu or (search.max_minutes or 0) >= _MINUTES_FOR_LARGE
+    return quick and [*quick, *filter(is_allowed, _STRONG + _LARGE if has_means else _STRONG)]
 
 
 def _suit_backbones(spec: SearchSpec, info: DatasetInfo) -> bool:
@@ -63,7 +69,9 @@ def with_backbones(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo
     largest = max(_MOST_ENLARGEMENT * min(info.shape[:2]), _RESOLUTIONS[1])
     if spec.search.algorithm != "auto":
         return {**document, **_plain_space(spec, info, names, largest), "dataset": _unscaled(document["dataset"])}
-    shared = {"fine_tune": [0, 3, 6, 9, "all"], "zoom": _ZOOMS if info.kind == "images" else [1]}
+    shared: dict[str, list[Any]] = {"fine_tune": [0, 3, 6, 9, "all"], "zoom": _ZOOMS if info.kind == "images" else [1]}
+    if info.kind == "images" and abs(math.log(info.aspect)) > _NEARLY_SQUARE:
+        shared["fit"] = ["stretch", "crop"]
     backbones: list[dict[str, Any]] = []
     for name in names:
         sides = {CATALOGUE[name].side(side) for side in (*_RESOLUTIONS, *_FINER.get(name, ())) if side <= largest}
@@ -71,11 +79,16 @@ def with_backbones(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo
         # The first backbone declares these, and the others follow it.
         rest = {key: {"ref": key} if backbones else {"values": values, "name": key} for key, values in shared.items()}
         backbones.append({"name": name, "resolution": resolution, **rest, "batch_norm": "live"})
+    # On the others, it would cost their slow features again.
+    backbones[0]["pooling"] = {"values": ["mean", "covariance"], "name": "pooling"}
     shares = [share for share in _SHARES if share * info.samples >= _FEWEST_IN_A_SHARE]
     head = {
         "shrinkage": {"min": 0.05, "max": 5, "log": True, "name": "shrinkage"},
         "share": {"values": [*shares, 1], "name": "share"},
     }
+    if info.kind == "images":
+        head["flips"] = {"values": ["none", "horizontal", "horizontal_and_vertical"], "name": "flips"}
+        head["average_flips"] = {"values": [True, False], "name": "average_flips"}
     model = {"backbone": backbones, "head": head} | ({} if spec.model else {"scratch": _scratch(document, spec, info)})
     training = _tuning(info) | spec.training
     return {**document, "model": model, "training": training}
@@ -115,7 +128,6 @@ def _tuning(info: DatasetInfo) -> dict[str, Any]:
         "schedule": {"type": "cosine", "warmup_epochs": 0.5},
     }
     if info.task == "classification" and info.kind == "images":
-        flips = {"values": ["none", "horizontal", "horizontal_and_vertical"], "name": "tuning_flip"}
         crops = {"values": [0, 0.3], "name": "tuning_crop"}
-        recipe |= {"label_smoothing": 0.1, "augmentation": {"flip": flips, "crop": crops}}
+        recipe |= {"label_smoothing": 0.1, "augmentation": {"crop": crops}}
     return recipe

@@ -31,8 +31,9 @@ def complete_spec(spec: SearchSpec, info: DatasetInfo, seed: int) -> SearchSpec:
     names = default_backbones(spec, info)
     # Without a test split, a model that had learned from the validation samples would have no score of its own.
     if (spec.dataset.folds or (names and spec.dataset.leaves_test_split(info))) and not spec.search.threshold_rule:
-        search.setdefault("refit", True if spec.dataset.folds else "auto")
+        search.setdefault("refit", True if spec.dataset.folds and spec.search.algorithm != "pbt" else "auto")
     if names:
+        search.setdefault("prefer_cheaper", True)
         document = with_backbones(document, spec, info, names)
         spec = parse_spec(document)
     elif spec.model is None or spec.model.template:

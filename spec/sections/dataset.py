@@ -206,6 +206,8 @@ class DatasetInfo(Statistics):
     """The values of black and white in image files of over 8 bits, of floats, or of many bands."""
     photo_side: int | None = None
     """The shorter side of the first image files before they were scaled, if their size had to be looked at."""
+    photo_aspect: float | None = None
+    """The image files' median width over height, from a sample of them."""
     targets: tuple[str, ...] = ()
     """The headings of a regression's targets, where they came from a table."""
     origin: str = ""
@@ -228,6 +230,13 @@ class DatasetInfo(Statistics):
 
     def with_statistics(self, statistics: Statistics) -> Self:
         return self.model_copy(update=dict(statistics))
+
+    @property
+    def aspect(self) -> float:
+        """The width over the height of what a typical packed picture shows, were it not stretched."""
+        if self.photo_aspect and self.options.fit == "stretch":
+            return self.photo_aspect
+        return self.shape[1] / self.shape[0]
 
     @property
     def has_wide_targets(self) -> bool:

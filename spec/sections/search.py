@@ -15,7 +15,7 @@ from cnntune.spec.sections.quantities import NO_SWITCH
 from cnntune.spec.text.document import check_document
 from cnntune.spec.text.validation import validate
 
-Algorithm = Literal["auto", "random", "grid", "bayesian", "hyperband", "genetic"]
+Algorithm = Literal["auto", "random", "grid", "bayesian", "hyperband", "genetic", "pbt"]
 Objective = Annotated[str, Field(min_length=1, max_length=200)]
 TemplateName = Literal["vgg", "residual", "separable", "1d"]
 TrialCount = Annotated[int, Field(ge=1, le=1_000_000), NO_SWITCH]
@@ -92,12 +92,20 @@ class SearchOptions(Strict):
     """
     ensemble: Annotated[int, Field(ge=1, le=20), NO_SWITCH] | None = None
     """At most this many models are averaged, chosen among the best trials on validation data."""
+    prefer_cheaper: bool = False
+    """A far smaller or quicker model wins where validation cannot tell it from the best."""
     refit: bool | Literal["auto"] = False
     """The winner, or each member of the ensemble, is trained again on training and validation data.
 
     `auto` does so only for a winner of one epoch, such as a solved head. With `dataset.folds` it is on unless it is
     turned off. A model with a threshold is never trained again.
     """
+
+    @model_validator(mode="after")
+    def _can_refit(self) -> Self:
+        if self.algorithm == "pbt" and self.refit is True:
+            raise ValueError("`pbt` changes values during training, which a `refit` cannot repeat. Remove one of them.")
+        return self
 
     @property
     def threshold_rule(self) -> Threshold | None:

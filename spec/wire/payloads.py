@@ -68,6 +68,9 @@ class Trial(Payload):
     seconds: float
     curve: list[float]
     """The objective after each epoch."""
+    parent: int | None = None
+    inherited_epochs: int | None = None
+    """Under `pbt`, the first epochs can be those of a parent trial, with its values."""
     epochs: list[Epoch] = []
     progress: Progress | None = None
     profile: Profile | None = None

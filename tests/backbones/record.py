@@ -8,7 +8,7 @@ from pathlib import Path
 
 import timm
 import torch
-from transformers import AutoModel
+from transformers import AutoImageProcessor, AutoModel, SiglipVisionModel
 
 from cnntune.spec.backbones.catalogue import CATALOGUE
 from tests.backbones.pictures import pictures
@@ -17,6 +17,10 @@ KEPT_FEATURES = 48
 
 
 def features(backbone, pixels):
+    if backbone.name.startswith("siglip"):
+        source = {"pretrained_model_name_or_path": backbone.repository, "revision": backbone.revision}
+        x = AutoImageProcessor.from_pretrained(**source)(list(pixels), do_resize=False, return_tensors="pt")
+        return SiglipVisionModel.from_pretrained(**source).eval()(**x, interpolate_pos_encoding=True).pooler_output
     mean, spread = torch.tensor(timm.data.IMAGENET_DEFAULT_MEAN), torch.tensor(timm.data.IMAGENET_DEFAULT_STD)
     x = ((torch.from_numpy(pixels) / 255 - mean) / spread).permute(0, 3, 1, 2)
     if backbone.repository.startswith("timm/"):

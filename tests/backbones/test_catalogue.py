@@ -38,7 +38,7 @@ def error(found, expected):
 def test_both_runtimes_give_the_publishers_features(name):
     from cnntune.worker.training.backbones.frozen import keras_model
 
-    stretch, intake, recorded = Stretch(name, SIDE), Intake((SIDE, SIDE, 3)), RECORDED[name]
+    stretch, intake, recorded = Stretch(name, SIDE), Intake.of_pixels((SIDE, SIDE, 3), CATALOGUE[name]), RECORDED[name]
     model = keras_model(stretch, intake, tensors_of(name))
     rows = model(pictures().astype("float32")).numpy(), openvino(stretch, intake, pictures())
     assert error(*rows) < 1e-3
@@ -97,3 +97,19 @@ def test_faint_detail_on_a_high_level_survives_an_input_in_bfloat16():
 
     run._queue = SimpleNamespace(start_async=start_rounded, wait_all=queue.wait_all)
     assert error(run(samples), TensorFlowPass(stretch, intake, tensors_of(stretch.name), batch=2)(samples)) < 0.02
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v3_small", "dinov2_small"])
+def test_covariance_pooling_is_the_root_of_numpys_in_both_runtimes(name):
+    from cnntune.worker.training.backbones.frozen import keras_model
+
+    stop = int(0.4 * len(CATALOGUE[name].blocks)) + 1
+    stretch, intake = Stretch(name, SIDE, stop=stop, covariance=True), Intake((SIDE, SIDE, 3))
+    for rows in (
+        keras_model(stretch, intake, tensors_of(name))(1.0 * pictures()).numpy(),
+        openvino(stretch, intake, pictures()),
+    ):
+        pooled, maps = np.split(rows[0], [stretch.size.tapped])
+        matrix = np.cov(maps.reshape(-1, stretch.size.shape[-1])[:, :80].T, bias=True)
+        pairs = matrix[np.triu_indices(len(matrix))]
+        assert error(pooled, pairs / np.sqrt(np.abs(pairs) + 1e-4)) < 1e-3

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 import soundfile
+from PIL import Image
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 
@@ -22,9 +23,10 @@ from cnntune.spec.wire.model_card import ModelCard
 from cnntune.worker.contract import Assignment
 from cnntune.worker.training.backbones import features
 from cnntune.worker.training.backbones.frozen import TensorFlowPass
+from cnntune.worker.training.backbones.model import Body
 from cnntune.worker.training.backbones.openvino_pass import OpenVinoPass
 from cnntune.worker.training.backbones.shares import rows_to_learn_from, share_of
-from cnntune.worker.training.backbones.solving import solve
+from cnntune.worker.training.backbones.solving import _ridge, solve
 from cnntune.worker.training.backbones.tensors import Tensors
 from cnntune.worker.training.export.converting import convert
 from cnntune.worker.training.export.formats import onnx, tflite
@@ -58,11 +60,14 @@ def test_solved_heads_are_ridge_regression_and_discriminant_analysis(width):
         ([SMALL, SMALL | {"resolution": 32, "zoom": 1.34}], None),
         (SMALL | {"fine_tune": 2}, {"units": 32, "dropout": 0.2}),
         (SMALL | {"fine_tune": 4, "batch_norm": "live"}, None),
+        (SMALL | {"pooling": "covariance"}, {"flips": "horizontal_and_vertical"}),
+        (SMALL, {"flips": "horizontal", "average_flips": False}),
+        ([SMALL | {"fine_tune": 5, "pooling": "covariance"}, SMALL | {"resolution": 32}], {"flips": "horizontal"}),
     ],
-    ids=["two, solved", "fine-tuned", "live"],
+    ids=["two, solved", "fine-tuned", "live", "averaged", "copies", "all at once"],
 )
 def test_the_plain_keras_file_takes_raw_pixels_and_gives_the_score(trainer, ten_digits, tmp_path, backbone, head):
-    assignment = pretrained(ten_digits, backbone, head, epochs=3)
+    assignment = pretrained(ten_digits, backbone, head, epochs=5)
     result = train(trainer, assignment)
     test = trainer.export(assignment, result.weights, tmp_path / "m.keras", evaluate=True)
     model = keras.saving.load_model(tmp_path / "m.keras")
@@ -125,7 +130,7 @@ def test_zoom_shows_both_runtimes_only_the_middle(ten_digits):
     x, _ = split_arrays(ten_digits, "validation")
     stretch, tensors = Stretch("mobilenet_v3_small", 64), Tensors(weights.fetch("mobilenet_v3_small"))
     expected = TensorFlowPass(stretch, Intake((4, 4, 1)), tensors, batch=8)(x[:8, 2:6, 2:6])
-    zoomed = Intake((8, 8, 1), zoom=2)
+    zoomed = Intake((8, 8, 1), zoom=(2, 2))
     np.testing.assert_allclose(TensorFlowPass(stretch, zoomed, tensors, batch=8)(x[:8]), expected, atol=1e-4)
     fast = OpenVinoPass(stretch, zoomed, tensors, x.dtype, 1, bfloat16=False)
     np.testing.assert_allclose(fast(x[:8]), expected, atol=2e-3)
@@ -163,3 +168,62 @@ def test_a_refit_adds_the_validation_samples_to_the_share_that_its_trial_had(tra
     trial, refit = (trainer._feed(replace(assignment, refit=is_refit)) for is_refit in (False, True))
     assert set(rows_to_learn_from(refit, 0.25)) == {*rows_to_learn_from(trial, 0.25), *trial.split.validation}
     assert set(rows_to_learn_from(refit, 1)) == {*trial.split.train, *trial.split.validation}
+
+
+@pytest.mark.parametrize("width", [20, 400], ids=["more samples", "more features"])
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_sample_is_left_out_with_its_copies(width, copies):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(120 // copies, width)).repeat(copies, 0) + 0.1 * random.normal(size=(120, width))
+    x, y = (
+        (x - x.mean(0)).astype(np.float32),
+        random.normal(size=(120 // copies, 1)).repeat(copies, 0).astype(np.float32),
+    )
+    without_first = Ridge(120, fit_intercept=False).fit(x[copies:], y[copies:, 0])
+    left_out = _ridge(x.__getitem__, np.arange(120), y, 1.0, copies).left_out
+    np.testing.assert_allclose(left_out[:copies, 0], without_first.predict(x[:copies]), atol=0.01)
+
+
+def test_mirrored_copies_teach_what_the_samples_do_not_show(trainer, ten_digits, tmp_path):
+    def accuracy_in_a_mirror(head):
+        assignment = pretrained(ten_digits, SMALL, head)
+        trainer.export(assignment, train(trainer, assignment).weights, tmp_path / "m.keras", evaluate=False)
+        x, y = split_arrays(ten_digits, "validation")
+        return np.mean(keras.saving.load_model(tmp_path / "m.keras")(1.0 * x[:, ::-1]).numpy().argmax(1) == y)
+
+    assert (
+        accuracy_in_a_mirror({"flips": "horizontal_and_vertical", "average_flips": False})
+        > accuracy_in_a_mirror(None) + 0.15
+    )
+
+
+@pytest.mark.parametrize("is_augmented", [False, True])
+def test_a_step_sees_each_sample_in_one_of_its_mirrors(trainer, ten_digits, is_augmented):
+    assignment, rows = pretrained(ten_digits, SMALL | {"fine_tune": 1}, {"flips": "horizontal"}), np.arange(20)
+    feed = trainer._feed(assignment)
+    body, samples = Body(assignment.plan, {}, feed, trainer._workspace, 1, None), feed.data.gather(rows)
+    with body.opened():
+        [seen] = body.frozen_for_step(rows, samples if is_augmented else None, np.random.default_rng(0))
+        plain, mirrored = (body.frozen[0][0].of(each) for each in (samples, samples[:, :, ::-1]))
+    is_plain, is_mirrored = (np.isclose(seen, each, atol=1e-3).all(1) for each in (plain, mirrored))
+    assert (is_plain != is_mirrored).all()
+    assert 5 <= is_mirrored.sum() <= 15
+
+
+def test_crop_keeps_the_middle_square_of_photos_and_all_of_it_converts(trainer, tmp_path):
+    random = np.random.default_rng(0)
+    for n in range(40):
+        (folder := tmp_path / "photos" / ("dark", "light")[n % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(random.integers(0, 100, (80, 160, 3), np.uint8) + 150 * (n % 2)).save(folder / f"{n}.png")
+    info = import_dataset(tmp_path / "photos", ImportOptions(), tmp_path / "packed")
+    backbone = SMALL | {"fit": "crop", "zoom": 1.25, "pooling": "covariance"}
+    assignment = pretrained(tmp_path / "packed", backbone, {"flips": "horizontal"})
+    trainer.export(assignment, train(trainer, assignment).weights, tmp_path / "m.keras", evaluate=False)
+    add_card(tmp_path / "m.keras", ModelCard(search_id="s", trial=1, data=info))
+    model = keras.saving.load_model(tmp_path / "m.keras")
+    assert model.get_layer("mobilenet_v3_small_1_zoom").cropping == ((6, 6), (19, 19))
+    x = random.uniform(0, 255, (3, 64, 64, 3)).astype(np.float32)
+    for name, runtime in (("m.onnx", onnx), ("m.tflite", tflite)):
+        convert(DeliveredModel(tmp_path / "m.keras"), tmp_path / name)
+        for batch in (x, x[:1]):
+            np.testing.assert_allclose(runtime.run(tmp_path / name)(batch), model(batch), atol=1e-3)

@@ -11,7 +11,7 @@ from cnntune.spec.wire.reports import GlanceScore
 from cnntune.worker.search.policy import Estimate, Problem
 from cnntune.worker.search.registry import make_policy
 
-ALGORITHMS = ["auto", "random", "grid", "bayesian", "hyperband", "genetic"]
+ALGORITHMS = ["auto", "random", "grid", "bayesian", "hyperband", "genetic", "pbt"]
 SPACE = (
     Range(name="learning_rate", min=1e-4, max=1.0, log=True),
     Range(name="width", min=8, max=128, step=8),

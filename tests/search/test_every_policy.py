@@ -177,7 +177,7 @@ def test_workers_that_collided_choose_apart(algorithm):
     assert all(isinstance(decision.action, Start) for decision in decisions)
 
 
-@pytest.mark.parametrize("algorithm", ["auto", "hyperband"])
+@pytest.mark.parametrize("algorithm", ["auto", "hyperband", "pbt"])
 def test_workers_stay_busy_and_checkpoints_few(algorithm):
     result = search(algorithm, max_seconds=50, workers=16)
     assert len(result.trials) > 100

@@ -14,6 +14,7 @@ from cnntune.client.leaderboard import leaderboard
 from cnntune.migrations.upgrade import upgrade
 from cnntune.models.attempts import Order
 from cnntune.models.database import Database
+from cnntune.worker.jobs.delivery.origins import origins
 from tests.scripted import scripted_spec
 from tests.servers import CNNTUNE, environment
 from tests.world import World
@@ -40,6 +41,26 @@ def test_ties_and_near_ties_go_to_the_lower_validation_loss(world):
     assert winners == [1, 2, 3, 3, 2]
     world.report(claim, 2, 0.905, 0.2)
     assert (world.search().best.number, world.search().best.epoch) == (5, 2)
+
+
+@pytest.mark.parametrize(
+    ("prefers", "samples", "target", "lead", "number"),
+    [
+        (True, 500, None, 0.004, 1),
+        (True, 500, None, 0.012, 2),
+        (True, 50_000, None, 0.004, 2),
+        (True, 500, 0.902, 0.004, 2),
+        (False, 500, None, 0.004, 2),
+    ],
+)
+def test_a_larger_model_has_to_earn_its_size(world, prefers, samples, target, lead, number):
+    world.submit(samples=samples, target=target, spec={"search": {"prefer_cheaper": prefers}})
+    world.report(world.start(size=3_000_000), 1, 0.9, 0.4)
+    world.report(world.start(size=30_000_000), 1, 0.9 + lead, 0.3)
+    assert world.search().best.number == number
+    with world.database.read() as session:
+        told = list(origins(session, world.search(), world.trial(number)))
+    assert ["Trial 2 scored 0.904" in sentence for sentence in told] == [True] * (number == 1)
 
 
 def test_time_is_kept_for_the_refit_of_a_trial_that_could_win(world):

@@ -17,6 +17,7 @@ from cnntune.worker.jobs.checkpoints import UnreadableCheckpointError
 from cnntune.worker.jobs.context import JobContext
 from cnntune.worker.jobs.failures import StoreFailedError, describe, is_about_one_trial
 from cnntune.worker.jobs.glancing import take_glance
+from cnntune.worker.jobs.parents import take_over_from_parent
 from cnntune.worker.jobs.patience import patiently
 from cnntune.worker.jobs.recorder import Recorder
 from cnntune.worker.supervisor.channel import take_output
@@ -33,8 +34,11 @@ def run_attempt(
     log.info("Attempt %d: %s, on %s.", claim.attempt, work, context.trainer.device)
     try:
         # The data comes first: to a worker with the wrong store, every checkpoint would look lost.
-        assignment = context.assignment(search, plan, trial)
+        context.data(search)
+        if trial.parent and not trial.curve:
+            trial = take_over_from_parent(context, claim, trial)
         trial, state = _checkpoint(context, claim, trial)
+        assignment = context.assignment(search, plan, trial)
     except OSError as error:
         raise StoreFailedError(str(error)) from error
     end, cause = _train(context, claim, trial, assignment, state, workers)

@@ -4,7 +4,8 @@ import io
 
 import numpy as np
 
-from cnntune.runtime.store import Store, chunks, scratch
+from cnntune.models.attempts import Claim
+from cnntune.runtime.store import Store, chunks, scratch, search_folder
 from cnntune.spec.errors import SetupError
 from cnntune.worker.contract import Arrays
 from cnntune.worker.jobs.patience import patiently
@@ -15,6 +16,10 @@ _VERSION_KEY = "cnntune_format"
 
 class UnreadableCheckpointError(Exception):
     """It is missing, torn or damaged."""
+
+
+def key_of(claim: Claim, epoch: int, part: str) -> str:
+    return f"{search_folder(claim.search_id)}/trial{claim.number}-attempt{claim.attempt}-epoch{epoch}-{part}.npz"
 
 
 def save(store: Store, key: str, arrays: Arrays) -> None:

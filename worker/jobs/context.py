@@ -1,6 +1,7 @@
 """What a job works with."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from cnntune.models import files
 from cnntune.models.database import Database
@@ -38,10 +39,14 @@ class JobContext:
         self.check_in()
         return self.trainer.measure(plan, params)
 
+    def data(self, search: SearchRow) -> Path:
+        """The folder of its packed set on this machine."""
+        pack_key = files.pack_key(self.database, search.dataset_id)
+        return patiently(lambda: self.packs.folder(pack_key))
+
     def assignment(self, search: SearchRow, plan: SearchPlan, trial: TrialRow) -> Assignment:
         """Every trial gets the search's seed: trials then differ by their parameters alone, not by their luck."""
-        pack_key = files.pack_key(self.database, search.dataset_id)
         profile = Profile.model_validate(trial.profile) if trial.profile else None
         trial_id = f"{search.id}-{trial.number}"
-        data = patiently(lambda: self.packs.folder(pack_key))
-        return Assignment(plan, data, trial_id, trial.params, plan.seed, profile, trial.memory_kills)
+        given = plan, self.data(search), trial_id, trial.params, plan.seed, profile, trial.memory_kills
+        return Assignment(*given, inherited_epochs=trial.inherited_epochs or 0)

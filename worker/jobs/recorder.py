@@ -13,7 +13,7 @@ from cnntune.models import attempts, files
 from cnntune.models.attempts import Claim, Order, Report
 from cnntune.models.database import Database
 from cnntune.models.tables import Json, TrialRow
-from cnntune.runtime.store import Store, search_folder
+from cnntune.runtime.store import Store
 from cnntune.spec.objectives import improves
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.wire.reports import Epoch, Profile
@@ -177,8 +177,7 @@ class Recorder:
                 self._store.delete(key)
 
     def _save(self, part: str, epoch: int, arrays: Arrays) -> str:
-        claim = self._claim
-        key = f"{search_folder(claim.search_id)}/trial{claim.number}-attempt{claim.attempt}-epoch{epoch}-{part}.npz"
+        key = checkpoints.key_of(self._claim, epoch, part)
         try:
             checkpoints.save(self._store, key, arrays)
         except OSError as error:

@@ -14,6 +14,7 @@ _POLICIES = {
     "bayesian": ("bayesian", "BayesianPolicy"),
     "hyperband": ("hyperband", "HyperbandPolicy"),
     "genetic": ("genetic", "GeneticPolicy"),
+    "pbt": ("population", "PopulationPolicy"),
 }
 
 

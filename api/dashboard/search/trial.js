@@ -71,11 +71,12 @@ function modelButton(search, { number }, problems) {
   return !isReport && h("button", { onclick }, "↓ This trial's model");
 }
 
-function remarks({ error, profile }) {
+function remarks({ error, profile, parent, inherited_epochs }) {
   const { engine, engine_reason, input_scaling, glance, warnings = [] } = profile ?? {};
   const line = (label, ...text) => h("p", null, h("b", null, `${label}: `), text);
   const training = [
     engine && line("Engine", h("code", null, engine), engine_reason && prose(` · ${engine_reason}`)),
+    inherited_epochs && line("Parent", `trial ${parent}, whose values trained it up to epoch ${inherited_epochs}`),
     input_scaling && line("Input", prose(input_scaling)),
     glance && line("Glance", `${format.value(glance.score)} from one epoch on less data, which is not a score`),
   ].filter(Boolean);

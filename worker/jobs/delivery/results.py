@@ -17,6 +17,7 @@ from cnntune.worker.contract import Trained
 from cnntune.worker.jobs.checkpoints import UnreadableCheckpointError
 from cnntune.worker.jobs.context import JobContext
 from cnntune.worker.jobs.delivery.composition import Composer
+from cnntune.worker.jobs.delivery.origins import origins
 from cnntune.worker.jobs.delivery.refit import refit_key
 from cnntune.worker.jobs.delivery.verdict import Verdict
 from cnntune.worker.jobs.patience import patiently
@@ -97,7 +98,9 @@ def _export(
     composer: Composer, trial: TrialRow, models: list[Trained], key: str, thresholds: Json, *, evaluate: bool
 ) -> Evaluation | None:
     context, plan, (first, *others) = composer.context, composer.plan, models
-    backbones = dict.fromkeys(name for model in models for name in plan.backbones(model.assignment.params))
+    backbones = dict.fromkeys(
+        name for model in models for name in plan.source.pretrained_weights(model.assignment.params)
+    )
     card = ModelCard(
         search_id=trial.search_id,
         trial=trial.number,
@@ -115,7 +118,9 @@ def _export(
         context.link.show_life()
         add_card(path, card)
         if test:
-            verdict = Verdict(composer.search, plan, trial, test, path.stat().st_size)
+            with context.database.read() as session:
+                told = list(origins(session, composer.search, trial))
+            verdict = Verdict(composer.search, plan, trial, test, path.stat().st_size, told)
             test = test.model_copy(update={"verdict": verdict.findings()})
         patiently(lambda: context.store.put(key, path))
     return test

@@ -1,11 +1,10 @@
 """Says what the delivered model is, how good it is, and what is wrong with it, in words that a newcomer can act on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cnntune.models.tables import SearchRow, TrialRow
-from cnntune.spec.backbones.source import Backbones
-from cnntune.spec.backbones.wording import FROM_SCRATCH, describe_backbones
+from cnntune.spec.backbones.wording import FROM_SCRATCH
 from cnntune.spec.noise import margin, wilson
 from cnntune.spec.objectives import is_better, is_maximized
 from cnntune.spec.plan import SearchPlan
@@ -28,18 +27,16 @@ class Verdict:
     winner: TrialRow
     evaluation: Evaluation
     model_bytes: int
+    origins: Sequence[str] = ()
 
     def findings(self) -> tuple[Finding, ...]:
         """The problems come last, where the eye ends up."""
-        plain = [*self._guess(), *self._covers(), *self._decisions(), *self._targets(), self._model()]
+        plain = [*self._guess(), *self._covers(), *self._decisions(), *self._targets(), self._model(), *self.origins]
         return (*(Finding(text=text) for text in plain), *self._problems())
 
     def _model(self) -> str:
-        source, size = self.plan.source, f"{self.model_bytes / 1e6:.3g} MB"
-        if isinstance(source, Backbones) and (pretrained := source.model(self.winner.params)):
-            return f"The winner is {describe_backbones(pretrained)}. The delivered file has {size}."
-        kind = "your own model" if source.is_code else "a network trained from scratch"
-        return f"The winner is {kind}, with {self.winner.parameter_count:,} weights. The delivered file has {size}."
+        description = self.plan.source.describe(self.winner.params, self.winner.parameter_count)
+        return f"The winner is {description}. The delivered file has {self.model_bytes / 1e6:.3g} MB."
 
     def _guess(self) -> Iterator[str]:
         if (guess := self.evaluation.guess) and not self.evaluation.targets:
@@ -136,13 +133,12 @@ class Verdict:
 
     def _is_undertrained(self) -> bool:
         """Its last epoch was its best, and the last third of its training gained more than noise would."""
-        curve, source = self.winner.curve, self.plan.source
-        pretrained = source.model(self.winner.params) if isinstance(source, Backbones) else None
+        curve, is_pretrained = self.winner.curve, bool(self.plan.source.pretrained_weights(self.winner.params))
         is_perfect = self.plan.maximize and curve[-1] == 1
-        if (pretrained and pretrained.is_solved) or self.winner.best_epoch != len(curve) or is_perfect:
+        if self.winner.best_epoch != len(curve) or is_perfect:
             return False
         if len(curve) < _FEWEST_EPOCHS or len(curve) < self.winner.max_epochs / 2:
-            return not pretrained
+            return not is_pretrained
         earlier = (max if self.plan.maximize else min)(curve[: len(curve) * 2 // 3])
         noise = margin(self.plan.objective, curve[-1], self.search.samples)
         return noise is not None and abs(curve[-1] - earlier) > noise

@@ -7,7 +7,7 @@ from json import loads
 
 import numpy as np
 
-from cnntune.spec.backbones.sections import FEWEST_OF_A_CLASS, ChosenBackbone
+from cnntune.spec.backbones.sections import FEWEST_OF_A_CLASS, ChosenBackbone, Head, Pretrained
 from cnntune.spec.backbones.source import Backbones
 from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError
@@ -53,11 +53,22 @@ class Candidate:
     share: float = 1.0
     """Of the training samples or, from scratch, of the epochs."""
     parameter_count: int = 1
+    flops: int = 1
+    head: Head = field(default_factory=Head)
 
     @cached_property
     def features(self) -> tuple[tuple[object, ...], ...]:
-        """What is cached for each backbone."""
-        return tuple((each.name, each.frozen, each.zoom) for each in self.backbones)
+        """What is cached for each backbone and mirror image."""
+        return tuple(
+            (each.name, each.frozen, each.zoom, each.fit, mirror)
+            for each in self.backbones
+            for mirror in self.head.mirrors
+        )
+
+    @cached_property
+    def identity(self) -> str:
+        """Points that differ only in values of no effect, such as those of a backbone that is left out, share it."""
+        return repr((Pretrained(backbone=self.backbones, head=self.head).document(), self.recipe))
 
 
 def from_scratch(progress: float) -> Candidate:
@@ -96,13 +107,16 @@ class Candidates:
             return None
         sizes = [each.whole.size for each in model.backbones]
         weights = sum(size.parameter_count + size.width * (self._plan.info.outputs + 2) for size in sizes)
-        if self._plan.exceeded_limit(weights, sum(size.flops for size in sizes)):
+        flops = len(model.head.averaged_mirrors) * sum(size.flops for size in sizes)
+        if self._plan.exceeded_limit(weights, flops):
             return None
         fewest = FEWEST_OF_A_CLASS * max(len(self._plan.info.classes), 1)
         share = min(max(model.head.share, fewest / self.sizes.train), 1)
-        head = _row(prior.head_terms(model.head, share))
+        head = _row(prior.head_terms(model.head, share) | prior.flip_terms(model, recipe))
         terms = np.array([head + _row(prior.backbone_terms(each, recipe, share)) for each in model.backbones])
-        return Candidate(params, terms, tuple(model.backbones), recipe, model.is_solved, share, weights)
+        return Candidate(
+            params, terms, tuple(model.backbones), recipe, model.is_solved, share, weights, flops, model.head
+        )
 
 
 def _values(parameter: Parameter, position: float) -> list[object]:

@@ -12,14 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnntune.spec.noise import DISAGREEMENT
 from cnntune.worker.search.pretrained import prior
 from cnntune.worker.search.pretrained.candidates import Candidate
 
 _STEPS = 4
 _SOLVED_LUCK, _TRAINED_LUCK = 0.015, 0.08
 """The deviation of the part that the effects do not explain."""
-_DISAGREEMENT = 0.3
-"""Two models are scored on the same samples, so only this share of their mistakes adds noise to their difference."""
 
 
 class Outcome(NamedTuple):
@@ -87,7 +86,7 @@ class Forecast:
 
     def _noise(self, log_errors: np.ndarray) -> np.ndarray:
         mistakes = self._samples * (np.exp(log_errors).clip(1 / self._samples, 1) if self._is_share else 0.3)
-        return np.broadcast_to(np.sqrt(_DISAGREEMENT / mistakes), log_errors.shape)
+        return np.broadcast_to(np.sqrt(DISAGREEMENT / mistakes), log_errors.shape)
 
 
 def _luck(candidates: Sequence[Candidate]) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnntune.spec.noise import size_handicap
 from cnntune.worker.search.pretrained.candidates import Candidate
 from cnntune.worker.search.pretrained.forecast import Forecast
 from cnntune.worker.search.pretrained.prices import Prices
@@ -17,8 +18,6 @@ from cnntune.worker.search.pretrained.prices import Prices
 # What a trial may show, in standard deviations.
 _OUTCOMES, _CHANCES = np.polynomial.hermite_e.hermegauss(7)
 _CHANCES = _CHANCES / _CHANCES.sum()
-_SIZE_PENALTY = 0.03
-"""For each factor of e in the weights: a model ten times as large has to make 7% fewer mistakes."""
 _PRICE_OF_ALL_TIME = 0.08
 """What the time left would gain in the steps after the two that are looked at."""
 _LATER = 0.985
@@ -140,4 +139,4 @@ def _chance(needed: np.ndarray, left: np.ndarray | float, doubt: np.ndarray) -> 
 
 
 def _penalties(candidates: Sequence[Candidate]) -> np.ndarray:
-    return _SIZE_PENALTY * np.log([max(each.parameter_count, 1e6) for each in candidates])
+    return np.array([size_handicap(each.parameter_count, each.flops) for each in candidates])

@@ -11,6 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 from cnntune.spec.backbones.source import Backbones
 from cnntune.spec.defaults.templates import USUAL_MINUTES
+from cnntune.spec.noise import log_error
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import StopReason, TrialState
 from cnntune.worker.search.points import Points, seeded
@@ -50,6 +51,7 @@ class PretrainedPolicy:
         self._points, self._candidates = Points(problem), Candidates(plan)
         rivals = plan.source.compiled.scratch
         self._scratch = Scratch(problem, rivals.space, self._candidates.sizes) if rivals else None
+        self._tried: set[str] = set()
         self._threads = ThreadpoolController()
 
     def decide(self, situation: Situation) -> Decision:
@@ -64,6 +66,7 @@ class PretrainedPolicy:
 
     def _choose(self, situation: Situation) -> Decision | None:
         tried = [(found, trial) for trial in situation.trials if (found := self._candidates.at(trial.params))]
+        self._tried = {each.identity for each, _ in tried}
         if helping := self._help(situation, tried):
             return helping
         look, held = self._look_ahead(situation, tried)
@@ -90,7 +93,8 @@ class PretrainedPolicy:
         for first in computing if self._may_share(situation) else ():
             needs = first.features, first.share
             around = self._candidates.around(first.params, _fresh_position(situation))
-            twins = list(self._open(each for each in around if each.is_solved and (each.features, each.share) == needs))
+            twins = [each for each in self._open(around) if each.is_solved and (each.features, each.share) == needs]
+            twins = [each for each in twins if each.head.average_flips == first.head.average_flips]
             if twins and needs not in done:
                 apart = [abs(np.abs(twin.terms - first.terms).max() - _HEADS_APART) for twin in twins]
                 return self._start(twins[int(np.argmin(apart))])
@@ -128,10 +132,8 @@ class PretrainedPolicy:
         return Lookahead(forecast, prices, clock, offers), held
 
     def _log_error(self, trial: TrialView) -> float:
-        score = merit(self._problem, trial)
-        if self._problem.maximize:
-            return math.log(max(1 - score, 0) + 0.5 / self._candidates.sizes.validation)
-        return math.log(max(-score, 1e-12))
+        score, samples = abs(merit(self._problem, trial)), self._candidates.sizes.validation
+        return log_error(score, samples, is_share=self._problem.maximize)
 
     def _first(self, situation: Situation, look: Lookahead) -> Decision | None:
         """A small model that is good for its time. It is there at once, and tells this machine's speed."""
@@ -176,7 +178,8 @@ class PretrainedPolicy:
         return list(self._open(sorted(seen, key=seen.__getitem__, reverse=True)[:_KEPT_OF_A_CLIMB]))
 
     def _open(self, candidates: Iterable[Candidate]) -> Iterable[Candidate]:
-        return (each for each in candidates if not self._points.is_tried(each.params))
+        distinct = {each.identity: each for each in candidates}
+        return (each for identity, each in distinct.items() if identity not in self._tried)
 
     def _drawn(self, random: Random) -> list[Candidate]:
         return list(filter(None, map(self._candidates.at, self._points.sample(random, _KEPT_OF_A_CLIMB))))

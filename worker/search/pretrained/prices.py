@@ -20,7 +20,8 @@ _SECONDS_A_WEIGHT = 2e-8
 """Of each step, whatever the batch."""
 _FORWARD_SHARE = 0.27
 """Of a training step's time."""
-_TRACING_SECONDS, _SOLVING_SECONDS = 5.0, 1.2
+_TRACING_SECONDS = 5.0
+_SOLVING_SECONDS, _SOLVING_FLOPS_A_SECOND, _SECONDS_A_FEATURE = 0.4, 4e10, 3e-8
 _LOADING_SECONDS_A_WEIGHT, _EXPORT_SECONDS_A_WEIGHT, _EXPORT_SECONDS = 6e-8, 1e-7, 4.0
 _HEAVY_WEIGHTS = 1e7
 _HEAVY_WITH_BFLOAT16, _TRAINING_WITH_BFLOAT16 = 0.7, 1.5
@@ -35,7 +36,7 @@ class Price(NamedTuple):
     """In seconds of one worker."""
 
     features: tuple[float, ...]
-    """For each backbone, from nothing. Workers can share this part, and later trials need not pay it again."""
+    """For each backbone and mirror image. Workers can share this part, and later trials need not pay it again."""
     own: float
     closing: float
     """In wall-clock seconds, should it win: the test split, any refit, and the export."""
@@ -78,7 +79,7 @@ class Prices:
         return (candidate.share * sizes.train + sizes.validation) / (sizes.train + sizes.validation)
 
     def unpaid(self, candidate: Candidate) -> list[float]:
-        """For each backbone, the seconds of features that are not cached yet."""
+        """For each backbone and mirror image, the seconds of features that are not cached yet."""
         part, prices = self.part_of(candidate), self.of(candidate).features
         lacking = (max(1 - self._cached.get(key, 0.0) / part, 0.0) for key in candidate.features)
         return [price * share for price, share in zip(prices, lacking, strict=True)]
@@ -91,11 +92,11 @@ class Prices:
 
     def _of(self, candidate: Candidate) -> Price:
         sizes, fits = self._sizes, self._plan.spec.fit_count
-        samples = candidate.share * sizes.train + sizes.validation
-        solving = _SOLVING_SECONDS * self._general * len(candidate.backbones) * (0.3 + samples / 5000)
+        solving = self._solving(candidate)
         own = solving if candidate.is_solved else solving + self._training(candidate, candidate.recipe.epochs)
         testing = sizes.test * sum(map(self._frozen, candidate.backbones)) / self._workers
         testing += sizes.test * _FORWARD_SHARE * self._step(candidate, 0.0)
+        testing *= len(candidate.head.averaged_mirrors)
         refit = self._plan.spec.search.refits_trial_of(candidate.recipe.epochs)
         export = (_EXPORT_SECONDS + _EXPORT_SECONDS_A_WEIGHT * candidate.parameter_count) * min(self._general, 1)
         kinds = {each.architecture for each in candidate.backbones} if candidate.is_solved else {TRAINING}
@@ -107,7 +108,18 @@ class Prices:
             samples * self._frozen(each)
             + _LOADING_SECONDS_A_WEIGHT * each.frozen.size.parameter_count * self._workers * min(self._general, 1)
             for each in candidate.backbones
+            for _ in candidate.head.mirrors
         )
+
+    def _solving(self, candidate: Candidate) -> float:
+        """Reading the features, and ridge regression by the smaller of its two Gram matrices."""
+        head, samples = candidate.head, candidate.share * self._sizes.train
+        width = sum(each.whole.size.width for each in candidate.backbones)
+        copies = len(head.mirrors) / len(head.averaged_mirrors) if candidate.is_solved else 1
+        shorter, longer = sorted((samples * copies, width))
+        reading = (samples + self._sizes.validation) * len(head.mirrors) * width * _SECONDS_A_FEATURE
+        algebra = shorter**2 * (longer + shorter) / _SOLVING_FLOPS_A_SECOND
+        return (_SOLVING_SECONDS + reading + algebra) * self._general
 
     def _training(self, candidate: Candidate, epochs: int) -> float:
         recipe, train = candidate.recipe, candidate.share * self._sizes.train
@@ -115,7 +127,8 @@ class Prices:
         step = self._step(candidate, 1 / batch)
         if recipe.augmentation != type(recipe.augmentation)():
             step += sum(map(self._frozen, candidate.backbones))
-        forwards = (train + epochs * self._sizes.validation) * _FORWARD_SHARE * self._step(candidate, 1 / _AUTO_BATCH)
+        validated = epochs * self._sizes.validation * len(candidate.head.averaged_mirrors)
+        forwards = (train + validated) * _FORWARD_SHARE * self._step(candidate, 1 / _AUTO_BATCH)
         return _TRACING_SECONDS * self.training_slowness + epochs * train * step + forwards
 
     def _step(self, candidate: Candidate, steps_a_sample: float) -> float:
@@ -135,7 +148,7 @@ class Prices:
     def _learn_frozen(self, candidate: Candidate, trial: TrialView) -> None:
         """A mixture's time is put down to its slowest backbone, as far as the others do not explain it."""
         *others, chief = sorted(candidate.backbones, key=lambda each: each.frozen.size.flops)
-        seconds = trial.inference_ms / 1000
+        seconds = trial.inference_ms / 1000 / len(candidate.head.averaged_mirrors)
         slowness = max(seconds - sum(map(self._frozen, others)), seconds / 3) / _unmeasured(chief.frozen)
         self._slowness[chief.architecture] = slowness
         if _is_heavy(chief.architecture):

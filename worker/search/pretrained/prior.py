@@ -1,14 +1,17 @@
 """What is expected of a model before this data has said anything.
 
-All numbers are changes in the natural logarithm of the error, so -0.1 is about a tenth fewer mistakes. They are rounded
-from trials on the three photo sets of docs/benchmarks.md, and their deviations cover the differences between those.
+All numbers are changes in the natural logarithm of the error, so -0.1 is about a tenth fewer mistakes. In
+`effects.json`, each effect's `mean` is fitted by `benchmarks/fit_prior.py`, from its `guess` and the recorded trials on
+three photo sets. Its `deviation`, set by hand, is how much it may differ from one data set to another.
 """
 
+import json
 import math
+from pathlib import Path
 from typing import NamedTuple
 
 from cnntune.spec.backbones.catalogue import CATALOGUE
-from cnntune.spec.backbones.sections import ChosenBackbone, Head
+from cnntune.spec.backbones.sections import ChosenBackbone, Head, Pretrained
 from cnntune.spec.sections.recipe import Recipe
 
 
@@ -20,39 +23,10 @@ class Belief(NamedTuple):
 Terms = dict[str, float]
 """How much of each effect a model has."""
 
-_STRENGTHS = {
-    "mobilenet_v3_small": 0.25,
-    "mobilenet_v3_large": 0.0,
-    "resnet18": 0.15,
-    "efficientnet_b0": -0.05,
-    "resnet50": -0.1,
-    "convnext_tiny": -0.45,
-    "dinov2_small": -0.43,
-}
-EFFECTS = {
-    "difficulty": Belief(-1.5, 3.0),
-    **{name: Belief(_STRENGTHS.get(name, -0.2), 0.15) for name in CATALOGUE},
-    "strength": Belief(0.0, 0.45),
-    "own weights": Belief(-0.1, 0.4),
-    "coarseness": Belief(0.3, 0.15),
-    "coarseness squared": Belief(0.35, 0.08),
-    "zoom": Belief(-0.04, 0.26),
-    "zoom squared": Belief(0.11, 0.025),
-    "fewer samples": Belief(0.4, 0.08),
-    "shrinkage": Belief(0.0, 0.02),
-    "shrinkage squared": Belief(0.025, 0.004),
-    "descended head": Belief(0.05, 0.15),
-    "tuning": Belief(0.0, 0.5),
-    "tuning depth": Belief(0.0, 0.12),
-    "tuning length": Belief(-0.15, 0.08),
-    "tuning haste": Belief(0.4, 0.15),
-    "rate": Belief(0.0, 0.08),
-    "rate squared": Belief(0.12, 0.04),
-    "horizontal flip": Belief(-0.03, 0.06),
-    "vertical flip": Belief(0.02, 0.12),
-    "other augmentation": Belief(0.0, 0.12),
-    "from scratch": Belief(0.7, 0.6),
-    "cut short": Belief(0.3, 0.1),
+EFFECTS_FILE = Path(__file__).with_name("effects.json")
+_UNKNOWN_BACKBONE = Belief(-0.2, 0.3)
+EFFECTS = dict.fromkeys(CATALOGUE, _UNKNOWN_BACKBONE) | {
+    name: Belief(effect["mean"], effect["deviation"]) for name, effect in json.loads(EFFECTS_FILE.read_text()).items()
 }
 MIXING = 5
 """Backbones under one head have the error (sum of error ** -MIXING) ** (-1 / MIXING). Two equal ones gain an eighth."""
@@ -64,6 +38,8 @@ _LIVE_RATE, _FOLDED_RATE = 2e-3, 1.5e-4
 _FOLDED_WORTH = 0.55
 """What tuning gains at the low rate that frozen statistics need, beside what it gains with live ones."""
 _MISTAKES_TO_LEARN_FROM = 20
+_COPIES_WORTH = 0.4
+"""What a solved head gains from mirrored copies, beside what it gains from averaging them."""
 
 
 def backbone_terms(backbone: ChosenBackbone, recipe: Recipe, share: float) -> Terms:
@@ -78,8 +54,12 @@ def backbone_terms(backbone: ChosenBackbone, recipe: Recipe, share: float) -> Te
         "coarseness squared": coarseness**2,
         "zoom": zoom,
         "zoom squared": zoom**2,
+        "crop": float(backbone.fit == "crop"),
     }
-    return terms | _tuning_terms(backbone, recipe, share) if backbone.fine_tune else terms
+    if backbone.fine_tune:
+        terms |= _tuning_terms(backbone, recipe, share)
+    # Tuned blocks learn for themselves the textures that the covariance would add.
+    return terms | {"covariance": (backbone.pooling == "covariance") * (1 - terms.get("tuning", 0.0))}
 
 
 def _tuning_terms(backbone: ChosenBackbone, recipe: Recipe, share: float) -> Terms:
@@ -90,8 +70,6 @@ def _tuning_terms(backbone: ChosenBackbone, recipe: Recipe, share: float) -> Ter
     rate = math.log(recipe.optimizer.learning_rate / (_LIVE_RATE if backbone.has_live_norms else _FOLDED_RATE))
     length = math.log(recipe.epochs / _USUAL_EPOCHS)
     changes = recipe.augmentation.model_dump(exclude={"flip"})
-    # Augmentation pays only once the samples have been seen a few times.
-    repetition = math.log(1 + recipe.epochs / _USUAL_EPOCHS)
     return {
         "tuning": reach,
         "tuning depth": math.log(depth / _ENOUGH_DEPTH),
@@ -99,10 +77,26 @@ def _tuning_terms(backbone: ChosenBackbone, recipe: Recipe, share: float) -> Ter
         "tuning haste": reach * (1 / recipe.epochs - 1 / _USUAL_EPOCHS),
         "rate": rate,
         "rate squared": rate**2,
-        "horizontal flip": repetition * ("horizontal" in recipe.augmentation.flip),
-        "vertical flip": repetition * ("vertical" in recipe.augmentation.flip),
-        "other augmentation": repetition * any(changes.values()),
+        "other augmentation": _repetition(recipe) * any(changes.values()),
     }
+
+
+def flip_terms(model: Pretrained, recipe: Recipe) -> Terms:
+    """Mirror images help a solved head, help fine-tuning the longer it goes on, and help once more in an average."""
+    terms = {}
+    for direction in ("horizontal", "vertical"):
+        is_copied = direction in model.head.flips
+        if model.is_solved:
+            learned = _COPIES_WORTH * is_copied
+        else:
+            learned = _repetition(recipe) * (is_copied or direction in recipe.augmentation.flip)
+        terms[f"{direction} flip"] = learned + (1 - _COPIES_WORTH) * (is_copied and model.head.average_flips)
+    return terms
+
+
+def _repetition(recipe: Recipe) -> float:
+    """Augmentation pays only once the samples have been seen a few times."""
+    return math.log(1 + recipe.epochs / _USUAL_EPOCHS)
 
 
 def head_terms(head: Head, share: float) -> Terms:

@@ -47,7 +47,7 @@ class Descent:
         samples = self._feed.data.gather(rows) if self._strengths else None
         with tf.device("/CPU:0"):
             x, targets, weights = self._batch(samples, self._feed.labels(rows), seed)
-        frozen = [each.read(rows) if x is None else each.of(x.numpy()) for each in self._body.frozen]
+        frozen = self._body.frozen_for_step(rows, None if x is None else x.numpy(), np.random.default_rng(seed))
         loss, merit, *gradients = self._summed(frozen, targets, weights / len(rows), seed)
         self._update(gradients, tf.constant(rate, tf.float32))
         return float(loss) * len(rows), float(merit)

@@ -1,6 +1,7 @@
 """Trains a pretrained model: solves its head on frozen features and, if the spec asks for more, descends from there."""
 
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ class BackboneEngine(Engine):
     def run(self, loop: Epochs) -> None:
         with self._body.opened(), threadpool_limits(self.setup.workspace.share.threads, "blas"):
             with self.setup.watch("input_wait"):
-                self._body.prepare(np.union1d(self._feed.split.validation, self._rows), loop.on_steps)
+                self._body.prepare(self._rows, self._feed.split.validation, loop.on_steps)
             with self.setup.watch("compute"):
                 stored = self.setup.checkpoint
                 self._head = (
@@ -61,12 +62,11 @@ class BackboneEngine(Engine):
         return self._head | {key: value for each in self._body.tuned.values() for key, value in each.weights().items()}
 
     def profile(self) -> dict[str, Any]:
-        frozen = self._body.frozen
-        milliseconds = 1000 * sum(each.seconds_a_sample for each in frozen) if self._model.is_solved else 0
+        milliseconds = 1000 * self._body.frozen_seconds if self._model.is_solved else 0
         return {
             "batch_size": 0 if self._model.is_solved else self._batch_size,
             "micro_batch_size": min(self._descent.micro_batch_size, self._batch_size) if self._descent else 0,
-            "mixed_precision": frozen[0].bfloat16,
+            "mixed_precision": self._body.frozen[0][0].bfloat16,
             "inference_ms": milliseconds or None,
         }
 
@@ -76,8 +76,11 @@ class BackboneEngine(Engine):
     def _first_head(self, loop: Epochs) -> Arrays:
         body, rows, task, units = self._body, self._rows, self._feed.task, self._model.head.units
         body.adapt_statistics(rows, loop.show_life)
-        is_kept = len(rows) * sum(body.widths) <= _KEPT_VALUES
-        first = body.read(rows if is_kept else rows[:_MEASURED_SAMPLES], loop.show_life)
+        # A head that descent goes on from is solved on the samples as they are: copies would only cost time.
+        copies = body.copies if self._model.is_solved else 1
+        read_rows = partial(body.read_copies if self._model.is_solved else body.read_plain, show_life=loop.show_life)
+        is_kept = len(rows) * copies * sum(body.widths) <= _KEPT_VALUES
+        first = read_rows(rows if is_kept else rows[: _MEASURED_SAMPLES // copies])
         standardise, labels = Standardiser.fit(first, body.widths), self._feed.labels(rows)
         if units:
             random, sizes = np.random.default_rng(self.setup.assignment.seed), (first.shape[1], units)
@@ -89,10 +92,11 @@ class BackboneEngine(Engine):
 
         def read(places: Array) -> Array:
             loop.show_life()
-            return standardise(first[places] if is_kept else body.read(rows[places], loop.show_life))
+            return standardise(first[places] if is_kept else read_rows(rows[places[::copies] // copies]))
 
+        places = np.arange(len(rows) * copies)
         weights, shrinkage = self._feed.class_weights(self._recipe), self._model.head.shrinkage
-        kernel, bias = solve(task.info.task, read, np.arange(len(rows)), labels, weights, shrinkage)
+        kernel, bias = solve(task.info.task, read, places, labels.repeat(copies, axis=0), weights, shrinkage, copies)
         return standardise._asdict() | {"kernel": kernel, "bias": bias}
 
     def _report_solved(self, loop: Epochs) -> None:

@@ -1,4 +1,4 @@
-"""One frozen stretch's features for a data set's samples: from the cache, or computed as they are asked for."""
+"""One frozen stretch's features for one mirror image of the samples: from the cache, or computed when asked for."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cnntune.spec.backbones.catalogue import CATALOGUE
-from cnntune.spec.backbones.sections import ChosenBackbone
+from cnntune.spec.backbones.sections import ChosenBackbone, Mirror
 from cnntune.spec.backbones.stretch import Intake, Stretch
 from cnntune.worker.contract import Workspace
 from cnntune.worker.training.backbones.frozen import FrozenPass, frozen_pass
@@ -29,12 +29,22 @@ class Features:
     """Usable inside `opened`."""
 
     def __init__(
-        self, backbone: ChosenBackbone, intake: Intake, feed: Feed, workspace: Workspace, *, half: bool, threads: int
+        self,
+        backbone: ChosenBackbone,
+        intake: Intake,
+        mirror: Mirror,
+        feed: Feed,
+        workspace: Workspace,
+        *,
+        half: bool,
+        threads: int,
     ) -> None:
+        self._mirror = mirror
         self._backbone, self._intake, self._feed, self._workspace = backbone, intake, feed, workspace
         self._stretch, self._threads = backbone.frozen, threads
         self.bfloat16 = half and not feed.device.is_gpu and cpu_has_bfloat16() and load_openvino() is not None
         self._cached: CachedOutput | None = None
+        self.width = self._stretch.size.width
         self.seconds_a_sample = 0.0
 
     @contextmanager
@@ -42,7 +52,7 @@ class Features:
         data, stretch, name = self._feed.data, self._stretch, self._backbone.name
         # Feature maps are large, and the blocks above them learn to live with the rounding.
         dtype = np.dtype(np.float16 if self._backbone.fine_tune and self.bfloat16 else np.float32)
-        shape = len(data.y), stretch.size.width
+        shape = len(data.y), self.width
         if stretch.operations and math.prod(shape) * dtype.itemsize <= self._workspace.cache_bytes:
             # A packed set never changes, and its folder is named after what it was made from.
             source = str(data.folder.resolve()), data.info.model_dump_json(include={"options", "samples"})
@@ -54,6 +64,7 @@ class Features:
                 stretch.side,
                 stretch.operations,
                 self._intake,
+                self._mirror,
                 self.bfloat16,
             )
             folder = self._workspace.cache / "features"
@@ -80,11 +91,11 @@ class Features:
         return np.concatenate(computed)
 
     def of(self, samples: Array) -> Array:
-        return self._pass(samples.dtype)(samples)
+        return self._pass(samples.dtype)(np.flip(samples, self._mirror))
 
     def _computation(self) -> FrozenPass:
         run = self._pass(self._feed.data.x.dtype)
-        return lambda rows: run(self._feed.data.gather(rows))
+        return lambda rows: run(np.flip(self._feed.data.gather(rows), self._mirror))
 
     def _pass(self, dtype: Any) -> FrozenPass:
         file = self._workspace.weights(self._backbone.name)

@@ -1,10 +1,12 @@
 """Backbones as stock Keras layers, so that an exported model needs nothing but Keras."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import keras
 import numpy as np
-from keras import layers
+from keras import layers, ops
 
 from cnntune.spec.backbones import operations as op
 from cnntune.spec.backbones.stretch import Intake, Stretch
@@ -51,11 +53,13 @@ class Builder:
                 x = self._apply(operation, x)
         return x
 
-    def _apply(self, operation: op.Operation, x: Tensor) -> Tensor:
+    def _apply(self, operation: op.Operation, x: Tensor) -> Tensor:  # noqa: C901 - a case each
         key = operation.key
         match operation:
             case op.Conv():
                 return self._conv(operation, x)
+            case op.Dense(activation="gelu_tanh"):
+                return ops.gelu(self._apply(replace(operation, activation=None), x), approximate=True)
             case op.Dense():
                 dense = layers.Dense(operation.units, operation.activation, **self._options(key))
                 return self._affine(dense, x, self._tensors.dense(key, operation.layer_scale))
@@ -77,9 +81,16 @@ class Builder:
             case op.Tokens():
                 return self._tokens(operation, x)
             case op.Attention():
-                return self._attention(operation, x)
+                return self._attention(operation, x, x)
+            case op.AttentionPool():
+                any_token = layers.Cropping1D((0, x.shape[1] - 1), **self._options(f"{key}.query"))(x)
+                return layers.Flatten(**self._options(f"{key}.flat"))(self._attention(operation, any_token, x))
+            case op.Covariance():
+                return self._covariance(operation, x)
             case op.Pool() if len(x.shape) == 4:
                 return layers.GlobalAveragePooling2D(**self._options(key))(x)
+            case op.Pool(has_class_token=False):
+                return layers.GlobalAveragePooling1D(**self._options(key))(x)
         cuts = {f"{key}.class": (0, x.shape[1] - 1), f"{key}.patches": (1, 0)}
         parts = {name: layers.Cropping1D(cut, **self._options(name))(x) for name, cut in cuts.items()}
         pooled = [layers.GlobalAveragePooling1D(**self._options(f"{name}.mean"))(part) for name, part in parts.items()]
@@ -102,18 +113,27 @@ class Builder:
     def _tokens(self, tokens: op.Tokens, x: Tensor) -> Tensor:
         _, side, _, channels = x.shape
         x = layers.Reshape((side**2, channels), **self._options(f"{tokens.key}.patches"))(x)
-        x = layers.ZeroPadding1D((1, 0), **self._options(f"{tokens.key}.class"))(x)
+        if tokens.has_class_token:
+            x = layers.ZeroPadding1D((1, 0), **self._options(f"{tokens.key}.class"))(x)
         # No other stock layer has a bias for each position.
-        add = layers.EinsumDense("btc,cd->btd", (side**2 + 1, channels), bias_axes="td", **self._options(tokens.key))
+        add = layers.EinsumDense("btc,cd->btd", x.shape[1:], bias_axes="td", **self._options(tokens.key))
         return loaded(add, [np.eye(channels), self._tensors.positions(tokens, side)], x)
 
-    def _attention(self, attention: op.Attention, x: Tensor) -> Tensor:
+    def _attention(self, attention: op.Attention | op.AttentionPool, queries: Tensor, x: Tensor) -> Tensor:
         layer = layers.MultiHeadAttention(
             attention.heads, x.shape[-1] // attention.heads, **self._options(attention.key)
         )
         projections = self._tensors.attention(attention)
         self.folded[layer.name] = projections[-1].folded
-        return loaded(layer, [array for each in projections for array in each[:2]], x, x)
+        return loaded(layer, [array for each in projections for array in each[:2]], queries, x)
+
+    def _covariance(self, covariance: op.Covariance, x: Tensor) -> Tensor:
+        places, channels = math.prod(x.shape[1:-1]), covariance.channels
+        x = ops.reshape(x, (-1, places, x.shape[-1]))[:, :, :channels]
+        x = x - ops.mean(x, axis=1, keepdims=True)
+        matrix = ops.matmul(ops.transpose(x, (0, 2, 1)), x) / places
+        pairs = ops.take(ops.reshape(matrix, (-1, channels**2)), np.array(covariance.pairs, np.int32), axis=1)
+        return pairs * ops.rsqrt(ops.abs(pairs) + op.ROOT_EPSILON)
 
     def _affine(self, layer: keras.Layer, x: Tensor, weights: Affine) -> Tensor:
         self.folded[layer.name] = weights.folded

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from cnntune.spec.backbones.catalogue import CATALOGUE
 from cnntune.spec.backbones.sections import ChosenBackbone, Pretrained
 from cnntune.spec.backbones.source import Backbones
 from cnntune.spec.backbones.stretch import Intake
@@ -32,7 +34,9 @@ def pretrained_at(plan: SearchPlan, params: Params) -> Pretrained | None:
 
 def intake_of(plan: SearchPlan, backbone: ChosenBackbone) -> Intake:
     assert isinstance(plan.source, Backbones)
-    return replace(Intake.of(plan.info, plan.source.scale), zoom=backbone.zoom)
+    return replace(
+        Intake.of(plan.info, CATALOGUE[backbone.architecture], plan.source.scale), zoom=backbone.zooms(plan.info)
+    )
 
 
 def prefix_of(index: int, backbone: ChosenBackbone) -> str:
@@ -51,9 +55,16 @@ class Body:
         assert model is not None
         half = plan.recipe(params).mixed_precision is not False
         self.frozen = [
-            Features(each, intake_of(plan, each), feed, workspace, half=half, threads=threads)
-            for each in model.backbones
+            [
+                Features(each, intake_of(plan, each), mirror, feed, workspace, half=half, threads=threads)
+                for each in model.backbones
+            ]
+            for mirror in model.head.mirrors
         ]
+        """For each mirror image, each backbone's."""
+        self._averaged = len(model.head.averaged_mirrors)
+        self.copies = len(self.frozen) // self._averaged
+        """How many rows each sample gives a solved head to learn from."""
         self.tuned: dict[int, TunedBlocks] = {}
         for index, each in enumerate(model.backbones):
             if not each.fine_tune:
@@ -72,13 +83,30 @@ class Body:
     @contextmanager
     def opened(self) -> Iterator[None]:
         with ExitStack() as stack:
-            for features in self.frozen:
+            for features in chain(*self.frozen):
                 stack.enter_context(features.opened())
             yield
 
-    def prepare(self, rows: Array, progress: Progress) -> None:
-        for features in self.frozen:
-            features.prepare(rows, progress)
+    def prepare(self, trained_on: Array, predicted: Array, progress: Progress) -> None:
+        """Computes the frozen features that those samples need."""
+        for place, of_backbones in enumerate(self.frozen):
+            for features in of_backbones:
+                features.prepare(np.union1d(trained_on, predicted) if place < self._averaged else trained_on, progress)
+
+    @property
+    def frozen_seconds(self) -> float:
+        """As measured, for one prediction."""
+        return sum(features.seconds_a_sample for features in chain(*self.frozen[: self._averaged]))
+
+    def frozen_for_step(self, rows: Array, augmented: Array | None, random: np.random.Generator) -> list[Array]:
+        """Each backbone's frozen features, of a random mirror image of each sample. Augmented ones are not cached."""
+        mirrors = random.integers(len(self.frozen), size=len(rows))
+        batches = [np.empty((len(rows), features.width), np.float32) for features in self.frozen[0]]
+        for mirror in np.unique(mirrors):
+            chosen = mirrors == mirror
+            for batch, features in zip(batches, self.frozen[mirror], strict=True):
+                batch[chosen] = features.read(rows[chosen]) if augmented is None else features.of(augmented[chosen])
+        return batches
 
     def above(self, frozen: list[Any], training: bool = False) -> Any:
         parts = [
@@ -90,16 +118,23 @@ class Body:
         """Live batch normalisation moves the features far. That has to happen before a head is solved on them."""
         if self.is_live:
             for batch in blocks(np.resize(rows, _ADAPTING_BATCHES * _TUNED_BATCH), _TUNED_BATCH):
-                self._traced([features.read(batch) for features in self.frozen], True)
+                self._traced([features.read(batch) for features in self.frozen[0]], True)
                 show_life()
 
     def read(self, rows: Array, show_life: Any) -> Array:
-        parts = []
-        for batch in blocks(rows, _TUNED_BATCH if self.tuned else _FROZEN_BATCH):
-            frozen = [features.read(batch) for features in self.frozen]
-            parts.append(self._traced(frozen).numpy() if self.tuned else np.hstack(frozen))
-            show_life()
-        return np.concatenate(parts)
+        """The head's input in a prediction."""
+        mirrored = [self._read(rows, mirror, show_life) for mirror in range(self._averaged)]
+        return np.mean(mirrored, axis=0) if len(mirrored) > 1 else mirrored[0]
+
+    def read_plain(self, rows: Array, show_life: Any) -> Array:
+        return self._read(rows, 0, show_life)
+
+    def read_copies(self, rows: Array, show_life: Any) -> Array:
+        """What a solved head learns from: `copies` rows in a row for each sample."""
+        if self.copies == 1:
+            return self.read(rows, show_life)
+        mirrored = [self._read(rows, mirror, show_life) for mirror in range(self.copies)]
+        return np.stack(mirrored, axis=1).reshape(len(rows) * self.copies, -1)
 
     def scores(self, head: Arrays, rows: Array, show_life: Any) -> Array:
         standardise, parts = Standardiser(head["mean"], head["spread"]), []
@@ -108,4 +143,12 @@ class Body:
             if "hidden_kernel" in head:
                 x = np.maximum(x @ head["hidden_kernel"] + head["hidden_bias"], 0)
             parts.append(x @ head["kernel"] + head["bias"])
+        return np.concatenate(parts)
+
+    def _read(self, rows: Array, mirror: int, show_life: Any) -> Array:
+        parts = []
+        for batch in blocks(rows, _TUNED_BATCH if self.tuned else _FROZEN_BATCH):
+            frozen = [features.read(batch) for features in self.frozen[mirror]]
+            parts.append(self._traced(frozen).numpy() if self.tuned else np.hstack(frozen))
+            show_life()
         return np.concatenate(parts)

@@ -38,7 +38,7 @@ class OpenVinoPass:
         # In bfloat16 the input is rounded to 8 bits before anything else. Only bytes are sure to survive that.
         self._standardised_first = intake if np.dtype(dtype) != np.uint8 else None
         self._margins = intake.margins
-        intake = replace(intake, shape=(*intake.zoomed_size, intake.shape[2]), zoom=1.0)
+        intake = replace(intake, shape=(*intake.zoomed_size, intake.shape[2]), zoom=(1.0, 1.0))
         if self._standardised_first:
             intake, dtype = Intake((*intake.shape[:2], 3), (1.0,) * 3, (0.0,) * 3), np.float32
         graph = _Graph(openvino.opset13, tensors)
@@ -102,7 +102,7 @@ class _Graph:
                 x = self._activated(self._apply(operation, x), getattr(operation, "activation", None))
         return x
 
-    def _apply(self, operation: op.Operation, x: Node) -> Node:
+    def _apply(self, operation: op.Operation, x: Node) -> Node:  # noqa: C901 - a case each
         ops = self.ops
         match operation:
             case op.Conv():
@@ -119,13 +119,21 @@ class _Graph:
                 return ops.multiply(x, self.through(operation.body, ops.reduce_mean(x, [2, 3], True)))
             case op.Tokens():
                 batch, channels, side, _ = x.shape
-                patches = ops.reshape(self.channels_last(x), [batch, -1, channels], False)
-                tokens = ops.concat([ops.constant(np.zeros((batch, 1, channels), np.float32)), patches], 1)
+                tokens = ops.reshape(self.channels_last(x), [batch, -1, channels], False)
+                if operation.has_class_token:
+                    tokens = ops.concat([ops.constant(np.zeros((batch, 1, channels), np.float32)), tokens], 1)
                 return ops.add(tokens, self._tensors.positions(operation, side))
             case op.Attention():
-                return self._attention(operation, x)
+                return self._attention(operation, x, x)
+            case op.AttentionPool():
+                any_token = ops.slice(x, [0], [1], [1], [1])
+                return ops.squeeze(self._attention(operation, any_token, x), [1])
+            case op.Covariance():
+                return self._covariance(operation, x)
             case op.Pool() if len(x.shape) == 4:
                 return ops.reduce_mean(x, [2, 3], False)
+            case op.Pool(has_class_token=False):
+                return ops.reduce_mean(x, [1], False)
         parts = ops.variadic_split(x, 1, [1, -1]).outputs()
         return ops.concat([ops.reduce_mean(part, [1], False) for part in parts], 1)
 
@@ -155,19 +163,29 @@ class _Graph:
         x = ops.multiply(x, ops.power(variance, np.float32(-0.5)))
         return ops.add(ops.multiply(x, gamma.reshape(1, -1, 1, 1)), beta.reshape(1, -1, 1, 1))
 
-    def _attention(self, attention: op.Attention, x: Node) -> Node:
-        ops, (batch, tokens, channels) = self.ops, x.shape
+    def _attention(self, attention: op.Attention | op.AttentionPool, queries: Node, x: Node) -> Node:
+        ops, (batch, _, channels) = self.ops, x.shape
         *projections, output = self._tensors.attention(attention)
+        by_head = [batch, -1, attention.heads, channels // attention.heads]
         query, key, value = (
-            ops.transpose(ops.reshape(self._dense(each, x), [batch, tokens, attention.heads, -1], False), [0, 2, 1, 3])
-            for each in projections
+            ops.transpose(ops.reshape(self._dense(projection, tokens), by_head, False), [0, 2, 1, 3])
+            for projection, tokens in zip(projections, (queries, x, x), strict=True)
         )
         mixed = ops.transpose(ops.scaled_dot_product_attention(query, key, value), [0, 2, 1, 3])
-        return self._dense(output, ops.reshape(mixed, [batch, tokens, channels], False))
+        return self._dense(output, ops.reshape(mixed, [batch, -1, channels], False))
+
+    def _covariance(self, covariance: op.Covariance, x: Node) -> Node:
+        ops, batch = self.ops, x.shape[0]
+        x = ops.reshape(x, [0, 0, -1], True) if len(x.shape) == 4 else ops.transpose(x, [0, 2, 1])
+        x = ops.slice(x, [0], [covariance.channels], [1], [1])
+        x = ops.subtract(x, ops.reduce_mean(x, [2], True))
+        matrix = ops.divide(ops.matmul(x, x, False, True), np.float32(x.shape[2]))
+        pairs = ops.gather(ops.reshape(matrix, [batch, -1], False), np.array(covariance.pairs), 1)
+        return ops.divide(pairs, ops.sqrt(ops.add(ops.absolute(pairs), np.float32(op.ROOT_EPSILON))))
 
     def _activated(self, x: Node, activation: op.Activation) -> Node:
-        if activation == "gelu":
-            return self.ops.gelu(x, "ERF")
+        if activation in ("gelu", "gelu_tanh"):
+            return self.ops.gelu(x, "ERF" if activation == "gelu" else "TANH")
         names = {"hard_silu": "hswish", "silu": "swish", "hard_sigmoid": "hsigmoid"}
         return getattr(self.ops, names.get(activation, activation))(x) if activation else x
 

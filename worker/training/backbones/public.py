@@ -5,6 +5,7 @@ from typing import Literal
 
 import keras
 
+from cnntune.spec.backbones.catalogue import CATALOGUE
 from cnntune.spec.backbones.sections import ChosenBackbone
 from cnntune.spec.backbones.stretch import Intake
 from cnntune.spec.errors import InputError
@@ -30,5 +31,6 @@ def backbone(
     if len(input_shape) != 3 or input_shape[2] not in (1, 3):
         raise InputError(f"Give height, width and 1 or 3 channels, not {tuple(input_shape)}.", "input_shape")
     builder, inputs = Builder(Tensors(finder.find(name)), chosen.architecture), keras.Input(input_shape)
-    x = builder.stretch(chosen.frozen, builder.intake(inputs, Intake(tuple(input_shape)), chosen.whole.side))
+    intake = Intake.of_pixels(tuple(input_shape), CATALOGUE[chosen.architecture])
+    x = builder.stretch(chosen.frozen, builder.intake(inputs, intake, chosen.whole.side))
     return keras.Model(inputs, builder.row(builder.stretch(chosen.tuned, x, trainable=True)), name=chosen.architecture)

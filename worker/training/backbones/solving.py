@@ -3,7 +3,8 @@
 n samples, d features, c outputs
 X  n x d  standardised features        Y  n x c  centred targets
 R  d x c  (X'X + penalty)^-1 X'Y, found from X X' where that is the smaller matrix
-H  n      how much each sample's own target moves its prediction, which gives its prediction when it is left out
+H  k x k  for each sample with k copies: how much their own targets move their predictions. With the sample left out,
+          their residuals would be (I - H)^-1 times what they are.
 
 Those left-out predictions set the scale of the probabilities, so the validation split has no part in the fit.
 """
@@ -21,6 +22,8 @@ Read = Callable[[Array], Array]
 
 _BLOCK = 2048
 _LEFT_OUT = 1024
+_MOST_LEVERAGE = 0.999
+"""It keeps I - H invertible where a sample alone decides its own prediction."""
 _SPREAD_FLOOR = 0.1
 """Of the mean spread. It keeps nearly constant features from being blown up."""
 
@@ -59,13 +62,16 @@ def blocks(rows: Array, size: int = _BLOCK) -> Iterator[Array]:
 
 
 def solve(
-    task: str, read: Read, rows: Array, labels: Array, class_weights: Array, shrinkage: float
+    task: str, read: Read, rows: Array, labels: Array, class_weights: Array, shrinkage: float, copies: int = 1
 ) -> tuple[Array, Array]:
-    """The kernel and the bias. `read` gives standardised features, and `rows` are in a random order."""
+    """The kernel and the bias. `read` gives standardised features, and `rows` are in a random order.
+
+    Each sample may be there as 2 or 4 `copies` in a row, which are then left out together.
+    """
     is_single = task == "classification"
     targets = (labels[:, None] == np.arange(len(class_weights)) if is_single else labels).astype(np.float32)
     mean = targets.mean(0)
-    ridge = _ridge(read, rows, targets - mean, shrinkage)
+    ridge = _ridge(read, rows, targets - mean, shrinkage, copies)
     if is_single:
         kernel, bias = _discriminant(ridge, labels[: len(ridge.left_out)], mean, class_weights)
     elif task == "multilabel":
@@ -76,7 +82,7 @@ def solve(
     return kernel.astype(np.float32), (bias - ridge.centre @ kernel).astype(np.float32)
 
 
-def _ridge(read: Read, rows: Array, targets: Array, shrinkage: float) -> _Ridge:
+def _ridge(read: Read, rows: Array, targets: Array, shrinkage: float, copies: int) -> _Ridge:
     count, few, first = len(rows), min(len(rows), _LEFT_OUT), read(rows[:_LEFT_OUT])
     penalty = count * shrinkage
     if count <= first.shape[1]:
@@ -86,7 +92,7 @@ def _ridge(read: Read, rows: Array, targets: Array, shrinkage: float) -> _Ridge:
         factor = _factor(x @ x.T, penalty)
         dual = linalg.cho_solve((factor, True), targets, check_finite=False)
         kernel, moments = x.T @ dual, x.T @ targets
-        own = 1 - penalty * _squared_solutions(factor, np.eye(count, few, dtype=np.float32))
+        own = np.eye(copies) - penalty * _overlaps(factor, np.eye(count, few, dtype=np.float32), copies)
     else:
         centre = np.sum([read(block).sum(0) for block in blocks(rows)], axis=0) / count
         gram, moments = np.zeros((len(centre),) * 2, np.float32), np.zeros((len(centre), targets.shape[1]), np.float32)
@@ -96,9 +102,12 @@ def _ridge(read: Read, rows: Array, targets: Array, shrinkage: float) -> _Ridge:
             moments += x.T @ block_targets
         factor = _factor(gram, penalty)
         kernel = linalg.cho_solve((factor, True), moments, check_finite=False)
-        own = _squared_solutions(factor, (first - centre).T)
-    own = own[:, None].clip(0, 0.999)
-    return _Ridge(kernel, centre, moments / count, ((first - centre) @ kernel - own * targets[:few]) / (1 - own))
+        own = _overlaps(factor, (first - centre).T, copies)
+    residuals = (targets[:few] - (first - centre) @ kernel).reshape(len(own), copies, -1)
+    leverages, axes = np.linalg.eigh(own)
+    growth = (axes / (1 - leverages.clip(0, _MOST_LEVERAGE))[:, None]) @ axes.transpose(0, 2, 1)
+    left_out_residuals = (growth @ residuals).reshape(few, -1)
+    return _Ridge(kernel, centre, moments / count, targets[:few] - left_out_residuals)
 
 
 def _factor(gram: Array, penalty: float) -> Array:
@@ -107,8 +116,11 @@ def _factor(gram: Array, penalty: float) -> Array:
     return np.asarray(linalg.cholesky(gram, lower=True, overwrite_a=True, check_finite=False))
 
 
-def _squared_solutions(factor: Array, columns: Array) -> Array:
-    return np.asarray((linalg.solve_triangular(factor, columns, lower=True, check_finite=False) ** 2).sum(0))
+def _overlaps(factor: Array, columns: Array, copies: int) -> Array:
+    """C' (L L')^-1 C for each run C of `copies` columns, where L is `factor`."""
+    solved = linalg.solve_triangular(factor, columns, lower=True, check_finite=False).T
+    by_sample = solved.reshape(-1, copies, len(factor))
+    return np.asarray(by_sample @ by_sample.transpose(0, 2, 1))
 
 
 def _discriminant(ridge: _Ridge, labels: Array, shares: Array, class_weights: Array) -> tuple[Array, Array]:

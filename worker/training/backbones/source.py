@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import keras
 import numpy as np
-from keras import layers
+from keras import layers, ops
 
 from cnntune.runtime.hardware import usable_cores
-from cnntune.spec.backbones.sections import Pretrained
+from cnntune.spec.backbones.sections import Mirror, Pretrained
 from cnntune.spec.base import Params
 from cnntune.spec.tasks import TASKS
 from cnntune.worker.contract import Arrays, Workspace
@@ -40,12 +40,16 @@ class BackbonesSource(LayersSource):
     def _whole(self, model: Pretrained, stored: Arrays) -> keras.Model:
         info, rows = self.plan.info, []
         inputs = keras.Input(info.shape, name="input")
+        mirrors = model.head.averaged_mirrors
+        samples = _with_mirror_images(inputs, mirrors)
         for index, each in enumerate(model.backbones):
             builder = Builder(Tensors(self.workspace.weights(each.name)), prefix_of(index, each))
-            x = builder.intake(inputs, intake_of(self.plan, each), each.whole.side)
+            x = builder.intake(samples, intake_of(self.plan, each), each.whole.side)
             rows.append(builder.row(builder.stretch(each.tuned, builder.stretch(each.frozen, x), trainable=True)))
             self.workspace.show_life()
         features = layers.Concatenate(name="features")(rows) if len(rows) > 1 else rows[0]
+        if len(mirrors) > 1:
+            features = ops.mean(ops.reshape(features, (len(mirrors), -1, features.shape[1])), axis=0)
         whole = keras.Model(inputs, _head(features, stored, TASKS[info.task].activation), name="network")
         for layer in whole.layers:
             if stored_name(layer, 0) in stored:
@@ -56,8 +60,14 @@ class BackbonesSource(LayersSource):
         # The search is over, so the other workers' cores are free.
         body = Body(self.plan, params, feed, self.workspace, usable_cores(), stored)
         with body.opened():
-            body.prepare(rows, lambda *_: show_life())
+            body.prepare(rows[:0], rows, lambda *_: show_life())
             return body.scores(stored, rows, show_life)
+
+
+def _with_mirror_images(samples: Tensor, mirrors: tuple[Mirror, ...]) -> Tensor:
+    """One longer batch, so that all of them pass through the same layers."""
+    images = [reduce(ops.flip, mirror, samples) for mirror in mirrors]
+    return ops.concatenate(images, axis=0) if len(images) > 1 else samples
 
 
 def _head(x: Tensor, head: Arrays, activation: str | None) -> Tensor:

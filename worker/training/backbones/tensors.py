@@ -54,18 +54,27 @@ class Tensors:
     def norm(self, norm: op.LayerNorm) -> tuple[Array, Array]:
         return self[f"{norm.key}.weight"], self[f"{norm.key}.bias"]
 
-    def attention(self, attention: op.Attention) -> list[Affine]:
+    def attention(self, attention: op.Attention | op.AttentionPool) -> list[Affine]:
         """The query, key, value and output projections."""
-        inputs = [self.dense(f"{attention.key}.attention.{part}") for part in ("query", "key", "value")]
-        return [*inputs, self.dense(f"{attention.key}.output.dense", attention.layer_scale)]
+        key = attention.key
+        if isinstance(attention, op.Attention):
+            *inputs, output = (f"{key}.{part}" for part in attention.projections)
+            return [*map(self.dense, inputs), self.dense(output, attention.layer_scale)]
+        kernels, biases = np.split(self[f"{key}.in_proj_weight"].T, 3, 1), np.split(self[f"{key}.in_proj_bias"], 3)
+        # The learned query is the same for every sample, so it is all bias.
+        query = Affine(np.zeros_like(kernels[0]), self[attention.query][0, 0] @ kernels[0] + biases[0])
+        return [query, Affine(kernels[1], biases[1]), Affine(kernels[2], biases[2]), self.dense(f"{key}.out_proj")]
 
     def positions(self, tokens: op.Tokens, side: int) -> Array:
-        """What is added to an empty token followed by `side` rows of `side` patches."""
-        stored = self[f"{tokens.key}.position_embeddings"][0]
-        stored_side = round((len(stored) - 1) ** 0.5)
+        """What is added to any empty class token, followed by `side` rows of `side` patches."""
+        stored = self[tokens.positions].squeeze()
+        of_class, of_patches = np.split(stored, [int(tokens.has_class_token)])
+        stored_side = round(len(of_patches) ** 0.5)
         scaling = _bicubic(stored_side, side)
-        patches = scaling @ np.tensordot(scaling, stored[1:].reshape(stored_side, stored_side, -1), 1)
-        return np.vstack([stored[:1] + self[f"{tokens.key}.cls_token"][0], patches.reshape(side**2, -1)])
+        patches = scaling @ np.tensordot(scaling, of_patches.reshape(stored_side, stored_side, -1), 1)
+        if tokens.has_class_token:
+            of_class = of_class + self[f"{tokens.key}.cls_token"][0]
+        return np.vstack([of_class, patches.reshape(side**2, -1)])
 
 
 def folded(kernel: Array, gamma: Array, beta: Array, mean: Array, variance: Array) -> Affine:

@@ -25,7 +25,7 @@ def record_comparison(cache: Path, device: Device, share: float) -> None:
 def choose_engine(setup: TrialSetup, earlier: str) -> tuple[type[Engine], str]:
     """`earlier` wrote the checkpoint. `keras` can go on from what `fast` wrote, but not the other way round."""
     recipe, profile = setup.recipe, setup.assignment.profile
-    if setup.assignment.plan.backbones(setup.assignment.params):
+    if setup.assignment.plan.source.pretrained_weights(setup.assignment.params):
         # Loaded on demand, with SciPy and the readers of weights.
         from cnntune.worker.training.backbones.engine import BackboneEngine
 

@@ -127,6 +127,8 @@ class KerasEngine(Engine):
         else:
             with watch("checkpoints"):
                 fitter.restore(self._state, steps_taken=loop.epoch * fitter.steps)
+            if loop.epoch == setup.assignment.inherited_epochs:
+                fitter.take_own_rate()
         arguments: dict[str, Any] = {
             "initial_epoch": loop.epoch,
             "epochs": setup.recipe.epochs,

@@ -43,6 +43,8 @@ class Fitter:
         if "train_step" not in network.compilation.overridden and not model.optimizer.built:
             model.optimizer.build(model.trainable_variables)
         self._first_rate = None if has_schedule(model.optimizer) else float(model.optimizer.learning_rate)
+        optimizers = attributes(model, keras.Optimizer)
+        self._own_rates = [(each, float(each.learning_rate)) for each in optimizers if not has_schedule(each)]
         is_scheduled = self._first_rate is not None and not recipe.schedule.is_constant
         self._rate = ScheduledRate(model.optimizer, self.steps) if is_scheduled else None
         self._own_step = self._extend_step()
@@ -99,6 +101,11 @@ class Fitter:
         load_weights(self._model, state)
         for variable, value in zip(self._other_state(), values, strict=True):
             variable.assign(value, read_value=False)
+
+    def take_own_rate(self) -> None:
+        """An optimizer's state holds its learning rate, so a parent's checkpoint brings the parent's."""
+        for optimizer, rate in self._own_rates:
+            optimizer.learning_rate = rate
 
     def _other_state(self) -> list[Any]:
         optimizers = attributes(self._model, keras.Optimizer)
