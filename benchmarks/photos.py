@@ -1,10 +1,11 @@
-"""Test accuracy on photos against wall-clock time: `cnntune run DATA --minutes M`, and three peers on the same split.
+"""Test accuracy on photos against wall-clock time: `cnntune run DATA --minutes M`, and four peers on the same split.
 
     python -m benchmarks.photos RESULTS.jsonl DATA [DATA ...] [--torch-python PATH] [--minutes 1 3 10] [--plot FILE]
 
 DATA is a folder of class folders, with or without sides above them. Each run is a fresh process on a fresh home, with
-its weights already downloaded, timed from its start to its end. It is appended to the results file, and runs that are
-already there are skipped. With no DATA, it only reports on that file. `photos_peers.py` says what the peers need.
+its weights already downloaded, timed from its start to its end. The systems take turns. Each run is appended to the
+results file, and runs that are already there are skipped. With no DATA, it only reports on that file. `photos_peers.py`
+says what the peers need.
 """
 
 import argparse
@@ -18,19 +19,31 @@ import tempfile
 import time
 from datetime import datetime
 from pathlib import Path
+from statistics import fmean
 
+from benchmarks.record_photos import add_trials
 from benchmarks.results import add_run, has_run, read_runs
 from cnntune.dataset.importing import import_dataset
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.runtime.weights import fetch
-from cnntune.spec.backbones.catalogue import CATALOGUE
 from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.sections.dataset import ImportOptions
 
-NAMES = {"cnntune": "cnntune", "script": "Frozen features", "fastai": "fastai", "autogluon": "AutoGluon"}
+NAMES = {
+    "cnntune": "cnntune",
+    "expert": "Expert",
+    "script": "Frozen features",
+    "fastai": "fastai",
+    "autogluon": "AutoGluon",
+}
+UNTIMED = ("expert", "script")
 RUN_KEYS = ("data", "minutes", "system")
 QUICK = [("mobilenet_v3_large", side) for side in (64, 96, 128, 160, 224)]
 STRONG = [("convnext_tiny", side) for side in (96, 128, 160, 192, 224)]
+EXPERT_RECIPES = {"groceries": "middle", "circuit-boards": "tuned"}
+"""What is known to suit a data set. Any other gets the whole photo."""
+SEEDED_MINUTES = 3
+"""Budgets up to this are run with several seeds."""
 LOADING_SECONDS = 15
 TRAINING_PASSES = 12
 """The peers that fine-tune get a size at which the budget holds about three epochs."""
@@ -67,23 +80,20 @@ def peer_settings(system, minutes, photos, gflops):
     return [f"{name}:{side}" for name, side in (dict(fitting).items() if system == "script" else fitting[-1:])]
 
 
-def run_ours(data, minutes):
+def run_ours(data, minutes, seed, *, record):
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "cnntune", "run", data, "--minutes", str(minutes), "--out", out]
+        spec = Path(out, "spec.json")
+        spec.write_text(json.dumps({"dataset": str(data.resolve()), "search": {"seed": seed}}))
+        command = [sys.executable, "-m", "cnntune", "run", spec, "--minutes", str(minutes), "--out", out]
         started = time.time()
         subprocess.run([*command, "--home", Path(out, "home")], check=True, stdout=sys.stderr)
         seconds, search = time.time() - started, json.loads(Path(out, "search.json").read_text())
     scored = (trial["epochs"][0]["finished_at"] for trial in search["trials"] if trial["epochs"])
     first = datetime.fromisoformat(min(scored)).timestamp() - started
-    shown = {*CATALOGUE, "zoom", "fine_tune", "tuning_epochs"}
-    chosen = {name: value for name, value in search["best"]["params"].items() if name in shown and value}
-    model = " ".join(f"{name}:{value}" for name, value in chosen.items())
-    return {
-        "accuracy": search["test"]["score"],
-        "seconds": seconds,
-        "first_model": first,
-        "setting": model or "scratch",
-    }
+    if record:
+        add_trials(data.name, search)
+    [winner] = (each["text"] for each in search["test"]["verdict"] if each["text"].startswith("The winner is"))
+    return {"accuracy": search["test"]["score"], "seconds": seconds, "first_model": first, "setting": winner}
 
 
 def run_peer(python, system, split, minutes, setting):
@@ -96,31 +106,41 @@ def run_peer(python, system, split, minutes, setting):
 def measure(data, options):
     with tempfile.TemporaryDirectory() as folder:
         photos = write_split(data, Path(folder))
-        for minutes, system in itertools.product(options.minutes, options.systems):
+        for minutes, seed, system in itertools.product(options.minutes, range(options.seeds), options.systems):
             key = {"data": data.name, "minutes": minutes, "system": system}
             if system == "cnntune":
-                if not has_run(options.results, key):
-                    add_run(options.results, key | run_ours(data, minutes))
+                if (minutes <= SEEDED_MINUTES or not seed) and not has_run(options.results, key | {"seed": seed}):
+                    add_run(
+                        options.results, key | {"seed": seed} | run_ours(data, minutes, seed, record=options.record)
+                    )
                 continue
-            # The script takes no notice of the budget, so its runs count for the longer budgets too.
-            same = {"data": data.name, "system": system} if system == "script" else key
-            for setting in peer_settings(system, minutes, photos, options.peer_gflops):
+            # These take no notice of the budget, so their runs count for the longer budgets too.
+            same = {"data": data.name, "system": system} if system in UNTIMED else key
+            expert = [f"{EXPERT_RECIPES.get(data.name, 'whole')}:224"]
+            for setting in (
+                expert if system == "expert" else peer_settings(system, minutes, photos, options.peer_gflops)
+            ):
                 if not has_run(options.results, same | {"setting": setting}):
                     result = run_peer(options.torch_python, system, Path(folder, "split.csv"), minutes, setting)
                     add_run(options.results, key | result)
 
 
-def best_runs(runs):
-    """One for each data set, budget and system. The script's is its best on the test split, which flatters it."""
+def summaries(runs):
+    """One for each data set, budget and system: our mean over seeds, and a peer's best on the test split."""
     for data, minutes, system in itertools.product(*(sorted({run[key] for run in runs}) for key in RUN_KEYS)):
         own = [run for run in runs if (run["data"], run["system"]) == (data, system)]
-        own = [run for run in own if run["minutes"] == minutes or (system == "script" and run["minutes"] < minutes)]
-        if own:
+        own = [run for run in own if run["minutes"] == minutes or (system in UNTIMED and run["minutes"] < minutes)]
+        if own and system == "cnntune":
+            means = {key: fmean(run[key] for run in own) for key in ("accuracy", "seconds")}
+            yield own[0] | means | {"setting": ", ".join(f"{run['accuracy']:.3f}" for run in own)}
+        elif own:
             yield max(own, key=lambda run: run["accuracy"]) | {"minutes": minutes}
 
 
 def print_table(runs):
-    print("| Data | Budget, minutes | System | Test accuracy | Ends after | Backbones |\n|---|--:|---|--:|--:|---|")
+    print(
+        "| Data | Budget, minutes | System | Test accuracy | Ends after | Seeds or setting |\n|---|--:|---|--:|--:|---|"
+    )
     for run in sorted(runs, key=lambda run: (run["data"], run["minutes"], list(NAMES).index(run["system"]))):
         cells = run["data"], f"{run['minutes']:g}", NAMES[run["system"]], f"{run['accuracy']:.3f}"
         print("|", " | ".join([*cells, f"{run['seconds']:.0f} s", run["setting"]]), "|")
@@ -147,6 +167,8 @@ def main():
     parser.add_argument("results", type=Path)
     parser.add_argument("data", type=Path, nargs="*")
     parser.add_argument("--minutes", type=float, nargs="+", default=[1, 3, 10])
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--record", action="store_true", help="add our trials to the tables of record_photos.py")
     parser.add_argument("--systems", nargs="+", choices=NAMES, default=list(NAMES))
     parser.add_argument("--torch-python", type=os.path.abspath, default=sys.executable, help="an interpreter's path")
     parser.add_argument(
@@ -158,7 +180,7 @@ def main():
         for name in ("mobilenet_v3_large", "convnext_tiny", "dinov2_small", "resnet18"):
             fetch(name)
         measure(data, options)
-    print_table(runs := list(best_runs(read_runs(options.results))))
+    print_table(runs := list(summaries(read_runs(options.results))))
     if options.plot:
         draw_plot(runs, options.plot)
 

@@ -62,6 +62,61 @@ def script(samples: pd.DataFrame, name: str, side: int, deadline: float) -> floa
     return float(max(heads, key=lambda head: head.score(*validation)).score(*test))
 
 
+def expert(samples: pd.DataFrame, recipe: str, side: int, deadline: float) -> float:
+    """MobileNetV3 as someone would use it who already knew what suits this data.
+
+    `whole` is a ridge head on frozen features. `middle` gives it the central two thirds, averaged with their mirror
+    image. `tuned` fine-tunes the top three stages from cached maps: three epochs of one cycle to 1e-3.
+    """
+    import timm
+    from PIL import Image
+    from sklearn.linear_model import RidgeClassifierCV
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    torch.manual_seed(0)
+    labels = torch.from_numpy(pd.factorize(samples.label)[0])
+    is_test = torch.from_numpy((samples.side == "test").to_numpy().copy())
+    model = timm.create_model(REPOSITORIES["mobilenet_v3_large"], pretrained=True, num_classes=int(labels.max()) + 1)
+    model = model.eval().to(memory_format=torch.channels_last)
+    mean, spread = torch.tensor(timm.data.IMAGENET_DEFAULT_MEAN), torch.tensor(timm.data.IMAGENET_DEFAULT_STD)
+
+    def load(path: str) -> Image.Image:
+        image, margin = Image.open(path).convert("RGB"), (recipe == "middle") / 6
+        box = [share * length for share in (margin, 1 - margin) for length in image.size]
+        return image.resize((side, side), box=box)
+
+    def through(forward: Any) -> torch.Tensor:
+        batches = (((batch / 255 - mean) / spread).permute(0, 3, 1, 2) for batch in images.split(8))
+        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=HALF):
+            return torch.cat([forward(batch) for batch in batches]).float()
+
+    def pooled(x: torch.Tensor) -> torch.Tensor:
+        return model.forward_head(model.forward_features(x), pre_logits=True)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        images = torch.from_numpy(np.stack(list(pool.map(load, samples.path))))
+    if recipe != "tuned":
+        features = through((lambda x: pooled(x) + pooled(x.flip(3))) if recipe == "middle" else pooled)
+        head = make_pipeline(StandardScaler(), RidgeClassifierCV(np.logspace(2, 4, 5)))
+        return float(head.fit(features[~is_test], labels[~is_test]).score(features[is_test], labels[is_test]))
+
+    maps, top = through(lambda x: model.blocks[:4](model.bn1(model.conv_stem(x)))), model.blocks[4:]
+    train = torch.from_numpy(np.flatnonzero(samples.side == "train"))
+    batches = [rows for _ in range(3) for rows in train[torch.randperm(len(train))].split(32) if len(rows) > 1]
+    optimizer = torch.optim.AdamW(model.train().parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=len(batches))
+    with torch.autocast("cpu", torch.bfloat16, enabled=HALF, cache_enabled=False):
+        for rows in batches:
+            torch.nn.functional.cross_entropy(model.forward_head(top(maps[rows])), labels[rows]).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
+        with torch.no_grad():
+            answers = torch.cat([model.eval().forward_head(top(batch)) for batch in maps[is_test].split(32)]).argmax(1)
+    return float((answers == labels[is_test]).float().mean())
+
+
 def fastai(samples: pd.DataFrame, name: str, side: int, deadline: float) -> float:
     """`fine_tune`, with as many epochs as a few timed steps say will fit."""
     from fastai.vision import all as fa
@@ -116,7 +171,7 @@ def autogluon(samples: pd.DataFrame, name: str, side: int, deadline: float) -> f
     return float(np.mean(predictor.predict(test.drop(columns="label")).to_numpy() == test.label.to_numpy()))
 
 
-SYSTEMS: dict[str, Any] = {"script": script, "fastai": fastai, "autogluon": autogluon}
+SYSTEMS: dict[str, Any] = {"expert": expert, "script": script, "fastai": fastai, "autogluon": autogluon}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

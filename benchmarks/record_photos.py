@@ -46,6 +46,7 @@ CHANGES = [
     {"convnext_tiny": 96},
     {"convnext_tiny": 96, "dinov2_small": 98},
 ]
+MOST_HEADS = 3
 DESCRIBING = {"kind", "task", "samples", "classes", "outputs", "shape", "dtype", "own_split", "photo_aspect"}
 
 
@@ -60,17 +61,26 @@ def read_table(path):
 
 
 def add_trials(name, search):
-    """`search` is a `search.json`. Only pretrained trials that ran to their end are kept, and each of them once."""
+    """`search` is a `search.json`. Only pretrained trials that ran to their end are kept."""
     info, known = read_table(path := TABLES / f"{name}.jsonl")
     plan, specs = SearchPlan(parse_spec(search["spec"]), info), [trial["spec"] for trial in known]
     with path.open("a") as table:
         for trial in search["trials"]:
             fixed = plan.fixed_spec(trial["params"])
             spec = {"model": fixed["model"], "training": fixed["training"]}
-            if trial["state"] == "completed" and "backbone" in spec["model"] and spec not in specs:
+            if trial["state"] == "completed" and "backbone" in spec["model"] and _is_news(spec, specs):
                 specs.append(spec)
                 measured = {"score": round(trial["score"], 4), "seconds": round(trial["seconds"], 1)}
                 print(json.dumps(measured | {"spec": spec}), file=table)
+
+
+def _is_news(spec, known):
+    """A search tries many shrinkages on its best features, and a few of them say as much as all."""
+
+    def but_for_shrinkage(spec):
+        return spec["model"]["backbone"], spec["model"].get("head", {}) | {"shrinkage": None}, spec["training"]
+
+    return spec not in known and list(map(but_for_shrinkage, known)).count(but_for_shrinkage(spec)) < MOST_HEADS
 
 
 def record(data):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
@@ -59,7 +60,7 @@ class ChosenBackbone(Strict):
     def architecture(self) -> str:
         return architecture_of(self.name)
 
-    @property
+    @cached_property
     def whole(self) -> Stretch:
         return Stretch(
             self.architecture,
@@ -67,11 +68,11 @@ class ChosenBackbone(Strict):
             covariance=self.pooling == "covariance",
         )
 
-    @property
+    @cached_property
     def frozen(self) -> Stretch:
         return replace(self.whole, stop=self._cut)
 
-    @property
+    @cached_property
     def tuned(self) -> Stretch:
         return replace(self.whole, start=self._cut)
 

@@ -1,7 +1,7 @@
 """A run of one backbone's blocks at one resolution, and its size."""
 
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from math import ceil, prod
 from typing import Literal, NamedTuple, Self
 
@@ -103,7 +103,7 @@ class Stretch:
         """After the intake."""
         return Stretch(self.name, self.side, 0, self.start).size.shape if self.start else (self.side, self.side, 3)
 
-    @property
+    @cached_property
     def size(self) -> Size:
         return _size_of(self)
 

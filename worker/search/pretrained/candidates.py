@@ -81,6 +81,7 @@ class Candidates:
         self._plan, self._source = plan, plan.source
         self.sizes = SplitSizes.of(plan)
         self._described = lru_cache(maxsize=20_000)(self._describe)
+        self._neighbours = lru_cache(maxsize=500)(self._list_neighbours)
 
     def at(self, params: Params) -> Candidate | None:
         """None for a point that has no backbone, or is plainly over a limit."""
@@ -88,13 +89,24 @@ class Candidates:
 
     def around(self, params: Params, position: float) -> Iterator[Candidate]:
         """Those that differ in one parameter. `position` is one more place at which to try a wide range."""
-        space = self._plan.space
-        for parameter in space.parameters:
-            for value in _values(parameter, position) if parameter.name in params else ():
-                wanted = params | {parameter.name: value}
-                point = space.point(lambda each: wanted[each.name] if each.name in wanted else each.from_unit(0.5))  # noqa: B023
-                if candidate := self.at(point):
-                    yield candidate
+        yield from self._neighbours(point_key(params))
+        for parameter in self._plan.space.parameters:
+            is_wide = parameter.name in params and not _is_listed(parameter)
+            if is_wide and (candidate := self._changed(params, parameter.name, parameter.from_unit(position))):
+                yield candidate
+
+    def _list_neighbours(self, key: str) -> list[Candidate]:
+        params = loads(key)
+        active = (parameter for parameter in self._plan.space.parameters if parameter.name in params)
+        changed = (self._changed(params, parameter.name, value) for parameter in active for value in _values(parameter))
+        return list(filter(None, changed))
+
+    def _changed(self, params: Params, name: str, value: object) -> Candidate | None:
+        """A parameter that the change brings in takes its middle value."""
+        wanted = params | {name: value}
+        return self.at(
+            self._plan.space.point(lambda each: wanted[each.name] if each.name in wanted else each.from_unit(0.5))
+        )
 
     def _describe(self, key: str) -> Candidate | None:
         params = loads(key)
@@ -119,10 +131,14 @@ class Candidates:
         )
 
 
-def _values(parameter: Parameter, position: float) -> list[object]:
-    if parameter.count and parameter.count <= _MOST_LISTED:
-        return [parameter.value_at(index) for index in range(parameter.count)]
-    return [parameter.from_unit(each) for each in (*_POSITIONS, position)]
+def _is_listed(parameter: Parameter) -> bool:
+    return 0 < (parameter.count or 0) <= _MOST_LISTED
+
+
+def _values(parameter: Parameter) -> list[object]:
+    if _is_listed(parameter):
+        return [parameter.value_at(index) for index in range(parameter.count or 0)]
+    return [parameter.from_unit(position) for position in _POSITIONS]
 
 
 def _row(terms: prior.Terms) -> np.ndarray:

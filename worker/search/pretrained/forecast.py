@@ -7,16 +7,19 @@ y   a model's log error: the soft minimum of t @ w over its backbones, plus a pa
 y is nearly linear in w, so a few Gauss-Newton steps give w's posterior.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from cnntune.spec.noise import DISAGREEMENT
+from cnntune.spec.plan import SearchPlan
 from cnntune.worker.search.pretrained import prior
-from cnntune.worker.search.pretrained.candidates import Candidate
+from cnntune.worker.search.pretrained.candidates import Candidate, SplitSizes
 
 _STEPS = 4
+_USUAL_ERROR, _FEWEST_OUTPUTS = 0.2, 5
 _SOLVED_LUCK, _TRAINED_LUCK = 0.015, 0.08
 """The deviation of the part that the effects do not explain."""
 
@@ -42,15 +45,15 @@ class Forecast:
         outcomes: Sequence[Outcome],
         pending: Sequence[Candidate],
         samples: float,
-        tuning: float,
+        tuning: dict[str, float],
         *,
         is_share: bool,
     ) -> None:
-        """`pending` trials are taken to turn out as expected. `tuning` is the effect expected of fine-tuning."""
+        """`pending` trials are taken to turn out as expected. `tuning` has the effects expected of fine-tuning."""
         self._samples, self._is_share = samples, is_share
-        beliefs = prior.EFFECTS | {"tuning": prior.EFFECTS["tuning"]._replace(mean=tuning)}
+        beliefs = prior.EFFECTS | {name: prior.EFFECTS[name]._replace(mean=mean) for name, mean in tuning.items()}
         expected, deviations = np.array(list(beliefs.values())).T
-        self._effects, self._root = expected, np.diag(deviations)
+        self.effects, self._root = expected, np.diag(deviations)
         self._own: dict[Candidate, float] = {}
         if not outcomes:
             return
@@ -60,8 +63,8 @@ class Forecast:
         for _ in range(_STEPS):
             fitted, slopes = self._linearised(known)
             precision = np.diag(deviations**-2) + (slopes.T / variances) @ slopes
-            surprise = errors - fitted + slopes @ (self._effects - expected)
-            self._effects = expected + np.linalg.solve(precision, slopes.T @ (surprise / variances))
+            surprise = errors - fitted + slopes @ (self.effects - expected)
+            self.effects = expected + np.linalg.solve(precision, slopes.T @ (surprise / variances))
         luck = (errors - self._linearised(known)[0]) * _luck(known) ** 2 / variances
         self._own = dict(zip(known, luck.tolist(), strict=True))
         if pending:
@@ -79,7 +82,7 @@ class Forecast:
         terms = np.concatenate([each.terms for each in candidates])
         counts = np.array([len(each.terms) for each in candidates])
         starts = counts.cumsum() - counts
-        powers = np.exp(-prior.MIXING * (terms @ self._effects))
+        powers = np.exp(-prior.MIXING * (terms @ self.effects))
         totals = np.add.reduceat(powers, starts)
         slopes = np.add.reduceat(terms * (powers / totals.repeat(counts))[:, None], starts)
         return -np.log(totals) / prior.MIXING, slopes
@@ -87,6 +90,13 @@ class Forecast:
     def _noise(self, log_errors: np.ndarray) -> np.ndarray:
         mistakes = self._samples * (np.exp(log_errors).clip(1 / self._samples, 1) if self._is_share else 0.3)
         return np.broadcast_to(np.sqrt(DISAGREEMENT / mistakes), log_errors.shape)
+
+
+def expected_of_tuning(outcomes: Sequence[Outcome], sizes: SplitSizes, plan: SearchPlan) -> dict[str, float]:
+    """From how often the best solved head is wrong."""
+    solved = [math.exp(outcome.log_error) for outcome in outcomes if outcome.candidate.is_solved]
+    error = min(solved) if solved and plan.maximize else _USUAL_ERROR
+    return prior.tuning_effects(error, sizes.train / max(plan.info.outputs, _FEWEST_OUTPUTS))
 
 
 def _luck(candidates: Sequence[Candidate]) -> np.ndarray:

@@ -16,10 +16,9 @@ from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import StopReason, TrialState
 from cnntune.worker.search.points import Points, seeded
 from cnntune.worker.search.policy import Decision, Finish, Problem, Resume, Situation, Start, TrialView, Wait
-from cnntune.worker.search.pretrained import prior
 from cnntune.worker.search.pretrained.candidates import Candidate, Candidates
-from cnntune.worker.search.pretrained.forecast import Forecast, Outcome
-from cnntune.worker.search.pretrained.lookahead import Clock, Lookahead
+from cnntune.worker.search.pretrained.forecast import Forecast, Outcome, expected_of_tuning
+from cnntune.worker.search.pretrained.lookahead import Appraisal, Clock, Lookahead
 from cnntune.worker.search.pretrained.prices import Prices
 from cnntune.worker.search.pretrained.scratch import Scratch, is_from_scratch
 from cnntune.worker.search.trials import full_length, may_start, merit, wait_or_finish
@@ -27,15 +26,22 @@ from cnntune.worker.search.trials import full_length, may_start, merit, wait_or_
 Tried = list[tuple[Candidate, TrialView]]
 Score = Callable[[Sequence[Candidate]], np.ndarray]
 
-_FIRST_SECONDS, _FIRST_SHARE = 12.0, 0.3
+_FIRST_SECONDS, _FIRST_SHARE = 9.0, 0.3
 """The most that the first model should take, and of the budget."""
+_PART_FIRST = 0.25
+"""Held against a first model on a share of the samples: later trials, on all of them, compare badly with it."""
 _SHORTEST_HORIZON = 90.0
 """With no time budget, the seconds that a step may still take once the usual time has passed."""
 _HORIZONS = (1.0, 0.4, 0.15)
 """Good candidates are sought for these shares of the time left: to end with, and to learn from."""
 _CLIMBING_STEPS, _KEPT_OF_A_CLIMB = 6, 25
-_WORTH_DOING, _LIKELY = 0.002, 0.6
-_SHORT = 0.3
+_WORTH_DOING, _WORTH_A_TRY = 0.002, 1e-5
+"""Falls in the log error."""
+_LESSON_A_BUDGET = 1.0
+"""A lesson goes first if, at its rate, all of the time left would gain this much."""
+_LIKELY, _NEARLY_SURE = 0.6, 0.9
+"""Chances of ending in time."""
+_SHORT, _BRIEF, _QUICK = 0.3, 0.15, 0.1
 """Of the time left."""
 _BROKEN = 1.0
 """A trial that broke counts as this much worse, in log error, than the worst that did not."""
@@ -75,13 +81,7 @@ class PretrainedPolicy:
         pool = [*self._shortlist(situation, look, held), *look.scratch_seconds]
         if not pool:
             return self._any(situation)
-        appraisal = look.appraise(pool, held)
-        is_last = situation.trials_left == 1
-        is_worthy = (np.maximum(appraisal.own_gain, appraisal.lesson) > _WORTH_DOING) & (appraisal.chance > _LIKELY)
-        is_worthy &= look.seconds(pool, delivered=False) <= _longest_commitment(tried, look)
-        ranks = np.lexsort([-(appraisal.own_gain * appraisal.chance if is_last else appraisal.value), ~is_worthy])
-        # A budget of trials alone is used up, however little is expected of them.
-        for place in ranks[: is_worthy.sum() if situation.seconds_left is not None else None]:
+        for place in _by_worth(pool, look.appraise(pool, held), look, situation, tried):
             if decision := self._begin(pool[place], situation, look):
                 return decision
         return self._any(situation)
@@ -117,9 +117,7 @@ class PretrainedPolicy:
             ended.append(rival)
         outcomes = [Outcome(each, self._log_error(trial)) for each, trial in ended if not trial.state.broken]
         held = [*(outcome.candidate for outcome in outcomes), *pending]
-        frozen = min((outcome.log_error for outcome in outcomes if outcome.candidate.is_solved), default=math.log(0.2))
-        error = math.exp(frozen) if self._problem.maximize else 0.2
-        tuning = prior.tuning_effect(error * sizes.train / max(self._plan.info.outputs, 5))
+        tuning = expected_of_tuning(outcomes, sizes, self._plan)
         worst = max((outcome.log_error for outcome in outcomes), default=0.0)
         outcomes += [Outcome(each, worst + _BROKEN) for each, trial in tried if trial.state.broken]
         forecast = Forecast(outcomes, pending, sizes.validation, tuning, is_share=self._problem.maximize)
@@ -143,7 +141,8 @@ class PretrainedPolicy:
 
         def score(candidates: Sequence[Candidate]) -> np.ndarray:
             seconds = look.seconds(candidates, delivered=False)
-            bulk = np.array([each.parameter_count / 1e7 + (not each.is_solved) for each in candidates])
+            bulk = np.array([each.parameter_count / 1e7 + (not _is_plain(each)) for each in candidates])
+            bulk += [_PART_FIRST * (each.share < 1) for each in candidates]
             return np.asarray(look.merits(candidates) - bulk - np.log(seconds) / 4 - np.log(seconds / limit).clip(0))
 
         seeds = list(self._candidates.around(self._plan.space.at(0.0), 0.5)) or self._drawn(
@@ -161,7 +160,10 @@ class PretrainedPolicy:
         pool: list[Candidate] = []
         for is_solved, horizon in product((True, False), _HORIZONS) if seeds else ():
             score = partial(_promise, look=look, leader=ranked[0], is_solved=is_solved, horizon=horizon)
-            pool += self._climb(seeds, score, situation)
+            pool += (found := self._climb(seeds, score, situation))
+            if found and horizon == 1:
+                # A cheap trial is worth its time only if there are such final models for it to choose between.
+                pool += self._candidates.around(found[0].params, _fresh_position(situation))
         # What changes one thing about the leader teaches the most about that thing.
         return list(self._open(dict.fromkeys([*pool, *seeds[: len(seeds) // len(starts or seeds)]])))
 
@@ -210,6 +212,41 @@ class PretrainedPolicy:
         is_late = minutes and situation.seconds_left is not None and situation.seconds_left < 60 * minutes / 2
         # The rest of the time goes to the delivery.
         return Finish(StopReason.MAX_MINUTES) if is_late and action == Finish(StopReason.EXHAUSTED) else action
+
+
+def _is_plain(candidate: Candidate) -> bool:
+    """A solved head that sees all of each picture, which is safe on any data."""
+    return candidate.is_solved and all(each.zoom == 1 and each.fit == "stretch" for each in candidate.backbones)
+
+
+def _by_worth(
+    pool: list[Candidate], appraisal: Appraisal, look: Lookahead, situation: Situation, tried: Tried
+) -> list[int]:
+    """The places of the candidates that should run, best first: quick lessons, then real gains, then long shots."""
+    seconds, left = look.seconds(pool, delivered=False), look.clock.seconds
+    is_timely = (appraisal.chance > _LIKELY) & (seconds <= _longest_commitment(tried, look))
+    is_worthy = is_timely & (np.maximum(appraisal.own_gain, appraisal.lesson) > _WORTH_DOING)
+    sure_gain = appraisal.own_gain * appraisal.chance
+    if situation.trials_left == 1:
+        return list(np.lexsort([-sure_gain, ~is_worthy]))
+
+    # Looking two steps ahead undervalues a lesson, which also serves every step after those.
+    is_quick_lesson = (
+        is_timely & (seconds < _QUICK * left) & (appraisal.lesson > _LESSON_A_BUDGET * seconds / left + _WORTH_DOING)
+    )
+    # A long shot must not stand in the way of what a pending result may call for.
+    is_alone = not any(trial.state.pending for trial in situation.trials)
+    is_long_shot = is_timely & (is_alone | (seconds < _BRIEF * left)) & (appraisal.chance > _NEARLY_SURE)
+    # Yet another head on the same features would only crowd the leaderboard.
+    is_new_work = np.array([not each.is_solved or any(look.prices.unpaid(each)) for each in pool])
+    is_long_shot &= is_new_work & (sure_gain > _WORTH_A_TRY)
+
+    kinds = [is_quick_lesson, is_worthy]
+    order = np.lexsort(
+        [-np.select(kinds, [appraisal.lesson / seconds, appraisal.value], sure_gain), np.select(kinds, [0, 1], 2)]
+    )
+    # A budget of trials alone is used up, however little is expected of them.
+    return [place for place in order if is_worthy[place] or is_long_shot[place] or situation.seconds_left is None]
 
 
 def _longest_commitment(tried: Tried, look: Lookahead) -> float:

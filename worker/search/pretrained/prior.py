@@ -37,7 +37,8 @@ _ENOUGH_DEPTH = 0.4
 _LIVE_RATE, _FOLDED_RATE = 2e-3, 1.5e-4
 _FOLDED_WORTH = 0.55
 """What tuning gains at the low rate that frozen statistics need, beside what it gains with live ones."""
-_MISTAKES_TO_LEARN_FROM = 20
+_MISTAKES_TO_LEARN_FROM, _UNSUITED_ERROR = 13, 0.25
+_GAIN_SLOPE, _LEAST_GAIN, _MOST_GAIN, _LEAST_LENGTH_WORTH = 0.55, -0.1, 1.1, 0.25
 _COPIES_WORTH = 0.4
 """What a solved head gains from mirrored copies, beside what it gains from averaging them."""
 
@@ -114,9 +115,18 @@ def head_terms(head: Head, share: float) -> Terms:
 def scratch_terms(progress: float) -> Terms:
     """`progress` is the share of its epochs that a network from scratch has had."""
     # Where fine-tuning gains much, the pretrained features do not suit the data, and a new network has a chance too.
-    return {"difficulty": 1.0, "from scratch": 1.0, "tuning": 1.0, "cut short": -math.log(progress)}
+    return {"difficulty": 1.0, "from scratch": 1.0, "tuning": 0.5, "cut short": -math.log(progress)}
 
 
-def tuning_effect(mistakes_in_a_class: float) -> float:
-    """Fine-tuning gains where frozen features get many of each class's samples wrong, and loses where few are."""
-    return min(max(-0.5 * math.log(mistakes_in_a_class / _MISTAKES_TO_LEARN_FROM), -0.8), 0.3)
+def tuning_effects(error: float, samples_in_a_class: float) -> dict[str, float]:
+    """What is expected of fine-tuning, given the error of frozen features.
+
+    It gains where they get many of each class's samples wrong, and less where they already suit the data. The more it
+    gains, the more a longer one does.
+    """
+    gain = _GAIN_SLOPE * math.log(error * samples_in_a_class / _MISTAKES_TO_LEARN_FROM)
+    gain = min(max(gain * min(math.sqrt(error / _UNSUITED_ERROR), 1), _LEAST_GAIN), _MOST_GAIN)
+    return {
+        "tuning": -gain,
+        "tuning length": EFFECTS["tuning length"].mean * max(gain / _MOST_GAIN, _LEAST_LENGTH_WORTH),
+    }

@@ -22,6 +22,8 @@ _AUTO_BATCH = 32
 _KEPT_VALUES = 64 << 20
 """Features up to this many values are read only once for solving."""
 _MEASURED_SAMPLES = 2048
+_SOFTENING = 0.2
+"""Live blocks soon leave the features that the head was solved on, and a sure head would then mislead them."""
 _HEAD_KEYS = ("mean", "spread", "kernel", "bias", "hidden_kernel", "hidden_bias")
 
 
@@ -97,6 +99,8 @@ class BackboneEngine(Engine):
         places = np.arange(len(rows) * copies)
         weights, shrinkage = self._feed.class_weights(self._recipe), self._model.head.shrinkage
         kernel, bias = solve(task.info.task, read, places, labels.repeat(copies, axis=0), weights, shrinkage, copies)
+        if body.is_live and task.info.task == "classification":
+            kernel, bias = kernel * _SOFTENING, bias * _SOFTENING
         return standardise._asdict() | {"kernel": kernel, "bias": bias}
 
     def _report_solved(self, loop: Epochs) -> None:
