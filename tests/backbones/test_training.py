@@ -62,7 +62,10 @@ def test_solved_heads_are_ridge_regression_and_discriminant_analysis(width):
         (SMALL | {"fine_tune": 4, "batch_norm": "live"}, None),
         (SMALL | {"pooling": "covariance"}, {"flips": "horizontal_and_vertical"}),
         (SMALL, {"flips": "horizontal", "average_flips": False}),
-        ([SMALL | {"fine_tune": 5, "pooling": "covariance"}, SMALL | {"resolution": 32}], {"flips": "horizontal"}),
+        (
+            [SMALL | {"fine_tune": 5, "pooling": "covariance", "batch_norm": "live"}, SMALL | {"resolution": 32}],
+            {"flips": "horizontal"},
+        ),
     ],
     ids=["two, solved", "fine-tuned", "live", "averaged", "copies", "all at once"],
 )

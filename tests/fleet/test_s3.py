@@ -56,7 +56,9 @@ def cached_bytes(node):
 def test_part_of_a_file_is_read_from_where_it_is_asked_for(bucket, tmp_path):
     bucket.pipe("bucket/parts/digits", b"0123456789")
     store = open_store(Settings.load(home=tmp_path, store_url="s3://bucket/parts"))
-    assert (store.read("digits", 0, 4), store.read("digits", 3, 2)) == (b"0123", b"34")
+    parts = store.read("digits", 0, 4), store.read("digits", 3, 2)
+    bucket.rm("bucket/parts/digits")
+    assert parts == (b"0123", b"34")
 
 
 def test_a_trial_moves_between_workers_and_deleting_empties_the_bucket(fleet, client, bucket, tmp_path):

@@ -84,14 +84,15 @@ def test_a_templates_step(stand_in, ten_digits, signals, template, half):
     assert without_kernel(loop, GPU) == set()
 
 
-@pytest.mark.parametrize("name", CATALOGUE)
+@pytest.mark.parametrize("name", sorted(CATALOGUE.keys() - {"dinov2_base"}))
 def test_a_backbones_step(stand_in, ten_digits, name):
-    """All of it is fine-tuned, so this covers the frozen pass too."""
-    setup = setup_of(stand_in(), ten_digits, {"backbone": {"name": name, "resolution": 32, "fine_tune": "all"}})
+    """All of it is fine-tuned, so this covers the frozen pass too. The two sizes of DINOv2 have the same steps."""
+    backbone = {"name": name, "resolution": 32, "fine_tune": "all", "pooling": "covariance"}
+    setup = setup_of(stand_in(), ten_digits, {"backbone": backbone})
     body = BackboneEngine(setup)._body
     ones = np.ones(body.widths[0], np.float32)
     head = {"mean": ones, "spread": ones, "kernel": np.tile(ones[:, None], 10), "bias": ones[:10]}
-    rows = [tf.TensorSpec([None, body.frozen[0]._stretch.size.width])]
+    rows = [tf.TensorSpec([None, body.frozen[0][0].width])]
     batch = rows, tf.TensorSpec([None, 10]), tf.TensorSpec([None, 1]), tf.TensorSpec([2], tf.int64)
     step = Descent(body, head, 0.0, setup.recipe, setup.feed)._gradients.get_concrete_function(*batch)
     assert without_kernel(step, GPU) == without_kernel(step, XLA) == set()

@@ -60,8 +60,10 @@ def _for_recall(probabilities: Array, has: Array, recall: float) -> float:
     # Even the lowest positive is too high to be sure of. Their log-odds are taken as normal, to reach further down.
     odds = special.logit(probabilities.astype(np.float64).clip(1e-30, 1 - 1e-7))
     spread = odds[has].std(ddof=1) if positives > 2 else max(odds[has].std(), odds[~has].std())
+    freedom = positives - 1 if positives > 2 else max(len(odds) - 2, 2)
     quantile = special.ndtri(min(recall, _HIGHEST_RECALL))
-    reach = quantile + special.ndtri(_CONFIDENCE) * np.sqrt((1 + quantile**2 / 2) / positives)
+    # The one-sided tolerance factor, from the noncentral t distribution.
+    reach = special.nctdtrit(freedom, quantile * np.sqrt(positives), _CONFIDENCE) / np.sqrt(positives)
     return min(
         _below(values, int(np.argmax(right >= positives))), float(special.expit(odds[has].mean() - reach * spread))
     )
