@@ -16,13 +16,15 @@ from cnntune.models.queries import search_row
 from cnntune.models.tables import DatasetRow, SearchRow
 from cnntune.spec.defaults import templates
 from cnntune.spec.defaults.completion import complete_spec, standardises_targets
+from cnntune.spec.defaults.preparation import needs_waveforms
 from cnntune.spec.errors import InputError, NotFoundError, suggest
 from cnntune.spec.language.compiler import compile_spec
 from cnntune.spec.language.space import point_key
 from cnntune.spec.network.survey import survey
 from cnntune.spec.noise import effective_samples
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.audio import AudioOptions
+from cnntune.spec.sections.dataset import DatasetInfo, DatasetSpec
 from cnntune.spec.sections.search import SearchSpec, parse_spec
 from cnntune.spec.text.document import MAX_BYTES, read_document
 from cnntune.spec.wire.payloads import CheckReport, ModelInput
@@ -53,7 +55,12 @@ async def read_submission(service: Service, request: Request, *, to_run: bool = 
     if size := _better_image_size(spec, dataset):
         spec = spec.model_copy(update={"dataset": spec.dataset.model_copy(update={"image_size": size})})
         dataset = await sources.for_search(service, dataset.id, spec.dataset.import_options)
-    return await run_in_threadpool(_check, service, spec, dataset, warnings)
+    as_imported, section = DatasetInfo.model_validate(dataset.info), spec.dataset
+    if await run_in_threadpool(needs_waveforms, spec, as_imported):
+        given = section.audio or AudioOptions.model_validate(dataset.options.get("audio") or {})
+        section = section.model_copy(update={"audio": given.model_copy(update={"features": "raw"})})
+        dataset = await sources.for_search(service, dataset.id, section.import_options)
+    return await run_in_threadpool(_check, service, spec, as_imported, section, dataset, warnings)
 
 
 def store_search(service: Service, submission: Submission, idempotency_key: str | None) -> SearchRow:
@@ -67,7 +74,7 @@ def store_search(service: Service, submission: Submission, idempotency_key: str 
         pool=service.settings.pool,
         dataset_id=dataset.id,
         spec=plan.spec.document(),
-        space=None if plan.source.is_code else plan.space.model_dump(mode="json"),
+        space=None if plan.runs_code else plan.space.model_dump(mode="json"),
         classes=list(plan.info.classes),
         input=ModelInput.of(plan.info).model_dump(mode="json"),
         statistics=plan.info.statistics.model_dump(mode="json"),
@@ -106,22 +113,33 @@ def _better_image_size(spec: SearchSpec, dataset: DatasetRow) -> tuple[int, int]
     return None if size == info.options.image_size else size
 
 
-def _check(service: Service, spec: SearchSpec, dataset: DatasetRow, warnings: list[str]) -> Submission:
+def _check(
+    service: Service,
+    spec: SearchSpec,
+    imported: DatasetInfo,
+    data: DatasetSpec,
+    dataset: DatasetRow,
+    warnings: list[str],
+) -> Submission:
+    """The defaults are chosen for the data as `imported`. Trials read `dataset`, which `data` describes."""
     from cnntune.dataset.packed.folds import FOLD_FILES, draw_folds
     from cnntune.dataset.packed.splits import load_split
 
     assert dataset.pack_key is not None
-    info, data = DatasetInfo.model_validate(dataset.info), spec.dataset
+    info = DatasetInfo.model_validate(dataset.info)
     folder = service.packs.folder(dataset.pack_key, FOLD_FILES)
     split = load_split(folder, data.validation, data.test, data.seed)
     folds = draw_folds(folder, split, data.folds, data.seed) if data.folds else [split.validation]
     data = data.model_copy(update={"folds": len(folds)}) if data.folds else data
-    stored = spec.model_copy(update={"dataset": data.model_copy(update={"source": f"stored:{dataset.id}"})})
+    data = data.model_copy(update={"source": f"stored:{dataset.id}"})
     statistics = packs.training_statistics(service, dataset, split.train)
     info = info.with_statistics(
         statistics.model_copy(update={"standardises_targets": standardises_targets(spec, info)})
     )
-    plan = SearchPlan(complete_spec(stored, info, seed=secrets.randbits(31)), info)
+    given = spec.model_copy(update={"dataset": data.model_copy(update={"audio": spec.dataset.audio})})
+    whole = complete_spec(given, imported if imported.audio else info, seed=secrets.randbits(31))
+    section = whole.dataset.model_copy(update={"audio": data.audio})
+    plan = SearchPlan(whole.model_copy(update={"dataset": section}), info)
     if spec.search.start_from:
         _check_earlier_search(service, spec.search.start_from, plan.objective)
     report = survey(plan)

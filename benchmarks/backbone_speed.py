@@ -93,7 +93,7 @@ def ask(process: subprocess.Popen[str], question: str) -> float:
 
 
 def compare(options: argparse.Namespace) -> None:
-    from cnntune.spec.backbones.catalogue import CATALOGUE
+    from cnntune.spec.backbones.catalogue import CATALOGUE, FOR_PICTURES
 
     shared = [__file__, "--threads", str(options.threads), *["--cpu-time"] * options.cpu_time, "--serve"]
     pythons = {"pytorch": options.torch_python, "onnxruntime": options.torch_python}
@@ -103,7 +103,7 @@ def compare(options: argparse.Namespace) -> None:
         for system in options.systems
     }
     print(f"| Backbone, side | {' | '.join(processes)} | cnntune / pytorch |\n|---|{'--:|' * (len(processes) + 1)}")
-    for name in options.backbones or CATALOGUE:
+    for name in options.backbones or FOR_PICTURES:
         side = CATALOGUE[name].side(options.side)
         question = f"{name} {CATALOGUE[name].repository} {side} {options.seconds}"
         rounds = [{system: ask(each, question) for system, each in processes.items()} for _ in range(options.repeats)]

@@ -16,7 +16,7 @@ import numpy as np
 
 from cnntune.dataset.importing import import_dataset
 from cnntune.runtime.hardware import Share, usable_cores
-from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.catalogue import FOR_PICTURES
 from cnntune.spec.defaults.completion import complete_spec
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import ImportOptions
@@ -28,7 +28,7 @@ from tests.training.trials import Recorder
 SIZES = (1, 2, 3, 32)
 SIDE = 96
 MODELS = {name: {"template": name} for name in ("vgg", "residual", "separable", "1d")}
-MODELS |= {name: {"backbone": {"name": name, "resolution": SIDE, "fine_tune": 2}} for name in CATALOGUE}
+MODELS |= {name: {"backbone": {"name": name, "resolution": SIDE, "fine_tune": 2}} for name in FOR_PICTURES}
 
 
 class Clock(Recorder):
@@ -92,7 +92,7 @@ def main():
         folder = Path(temporary)
         trainer = KerasTrainer(Workspace(Share(usable_cores()), cache=folder, code={}))
         for name in names:
-            for engine in ("backbone",) if name in CATALOGUE else ("fast", "keras"):
+            for engine in ("backbone",) if name in FOR_PICTURES else ("fast", "keras"):
                 times, trained = training_times(trainer, name, engine, folder)
                 print_row(name, f"training, `{engine}`", times)
             print_row(name, "prediction", prediction_times(trainer, trained, folder))

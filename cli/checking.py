@@ -18,6 +18,9 @@ from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.search import parse_spec
 from cnntune.spec.wire.payloads import CheckReport
 
+_DECLARING = {"model.hypermodel", "training.pipeline"}
+"""The code that may declare parameters."""
+
 
 def check_spec(local: LocalSpec, home: Path | None) -> CheckReport:
     """Through the API, so the verdict is the one that `run` would get, and `run` finds the data imported."""
@@ -26,22 +29,26 @@ def check_spec(local: LocalSpec, home: Path | None) -> CheckReport:
     settings = Settings.load(home=home, code=local.existing_code(), pool=f"check-{secrets.token_hex(6)}")
     with local_stack(settings, shares=[]) as stack, stack.client() as client:
         report = client.check(local)
-    return _with_hypermodel_space(report, settings) if "model.hypermodel" in local.code else report
+    return _with_hypermodel_space(report, settings) if local.code.keys() & _DECLARING else report
 
 
 def _with_hypermodel_space(report: CheckReport, settings: Settings) -> CheckReport:
     spec = parse_spec(report.spec)
     with without_stderr():
         from cnntune.runtime.hardware import Share
-        from cnntune.worker.contract import Workspace
-        from cnntune.worker.training.sources.user_code.hypermodel import HypermodelSource
+        from cnntune.worker.contract import FatalSearchError, Workspace
+        from cnntune.worker.training.preparation.sizing import Sizer
 
         workspace = Workspace(Share(1), settings.home / "cache", settings.code_files())
-        source = HypermodelSource(workspace, SearchPlan(spec, report.data))
-        plan = SearchPlan(spec, report.data, source.space())
+        source = Sizer(workspace, SearchPlan(spec, report.data))
+        try:
+            plan = SearchPlan(spec, report.data, source.space())
+        except FatalSearchError as error:
+            raise InputError(str(error)) from None
         sizes = measure_hypermodel(plan, source.size)
-    assert source.example is not None
-    notes = {"input_scaling": source.example.input_scaling, "warnings": [*report.warnings, *source.example.warnings]}
+    notes: dict[str, object] = {}
+    if example := source.example:
+        notes = {"input_scaling": example.input_scaling, "warnings": [*report.warnings, *example.warnings]}
     plan.starting_points()
     spreads = dict(zip(("parameter_count", "flops"), map(spread, zip(*sizes, strict=True)), strict=False))
     return report.model_copy(update={"space": plan.space, **spreads, **notes})

@@ -1,25 +1,20 @@
-"""Finds the modules that a user's file imports from beside it, without running it."""
+"""Finds the modules that a user's file imports from beside it or from its package, without running it."""
 
-import ast
-from contextlib import suppress
 from pathlib import Path
+
+from cnntune.runtime.user_packages import import_root, imported_names
 
 
 def helper_modules(file: Path) -> list[Path]:
-    """The modules beside the file that it imports, directly or not."""
-    found, waiting, folder = {file: None}, [file], file.resolve().parent
+    """Those that it imports, directly or not."""
+    file = file.resolve()
+    found, waiting, root = {file: None}, [file], import_root(file)
+    package = file.relative_to(root).parts[0]
     for module in waiting:
-        with suppress(OSError, SyntaxError, ValueError):
-            nodes = ast.walk(ast.parse(module.read_bytes()))
-            for name in (name for node in nodes for name in _imported_roots(node)):
-                for path in (*folder.glob(f"{name}.py"), *sorted((folder / name).rglob("*.py"))):
+        for top in sorted({name.partition(".")[0] or package for name in imported_names(module)}):
+            for folder in dict.fromkeys([file.parent, root]):
+                for path in (*folder.glob(f"{top}.py"), *sorted((folder / top).rglob("*.py"))):
                     if path not in found:
                         found[path] = None
                         waiting.append(path)
     return list(found)[1:]
-
-
-def _imported_roots(node: ast.AST) -> list[str]:
-    if isinstance(node, ast.ImportFrom):
-        return [node.module.partition(".")[0]] if node.module and not node.level else []
-    return [alias.name.partition(".")[0] for alias in node.names] if isinstance(node, ast.Import) else []

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from cnntune.cli.output.answers import print_csv, print_lines
+from cnntune.cli.output.answers import print_csv, print_events, print_lines
 from cnntune.cli.output.printing import say
 from cnntune.cli.output.quiet import without_stderr
 from cnntune.dataset.decoders.samples import Sample, samples_in
@@ -25,20 +25,29 @@ from cnntune.spec.sections.dataset import DatasetInfo
 if TYPE_CHECKING:
     from cnntune.worker.training.export.predicting import DeliveredModel
 
+Form = Literal["text", "json", "csv"]
+
 _CLUTTER = (".db", ".ini", ".md", ".json", ".jsonl", ".yaml")
 _TABLES = (".txt", ".csv", ".tsv", ".parquet")
 
 
 def predict_files(
-    model_path: Path, paths: list[Path], code: Sequence[Path], form: Literal["text", "json", "csv"], *, gpu: bool
+    model_path: Path, paths: list[Path], code: Sequence[Path], form: Form, *, gpu: bool, timeline: bool = False
 ) -> None:
     """A file that cannot be read is named and passed over, and makes the command fail at its end."""
-    files = files_in(paths, read_card(model_in(model_path)).data)
+    files = files_in(paths, info := read_card(model_in(model_path)).data)
+    if timeline:
+        from cnntune.dataset.timeline.reading import check_timeline
+
+        check_timeline(info)
     model = open_model(model_path, code, gpu=gpu)
     unread: list[Path] = []
-    answers = _answers(model, files, unread, shown=form == "json" or not sys.stdout.isatty())
+    is_shown = form == "json" or not sys.stdout.isatty()
+    answers = _events(model, files, unread) if timeline else _answers(model, files, unread, shown=is_shown)
     if form == "json":
         print(json.dumps(list(answers), indent=2))
+    elif timeline:
+        print_events(answers, as_csv=form == "csv")
     else:
         (print_csv if form == "csv" else print_lines)(answers, model.card.data)
     if unread:
@@ -85,6 +94,17 @@ def _answers(
             with redirect_stdout(sys.stderr):
                 answers = model.answers(batch)
             yield from answers
+
+
+def _events(model: "DeliveredModel", files: list[Path], unread: list[Path]) -> Iterator[dict[str, Any]]:
+    from cnntune.worker.training.export.timeline import Timeline
+
+    for file in files:
+        try:
+            yield from Timeline(model, file)
+        except InputError as error:
+            say(f"skipped: {error}", style="yellow")
+            unread.append(file)
 
 
 def _walk(path: Path, clutter: tuple[str, ...]) -> Iterator[Path]:

@@ -6,6 +6,7 @@ import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import ConflictError, InputError, SearchFailedError
 from cnntune.spec.language.compiler import compile_spec
 from cnntune.spec.language.space import point_key
-from cnntune.spec.sections.search import SearchSpec
+from cnntune.spec.sections.search import SearchSpec, parse_spec
 from cnntune.spec.states import SearchState
 
 _STARTING = "Starting the workers..."
@@ -44,7 +45,7 @@ def run_search(
     shares = local_shares(workers, _most_trials_at_once(local.spec), cpu=cpu)
     try:
         with _alone(settings), local_stack(settings, shares) as stack, stack.client() as client:
-            search = _find_or_start(client, local, settings.home, fresh=fresh)
+            search = find_or_start(client, local, settings.home, fresh=fresh)
             if origin := client.dataset(search.status(brief=True).dataset_id).origin:
                 say(origin)
             say(f"Dashboard: {stack.link(f'searches/{search.id}')}")
@@ -57,28 +58,30 @@ def run_search(
 def _most_trials_at_once(spec: SearchSpec) -> int | None:
     """A search of one trial is better served by one worker with every core."""
     limits = [spec.search.max_trials, spec.search.parallel]
-    if spec.model and spec.model.layers is not None:
+    if spec.model and spec.model.layers is not None and not spec.has_pipeline:
         limits.append(len(list(islice(compile_spec(spec.model.layers, spec.training).space.points(), 100))))
     return min(filter(None, limits), default=None)
 
 
-def _find_or_start(client: Client, local: LocalSpec, home: Path, *, fresh: bool) -> Search:
+def find_or_start(client: Client, local: LocalSpec, home: Path, *, fresh: bool, anew: str = "Add --fresh") -> Search:
+    """The search that this home has for the same spec, data and code, or else a new one."""
     document = client.prepare(local)
+    uploaded = replace(local, spec=parse_spec(document), data=None)
     files = [found for file in local.existing_code() for found in (file, *helper_modules(file))]
     code = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
     key_file = home / "runs" / f"{_digest([document, code])}.key"
     if key_file.exists() and not fresh:
-        search = client.submit(document, idempotency_key=key_file.read_text())
+        search = client.submit(uploaded, idempotency_key=key_file.read_text())
         state = search.state
         if state is SearchState.COMPLETED:
-            say("This search has already run. Add --fresh to start it anew.")
+            say(f"This search has already run. {anew} to start it anew.")
             return search
         if not state.ended:
             say("Resuming the interrupted search.")
             search.resume()
             return search
     key_file.write_text(secrets.token_hex(16))
-    search = client.submit(document, idempotency_key=key_file.read_text())
+    search = client.submit(uploaded, idempotency_key=key_file.read_text())
     for warning in search.status().warnings:
         say(f"warning: {warning}", style="yellow")
     return search

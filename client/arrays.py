@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import DEFAULT_LIMITS
@@ -14,6 +14,20 @@ _DRAWN_AGAIN, _CHANCE = 512, 0.05
 _SIDES = ("train", "val", "test")
 _SAMPLE_KEYS = ("x", "image", "images", "inputs", "pixel_values", "features", "signal", "audio")
 _LABEL_KEYS = ("y", "label", "labels", "target", "targets")
+_RANDOM = (
+    "This pipeline gives other samples each time that it is read, as with random augmentation, or with a shuffle "
+    "before `take`. cnntune reads it once, so every epoch would see the same draw. Give the plain samples, and put the "
+    "augmentation in `pipeline=`, in `training.augmentation` or in the model's first layers."
+)
+
+
+class Pass(NamedTuple):
+    """What one pass over batches gave."""
+
+    hashes: set[int]
+    dropped_share: float
+    """Of the samples, at most: those that would not fill a last batch."""
+    batch_size: int
 
 
 def save_arrays(data: Any, folder: Path) -> None:
@@ -25,7 +39,8 @@ def save_arrays(data: Any, folder: Path) -> None:
     """
     if streams := _streams(data):
         for side, batches in streams.items():
-            _save_batches(batches, f"_{side}" if side else "", folder)
+            if is_random(batches, save_batches(batches, f"_{side}" if side else "", folder)):
+                raise InputError(_RANDOM, "data")
         if names := getattr(next(iter(streams.values())), "class_names", None):
             _save("class_names", names, folder)
         return
@@ -33,7 +48,8 @@ def save_arrays(data: Any, folder: Path) -> None:
         _save(name, values, folder)
 
 
-def _is_stream(data: Any) -> bool:
+def is_stream(data: Any) -> bool:
+    """Whether it gives batches, one after the other."""
     if isinstance(data, list):
         return bool(data) and all(
             isinstance(batch, tuple) and len(batch) == 2 and _is_array(batch[0]) for batch in data
@@ -48,11 +64,11 @@ def _is_array(data: Any) -> bool:
 
 def _streams(data: Any) -> Mapping[str, Any]:
     if isinstance(data, Mapping):
-        return data if data and all(map(_is_stream, data.values())) else {}
-    if isinstance(data, tuple | list) and 1 < len(data) <= 3 and all(map(_is_stream, data)):
+        return data if data and all(map(is_stream, data.values())) else {}
+    if isinstance(data, tuple | list) and 1 < len(data) <= 3 and all(map(is_stream, data)):
         return dict(zip(_SIDES, data, strict=False))
     # Two pairs are Keras' training and test arrays.
-    return {"": data} if _is_stream(data) and not (isinstance(data, list) and len(data) == 2) else {}
+    return {"": data} if is_stream(data) and not (isinstance(data, list) and len(data) == 2) else {}
 
 
 def _named_arrays(data: Any) -> Mapping[str, Any]:
@@ -87,7 +103,8 @@ def _save(name: str, values: Any, folder: Path) -> None:
     np.save(folder / f"{name}.npy", array, allow_pickle=False)
 
 
-def _save_batches(batches: Any, suffix: str, folder: Path) -> None:
+def save_batches(batches: Any, suffix: str, folder: Path) -> Pass:
+    """One pass over them, as `x` and `y` with the suffix."""
     import numpy as np
     from numpy.lib import format as npy
 
@@ -123,23 +140,17 @@ def _save_batches(batches: Any, suffix: str, folder: Path) -> None:
         raise InputError("The batches' labels differ in shape. Give them all one shape.", "data")
     # Shuffling may drop a few other samples each time to fill the last batch.
     dropped = len(labels[0]) if len(labels[-1]) == len(labels[0]) > 1 else 0
-    _refuse_random(batches, seen, dropped / (count + dropped))
     _save(f"y{suffix}", np.concatenate(labels), folder)
+    return Pass(seen, dropped / (count + dropped), max(map(len, labels)))
 
 
-def _refuse_random(batches: Any, seen: set[int], excusable: float) -> None:
-    """Batches are read once, so random augmentation would give every epoch, and the test, one frozen draw."""
+def is_random(batches: Any, first: Pass) -> bool:
+    """Whether a second pass begins with samples that the first did not have. A generator has no second."""
     if isinstance(batches, Iterator) and not isinstance(batches, Sized):
-        return
+        return False
     again = islice((sample for x, _ in _pairs(batches) for sample in x), _DRAWN_AGAIN)
-    is_new = [hash(sample.tobytes()) not in seen for sample in again]
-    if sum(is_new) > (excusable + _CHANCE * bool(excusable)) * len(is_new):
-        raise InputError(
-            "This pipeline gives other samples each time that it is read, as with random augmentation, or with a "
-            "shuffle before `take`. cnntune reads it once, so every epoch would see the same draw. Give the plain "
-            "samples, and put the augmentation in `training.augmentation` or in the model's first layers.",
-            "data",
-        )
+    is_new = [hash(sample.tobytes()) not in first.hashes for sample in again]
+    return sum(is_new) > (first.dropped_share + _CHANCE * bool(first.dropped_share)) * len(is_new)
 
 
 def _pairs(batches: Any) -> Iterator[tuple[Any, Any]]:

@@ -77,6 +77,11 @@ class Client:
     def url(self) -> str:
         return self._connection.url
 
+    @property
+    def dashboard(self) -> str:
+        """Its address. That of a private stack signs its owner in."""
+        return self._stack.link if self._stack else self.url
+
     def submit(self, spec: SpecLike | LocalSpec, *, dataset: Any = None, idempotency_key: str | None = None) -> Search:
         """Uploads the spec's data unless the server has it, and starts the search.
 

@@ -25,7 +25,8 @@ class PrivateStack:
             start_new_session=True,
         )
         self.stop = weakref.finalize(self, _stop, self._process, folder)
-        self.url: str = self._next_message()["url"]
+        addresses = self._next_message()
+        self.url, self.link = addresses["url"], addresses["link"]
 
     def register(self, code: list[Path]) -> None:
         """The stack is the user's own, so their files are as trusted as they are."""

@@ -123,7 +123,18 @@ class Search:
         >>> search.predict("new.jpg")["label"]
         'daisy'
         """
-        request = {"params": {"name": Path(file).name}, "timeout": NO_READ_LIMIT}
+        return self._ask(file)
+
+    def timeline(self, file: str | os.PathLike[str]) -> list[dict[str, Any]]:
+        """The events in a long recording, as `cnntune predict --timeline --json` gives them.
+
+        >>> [(event["start"], event["label"]) for event in search.timeline("night.wav")]
+        [(3.2, 'owl'), (41.0, 'fox')]
+        """
+        return list(self._ask(file, timeline=True)["events"])
+
+    def _ask(self, file: str | os.PathLike[str], **query: Any) -> dict[str, Any]:
+        request = {"params": {"name": Path(file).name, **query}, "timeout": NO_READ_LIMIT}
         try:
             content = Path(file).read_bytes()
         except OSError as error:

@@ -74,14 +74,17 @@ def take_up(database: Database, dataset_id: str) -> DatasetRow:
 
 
 def sibling_pack(database: Database, dataset: DatasetRow) -> str | None:
-    """The key of a pack of the same files, read in the same way but for the size of the pictures."""
+    """The key of a pack of the same files, read in the same way but for the pictures' size or the sound's features."""
     same_files = (DatasetRow.content == dataset.content, DatasetRow.reader == READER_VERSION)
     packed = (DatasetRow.id != dataset.id, DatasetRow.state == ImportState.READY, DatasetRow.pack_key.is_not(None))
     query = select(DatasetRow.options, DatasetRow.pack_key).where(*same_files, *packed).order_by(DatasetRow.created_at)
-    any_size = {"image_size": None}
     with database.read() as session:
         rows = session.execute(query).all()
-    return next((key for options, key in rows if options | any_size == dataset.options | any_size), None)
+    return next((key for options, key in rows if _what_splits(options) == _what_splits(dataset.options)), None)
+
+
+def _what_splits(options: Json) -> Json:
+    return options | {"image_size": None, "audio": (options.get("audio") or {}) | {"features": None}}
 
 
 def import_again(database: Database, damaged: DatasetRow) -> bool:

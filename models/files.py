@@ -16,7 +16,8 @@ _HAS_FILES = or_(TrialRow.weights_key.is_not(None), TrialRow.checkpoint_key.is_n
 
 def kept_models(search: SearchRow) -> int:
     """An ensemble is chosen among twice as many trials as it may hold."""
-    return max(KEPT_MODELS, 2 * int(search.spec.get("search", {}).get("ensemble") or 0))
+    options = search.spec.get("search", {})
+    return max(int(options.get("keep") or KEPT_MODELS), 2 * int(options.get("ensemble") or 0))
 
 
 def ranked_with_weights(database: Database, search: SearchRow) -> list[TrialRow]:

@@ -62,7 +62,7 @@ def plan_of(session: Session, search: SearchRow) -> SearchPlan:
     if search.statistics:
         info = info.with_statistics(Statistics.model_validate(search.statistics))
     plan = SearchPlan(spec, info)
-    if not plan.source.is_code or search.space is None:
+    if not plan.runs_code or search.space is None:
         return plan
     declared = [each for each in Space.model_validate(search.space).parameters if each not in plan.space.parameters]
     return SearchPlan(spec, info, Space(parameters=tuple(declared)))

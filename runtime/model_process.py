@@ -69,11 +69,13 @@ class ModelProcess:
         # Apart, so that no prediction waits for a conversion. The converters never give their memory back.
         self._converting = _Child(convert_seconds, idle_seconds=0)
 
-    def predict(self, model: Path, file: Path, name: str = "upload", limits: Limits = DEFAULT_LIMITS) -> dict[str, Any]:
-        """An item of `cnntune predict --json`. The answer and any error call the file `name`."""
+    def predict(
+        self, model: Path, file: Path, name: str = "upload", limits: Limits = DEFAULT_LIMITS, *, timeline: bool = False
+    ) -> dict[str, Any]:
+        """An item of `cnntune predict --json`, or a recording's `events`. The answer and any error call it `name`."""
         if not find_spec("tensorflow"):
             raise SetupError("Predictions need TensorFlow where the server runs: pip install '.[worker]' there.")
-        request = {"model": str(model.absolute()), "file": str(file.absolute()), "name": name}
+        request = {"model": str(model.absolute()), "file": str(file.absolute()), "name": name, "timeline": timeline}
         return self._predicting.ask(request | {"limits": limits.model_dump()})
 
     def convert(self, model: Path, out: Path, *, int8: bool = False) -> Conversion:

@@ -83,6 +83,10 @@ class InputError(CnntuneError):
         return [choice for fault in self.faults for choice in fault.choices]
 
 
+class ImpossiblePointError(InputError):
+    """This point cannot be built, though others in the space may."""
+
+
 class TooLargeError(InputError):
     """An upload or a spec is over one of the stated limits."""
 

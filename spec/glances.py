@@ -45,7 +45,9 @@ def glance_for(plan: SearchPlan) -> Glance | None:
     """None where an epoch is short anyway."""
     spec, info = plan.spec, plan.info
     is_plain = spec.fit_count == 1 and spec.training.get("method") != "genetic" and info.kind != "sequences"
-    if not is_plain or not isinstance(plan.source, Layers | Hypermodel):
+    if not is_plain or spec.training.keys() & {"preparation", "pipeline", "callbacks"}:
+        return None
+    if not isinstance(plan.source, Layers | Hypermodel):
         return None
     train = max(info.own_split.get("train", info.samples * (1 - spec.dataset.test)) * (1 - spec.dataset.validation), 1)
     share = min(max(_SHARE * train, _FEWEST_SAMPLES), _MOST_SAMPLES) / train

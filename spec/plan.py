@@ -1,10 +1,11 @@
 """A spec together with its data set: it turns any point of the space into a model and a recipe."""
 
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 from cnntune.spec.backbones.source import Backbones
 from cnntune.spec.base import Params
-from cnntune.spec.errors import InputError, suggest
+from cnntune.spec.errors import ImpossiblePointError, InputError, suggest
 from cnntune.spec.language.compiler import compile_spec
 from cnntune.spec.language.space import Space
 from cnntune.spec.network.assembly import input_scaling
@@ -14,7 +15,7 @@ from cnntune.spec.sections.dataset import DatasetInfo, Scaling
 from cnntune.spec.sections.evolution import MAX_EVOLVED_WEIGHTS
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.spec.sections.search import SearchSpec
-from cnntune.spec.sources import source_of
+from cnntune.spec.sources import Measure, ModelSize, ModelSource, source_of
 from cnntune.spec.tasks import TASKS
 from cnntune.spec.text.validation import validate
 
@@ -28,24 +29,44 @@ class SearchPlan:
         self.objective: str = spec.search.objective or TASKS[info.task].metrics[0]
         self.maximize = is_maximized(self.objective, spec.search.direction)
         self.seed = spec.search.seed or 0
-        backbones, layers = spec.backbones(), (spec.model and spec.model.layers) or []
-        self.compiled = backbones.compiled if backbones else compile_spec(layers, spec.training)
-        self.source = Backbones(spec, info, backbones) if backbones else source_of(spec, info, self.compiled)
+        self._backbones, layers = spec.backbones(), (spec.model and spec.model.layers) or []
+        self.compiled = self._backbones.compiled if self._backbones else compile_spec(layers, spec.training)
+        self.source = self._source()
+        self.runs_code = self.source.is_code or spec.has_pipeline
+        """Only a trainer can tell its whole space and its sizes."""
         declared = hypermodel_space.parameters if hypermodel_space else ()
         self.space = Space(parameters=declared + self.compiled.space.parameters)
         names = [parameter.name for parameter in self.space.parameters]
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
-            raise InputError(f"Both the hypermodel and `training` declare {twice!r}. Rename one.", "training")
+            raise InputError(f"Both your code and the spec declare {twice!r}. Rename one.", "training")
+
+    def on_prepared(self, info: DatasetInfo) -> Self:
+        """The same search, for samples that have been through one trial's preparation or pipeline."""
+        plan = copy(self)
+        plan.info = info.model_copy(update={"is_prepared": True})
+        plan.source = plan._source()
+        return plan
 
     def recipe(self, params: Params) -> Recipe:
         return validate(Recipe, self.source.training(params), "training")
 
     def blueprint(self, params: Params) -> Blueprint:
         """For a spec that lists its layers. Raises ImpossiblePointError where the shapes do not work out."""
-        blueprint = self.source.blueprint(params)
+        blueprint = self.known_blueprint(params)
         assert blueprint is not None
         return blueprint
+
+    def known_blueprint(self, params: Params) -> Blueprint | None:
+        """None where the user's code decides the layers, or the shape of their input."""
+        if outside := self.space.out_of_bounds(params):
+            raise ImpossiblePointError(f"{outside.name} lies beyond an end that another parameter sets.", "model")
+        return None if self.spec.has_pipeline and not self.info.is_prepared else self.source.blueprint(params)
+
+    def size(self, params: Params, measure: Measure) -> ModelSize | None:
+        size = measure(params) if self.runs_code else self.source.size(params, measure)
+        # What a callback remembers is in no checkpoint.
+        return size._replace(resumable=False) if size and self.spec.training.get("callbacks") else size
 
     def input_scaling(self, own: bool) -> Scaling | None:
         """What goes before a model, given whether it scales its own input."""
@@ -91,9 +112,17 @@ class SearchPlan:
 
     def fixed_spec(self, params: Params) -> dict[str, Any]:
         """A spec that trains this one point."""
-        search = {"objective": self.objective, "seed": self.spec.search.seed, "max_trials": 1}
+        search: dict[str, Any] = {"objective": self.objective, "seed": self.spec.search.seed, "max_trials": 1}
         kept = {"direction", "threshold", "refit", "repeats"}
         search |= self.spec.search.model_dump(include=kept, exclude_unset=True, exclude_none=True)
         document = {**self.spec.document(), "training": self.source.training(params), "search": search}
         self.source.fix(document, params)
+        if self.runs_code:
+            in_spec = {parameter.name for parameter in self.compiled.space.parameters}
+            search["start_with"] = [{name: value for name, value in params.items() if name not in in_spec}]
         return document
+
+    def _source(self) -> ModelSource:
+        if self._backbones:
+            return Backbones(self.spec, self.info, self._backbones)
+        return source_of(self.spec, self.info, self.compiled)

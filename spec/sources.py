@@ -10,7 +10,11 @@ from cnntune.spec.language.tree import fill, fixed_layers
 from cnntune.spec.network.assembly import Assembler
 from cnntune.spec.network.blueprint import Blueprint
 from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.preparation import Preparation
 from cnntune.spec.sections.search import SearchSpec
+from cnntune.spec.text.validation import validate
+
+_AS_PACKED = Preparation.model_construct()
 
 
 class ModelSize(NamedTuple):
@@ -29,7 +33,7 @@ Measure = Callable[[Params], ModelSize | None]
 
 class ModelSource(Protocol):
     is_code: bool
-    """Only a trainer can tell its space and its sizes."""
+    """It is a hypermodel."""
 
     def training(self, params: Params) -> dict[str, Any]:
         """The point's `training` section."""
@@ -64,15 +68,14 @@ class Layers:
         # A point's layers and its size are mostly asked for together.
         last = self._last
         if last is None or last[0] != params:
-            last = self._last = (
-                dict(params),
-                Assembler(self.spec.dataset, self.info, params).assemble(self.compiled.nodes),
-            )
+            info = preparation_at(self.compiled, params).info(self.info)
+            blueprint = Assembler(self.spec.dataset, info, params).assemble(self.compiled.nodes)
+            last = self._last = (dict(params), blueprint)
         return last[1]
 
     def size(self, params: Params, measure: Measure) -> ModelSize:
-        blueprint = self.blueprint(params)
-        return ModelSize(blueprint.parameter_count, blueprint.flops)
+        blueprint, windows = self.blueprint(params), preparation_at(self.compiled, params).window_starts(self.info)
+        return ModelSize(blueprint.parameter_count, len(windows) * blueprint.flops)
 
     def fix(self, document: dict[str, Any], params: Params) -> None:
         document["model"] = {"layers": fixed_layers(self.compiled.nodes, params)}
@@ -99,14 +102,18 @@ class Hypermodel:
         return measure(params)
 
     def fix(self, document: dict[str, Any], params: Params) -> None:
-        in_spec = {parameter.name for parameter in self.compiled.space.parameters}
-        document["search"]["start_with"] = [{name: value for name, value in params.items() if name not in in_spec}]
+        """Its values are not written in the spec."""
 
     def pretrained_weights(self, params: Params) -> list[str]:
         return []
 
     def describe(self, params: Params, parameter_count: int) -> str:
         return f"your own model, with {parameter_count:,} weights"
+
+
+def preparation_at(compiled: Compiled, params: Params) -> Preparation:
+    written = compiled.training.get("preparation")
+    return _AS_PACKED if written is None else validate(Preparation, fill(written, params), "training.preparation")
 
 
 def source_of(spec: SearchSpec, info: DatasetInfo, compiled: Compiled) -> ModelSource:

@@ -66,6 +66,10 @@ def test_the_examples_against_a_server(language, shell, client, scripted_server)
     assert [search.state for search in client.searches()][: -before or None] == ["completed"] * len(examples) != []
 
 
+def test_the_pipeline_example(shell):
+    assert "'brightness': " in shell("python", *blocks("python", ROOT / "docs" / "pipelines.md"))
+
+
 def test_the_quickstart(shell):
     page = ROOT / "docs" / "quickstart.md"
     first, second = (re.sub(r"--minutes \d+", "--minutes 0.01 --workers 1", block) for block in blocks("sh", page))

@@ -49,6 +49,7 @@ async def predict(
     service: TheService,
     search_id: str,
     name: Annotated[str, Query(min_length=1, max_length=300, description="The file's name.")] = "upload",
+    timeline: Annotated[bool, Query(description="For a long recording: its `events`, `length` and `unit`.")] = False,
 ) -> dict[str, Any]:
     """The winner's answer for the file in the body, as an item of `cnntune predict --json`."""
     suffix = re.search(r"(\.[A-Za-z0-9]{1,10})?\Z", name)
@@ -56,7 +57,8 @@ async def predict(
 
         async def ask() -> dict[str, Any]:
             model = await stored_models.winner_model(service, search_id)
-            return await run_in_threadpool(service.models.predict, model, body.path, name, service.settings.limits)
+            given = model, body.path, name, service.settings.limits
+            return await run_in_threadpool(service.models.predict, *given, timeline=timeline)
 
         try:
             return await ask()

@@ -24,15 +24,17 @@ def predict(
     files: Annotated[list[Path], typer.Argument(exists=True, help="Files, or folders of them.")],
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print a table, with every probability.")] = False,
+    timeline: Annotated[bool, typer.Option("--timeline", help="List the events in long recordings.")] = False,
     code: OwnCode = None,
     gpu: Annotated[bool, typer.Option("--gpu", help="Use a GPU, whose memory a running search may need.")] = False,
 ) -> None:
     """Label new files, prepared just as the training data was."""
     if as_json and as_csv:
         raise typer.BadParameter("Give --json or --csv, not both.")
-    from cnntune.cli.predicting import predict_files
+    from cnntune.cli.predicting import Form, predict_files
 
-    predict_files(model, files, code or [], "json" if as_json else "csv" if as_csv else "text", gpu=gpu)
+    form: Form = "json" if as_json else "csv" if as_csv else "text"
+    predict_files(model, files, code or [], form, gpu=gpu, timeline=timeline)
 
 
 @app.command(rich_help_panel=_PANEL)

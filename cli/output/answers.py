@@ -44,6 +44,21 @@ def print_csv(answers: Iterable[dict[str, Any]], info: DatasetInfo) -> None:
         writer.writerow([*map(text_cell, texts), *(f"{number:.{digits}g}" for number in numbers)])
 
 
+def print_events(events: Iterable[dict[str, Any]], *, as_csv: bool) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    if as_csv:
+        writer.writerow(["path", "start", "end", "unit", "label", "confidence"])
+    for event in events:
+        start, end, confidence = f"{event['start']:.10g}", f"{event['end']:.10g}", f"{event['confidence']:.3f}"
+        if as_csv:
+            writer.writerow(
+                [text_cell(event["path"]), start, end, event["unit"], text_cell(event["label"]), confidence]
+            )
+        else:
+            cells = [_printable(event["path"]), f"{start} to {end} {event['unit']}", event["label"], confidence]
+            print(plain("  ".join(cells)).plain)
+
+
 def _headings(info: DatasetInfo) -> list[str]:
     if info.task != "regression":
         return ["label", *(f"probability.{name}" if name in ("path", "label") else name for name in info.classes)]

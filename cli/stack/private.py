@@ -17,7 +17,7 @@ def serve(order: dict[str, Any]) -> None:
 
     settings = Settings.load(home=order["home"], code=[order["code"]], pool=f"sdk-{secrets.token_hex(6)}")
     with local_stack(settings, local_shares(order["workers"])) as stack:
-        print(json.dumps({"url": stack.url}), flush=True)
+        print(json.dumps({"url": stack.url, "link": stack.link()}), flush=True)
         while not select.select([sys.stdin], [], [], 0.5)[0]:
             stack.raise_if_failed()
 

@@ -1,28 +1,32 @@
 """Turns a function or a HyperModel that lives in this process into a file that its own workers can import."""
 
-import base64
+import hashlib
 import io
+import marshal
 import sys
+import threading
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
 
 from cnntune.spec.errors import InputError
 
-_NAME = "hypermodel"
-_SOURCE = '''"""A hypermodel that was given to cnntune.tune. Importing this runs its code, as with any Python file."""
+_SOURCE = '''"""The {name} that was given to cnntune. Importing this runs its code, as with any Python file."""
 
-import base64
 import sys
+from pathlib import Path
 
 import cloudpickle
 
+# {digest}
 sys.path.extend(folder for folder in {folders!r} if folder not in sys.path)
-{name} = cloudpickle.loads(base64.b64decode({data!r}))
+{name} = cloudpickle.loads(Path(__file__).with_suffix(".pickle").read_bytes())
 '''
+_LOCK = type(threading.Lock())
+_FACTS_OF_A_DATASET = ("class_names", "file_paths", "element_spec")
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -30,22 +34,37 @@ class _Pickler(cloudpickle.Pickler):
         # `from tensorflow import keras` gives a stand-in for the module, which cloudpickle does not know.
         if isinstance(value, ModuleType) and type(value) is not ModuleType:
             return import_module, (value.__name__,)
+        # cloudpickle would drop the file's name, which errors need. Version 2 gives the same bytes in every run.
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value, 2),)
+        # A build function often reads `generator.num_classes` or `train_ds.class_names`, and neither can be pickled.
+        if isinstance(value, _LOCK):
+            return _new_lock, ()
+        if hasattr(type(value), "as_numpy_iterator"):
+            facts = {name: getattr(value, name) for name in _FACTS_OF_A_DATASET if hasattr(value, name)}
+            return SimpleNamespace, (), facts
         return super().reducer_override(value)
 
 
-def write_hypermodel(model: Any, folder: Path) -> str:
-    """Returns what `model.hypermodel` names it by."""
+def _new_lock() -> Any:
+    return threading.Lock()
+
+
+def write_code(value: Any, name: str, argument: str, folder: Path) -> str:
+    """Returns what a spec names it by. `argument` is what the user gave it as."""
     pickled = io.BytesIO()
     try:
-        _Pickler(pickled).dump(model)
+        _Pickler(pickled).dump(value)
     except Exception as error:
         raise InputError(
             f"It cannot be sent to the workers, for something that it refers to ({type(error).__name__}: {error}). "
-            "Make that inside the function, or put the function in a file and give `model='file.py:name'`.",
-            "model",
+            "Make that inside the function, or put the function in a file of its own and import it.",
+            argument,
         ) from error
     folders = [str(Path(entry).absolute()) for entry in sys.path]
-    file = folder / "tuned_hypermodel.py"
-    source = _SOURCE.format(folders=folders, name=_NAME, data=base64.b64encode(pickled.getvalue()))
-    file.write_text(source, encoding="utf-8")
-    return f"{file}:{_NAME}"
+    file = folder / f"tuned_{name}.py"
+    file.with_suffix(".pickle").write_bytes(pickled.getbuffer())
+    # With the digest in it, this file changes whenever the code does, which is what resuming a search goes by.
+    digest = hashlib.sha256(pickled.getbuffer()).hexdigest()
+    file.write_text(_SOURCE.format(folders=folders, name=name, digest=digest), encoding="utf-8")
+    return f"{file}:{name}"

@@ -62,6 +62,7 @@ def tune(
     minutes: float | None = None,
     trials: int | None = None,
     objective: str | None = None,
+    pipeline: Any = None,
     arguments: Section = None,
     parameters: Section = None,
     dataset: Section = None,
@@ -77,7 +78,8 @@ def tune(
     `data` is a path, `(x, y)` arrays, or whatever else `Client.submit` takes as `dataset`. `model` is a KerasTuner
     build function or HyperModel, `"file.py:name"`, a list of layers, or a spec's `model` section; without one, cnntune
     chooses. `arguments` and `parameters` are those of that section, and `dataset`, `training` and `search` are the
-    spec's other sections. With a `home`, imported data and the search are kept there for later.
+    spec's other sections. `pipeline` is a function from `hp`, a `tf.data.Dataset` of single samples and `training` to
+    another, whose parameters are searched too. With a `home`, imported data and the search are kept there for later.
 
     >>> def build(hp, input_shape, num_classes):
     ...     convolution = keras.layers.Conv2D(hp.Int("filters", 8, 32), 3, activation="relu")
@@ -91,14 +93,17 @@ def tune(
         document = {
             "dataset": dict(dataset or {}),
             "model": _model_section(model, folder, _given(arguments=arguments, parameters=parameters)),
-            "training": training or {},
+            "training": {
+                **(training or {}),
+                **_given(pipeline=pipeline and _reference(pipeline, "pipeline", "pipeline", folder)),
+            },
             "search": {**(search or {}), **budget},
         }
         # A fault in the spec shows before a large data set is saved.
         load_spec(_given(**document), dataset="stored:later").existing_code()
         spec = load_spec(_given(**document), dataset=_source(data, folder))
         with Client.local(home, workers, progress=progress) as client:
-            result = TuneResult(_finished(client.submit(spec)), folder, spec)
+            result = TuneResult(finished(client.submit(spec)), folder, spec)
     except BaseException:
         if out is None:
             shutil.rmtree(folder, ignore_errors=True)
@@ -121,7 +126,8 @@ def _source(data: Any, folder: Path) -> str | os.PathLike[str]:
     return folder / _ARRAYS
 
 
-def _finished(search: Search) -> Search:
+def finished(search: Search) -> Search:
+    """Waits for its end. Ctrl-C ends it with the best model so far."""
     try:
         return search.wait()
     except KeyboardInterrupt:
@@ -136,13 +142,15 @@ def _model_section(model: Any, folder: Path, more: dict[str, Any]) -> dict[str, 
         return {**(model or {}), **more} or None
     if isinstance(model, list | tuple):
         return {"layers": model, **more}
-    if isinstance(model, str):
-        return {"hypermodel": model, **more}
     if hasattr(model, "trainable_weights") and not isinstance(model, type):
         raise InputError("This is one finished model. Give a function that takes `hp` and builds it.", "model")
-    from cnntune.cli.tuning.live_code import write_hypermodel
+    return {"hypermodel": _reference(model, "hypermodel", "model", folder), **more}
 
-    return {"hypermodel": write_hypermodel(model, folder), **more}
+
+def _reference(code: Any, name: str, argument: str, folder: Path) -> str:
+    from cnntune.cli.tuning.live_code import write_code
+
+    return code if isinstance(code, str) else write_code(code, name, argument, folder)
 
 
 def _given(**values: Any) -> dict[str, Any]:

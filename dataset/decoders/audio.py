@@ -65,31 +65,37 @@ def read_windows(file: IO[bytes], audio: AudioInfo, *, overlap: bool = False) ->
 
     With `overlap` they lie half a window apart, so that some window holds each short sound whole.
     """
-    with _opened(file) as sound:
-        if not sound.frames:
-            raise SampleError("it holds no sound")
-        ratio = Fraction(audio.sample_rate, sound.samplerate).limit_denominator(1000)
-        if not 1 / 500 < ratio < 500:
-            raise SampleError(f"its sample rate, {sound.samplerate} Hz, is too far from {audio.sample_rate} Hz")
+    with opened(file) as sound:
+        ratio = rate_ratio(sound, audio)
         length = math.ceil(audio.length / ratio)
         # Less than a hundredth more is rounding, and no second window.
         if sound.frames <= 1.01 * length:
-            yield Window(_window(_Tape(sound), 0, ratio, audio.length), 1.0)
+            yield Window(window_at(Tape(sound), 0, ratio, audio.length), 1.0)
             return
         step = max(1, length // 2) if overlap else length
         starts = [*range(0, sound.frames - length, step), sound.frames - length]
         # What each window adds to those before it.
-        added = np.array([_mono(sound, count).var() * count for count in np.diff(np.add(starts, length), prepend=0)])
+        added = np.array([mono(sound, count).var() * count for count in np.diff(np.add(starts, length), prepend=0)])
         energies = added + np.append(0, added[:-1]) if overlap else added
         is_heard = energies > _SILENT * energies.max()
         is_heard[0] |= not is_heard.any()
         sound.seek(0)
-        tape = _Tape(sound)
+        tape = Tape(sound)
         for start, energy in zip(compress(starts, is_heard), energies[is_heard].tolist(), strict=True):
-            yield Window(_window(tape, start, ratio, audio.length), energy or 1.0)
+            yield Window(window_at(tape, start, ratio, audio.length), energy or 1.0)
 
 
-class _Tape:
+def rate_ratio(sound: soundfile.SoundFile, audio: AudioInfo) -> Fraction:
+    """How many of the data set's values stand for one of the file's."""
+    if not sound.frames:
+        raise SampleError("it holds no sound")
+    ratio = Fraction(audio.sample_rate, sound.samplerate).limit_denominator(1000)
+    if not 1 / 500 < ratio < 500:
+        raise SampleError(f"its sample rate, {sound.samplerate} Hz, is too far from {audio.sample_rate} Hz")
+    return ratio
+
+
+class Tape:
     """Reads stretches of a sound in rising order. They may overlap."""
 
     def __init__(self, sound: soundfile.SoundFile) -> None:
@@ -98,26 +104,27 @@ class _Tape:
 
     def read(self, start: int, count: int) -> Array:
         while (missing := min(start + count, self._sound.frames) - self._start - len(self._held)) > 0:
-            self._held = np.concatenate([self._held, _mono(self._sound, min(missing, count))])
+            self._held = np.concatenate([self._held, mono(self._sound, min(missing, count))])
             passed = min(start - self._start, len(self._held))
             self._start, self._held = self._start + passed, self._held[passed:]
         return self._held[start - self._start :][:count]
 
 
-def _window(tape: _Tape, start: int, ratio: Fraction, length: int) -> Array:
+def window_at(tape: Tape, start: int, ratio: Fraction, length: int) -> Array:
+    """`length` values at the data set's rate, from the file's value `start`."""
     before = min(start // ratio.denominator, math.ceil(_FILTER_ROOM / ratio.numerator))
     skipped = before * ratio.numerator
-    mono = tape.read(start - before * ratio.denominator, math.ceil((skipped + length + _FILTER_ROOM) / ratio))
+    values = tape.read(start - before * ratio.denominator, math.ceil((skipped + length + _FILTER_ROOM) / ratio))
     if ratio != 1:
         from scipy.signal import resample_poly
 
-        mono = resample_poly(mono, ratio.numerator, ratio.denominator)
-    waveform, kept = np.zeros(length, np.float32), mono[skipped : skipped + length]
+        values = resample_poly(values, ratio.numerator, ratio.denominator)
+    waveform, kept = np.zeros(length, np.float32), values[skipped : skipped + length]
     waveform[: len(kept)] = kept
     return waveform
 
 
-def _mono(sound: soundfile.SoundFile, count: int) -> Array:
+def mono(sound: soundfile.SoundFile, count: int) -> Array:
     """The next values. A file that ends before its header says so gives silence."""
     channels = sound.read(max(0, min(count, sound.frames - sound.tell())), dtype="float32", always_2d=True)
     if not np.isfinite(channels).all():
@@ -127,12 +134,12 @@ def _mono(sound: soundfile.SoundFile, count: int) -> Array:
 
 @contextmanager
 def _open_clip(tree: Tree, path: str) -> Iterator[soundfile.SoundFile]:
-    with tree.open(path) as file, _opened(file) as sound:
+    with tree.open(path) as file, opened(file) as sound:
         yield sound
 
 
 @contextmanager
-def _opened(file: IO[bytes]) -> Iterator[soundfile.SoundFile]:
+def opened(file: IO[bytes]) -> Iterator[soundfile.SoundFile]:
     # Errors in the library's callbacks are lost, so a clip of ordinary size is read here, where they are seen.
     head = file.read(_SMALL_FILE)
     file.seek(0)

@@ -9,6 +9,7 @@ import numpy as np
 import soundfile
 
 from cnntune.dataset.context import Array, ImportContext, Listing, SampleError
+from cnntune.dataset.decoders.loudness import SILENCE, levels
 from cnntune.dataset.files.streams import READ_ERRORS
 from cnntune.spec.errors import InputError
 from cnntune.spec.sections.audio import AudioInfo, AudioOptions, Spectrogram
@@ -19,7 +20,8 @@ _RATES = (16_000, 24_000, 32_000, 48_000, 64_000, 96_000, 128_000, 192_000, 256_
 """The first is enough for speech, and for most other sounds."""
 _LONGEST_SECONDS, _MOST_VALUES = 31.0, 2**20
 """Of one window, unless the spec asks for more."""
-_MOST_FRAMES = 256
+_FULL = 0.9
+"""A clip fills its window if it has this share of the length."""
 _SURVEYED, _LISTENED_TO, _MOST_CLASSES = 1000, 32, 100
 _FRAME, _FRAMES = 512, 2000
 """Of the spectrum by which the rate is chosen."""
@@ -36,13 +38,20 @@ def choose_audio(open_clip: Opener, listing: Listing, context: ImportContext) ->
     if set(rates) != {rate}:
         import scipy.signal  # noqa: F401  # Once, here, and not in each reading process.
     length = max(1, round(seconds * rate))
-    spectrogram = None if options.features == "raw" else _spectrogram(rate, length, options.features == "log_mel")
+    is_raw = options.features == "raw"
+    spectrogram = None if is_raw else Spectrogram.usual(rate, length, mel=options.features == "log_mel")
     if spectrogram and length < spectrogram.frame:
         raise InputError(
             f"{seconds} seconds is too short for a spectrogram. Give more, or set features to raw.", "dataset.audio"
         )
     context.choose(audio=AudioOptions(sample_rate=rate, seconds=seconds, features=options.features))
-    return AudioInfo(sample_rate=rate, length=length, spectrogram=spectrogram)
+    return AudioInfo(
+        sample_rate=rate,
+        length=length,
+        spectrogram=spectrogram,
+        usual_decibels=_usual_decibels(open_clip, listing.paths, seconds),
+        is_padded=bool(np.median(durations) < _FULL * seconds),
+    )
 
 
 def _survey(open_clip: Opener, paths: list[str]) -> tuple[list[int], list[float]]:
@@ -99,15 +108,13 @@ def _highest_frequency(sound: soundfile.SoundFile) -> float:
     return float(highest * sound.samplerate / _FRAME)
 
 
-def _spectrogram(rate: int, length: int, mel: bool) -> Spectrogram:
-    """Frames of about 32 ms, 10 ms apart. In long clips they lie further apart, up to half a frame.
-
-    Above 48 kHz the sound is ultrasound, whose calls are brief, so the frames shrink with the rate.
-    """
-    pace = min(rate, 48_000)
-    frame = max(16, 2 ** round(math.log2(pace * 0.032)))
-    hop = min(max(pace // 100, length // _MOST_FRAMES, 1), frame // 2)
-    return Spectrogram(frame=frame, hop=hop, mel_bands=min(64, frame * 5 // 32) if mel else None)
+def _usual_decibels(open_clip: Opener, paths: list[str], seconds: float) -> float:
+    loudest = []
+    for position in _spread(len(paths), _LISTENED_TO):
+        with suppress(SampleError, *READ_ERRORS), open_clip(paths[position]) as sound:
+            channels = sound.read(min(sound.frames, math.ceil(seconds * sound.samplerate)), "float32", always_2d=True)
+            loudest.append(levels(np.nan_to_num(channels.mean(axis=1)), sound.samplerate).max(initial=SILENCE))
+    return round(float(np.median(loudest or [SILENCE])), 1)
 
 
 def _spread(count: int, most: int) -> Array:

@@ -40,7 +40,7 @@ def samples_in(path: Path | str, info: DatasetInfo, limits: Limits = DEFAULT_LIM
 
 def read_sample(path: Path | str, info: DatasetInfo, limits: Limits = DEFAULT_LIMITS) -> Sample:
     """A file that holds one sample. Its windows cover all of it."""
-    with _failure(path):
+    with named_failure(path):
         if info.audio:
             from cnntune.dataset.decoders.audio import read_windows
 
@@ -55,7 +55,7 @@ def read_sample(path: Path | str, info: DatasetInfo, limits: Limits = DEFAULT_LI
 
 
 @contextmanager
-def _failure(path: Path | str) -> Iterator[None]:
+def named_failure(path: Path | str) -> Iterator[None]:
     try:
         yield
     except SampleError as error:

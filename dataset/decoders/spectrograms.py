@@ -6,9 +6,14 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from cnntune.spec.sections.audio import AudioInfo, Spectrogram
+from cnntune.spec.sections.audio import WHISPER_FRAME, WHISPER_RATE, AudioInfo, Spectrogram
 
 Floats = NDArray[np.float32]
+
+WHISPER_SCALE, WHISPER_OFFSET = float(1 / (4 * np.log(10))), 1.0
+"""From the natural logarithm of the power to about -1 to 1."""
+_KNEE_HZ, _KNEE_MEL, _LOG_STEP = 1000.0, 15.0, np.log(6.4) / 27
+"""Slaney's mel scale, which Whisper uses, is linear up to its knee and logarithmic above."""
 
 
 def features(waveform: Floats, audio: AudioInfo) -> Floats:
@@ -16,25 +21,37 @@ def features(waveform: Floats, audio: AudioInfo) -> Floats:
     settings = audio.spectrogram
     if settings is None:
         return waveform[:, None]
+    if settings.is_whispers:
+        waveform = np.pad(waveform, settings.padding(len(waveform)))
     spectrum = np.fft.rfft(sliding_window_view(waveform, settings.frame)[:: settings.hop] * _hann(settings.frame))
     power = (spectrum.real**2 + spectrum.imag**2) * power_scale(settings)
     if settings.mel_bands:
-        power = power @ mel_filters(audio.sample_rate, settings.frame, settings.mel_bands)
-    logarithm: Floats = np.log(power + (power.max() * settings.relative_floor + settings.floor))
-    return logarithm[..., None]
+        power = power @ mel_filters(audio.sample_rate, settings)
+    floor = power.max() * settings.relative_floor + settings.floor
+    if settings.is_whispers:
+        return np.asarray(np.log(np.maximum(power, floor)) * WHISPER_SCALE + WHISPER_OFFSET)[..., None]
+    return np.asarray(np.log(power + floor))[..., None]
 
 
 def power_scale(settings: Spectrogram) -> float:
-    """Brings the peak of a full-scale sine to 1."""
-    return (4 / settings.frame) ** 2
+    """Brings the peak of a full-scale sine to 1 or, for Whisper, to what it would be at Whisper's own rate."""
+    return ((WHISPER_FRAME if settings.is_whispers else 4) / settings.frame) ** 2
 
 
 @cache
-def mel_filters(sample_rate: int, frame: int, bands: int) -> Floats:
+def mel_filters(sample_rate: int, settings: Spectrogram) -> Floats:
     """Triangles spaced evenly on the mel scale, as a (bins, bands) matrix."""
-    edges = 700 * np.expm1(np.linspace(0, np.log1p(sample_rate / 2 / 700), bands + 2))
-    bins = np.fft.rfftfreq(frame, 1 / sample_rate)
-    triangles = [np.interp(bins, edges[band : band + 3], [0, 1, 0]) for band in range(bands)]
+    assert settings.mel_bands
+    if settings.is_whispers:
+        mels = np.linspace(0, _KNEE_MEL + np.log(WHISPER_RATE / 2 / _KNEE_HZ) / _LOG_STEP, settings.mel_bands + 2)
+        edges = _KNEE_HZ * np.where(mels < _KNEE_MEL, mels / _KNEE_MEL, np.exp(_LOG_STEP * (mels - _KNEE_MEL)))
+        heights = 2 / (edges[2:] - edges[:-2])
+    else:
+        lowest, highest = np.log1p(np.array([settings.lowest_hz, settings.highest_hz or sample_rate / 2]) / 700)
+        edges = 700 * np.expm1(np.linspace(lowest, highest, settings.mel_bands + 2))
+        heights = np.ones(settings.mel_bands)
+    bins = np.fft.rfftfreq(settings.frame, 1 / sample_rate)
+    triangles = [np.interp(bins, edges[band : band + 3], [0, height, 0]) for band, height in enumerate(heights)]
     return np.stack(triangles, axis=1).astype(np.float32)
 
 

@@ -43,6 +43,16 @@ def encode(listing: Listing, kept: Array, task: Task | None) -> Targets:
     return _reordered(targets, listing.class_order) if targets.classes.keys() <= set(listing.class_order) else targets
 
 
+def with_class_count(targets: Targets, count: int) -> Targets:
+    """Makes each label the number of its own output, also where some numbers have no sample."""
+    odd = next((name for name in targets.classes if not name.isdecimal() or int(name) >= count), None)
+    if targets.task != "classification" or odd is not None:
+        found = f"one is {odd!r}" if odd is not None else f"these are for {targets.task}"
+        raise InputError(f"This needs labels from 0 to {count - 1}, but {found}.", "dataset.class_count")
+    y = np.array(list(map(int, targets.classes)), np.int32)[targets.y]
+    return Targets(targets.task, y, {str(number): int(n) for number, n in enumerate(np.bincount(y, minlength=count))})
+
+
 def _reordered(targets: Targets, order: list[str]) -> Targets:
     classes = {name: targets.classes[name] for name in order if name in targets.classes}
     rank = {name: index for index, name in enumerate(classes)}

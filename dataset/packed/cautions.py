@@ -25,7 +25,7 @@ def warn_of_failures(context: ImportContext) -> None:
 
 
 def warn_of_classes(context: ImportContext, listing: Listing, targets: Targets) -> None:
-    classes = targets.classes
+    classes = {name: count for name, count in targets.classes.items() if count or not context.options.class_count}
     if not classes:
         return
     noun = "tags" if targets.task == "multilabel" else "classes"

@@ -38,6 +38,11 @@ class PackedSet:
     def open(cls, folder: Path | str) -> Self:
         return cls(Path(folder))
 
+    @property
+    def identity(self) -> object:
+        """What decides its samples. A packed set never changes, and its folder is named after what it was made from."""
+        return str(self.folder.resolve()), self.info.model_dump_json(include={"options", "samples"})
+
     def split(self, validation: float, test: float, seed: int) -> Split:
         return load_split(self.folder, validation, test, seed)
 

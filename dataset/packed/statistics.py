@@ -16,6 +16,8 @@ _BLOCKS = 64
 _VALUES = 2**24
 _PIXEL_VALUES = 2**19
 """Pixels have a fixed scaling, so their statistics can be rougher."""
+_CALMEST = 0.01
+"""The share of the windows that may be calmer than `least_movement`."""
 
 
 def measure(info: DatasetInfo, rows: Rows, y: Array, train: Array, offsets: Array | None = None) -> Statistics:
@@ -27,19 +29,47 @@ def measure(info: DatasetInfo, rows: Rows, y: Array, train: Array, offsets: Arra
     row_values = int(np.prod(info.shape if offsets is None else info.shape[1:]))
     size = max(1, (_PIXEL_VALUES if info.kind == "images" else _VALUES) // _BLOCKS // row_values)
     blocks = np.unique(np.flatnonzero(is_training) // size)
-    moments = _Moments()
+    moments, spreads = _Moments(), []
     for block in blocks[np.linspace(0, len(blocks) - 1, min(len(blocks), _BLOCKS)).astype(int)].tolist():
         wanted = is_training[block * size : (block + 1) * size]
-        moments.add(rows(block * size, len(wanted))[wanted])
+        moments.add(values := rows(block * size, len(wanted))[wanted])
+        if info.is_recorded and info.audio is None:
+            spreads.append(_whole_windows(values, info).std(axis=1, dtype=np.float64))
     mean, variance = moments.result()
     targets = y[train] if info.task == "regression" else np.empty((1, 0))
     return Statistics(
         scaling=info.scaling if info.kind == "images" else _standardising(mean, variance),
         mean=_rounded(mean),
         variance=_rounded(variance),
+        least_movement=_least_movement(spreads, variance),
         target_mean=tuple(targets.mean(0, np.float64).tolist()),
         target_spread=tuple(targets.std(0, np.float64).tolist()),
     )
+
+
+def with_inputs_like(info: DatasetInfo, samples: Array) -> DatasetInfo:
+    """`info`, with the shape and the statistics of these training samples. They are to be standardised."""
+    moments = _Moments()
+    moments.add(samples)
+    mean, variance = moments.result()
+    measured = {"mean": _rounded(mean), "variance": _rounded(variance), "scaling": _standardising(mean, variance)}
+    return info.model_copy(update=measured | {"shape": samples.shape[1:], "dtype": "float32"})
+
+
+def movement(spreads: Array, variance: Any) -> Array:
+    """For each window, from the standard deviations of its channels: their mean share of those of all the data."""
+    shares = spreads / np.sqrt(np.maximum(variance, 1e-60))
+    return np.asarray(shares.mean(axis=tuple(range(1, shares.ndim))))
+
+
+def _least_movement(spreads: list[Array], variance: Array) -> float:
+    moved = movement(np.concatenate(spreads), variance) if spreads else np.empty(0)
+    return float(f"{np.quantile(moved, _CALMEST):.3g}") if len(moved) else 0.0
+
+
+def _whole_windows(rows: Array, info: DatasetInfo) -> Array:
+    steps = rows.reshape(-1, *info.shape[1:])
+    return steps[: len(steps) // info.shape[0] * info.shape[0]].reshape(-1, *info.shape)
 
 
 class _Moments:

@@ -29,6 +29,8 @@ def finish(context: ImportContext, listing: Listing, packed: Packed, sibling: Pa
     """`sibling` is a pack of the same data at another picture size, whose groups and sides are taken over."""
     folder = context.folder
     targets = labels.encode(listing, packed.kept, context.options.task)
+    if context.options.class_count:
+        targets = labels.with_class_count(targets, context.options.class_count)
     sources = [listing.source(position) for position in packed.kept.tolist()]
     (folder / layout.SOURCES).write_text("".join(json.dumps(source) + "\n" for source in sources), encoding="ascii")
     np.save(folder / layout.Y, targets.y)

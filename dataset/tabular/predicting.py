@@ -12,24 +12,35 @@ from cnntune.dataset.decoders.arrays import arrange
 from cnntune.dataset.files.names import some
 from cnntune.dataset.files.sheets import Sheet
 from cnntune.dataset.files.streams import file_opener
+from cnntune.dataset.files.tables import Row
 from cnntune.dataset.tabular.numbers import NumberTable
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import DEFAULT_LIMITS
 from cnntune.spec.sections.dataset import DatasetInfo, TableInfo
 
 
-def table_samples(path: Path, info: DatasetInfo, form: TableInfo) -> Iterator[tuple[str, Array]]:
-    """Each row, or each window of a recording, with its place."""
+def open_table(path: Path, info: DatasetInfo, form: TableInfo) -> NumberTable:
     table = NumberTable.open(Sheet(str(path), file_opener(path), info.options.encoding, DEFAULT_LIMITS))
     if table is None:
         raise InputError(f"{path} is not a table of numbers. Give one with the columns {some(list(form.columns))}.")
+    return table
+
+
+def input_rows(table: NumberTable, form: TableInfo) -> Iterator[tuple[Row, Array]]:
+    """Each row with the values that the model takes."""
     columns = _columns(table, form)
-    rows = table.values(table.rows(), columns, math.prod(form.shape) if form.shape else len(columns))
-    window: deque[tuple[int, Array]] = deque(maxlen=info.shape[0])
-    steps = 0
-    for row, values in rows:
+    for row, values in table.values(table.rows(), columns, math.prod(form.shape) if form.shape else len(columns)):
         if isinstance(values, str):
             raise InputError(f"{table.sheet.place(row.line)} cannot be used: {values}.")
+        yield row, values
+
+
+def table_samples(path: Path, info: DatasetInfo, form: TableInfo) -> Iterator[tuple[str, Array]]:
+    """Each row, or each window of a recording, with its place."""
+    table = open_table(path, info, form)
+    window: deque[tuple[int, Array]] = deque(maxlen=info.shape[0])
+    steps = 0
+    for row, values in input_rows(table, form):
         if form.stride is None:
             sample = values.reshape(1, *form.shape)
             sample = sample.round().clip(0, 255).astype(np.uint8) if info.dtype == "uint8" else sample

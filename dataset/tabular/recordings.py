@@ -36,18 +36,18 @@ class Clock:
     """Notices where a recording pauses or starts again."""
 
     def __init__(self, first_cells: list[str]) -> None:
-        steps = np.diff([_seconds(cell) for cell in first_cells])
+        steps = np.diff([seconds_in(cell) for cell in first_cells])
         steps = steps[np.isfinite(steps) & (steps != 0)]
-        self._step = float(np.median(steps)) if len(steps) else float("nan")
+        self.step = float(np.median(steps)) if len(steps) else float("nan")
         self._last = float("nan")
 
     def jumps(self, cell: str) -> bool:
-        before, self._last = self._last, _seconds(cell)
-        steps = (self._last - before) / (self._step or 1)
+        before, self._last = self._last, seconds_in(cell)
+        steps = (self._last - before) / (self.step or 1)
         return steps > _GAP or steps < -1.5
 
 
-def _seconds(cell: str) -> float:
+def seconds_in(cell: str) -> float:
     if ":" in cell:
         with suppress(ValueError):
             return datetime.fromisoformat(cell).replace(tzinfo=UTC).timestamp()

@@ -39,6 +39,11 @@ class Roles:
     """Runs of numbered columns of equal length, such as x1 to x128 and y1 to y128."""
 
 
+def is_time(key: str) -> bool:
+    """Whether a heading, as `headings.key_of` gives it, is that of a recording's clock."""
+    return bool(_TIMES.fullmatch(key)) and not re.search("[0-9]", key)
+
+
 def find_roles(survey: Survey, context: ImportContext, *, has_labels: bool) -> Roles:
     options, keys, header = context.options, survey.keys, survey.table.header
 
@@ -96,7 +101,7 @@ def _describes(column: int, survey: Survey, roles: Roles) -> bool:
         roles.subject = column
     elif _holds_ids(column, survey):
         roles.ids.append(column)
-    elif _TIMES.fullmatch(key) and not re.search("[0-9]", key):
+    elif is_time(key):
         roles.time = column if roles.time is None else roles.time
         return True
     is_id = key in (*headings.ROW_NUMBERS, "id", "index", "rowid", "no") or _IDS.fullmatch(key) is not None

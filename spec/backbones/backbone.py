@@ -30,6 +30,8 @@ class Backbone:
     pixel_mean: tuple[float, ...] = IMAGENET_MEAN
     pixel_spread: tuple[float, ...] = IMAGENET_SPREAD
     """What its training standardised pixels of 0 to 1 by."""
+    most_frames: int = 0
+    """Of a speech backbone, which takes Whisper's spectrogram in place of pixels. Its resolution is the frames."""
     is_large: bool = False
     """It takes a GPU or hours, and a long download, so a short search uses it only if the spec names it."""
 

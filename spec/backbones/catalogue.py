@@ -1,9 +1,10 @@
 """The pretrained backbones that a spec can name, from quick to strong."""
 
-from cnntune.spec.backbones.families import convnext, dinov2, efficientnet, mobilenet, resnet, siglip
+from cnntune.spec.backbones.families import convnext, dinov2, efficientnet, mobilenet, resnet, siglip, whisper
 
-_FAMILIES = (mobilenet, efficientnet, resnet, convnext, dinov2, siglip)
+_FAMILIES = (mobilenet, efficientnet, resnet, convnext, dinov2, siglip, whisper)
 CATALOGUE = {backbone.name: backbone for family in _FAMILIES for backbone in family.BACKBONES}
+FOR_PICTURES = [name for name, backbone in CATALOGUE.items() if not backbone.most_frames]
 
 ADDED_NAME = rf"^({'|'.join(CATALOGUE)})\.[a-z0-9_]{{1,60}}$"
 """An architecture with weights that the operator added, such as `resnet50.chest_xrays`."""
@@ -11,3 +12,7 @@ ADDED_NAME = rf"^({'|'.join(CATALOGUE)})\.[a-z0-9_]{{1,60}}$"
 
 def architecture_of(name: str) -> str:
     return name.partition(".")[0]
+
+
+def is_for_speech(name: str) -> bool:
+    return architecture_of(name) not in FOR_PICTURES

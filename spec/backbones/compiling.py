@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.catalogue import CATALOGUE, FOR_PICTURES
 from cnntune.spec.backbones.sections import Pretrained
 from cnntune.spec.base import Params
 from cnntune.spec.errors import Fault, InputError, TooLargeError
@@ -17,10 +17,10 @@ from cnntune.spec.text.validation import validate
 
 ORIGIN, PRETRAINED, SCRATCH = "origin", "pretrained", "scratch"
 """The parameter that `model.scratch` adds, and its values."""
-SOLVED_KEYS = ("class_weights", "mixed_precision")
+SOLVED_KEYS = ("class_weights", "mixed_precision", "preparation", "pipeline")
 """All that a solved head reads of `training`."""
 _MOST_BACKBONES = 8
-_USUAL = [name for name, backbone in CATALOGUE.items() if not backbone.is_large]
+_USUAL = [name for name in FOR_PICTURES if not CATALOGUE[name].is_large]
 _ANY = {"name": {"values": _USUAL}, "resolution": {"values": [96, 128, 160, 224]}}
 """What `auto` means where the spec says more of the training or the search."""
 

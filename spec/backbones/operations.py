@@ -30,6 +30,23 @@ class Conv:
 
 
 @dataclass(frozen=True)
+class TimeConv:
+    """Over three steps of a sequence, with one step of padding at each end."""
+
+    key: str
+    filters: int
+    stride: int = 1
+    activation: Activation = "gelu"
+
+
+@dataclass(frozen=True)
+class Positions:
+    """Adds to each step of a sequence its row of `KEY.weight`."""
+
+    key: str
+
+
+@dataclass(frozen=True)
 class Dense:
     key: str
     units: int
@@ -86,6 +103,7 @@ class Attention:
     layer_scale: str | None
     projections: tuple[str, ...] = ("attention.query", "attention.key", "attention.value", "output.dense")
     """What the query, the key, the value and the output are called under `key`."""
+    has_key_bias: bool = True
 
 
 @dataclass(frozen=True)
@@ -132,7 +150,6 @@ class Tap:
     body: "Block"
 
 
-Operation = (
-    Conv | Dense | LayerNorm | MaxPool | Residual | Gate | Tokens | Attention | AttentionPool | Pool | Covariance | Tap
-)
+_OnSequences = TimeConv | Positions | Tokens | Attention | AttentionPool
+Operation = Conv | Dense | LayerNorm | MaxPool | Residual | Gate | Pool | Covariance | Tap | _OnSequences
 Block = tuple[Operation, ...]

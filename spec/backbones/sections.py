@@ -3,11 +3,11 @@
 import re
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from cnntune.spec.backbones.catalogue import ADDED_NAME, CATALOGUE, architecture_of
+from cnntune.spec.backbones.catalogue import ADDED_NAME, CATALOGUE, architecture_of, is_for_speech
 from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.base import Strict
 from cnntune.spec.errors import suggest
@@ -30,7 +30,10 @@ _MIRRORS: dict[str, tuple[Mirror, ...]] = {
 class ChosenBackbone(Strict):
     name: Annotated[str, Field(json_schema_extra={"anyOf": [{"enum": list(CATALOGUE)}, {"pattern": ADDED_NAME}]})]
     resolution: Annotated[int, Field(ge=0, le=1024), NO_SWITCH] = 224
-    """The side of the square that samples are scaled to. 0 leaves this backbone out."""
+    """The side of the square that samples are scaled to. 0 leaves this backbone out.
+
+    A speech backbone always gets every frame of a clip.
+    """
     fine_tune: Annotated[int, Field(ge=0), NO_SWITCH] | Literal["all"] = 0
     """How many of its top blocks are trained."""
     zoom: Annotated[float, Field(ge=1, le=8), NO_SWITCH] = 1.0
@@ -55,6 +58,12 @@ class ChosenBackbone(Strict):
         if 0 < resolution < _SMALLEST_RESOLUTION:
             raise ValueError(f"A backbone needs at least {_SMALLEST_RESOLUTION} pixels.")
         return resolution
+
+    @model_validator(mode="after")
+    def _hears_all_of_a_clip(self) -> Self:
+        if is_for_speech(self.name) and (self.zoom > 1 or self.fit != "stretch"):
+            raise ValueError("`zoom` and `fit` are for picture backbones. Remove them.")
+        return self
 
     @property
     def architecture(self) -> str:
@@ -89,7 +98,8 @@ class ChosenBackbone(Strict):
 
     def document(self) -> dict[str, Any]:
         shown = self.model_dump(include={"name", "resolution", "fine_tune"}) | self.model_dump(exclude_defaults=True)
-        return {key: value for key, value in shown.items() if self.fine_tune or key != "batch_norm"}
+        unused = {"batch_norm": not self.fine_tune, "resolution": is_for_speech(self.name)}
+        return {key: value for key, value in shown.items() if not unused.get(key)}
 
     @property
     def _cut(self) -> int:

@@ -2,18 +2,18 @@
 
 from typing import Any
 
+from cnntune.spec.backbones.catalogue import CATALOGUE, is_for_speech
 from cnntune.spec.backbones.compiling import ORIGIN, SCRATCH, SOLVED_KEYS, CompiledBackbones
-from cnntune.spec.backbones.sections import Pretrained
+from cnntune.spec.backbones.sections import ChosenBackbone, Pretrained
 from cnntune.spec.backbones.wording import describe_backbones
 from cnntune.spec.base import Params
-from cnntune.spec.errors import InputError
+from cnntune.spec.errors import ImpossiblePointError, InputError
 from cnntune.spec.language.tree import fill
-from cnntune.spec.network.assembly import ImpossiblePointError
 from cnntune.spec.network.blueprint import Blueprint, Layer
 from cnntune.spec.network.layers.base import format_shape
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.search import SearchSpec
-from cnntune.spec.sources import Layers, Measure, ModelSize
+from cnntune.spec.sources import Layers, Measure, ModelSize, preparation_at
 from cnntune.spec.text.validation import validate
 
 
@@ -25,7 +25,10 @@ class Backbones:
     is_code = False
 
     def __init__(self, spec: SearchSpec, info: DatasetInfo, compiled: CompiledBackbones) -> None:
-        if not takes(info):
+        if info.audio is None and (speech := next(filter(is_for_speech, compiled.names), None)):
+            raise InputError(f"{speech} takes sound, but these samples are {info.kind}.", "model.backbone")
+        is_yet_to_be_shaped = not info.is_prepared and (spec.has_pipeline or spec.makes_spectrograms)
+        if not takes(info) and not is_yet_to_be_shaped:
             raise InputError(
                 "A backbone takes pictures or spectrograms with 1 or 3 channels, "
                 f"but these samples are {format_shape(info.shape)}. Use layers or a template.",
@@ -41,7 +44,24 @@ class Backbones:
         """None at a point that is trained from scratch."""
         if self._scratch and params[ORIGIN] == SCRATCH:
             return None
-        return validate(Pretrained, fill(self.compiled.model, params), "model")
+        model = validate(Pretrained, fill(self.compiled.model, params), "model")
+        if self._info.audio is None:
+            return model
+        return model.model_copy(update={"backbone": tuple(self._on_clips(each, params) for each in model.backbone)})
+
+    def _on_clips(self, backbone: ChosenBackbone, params: Params) -> ChosenBackbone:
+        preparation = preparation_at(self.compiled.compiled, params)
+        if preparation.window:
+            raise InputError("A backbone takes whole clips. Leave this out.", "training.preparation.window")
+        if not (is_for_speech(backbone.name) and backbone.resolution):
+            return backbone
+        if preparation.spectrogram != "whisper":
+            message = f"{backbone.name} takes only its own spectrogram. Leave out `preparation` and `pipeline`."
+            raise InputError(message, "training")
+        frames, most = preparation.info(self._info).shape[0], CATALOGUE[backbone.architecture].most_frames
+        if frames > most:
+            raise InputError(f"{backbone.name} takes {most // 100} s at most. Give less.", "dataset.audio.seconds")
+        return backbone.model_copy(update={"resolution": frames})
 
     def training(self, params: Params) -> dict[str, Any]:
         model, written = self.model(params), self.compiled.compiled.training
@@ -81,6 +101,8 @@ class Backbones:
         return Blueprint(self._info.shape, tuple(layers))
 
     def size(self, params: Params, measure: Measure) -> ModelSize:
+        if self._scratch and params[ORIGIN] == SCRATCH:
+            return self._scratch.size(params, measure)
         blueprint = self.blueprint(params)
         return ModelSize(blueprint.parameter_count, blueprint.flops)
 

@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple, Self
 
 from cnntune.spec.backbones import operations as op
 from cnntune.spec.backbones.backbone import IMAGENET_MEAN, IMAGENET_SPREAD, Backbone
-from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.catalogue import CATALOGUE, is_for_speech
 from cnntune.spec.base import Shape
+from cnntune.spec.sections.audio import WHISPER_BANDS
 from cnntune.spec.sections.dataset import DatasetInfo
 
 _COVARIANCE_DEPTHS = (0.4, 0.65)
@@ -48,6 +49,8 @@ class Intake:
     offset: tuple[float, ...] = _IMAGENET_OFFSET
     zoom: tuple[float, float] = (1.0, 1.0)
     """Of the height and of the width."""
+    is_speech: bool = False
+    """A speech backbone takes its spectrogram as it is."""
 
     @classmethod
     def of_pixels(cls, shape: Shape, backbone: Backbone) -> Self:
@@ -56,6 +59,8 @@ class Intake:
     @classmethod
     def of(cls, info: DatasetInfo, backbone: Backbone, scale: Literal["auto", "none"] | float = "auto") -> Self:
         """Pixels are standardised as the backbone's were, and other values, such as a spectrogram's, by their own."""
+        if backbone.most_frames:
+            return cls(info.shape, is_speech=True)
         if scale != "auto":
             return cls(info.shape, (1.0 if scale == "none" else scale,) * 3, (0.0,) * 3)
         if info.kind == "images" and info.dtype == "uint8":
@@ -101,7 +106,9 @@ class Stretch:
     @property
     def input_shape(self) -> Shape:
         """After the intake."""
-        return Stretch(self.name, self.side, 0, self.start).size.shape if self.start else (self.side, self.side, 3)
+        if self.start:
+            return Stretch(self.name, self.side, 0, self.start).size.shape
+        return (self.side, WHISPER_BANDS) if is_for_speech(self.name) else (self.side, self.side, 3)
 
     @cached_property
     def size(self) -> Size:
@@ -139,6 +146,11 @@ def size_after(operation: op.Operation, shape: Shape) -> Size:  # noqa: C901 - a
             places = [(side + 2 * operation.padding - kernel) // stride + 1 for side in places]
             weights, filters = kernel**2 * channels * (filters or 1), filters or channels
             return Size((*places, filters), weights + filters, 2 * weights * prod(places))
+        case op.TimeConv(filters=filters, stride=stride):
+            steps, weights = ceil(places[0] / stride), 3 * channels * filters
+            return Size((steps, filters), weights + filters, 2 * weights * steps)
+        case op.Positions():
+            return Size(shape, (channels + places[0]) * channels, 2 * places[0] * channels**2)
         case op.Dense(units=units):
             return Size((*places, units), (channels + 1) * units, 2 * prod(shape) * units)
         case op.LayerNorm():

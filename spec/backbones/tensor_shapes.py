@@ -37,6 +37,10 @@ def _of_operation(operation: op.Operation, shape: Shape) -> Iterator[tuple[str, 
             yield f"{key}.weight", (filters or channels, channels if filters else 1, kernel, kernel)
             for part in ("weight", "bias", "running_mean", "running_var") if norm else ("bias",):
                 yield f"{norm or key}.{part}", (filters or channels,)
+        case op.TimeConv(filters=filters):
+            yield from ((f"{key}.weight", (filters, channels, 3)), (f"{key}.bias", (filters,)))
+        case op.Positions():
+            yield f"{key}.weight", (None, channels)
         case op.Dense(units=units):
             yield from ((f"{key}.weight", (units, channels)), (f"{key}.bias", (units,)))
             if operation.layer_scale:
@@ -50,7 +54,8 @@ def _of_operation(operation: op.Operation, shape: Shape) -> Iterator[tuple[str, 
         case op.Attention():
             *inputs, output = (f"{key}.{part}" for part in operation.projections)
             projections = [op.Dense(name, channels) for name in inputs]
-            yield from _of_block((*projections, op.Dense(output, channels, None, operation.layer_scale)), shape)
+            tensors = _of_block((*projections, op.Dense(output, channels, None, operation.layer_scale)), shape)
+            yield from (each for each in tensors if operation.has_key_bias or each[0] != f"{inputs[1]}.bias")
         case op.AttentionPool():
             yield operation.query, (1, 1, channels)
             yield from ((f"{key}.in_proj_weight", (3 * channels, channels)), (f"{key}.in_proj_bias", (3 * channels,)))

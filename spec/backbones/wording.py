@@ -1,6 +1,6 @@
 """Says in words what a pretrained model is."""
 
-from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.catalogue import CATALOGUE, is_for_speech
 from cnntune.spec.backbones.sections import ChosenBackbone, Pretrained
 
 FROM_SCRATCH = "Training from scratch."
@@ -29,7 +29,8 @@ def describe_backbones(model: Pretrained) -> str:
 
 
 def _backbone(backbone: ChosenBackbone) -> str:
-    words = f"{CATALOGUE[backbone.architecture].title} at {backbone.whole.side} pixels"
+    title = CATALOGUE[backbone.architecture].title
+    words = title if is_for_speech(backbone.name) else f"{title} at {backbone.whole.side} pixels"
     remarks = []
     if backbone.fit == "crop":
         remarks.append("cropped square")

@@ -1,18 +1,21 @@
-"""The space for photos with no `model`: pretrained backbones, and a template from scratch beside them."""
+"""The space for photos or sound with no `model`: pretrained backbones, and a template from scratch beside them."""
 
 import math
 from typing import Any
 
-from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.catalogue import CATALOGUE, is_for_speech
 from cnntune.spec.backbones.compiling import SOLVED_KEYS
 from cnntune.spec.backbones.source import takes
 from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.defaults import templates
+from cnntune.spec.defaults.preparation import FOR_SPEECH, searches_sound
+from cnntune.spec.sections.audio import WHISPER_RATE, Spectrogram
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.search import SearchSpec
 
 _QUICK = ("mobilenet_v3_large", "mobilenet_v3_small")
 _STRONG = ("convnext_tiny", "dinov2_small")
+_SPEECH = ("whisper_tiny", "whisper_base")
 _LARGE, _MINUTES_FOR_LARGE = ("dinov2_base", "siglip_base"), 60
 """These join where the spec requires a GPU, or has this much time."""
 _RESOLUTIONS = (64, 96, 128, 160, 192, 224)
@@ -38,19 +41,38 @@ def default_backbones(spec: SearchSpec, info: DatasetInfo) -> list[str]:
         return []
 
     def is_allowed(name: str) -> bool:
-        size = Stretch(name, CATALOGUE[name].side(_RESOLUTIONS[0])).size
+        side = _frames(info) if is_for_speech(name) else CATALOGUE[name].side(_RESOLUTIONS[0])
+        size = Stretch(name, side).size
         head = size.width * (info.outputs + 3)
         limits = ((size.parameter_count + head, search.max_parameters), (size.flops + 2 * head, search.max_flops))
         return all(amount <= (limit or amount) for amount, limit in limits)
 
     quick = list(filter(is_allowed, _QUICK))[:1]
+    if searches_sound(spec, info):
+        return quick and [*quick, *filter(is_allowed, [*_speech_backbones(info), _STRONG[0]])]
     has_means = search.require_gpu or (search.max_minutes or 0) >= _MINUTES_FOR_LARGE
     return quick and [*quick, *filter(is_allowed, _STRONG + _LARGE if has_means else _STRONG)]
 
 
+def _speech_backbones(info: DatasetInfo) -> list[str]:
+    """None for clips with sound above what Whisper hears, or longer than it takes."""
+    assert info.audio
+    is_heard = info.audio.sample_rate <= WHISPER_RATE
+    return [name for name in _SPEECH if is_heard and _frames(info) <= CATALOGUE[name].most_frames]
+
+
+def _frames(info: DatasetInfo) -> int:
+    assert info.audio
+    return Spectrogram.whispers(info.audio.sample_rate).frames(info.audio.length)
+
+
 def _suit_backbones(spec: SearchSpec, info: DatasetInfo) -> bool:
     # Evolution cannot train a backbone, so asking for it asks for a small network.
-    if spec.model or spec.search.from_scratch or info.kind != "images" or spec.training.get("method") == "genetic":
+    if spec.model or spec.search.from_scratch or spec.training.get("method") == "genetic":
+        return False
+    if searches_sound(spec, info):
+        return spec.search.algorithm == "auto" and not spec.training.keys() - {"class_weights"}
+    if info.kind != "images" or spec.training.get("callbacks"):
         return False
     return min(info.shape[:2]) >= (_LEAST_COLOUR_SIDE if info.shape[2] == 3 else _LEAST_GREY_SIDE)
 
@@ -67,7 +89,7 @@ def image_size(spec: SearchSpec, info: DatasetInfo, resolution: int = _RESOLUTIO
 
 def with_backbones(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo, names: list[str]) -> dict[str, Any]:
     largest = max(_MOST_ENLARGEMENT * min(info.shape[:2]), _RESOLUTIONS[1])
-    if spec.search.algorithm != "auto":
+    if spec.search.algorithm != "auto" or spec.has_pipeline:
         return {**document, **_plain_space(spec, info, names, largest), "dataset": _unscaled(document["dataset"])}
     shared: dict[str, list[Any]] = {"fine_tune": [0, 3, 6, 9, "all"], "zoom": _ZOOMS if info.kind == "images" else [1]}
     if info.kind == "images" and abs(math.log(info.aspect)) > _NEARLY_SQUARE:
@@ -75,7 +97,7 @@ def with_backbones(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo
     backbones: list[dict[str, Any]] = []
     for name in names:
         sides = {CATALOGUE[name].side(side) for side in (*_RESOLUTIONS, *_FINER.get(name, ())) if side <= largest}
-        resolution = {"values": [0, *sorted(sides)], "name": name}
+        resolution = {"values": [0, *([_RESOLUTIONS[-1]] if is_for_speech(name) else sorted(sides))], "name": name}
         # The first backbone declares these, and the others follow it.
         rest = {key: {"ref": key} if backbones else {"values": values, "name": key} for key, values in shared.items()}
         backbones.append({"name": name, "resolution": resolution, **rest, "batch_norm": "live"})
@@ -91,6 +113,8 @@ def with_backbones(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo
         head["average_flips"] = {"values": [True, False], "name": "average_flips"}
     model = {"backbone": backbones, "head": head} | ({} if spec.model else {"scratch": _scratch(document, spec, info)})
     training = _tuning(info) | spec.training
+    if searches_sound(spec, info):
+        training["preparation"] = FOR_SPEECH if any(map(is_for_speech, names)) else {"spectrogram": "log_mel"}
     return {**document, "model": model, "training": training}
 
 
@@ -112,7 +136,7 @@ def _unscaled(section: dict[str, Any]) -> dict[str, Any]:
 
 def _scratch(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo) -> dict[str, Any]:
     """The template for the picture size that the budget affords, behind the pooling that gives that size."""
-    pool = max(round(min(info.shape[:2]) / templates.image_size(spec, info)[0]), 1)
+    pool = 1 if info.audio else max(round(min(info.shape[:2]) / templates.image_size(spec, info)[0]), 1)
     small = info.model_copy(update={"shape": (info.shape[0] // pool, info.shape[1] // pool, info.shape[2])})
     chosen = templates.with_template(document, spec, small)
     pooling = [{"type": "AveragePooling2D", "pool_size": pool}] if pool > 1 else []

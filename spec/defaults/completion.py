@@ -3,12 +3,14 @@
 from typing import Any
 
 from cnntune.spec.defaults.backbones import default_backbones, with_backbones
+from cnntune.spec.defaults.preparation import FOR_SPEECH, names_speech
 from cnntune.spec.defaults.skew import for_rare_classes
 from cnntune.spec.defaults.templates import with_template
 from cnntune.spec.errors import InputError, suggest
 from cnntune.spec.objectives import direction_of
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.evolution import FITNESS_METRICS
+from cnntune.spec.sections.preparation import Preparation
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.spec.sections.search import SearchSpec, parse_spec
 from cnntune.spec.tasks import TASKS
@@ -23,6 +25,10 @@ def complete_spec(spec: SearchSpec, info: DatasetInfo, seed: int) -> SearchSpec:
     is_left_to_us = spec.model is None and not spec.training
     spec = for_rare_classes(spec, info)
     document = spec.document()
+    if names_speech(spec) and not spec.has_pipeline:
+        document["training"] = {"preparation": FOR_SPEECH} | spec.training
+    if spec.makes_spectrograms and info.audio:
+        info = Preparation(spectrogram="log_mel").info(info)
     search: dict[str, Any] = document.setdefault("search", {})
     search.setdefault("seed", seed)
     search["objective"] = _objective(spec, info)
@@ -47,11 +53,11 @@ def complete_spec(spec: SearchSpec, info: DatasetInfo, seed: int) -> SearchSpec:
 
 
 def standardises_targets(spec: SearchSpec, info: DatasetInfo) -> bool:
-    """The user's own code is given the targets as they are, and so are layers that end by scaling their output."""
+    """The user's own loss is given the targets as they are, and so are layers that end by scaling their output."""
     model = spec.model
     layers = (model.layers or (model.scratch and model.scratch.layers) or []) if model else []
     is_scaled = any(isinstance(layer, dict) and layer.get("type") == "Rescaling" for layer in layers[-1:])
-    return info.task == "regression" and not is_scaled and not spec.code_references()
+    return info.task == "regression" and not is_scaled and not spec.may_have_own_loss
 
 
 def _write_out_defaults(document: dict[str, Any], spec: SearchSpec) -> None:

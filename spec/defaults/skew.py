@@ -13,7 +13,7 @@ _RARE_TAG = 0.05
 
 def is_skewed(info: DatasetInfo) -> bool:
     """Whether always answering one class is right most of the time, while another class is rare."""
-    counts = info.classes.values()
+    counts = list(filter(None, info.classes.values()))
     return info.task == "classification" and max(counts) >= max(_SKEW * min(counts), info.samples / 2)
 
 
@@ -29,7 +29,7 @@ def for_rare_classes(spec: SearchSpec, info: DatasetInfo) -> SearchSpec:
         search = {"objective": "val_balanced_accuracy"}
     elif info.task == "multilabel" and min(filter(None, info.classes.values())) < _RARE_TAG * info.samples:
         search = {"threshold": "f1"}
-    has_own_loss = spec.code_references() or "focal_gamma" in spec.training or spec.training.get("method") == "genetic"
+    has_own_loss = spec.may_have_own_loss or "focal_gamma" in spec.training or spec.training.get("method") == "genetic"
     if is_skewed(info) and not has_own_loss:
         training = {"class_weights": "balanced"}
     if not search:

@@ -7,6 +7,7 @@ then learns the real speed, and has sizes and lengths on both sides of it to cho
 from typing import Any
 
 from cnntune.spec.defaults.architectures import Layers, layers_1d, layers_2d, layers_flat
+from cnntune.spec.defaults.preparation import default_preparation
 from cnntune.spec.errors import InputError
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import DatasetInfo
@@ -57,7 +58,10 @@ def with_template(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo)
         if allowed and spec.search.algorithm == "auto"
         else document["search"]
     )
-    return {**document, "model": model, "training": _recipe(info, epochs) | spec.training, "search": search}
+    recipe = _recipe(info, epochs)
+    if preparation := default_preparation(spec, info):
+        recipe["preparation"] = preparation
+    return {**document, "model": model, "training": recipe | spec.training, "search": search}
 
 
 def _layers(template: str | None, info: DatasetInfo, width: int) -> Layers:

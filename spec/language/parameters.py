@@ -3,17 +3,18 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from cnntune.spec.errors import InputError, TooLargeError, suggest
-from cnntune.spec.language.ranges import Between, Reference, Values
-from cnntune.spec.language.space import Choice, Condition, Parameter
+from cnntune.spec.language.ranges import Between, FollowingEnd, Reference, Values
+from cnntune.spec.language.space import Bound, Choice, Condition, Parameter
 from cnntune.spec.language.tree import Branches, Slot
 from cnntune.spec.text.validation import join_place, validate
 
 MAX_PARAMETERS = 1000
 
 _MARKERS = frozenset({"values", "min", "max", "ref", "one_of"})
+_ENDS: tuple[Literal["min", "max"], ...] = ("min", "max")
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class ParameterCollector:
             return self._branches(given, place, name, scope, self.value)
         if "values" in given:
             return self._values(validate(Values, given, place), place, name, scope)
-        return self._between(validate(Between, given, place), place, name, scope)
+        return self._between(given, place, name, scope)
 
     def by_name(self, given: Any, place: str, name: str, scope: Scope) -> Any:
         """As `value`, for a mapping whose keys are the user's own names: a class may be called `min` or `values`."""
@@ -117,14 +118,28 @@ class ParameterCollector:
         _refuse_markers(given.values, place)
         return self._add(given.parameter(given.name or name), place, scope)
 
-    def _between(self, given: Between, place: str, name: str, scope: Scope) -> Slot:
+    def _between(self, written: dict[str, Any], place: str, name: str, scope: Scope) -> Slot:
+        bounds = [self._bound(written, end, place, scope) for end in _ENDS if isinstance(written.get(end), dict)]
+        given = validate(Between, written | {bound.end: self._furthest(bound) for bound in bounds}, place)
         key = re.sub(r"(\[\d+\]|\.one_of\.[^.]*)+$", "", place).rpartition(".")[2]
         whole = (key in self._whole_number_keys or key == "repeat") and place not in self._own_keys
         parameter = given.parameter(given.name or name, place, fractions_allowed=not whole)
         highest = parameter.from_unit(1.0)
-        if given.step is not None and highest < given.max:
+        if given.step is not None and highest < given.max and not bounds:
             self.warnings[place] = f"{place}: {given.max} is never reached; the values are {parameter}."
-        return self._add(parameter, place, scope)
+        return self._add(parameter.model_copy(update={"bounds": tuple(bounds)}), place, scope)
+
+    def _bound(self, written: dict[str, Any], end: Literal["min", "max"], place: str, scope: Scope) -> Bound:
+        place = f"{place}.{end}"
+        following = validate(FollowingEnd, written[end], place)
+        followed = self.link(Slot(following.ref), place, scope)
+        if not followed.ordered:
+            raise InputError(f"The values of {followed.name} are not numbers. Use `one_of` to depend on it.", place)
+        return Bound(end=end, ref=followed.name, times=following.times)
+
+    def _furthest(self, bound: Bound) -> float:
+        """Where that end lies when the range is at its widest."""
+        return float(f"{self.parameters[bound.ref].from_unit(float(bound.end == 'max')) * bound.times:.10g}")
 
     def _add(self, parameter: Parameter, place: str, scope: Scope) -> Slot:
         name = scope.indexed(parameter.name)

@@ -71,6 +71,12 @@ class Reference(Strict):
     ref: Name
 
 
+class FollowingEnd(Reference):
+    """As a range's `min` or `max`: the value of an earlier parameter, multiplied by `times`."""
+
+    times: Annotated[float, Field(gt=0)] = 1.0
+
+
 def replacement(name: str, given: Any, *, whole: bool) -> Parameter:
     """What `model.parameters` puts in the place of a declared parameter. `whole` says that that one is an integer."""
     place = f"model.parameters.{name}"

@@ -18,10 +18,24 @@ Condition = dict[str, tuple[Any, ...]]
 _SPENT = object()
 
 
+class Bound(Payload):
+    """An end of a range that follows an earlier parameter: `times` its value."""
+
+    end: Literal["min", "max"]
+    ref: str
+    times: float = 1.0
+
+    def holds(self, value: float, params: Params) -> bool:
+        limit = _exact(params[self.ref]) * _exact(self.times)
+        return _exact(value) >= limit if self.end == "min" else _exact(value) <= limit
+
+
 class _Parameter(Payload):
     name: str
     when: tuple[Condition, ...] = ({},)
     """The parameter exists where any of these holds. They name earlier parameters only."""
+    bounds: tuple[Bound, ...] = Field(default=(), exclude_if=lambda bounds: not bounds)
+    """Its values are all that any point may have. A point that breaks one of these is skipped."""
 
     def is_active(self, params: Params) -> bool:
         return any(
@@ -143,6 +157,11 @@ class Space(Payload):
             if parameter.is_active(params):
                 params[parameter.name] = choose(parameter)
         return params
+
+    def out_of_bounds(self, params: Params) -> Parameter | None:
+        """The first parameter whose value lies beyond an end that another parameter sets."""
+        active = (parameter for parameter in self.parameters if parameter.name in params)
+        return next((each for each in active if not all(b.holds(params[each.name], params) for b in each.bounds)), None)
 
     def sample(self, random: Random) -> Params:
         return self.point(lambda parameter: parameter.from_unit(random.random()))

@@ -22,14 +22,23 @@ _TIME_SINKS = {
     "tracing": (0.5, "Building and tracing the model take {share} of the time. More epochs would cost little."),
 }
 """By part: the share of a trial's time above which it is worth a remark, and the remark."""
+_WAITS_FOR_PIPELINE = (
+    0.15,
+    "The trial waits for your pipeline {share} of the time. Map whole batches between `batch` and `unbatch`, `cache` "
+    "what never changes, or use fewer workers with more cores each.",
+)
 
 
-def advise(profile: Profile, blueprint: Blueprint | None, samples: int) -> tuple[str, ...]:
+def advise(
+    profile: Profile, blueprint: Blueprint | None, samples: int, *, has_pipeline: bool = False
+) -> tuple[str, ...]:
     """`samples` is the size of the training split. A user's own model has no blueprint."""
     if profile.engine == "backbone":
         # Its time goes to the frozen features, which the spec chose knowingly.
         return ()
-    return (*(_about_model(blueprint) if blueprint else ()), *_about_batches(profile, samples), *_about_time(profile))
+    sinks = _TIME_SINKS | ({"input_wait": _WAITS_FOR_PIPELINE} if has_pipeline else {})
+    about_model = _about_model(blueprint) if blueprint else ()
+    return (*about_model, *_about_batches(profile, samples), *_about_time(profile, sinks))
 
 
 def _about_model(blueprint: Blueprint) -> Iterator[str]:
@@ -68,9 +77,9 @@ def _about_batches(profile: Profile, samples: int) -> Iterator[str]:
         )
 
 
-def _about_time(profile: Profile) -> Iterator[str]:
+def _about_time(profile: Profile, sinks: dict[str, tuple[float, str]]) -> Iterator[str]:
     total = sum(profile.seconds.values())
-    for part, (usual_share, remark) in _TIME_SINKS.items():
+    for part, (usual_share, remark) in sinks.items():
         seconds = profile.seconds.get(part, 0.0)
         if total >= _SECONDS_WORTH_ADVICE and seconds > usual_share * total:
             yield remark.format(share=f"{seconds / total:.0%}")

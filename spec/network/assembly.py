@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 from cnntune.spec.base import Params, Shape
-from cnntune.spec.errors import InputError
+from cnntune.spec.errors import ImpossiblePointError, InputError
 from cnntune.spec.language.tree import LayerNode, Node, ResidualNode, chosen_nodes, fill
 from cnntune.spec.network.blueprint import Blueprint, Layer, Residual
 from cnntune.spec.network.layers import ALIASES, LAYERS, parse_layer
@@ -18,10 +18,6 @@ from cnntune.spec.tasks import TASKS
 Stack = list[Layer | Residual]
 
 _SCALING = ("Rescaling", "Normalization")
-
-
-class ImpossiblePointError(InputError):
-    """This point cannot be built, though others in the space may."""
 
 
 def input_scaling(dataset: DatasetSpec, info: DatasetInfo, *, model_scales: bool) -> Scaling | None:

@@ -8,8 +8,7 @@ from math import prod
 from random import Random
 
 from cnntune.spec.base import Params
-from cnntune.spec.errors import Fault, InputError
-from cnntune.spec.network.assembly import ImpossiblePointError
+from cnntune.spec.errors import Fault, ImpossiblePointError, InputError
 from cnntune.spec.network.blueprint import Blueprint
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sources import Measure, ModelSize
@@ -33,7 +32,7 @@ def survey(plan: SearchPlan) -> CheckReport:
     )
     for params in (plan.space.at(0.0), plan.space.at(1.0)):
         plan.recipe(params).check(plan.info)
-    if plan.source.is_code:
+    if plan.runs_code:
         return report
     _check_starting_points(plan)
     usable, refusals = _try_points(plan)

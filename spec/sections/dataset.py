@@ -45,6 +45,8 @@ class ImportOptions(Strict):
     """The steps between the windows of a recording. Left out, it is half a window."""
     audio: AudioOptions | None = None
     task: Task | None = None
+    class_count: Annotated[int, Field(ge=2, le=100_000)] | None = None
+    """The labels are the numbers of so many outputs, from 0. A number that no sample has keeps its output."""
     labels_from: Literal["folders", "innermost_folders", "names", "table"] | None = None
     """Where the labels are, if the files allow several readings."""
     manifest: str | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
@@ -71,6 +73,13 @@ class ImportOptions(Strict):
     @classmethod
     def _accept_one_side(cls, value: object) -> object:
         return (value, value) if type(value) is int else value
+
+    @field_validator("window", "stride", mode="before")
+    @classmethod
+    def _refuse_searching(cls, value: object) -> object:
+        if isinstance(value, dict):
+            raise ValueError("This is fixed at import. To search windows, write it under `training.preparation`.")
+        return value
 
     @field_validator("encoding")
     @classmethod
@@ -170,6 +179,8 @@ class Statistics(Payload):
     target_mean: tuple[float, ...] = ()
     target_spread: tuple[float, ...] = ()
     """Each regression target's standard deviation."""
+    least_movement: float = 0.0
+    """Of a signal: how much its calmest windows vary, in standard deviations of each channel."""
     standardises_targets: bool = False
     """A search's networks learn each target at mean 0 and deviation 1, and the exported model undoes that."""
 
@@ -216,6 +227,8 @@ class DatasetInfo(Statistics):
     """The options of the import, with what was chosen from the data filled in."""
     positive: str | None = Field(default=None, exclude=True)
     """A search's `dataset.positive`. It is no part of what is stored."""
+    is_prepared: bool = Field(default=False, exclude=True)
+    """It describes what one trial's preparation or pipeline makes of the packed samples."""
 
     @field_validator("options", mode="before")
     @classmethod
@@ -258,6 +271,11 @@ class DatasetInfo(Statistics):
         if self.task != "classification" or len(self.classes) != 2:
             return None
         return self.positive or min(reversed(self.classes), key=self.classes.__getitem__)
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether a sample is a stretch of time, so that a longer file has a timeline."""
+        return self.kind in ("audio", "sequences") or bool(self.table and self.table.stride)
 
     @property
     def input_shape(self) -> Shape:

@@ -4,10 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from cnntune.spec.base import Strict
+from cnntune.spec.base import CodeReference, Strict
 from cnntune.spec.errors import InputError, suggest
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.evolution import Genetic
+from cnntune.spec.sections.preparation import Preparation
 from cnntune.spec.sections.quantities import NO_SWITCH, Fraction, NotNegative, Positive, Proportion
 from cnntune.spec.tasks import TASKS
 
@@ -156,6 +157,8 @@ class EarlyStopping(Strict):
     """A smaller change is no gain."""
     start_from_epoch: Annotated[int, Field(ge=0)] = 0
     """This many first epochs are not looked at."""
+    monitor: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    """A metric to go by in place of the objective, such as val_loss."""
 
 
 class Recipe(Strict):
@@ -168,6 +171,11 @@ class Recipe(Strict):
     """Steps for each Python call: how often progress is reported and a cancel is noticed."""
     optimizer: Annotated[Optimizer, Field(discriminator="type")] = Field(default_factory=Adam)
     schedule: Schedule = Field(default_factory=Schedule)
+    preparation: Preparation = Field(default_factory=Preparation)
+    pipeline: CodeReference | None = None
+    """`file.py:name` of a function from `hp`, a `tf.data.Dataset` of single samples and `training` to another."""
+    callbacks: CodeReference | None = None
+    """`file.py:name` of a function that gives a list of Keras callbacks."""
     augmentation: Augmentation = Field(default_factory=Augmentation)
     label_smoothing: Fraction = 0.0
     focal_gamma: Annotated[float, Field(ge=0, le=10), NO_SWITCH] = 0.0
@@ -200,10 +208,23 @@ class Recipe(Strict):
                 raise InputError(
                     f"No class is called {name!r}. {suggest(name, info.classes)}", "training.class_weights"
                 )
+        self.preparation.check(info)
+        if info.is_prepared or not (self.pipeline or self.preparation.makes_spectrogram):
+            self._check_augmentation(info)
+
+    def _check_augmentation(self, info: DatasetInfo) -> None:
         for key, axes in (("crop", 3), ("rotation", 3), ("frequency_mask", 2)):
             if getattr(self.augmentation, key) and len(info.shape) < axes:
                 message = f"This needs samples with {axes} axes, but these have shape {info.shape}. Leave it out."
                 raise InputError(message, f"training.augmentation.{key}")
+
+    @model_validator(mode="after")
+    def _prepares_one_way(self) -> Self:
+        if self.pipeline and not self.preparation.is_idle:
+            raise ValueError("Give `pipeline` or `preparation`, not both.")
+        if self.method == "genetic" and (self.pipeline or self.callbacks or self.preparation.window):
+            raise ValueError("`method: genetic` takes no pipeline, callbacks or windows. Remove them.")
+        return self
 
     @field_validator("optimizer", mode="before")
     @classmethod

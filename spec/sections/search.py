@@ -11,6 +11,7 @@ from cnntune.spec.language.compiler import compile_spec
 from cnntune.spec.language.ranges import replacement
 from cnntune.spec.objectives import Direction
 from cnntune.spec.sections.dataset import DatasetSpec
+from cnntune.spec.sections.preparation import names_spectrogram
 from cnntune.spec.sections.quantities import NO_SWITCH
 from cnntune.spec.text.document import check_document
 from cnntune.spec.text.validation import validate
@@ -92,6 +93,8 @@ class SearchOptions(Strict):
     """
     ensemble: Annotated[int, Field(ge=1, le=20), NO_SWITCH] | None = None
     """At most this many models are averaged, chosen among the best trials on validation data."""
+    keep: Annotated[int, Field(ge=1, le=1000), NO_SWITCH] | None = None
+    """The models of so many of the best trials are kept. Left out, it is 3."""
     prefer_cheaper: bool = False
     """A far smaller or quicker model wins where validation cannot tell it from the best."""
     refit: bool | Literal["auto"] = False
@@ -156,11 +159,27 @@ class SearchSpec(Strict):
             return None
         return compile_backbones(self.model.model_dump(exclude_none=True), self.training)
 
+    @property
+    def has_pipeline(self) -> bool:
+        return bool(self.training.get("pipeline"))
+
+    @property
+    def may_have_own_loss(self) -> bool:
+        return not self.code_references().keys().isdisjoint({"model.hypermodel", "training.genetic.fitness"})
+
+    @property
+    def makes_spectrograms(self) -> bool:
+        """Whether some trials make their own, and so need the clips packed as waveforms."""
+        scratch = self.model.scratch.training if self.model and self.model.scratch else {}
+        return names_spectrogram([self.training.get("preparation"), scratch.get("preparation")])
+
     def code_references(self) -> dict[str, str]:
         """The `file.py:name` of each piece of the user's code, by its place."""
         genetic = self.training.get("genetic")
         references = {
             "model.hypermodel": self.model.hypermodel if self.model else None,
+            "training.pipeline": self.training.get("pipeline"),
+            "training.callbacks": self.training.get("callbacks"),
             "training.genetic.fitness": genetic.get("fitness") if isinstance(genetic, dict) else None,
         }
         return {place: reference for place, reference in references.items() if isinstance(reference, str)}
@@ -178,4 +197,17 @@ def parse_spec(document: Any) -> SearchSpec:
         raise InputError("The model has a pretrained backbone. Remove one or the other.", "search.from_scratch")
     for name, given in ((spec.model and spec.model.parameters) or {}).items():
         replacement(name, given, whole=False)
+    _check_code_in_training(spec)
     return spec
+
+
+def _check_code_in_training(spec: SearchSpec) -> None:
+    scratch = spec.model.scratch if spec.model else None
+    for key in ("pipeline", "callbacks"):
+        if not isinstance(spec.training.get(key), str | None):
+            raise InputError("Name one function, as `file.py:name`.", f"training.{key}")
+        if scratch and (spec.training.get(key) or scratch.training.get(key)):
+            raise InputError("This cannot stand beside `model.scratch`. Remove one of them.", f"training.{key}")
+    if spec.training.get("callbacks") and spec.model and spec.model.backbone is not None:
+        mend = "Use `cnntune.backbone` in a hypermodel, or leave this out."
+        raise InputError(f"`model.backbone` is not trained by `model.fit`. {mend}", "training.callbacks")

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from cnntune.spec.backbones.sections import ChosenBackbone, Head
-from cnntune.spec.language.ranges import Between, Reference, Values
+from cnntune.spec.language.ranges import Between, FollowingEnd, Reference, Values
 from cnntune.spec.network.layers import ALIASES, LAYERS
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.spec.sections.search import SearchSpec
@@ -27,7 +27,9 @@ def spec_schema() -> Schema:
     recipe = definitions["Recipe"]["properties"]
     for key, shorthand in (("optimizer", "string"), ("schedule", "string"), ("early_stopping", "boolean")):
         recipe[key]["anyOf"].append({"type": shorthand})
-    definitions |= _definitions(SearchSpec, Values, Between, Reference) | _language()
+    definitions |= _definitions(SearchSpec, Values, Between, Reference, FollowingEnd) | _language()
+    for end in ("min", "max"):
+        definitions["Between"]["properties"][end]["anyOf"].append(_ref("FollowingEnd"))
     definitions["ModelSpec"]["properties"]["layers"] = _ref("Layers")
     backbone = {"anyOf": [definitions["ChosenBackbone"]["properties"]["name"], _ref("ChosenBackbone")]}
     model = definitions["ModelSpec"]["properties"]

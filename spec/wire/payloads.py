@@ -28,10 +28,13 @@ class ModelInput(Payload):
 
     shape: Shape
     sample_rate: int | None = None
+    has_timeline: bool = False
+    """Its classes or tags can be followed through a longer recording."""
 
     @classmethod
     def of(cls, info: DatasetInfo) -> "ModelInput":
-        return cls(shape=info.input_shape, sample_rate=info.audio.sample_rate if info.audio else None)
+        rate, has_timeline = info.audio.sample_rate if info.audio else None, info.is_recorded and bool(info.classes)
+        return cls(shape=info.input_shape, sample_rate=rate, has_timeline=has_timeline)
 
 
 class Progress(Payload):

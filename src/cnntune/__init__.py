@@ -5,18 +5,22 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cnntune.cli.public import *  # noqa: F403
+    from cnntune.cli.tuning.stand_in.tuner import Tuner as Tuner
     from cnntune.worker.training.backbones.public import backbone as backbone
 
 # Loaded on first use: every cnntune process imports this package, and few of them need the SDK.
 _PUBLIC = "cnntune.cli.public"
+_WITH_TENSORFLOW = {
+    "backbone": "cnntune.worker.training.backbones.public",
+    "Tuner": "cnntune.cli.tuning.stand_in.tuner",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("cnntune")
-    if name == "backbone":
-        # Apart from the rest, since it loads TensorFlow.
-        return import_module("cnntune.worker.training.backbones.public").backbone
+    if name in _WITH_TENSORFLOW:
+        return getattr(import_module(_WITH_TENSORFLOW[name]), name)
     if (name[0].isupper() or name in ("__all__", "tune")) and hasattr(import_module(_PUBLIC), name):
         return getattr(import_module(_PUBLIC), name)
     raise AttributeError(f"module 'cnntune' has no attribute {name!r}")

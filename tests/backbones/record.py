@@ -8,15 +8,26 @@ from pathlib import Path
 
 import timm
 import torch
-from transformers import AutoImageProcessor, AutoModel, SiglipVisionModel
+from transformers import AutoImageProcessor, AutoModel, SiglipVisionModel, WhisperFeatureExtractor
 
 from cnntune.spec.backbones.catalogue import CATALOGUE
-from tests.backbones.pictures import pictures
+from tests.backbones.pictures import chirp, pictures
 
 KEPT_FEATURES = 48
 
 
+def heard(backbone):
+    """The mean of the encoder's output. It is cut to one second, where it would pad to thirty."""
+    encoder = AutoModel.from_pretrained(backbone.repository, revision=backbone.revision).encoder.eval()
+    encoder.config.max_source_positions = 50
+    encoder.embed_positions = torch.nn.Embedding.from_pretrained(encoder.embed_positions.weight[:50])
+    x = WhisperFeatureExtractor(chunk_length=1)(chirp(16_000), sampling_rate=16_000, return_tensors="pt")
+    return encoder(x.input_features).last_hidden_state.mean(1)
+
+
 def features(backbone, pixels):
+    if backbone.most_frames:
+        return heard(backbone)
     if backbone.name.startswith("siglip"):
         source = {"pretrained_model_name_or_path": backbone.repository, "revision": backbone.revision}
         x = AutoImageProcessor.from_pretrained(**source)(list(pixels), do_resize=False, return_tensors="pt")

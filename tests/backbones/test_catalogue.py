@@ -9,10 +9,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from cnntune.dataset.decoders import spectrograms
 from cnntune.runtime import weights
-from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.catalogue import CATALOGUE, FOR_PICTURES
 from cnntune.spec.backbones.stretch import Intake, Stretch
-from tests.backbones.pictures import SIDE, pictures
+from cnntune.spec.sections.audio import AudioInfo, Spectrogram
+from tests.backbones.pictures import SIDE, chirp, pictures
 
 pytestmark = pytest.mark.slow
 RECORDED = json.loads(Path(__file__).with_name("recorded.json").read_text())
@@ -34,7 +36,7 @@ def error(found, expected):
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("name", CATALOGUE)
+@pytest.mark.parametrize("name", FOR_PICTURES)
 def test_both_runtimes_give_the_publishers_features(name):
     from cnntune.worker.training.backbones.frozen import keras_model
 
@@ -47,6 +49,28 @@ def test_both_runtimes_give_the_publishers_features(name):
         assert np.linalg.norm(features) == pytest.approx(recorded["norm"], rel=1e-4)
     assert (model.output_shape[1], model.count_params()) == (stretch.size.width, stretch.size.parameter_count)
     assert all(type(layer).__module__.startswith("keras.") for layer in model.layers)
+
+
+def whispers_spectrogram(rate):
+    audio = AudioInfo(sample_rate=rate, length=rate, spectrogram=Spectrogram.whispers(rate))
+    return spectrograms.features(chirp(rate), audio)[None]
+
+
+@pytest.mark.parametrize("name", sorted(CATALOGUE.keys() - set(FOR_PICTURES)))
+def test_both_runtimes_give_whispers_features_from_a_waveform(name):
+    from cnntune.worker.training.backbones.frozen import keras_model
+
+    samples, recorded = whispers_spectrogram(16_000), RECORDED[name]
+    stretch, intake = Stretch(name, 100), Intake((100, 80, 1), is_speech=True)
+    model = keras_model(stretch, intake, tensors_of(name))
+    for row in (model(samples).numpy(), openvino(stretch, intake, samples)):
+        assert error(row[:, stretch.size.tapped :][:, :: recorded["step"]], np.array(recorded["features"])) < 2e-3
+    assert (model.output_shape[1], model.count_params()) == (stretch.size.width, stretch.size.parameter_count)
+
+
+@pytest.mark.parametrize("rate", [8000, 44_100])
+def test_whispers_spectrogram_needs_no_resampling(rate):
+    assert error(whispers_spectrogram(rate), whispers_spectrogram(16_000)) < 0.03
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 from cnntune import Client
 from cnntune.runtime import added_weights, weights
-from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.catalogue import CATALOGUE, FOR_PICTURES
 from cnntune.spec.errors import InputError, SetupError
 from cnntune.spec.sections.search import parse_spec
 from cnntune.spec.text.schema import spec_schema
@@ -60,7 +60,7 @@ def test_backbones_are_the_default_only_for_photos_and_where_they_fit():
     assert names(search={"max_parameters": 2_000_000}) == {"mobilenet_v3_small"}
     assert names(search={"from_scratch": True}) is names(search={"max_parameters": 500_000}) is names(info_of()) is None
     plan = plan_of(info=PHOTOS, model={"backbone": "auto"}, search={"algorithm": "random"})
-    assert values_of(plan, "backbone") == [name for name in CATALOGUE if not name.endswith("_base")]
+    assert values_of(plan, "backbone") == [name for name in FOR_PICTURES if not name.endswith("_base")]
 
 
 @pytest.mark.parametrize(

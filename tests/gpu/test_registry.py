@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels
 
 from cnntune.dataset.packed.reader import PackedSet
-from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.catalogue import FOR_PICTURES
 from cnntune.spec.defaults.architectures import layers_1d, layers_2d
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.search import parse_spec
@@ -84,7 +84,7 @@ def test_a_templates_step(stand_in, ten_digits, signals, template, half):
     assert without_kernel(loop, GPU) == set()
 
 
-@pytest.mark.parametrize("name", sorted(CATALOGUE.keys() - {"dinov2_base"}))
+@pytest.mark.parametrize("name", sorted(set(FOR_PICTURES) - {"dinov2_base"}))
 def test_a_backbones_step(stand_in, ten_digits, name):
     """All of it is fine-tuned, so this covers the frozen pass too. The two sizes of DINOv2 have the same steps."""
     backbone = {"name": name, "resolution": 32, "fine_tune": "all", "pooling": "covariance"}

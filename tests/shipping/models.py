@@ -36,10 +36,10 @@ def card(info, **more):
     return ModelCard(search_id="abc", trial=1, data=info, **more)
 
 
-def deliver(network, info, path, assignments=(), networks=(), **more):
-    from cnntune.worker.training.export.saving import save_model
+def deliver(network, info, path, **more):
+    from cnntune.worker.training.export.saving import finished, write_model
 
-    save_model(network, info, path, assignments, networks)
+    write_model(finished(network, info), path)
     add_card(path, card(info, **more))
     return path
 
@@ -92,3 +92,14 @@ def picture(path, top, bottom=None):
 
 def sigmoid(value):
     return 1 / (1 + np.exp(-value))
+
+
+def low_or_high_model():
+    """For `CLIPS`: whether the lower or the upper half of the bands is louder."""
+    import keras
+
+    head = keras.layers.Dense(2, "softmax", use_bias=False)
+    network = keras.Sequential([keras.Input(CLIPS.shape), keras.layers.Flatten(), head])
+    is_high = np.broadcast_to(np.arange(64) >= 32, CLIPS.shape[:2]).ravel()
+    head.set_weights([np.stack([~is_high, is_high], axis=1) / 10])
+    return network

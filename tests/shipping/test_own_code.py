@@ -3,6 +3,7 @@
 import json
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import keras
@@ -10,15 +11,18 @@ import numpy as np
 import pytest
 
 from cnntune.runtime.hardware import Share
+from cnntune.runtime.model_file import add_card
 from cnntune.spec.errors import InputError
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.search import parse_spec
 from cnntune.worker.contract import Assignment, Workspace
 from cnntune.worker.training.export.loading import NeedsCodeError, load_model
 from cnntune.worker.training.export.parts import average
+from cnntune.worker.training.export.saving import save_model
+from cnntune.worker.training.preparation.prepared import Prepared
 from cnntune.worker.training.sources import source_for
 from cnntune.worker.training.sources.user_code.hypermodel import _SCALED
-from tests.shipping.models import PICTURES, deliver, picture
+from tests.shipping.models import PICTURES, card, deliver, picture
 
 pytestmark = pytest.mark.slow
 
@@ -140,8 +144,13 @@ def win(nets, builder, units=(3,), *, recorded=True, stored=None):
     for member in members:
         member.set_weights([weight + random.uniform(-0.1, 0.1, weight.shape) for weight in member.get_weights()])
     outputs = np.mean([member(PIXELS, training=False) for member in members], axis=0)
-    trials = (assignments, networks) if recorded else ()
-    return deliver(average(members), PICTURES, nets.parent / "best.keras", *trials), outputs
+    if not recorded:
+        return deliver(average(members), PICTURES, nets.parent / "best.keras"), outputs
+    packed = SimpleNamespace(info=PICTURES)
+    trials = [(network, Prepared(each, packed, packed)) for network, each in zip(networks, assignments, strict=True)]
+    save_model(trials, plan, path := nets.parent / "best.keras")
+    add_card(path, card(PICTURES))
+    return path, outputs
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,17 @@ import soundfile
 
 from cnntune.runtime.model_file import read_card
 from tests.real_data import ROOT
-from tests.shipping.models import CLIPS, NUMBERS, PICTURES, TAGS, brightness_model, deliver, picture, sigmoid
+from tests.shipping.models import (
+    CLIPS,
+    NUMBERS,
+    PICTURES,
+    TAGS,
+    brightness_model,
+    deliver,
+    low_or_high_model,
+    picture,
+    sigmoid,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -95,13 +105,7 @@ def test_a_model_of_the_first_release_answers_as_keras_does(cnntune, tmp_path):
 
 
 def test_the_answer_covers_all_of_a_long_sound(cnntune, tmp_path):
-    import keras
-
-    head = keras.layers.Dense(2, "softmax", use_bias=False)
-    network = keras.Sequential([keras.Input(CLIPS.shape), keras.layers.Flatten(), head])
-    is_high = np.broadcast_to(np.arange(64) >= 32, CLIPS.shape[:2]).ravel()
-    head.set_weights([np.stack([~is_high, is_high], axis=1) / 10])
-    model = deliver(network, CLIPS, tmp_path / "best.keras")
+    model = deliver(low_or_high_model(), CLIPS, tmp_path / "best.keras")
     seconds = np.arange(8 * 4000) / 4000
     soundfile.write(tmp_path / "start.wav", np.sin(2 * np.pi * 300 * seconds[:528]) / 2, 4000)
     soundfile.write(tmp_path / "all.wav", np.sin(2 * np.pi * np.where(seconds < 1, 300, 1500) * seconds) / 2, 4000)

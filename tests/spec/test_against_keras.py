@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from cnntune.spec.network.assembly import ImpossiblePointError
+from cnntune.spec.errors import ImpossiblePointError
 from cnntune.spec.network.layers import LAYERS
 from cnntune.worker.training.sources.layers import build_model
 from tests.spec.plans import info_of, plan_of

@@ -8,6 +8,8 @@ import keras
 import numpy as np
 import pytest
 
+from cnntune.cli.helper_modules import helper_modules
+from cnntune.cli.tuning.live_code import write_code
 from cnntune.dataset.importing import import_dataset
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.runtime.hardware import Share
@@ -306,3 +308,30 @@ def test_tutorial_models_train_and_export(tmp_path, tutorial):
     assert probabilities.sum(axis=1) == pytest.approx(1, abs=1e-5)
     assert np.mean(probabilities.argmax(axis=1) == data.y[rows]) == metrics["val_accuracy"] > 0.85
     assert -np.log(probabilities[range(len(rows)), data.y[rows]]).mean() == pytest.approx(metrics["val_loss"], rel=1e-3)
+
+
+@pytest.mark.parametrize("has_init", [True, False])
+def test_a_hypermodel_can_import_the_package_that_it_is_in(tmp_path, has_init):
+    (package := tmp_path / "zoo" / "nets").mkdir(parents=True)
+    (package.parent / "sizes.py").write_text("WIDTHS = [3, 5]")
+    (package / "blocks.py").write_text("CLASSES = 10")
+    for folder in (package, package.parent) if has_init else ():
+        (folder / "__init__.py").touch()
+    source = """
+        from zoo.sizes import WIDTHS
+        from .blocks import CLASSES
+        def build(hp): return Sequential([Flatten(), Dense(hp.Choice("width", WIDTHS)), Dense(CLASSES)])
+    """
+    workspace, plan = user_file(package, source)
+    assert str(discover_space(workspace, plan).parameters[0]) == "3, 5"
+    (package.parent / "sizes.py").write_text("WIDTHS = [7, 9, 11]")
+    assert str(discover_space(workspace, plan).parameters[0]) == "7, 9, 11"
+    assert {package.parent / "sizes.py", package / "blocks.py"} <= set(helper_modules(package / "mine.py"))
+
+
+def test_an_error_in_a_function_that_was_sent_names_the_users_file_and_line(tmp_path):
+    names = {"__name__": "__main__"}
+    exec(compile("def build(hp):\n    return hp.Integer('n')", "/project/search.py", "exec"), names)
+    write_code(names["build"], "hypermodel", "model", tmp_path)
+    with pytest.raises(InputError, match=r"search\.py, line 2: AttributeError"):
+        discover_space(*registered(tmp_path / "tuned_hypermodel.py", "hypermodel"))

@@ -37,7 +37,7 @@ class Adviser:
         self._first_points = self.plan.starting_points()
         self._first_points += [trial.params for trial in self._earlier if trial.curve][:_INHERITED_POINTS]
         plan = self.plan
-        problem = Problem(plan.space, plan.maximize, plan.seed, self.estimate, plan.source.is_code, glance_for(plan))
+        problem = Problem(plan.space, plan.maximize, plan.seed, self.estimate, plan.runs_code, glance_for(plan))
         self._policy = lru_cache(maxsize=1)(lambda: policy_for(self.plan, problem))
 
     def catch_up(self, session: Session, search: SearchRow) -> None:
@@ -74,8 +74,8 @@ class Adviser:
         params = loads(key)
         try:
             recipe = self.plan.recipe(params)
-            blueprint = self.plan.source.blueprint(params)
-            size = self.plan.source.size(params, lambda point: self._context.measure(self.plan, point))
+            blueprint = self.plan.known_blueprint(params)
+            size = self.plan.size(params, lambda point: self._context.measure(self.plan, point))
         except CodeError:
             raise
         except InputError:

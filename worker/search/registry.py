@@ -24,6 +24,7 @@ def policy_for(plan: SearchPlan, problem: Problem) -> Policy:
         plan.spec.search.algorithm == "auto"
         and isinstance(plan.source, Backbones)
         and plan.source.compiled.may_be_solved
+        and not plan.spec.has_pipeline
     ):
         from cnntune.worker.search.pretrained.policy import PretrainedPolicy
 

@@ -6,33 +6,37 @@ from dataclasses import replace
 import numpy as np
 
 from cnntune.spec.wire.reports import Evaluation
-from cnntune.worker.contract import Assignment, Workspace
+from cnntune.worker.contract import Workspace
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.engines.evolution.fitness import load_fitness
 from cnntune.worker.training.engines.predictor import Prediction, Predictor
 from cnntune.worker.training.judging import Judge, Measure
+from cnntune.worker.training.preparation.prepared import Prepared
 from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.tasks.base import Array
 
 
-def predict(network: Network, feed: Feed, indices: Array, assignment: Assignment, workspace: Workspace) -> Prediction:
+def predict(network: Network, prepared: Prepared, indices: Array, workspace: Workspace) -> Prediction:
+    """`indices` are those of packed samples."""
+    assignment, feed = prepared.assignment, prepared.feed
     recipe = assignment.plan.recipe(assignment.params)
     predictor = Predictor(network, feed.device, own_loss=not recipe.softens_labels(feed.info))
     batch_size = (assignment.profile and assignment.profile.micro_batch_size) or 32
-    return predictor(feed, indices, min(batch_size, 1024), workspace.show_life)
+    return predictor(feed, feed.rows_of(indices), min(batch_size, 1024), workspace.show_life)
 
 
 def evaluate(
-    members: Sequence[tuple[Network, Assignment]], thresholds: Mapping[str, float], feed: Feed, workspace: Workspace
+    members: Sequence[tuple[Network, Prepared]], thresholds: Mapping[str, float], feed: Feed, workspace: Workspace
 ) -> Evaluation | None:
     """Of the members' mean, with classes chosen as `cnntune predict` chooses them."""
-    (network, assignment), indices = members[0], feed.split.test
+    (network, first), indices = members[0], feed.split.test
+    assignment = first.assignment
     # Without a test split, the validation samples serve, unless some member has learned from them.
-    if not len(indices) and not any(own.refit or own.fold is not None for _, own in members):
+    if not len(indices) and not any(own.assignment.refit or own.assignment.fold is not None for _, own in members):
         indices = feed.split.validation
     if not len(indices) or not network.takes_samples:
         return None
-    prediction = _mean([predict(each, feed, indices, own, workspace) for each, own in members], network)
+    prediction = _mean([predict(each, own, indices, workspace) for each, own in members], network)
     task, fitness_code = (
         feed.task.with_thresholds(thresholds),
         assignment.plan.recipe(assignment.params).genetic.fitness,
@@ -53,7 +57,9 @@ def evaluate(
         measure = _measure(name, prediction, network)
     assert measure is not None
     count = None if name in own and name != task.merit else task.share_of(name, scores, labels)
-    judge = Judge(prediction, indices, feed, workspace.show_life)
+    # Waveforms that sound alike do not look alike.
+    compared = first.feed if feed.info.audio and first.feed.windows == 1 else feed
+    judge = Judge(prediction, indices, feed, compared.data, workspace.show_life)
     interval = judge.interval(measure, metrics[name], count)
     return Evaluation(
         split="test" if len(feed.split.test) else "validation",
@@ -76,8 +82,7 @@ def _mean(predictions: Sequence[Prediction], network: Network) -> Prediction:
     mean = np.mean([first.task.predictions(each.scores) for each in predictions], axis=0)
     scores, outputs, own = first.task.scores(mean), None, {}
     if first.outputs is not None:
-        logits = scores[:, 1:] - scores[:, :1] if readout.single_unit else scores
-        outputs = (mean[:, -readout.width :] if readout.probabilities else logits).astype(np.float32)
+        outputs = readout.outputs(mean)
         measured = network.compilation.measure(outputs, first.labels)
         own = {name: value for name, value in measured.items() if name in first.own_metrics}
     return replace(first, scores=scores, outputs=outputs, own_metrics=own, penalty=0.0)

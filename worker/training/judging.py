@@ -8,6 +8,7 @@ import numpy as np
 
 from cnntune.dataset.grouping.sketches import likeness_vectors, sketch
 from cnntune.dataset.packed import layout
+from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.noise import wilson
 from cnntune.spec.objectives import is_maximized
 from cnntune.spec.text.counting import counted
@@ -26,6 +27,7 @@ _NAMED = 5
 _ONE_SIDED = ("recall", "precision")
 """A guess can max these out."""
 _UNFAMILIAR_SHARE, _FEWEST_UNFAMILIAR = 0.25, 20
+_SKETCHED_AT_ONCE = 512
 _MOST_COMPARED = 20_000
 """Of the training samples, when the held-out ones are compared with them."""
 
@@ -36,6 +38,8 @@ class Judge:
     indices: Array
     """The held-out samples' places in the data set."""
     feed: Feed
+    compared: PackedSet
+    """The same samples, in the form in which their likeness is judged."""
     show_life: Callable[[], None]
 
     def interval(self, measure: Measure, score: float, count: int | None) -> tuple[float, float]:
@@ -76,7 +80,9 @@ class Judge:
         if count < _FEWEST_UNFAMILIAR or self.feed.info.kind not in ("images", "audio"):
             return None
         train = train[:: -(-len(train) // _MOST_COMPARED)]
-        vectors = likeness_vectors(sketch(self.feed.data.x, rows=np.concatenate([self.indices, train])))
+        rows = np.concatenate([self.indices, train])
+        blocks = np.array_split(rows, -(-len(rows) // _SKETCHED_AT_ONCE))
+        vectors = likeness_vectors(np.concatenate([sketch(self.compared.gather(block)) for block in blocks]))
         held_out, known = np.split(vectors, [len(self.indices)])
         nearest = [(part @ known.T).max(axis=1) for part in np.array_split(held_out, -(-len(held_out) // 256))]
         score = measure(np.argsort(np.concatenate(nearest), kind="stable")[:count])

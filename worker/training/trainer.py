@@ -1,6 +1,7 @@
 """The trainer that runs trials on Keras."""
 
 import gc
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -26,8 +27,11 @@ from cnntune.worker.training.engines.fast.engine import FastEngine
 from cnntune.worker.training.engines.keras.engine import KerasEngine
 from cnntune.worker.training.engines.selection import choose_engine
 from cnntune.worker.training.engines.state import LoopState
-from cnntune.worker.training.export.parts import average
 from cnntune.worker.training.export.saving import save_model
+from cnntune.worker.training.preparation.piped_feed import PipedFeed
+from cnntune.worker.training.preparation.pipeline import refusal
+from cnntune.worker.training.preparation.prepared import NOT_IMITATED, Prepared, Preparer
+from cnntune.worker.training.preparation.sizing import Sizer
 from cnntune.worker.training.sources import source_for
 from cnntune.worker.training.sources.network import Network
 
@@ -40,6 +44,7 @@ class KerasTrainer:
         self.hardware = claim_device(workspace)
         self.device = self.hardware.name
         self._traces = TraceCache()
+        self._preparer = Preparer(workspace)
         finder.use(workspace.weights)
         self._feeds: dict[View, dict[View, Feed]] = {}
         """The folds of each split data set stay open together."""
@@ -63,10 +68,15 @@ class KerasTrainer:
     ) -> Choice | None:
         found: dict[int, HeldOut] = {}
         for place, fits in enumerate(candidates):
+            if fits and not self._prepared(fits[0].assignment).is_repeatable and place:
+                continue
             if held_out := list(filter(None, map(self._held_out, fits))):
                 found[place], assignment = HeldOut.pooled(held_out), fits[0].assignment
             elif place == 0:
                 return None
+            # Models that take differently prepared samples cannot be averaged.
+            if place == 0 and not self._prepared(assignment).is_repeatable:
+                break
         feed, predictions = self._feed(assignment), {place: each.predictions for place, each in found.items()}
         return choosing.choose(predictions, feed.labels(found[0].rows), feed.task, assignment.plan, allowed)
 
@@ -80,24 +90,30 @@ class KerasTrainer:
         others: Sequence[Trained] = (),
         thresholds: Mapping[str, float] | None = None,
     ) -> Evaluation | None:
-        members = [(self._restore(each), each.assignment) for each in (Trained(assignment, weights), *others)]
+        members = [self._restore(each) for each in (Trained(assignment, weights), *others)]
         feed = self._feed(assignment) if evaluate else None
         test = evaluation.evaluate(members, thresholds or {}, feed, self._workspace) if feed else None
         self._workspace.show_life()
-        networks, assignments = zip(*members, strict=True)
-        save_model(average([each.serving() for each in networks]), assignment.plan.info, path, assignments, networks)
+        save_model(members, assignment.plan, path)
+        if test and not members[0][1].is_repeatable:
+            return test.model_copy(update={"warnings": (*test.warnings, NOT_IMITATED)})
         return test
 
     def discover_space(self, plan: SearchPlan) -> Space:
-        return source_for(self._workspace, plan).space()
+        return Sizer(self._workspace, plan).space()
 
     def measure(self, plan: SearchPlan, params: Params) -> ModelSize | None:
-        return source_for(self._workspace, plan).size(params)
+        return Sizer(self._workspace, plan).size(params)
 
     def _train(self, assignment: Assignment, checkpoint: Arrays | None, monitor: Monitor) -> bool:
         state = LoopState.from_arrays(checkpoint)
-        setup = TrialSetup(assignment, checkpoint, self._feed(assignment), self._workspace, self._traces)
+        started, prepared = time.perf_counter(), self._prepared(assignment)
+        assignment = prepared.assignment
+        setup = TrialSetup(assignment, checkpoint, prepared.feed, self._workspace, self._traces)
+        if prepared.feed is not prepared.raw:
+            setup.watch.seconds["tracing"] += time.perf_counter() - started
         with setup.watch("tracing"):
+            _check_labels(setup)
             kind, reason = choose_engine(setup, state.engine)
         loop = None
         try:
@@ -115,20 +131,25 @@ class KerasTrainer:
         setup = TrialSetup(assignment, checkpoint, setup.feed, self._workspace, self._traces)
         return EpochLoop(KerasEngine(setup), reason, LoopState.from_arrays(checkpoint), monitor).run()
 
-    def _restore(self, trained: Trained) -> Network:
+    def _prepared(self, assignment: Assignment) -> Prepared:
+        return self._preparer(assignment, self._feed(assignment))
+
+    def _restore(self, trained: Trained) -> tuple[Network, Prepared]:
         self._workspace.show_life()
-        assignment, weights = trained.assignment, trained.weights
+        prepared = self._prepared(trained.assignment)
+        assignment, weights = prepared.assignment, trained.weights
         network = source_for(self._workspace, assignment.plan).build(assignment.params, assignment.seed, weights)
         network.load(weights)
-        return network
+        return network, prepared
 
     def _held_out(self, trained: Trained) -> HeldOut | None:
         feed, scores = self._feed(trained.assignment), trained.weights.get(VALIDATION_SCORES)
         rows = feed.split.validation
         if scores is None:
-            if not (network := self._restore(trained)).takes_samples:
+            network, prepared = self._restore(trained)
+            if not network.takes_samples:
                 return None
-            scores = evaluation.predict(network, feed, rows, trained.assignment, self._workspace).scores
+            scores = evaluation.predict(network, prepared, rows, self._workspace).scores
         return HeldOut(rows, feed.task.predictions(scores))
 
     def _feed(self, assignment: Assignment) -> Feed:
@@ -139,3 +160,9 @@ class KerasTrainer:
         if view not in feeds:
             feeds[view] = Feed(view, self.hardware, next(iter(feeds.values()), None))
         return feeds[view]
+
+
+def _check_labels(setup: TrialSetup) -> None:
+    has_rows = isinstance(setup.feed, PipedFeed) and setup.feed.has_target_rows
+    if has_rows and setup.assignment.plan.source.is_code and setup.network.compilation.form == "numbers":
+        raise refusal("It gives each label as a row, but the model's loss takes class numbers. Change one of them.")

@@ -1,5 +1,6 @@
 // Uses a search's model: its answer for a file, and its download in each format.
 
+import { eventLanes } from "../charts/events.js";
 import { access } from "../lib/access.js";
 import { download, upload } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
@@ -13,6 +14,7 @@ const MOST_CLASSES = 5;
 
 export function predictionCard(search) {
   const answers = h("div", { class: "stack padded", role: "status" });
+  const timeline = h("input", { type: "checkbox" });
 
   async function take(found) {
     const entries = await found;
@@ -21,14 +23,20 @@ export function predictionCard(search) {
     answers.replaceChildren(...slots, ...(entries.length > MOST_FILES ? [notice("info", more)] : []));
     for (const [index, slot] of slots.entries()) {
       const { file } = entries[index];
-      const asked = slot.parentNode && upload(`${search.path}/predict`, { name: file.name }, file);
-      slot.replaceWith(await asked?.then(answerOf, failure));
+      const query = { name: file.name, timeline: timeline.checked };
+      const asked = slot.parentNode && upload(`${search.path}/predict`, query, file);
+      slot.replaceWith(await asked?.then(query.timeline ? eventLanes : answerOf, failure));
     }
   }
 
   const zone = dropzone(take, h("p", null, "Drop a file here"), h("div", null, picker("Choose a file", {}, take)));
   zone.classList.add("compact");
-  return card("Try the model", "The first answer takes a few seconds, while the model loads.", zone, answers);
+  const note = "The first answer takes a few seconds, while the model loads.";
+  const choice = h("label", { class: "row", hidden: true }, timeline, "A long recording: show its events over time");
+  return {
+    node: card("Try the model", note, zone, choice, answers),
+    offerTimeline: (isOffered) => (choice.hidden = !isOffered),
+  };
 }
 
 function answerOf({ path, label, labels, probabilities, values, thresholds = {}, windows }) {

@@ -13,7 +13,8 @@ import { parameterTable } from "./trial.js";
 export function winnerTab(search) {
   const [use, evaluation, summary] = [h("div"), stack(), h("div")];
   const remarks = h("div", { class: "stack tight" });
-  if (!isReport) use.append(columns(predictionCard(search), downloadCard(search)));
+  const prediction = isReport ? null : predictionCard(search);
+  if (prediction) use.append(columns(prediction.node, downloadCard(search)));
   use.hidden = true;
   let shown;
   return {
@@ -38,6 +39,7 @@ export function winnerTab(search) {
         warnings.map((warning) => notice("warning", warning)),
       );
       use.hidden = isReport || !best;
+      prediction?.offerTimeline(search.status.input?.has_timeline);
       fill(summary, best ? summaryCards(search) : empty("No winner", "No trial has a score."));
     },
   };

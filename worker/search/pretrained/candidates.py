@@ -60,7 +60,7 @@ class Candidate:
     def features(self) -> tuple[tuple[object, ...], ...]:
         """What is cached for each backbone and mirror image."""
         return tuple(
-            (each.name, each.frozen, each.zoom, each.fit, mirror)
+            (each.name, each.frozen, each.zoom, each.fit, mirror, self.recipe.preparation)
             for each in self.backbones
             for mirror in self.head.mirrors
         )
@@ -120,12 +120,14 @@ class Candidates:
         sizes = [each.whole.size for each in model.backbones]
         weights = sum(size.parameter_count + size.width * (self._plan.info.outputs + 2) for size in sizes)
         flops = len(model.head.averaged_mirrors) * sum(size.flops for size in sizes)
-        if self._plan.exceeded_limit(weights, flops):
+        if self._plan.exceeded_limit(weights, flops) or self._plan.space.out_of_bounds(params):
             return None
         fewest = FEWEST_OF_A_CLASS * max(len(self._plan.info.classes), 1)
         share = min(max(model.head.share, fewest / self.sizes.train), 1)
         head = _row(prior.head_terms(model.head, share) | prior.flip_terms(model, recipe))
-        terms = np.array([head + _row(prior.backbone_terms(each, recipe, share)) for each in model.backbones])
+        on_sound = self._plan.info.audio is not None
+        own_terms = (prior.backbone_terms(each, recipe, share, on_sound=on_sound) for each in model.backbones)
+        terms = np.array([head + _row(each) for each in own_terms])
         return Candidate(
             params, terms, tuple(model.backbones), recipe, model.is_solved, share, weights, flops, model.head
         )

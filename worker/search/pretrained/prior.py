@@ -10,7 +10,7 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.catalogue import CATALOGUE, is_for_speech
 from cnntune.spec.backbones.sections import ChosenBackbone, Head, Pretrained
 from cnntune.spec.sections.recipe import Recipe
 
@@ -43,8 +43,9 @@ _COPIES_WORTH = 0.4
 """What a solved head gains from mirrored copies, beside what it gains from averaging them."""
 
 
-def backbone_terms(backbone: ChosenBackbone, recipe: Recipe, share: float) -> Terms:
-    coarseness = math.log(_USUAL_SIDE / backbone.whole.side)
+def backbone_terms(backbone: ChosenBackbone, recipe: Recipe, share: float, *, on_sound: bool = False) -> Terms:
+    hears = is_for_speech(backbone.name)
+    coarseness = 0.0 if hears else math.log(_USUAL_SIDE / backbone.whole.side)
     zoom = math.log(backbone.zoom) / math.log(_USUAL_ZOOM)
     terms = {
         backbone.architecture: 1.0,
@@ -56,6 +57,8 @@ def backbone_terms(backbone: ChosenBackbone, recipe: Recipe, share: float) -> Te
         "zoom": zoom,
         "zoom squared": zoom**2,
         "crop": float(backbone.fit == "crop"),
+        "speech": float(hears),
+        "picture of sound": float(on_sound and not hears),
     }
     if backbone.fine_tune:
         terms |= _tuning_terms(backbone, recipe, share)

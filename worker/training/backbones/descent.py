@@ -37,7 +37,7 @@ class Descent:
         self._class_weights = feed.class_weights(recipe)
         self._task = copy(feed.task)
         self._task.focal_gamma = recipe.focal_gamma
-        self.micro_batch_size = len(feed.split.train)
+        self.micro_batch_size = feed.epoch_samples
         self._gradients = tf.function(self._differentiate, reduce_retracing=True, autograph=False)
         self._update = tf.function(self._apply, autograph=False)
         self._batch = tf.function(self._labelled, reduce_retracing=True, autograph=False)
@@ -47,8 +47,16 @@ class Descent:
         samples = self._feed.data.gather(rows) if self._strengths else None
         with tf.device("/CPU:0"):
             x, targets, weights = self._batch(samples, self._feed.labels(rows), seed)
+        return self._step(rows, (x, targets, weights / len(rows)), rate, seed)
+
+    def step_on(self, batch: tuple[Any, Any, Any], rate: float, seed: Array) -> tuple[float, float]:
+        """The same, for a batch of the feed's."""
+        return self._step(np.arange(len(batch[0])), batch, rate, seed)
+
+    def _step(self, rows: Array, batch: tuple[Any, Any, Any], rate: float, seed: Array) -> tuple[float, float]:
+        x, targets, shares = batch
         frozen = self._body.frozen_for_step(rows, None if x is None else x.numpy(), np.random.default_rng(seed))
-        loss, merit, *gradients = self._summed(frozen, targets, weights / len(rows), seed)
+        loss, merit, *gradients = self._summed(frozen, targets, shares, seed)
         self._update(gradients, tf.constant(rate, tf.float32))
         return float(loss) * len(rows), float(merit)
 

@@ -1,13 +1,17 @@
 """Trains a pretrained model: solves its head on frozen features and, if the spec asks for more, descends from there."""
 
+import math
 import time
+from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from cnntune.worker.contract import Arrays
+from cnntune.spec.sections.recipe import Recipe
+from cnntune.worker.contract import Arrays, FatalSearchError
 from cnntune.worker.training.backbones.descent import Descent
 from cnntune.worker.training.backbones.model import Body, pretrained_at
 from cnntune.worker.training.backbones.shares import rows_to_learn_from
@@ -22,6 +26,8 @@ _AUTO_BATCH = 32
 _KEPT_VALUES = 64 << 20
 """Features up to this many values are read only once for solving."""
 _MEASURED_SAMPLES = 2048
+_PIPED_SAMPLES_MEASURED = 128
+"""Their features are computed for that alone."""
 _SOFTENING = 0.2
 """Live blocks soon leave the features that the head was solved on, and a sure head would then mislead them."""
 _HEAD_KEYS = ("mean", "spread", "kernel", "bias", "hidden_kernel", "hidden_bias")
@@ -46,7 +52,8 @@ class BackboneEngine(Engine):
     def run(self, loop: Epochs) -> None:
         with self._body.opened(), threadpool_limits(self.setup.workspace.share.threads, "blas"):
             with self.setup.watch("input_wait"):
-                self._body.prepare(self._rows, self._feed.split.validation, loop.on_steps)
+                cached = self._rows[:0] if self._recipe.pipeline and self._model.is_solved else self._rows
+                self._body.prepare(cached, self._feed.split.validation, loop.on_steps)
             with self.setup.watch("compute"):
                 stored = self.setup.checkpoint
                 self._head = (
@@ -81,9 +88,12 @@ class BackboneEngine(Engine):
         # A head that descent goes on from is solved on the samples as they are: copies would only cost time.
         copies = body.copies if self._model.is_solved else 1
         read_rows = partial(body.read_copies if self._model.is_solved else body.read_plain, show_life=loop.show_life)
-        is_kept = len(rows) * copies * sum(body.widths) <= _KEPT_VALUES
-        first = read_rows(rows if is_kept else rows[: _MEASURED_SAMPLES // copies])
-        standardise, labels = Standardiser.fit(first, body.widths), self._feed.labels(rows)
+        if self._recipe.pipeline and self._model.is_solved:
+            is_kept, (first, labels) = True, self._one_pass(loop)
+        else:
+            is_kept, labels = len(rows) * copies * sum(body.widths) <= _KEPT_VALUES, self._feed.labels(rows)
+            first = read_rows(rows if is_kept else rows[: _MEASURED_SAMPLES // copies])
+        standardise = Standardiser.fit(first, body.widths)
         if units:
             random, sizes = np.random.default_rng(self.setup.assignment.seed), (first.shape[1], units)
             hidden = random.normal(0, sizes[0] ** -0.5, sizes).astype(np.float32)
@@ -96,16 +106,41 @@ class BackboneEngine(Engine):
             loop.show_life()
             return standardise(first[places] if is_kept else read_rows(rows[places[::copies] // copies]))
 
-        places = np.arange(len(rows) * copies)
+        places = np.arange(len(labels) * copies)
         weights, shrinkage = self._feed.class_weights(self._recipe), self._model.head.shrinkage
         kernel, bias = solve(task.info.task, read, places, labels.repeat(copies, axis=0), weights, shrinkage, copies)
         if body.is_live and task.info.task == "classification":
             kernel, bias = kernel * _SOFTENING, bias * _SOFTENING
         return standardise._asdict() | {"kernel": kernel, "bias": bias}
 
+    def _one_pass(self, loop: Epochs) -> tuple[Array, Array]:
+        """The features and the labels of one epoch of the user's pipeline."""
+        features, answers = [], []
+        plain = self._recipe.model_copy(update={"class_weights": "none"})
+        for x, targets, _ in self._piped_batches(plain, 0):
+            features.append(self._body.copies_of(x.numpy()))
+            answers.append(targets.numpy())
+            loop.show_life()
+        labels, task = np.concatenate(answers), self._feed.task
+        if task.rules.has_classes and not np.isin(labels, (0, 1)).all():
+            mend = "Give model.head a `dropout`, or the backbone a `fine_tune`."
+            raise FatalSearchError(f"training.pipeline: It blends labels, which a solved head cannot take. {mend}")
+        return np.concatenate(features), labels.argmax(axis=1) if task.info.task == "classification" else labels
+
+    @property
+    def _steps(self) -> int:
+        """In one epoch."""
+        samples = self._model.head.share * self._feed.epoch_samples if self._recipe.pipeline else len(self._rows)
+        return math.ceil(samples / self._batch_size)
+
+    def _piped_batches(self, recipe: Recipe, epoch: int) -> Iterator[Any]:
+        batches = self._feed.training(recipe, self._batch_size, self.setup.assignment.seed % 2**63, epoch)
+        return islice(batches, self._steps)
+
     def _report_solved(self, loop: Epochs) -> None:
         with self.setup.watch("validation"):
-            metrics = self._metrics(self._rows[:_MEASURED_SAMPLES], "", loop) | self._validation(loop)
+            measured = _PIPED_SAMPLES_MEASURED if self._recipe.pipeline else _MEASURED_SAMPLES
+            metrics = self._metrics(self._rows[:measured], "", loop) | self._validation(loop)
         loop.end_epoch(metrics)
 
     def _descend(self, loop: Epochs) -> None:
@@ -116,18 +151,20 @@ class BackboneEngine(Engine):
             descent.restore(self.setup.checkpoint)
         while True:
             order = np.random.default_rng([seed, loop.epoch]).permutation(self._rows)
-            batches, totals, seen = list(blocks(order, self._batch_size)), np.zeros(2), 0
-            steps = loop.epoch * len(batches) + np.arange(len(batches))
-            rates = rate_factors(recipe.schedule, steps, len(batches), recipe.epochs) * loop.rate_scale
-            with self.setup.watch("compute"):
-                started = time.perf_counter()
-                for done, (rows, step, rate) in enumerate(zip(batches, steps, rates, strict=True), 1):
-                    totals += descent.step(
-                        rows, rate * recipe.optimizer.learning_rate, np.array([seed, step], np.int64)
-                    )
-                    seen += len(rows)
-                    loop.check_loss(totals[0], seen, self._batch_size)
-                    loop.show_life(done, len(batches), seen / (time.perf_counter() - started))
+            batches = self._piped_batches(recipe, loop.epoch) if recipe.pipeline else blocks(order, self._batch_size)
+            count, totals, seen = self._steps, np.zeros(2), 0
+            steps = loop.epoch * count + np.arange(count)
+            rates = rate_factors(recipe.schedule, steps, count, recipe.epochs) * loop.rate_scale
+            started = time.perf_counter()
+            for done, (step, rate) in enumerate(zip(steps, rates * recipe.optimizer.learning_rate, strict=True), 1):
+                with self.setup.watch("input_wait"):
+                    batch: Any = next(batches)
+                with self.setup.watch("compute"):
+                    take_step = descent.step_on if recipe.pipeline else descent.step
+                    totals += take_step(batch, rate, np.array([seed, step], np.int64))
+                seen += len(batch[0] if recipe.pipeline else batch)
+                loop.check_loss(totals[0], seen, self._batch_size)
+                loop.show_life(done, count, seen / (time.perf_counter() - started))
             self._head = descent.head()
             with self.setup.watch("validation"):
                 metrics = {"loss": totals[0] / seen, self._feed.task.merit: totals[1] / seen} | self._validation(loop)

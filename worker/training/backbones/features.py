@@ -54,10 +54,8 @@ class Features:
         dtype = np.dtype(np.float16 if self._backbone.fine_tune and self.bfloat16 else np.float32)
         shape = len(data.y), self.width
         if stretch.operations and math.prod(shape) * dtype.itemsize <= self._workspace.cache_bytes:
-            # A packed set never changes, and its folder is named after what it was made from.
-            source = str(data.folder.resolve()), data.info.model_dump_json(include={"options", "samples"})
             identity = (
-                source,
+                data.identity,
                 CATALOGUE[stretch.name].sha256,
                 # An operator may have cleared a name from the store, and used it again.
                 name if name in CATALOGUE else (name, self._workspace.weights(name).stat().st_mtime_ns),

@@ -26,6 +26,8 @@ class Builder:
         """By layer name: what each output channel of its last kernel was multiplied by."""
 
     def intake(self, x: Tensor, intake: Intake, side: int) -> Tensor:
+        if intake.is_speech:
+            return layers.Reshape(intake.shape[:2], name=self._name("frames"))(x)
         if any(intake.margins):
             x = layers.Cropping2D(intake.margins, name=self._name("zoom"))(x)
         if (window := intake.pooling(side)) != (1, 1):
@@ -58,6 +60,14 @@ class Builder:
         match operation:
             case op.Conv():
                 return self._conv(operation, x)
+            case op.TimeConv():
+                conv = layers.Conv1D(
+                    operation.filters, 3, operation.stride, activation=operation.activation, **self._options(key)
+                )
+                padded = layers.ZeroPadding1D(1, **self._options(f"{key}.pad"))(x)
+                return self._affine(conv, padded, self._tensors.time_conv(operation))
+            case op.Positions():
+                return self._with_positions(x, key, self._tensors[f"{key}.weight"][: x.shape[1]])
             case op.Dense(activation="gelu_tanh"):
                 return ops.gelu(self._apply(replace(operation, activation=None), x), approximate=True)
             case op.Dense():
@@ -115,9 +125,12 @@ class Builder:
         x = layers.Reshape((side**2, channels), **self._options(f"{tokens.key}.patches"))(x)
         if tokens.has_class_token:
             x = layers.ZeroPadding1D((1, 0), **self._options(f"{tokens.key}.class"))(x)
+        return self._with_positions(x, tokens.key, self._tensors.positions(tokens, side))
+
+    def _with_positions(self, x: Tensor, key: str, positions: Array) -> Tensor:
         # No other stock layer has a bias for each position.
-        add = layers.EinsumDense("btc,cd->btd", x.shape[1:], bias_axes="td", **self._options(tokens.key))
-        return loaded(add, [np.eye(channels), self._tensors.positions(tokens, side)], x)
+        add = layers.EinsumDense("btc,cd->btd", x.shape[1:], bias_axes="td", **self._options(key))
+        return loaded(add, [np.eye(x.shape[-1]), positions], x)
 
     def _attention(self, attention: op.Attention | op.AttentionPool, queries: Tensor, x: Tensor) -> Tensor:
         layer = layers.MultiHeadAttention(

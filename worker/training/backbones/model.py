@@ -99,7 +99,10 @@ class Body:
         return sum(features.seconds_a_sample for features in chain(*self.frozen[: self._averaged]))
 
     def frozen_for_step(self, rows: Array, augmented: Array | None, random: np.random.Generator) -> list[Array]:
-        """Each backbone's frozen features, of a random mirror image of each sample. Augmented ones are not cached."""
+        """Each backbone's frozen features, of a random mirror image of each sample.
+
+        `augmented` samples take the place of those at `rows`, and are not cached.
+        """
         mirrors = random.integers(len(self.frozen), size=len(rows))
         batches = [np.empty((len(rows), features.width), np.float32) for features in self.frozen[0]]
         for mirror in np.unique(mirrors):
@@ -135,6 +138,11 @@ class Body:
             return self.read(rows, show_life)
         mirrored = [self._read(rows, mirror, show_life) for mirror in range(self.copies)]
         return np.stack(mirrored, axis=1).reshape(len(rows) * self.copies, -1)
+
+    def copies_of(self, samples: Array) -> Array:
+        """As `read_copies`, for samples that are in no data set."""
+        mirrored = np.stack([np.hstack([each.of(samples) for each in of_backbones]) for of_backbones in self.frozen], 1)
+        return np.asarray(mirrored.mean(axis=1) if self.copies == 1 else mirrored.reshape(-1, mirrored.shape[-1]))
 
     def scores(self, head: Arrays, rows: Array, show_life: Any) -> Array:
         standardise, parts = Standardiser(head["mean"], head["spread"]), []

@@ -36,7 +36,7 @@ class OpenVinoPass:
         self._batch = min(max(_PIXELS_A_BATCH // stretch.side**2, 1), 16)
         self._width = stretch.size.width
         # In bfloat16 the input is rounded to 8 bits before anything else. Only bytes are sure to survive that.
-        self._standardised_first = intake if np.dtype(dtype) != np.uint8 else None
+        self._standardised_first = intake if np.dtype(dtype) != np.uint8 and not intake.is_speech else None
         self._margins = intake.margins
         intake = replace(intake, shape=(*intake.zoomed_size, intake.shape[2]), zoom=(1.0, 1.0))
         if self._standardised_first:
@@ -86,6 +86,8 @@ class _Graph:
 
     def intake(self, x: Node, intake: Intake, side: int) -> Node:
         ops, window = self.ops, list(intake.pooling(side))
+        if intake.is_speech:
+            return ops.squeeze(x, [3])
         x = ops.transpose(ops.convert(x, np.float32), [0, 3, 1, 2])
         if window != [1, 1]:
             x = ops.avg_pool(x, window, [0, 0], [0, 0], window, True)
@@ -107,6 +109,12 @@ class _Graph:
         match operation:
             case op.Conv():
                 return self._conv(operation, x)
+            case op.TimeConv():
+                kernel, bias, _ = self._tensors.time_conv(operation)
+                x = ops.convolution(ops.transpose(x, [0, 2, 1]), _floats(kernel.T), [operation.stride], [1], [1], [1])
+                return ops.add(ops.transpose(x, [0, 2, 1]), bias)
+            case op.Positions():
+                return ops.add(x, self._tensors[f"{operation.key}.weight"][: x.shape[1]])
             case op.Dense():
                 return self._dense(self._tensors.dense(operation.key, operation.layer_scale), x)
             case op.LayerNorm():

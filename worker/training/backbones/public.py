@@ -5,7 +5,7 @@ from typing import Literal
 
 import keras
 
-from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.backbones.catalogue import CATALOGUE, is_for_speech
 from cnntune.spec.backbones.sections import ChosenBackbone
 from cnntune.spec.backbones.stretch import Intake
 from cnntune.spec.errors import InputError
@@ -28,6 +28,8 @@ def backbone(
     ...     return keras.Sequential([keras.Input(input_shape), base, keras.layers.Dense(num_classes, "softmax")])
     """
     chosen = validate(ChosenBackbone, {"name": name, "resolution": resolution or -1, "fine_tune": fine_tune})
+    if is_for_speech(name):
+        raise InputError(f"{name} takes sound. Name it in a spec, as `model.backbone`.", "name")
     if len(input_shape) != 3 or input_shape[2] not in (1, 3):
         raise InputError(f"Give height, width and 1 or 3 channels, not {tuple(input_shape)}.", "input_shape")
     builder, inputs = Builder(Tensors(finder.find(name)), chosen.architecture), keras.Input(input_shape)

@@ -38,13 +38,17 @@ class Tensors:
             return Affine(kernel, bias)
         return folded(kernel, *self.batch_norm(norm, bias))
 
+    def time_conv(self, conv: op.TimeConv) -> Affine:
+        return Affine(self[f"{conv.key}.weight"].transpose(2, 1, 0), self[f"{conv.key}.bias"])
+
     def batch_norm(self, key: str, bias: Array | float = 0.0) -> list[Array]:
         """Gamma, beta, the mean and the variance. A `bias` before it only moves the mean."""
         gamma, beta, mean, variance = (self[f"{key}.{part}"] for part in _BATCH_NORM_PARTS)
         return [gamma, beta, mean - bias, variance]
 
     def dense(self, key: str, layer_scale: str | None = None) -> Affine:
-        kernel, bias = self[f"{key}.weight"], self[f"{key}.bias"]
+        kernel = self[f"{key}.weight"]
+        bias = self[f"{key}.bias"] if f"{key}.bias" in self._names else np.zeros(len(kernel), np.float32)
         kernel = kernel.reshape(len(kernel), -1).T
         if layer_scale is None:
             return Affine(kernel, bias)

@@ -9,6 +9,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from cnntune.dataset.packed.reader import PackedSet
+from cnntune.dataset.packed.splits import Split
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.worker.training.data.augmentation import Augmenter, strengths
 from cnntune.worker.training.data.views import View
@@ -23,24 +25,44 @@ _GPU_INPUT_THREADS = 4
 _KEPT_VALIDATION_BYTES = 16 << 20
 
 
+def window_rows(samples: NDArray[Any], windows: int) -> NDArray[Any]:
+    return np.ravel(samples[:, None] * windows + np.arange(windows))
+
+
 class Feed:
     """One view of a data set. Its pipelines are traced once, and then serve every trial."""
 
-    def __init__(self, view: View, device: Device, sibling: "Feed | None" = None) -> None:
-        """`sibling` is another view of the same data set, whose copy of the samples it shares."""
-        data, self.split = view.open()
+    windows = 1
+    """How many of its rows, one after the other, stand for one packed sample."""
+
+    def __init__(
+        self, view: View, device: Device, sibling: "Feed | None" = None, made: tuple[PackedSet, Split] | None = None
+    ) -> None:
+        """`sibling` is another view of the same data set, whose copy of the samples it shares.
+
+        `made` is what a preparation has made of the view.
+        """
+        data, self.split = made or view.open()
         self.view, self.data = view, data
         self.info = data.info
         self.task = task_for(data.info)
         self.device = device
         self._sibling = sibling
-        self._is_resident = data.offsets is None and data.x.nbytes <= RESIDENT_BYTES
+        self._is_resident = data.offsets is None and 0 < data.x.nbytes <= RESIDENT_BYTES
         self._validation: dict[int, list[Any]] = {}
         self._pipelines: dict[Any, Any] = {}
         with tf.device("/CPU:0"):
             self._x: Any = sibling._x if sibling else tf.constant(data.x) if self._is_resident else None
             self._y = tf.constant(self.labels(slice(None)))
             self._train = tf.constant(self.split.train, tf.int64)
+
+    @property
+    def epoch_samples(self) -> int:
+        return len(self.split.train)
+
+    def rows_of(self, samples: NDArray[Any]) -> NDArray[Any]:
+        """Its rows for the packed samples at these indices."""
+        return samples if self.windows == 1 else window_rows(samples, self.windows)
 
     def labels(self, indices: Any) -> NDArray[Any]:
         return self.task.labels(self.data.y[indices])
@@ -65,7 +87,7 @@ class Feed:
         def batches(_: Any) -> Any:
             return pipeline(tf.nest.map_structure(tf.constant, values) | {"seed": tf.stack([seed, number * (1 << 32)])})
 
-        steps = tf.data.experimental.assert_cardinality(-(-len(self.split.train) // batch_size))
+        steps = tf.data.experimental.assert_cardinality(-(-self.epoch_samples // batch_size))
         return (
             tf.data.Dataset.range(1)
             .flat_map(tf.autograph.experimental.do_not_convert(batches))
@@ -75,10 +97,9 @@ class Feed:
 
     def labelled(self, indices: NDArray[Any], batch_size: int) -> tf.data.Dataset:
         """Unchanged samples with their labels, in order."""
-        pipeline, values = self._plain_pipeline(indices, batch_size)
         with tf.device("/CPU:0"):
             labels = tf.data.Dataset.from_tensor_slices(self.labels(indices)).batch(batch_size)
-            return tf.data.Dataset.zip(pipeline(tf.nest.map_structure(tf.constant, values)), labels)
+            return tf.data.Dataset.zip(self._plain(indices, batch_size), labels)
 
     def is_traced(self, recipe: Recipe) -> bool:
         return (tuple(strengths(recipe.augmentation)), self.store(recipe) is not None) in self._pipelines
@@ -93,7 +114,8 @@ class Feed:
         return self._validation[batch_size]
 
     def _samples(self, indices: NDArray[Any], batch_size: int) -> Iterable[Any]:
-        iterator = self._iterate(*self._plain_pipeline(indices, batch_size))
+        with tf.device("/CPU:0"):
+            iterator = iter(self._plain(indices, batch_size))
         return (next(iterator) for _ in range(0, len(indices), batch_size))
 
     def store(self, recipe: Recipe) -> Any:
@@ -125,9 +147,9 @@ class Feed:
         key = tuple(values["augmentation"]), as_indices
         return self._pipeline(key, partial(self._training_set, as_indices), values)
 
-    def _plain_pipeline(self, indices: NDArray[Any], batch_size: int) -> tuple[Any, dict[str, Any]]:
+    def _plain(self, indices: NDArray[Any], batch_size: int) -> tf.data.Dataset:
         values = {"indices": indices.astype(np.int64), "batch_size": np.int64(batch_size)}
-        return self._pipeline(None, self._plain_set, values), values
+        return self._pipeline(None, self._plain_set, values)(tf.nest.map_structure(tf.constant, values))
 
     def _pipeline(self, key: Any, make: Any, values: dict[str, Any]) -> Any:
         if key not in self._pipelines:
@@ -150,24 +172,25 @@ class Feed:
         def block(number: Any) -> tuple[Any, Any, Any]:
             positions = tf.range(number * block_size, tf.minimum((number + 1) * block_size, count))
             indices, block_seed = tf.gather(order, positions), seed + tf.stack([0, number + 1])
-            x = indices if as_indices else self._gather(indices, block_seed)
+            x = indices if as_indices else self.gather(indices, block_seed)
             labels = tf.gather(self._y, indices)
             targets = self.task.targets(labels, values["smoothing"])
             weights = self.task.sample_weights(labels, values["class_weights"])
-            if values["augmentation"]:
-                is_image = len(self.info.shape) == 3 and self.info.kind != "audio"
-                augment = Augmenter(values["augmentation"], block_seed, is_image=is_image)
-                x, targets, weights = augment(x, targets, weights)
+            x, targets, weights = self._augmented(values["augmentation"], block_seed, (x, targets, weights))
             batch_sizes = tf.minimum(size, count - positions // size * size)
             return x, targets, weights / tf.cast(batch_sizes, tf.float32)[:, None]
 
         blocks = self._prefetched(values["first_step"] // block_steps, -(-count // block_size), block)
         return blocks.rebatch(size).skip(values["first_step"] % block_steps).with_options(self._options())
 
+    def _augmented(self, strength: dict[str, Any], seed: Any, batch: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+        is_image = len(self.info.shape) == 3 and self.info.kind != "audio"
+        return Augmenter(strength, seed, is_image=is_image)(*batch) if strength else batch
+
     def _plain_set(self, values: dict[str, Any]) -> tf.data.Dataset:
         size, indices = values["batch_size"], values["indices"]
         steps = -(-tf.size(indices, tf.int64) // size)
-        batches = self._prefetched(0, steps, lambda step: self._gather(indices[step * size : (step + 1) * size], None))
+        batches = self._prefetched(0, steps, lambda step: self.gather(indices[step * size : (step + 1) * size], None))
         return batches.with_options(self._options())
 
     def _prefetched(self, first: Any, stop: Any, make: Any) -> tf.data.Dataset:
@@ -185,7 +208,8 @@ class Feed:
         options.threading.private_threadpool_size = _GPU_INPUT_THREADS if self.device.is_gpu else 1
         return options
 
-    def _gather(self, indices: Any, seed: Any) -> Any:
+    def gather(self, indices: Any, seed: Any) -> Any:
+        """In a graph. With a `seed`, a sequence gives a random window."""
         if self._is_resident:
             return tf.gather(self._x, indices)
 

@@ -22,6 +22,10 @@ VERDICTS = (CnntuneError, DivergedError, FatalSearchError, OutOfMemoryError, Mem
 """Errors that no other engine or option would mend."""
 
 
+class AttemptEnded(BaseException):
+    """Not an Exception, so that it passes through Keras and through a user's own `except`."""
+
+
 @dataclass
 class TrialSetup:
     assignment: Assignment
@@ -83,11 +87,15 @@ class TrialSetup:
 
 
 class Epochs(Protocol):
-    """The epoch loop, as an engine sees it. Its methods end the attempt by raising, which must be let through."""
+    """The epoch loop, as an engine sees it. Its methods end the attempt by raising `AttemptEnded`."""
 
     @property
     def epoch(self) -> int:
         """How many are done."""
+
+    @property
+    def best_score(self) -> float | None:
+        """The objective at the best of them."""
 
     @property
     def rate_scale(self) -> float:
@@ -141,7 +149,7 @@ class Engine(ABC):
         """The fields of the trial's `Profile` that only it knows."""
 
     def samples_trained(self, epochs: int) -> int:
-        return epochs * len(self.setup.feed.split.train)
+        return epochs * self.setup.feed.epoch_samples
 
 
 def described(network: Network) -> dict[str, Any]:

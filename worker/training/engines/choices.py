@@ -99,7 +99,7 @@ def choose_batch_size(samples: int, largest: int, seconds_per_sample: Callable[[
 def samples_that_fit(network: Network, state_bytes: int, feed: Feed) -> int:
     """A GPU reports a lack of memory. On a CPU the kernel kills for it, or oneDNN crashes, so it is foreseen."""
     if feed.device.is_gpu:
-        return len(feed.split.train)
+        return feed.epoch_samples
     return max((memory_for_training() - 3 * state_bytes) // (_BYTES_PER_ACTIVATION * sum(network.activation_sizes)), 1)
 
 

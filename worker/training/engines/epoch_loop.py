@@ -5,10 +5,11 @@ import time
 from typing import Any
 
 from cnntune.spec.network.advice import advise
+from cnntune.spec.objectives import is_maximized
 from cnntune.spec.wire.reports import Profile
 from cnntune.worker.contract import Arrays, DivergedError, EpochReport, FatalSearchError, Monitor
 from cnntune.worker.training.device import memory_in_use
-from cnntune.worker.training.engines.base import Engine
+from cnntune.worker.training.engines.base import AttemptEnded, Engine
 from cnntune.worker.training.engines.schedule import plateau_scale, should_stop
 from cnntune.worker.training.engines.state import LoopState
 
@@ -21,10 +22,6 @@ VALIDATION_SCORES = "validation_scores"
 _MOST_STORED_SCORES = 2_000_000
 
 
-class _AttemptEnded(BaseException):
-    """Not an Exception, so that it passes through Keras and through a user's own `except`."""
-
-
 class EpochLoop:
     def __init__(self, engine: Engine, reason: str, state: LoopState, monitor: Monitor) -> None:
         self._engine = engine
@@ -32,7 +29,7 @@ class EpochLoop:
         self._plan = setup.assignment.plan
         self._monitor = monitor
         self._watch = setup.watch
-        self._scores = state.scores
+        self._scores, self._monitored = state.scores, state.monitored
         self.checkpoint = setup.checkpoint
         """The last that the monitor took."""
         self.first_loss = state.first_loss
@@ -47,13 +44,17 @@ class EpochLoop:
         try:
             if not self._is_over():
                 self._engine.run(self)
-        except _AttemptEnded:
+        except AttemptEnded:
             return self._is_over()
         return True
 
     @property
     def epoch(self) -> int:
         return len(self._scores)
+
+    @property
+    def best_score(self) -> float | None:
+        return (max if self._plan.maximize else min)(self._scores, default=None)
 
     @property
     def rate_scale(self) -> float:
@@ -66,14 +67,14 @@ class EpochLoop:
         feed = self._setup.feed
         self.first_loss = self.first_loss or max(total / samples, feed.ordinary_loss)
         # The sum only grows and the limit is fixed, so the verdict does not depend on how often it is looked at.
-        if total > self.first_loss * (_SPIKE * batch_size + _EXPLOSION * len(feed.split.train)):
+        if total > self.first_loss * (_SPIKE * batch_size + _EXPLOSION * feed.epoch_samples):
             raise self._exploded(total / samples)
 
     def on_steps(self, step: int, steps: int, samples_per_second: float) -> None:
         with self._watch("callbacks"):
             self._steps, self._last_call = (step, steps, samples_per_second), time.perf_counter()
             if not self._monitor.on_steps(*self._steps):
-                raise _AttemptEnded
+                raise AttemptEnded
 
     def show_life(self, *steps: Any) -> None:
         if time.perf_counter() - self._last_call >= SECONDS_PER_CALL:
@@ -83,6 +84,8 @@ class EpochLoop:
         self._check(metrics)
         metrics = {name: self._setup.feed.task.reported(name, value) for name, value in metrics.items()}
         self._scores.append(metrics[self._plan.objective])
+        if monitor := self._monitor_name:
+            self._monitored.append(metrics[monitor])
         timed = self._watch("checkpoints")
         with self._watch("callbacks"):
             before, self._worked = self._worked, self._working_seconds()
@@ -95,7 +98,7 @@ class EpochLoop:
                 weights=timed(self._weights),
             )
             if not self._monitor.on_epoch(report) or self._is_over():
-                raise _AttemptEnded
+                raise AttemptEnded
 
     def discount_time(self) -> None:
         with self._watch("callbacks"):
@@ -103,14 +106,23 @@ class EpochLoop:
 
     def _is_over(self) -> bool:
         stopping, epochs = self._setup.recipe.early_stopping, self._engine.epochs
-        return self.epoch >= (epochs or math.inf) or (stopping is not None and should_stop(stopping, self._gains()))
+        gains = self._gains()
+        if monitor := self._monitor_name:
+            gains = [value if is_maximized(monitor) else -value for value in self._monitored]
+        return self.epoch >= (epochs or math.inf) or (stopping is not None and should_stop(stopping, gains))
+
+    @property
+    def _monitor_name(self) -> str | None:
+        stopping = self._setup.recipe.early_stopping
+        return stopping.monitor if stopping and stopping.monitor != self._plan.objective else None
 
     def _gains(self) -> list[float]:
         given = self._setup.assignment.curve[: self.epoch]
         return [score if self._plan.maximize else -score for score in (*given, *self._scores[len(given) :])]
 
     def _state(self) -> Arrays:
-        self.checkpoint = self._engine.state() | LoopState(self._engine.name, self.first_loss, self._scores).arrays()
+        own = LoopState(self._engine.name, self.first_loss, self._scores, self._monitored)
+        self.checkpoint = self._engine.state() | own.arrays()
         return self.checkpoint
 
     def _weights(self) -> Arrays:
@@ -124,8 +136,9 @@ class EpochLoop:
 
     def _check(self, metrics: dict[str, float]) -> None:
         objective = self._plan.objective
-        if objective not in metrics:
-            raise FatalSearchError(f"search.objective: The trial logs no {objective}, but {', '.join(metrics)}.")
+        for place, name in (("search.objective", objective), ("training.early_stopping.monitor", self._monitor_name)):
+            if name and name not in metrics:
+                raise FatalSearchError(f"{place}: The trial logs no {name}, but {', '.join(metrics)}.")
         losses = [metrics[name] for name in ("loss", "val_loss") if name in metrics]
         if not all(map(math.isfinite, losses)):
             raise DivergedError(
@@ -148,6 +161,7 @@ class EpochLoop:
         if self._engine.name != "evolution" or time.perf_counter() - self._last_memory_check >= SECONDS_PER_CALL:
             self._last_memory_check = time.perf_counter()
             memory = max(self._profile.peak_memory_bytes, memory_in_use(feed.device))
-            advice = advise(self._profile, self._setup.blueprint, len(feed.split.train))
+            has_pipeline = self._plan.spec.has_pipeline
+            advice = advise(self._profile, self._setup.blueprint, feed.epoch_samples, has_pipeline=has_pipeline)
             self._profile = self._profile.model_copy(update={"peak_memory_bytes": memory, "advice": advice})
         return self._profile

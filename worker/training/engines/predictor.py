@@ -66,7 +66,10 @@ class Predictor:
         return self._traced[dtype]
 
     def __call__(self, feed: Feed, indices: Array, batch_size: int, show_life: Callable[[], None]) -> Prediction:
-        """`batch_size` is that of training, which a metric that averages over batches depends on."""
+        """`indices` are the feed's rows. The windows of one sample give one answer, their mean.
+
+        `batch_size` is that of training, which a metric that averages over batches depends on.
+        """
         if scorer := self._network.scorer:
             return Prediction(feed.task, scorer(feed, indices, show_life), feed.labels(indices), None, {}, 0.0, 0.0)
         while True:
@@ -91,14 +94,18 @@ class Predictor:
             fastest = min(fastest, (time.perf_counter() - start) / len(x))
             show_life()
         scores, penalties, *kept = zip(*results, strict=True)
-        labels, outputs = feed.labels(indices), np.concatenate(kept[0]) if kept else None
+        labels, outputs = feed.labels(indices[:: feed.windows]), np.concatenate(kept[0]) if kept else None
+        whole = np.concatenate(scores)
+        if feed.windows > 1:
+            mean = feed.task.predictions(whole).reshape(len(labels), feed.windows, -1).mean(axis=1)
+            whole, outputs = feed.task.scores(mean), self._network.readout.outputs(mean) if kept else None
         penalty, own = float(np.average(penalties, weights=list(map(len, scores)))), {}
         if self._evaluates:
             penalty, own = 0.0, self._evaluate(feed, indices, batch_size, show_life)
         elif outputs is not None:
             own = self._compilation.measure(outputs, labels)
             own = {name: value for name, value in own.items() if name != "loss" or self._own_loss}
-        return Prediction(feed.task, np.concatenate(scores), labels, outputs, own, penalty, fastest)
+        return Prediction(feed.task, whole, labels, outputs, own, penalty, fastest * feed.windows)
 
     def _evaluate(self, feed: Feed, indices: Array, batch_size: int, show_life: Callable[[], None]) -> dict[str, float]:
         def as_compiled(x: Any, labels: Any) -> tuple[Any, Any]:

@@ -34,6 +34,8 @@ def choose_engine(setup: TrialSetup, earlier: str) -> tuple[type[Engine], str]:
         return EvolutionEngine, "The spec asks for `method: genetic`."
     if recipe.engine == "keras":
         return KerasEngine, "The spec asks for it."
+    if recipe.callbacks:
+        return KerasEngine, "The spec has Keras callbacks."
     if earlier == KerasEngine.name:
         return KerasEngine, profile.engine_reason if profile else "The trial began on it."
     device = setup.feed.device

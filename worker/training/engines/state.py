@@ -17,6 +17,8 @@ class LoopState:
     first_loss: float = 0.0
     scores: list[float] = field(default_factory=list)
     """The objective after each finished epoch."""
+    monitored: list[float] = field(default_factory=list)
+    """The same for the metric that early stopping goes by, if that is another."""
 
     def arrays(self) -> Arrays:
         return {
@@ -24,6 +26,7 @@ class LoopState:
             "engine": np.array(self.engine),
             "first_loss": np.array(self.first_loss),
             "scores": np.array(self.scores),
+            **({"monitored": np.array(self.monitored)} if self.monitored else {}),
         }
 
     @classmethod
@@ -33,4 +36,4 @@ class LoopState:
         if arrays["version"].item() > VERSION:
             raise ValueError("A newer cnntune wrote this trial's checkpoint. Upgrade this worker.")
         values = {name: arrays[name].item() for name in ("engine", "first_loss") if name in arrays}
-        return cls(**values, scores=arrays["scores"].tolist())
+        return cls(**values, **{name: arrays[name].tolist() for name in ("scores", "monitored") if name in arrays})

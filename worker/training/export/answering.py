@@ -15,6 +15,7 @@ from cnntune.spec.limits import Limits
 from cnntune.worker.training.export.converting import convert
 from cnntune.worker.training.export.loading import NeedsCodeError
 from cnntune.worker.training.export.predicting import DeliveredModel
+from cnntune.worker.training.export.timeline import Timeline
 
 _KEPT_MODELS = 4
 
@@ -52,6 +53,10 @@ def _carry_out(request: dict[str, Any]) -> dict[str, Any]:
     model = _open(path, status.st_size, status.st_mtime_ns)
     if "out" in request:
         return convert(model, Path(request["out"]), int8=request["int8"]).model_dump()
+    if request["timeline"]:
+        timeline = Timeline(model, Path(request["file"]), request["name"])
+        events, recording = list(timeline), timeline.recording
+        return {"path": request["name"], "length": recording.length, "unit": recording.unit, "events": events}
     limits = Limits.model_validate(request["limits"])
     samples = list(islice(samples_in(Path(request["file"]), model.card.data, limits), 2))
     if len(samples) != 1:

@@ -1,16 +1,19 @@
 """The ends of an exported model: from raw input to what the network was trained on, and from its output to answers."""
 
+from collections.abc import Sequence
+
 import keras
 import numpy as np
 from keras import KerasTensor, layers, ops
 
-from cnntune.dataset.decoders.spectrograms import mel_filters, power_scale
+from cnntune.dataset.decoders.spectrograms import WHISPER_OFFSET, WHISPER_SCALE, mel_filters, power_scale
 from cnntune.spec.sections.audio import Spectrogram
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.worker.training.tasks.regression import Regression
 
 _FOURIER, _MEL, _FEATURES = "fourier_basis", "mel_filters", "audio_features"
-EXACT_LAYERS = f"{_FOURIER}|{_MEL}"
+AXIS_MATRIX = "axis_matrix"
+EXACT_LAYERS = f"{_FOURIER}|{_MEL}|{AXIS_MATRIX}"
 """A pattern for the layers whose weights must not be rounded: the quiet parts of a spectrum would drown."""
 
 
@@ -25,6 +28,31 @@ def raw_input(info: DatasetInfo, *, fft: bool = True) -> tuple[KerasTensor, Kera
     settings = info.audio.spectrogram
     features = raw if settings is None else _log_power(raw, info.audio.sample_rate, settings, fft)
     return raw, layers.Reshape(info.shape, dtype="float32", name=_FEATURES)(features)
+
+
+def spectrogram_model(info: DatasetInfo) -> keras.Model:
+    """From a packed waveform to one trial's own spectrogram. It needs no FFT, so every format takes it as it is."""
+    assert info.audio
+    assert info.audio.spectrogram
+    inputs = keras.Input((info.audio.length, 1), name="waveform")
+    features = _log_power(layers.Flatten()(inputs), info.audio.sample_rate, info.audio.spectrogram, fft=False)
+    return keras.Model(inputs, layers.Reshape(info.shape)(features), name="spectrogram")
+
+
+def behind_preparation(
+    network: keras.Model, front: keras.Model | None, steps: int, starts: Sequence[int]
+) -> keras.Model:
+    """Puts `front` before the network. With `starts`, it then averages its answers for those windows of `steps`."""
+    if front is None and not starts:
+        return network
+    inputs = x = keras.Input(front.input_shape[1:] if front else (steps, *network.input_shape[2:]), name="packed")
+    x = front(x) if front else x
+    if not starts:
+        return keras.Model(inputs, network(x), name="prepared")
+    # One longer batch, so that all of them pass through the same layers.
+    windows = ops.concatenate([x[:, start : start + network.input_shape[1]] for start in starts], axis=0)
+    answers = ops.reshape(network(windows), (len(starts), -1, network.output_shape[-1]))
+    return keras.Model(inputs, ops.mean(answers, axis=0), name="prepared")
 
 
 def with_front_end(network: keras.Model, info: DatasetInfo) -> keras.Model:
@@ -52,6 +80,8 @@ def without_fft(model: keras.Model, info: DatasetInfo) -> keras.Model:
 
 
 def _log_power(waveform: KerasTensor, sample_rate: int, settings: Spectrogram, fft: bool) -> KerasTensor:
+    if settings.is_whispers:
+        waveform = ops.pad(waveform, [(0, 0), settings.padding(waveform.shape[1])])
     if fft:
         real, imaginary = ops.stft(waveform, settings.frame, settings.hop, settings.frame, window="hann", center=False)
     else:
@@ -60,9 +90,12 @@ def _log_power(waveform: KerasTensor, sample_rate: int, settings: Spectrogram, f
     if settings.mel_bands:
         mel = layers.Dense(settings.mel_bands, use_bias=False, trainable=False, dtype="float32", name=_MEL)
         power = mel(power)
-        mel.set_weights([mel_filters(sample_rate, settings.frame, settings.mel_bands)])
+        mel.set_weights([mel_filters(sample_rate, settings)])
     peak = ops.max(power, axis=(1, 2), keepdims=True)
-    return ops.log(power + (peak * settings.relative_floor + settings.floor))
+    floor = peak * settings.relative_floor + settings.floor
+    if settings.is_whispers:
+        return ops.log(ops.maximum(power, floor)) * WHISPER_SCALE + WHISPER_OFFSET
+    return ops.log(power + floor)
 
 
 def _stft_by_convolution(waveform: KerasTensor, settings: Spectrogram) -> list[KerasTensor]:

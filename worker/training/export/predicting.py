@@ -26,7 +26,7 @@ class DeliveredModel:
         self.card = read_card(model_in(path))
         if (record := BuildRecord.read(model_in(path))) and not record.takes_samples:
             raise InputError(
-                f"{path} takes samples as the hypermodel's `fit` prepared them, which cnntune cannot repeat. "
+                f"{path} takes samples as {record.preparer} prepared them, which cnntune cannot repeat. "
                 "Move that preparation into the model, or use the model from Python."
             )
         self.keras = load_model(path, code)

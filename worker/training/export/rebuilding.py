@@ -23,12 +23,13 @@ from cnntune.spec.errors import InputError
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.search import parse_spec
-from cnntune.worker.contract import Assignment, Workspace
-from cnntune.worker.training.export.frontend import with_front_end
+from cnntune.worker.contract import Workspace
+from cnntune.worker.training.export.frontend import behind_preparation, with_front_end
 from cnntune.worker.training.export.parts import all_layers, average, forget_compilation
 from cnntune.worker.training.export.probes import probe_samples
 from cnntune.worker.training.lone_samples import with_stored_pairing
-from cnntune.worker.training.sources import Source, source_for
+from cnntune.worker.training.preparation.prepared import Prepared
+from cnntune.worker.training.sources import source_for
 from cnntune.worker.training.sources.network import Network
 
 RECORD_NAME = "cnntune-build.json"
@@ -40,15 +41,30 @@ class Member(Payload):
     seed: int
     decisions: dict[str, Any]
     """What its source decided in building it, such as whether to scale the input."""
+    data: DatasetInfo | None = None
+    """The samples as its network gets them, where they are prepared."""
+    front: dict[str, Any] | None = None
+    """Keras' description of the stock layers that prepare them."""
+    window_starts: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, assignment: Assignment, network: Network) -> Self:
-        decisions = {name: value.tolist() for name, value in network.decisions.items()}
-        return cls(params=assignment.params, seed=assignment.seed, decisions=decisions)
+    def of(cls, network: Network, prepared: Prepared) -> Self:
+        assignment, is_prepared = prepared.assignment, prepared.feed is not prepared.raw
+        return cls(
+            params=assignment.params,
+            seed=assignment.seed,
+            decisions={name: value.tolist() for name, value in network.decisions.items()},
+            data=assignment.plan.info.model_copy(update={"skipped": ()}) if is_prepared else None,
+            front=prepared.front and keras.saving.serialize_keras_object(prepared.front),
+            window_starts=prepared.starts,
+        )
 
-    def build(self, source: Source) -> keras.Model:
+    def build(self, workspace: Workspace, plan: SearchPlan) -> keras.Model:
         stored = {name: np.array(value) for name, value in self.decisions.items()}
-        return source.build(self.params, self.seed, stored).serving()
+        source = source_for(workspace, plan.on_prepared(self.data) if self.data else plan)
+        serving = source.build(self.params, self.seed, stored).serving()
+        front = self.front and keras.saving.deserialize_keras_object(self.front, safe_mode=True)
+        return behind_preparation(serving, front, plan.info.shape[0], self.window_starts)
 
 
 class BuildRecord(Payload):
@@ -60,19 +76,19 @@ class BuildRecord(Payload):
     outputs: list[list[float]]
     """On the probe samples. Empty if they differ from call to call, as with dropout that is left on."""
     takes_samples: bool
-    """False if the model takes what the user's own `fit` made of them."""
+    """False if the model takes what the user's own `fit` or pipeline made of them."""
     pairs_lone_samples: bool = False
     """False in a model of 0.2.0."""
 
     @classmethod
-    def of(cls, model: keras.Model, assignments: Sequence[Assignment], networks: Sequence[Network]) -> Self:
-        plan = assignments[0].plan
+    def of(
+        cls, model: keras.Model, plan: SearchPlan, members: Sequence[tuple[Network, Prepared]], takes_samples: bool
+    ) -> Self:
         document = plan.spec.document()
-        takes_samples = all(network.takes_samples for network in networks)
         return cls(
             # A model is passed on to others, who need not learn where its data is kept.
             spec=document | {"dataset": document["dataset"] | {"source": "data"}},
-            members=[Member.of(*trial) for trial in zip(assignments, networks, strict=True)],
+            members=[Member.of(*member) for member in members],
             outputs=_steady_outputs(model, plan.info) if takes_samples else [],
             takes_samples=takes_samples,
             pairs_lone_samples=True,
@@ -90,7 +106,13 @@ class BuildRecord(Payload):
 
     @property
     def file_name(self) -> str:
-        return str(self.spec["model"]["hypermodel"]).rpartition(":")[0]
+        return str(self.spec["model"].get("hypermodel", "")).rpartition(":")[0]
+
+    @property
+    def preparer(self) -> str:
+        """In words, where `takes_samples` is false."""
+        pipeline = self.spec.get("training", {}).get("pipeline")
+        return f"the pipeline {pipeline}" if pipeline else "the hypermodel's `fit`"
 
     def matches(self, model: keras.Model, info: DatasetInfo) -> bool:
         """Weights also fit a model that computes something else, as after an edit to a Lambda."""
@@ -108,8 +130,7 @@ class BuildRecord(Payload):
             workspace = Workspace(Share(threads=1), Path(cache), {self.file_name: file})
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    source = source_for(workspace, plan)
-                    networks = [member.build(source) for member in self.members]
+                    networks = [member.build(workspace, plan) for member in self.members]
             except InputError:
                 raise
             except Exception as error:

@@ -10,13 +10,14 @@ from pathlib import Path
 
 import keras
 
+from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import DatasetInfo
-from cnntune.worker.contract import Assignment
 from cnntune.worker.training.export.frontend import in_target_units, with_front_end
 from cnntune.worker.training.export.older_keras import without_newer_defaults
-from cnntune.worker.training.export.parts import forget_compilation
+from cnntune.worker.training.export.parts import average, forget_compilation
 from cnntune.worker.training.export.rebuilding import RECORD_NAME, BuildRecord
 from cnntune.worker.training.lone_samples import with_stored_pairing
+from cnntune.worker.training.preparation.prepared import Prepared
 from cnntune.worker.training.sources.network import Network
 
 _CONFIG, _WEIGHTS = "config.json", "model.weights.h5"
@@ -27,22 +28,23 @@ _NO_DESCRIPTION = {
 }
 
 
-def save_model(
-    serving: keras.Model,
-    info: DatasetInfo,
-    path: Path,
-    assignments: Sequence[Assignment] = (),
-    networks: Sequence[Network] = (),
-) -> None:
-    """This makes the models in `serving` forget how they were compiled.
+def save_model(members: Sequence[tuple[Network, Prepared]], plan: SearchPlan, path: Path) -> None:
+    """The mean of the members, from raw input. This makes their models forget how they were compiled."""
+    takes_samples = all(network.takes_samples and prepared.is_repeatable for network, prepared in members)
+    servings = [prepared.around(each.serving()) if takes_samples else each.serving() for each, prepared in members]
+    model = finished(average(servings), plan.info, takes_samples=takes_samples)
+    write_model(model, path, BuildRecord.of(model, plan, members, takes_samples) if plan.runs_code else None)
 
-    `serving` is the serving model of the one network, or `parts.average` of theirs. Each network has its assignment.
-    """
+
+def finished(serving: keras.Model, info: DatasetInfo, *, takes_samples: bool = True) -> keras.Model:
+    """With what the data set dictates at either end."""
     serving = in_target_units(with_stored_pairing(serving), info)
-    model = with_front_end(serving, info) if all(network.takes_samples for network in networks) else serving
+    model = with_front_end(serving, info) if takes_samples else serving
     forget_compilation(model)
-    is_code = assignments and assignments[0].plan.source.is_code
-    record = BuildRecord.of(model, assignments, networks) if is_code else None
+    return model
+
+
+def write_model(model: keras.Model, path: Path, record: BuildRecord | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(path, "w") as archive:
         draft = Path(scratch, "draft.keras")
         try:

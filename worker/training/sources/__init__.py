@@ -4,7 +4,6 @@ from typing import Protocol
 
 from cnntune.spec.backbones.source import Backbones
 from cnntune.spec.base import Params
-from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sources import ModelSize
 from cnntune.worker.contract import Arrays, Workspace
@@ -14,9 +13,6 @@ from cnntune.worker.training.sources.user_code.hypermodel import HypermodelSourc
 
 
 class Source(Protocol):
-    def space(self) -> Space:
-        """The parameters that only a trainer can find. Raises InputError if the source cannot be searched."""
-
     def size(self, params: Params) -> ModelSize | None:
         """None if there is no model at this point."""
 

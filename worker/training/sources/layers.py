@@ -6,7 +6,6 @@ from typing import Any
 import keras
 
 from cnntune.spec.base import Params
-from cnntune.spec.language.space import Space
 from cnntune.spec.network.blueprint import Blueprint, Layer, Residual
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sources import ModelSize
@@ -19,9 +18,6 @@ from cnntune.worker.training.tasks import task_for
 @dataclass
 class LayersSource:
     plan: SearchPlan
-
-    def space(self) -> Space:
-        return Space(parameters=())
 
     def size(self, params: Params) -> ModelSize:
         blueprint = self.plan.blueprint(params)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras import activations, layers
 
 from cnntune.worker.training.sources.structure import is_graph
-from cnntune.worker.training.tasks.base import Task
+from cnntune.worker.training.tasks.base import Array, Task
 
 _SMALLEST_PROBABILITY = 1e-7
 _OPERATIONS = {activations.softmax: "Softmax", activations.sigmoid: "Sigmoid"}
@@ -53,6 +53,12 @@ class Readout:
             logits = self._logits(output)
         logits = logits if logits.dtype == tf.float32 else tf.cast(logits, tf.float32)
         return tf.pad(logits, [[0, 0], [1, 0]]) if self.single_unit else logits
+
+    def outputs(self, predictions: Array) -> Array:
+        """What the model would have to give for these predictions, such as the mean of several."""
+        scores = self.task.scores(predictions)
+        logits = scores[:, 1:] - scores[:, :1] if self.single_unit else scores
+        return np.asarray(predictions[:, -self.width :] if self.probabilities else logits, np.float32)
 
     def _logits(self, output: Any) -> Any:
         if tf.is_symbolic_tensor(output) and output.op.type == _OPERATIONS[self.activation]:

@@ -90,7 +90,7 @@ class FastEngine(Engine):
             program.start_from(self.setup.network.model)
         else:
             program = self._new_program(speedups)
-        batch_size, samples = self._recipe.batch_size, len(self._feed.split.train)
+        batch_size, samples = self._recipe.batch_size, self._feed.epoch_samples
         if batch_size == "auto":
             timing = partial(self._seconds_per_sample, lambda: program, speedups)
             batch_size = choices.choose_batch_size(samples, self._fitting(program), timing)
@@ -115,7 +115,7 @@ class FastEngine(Engine):
         return choices.choose_speedups(self._recipe, self._feed.device, self.setup.size[1], seconds)
 
     def _with_pairing(self, speedups: Speedups) -> Speedups:
-        is_needed = speedups.onednn and has_lone_batch(len(self._feed.split.train), self._recipe.batch_size)
+        is_needed = speedups.onednn and has_lone_batch(self._feed.epoch_samples, self._recipe.batch_size)
         return replace(speedups, pairs_lone_samples=is_needed)
 
     def _key(self, speedups: Speedups) -> Hashable:

@@ -39,7 +39,7 @@ class Stepper:
     @property
     def steps(self) -> int:
         """In one epoch."""
-        return -(-len(self.feed.split.train) // self.batch_size)
+        return -(-self.feed.epoch_samples // self.batch_size)
 
     def begin_epoch(self, epoch: int, rate_scale: float = 1.0) -> None:
         self._epoch, self._step, self._rate_scale = epoch, 0, rate_scale

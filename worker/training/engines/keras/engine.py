@@ -1,21 +1,30 @@
 """Trains by `model.fit`, and falls back on smaller micro-batches or plainer options when that fails."""
 
 import gc
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 import keras_tuner
+from keras.callbacks import Callback, LambdaCallback
 
 from cnntune.worker.contract import Arrays, FatalSearchError
 from cnntune.worker.training.device import is_out_of_memory
-from cnntune.worker.training.engines.base import VERDICTS, Engine, Epochs, TrialSetup, described
+from cnntune.worker.training.engines.base import VERDICTS, AttemptEnded, Engine, Epochs, TrialSetup, described
 from cnntune.worker.training.engines.keras.fitter import Fitter
 from cnntune.worker.training.engines.keras.options import FitOptions
 from cnntune.worker.training.engines.keras.own_fit import OwnFitRun
 from cnntune.worker.training.engines.keras.progress import Progress
-from cnntune.worker.training.engines.keras.tuner import run_trial
+from cnntune.worker.training.engines.keras.tuner import TrialHyperModel, run_trial
 from cnntune.worker.training.engines.validation import validate
+from cnntune.worker.training.sources.network import Network
+from cnntune.worker.training.sources.user_code.loader import load
+
+_CALLBACKS = "training.callbacks"
+
+log = logging.getLogger(__name__)
 
 
 class KerasEngine(Engine):
@@ -25,27 +34,69 @@ class KerasEngine(Engine):
         super().__init__(setup)
         self._key = (self.name, *setup.trial_key, setup.assignment.memory_kills)
         self._fitter: Fitter | None = setup.traces.get(self._key) if setup.checkpoint is not None else None
-        self._network = self._fitter.network if self._fitter else setup.network
-        self._options = self._fitter.options if self._fitter else FitOptions.choose(setup, self._network)
         self._state = setup.checkpoint
         """After the last finished epoch, which a fallback goes back to."""
         self._progress: Progress | None = None
         self._profile: dict[str, Any] = {}
         self._fallback = ""
+        self._ending: AttemptEnded | None = None
+
+    @cached_property
+    def _network(self) -> Network:
+        """Built when KerasTuner asks for it, unless a resumed trial still has it, or choosing the engine needed it."""
+        return self._fitter.network if self._fitter else self.setup.network
+
+    @cached_property
+    def _options(self) -> FitOptions:
+        return self._fitter.options if self._fitter else FitOptions.choose(self.setup, self._network)
 
     @property
     def epochs(self) -> int | None:
-        return None if self._network.own_fit else self.setup.recipe.epochs
+        is_unknown = self.setup.assignment.plan.source.is_code and "_network" not in vars(self)
+        return None if is_unknown or self._has_own_fit else self.setup.recipe.epochs
+
+    @property
+    def _has_own_fit(self) -> bool:
+        return self.setup.assignment.plan.source.is_code and self._network.own_fit is not None
 
     def run(self, loop: Epochs) -> None:
+        setup = self.setup
+        hypermodel = TrialHyperModel(lambda: self._network.model, partial(self._fit, loop))
+        with setup.watch("tracing"):
+            result = run_trial(setup.workspace.cache, setup.assignment, hypermodel, self._users_callbacks())
+        log.info("KerasTuner's trial reports %s.", result or "no score")
+        if self._ending:
+            raise self._ending
+        if not loop.epoch:
+            loop.end_epoch(result)
+
+    def _fit(self, loop: Epochs, callbacks: list[Any]) -> dict[str, float]:
+        """The objective at the best epoch so far, or all the metrics of a `fit` that has no epochs."""
+        try:
+            metrics = self._fit_somehow(loop, callbacks)
+        except AttemptEnded as ending:
+            self._ending, metrics = ending, {}
+        return metrics if loop.best_score is None else {self.setup.assignment.plan.objective: loop.best_score}
+
+    def _fit_somehow(self, loop: Epochs, callbacks: list[Any]) -> dict[str, float]:
         while True:
             self._progress = None
-            with self._falling_back(), self.setup.watch("tracing"):
-                return self._run_own_fit(loop) if self._network.own_fit else self._run_fit(loop)
+            with self._falling_back():
+                return self._run_own_fit(loop, callbacks) if self._has_own_fit else self._run_fit(loop, callbacks)
             self._fitter = None
             gc.collect()
-            with self.setup.watch("tracing"):
-                self._network = self.setup.build()
+            self._network = self.setup.build()
+
+    def _users_callbacks(self) -> list[Any]:
+        if (reference := self.setup.recipe.callbacks) is None:
+            return []
+        make = load(self.setup.workspace, reference, _CALLBACKS)
+        callbacks = make() if callable(make) else None
+        if not isinstance(callbacks, list | tuple) or not all(isinstance(each, Callback) for each in callbacks):
+            raise FatalSearchError(
+                f"{_CALLBACKS}: {reference} must be a function that gives a list of Keras callbacks."
+            )
+        return list(callbacks)
 
     def state(self) -> Arrays:
         if self._network.own_fit is not None:
@@ -90,16 +141,16 @@ class KerasEngine(Engine):
             self._fallback = f"The model runs {how}, since it failed otherwise with {type(error).__name__}."
             self._options = plainer
 
-    def _run_own_fit(self, loop: Epochs) -> None:
+    def _run_own_fit(self, loop: Epochs, callbacks: list[Any]) -> dict[str, float]:
         run = OwnFitRun(self.setup, self._network, self._options, loop, self._profile)
         self._progress = run.progress
-        run.train()
+        return run.train(callbacks)
 
-    def _run_fit(self, loop: Epochs) -> None:
+    def _run_fit(self, loop: Epochs, callbacks: list[Any]) -> dict[str, float]:
         setup, options, watch = self.setup, self._options, self.setup.watch
         is_traced = self._fitter is not None
         self._fitter = fitter = self._fitter or Fitter(self._network, setup, options)
-        samples, timings = len(setup.feed.split.train), []
+        samples, timings = setup.feed.epoch_samples, []
 
         def after_steps(done: int, seconds: float, logs: dict[str, Any]) -> None:
             timings.append(seconds)
@@ -108,16 +159,20 @@ class KerasEngine(Engine):
                 loop.check_loss(float(logs["loss"]) * seen, seen, options.batch_size)
             loop.on_steps(done, fitter.steps, options.batch_size / seconds)
 
-        def end(metrics: dict[str, float]) -> None:
+        def add_validation(_: int, logs: dict[str, Any]) -> None:
+            watch.switch("compute")
             watch.move(fitter.take_input_wait(), "compute", "input_wait")
             validation = validate(setup, fitter.predictor, loop, options.micro_batch_size)
             self._profile["inference_ms"] = validation.inference_ms
+            logs.update(validation.metrics)
+
+        def end(metrics: dict[str, float]) -> None:
             with watch("checkpoints"):
                 self._state = fitter.state() | options.arrays()
             if len(timings) > 1:
                 options.remember_step(setup, min(timings))
             setup.traces.add(self._key, fitter, sum(array.nbytes for array in self._state.values()))
-            loop.end_epoch(metrics | validation.metrics)
+            loop.end_epoch(metrics)
 
         progress = Progress(loop, watch, lambda: fitter.begin_epoch(loop.epoch, loop.rate_scale), after_steps, end)
         self._progress = progress
@@ -129,11 +184,8 @@ class KerasEngine(Engine):
                 fitter.restore(self._state, steps_taken=loop.epoch * fitter.steps)
             if loop.epoch == setup.assignment.inherited_epochs:
                 fitter.take_own_rate()
-        arguments: dict[str, Any] = {
-            "initial_epoch": loop.epoch,
-            "epochs": setup.recipe.epochs,
-            "shuffle": False,
-            "verbose": 0,
-        }
-        trial = setup.workspace.cache, setup.assignment.trial_id, fitter.network
-        run_trial(*trial, None, fitter.batches, callbacks=[progress], **arguments)
+        # The user's callbacks see the validation scores, and what they change is in the epoch's checkpoint.
+        in_turn = [LambdaCallback(on_epoch_end=add_validation), *callbacks, progress]
+        epochs = {"initial_epoch": loop.epoch, "epochs": setup.recipe.epochs}
+        fitter.network.model.fit(fitter.batches, **epochs, shuffle=False, verbose=0, callbacks=in_turn)
+        return {}

@@ -29,13 +29,13 @@ class Fitter:
         self.options = options
         self._model = model = network.model
         self._recipe, self._feed = recipe, feed = setup.recipe, setup.feed
-        self.steps = -(-len(feed.split.train) // options.batch_size)
+        self.steps = -(-feed.epoch_samples // options.batch_size)
         self._is_soft = recipe.softens_labels(feed.info)
         self.predictor = Predictor(network, feed.device, own_loss=not self._is_soft)
         if not network.compilation.is_compiled:
             self._compile()
         apply_options(model, options)
-        if feed.device.onednn and has_lone_batch(len(feed.split.train), options.batch_size):
+        if feed.device.onednn and has_lone_batch(feed.epoch_samples, options.batch_size):
             pair_lone_samples(model)
         if options.float16 and not isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer):
             model.optimizer = keras.optimizers.LossScaleOptimizer(model.optimizer)

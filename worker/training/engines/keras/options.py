@@ -30,7 +30,7 @@ class FitOptions:
     @classmethod
     def choose(cls, setup: TrialSetup, network: Network) -> Self:
         recipe, stored, model = setup.recipe, setup.checkpoint, network.model
-        samples = len(setup.feed.split.train)
+        samples = setup.feed.epoch_samples
         fitting = choices.samples_that_fit(network, 12 * model.count_params(), setup.feed)
         if stored is not None:
             batch_size, half, xla = (stored[name].item() for name in ("batch_size", "half_precision", "xla"))
@@ -79,11 +79,11 @@ class FitOptions:
 
     def _steps_per_execution(self, setup: TrialSetup, network: Network) -> int:
         """`fit` builds the number into its trace, so it cannot follow the step's time as `fast` does."""
-        steps = -(-len(setup.feed.split.train) // self.batch_size)
+        steps = -(-setup.feed.epoch_samples // self.batch_size)
         if setup.recipe.steps_per_execution != "auto":
             return min(setup.recipe.steps_per_execution, steps)
-        if network.own_fit is not None:
-            # Its callbacks may count on seeing every batch.
+        if network.own_fit is not None or setup.recipe.callbacks:
+            # The user's callbacks may count on seeing every batch.
             return int(network.model.steps_per_execution)
         seconds = choices.Measurements.of(setup).known(self._subject) or _guess_step(setup, self.batch_size)
         return min(max(int(SECONDS_PER_CALL / seconds), 1), MOST_STEPS_PER_CALL, steps)

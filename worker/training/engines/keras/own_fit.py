@@ -17,7 +17,6 @@ from cnntune.worker.training.engines.keras.fitter import apply_options, refuse_t
 from cnntune.worker.training.engines.keras.options import FitOptions
 from cnntune.worker.training.engines.keras.progress import Progress
 from cnntune.worker.training.engines.keras.steps import SplitStep
-from cnntune.worker.training.engines.keras.tuner import run_trial
 from cnntune.worker.training.engines.predictor import Predictor
 from cnntune.worker.training.engines.validation import validate
 from cnntune.worker.training.lone_samples import pair_lone_samples
@@ -49,7 +48,8 @@ class OwnFitRun:
         self._batch_size = options.batch_size
         self.progress = Progress(loop, setup.watch, lambda: None, self._after_steps, self._end)
 
-    def train(self) -> None:
+    def train(self, callbacks: list[Any]) -> dict[str, float]:
+        """The metrics of a `fit` whose epochs do not tell the objective, so that all of it counts as one epoch."""
         setup, model, split = self._setup, self._network.model, self._setup.feed.split
         with setup.watch("input_wait"):
             self._check_memory()
@@ -60,19 +60,16 @@ class OwnFitRun:
         arguments: dict[str, Any] = {
             "epochs": setup.recipe.epochs,
             "batch_size": self._options.batch_size,
-            "callbacks": [self.progress],
+            "callbacks": [*callbacks, self.progress],
         }
-        trial = setup.workspace.cache, setup.assignment.trial_id, self._network
         with seeded(setup.assignment.seed), overridden(model, "fit", self._watched(model.fit)), setup.watch("compute"):
             # Keras shuffles arrays by TensorFlow's global seed.
             tf.random.set_seed(setup.assignment.seed % 2**31)
             try:
-                result = run_trial(*trial, self._own_fit, *data, **arguments)
+                result = self._own_fit(self._network.hp, model, *data, **arguments)
             finally:
                 tf.random.set_seed(None)
-            if not self._loop.epoch:
-                # Its epochs do not tell the objective, so all of it counts as one.
-                self._loop.end_epoch(self._validated(self._last) | self._returned(result))
+            return {} if self._loop.epoch else self._validated(self._last) | self._returned(result)
 
     def _watched(self, fit: Callable[..., Any]) -> Callable[..., Any]:
         """`model.fit`, with what the spec says wherever the user's call says nothing."""

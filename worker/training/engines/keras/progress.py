@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import keras
 
@@ -27,10 +27,6 @@ class Progress(keras.callbacks.Callback):
         self._first_step, self._started = 0, 0.0
         self.is_traced = False
         self.has_stepped = False
-
-    def __deepcopy__(self, _: Any) -> Self:
-        """KerasTuner copies callbacks, so that one trial's state does not reach the next. This one serves one trial."""
-        return self
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._begin()

@@ -1,5 +1,6 @@
-"""Runs one assigned trial through KerasTuner's `Tuner.run_trial` and `HyperModel.fit`."""
+"""Runs one assigned trial through KerasTuner's `Tuner.run_trial`, which builds and fits a `HyperModel`."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -7,51 +8,47 @@ from typing import Any
 import keras
 import keras_tuner
 
-from cnntune.worker.training.sources.network import Network
+from cnntune.worker.contract import Assignment
 
-Fit = Callable[..., Any]
-"""As `HyperModel.fit`: it takes `hp`, the model, and then what `run_trial` was given."""
+Metrics = dict[str, float]
 
 
-class _BuiltHyperModel(keras_tuner.HyperModel):
-    """Its model is built already: choosing the engine needs it, and a resumed trial may still have it, traced."""
+class TrialHyperModel(keras_tuner.HyperModel):
+    """`build` makes the trial's model, and `fit` trains it with the callbacks that it is given."""
 
-    def __init__(self, network: Network, fit: Fit | None) -> None:
+    def __init__(self, build: Callable[[], keras.Model], fit: Callable[[list[Any]], Metrics]) -> None:
+        self._make, self._train = build, fit
         super().__init__()
-        self._network = network
-        self._fit = fit or super().fit
-        self.result: Any = None
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
-        return self._network.model
+        return self._make()
 
-    def fit(
-        self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, callbacks: Any, **kwargs: Any
-    ) -> float:
+    def fit(self, hp: keras_tuner.HyperParameters, model: keras.Model, callbacks: list[Any]) -> Metrics:
         # KerasTuner's own callbacks would write each better epoch to this worker's disk. The store has those.
-        kept = [callback for callback in callbacks if not type(callback).__module__.startswith("keras_tuner.")]
-        self.result = self._fit(hp, model, *args, callbacks=kept, **kwargs)
-        return 0.0
+        return self._train([each for each in callbacks if not type(each).__module__.startswith("keras_tuner.")])
 
 
 class AssignedTuner(keras_tuner.Tuner):
     """The policy has chosen the point and SQL keeps the results, so the oracle is never asked and writes nothing."""
 
-    def __init__(self, folder: Path) -> None:
-        oracle = keras_tuner.Oracle(keras_tuner.Objective("score", "max"))
-        super().__init__(oracle, directory=str(folder), project_name="tuner")
+    def __init__(self, folder: Path, objective: keras_tuner.Objective) -> None:
+        super().__init__(keras_tuner.Oracle(objective), directory=str(folder), project_name="tuner")
 
-    def run_trial(self, trial: Any, network: Network, fit: Fit | None, *args: Any, **kwargs: Any) -> Any:
-        """What `fit` returns. With none given, it is that of any HyperModel: `model.fit(*args, **kwargs)`."""
-        self.hypermodel = _BuiltHyperModel(network, fit)
-        super().run_trial(trial, *args, **kwargs)
-        return self.hypermodel.result
+    def run_trial(self, trial: Any, hypermodel: TrialHyperModel, callbacks: list[Any]) -> Metrics:
+        # Given to the constructor, it would be built once more, only to find a space that is known already.
+        self.hypermodel = hypermodel
+        [result] = super().run_trial(trial, callbacks=callbacks)
+        return dict(result)
 
     def get_trial_dir(self, trial_id: str) -> str:
         """Nothing that is written there is read again."""
         return str(self.project_dir)
 
 
-def run_trial(folder: Path, trial_id: str, network: Network, fit: Fit | None, *args: Any, **kwargs: Any) -> Any:
-    trial = keras_tuner.engine.trial.Trial(network.hp, trial_id=trial_id)
-    return AssignedTuner(folder).run_trial(trial, network, fit, *args, **kwargs)
+def run_trial(folder: Path, assignment: Assignment, hypermodel: TrialHyperModel, callbacks: list[Any]) -> Metrics:
+    """What `fit` reports. KerasTuner copies the callbacks, and gives a `TensorBoard` one the trial's own folder."""
+    plan, hp = assignment.plan, keras_tuner.HyperParameters()
+    for name, value in assignment.params.items():
+        hp.Fixed(name, value if isinstance(value, int | float | str) else json.dumps(value))
+    tuner = AssignedTuner(folder, keras_tuner.Objective(plan.objective, "max" if plan.maximize else "min"))
+    return tuner.run_trial(keras_tuner.engine.trial.Trial(hp, trial_id=assignment.trial_id), hypermodel, callbacks)

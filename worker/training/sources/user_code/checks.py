@@ -14,6 +14,7 @@ def check_against_spec(network: Network, plan: SearchPlan) -> None:
     asked = {key for key in ("augmentation", "label_smoothing", "schedule") if training.get(key)}
     asked -= {"schedule"} if training.get("schedule") == "constant" else set()
     if network.own_fit is not None:
+        asked |= {"pipeline"} if plan.spec.has_pipeline else set()
         for key in sorted(asked | ({"method"} if training.get("method", "gradient") != "gradient" else set())):
             raise InputError(
                 "The hypermodel's own `fit` decides this. Do it there, or remove `fit`.", f"training.{key}"

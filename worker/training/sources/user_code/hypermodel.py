@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from functools import cached_property
@@ -49,14 +49,17 @@ class HypermodelSource:
         self.example: Network | None = None
         """One of the networks, once the space is known."""
 
-    def space(self) -> Space:
+    def space(self, prepared: Callable[[TrialParameters], SearchPlan] | None = None) -> Space:
+        """`prepared` gives the plan for the samples that a point's network gets. It may ask for parameters too."""
         failures: list[str] = []
-        built: list[Network] = []
+        built: list[tuple[HypermodelSource, Network]] = []
 
         def builds(hp: TrialParameters) -> bool:
             try:
-                built[:] = [self._sized(hp)[0]]
-            except _NoModelError as error:
+                plan = prepared(hp) if prepared else self._plan
+                source = self if plan is self._plan else HypermodelSource(self._workspace, plan)
+                built[:] = [(source, source._sized(hp)[0])]
+            except NoModelError as error:
                 failures.append(f"With {hp.values}, {error}" if hp.values else str(error))
                 return False
             return True
@@ -71,15 +74,16 @@ class HypermodelSource:
         names = [parameter.name for parameter in space.parameters]
         for name in self._replaced.keys() - set(names):
             raise InputError(f"No parameter has this name. {suggest(name, names)}", f"model.parameters.{name}")
+        source, network = built[0]
         with _quietly():
-            self.example = self.build(built[0].hp.values, seed=0)
+            self.example = source.build(network.hp.values, seed=0)
         check_against_spec(self.example, self._plan)
         return space
 
     def size(self, params: Params) -> ModelSize | None:
         try:
             return self._sized(self._hp(params), params)[1]
-        except _NoModelError:
+        except NoModelError:
             return None
 
     def build(self, params: Params, seed: int, stored: Arrays | None = None) -> Network:
@@ -130,7 +134,7 @@ class HypermodelSource:
         except (InputError, FatalSearchError):
             raise
         except (Exception, SystemExit) as error:
-            raise _NoModelError(self._explain(error)) from error
+            raise NoModelError(self._explain(error)) from error
         return network, size
 
     def _rehearsal(self, network: Network, params: Params | None) -> Rehearsal:
@@ -193,8 +197,8 @@ class HypermodelSource:
         return explain(error, registered_file(self._workspace, self._reference, FIELD))
 
 
-class _NoModelError(Exception):
-    pass
+class NoModelError(Exception):
+    """This point has none, though others may."""
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import ast
 import importlib
 import linecache
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -15,6 +16,7 @@ from typing import Any, NoReturn
 import keras
 import keras_tuner
 
+from cnntune.runtime.user_packages import import_root
 from cnntune.spec.errors import InputError, suggest
 from cnntune.worker.contract import CodeError, Workspace
 from cnntune.worker.training.sources.user_code.overriding import overridden
@@ -23,17 +25,22 @@ from cnntune.worker.training.sources.weights import contained
 
 _Frame = traceback.FrameSummary
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+_OUR_FOLDERS = (
+    Path(sysconfig.get_path("stdlib")),
+    *(Path(__file__).parents[4] / each for each in ("worker", "cli", "spec")),
+)
 
 
 class _Folder:
     """The one folder of user code on `sys.path`. Two users may each have a `models.py`, so folders take turns."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, file: Path) -> None:
+        self.path = file.parent
         self._foreign = set(sys.modules)
         self._stamps: dict[Path, tuple[int, int] | None] = {}
         self._modules: dict[tuple[Path, str], ModuleType] = {}
-        sys.path.insert(0, str(path))
+        self._roots = list(dict.fromkeys([self.path, import_root(file)]))
+        sys.path[:0] = map(str, self._roots)
         importlib.invalidate_caches()
 
     def module(self, file: Path, target: str, given: Mapping[str, Any], field: str) -> ModuleType:
@@ -66,8 +73,9 @@ class _Folder:
     def leave(self) -> None:
         for name in self._own_modules():
             del sys.modules[name]
-        if str(self.path) in sys.path:
-            sys.path.remove(str(self.path))
+        for root in map(str, self._roots):
+            if root in sys.path:
+                sys.path.remove(root)
 
     def _own_modules(self) -> list[str]:
         new = set(sys.modules) - self._foreign
@@ -79,8 +87,12 @@ class _Folder:
         # Judged by the import name, since a virtual environment may lie inside the folder too.
         known = getattr(sys.modules[name], "__dict__", {})
         places = [known["__file__"]] if known.get("__file__") else known.get("__path__", ())
-        root = self.path / name.partition(".")[0]
-        return any(Path(place).is_relative_to(root) or Path(place).parent == self.path for place in places)
+        top = name.partition(".")[0]
+        return any(
+            Path(place).is_relative_to(root / top) or Path(place).parent == root
+            for place in places
+            for root in self._roots
+        )
 
 
 _folder: _Folder | None = None
@@ -102,7 +114,7 @@ def load_names(workspace: Workspace, reference: str, field: str, given: Mapping[
     if _folder is not None and (_folder.path != file.parent or _folder.is_stale()):
         _folder.leave()
         _folder = None
-    _folder = _folder or _Folder(file.parent)
+    _folder = _folder or _Folder(file)
     try:
         module = _folder.module(file, name, given, field)
     except InputError:
@@ -142,7 +154,8 @@ def _execute(file: Path, tree: ast.Module, values: dict[str, Any], field: str) -
     # A file called random.py must not take the place of a module that is in use.
     is_taken = getattr(sys.modules.get(file.stem), "__file__", None) != str(file) and file.stem in sys.modules
     module = ModuleType(f"_user_{file.stem}" if is_taken else file.stem)
-    vars(module).update(values, __file__=str(file))
+    package = ".".join(file.parent.relative_to(import_root(file)).parts)
+    vars(module).update(values, __file__=str(file), __package__=package)
     sys.modules[module.__name__] = module
     linecache.checkcache()
     with _faults_named(file, field), _as_a_library(file):
@@ -190,10 +203,16 @@ def _as_a_library(file: Path) -> Iterator[None]:
 
 
 def _innermost(frames: Iterable[_Frame], file: Path) -> _Frame | None:
-    def is_users(path: Path) -> bool:
-        return path.is_relative_to(file.parent) and not _LIBRARY_FOLDERS & set(path.relative_to(file.parent).parts)
+    """A function that was sent to the workers lies in no registered folder, so all but libraries are the user's."""
 
-    return next((frame for frame in reversed(list(frames)) if is_users(Path(frame.filename))), None)
+    def is_users(name: str) -> bool:
+        path = Path(name)
+        if path == file or name in ("<string>", "<stdin>"):
+            return True
+        is_library = _LIBRARY_FOLDERS & set(path.parts) or any(map(path.is_relative_to, _OUR_FOLDERS))
+        return not is_library and not name.startswith("<frozen") and not path.name.startswith("__autograph")
+
+    return next((frame for frame in reversed(list(frames)) if is_users(frame.filename)), None)
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:

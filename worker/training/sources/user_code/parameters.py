@@ -18,6 +18,11 @@ from cnntune.spec.language.space import Choice, Parameter, Range
 
 FIELD = "model.hypermodel"
 _REVERSE_LOG_VALUES = 33
+_MOST_LISTED = 1000
+
+
+class OutOfRangeError(Exception):
+    """A parameter's range depends on another's value, and this point's value lies outside it."""
 
 
 @dataclass(frozen=True)
@@ -25,20 +30,27 @@ class Declaration:
     parameter: Parameter
     place: str
 
+    def clash(self, other: "Declaration") -> InputError:
+        name = self.parameter.name
+        mend = f"Give each its own name, or one range for both as `model.parameters: {{{name}: ...}}`."
+        if self.place == other.place:
+            mend = f'Give it one fixed range or, in a loop, a name for each turn: f"{name}_{{i}}".'
+        return InputError(
+            f'"{name}" is declared with two ranges: {self.parameter} ({self.place}) and {other.parameter} '
+            f"({other.place}). KerasTuner would silently use the first for both. {mend}",
+            FIELD,
+        )
+
 
 class Declarations(dict[str, Declaration]):
+    """Each parameter with all the values that it has in any build."""
+
     def add(self, new: Declaration) -> None:
-        name = new.parameter.name
-        old = self.setdefault(name, new)
+        old = self.setdefault(new.parameter.name, new)
         if _range_of(old.parameter) != _range_of(new.parameter):
-            mend = f"Give each its own name, or one range for both as `model.parameters: {{{name}: ...}}`."
-            if old.place == new.place:
-                mend = f'Give it one fixed range or, in a loop, a name for each turn: f"{name}_{{i}}".'
-            raise InputError(
-                f'"{name}" is declared with two ranges: {old.parameter} ({old.place}) and {new.parameter} '
-                f"({new.place}). KerasTuner would silently use the first for both. {mend}",
-                FIELD,
-            )
+            if (both := _union(old.parameter, new.parameter)) is None:
+                raise old.clash(new)
+            self[both.name] = Declaration(both, old.place)
 
 
 class TrialParameters(keras_tuner.HyperParameters):
@@ -55,6 +67,9 @@ class TrialParameters(keras_tuner.HyperParameters):
         self._params = params
         self._declarations = declarations
         self._replaced = replaced or {}
+        self._in_this_build: dict[str, Declaration] = {}
+        self.tunes_new_entries = True
+        """If not, what `replaced` does not name keeps its default."""
 
     @property
     def parents(self) -> set[str]:
@@ -83,6 +98,9 @@ class TrialParameters(keras_tuner.HyperParameters):
         """Some scripts declare a parameter beside their tuner, and only read it here. The spec can declare it."""
         if self._get_name(name) in self._replaced and not self._exists(self._get_name(name)):
             return self.Fixed(name, 0)
+        if self._get_name(name) in self._params and not self._exists(self._get_name(name)):
+            # The pipeline has declared it.
+            return self.values.setdefault(self._get_name(name), self._params[self._get_name(name)])
         return super().get(name)
 
     def copy(self) -> "TrialParameters":
@@ -100,16 +118,56 @@ class TrialParameters(keras_tuner.HyperParameters):
         if name in self._replaced:
             parameter = replacement(name, self._replaced[name], whole=_is_whole(parameter, self._replaced[name]))
             default = default if parameter.allows(default) else parameter.from_unit(0)
+        elif not self.tunes_new_entries:
+            parameter = Choice(name=name, values=(default,))
+        is_active = self._conditions_are_active(self._conditions)
         if self._declarations is not None:
-            self._declarations.add(Declaration(parameter, _caller()))
+            self._declare(Declaration(parameter, _caller()), self._declarations, is_active=is_active)
             default = parameter.from_unit(0)
         if name not in self._hps:
             declared.conditions = list(declared.conditions)
             self._hps[name].append(declared)
             self._space.append(declared)
-        if not self._conditions_are_active(self._conditions):
+        if not is_active:
             return None
-        return self.values.setdefault(name, self._params.get(name, default))
+        value = self._params.get(name, default)
+        if name not in self.values and name in self._params and not parameter.allows(value):
+            if self._declarations is None:
+                raise OutOfRangeError(f"{name} is {value}, but here its values are {parameter}.")
+            value = _nearest(parameter, value)
+        return self.values.setdefault(name, value)
+
+    def _declare(self, new: Declaration, declarations: Declarations, *, is_active: bool) -> None:
+        """From one build to the next a range may change, but within one that is a slip."""
+        old = self._in_this_build.setdefault(new.parameter.name, new) if is_active else new
+        if _range_of(old.parameter) != _range_of(new.parameter):
+            raise old.clash(new)
+        declarations.add(new)
+
+
+def _union(first: Parameter, second: Parameter) -> Parameter | None:
+    """None for a list of values and a continuous range."""
+    if isinstance(first, Range) and isinstance(second, Range) and first.step == second.step:
+        wide = first.model_dump() | {"min": min(first.min, second.min), "max": max(first.max, second.max)}
+        if (both := Range(**wide)).allows(first.min) and both.allows(second.min):
+            return both
+    for single, wide_one in ((first, second), (second, first)):
+        # A continuous range that has shrunk to one value.
+        if single.count == 1 and single.ordered and isinstance(wide_one, Range) and wide_one.step is None:
+            ends = wide_one.min, wide_one.max, single.from_unit(0)
+            return Range(name=first.name, min=min(ends), max=max(ends), log=wide_one.log)
+    if not all(0 < (each.count or 0) <= _MOST_LISTED for each in (first, second)):
+        return None
+    values = (each.value_at(index) for each in (first, second) for index in range(each.count or 0))
+    return Choice(name=first.name, values=tuple(dict.fromkeys(values)))
+
+
+def _nearest(parameter: Parameter, value: Any) -> Any:
+    if not parameter.ordered or not isinstance(value, int | float):
+        return parameter.from_unit(0)
+    if isinstance(parameter, Choice):
+        return min(parameter.values, key=lambda allowed: abs(allowed - value))
+    return parameter.from_unit(parameter.to_unit(min(max(value, parameter.min), parameter.max)))
 
 
 def _is_whole(declared: Parameter, given: Any) -> bool:
@@ -123,9 +181,9 @@ def _translate(hp: Any) -> Parameter:
         return Choice(name=hp.name, values=(False, True))
     if isinstance(hp, hp_types.Fixed):
         return Choice(name=hp.name, values=(hp.value,))
+    whole = isinstance(hp, hp_types.Int)
     if hp.min_value == hp.max_value:
         return Choice(name=hp.name, values=(hp.min_value,))
-    whole = isinstance(hp, hp_types.Int)
     if hp.sampling == "linear" or (hp.sampling == "log" and hp.step is None):
         if hp.step is not None and hp.step <= 0:
             raise InputError(f'{_caller()}: the step of "{hp.name}" must be above 0.', FIELD)

@@ -1,0 +1,103 @@
+"""Carries batches that change in each epoch, such as augmented ones, from the user's process to the workers.
+
+Such a source seldom survives pickling, so it stays where it is. A worker asks for epoch N by a file `N.wanted`, and a
+thread here draws that epoch into a folder `N-ID`. Every trial then reads the same draw, so the user's augmentation is
+paid for once for each epoch, and not once for each trial as well.
+"""
+
+import shutil
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from cnntune.cli.tuning.stand_in.data import Epochs
+from cnntune.client.arrays import save_batches
+
+_POLL_SECONDS = 0.01
+_MOST_BYTES = 20 << 30
+_BLOCK = 256
+_FAILURE = "failure.txt"
+
+
+@contextmanager
+def drawing(epochs: Epochs, folder: Path) -> Iterator[None]:
+    """Serves the workers. An error of the user's source is raised here, in their own process."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    is_over, errors = threading.Event(), list[Exception]()
+
+    def serve() -> None:
+        try:
+            _serve(epochs, folder, is_over)
+        except Exception as error:
+            errors.append(error)
+            (folder / _FAILURE).write_text(f"{type(error).__name__}: {error}", encoding="utf-8")
+
+    thread = threading.Thread(target=serve, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()
+        shutil.rmtree(folder, ignore_errors=True)
+        if errors:
+            raise errors[0]
+
+
+def pipeline_of(folder: Path, x: Any, y: Any) -> Callable[..., tf.data.Dataset]:
+    """For `training.pipeline`. `x` and `y` are one epoch's, and tell the shapes."""
+    count = len(x)
+    blocks = tuple(tf.TensorSpec([None, *values.shape[1:]]) for values in (x, y))
+
+    def pipeline(hp: Any, dataset: tf.data.Dataset, training: bool, epoch: Any) -> tf.data.Dataset:
+        @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+        def drawn(_: Any) -> tf.data.Dataset:
+            return tf.data.Dataset.from_generator(_read, output_signature=blocks, args=(str(folder), epoch + 0, count))
+
+        if not training:
+            return dataset
+        return tf.data.Dataset.range(1).flat_map(drawn).unbatch().apply(tf.data.experimental.assert_cardinality(count))
+
+    return pipeline
+
+
+def _serve(epochs: Epochs, folder: Path, is_over: threading.Event) -> None:
+    room, sizes = min(_MOST_BYTES, shutil.disk_usage(folder).free // 2), dict[tuple[int, Path], int]()
+    while not is_over.wait(_POLL_SECONDS):
+        for wish in sorted(folder.glob("*.wanted"), key=lambda path: int(path.stem))[:1]:
+            if not any(folder.glob(f"{wish.stem}-*")):
+                # Every trial needs the early epochs. A late one that is wanted again is drawn afresh.
+                while sizes and sum(sizes.values()) > room:
+                    shutil.rmtree(max(sizes)[1])
+                    del sizes[max(sizes)]
+                (draft := folder / "draft").mkdir()
+                save_batches(epochs, "", draft)
+                done = draft.rename(folder / f"{wish.stem}-{uuid.uuid4().hex}")
+                sizes[int(wish.stem), done] = (done / "x.npy").stat().st_size
+            wish.unlink()
+
+
+def _read(folder_name: bytes, epoch: int, count: int) -> Iterator[tuple[Any, Any]]:
+    x, y = _drawn(Path(folder_name.decode()), int(epoch))
+    for start in range(0, count, _BLOCK):
+        # A draw that ends in a short batch may have a few samples less than the first had.
+        rows = np.arange(start, min(start + _BLOCK, count)) % len(x)
+        yield x[rows].astype(np.float32, copy=False), y[rows].astype(np.float32, copy=False)
+
+
+def _drawn(folder: Path, epoch: int) -> tuple[Any, Any]:
+    while not (folder / _FAILURE).exists():
+        for draw in folder.glob(f"{epoch}-*"):
+            with suppress(FileNotFoundError):
+                return np.load(draw / "x.npy", mmap_mode="r"), np.load(draw / "y.npy")
+        (folder / f"{epoch}.wanted").touch()
+        time.sleep(_POLL_SECONDS)
+    raise RuntimeError(f"The batches could not be drawn. {(folder / _FAILURE).read_text(encoding='utf-8')}")

@@ -1,0 +1,64 @@
+"""The spectrograms and windows that are searched for a spec with no `model`."""
+
+from typing import Any
+
+from cnntune.spec.backbones.catalogue import is_for_speech
+from cnntune.spec.sections.audio import Spectrogram
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.search import SearchSpec
+
+FOR_SPEECH = {"spectrogram": "whisper"}
+_FEWEST_STEPS = 64
+"""Of a signal whose quarters are still worth looking at alone."""
+_FEWEST_BANDS = 16
+
+
+def needs_waveforms(spec: SearchSpec, info: DatasetInfo) -> bool:
+    """Whether the search's trials will make their own spectrograms."""
+    return info.audio is not None and (spec.makes_spectrograms or names_speech(spec) or searches_sound(spec, info))
+
+
+def names_speech(spec: SearchSpec) -> bool:
+    backbones = spec.backbones()
+    return backbones is not None and any(map(is_for_speech, backbones.names))
+
+
+def searches_sound(spec: SearchSpec, info: DatasetInfo) -> bool:
+    """A spec that names its features gets just those."""
+    spectrogram = info.audio.spectrogram if info.audio else None
+    is_named = spec.dataset.audio is not None and "features" in spec.dataset.audio.model_fields_set
+    return _is_left_to_us(spec) and not is_named and bool(spectrogram and (spectrogram.mel_bands or 0) >= _FEWEST_BANDS)
+
+
+def default_preparation(spec: SearchSpec, info: DatasetInfo) -> dict[str, Any] | None:
+    """The middle of each range, which is tried first, gives the samples as they are packed."""
+    if searches_sound(spec, info) and info.audio and info.audio.spectrogram:
+        return _spectrograms(info.audio.spectrogram, info.audio.sample_rate)
+    if _is_left_to_us(spec) and info.is_recorded and info.audio is None and info.shape[0] >= _FEWEST_STEPS:
+        return _windows(info)
+    return None
+
+
+def _is_left_to_us(spec: SearchSpec) -> bool:
+    is_steered = spec.training.keys() & {"preparation", "pipeline", "callbacks"}
+    return spec.model is None and not is_steered and spec.training.get("method") != "genetic"
+
+
+def _spectrograms(usual: Spectrogram, rate: int) -> dict[str, Any]:
+    frame_ms, bands = round(1000 * usual.frame / rate, 3), usual.mel_bands or _FEWEST_BANDS
+    ranges = {
+        "frame_ms": [round(share * frame_ms, 3) for share in (0.75, 1, 2)],
+        "bands": [3 * bands // 4, bands, 5 * bands // 4],
+        "highest_hz": [rate // 4, rate // 2],
+        "range_db": [35, 50, 70],
+    }
+    return {key: {"values": values, "name": key} for key, values in ranges.items()}
+
+
+def _windows(info: DatasetInfo) -> dict[str, Any]:
+    steps = info.shape[0]
+    windows = {"window": {"values": [steps // 4, steps // 2], "name": "window"}}
+    # A recording's regression has only its last window, whatever the stride.
+    if info.task != "regression" or info.table is None:
+        windows["stride"] = {"values": [steps // 8, steps // 4], "name": "stride"}
+    return {"one_of": {"windows": windows, "whole": {}}, "name": "cut"}
