@@ -8,6 +8,7 @@ DIGITS is the folder of the Free Spoken Digit Dataset, with `manifest-with-speak
 import argparse
 import csv
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,7 @@ DIGITS = 10
 
 def write_manifest(source, folder, clips, unheard):
     """Each other speaker gives the first takes of each digit."""
-    (folder / "recordings").symlink_to((source / "recordings").resolve())
+    (folder / "recordings").mkdir()
     taken = Counter()
     with (source / "manifest-with-speakers.csv").open() as given, (folder / "manifest.csv").open("w") as made:
         writer = csv.DictWriter(made, ["path", "label", "speaker", "split"])
@@ -30,6 +31,7 @@ def write_manifest(source, folder, clips, unheard):
         for row in csv.DictReader(given):
             taken[row["speaker"], row["label"]] += 1
             if row["speaker"] in unheard or taken[row["speaker"], row["label"]] <= clips // DIGITS:
+                shutil.copyfile(source / row["path"], folder / row["path"])
                 writer.writerow(row | {"split": "test" if row["speaker"] in unheard else "train"})
     return folder / "manifest.csv"
 

@@ -2,12 +2,13 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, starmap
 from pathlib import Path
 
 import numpy as np
 
 from cnntune.dataset.context import NOT_FINITE, Array, SampleError
+from cnntune.dataset.files.tables import Row
 from cnntune.dataset.packed.statistics import movement
 from cnntune.dataset.readings import headings
 from cnntune.dataset.tabular.numbers import NumberTable
@@ -15,6 +16,7 @@ from cnntune.dataset.tabular.predicting import input_rows, open_table
 from cnntune.dataset.tabular.recordings import Clock, seconds_in
 from cnntune.dataset.tabular.roles import is_time
 from cnntune.dataset.timeline.spans import Recording, Span
+from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import DatasetInfo, TableInfo
 
 Step = tuple[float, Array, bool]
@@ -49,7 +51,13 @@ def table_recording(path: Path, info: DatasetInfo, form: TableInfo) -> Recording
         return recording
     column, unit, first_cells = found
     clock, origin = Clock(first_cells), seconds_in(first_cells[0])
-    steps = (((seconds_in(row.cell(column)) - origin) * unit, own, clock.jumps(row.cell(column))) for row, own in rows)
+
+    def timed(row: Row, values: Array) -> Step:
+        if not np.isfinite(time := seconds_in(cell := row.cell(column))):
+            raise InputError(f"{table.sheet.place(row.line)}: {cell!r} is not a time. Mend it, or remove the row.")
+        return (time - origin) * unit, values, clock.jumps(cell)
+
+    steps = starmap(timed, rows)
     recording.unit, recording.spans = "seconds", _spans(steps, clock.step * unit, info, recording)
     return recording
 
@@ -70,7 +78,7 @@ def _spans(steps: Iterable[Step], tick: float, info: DatasetInfo, recording: Rec
     count = 0
     for window, start, end in _windows(steps, tick, info.shape[0]):
         values = np.asarray(window, np.float32).reshape(info.shape)
-        if not np.isfinite(values).all() or not np.isfinite([start, end]).all():
+        if not np.isfinite(values).all():
             raise SampleError(NOT_FINITE)
         count, recording.length = count + 1, max(recording.length, end)
         if (

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from cnntune.spec.backbones.catalogue import ADDED_NAME, CATALOGUE, architecture_of, is_for_speech
 from cnntune.spec.backbones.stretch import Stretch
@@ -54,8 +54,9 @@ class ChosenBackbone(Strict):
 
     @field_validator("resolution")
     @classmethod
-    def _is_large_enough(cls, resolution: int) -> int:
-        if 0 < resolution < _SMALLEST_RESOLUTION:
+    def _is_large_enough(cls, resolution: int, given: ValidationInfo) -> int:
+        is_switch = "name" in given.data and is_for_speech(given.data["name"])
+        if 0 < resolution < _SMALLEST_RESOLUTION and not is_switch:
             raise ValueError(f"A backbone needs at least {_SMALLEST_RESOLUTION} pixels.")
         return resolution
 

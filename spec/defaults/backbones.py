@@ -97,7 +97,7 @@ def with_backbones(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo
     backbones: list[dict[str, Any]] = []
     for name in names:
         sides = {CATALOGUE[name].side(side) for side in (*_RESOLUTIONS, *_FINER.get(name, ())) if side <= largest}
-        resolution = {"values": [0, *([_RESOLUTIONS[-1]] if is_for_speech(name) else sorted(sides))], "name": name}
+        resolution = {"values": [0, *([1] if is_for_speech(name) else sorted(sides))], "name": name}
         # The first backbone declares these, and the others follow it.
         rest = {key: {"ref": key} if backbones else {"values": values, "name": key} for key, values in shared.items()}
         backbones.append({"name": name, "resolution": resolution, **rest, "batch_norm": "live"})

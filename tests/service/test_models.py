@@ -82,7 +82,7 @@ def test_equal_conversions_at_once_run_once(api, seeder, monkeypatch, tmp_path):
 def test_a_search_that_is_deleted_during_a_prediction_is_not_found(api, seeder, monkeypatch, tmp_path):
     path = f"/v1/searches/{with_a_model(api, seeder, tmp_path)}"
 
-    def predict(model, *_):
+    def predict(model, *_, timeline):
         api.delete(path)
         raise NotFoundError("The model was deleted while it was in use.")
 

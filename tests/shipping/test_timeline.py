@@ -84,6 +84,8 @@ def test_a_table_has_events_by_its_clock(cnntune, tmp_path):
     found = events(cnntune, model, table("new.csv", [(1, 200), (0, 100), (-1, 300)], times))
     assert [label for *_, label in found] == ["up", "down", "down"]
     assert np.array([times for *times, _ in found]) == pytest.approx(np.array([[0, 4], [6, 10], [70, 72]]), abs=0.25)
+    (new := tmp_path / "new.csv").write_text(new.read_text().replace("1700000000400", "n/a"))
+    assert "line 22: 'n/a' is not a time" in " ".join(cnntune("predict", model, new, "--timeline").err.split())
     np.save(tmp_path / "new.npy", np.random.default_rng(0).normal(1, 0.1, (50, 2)))
     assert events(cnntune, model, tmp_path / "new.npy") == [(0, 50, "up")]
 

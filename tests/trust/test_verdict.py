@@ -56,7 +56,7 @@ def test_a_wanted_recall_is_delivered_and_no_refit_undoes_it(search_on):
     assert rare.recall >= 0.9
     assert rare.precision > 0.12, "calling everything positive would give 0.1"
     assert not any(member.refitted for member in status.delivery.members)
-    assert f"recall {rare.recall:.3g} of 75 samples, precision {rare.precision:.3g}" in said(status.test)
+    assert f"recall {rare.recall:.3g} on its 75 samples, precision {rare.precision:.3g}" in said(status.test)
 
 
 def test_a_short_training_and_a_missed_target_are_said(search_on):

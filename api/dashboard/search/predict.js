@@ -34,7 +34,7 @@ export function predictionCard(search) {
   const note = "The first answer takes a few seconds, while the model loads.";
   const choice = h("label", { class: "row", hidden: true }, timeline, "A long recording: show its events over time");
   return {
-    node: card("Try the model", note, zone, choice, answers),
+    node: card("Try the model", note, h("div", { class: "stack tight" }, zone, choice), answers),
     offerTimeline: (isOffered) => (choice.hidden = !isOffered),
   };
 }

@@ -73,7 +73,7 @@ class Verdict:
         for report in sorted(decided, key=lambda report: report.recall)[:_LISTED]:
             threshold = 0.5 if report.threshold is None else report.threshold
             yield (
-                f"{report.name!r} at a threshold of {threshold:.3g}: recall {report.recall:.3g} of "
+                f"{report.name!r} at a threshold of {threshold:.3g}: recall {report.recall:.3g} on its "
                 f"{counted(report.samples, 'sample')}, precision {report.precision:.3g}."
             )
         if len(decided) > _LISTED:

@@ -64,19 +64,22 @@ class KerasEngine(Engine):
         hypermodel = TrialHyperModel(lambda: self._network.model, partial(self._fit, loop))
         with setup.watch("tracing"):
             result = run_trial(setup.workspace.cache, setup.assignment, hypermodel, self._users_callbacks())
-        log.info("KerasTuner's trial reports %s.", result or "no score")
+        log.info("KerasTuner's trial reports %s.", result)
         if self._ending:
             raise self._ending
-        if not loop.epoch:
-            loop.end_epoch(result)
 
     def _fit(self, loop: Epochs, callbacks: list[Any]) -> dict[str, float]:
-        """The objective at the best epoch so far, or all the metrics of a `fit` that has no epochs."""
+        """The objective at the best epoch so far. An attempt that ends before it has one reports nothing."""
         try:
             metrics = self._fit_somehow(loop, callbacks)
+            if not loop.epoch:
+                loop.end_epoch(metrics)
         except AttemptEnded as ending:
-            self._ending, metrics = ending, {}
-        return metrics if loop.best_score is None else {self.setup.assignment.plan.objective: loop.best_score}
+            if loop.best_score is None:
+                raise
+            self._ending = ending
+        assert loop.best_score is not None
+        return {self.setup.assignment.plan.objective: loop.best_score}
 
     def _fit_somehow(self, loop: Epochs, callbacks: list[Any]) -> dict[str, float]:
         while True:
