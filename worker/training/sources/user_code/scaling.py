@@ -103,7 +103,9 @@ def judge_scaling(
         "Look for scaling that is done twice or not at all; `dataset.scale` takes none, auto or a factor."
     )
     warnings = () if is_plausible or reach.centres(raw) else (warning,)
-    return Verdict(offered if scales else None, f"{words}: values of {reach} reach its first weights.", warnings)
+    probed = "" if plan.info.dtype == "uint8" else ", from samples two standard deviations either side of the mean"
+    words = f"{words}: values of {reach} reach its first weights{probed}."
+    return Verdict(offered if scales else None, words, warnings)
 
 
 def scaled_in_format_1(plan: SearchPlan, model: keras.Model) -> bool:
