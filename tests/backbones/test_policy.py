@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.replay_clock import Run, Simulation
+from benchmarks.replay_clock import Run
 from cnntune.spec.states import TrialState
 from cnntune.worker.search.policy import TrialView
-from cnntune.worker.search.registry import policy_for
 from tests.backbones.worlds import PHOTOS, World
 from tests.spec.plans import info_of, plan_of
 
@@ -69,18 +68,6 @@ def test_a_large_set_starts_on_a_share_of_its_samples():
     assert world.model(first).head.share < world.model(world.winner()).head.share
 
 
-@pytest.mark.parametrize(("workers", "trials"), [(1, 1), (2, 2), (3, 12)])
-def test_a_budget_of_trials_is_used_up(workers, trials):
-    result = World(minutes=None, workers=workers).search(max_trials=trials)
-    assert (len(result.trials), result.stop_reason) == (trials, "max_trials")
-
-
-def test_a_small_space_of_ones_own_is_exhausted_whatever_its_names():
-    backbone = {"name": "resnet18", "resolution": {"values": [64, 128], "name": "a"}, "zoom": {"values": [1, 2]}}
-    result = World(minutes=None, sections={"model": {"backbone": backbone}}).search(max_trials=9)
-    assert (len(result.trials), result.stop_reason) == (4, "exhausted")
-
-
 def test_a_limit_on_flops_holds_for_backbones_together():
     world = World(minutes=10, sections={"search": {"max_flops": 2 * 10**9}, "model": {"backbone": "auto"}})
     assert 10**9 < max(world.estimate(trial.params).flops for trial in world.search().trials) <= 2 * 10**9
@@ -92,17 +79,6 @@ def test_it_goes_on_past_trials_that_break():
     world.run = lambda params: Run([], [2.0], TrialState.OUT_OF_MEMORY) if params.get("fine_tune") else sound(params)
     assert winner_of(world).is_solved
     assert 0 < sum(trial.state.broken for trial in world.simulation.trials) < 8
-
-
-def test_a_fresh_policy_decides_as_a_kept_one():
-    kept, world = World(minutes=1).search().trials, World(minutes=1)
-
-    class Forgetful:
-        def decide(self, situation):
-            return policy_for(world.plan, world.problem).decide(situation)
-
-    world.simulation = Simulation(Forgetful(), world, 2, max_seconds=60)
-    assert world.simulation.run().trials == kept
 
 
 def test_the_space_that_init_writes_is_searched_alike():

@@ -97,7 +97,8 @@ class PretrainedPolicy:
             twins = [each for each in twins if each.head.average_flips == first.head.average_flips]
             if twins and needs not in done:
                 apart = [abs(np.abs(twin.terms - first.terms).max() - _HEADS_APART) for twin in twins]
-                return self._start(twins[int(np.argmin(apart))])
+                # After a collision, the last twin is this worker's own: it lies at the fresh position.
+                return self._start(twins[-1 if situation.salt else int(np.argmin(apart))])
         return None
 
     def _may_share(self, situation: Situation) -> bool:
