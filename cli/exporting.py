@@ -24,23 +24,44 @@ _MOST_CHECKED = 256
 
 
 def export_model(
-    model_path: Path, out: Path, code: Sequence[Path], check: Sequence[Path], *, int8: bool, as_json: bool
+    model_path: Path,
+    out: Path,
+    code: Sequence[Path],
+    check: Sequence[Path],
+    *,
+    card_from: Path | None,
+    int8: bool,
+    as_json: bool,
 ) -> None:
     _check_destination(out, int8=int8)
     require_packages(format_of(out))
-    card = read_card(model_in(model_path))
+    card = read_card(model_in(card_from or model_path))
     samples = _samples(check, card.data) if check else None
-    model = open_model(model_path, code)
+    model = open_model(model_path, code, card_from)
     with without_stderr(), redirect_stdout(sys.stderr):
         from cnntune.worker.training.export.converting import convert
 
         conversion = convert(model, out, int8=int8, samples=samples)
     if as_json:
         show_json(conversion)
-        return
-    _show(conversion, out, card, "of your samples" if check else "made-up samples")
-    if int8 and not check:
+    else:
+        _show(conversion, out, card, "of your samples" if check else "made-up samples")
+    if conversion.format != "saved_model":
+        _write_program(out, card)
+    if int8 and not check and not as_json:
         say("Add --check FOLDER to see what the rounding does to the answers on your own files.")
+
+
+def _write_program(out: Path, card: ModelCard) -> None:
+    """One that is there and differs may hold the user's changes."""
+    from cnntune.worker.training.export.program import program_path, program_text
+
+    path, text = program_path(out), program_text(out, card).encode()
+    if path.exists() and not (path.is_file() and path.read_bytes() == text):
+        say(f"{path} is kept, though it is not the program for this model. Move it away and export again to get that.")
+        return
+    path.write_bytes(text)
+    say(f"{path} runs it without cnntune, and shows how to prepare a file.")
 
 
 def _check_destination(out: Path, *, int8: bool) -> None:

@@ -32,15 +32,22 @@ _TABLES = (".txt", ".csv", ".tsv", ".parquet")
 
 
 def predict_files(
-    model_path: Path, paths: list[Path], code: Sequence[Path], form: Form, *, gpu: bool, timeline: bool = False
+    model_path: Path,
+    paths: list[Path],
+    code: Sequence[Path],
+    form: Form,
+    *,
+    card_from: Path | None,
+    gpu: bool,
+    timeline: bool,
 ) -> None:
     """A file that cannot be read is named and passed over, and makes the command fail at its end."""
-    files = files_in(paths, info := read_card(model_in(model_path)).data)
+    files = files_in(paths, info := read_card(model_in(card_from or model_path)).data)
     if timeline:
         from cnntune.dataset.timeline.reading import check_timeline
 
         check_timeline(info)
-    model = open_model(model_path, code, gpu=gpu)
+    model = open_model(model_path, code, card_from, gpu=gpu)
     unread: list[Path] = []
     is_shown = form == "json" or not sys.stdout.isatty()
     answers = _events(model, files, unread) if timeline else _answers(model, files, unread, shown=is_shown)
@@ -54,12 +61,15 @@ def predict_files(
         raise InputError(f"{len(unread)} of {len(files)} files could not be read.")
 
 
-def open_model(path: Path, code: Sequence[Path], *, gpu: bool = False) -> "DeliveredModel":
+def open_model(path: Path, code: Sequence[Path], card_from: Path | None, *, gpu: bool = False) -> "DeliveredModel":
     os.environ.update({"TF_FORCE_GPU_ALLOW_GROWTH": "true"} if gpu else WITHOUT_GPU)
     with without_stderr(), redirect_stdout(sys.stderr):
         from cnntune.worker.training.export.predicting import DeliveredModel
 
-        return DeliveredModel(path, code)
+        model = DeliveredModel(path, code, card_from)
+    if card_from and model.card.thresholds:
+        say("The card's thresholds were chosen for its own model, so this one's recall may differ.", style="yellow")
+    return model
 
 
 def files_in(paths: Sequence[Path], info: DatasetInfo) -> list[Path]:

@@ -7,6 +7,8 @@ from pathlib import Path
 from cnntune.spec.errors import InputError
 from cnntune.spec.wire.model_card import CARD_FORMAT, CARD_NAME, ModelCard
 
+_KERAS_CONFIG = "config.json"
+
 
 def model_in(path: Path) -> Path:
     """A search's folder of results stands for its model."""
@@ -16,9 +18,14 @@ def model_in(path: Path) -> Path:
 def read_card(path: Path) -> ModelCard:
     try:
         with zipfile.ZipFile(path) as archive:
+            if CARD_NAME not in archive.namelist() and _KERAS_CONFIG in archive.namelist():
+                raise InputError(
+                    f"{path} has no card, which Keras leaves out when it saves. If it came from a search's model, "
+                    "add --card with that best.keras."
+                )
             card = json.loads(archive.read(CARD_NAME))
         if card["format"] <= CARD_FORMAT:
-            return ModelCard.model_validate(card)
+            return ModelCard.from_document(card)
     except (OSError, zipfile.BadZipFile, KeyError, TypeError, ValueError):
         raise InputError(
             f"{path} is not a model from cnntune. Give a search's best.keras, as it was written."
@@ -28,4 +35,4 @@ def read_card(path: Path) -> ModelCard:
 
 def add_card(path: Path, card: ModelCard) -> None:
     with zipfile.ZipFile(path, "a") as archive:
-        archive.writestr(CARD_NAME, card.model_dump_json())
+        archive.writestr(CARD_NAME, card.to_json())

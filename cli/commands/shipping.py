@@ -16,6 +16,10 @@ OwnCode = Annotated[
     list[Path] | None,
     typer.Option(exists=True, metavar="FILE", help="The hypermodel's file, if the model has layers of your own."),
 ]
+FirstModel = Annotated[
+    Path | None,
+    typer.Option(exists=True, metavar="MODEL", help="For a model that Keras saved again: the best.keras it came from."),
+]
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -26,6 +30,7 @@ def predict(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print a table, with every probability.")] = False,
     timeline: Annotated[bool, typer.Option("--timeline", help="List the events in long recordings.")] = False,
     code: OwnCode = None,
+    card: FirstModel = None,
     gpu: Annotated[bool, typer.Option("--gpu", help="Use a GPU, whose memory a running search may need.")] = False,
 ) -> None:
     """Label new files, prepared just as the training data was."""
@@ -34,7 +39,7 @@ def predict(
     from cnntune.cli.predicting import Form, predict_files
 
     form: Form = "json" if as_json else "csv" if as_csv else "text"
-    predict_files(model, files, code or [], form, gpu=gpu, timeline=timeline)
+    predict_files(model, files, code or [], form, card_from=card, gpu=gpu, timeline=timeline)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -49,12 +54,13 @@ def export(
         typer.Option(exists=True, metavar="PATH", help="Compare with Keras on these files, not on made-up samples."),
     ] = None,
     code: OwnCode = None,
+    card: FirstModel = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a model for ONNX, LiteRT or TensorFlow Serving, and check its outputs."""
     from cnntune.cli.exporting import export_model
 
-    export_model(model, out, code or [], check or [], int8=int8, as_json=as_json)
+    export_model(model, out, code or [], check or [], card_from=card, int8=int8, as_json=as_json)
 
 
 @app.command(rich_help_panel=_PANEL)

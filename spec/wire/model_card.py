@@ -1,5 +1,6 @@
 """What cnntune adds to an exported `.keras` archive. Keras ignores it."""
 
+import json
 from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
@@ -7,11 +8,15 @@ from pydantic import Field, model_validator
 
 from cnntune.spec.base import Payload
 from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.wire.input_steps import InputSteps
 
 CARD_NAME = "cnntune.json"
 CARD_FORMAT = 3
 """An earlier reader would pass over the newer ways to prepare files, such as a background, and so answer wrongly."""
 DEFAULT_THRESHOLD = 0.5
+_APPLIED = ("scaling", "mean", "variance", "target_mean", "target_spread")
+_APPLIED_KEY = "already_in_the_model"
+"""Under `data`, a reader would take these for steps of their own, and apply them a second time."""
 
 
 class Credit(Payload):
@@ -45,6 +50,17 @@ class ModelCard(Payload):
         if self.thresholds and self.data.task != "multilabel" and not is_binary:
             raise ValueError("A threshold is for one of two classes, or for tags.")
         return self
+
+    def to_json(self) -> str:
+        """The text of `cnntune.json`."""
+        document = self.model_dump(mode="json")
+        applied = {key: document["data"].pop(key) for key in _APPLIED}
+        return json.dumps(document | {"input": InputSteps.of(self.data).model_dump(), _APPLIED_KEY: applied})
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> Self:
+        """From a parsed `cnntune.json` of any format."""
+        return cls.model_validate(document | {"data": document["data"] | document.get(_APPLIED_KEY, {})})
 
     def answer(self, path: str, output: Sequence[float]) -> dict[str, Any]:
         """The model's output for one file, as an item of `cnntune predict --json`.

@@ -4,8 +4,9 @@ import zipfile
 import pytest
 from pydantic import ValidationError
 
-from cnntune.runtime.model_file import read_card
+from cnntune.runtime.model_file import add_card, read_card
 from cnntune.spec.errors import InputError
+from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.wire.model_card import CARD_NAME
 from tests.shipping.models import PICTURES, TAGS, card
 
@@ -55,3 +56,13 @@ def test_a_card_that_cannot_be_read_says_why(tmp_path, text, message):
         archive.writestr(CARD_NAME, text)
     with pytest.raises(InputError, match=message):
         read_card(tmp_path / "best.keras")
+
+
+def test_it_says_how_to_prepare_a_file_and_keeps_apart_what_the_model_applies(tmp_path):
+    info = PICTURES.model_copy(update={"shape": (6, 8, 3), "mean": (1, 2, 3), "options": ImportOptions(fit="pad")})
+    add_card(tmp_path / "best.keras", card(info))
+    written = json.loads(zipfile.ZipFile(tmp_path / "best.keras").read(CARD_NAME))
+    assert not written["data"].keys() & {"mean", "variance", "scaling"}
+    steps = " ".join(written["input"]["steps"])
+    assert all(part in steps for part in ("RGB", "inside 8 pixels wide by 6 high", "BILINEAR", "0 to 255", "6, 8, 3"))
+    assert read_card(tmp_path / "best.keras").model_dump() == card(info).model_dump()

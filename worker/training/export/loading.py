@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
+import tensorflow as tf
 
 from cnntune.runtime.hardware import Share
 from cnntune.runtime.model_file import model_in, read_card
 from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.worker.contract import Workspace
+from cnntune.worker.training.export.probes import probe_samples
 from cnntune.worker.training.export.rebuilding import BuildRecord
 from cnntune.worker.training.sources.user_code.loader import load_names
 
@@ -30,13 +33,34 @@ def load_model(path: Path, code: Sequence[Path] = ()) -> keras.Model:
     """
     path = model_in(path)
     info = read_card(path).data
-    files = [file for place in code for file in (sorted(place.glob("*.py")) if place.is_dir() else [place])]
+    with _as_keras_file(path) as named:
+        if record := BuildRecord.read(path):
+            return _load_recorded(path, named, info, record, _python_files(code))
+        return _load_described(path, named, _python_files(code))
+
+
+def load_saved_again(path: Path, info: DatasetInfo, code: Sequence[Path] = ()) -> keras.Model:
+    """A search's model that was saved from plain Keras. It must still take and give what `info` describes."""
+    path = model_in(path)
+    with _as_keras_file(path) as named:
+        model = _load_described(path, named, _python_files(code))
+    mend = "A card fits only a model with the same input and the same outputs."
     try:
-        with _as_keras_file(path) as named:
-            record = BuildRecord.read(path)
-            return _load_recorded(path, named, info, record, files) if record else _load_described(path, named, files)
-    except (zipfile.BadZipFile, KeyError, OSError) as error:
-        raise InputError(f"{path} is damaged ({_brief(error)}). Copy or download it again.") from error
+        outputs = np.asarray(model(probe_samples(info, 2), training=False))
+    except (ValueError, tf.errors.InvalidArgumentError) as error:
+        raise InputError(f"{path} does not take samples of shape {info.input_shape}. {mend}", "--card") from error
+    if outputs.shape != (2, info.outputs):
+        raise InputError(f"{path} gives shape {outputs.shape[1:]}, and the card {(info.outputs,)}. {mend}", "--card")
+    are_probabilities = outputs.min() >= 0 and outputs.max() <= 1
+    if info.task == "classification":
+        are_probabilities = are_probabilities and np.allclose(outputs.sum(axis=1), 1, atol=0.01)
+    if info.task != "regression" and not are_probabilities:
+        raise InputError(f"{path} does not give probabilities. End it in a softmax, or for tags a sigmoid.", "--card")
+    return model
+
+
+def _python_files(code: Sequence[Path]) -> list[Path]:
+    return [file for place in code for file in (sorted(place.glob("*.py")) if place.is_dir() else [place])]
 
 
 def _load_recorded(path: Path, named: Path, info: DatasetInfo, record: BuildRecord, files: list[Path]) -> keras.Model:
@@ -67,7 +91,7 @@ def _if_keras_knows_it(named: Path) -> keras.Model | None:
 
 
 def _load_described(path: Path, named: Path, files: list[Path]) -> keras.Model:
-    """Release 0.1.0 recorded no build, so the user's classes and functions are found by name."""
+    """With no record of the build, the user's classes and functions are found by name."""
     own = {name: value for file in files for name, value in _definitions(file).items()}
     try:
         return keras.saving.load_model(named, custom_objects=own, compile=False, safe_mode=True)
@@ -96,7 +120,10 @@ def _as_keras_file(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         named = Path(scratch, "model.keras")
         named.symlink_to(path.absolute())
-        yield named
+        try:
+            yield named
+        except (zipfile.BadZipFile, KeyError, OSError) as error:
+            raise InputError(f"{path} is damaged ({_brief(error)}). Copy or download it again.") from error
 
 
 def _brief(error: Exception) -> str:

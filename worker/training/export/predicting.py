@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cnntune.dataset.decoders.samples import Sample
 from cnntune.runtime.model_file import model_in, read_card
 from cnntune.spec.errors import InputError
-from cnntune.worker.training.export.loading import load_model
+from cnntune.worker.training.export.loading import load_model, load_saved_again
 from cnntune.worker.training.export.rebuilding import BuildRecord
 from cnntune.worker.training.lone_samples import at_least_two
 
@@ -22,14 +22,16 @@ _MOST_VALUES = 2**21
 
 
 class DeliveredModel:
-    def __init__(self, path: Path, code: Sequence[Path] = ()) -> None:
-        self.card = read_card(model_in(path))
-        if (record := BuildRecord.read(model_in(path))) and not record.takes_samples:
+    def __init__(self, path: Path, code: Sequence[Path] = (), card_from: Path | None = None) -> None:
+        """`card_from` is the search's own file, for a model that Keras has saved again and so has no card."""
+        delivered = model_in(card_from or path)
+        self.card = read_card(delivered)
+        if (record := BuildRecord.read(delivered)) and not record.takes_samples:
             raise InputError(
                 f"{path} takes samples as {record.preparer} prepared them, which cnntune cannot repeat. "
                 "Move that preparation into the model, or use the model from Python."
             )
-        self.keras = load_model(path, code)
+        self.keras = load_model(path, code) if card_from is None else load_saved_again(path, self.card.data, code)
         shape = self.card.data.input_shape
         self.batch_size = max(1, min(_MOST_SAMPLES, _MOST_VALUES // math.prod(shape)))
         self._traced = tf.function(self._run, input_signature=[tf.TensorSpec((None, *shape))])

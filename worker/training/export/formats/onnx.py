@@ -44,7 +44,7 @@ def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> Non
         _round_weights(graph)
     for end in (*graph.input, *graph.output):
         end.type.tensor_type.shape.dim[0].dim_param = "batch"
-    helper.set_model_props(converted, {CARD_NAME: card.model_dump_json()})
+    helper.set_model_props(converted, {CARD_NAME: card.to_json()})
     onnx.save(converted, path)
 
 

@@ -20,7 +20,7 @@ def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> Non
     )
     archive.write_out(str(path), verbose=False)
     (path / "assets.extra").mkdir()
-    (path / "assets.extra" / CARD_NAME).write_text(card.model_dump_json(), encoding="utf-8")
+    (path / "assets.extra" / CARD_NAME).write_text(card.to_json(), encoding="utf-8")
 
 
 def run(path: Path) -> Runner:
