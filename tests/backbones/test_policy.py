@@ -54,6 +54,12 @@ def test_more_minutes_and_more_workers_give_a_better_model():
     assert short > long > wide
 
 
+def test_many_fast_workers_stay_busy_without_a_flood_of_trials():
+    result = World(minutes=1, workers=5, speed=30).search(max_trials=200)
+    assert result.busy_seconds > 0.9 * 5 * 60
+    assert len(result.trials) < 200
+
+
 def test_networks_from_scratch_get_time_only_where_they_keep_up():
     def seconds_from_scratch(factor):
         world = World(error=0.4, scratch=factor, tuned=0.6, strong=0.95, minutes=10)

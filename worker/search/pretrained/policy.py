@@ -225,7 +225,10 @@ def _by_worth(
 ) -> list[int]:
     """The places of the candidates that should run, best first: quick lessons, then real gains, then long shots."""
     seconds, left = look.seconds(pool, delivered=False), look.clock.seconds
-    is_timely = (appraisal.chance > _LIKELY) & (seconds <= _longest_commitment(tried, look))
+    # No work may stand in the way of what a pending result calls for. It cannot, if another worker stays free.
+    pending = sum(trial.state.pending for trial in situation.trials)
+    is_harmless = not pending or situation.workers - pending > 1
+    is_timely = (appraisal.chance > _LIKELY) & (is_harmless | (seconds <= _longest_commitment(tried, look)))
     is_worthy = is_timely & (np.maximum(appraisal.own_gain, appraisal.lesson) > _WORTH_DOING)
     sure_gain = appraisal.own_gain * appraisal.chance
     if situation.trials_left == 1:
@@ -235,12 +238,12 @@ def _by_worth(
     is_quick_lesson = (
         is_timely & (seconds < _QUICK * left) & (appraisal.lesson > _LESSON_A_BUDGET * seconds / left + _WORTH_DOING)
     )
-    # A long shot must not stand in the way of what a pending result may call for.
-    is_alone = not any(trial.state.pending for trial in situation.trials)
-    is_long_shot = is_timely & (is_alone | (seconds < _BRIEF * left)) & (appraisal.chance > _NEARLY_SURE)
+    is_long_shot = is_timely & (is_harmless | (seconds < _BRIEF * left)) & (appraisal.chance > _NEARLY_SURE)
     # Yet another head on the same features would only crowd the leaderboard.
     is_new_work = np.array([not each.is_solved or any(look.prices.unpaid(each)) for each in pool])
-    is_long_shot &= is_new_work & (sure_gain > _WORTH_A_TRY)
+    # While several trials keep the search open, a free worker's time costs nothing. Quick trials would flood it.
+    is_filler = (pending > 1) & (seconds > _QUICK * left)
+    is_long_shot &= is_new_work & ((sure_gain > _WORTH_A_TRY) | is_filler)
 
     kinds = [is_quick_lesson, is_worthy]
     order = np.lexsort(
