@@ -158,7 +158,7 @@ def draw_plot(runs, path):
                 axes.plot(*zip(*own, strict=True), "o-", color=f"C{colour}", label=name, linewidth=1.5 + (not colour))
         axes.set(title=data, xlabel="minutes, from the command's start to its end", ylabel="test accuracy", xlim=0)
         axes.grid(alpha=0.3)
-    figure.axes[0].legend(loc="lower right")
+    max(figure.axes, key=lambda axes: len(axes.lines)).legend(loc="lower right")
     figure.savefig(path)
 
 
