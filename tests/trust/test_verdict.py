@@ -109,5 +109,5 @@ def test_scaling_knows_only_the_training_samples_of_its_own_search(search_on, tm
         rows = [line.split(",") for line in search.download_samples(tmp_path / "samples.csv").read_text().splitlines()]
         is_training = np.array([side == "train" for _, _, side, _ in rows[1:]])
         card = json.loads(zipfile.ZipFile(search.download_model(tmp_path / "best.keras")).read("cnntune.json"))
-        assert card["data"]["mean"] == pytest.approx([x[is_training].mean()], rel=1e-4)
-        assert card["data"]["target_mean"] == pytest.approx([y[is_training].mean()])
+        assert card["already_in_the_model"]["mean"] == pytest.approx([x[is_training].mean()], rel=1e-4)
+        assert card["already_in_the_model"]["target_mean"] == pytest.approx([y[is_training].mean()])
