@@ -4,7 +4,7 @@ from cnntune.api.service import Service
 from cnntune.models.tables import DatasetRow
 from cnntune.runtime import weights
 from cnntune.spec.backbones.wording import FROM_SCRATCH
-from cnntune.spec.defaults import backbones
+from cnntune.spec.defaults import backbones, deployment
 from cnntune.spec.errors import InputError, SetupError
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.search import SearchSpec
@@ -18,9 +18,12 @@ def with_weights_at_hand(
     With `download` they are put in the store now, before the search's clock starts. A mere check only asks for them.
     """
     named = spec.backbones()
-    names = backbones.default_backbones(spec, DatasetInfo.model_validate(dataset.info)) or (named and named.names)
+    info = DatasetInfo.model_validate(dataset.info)
+    names = backbones.default_backbones(spec, info)
+    if names and deployment.has_teacher(spec, info):
+        names.append(deployment.TEACHER)
     try:
-        for name in names or ():
+        for name in names or (named.names if named else ()):
             weights.check_available(name, service.store, service.settings.weights)
             if download:
                 weights.share(name, service.store, service.settings.weights)
@@ -30,6 +33,15 @@ def with_weights_at_hand(
         search = spec.search.model_copy(update={"from_scratch": True})
         return spec.model_copy(update={"search": search}), [f"{FROM_SCRATCH} {error}"]
     return spec, []
+
+
+def wants_unlabelled(spec: SearchSpec, info: DatasetInfo) -> bool:
+    """Whether a teacher may label files that the import has left out."""
+    if "unlabelled" in spec.dataset.model_fields_set or not info.skipped_count or info.groups:
+        return False
+    if spec.model and spec.model.teacher:
+        return True
+    return deployment.has_teacher(spec, info) and bool(backbones.default_backbones(spec, info))
 
 
 def image_size(spec: SearchSpec, info: DatasetInfo) -> tuple[int, int] | None:

@@ -17,9 +17,11 @@ from cnntune.models.queries import search_row, trial_row
 from cnntune.models.tables import SearchRow
 from cnntune.runtime.store import download, scratch
 from cnntune.spec.errors import ConflictError, NotFoundError, UnavailableError
+from cnntune.spec.sections.search import SearchOptions
 from cnntune.spec.wire.model_card import CARD_NAME
 
 _EXPORT_WAIT_SECONDS = 45
+_DEPLOY_WAIT_SECONDS = 180
 _CACHED_FILES = 8
 
 
@@ -70,6 +72,35 @@ async def trial_model(service: Service, search_id: str, number: int) -> Path:
     )
 
 
+async def deployed_file(service: Service, search_id: str, kind: str, trial: int | None) -> Path | None:
+    """The file that `search.deploy` asked for, of the winner or of a trial. None unless `kind` is its format."""
+    search = await run_in_threadpool(with_winner, service, search_id)
+    deploy = SearchOptions.model_validate(search.spec.get("search", {})).deploy
+    if deploy is None or deploy.format != kind or kind == "keras":
+        return None
+
+    def look() -> Path | None:
+        """Without the file, the Keras model is forgotten too, so that both are made again."""
+        with service.database.read() as session:
+            row = search_row(session, search_id)
+            epoch = trial and trial_row(session, search_id, trial).best_epoch
+        key = exports.trial_model_key(search_id, trial, epoch) if trial else str(row.model_key)
+        with suppress(FileNotFoundError):
+            if (file := _local(service, exports.deployed_key(key, deploy), row.revision)).exists():
+                return file
+        if trial:
+            service.store.delete(key)
+        else:
+            chores.forget_model(service.database, search_id, key)
+        return None
+
+    for _ in range(2):
+        await (trial_model(service, search_id, trial) if trial else winner_model(service, search_id))
+        if file := await run_in_threadpool(look):
+            return file
+    raise ConflictError(f"This model could not be written as a {deploy.title}. `cnntune export` shows the cause.")
+
+
 def converted(service: Service, search_id: str, model: Path, suffix: str, *, int8: bool) -> Path:
     """The model as `.onnx` or `.tflite`. A conversion is slow, so it is stored, under a name that holds its hash."""
     try:
@@ -111,8 +142,10 @@ async def _after_export(service: Service, search_id: str, trial: int | None) -> 
         return None if search.export_wanted else search
 
     await run_in_threadpool(ask)
+    spec = (await run_in_threadpool(with_winner, service, search_id)).spec
+    seconds = _DEPLOY_WAIT_SECONDS if "deploy" in spec.get("search", {}) else _EXPORT_WAIT_SECONDS
     try:
-        return await asyncio.wait_for(poll(look), _EXPORT_WAIT_SECONDS)
+        return await asyncio.wait_for(poll(look), seconds)
     except TimeoutError:
         cause = service.lack_of_room() or "No worker has been free to export the model yet."
         raise UnavailableError(f"{cause} Try again.") from None

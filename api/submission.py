@@ -52,8 +52,8 @@ async def read_submission(service: Service, request: Request, *, to_run: bool = 
     await run_in_threadpool(_check_code, service, spec)
     dataset = await sources.for_search(service, spec.dataset.source, spec.dataset.import_options)
     spec, warnings = await run_in_threadpool(pretrained.with_weights_at_hand, service, spec, dataset, download=to_run)
-    if size := _better_image_size(spec, dataset):
-        spec = spec.model_copy(update={"dataset": spec.dataset.model_copy(update={"image_size": size})})
+    if changes := _better_import(spec, dataset):
+        spec = spec.model_copy(update={"dataset": spec.dataset.model_copy(update=changes)})
         dataset = await sources.for_search(service, dataset.id, spec.dataset.import_options)
     as_imported, section = DatasetInfo.model_validate(dataset.info), spec.dataset
     if await run_in_threadpool(needs_waveforms, spec, as_imported):
@@ -102,6 +102,13 @@ def _parse(body: bytes) -> SearchSpec:
             faults = {fault.field: fault for fault in (*error.faults, *more.faults)}
             raise type(error)(faults=list(faults.values())) from None
         raise
+
+
+def _better_import(spec: SearchSpec, dataset: DatasetRow) -> dict[str, object]:
+    """The options with which this search should have the data packed again."""
+    info = DatasetInfo.model_validate(dataset.info)
+    changes = {"image_size": _better_image_size(spec, dataset), "unlabelled": pretrained.wants_unlabelled(spec, info)}
+    return {key: value for key, value in changes.items() if value}
 
 
 def _better_image_size(spec: SearchSpec, dataset: DatasetRow) -> tuple[int, int] | None:

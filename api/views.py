@@ -59,7 +59,16 @@ def search_views(
 
 def trial_views(session: Session, trials: Sequence[TrialRow], *, with_epochs: bool = True) -> list[Trial]:
     epochs = epochs_of(session, trials) if with_epochs else {}
-    return [Trial.model_validate({**vars(trial), "epochs": epochs.get(trial.number, [])}) for trial in trials]
+    return [
+        Trial.model_validate(
+            {
+                **vars(trial),
+                "epochs": epochs.get(trial.number, []),
+                "has_model": bool(trial.weights_key) and trial.score is not None,
+            }
+        )
+        for trial in trials
+    ]
 
 
 def _evaluation(search: SearchRow) -> dict[str, Json | None]:

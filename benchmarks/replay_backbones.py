@@ -38,7 +38,7 @@ class SimulatedPhotos:
             size = self.plan.blueprint(params)
         except InputError:
             return None
-        is_allowed = not self.plan.exceeded_limit(size.parameter_count, size.flops)
+        is_allowed = not self.plan.exceeded_limit(size)
         return Estimate(self.plan.recipe(params).epochs, size.flops, size.parameter_count) if is_allowed else None
 
     def model(self, trial):

@@ -12,6 +12,8 @@ from rich.filesize import decimal
 from cnntune.cli.output.printing import say, show, show_json
 from cnntune.cli.output.quiet import without_stderr
 from cnntune.cli.predicting import files_in, open_model, read_files
+from cnntune.cli.programs import write_programs
+from cnntune.client.roster import endings, read_roster
 from cnntune.dataset.context import Array
 from cnntune.runtime.model_file import model_in, read_card
 from cnntune.runtime.model_process import require_packages
@@ -31,60 +33,70 @@ def export_model(
     *,
     card_from: Path | None,
     int8: bool,
+    training_data: Sequence[Path],
     as_json: bool,
 ) -> None:
-    _check_destination(out, int8=int8)
+    """With `training_data`, the file is all integers."""
+    if format_of(model_path) != "saved_model":
+        raise InputError(f"{model_path} is already converted. Give the search's best.keras.")
+    if int8 and training_data:
+        raise InputError("This rounds only the weights, and --integer everything. Give one of them.", "--int8")
+    _check_destination(out, "--int8" * int8 + "--integer" * bool(training_data))
     require_packages(format_of(out))
     card = read_card(model_in(card_from or model_path))
-    samples = _samples(check, card.data) if check else None
+    samples = _samples(files_in(check, card.data), card.data, _MOST_CHECKED, "--check") if check else None
+    files = _without_held_out(files_in(training_data, card.data), model_path) if training_data else []
     model = open_model(model_path, code, card_from)
     with without_stderr(), redirect_stdout(sys.stderr):
         from cnntune.worker.training.export.converting import convert
+        from cnntune.worker.training.export.integers.quantising import samples_wanted
+        from cnntune.worker.training.export.predicting import DeliveredModel
 
-        conversion = convert(model, out, int8=int8, samples=samples)
+    calibration = None
+    if training_data:
+        calibration = np.random.default_rng(0).permutation(
+            _samples(files, card.data, samples_wanted(card), "--integer")
+        )
+    assert isinstance(model, DeliveredModel)
+    with without_stderr(), redirect_stdout(sys.stderr):
+        conversion = convert(model, out, int8=int8, samples=samples, calibration=calibration)
     if as_json:
         show_json(conversion)
     else:
-        _show(conversion, out, card, "of your samples" if check else "made-up samples")
-    if conversion.format != "saved_model":
-        _write_program(out, card)
-    if int8 and not check and not as_json:
+        _show(conversion, out, card, "of your samples" if check or training_data else "made-up samples")
+    write_programs([out])
+    if (int8 or training_data) and not check and not as_json:
         say("Add --check FOLDER to see what the rounding does to the answers on your own files.")
 
 
-def _write_program(out: Path, card: ModelCard) -> None:
-    """One that is there and differs may hold the user's changes."""
-    from cnntune.worker.training.export.program import program_path, program_text
-
-    path, text = program_path(out), program_text(out, card).encode()
-    if path.exists() and not (path.is_file() and path.read_bytes() == text):
-        say(f"{path} is kept, though it is not the program for this model. Move it away and export again to get that.")
-        return
-    path.write_bytes(text)
-    say(f"{path} runs it without cnntune, and shows how to prepare a file.")
-
-
-def _check_destination(out: Path, *, int8: bool) -> None:
+def _check_destination(out: Path, rounding: str) -> None:
+    """`rounding` is the option that asks for any."""
     if format_of(out) != "saved_model":
         if out.is_dir():
             raise InputError(f"{out} is a folder. Name a file.")
-    elif int8:
-        raise InputError("A SavedModel keeps its full weights. Name a file that ends in .onnx or .tflite.", "--int8")
+    elif rounding:
+        raise InputError("A SavedModel keeps its full weights. Name a file that ends in .onnx or .tflite.", rounding)
     elif out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not empty. Name a new folder.")
 
 
-def _samples(paths: Sequence[Path], info: DatasetInfo) -> Array:
-    files = files_in(paths, info)
+def _without_held_out(files: list[Path], model_path: Path) -> list[Path]:
+    """The `samples.csv` beside a model says which files its search kept from training."""
+    held_out = {row.path for row in read_roster(model_in(model_path).parent) if row.side != "train"}
+    return [file for file in files if held_out.isdisjoint(endings(file))] or files
+
+
+def _samples(files: list[Path], info: DatasetInfo, most: int, option: str) -> Array:
     # Spread out, since files lie sorted by class.
-    chosen = np.linspace(0, len(files) - 1, min(len(files), _MOST_CHECKED)).round().astype(int)
-    if named := list(islice(read_files((files[index] for index in chosen), info, []), _MOST_CHECKED)):
+    chosen = np.linspace(0, len(files) - 1, min(len(files), most)).round().astype(int)
+    if named := list(islice(read_files((files[index] for index in chosen), info, []), most)):
         return np.stack([sample.inputs[sample.weights.argmax()] for sample in named])
-    raise InputError("None of the files could be read.", "--check")
+    raise InputError("None of the files could be read.", option)
 
 
 def _show(conversion: Conversion, out: Path, card: ModelCard, samples: str) -> None:
     name = FORMAT_NAMES[conversion.format] + (" with 8-bit weights" if conversion.int8 else "")
+    name += " in 8-bit integers" if conversion.integer else ""
     labels = "" if conversion.same_labels is None else f", and {conversion.same_labels} get the same label"
     show(
         f"Wrote {out}: {name}, {decimal(conversion.bytes)}, {conversion.milliseconds:.3g} ms for one sample.",

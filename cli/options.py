@@ -1,7 +1,7 @@
 """Arguments that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -31,3 +31,16 @@ Url = Annotated[str | None, Option(help="The server.", show_default="CNNTUNE_URL
 Out = Annotated[Path, Option(metavar="DIR", help="Receives the model and the results.")]
 
 DEFAULT_OUT = Path("cnntune-out")
+
+_DEVICE = "For a device"
+Format = Annotated[
+    Literal["keras", "onnx", "tflite"] | None,
+    Option("--format", help="Deliver and score this kind of file.", rich_help_panel=_DEVICE),
+]
+Integer = Annotated[
+    bool, Option("--integer", help="All in 8-bit integers. Alone, it means LiteRT.", rich_help_panel=_DEVICE)
+]
+Megabytes = Annotated[float | None, Option(help="The largest that the file may be.", rich_help_panel=_DEVICE)]
+Milliseconds = Annotated[
+    float | None, Option(help="The longest that one sample may take, on one thread.", rich_help_panel=_DEVICE)
+]

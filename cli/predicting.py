@@ -23,7 +23,7 @@ from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import DatasetInfo
 
 if TYPE_CHECKING:
-    from cnntune.worker.training.export.predicting import DeliveredModel
+    from cnntune.worker.training.export.carded import CardedModel
 
 Form = Literal["text", "json", "csv"]
 
@@ -61,12 +61,12 @@ def predict_files(
         raise InputError(f"{len(unread)} of {len(files)} files could not be read.")
 
 
-def open_model(path: Path, code: Sequence[Path], card_from: Path | None, *, gpu: bool = False) -> "DeliveredModel":
+def open_model(path: Path, code: Sequence[Path], card_from: Path | None, *, gpu: bool = False) -> "CardedModel":
     os.environ.update({"TF_FORCE_GPU_ALLOW_GROWTH": "true"} if gpu else WITHOUT_GPU)
     with without_stderr(), redirect_stdout(sys.stderr):
-        from cnntune.worker.training.export.predicting import DeliveredModel
+        from cnntune.worker.training.export.predicting import open_any_model
 
-        model = DeliveredModel(path, code, card_from)
+        model = open_any_model(path, code, card_from)
     if card_from and model.card.thresholds:
         say("The card's thresholds were chosen for its own model, so this one's recall may differ.", style="yellow")
     return model
@@ -90,9 +90,7 @@ def read_files(files: Iterable[Path], info: DatasetInfo, unread: list[Path]) -> 
             unread.append(file)
 
 
-def _answers(
-    model: "DeliveredModel", files: list[Path], unread: list[Path], *, shown: bool
-) -> Iterator[dict[str, Any]]:
+def _answers(model: "CardedModel", files: list[Path], unread: list[Path], *, shown: bool) -> Iterator[dict[str, Any]]:
     """Answers that scroll by on the terminal are their own progress."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
@@ -106,7 +104,7 @@ def _answers(
             yield from answers
 
 
-def _events(model: "DeliveredModel", files: list[Path], unread: list[Path]) -> Iterator[dict[str, Any]]:
+def _events(model: "CardedModel", files: list[Path], unread: list[Path]) -> Iterator[dict[str, Any]]:
     from cnntune.worker.training.export.timeline import Timeline
 
     for file in files:

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from cnntune.cli.helper_modules import helper_modules
 from cnntune.cli.output.printing import say, show_result
+from cnntune.cli.programs import write_programs
 from cnntune.cli.stack.local import Stack, local_stack
 from cnntune.client.client import Client
 from cnntune.client.progress import SearchProgress
@@ -22,6 +23,7 @@ from cnntune.client.search import Search, raise_if_failed
 from cnntune.client.specs import LocalSpec
 from cnntune.runtime.hardware import local_shares
 from cnntune.runtime.home import prepare_home
+from cnntune.runtime.model_process import require_packages
 from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import ConflictError, InputError, SearchFailedError
 from cnntune.spec.language.compiler import compile_spec
@@ -38,6 +40,8 @@ def run_search(
     if workers == 0:
         raise InputError("A run needs at least one worker.", "--workers")
     _check_writable(out)
+    if (deploy := local.spec.search.deploy) and deploy.format != "keras":
+        require_packages(deploy.format)
     # The same command is the same pool, so it can take back at once the trials that a killed run left.
     pool = f"run-{_digest([local.spec.document(), str(local.data)])}"
     settings = Settings.load(home=home, code=local.existing_code(), pool=pool)
@@ -97,7 +101,7 @@ def _follow(search: Search, stack: Stack, local: LocalSpec, out: Path) -> None:
     # An earlier run's model must not be left beside this one's classes.
     if status.state.ended and (status.best or not (out / "best.keras").exists()):
         try:
-            search.download(out, spec=local)
+            write_programs(search.download(out, spec=local))
         except ConflictError as error:
             raise SearchFailedError(str(error)) from None
     if status.state.ended and status.trial_count:
@@ -105,6 +109,9 @@ def _follow(search: Search, stack: Stack, local: LocalSpec, out: Path) -> None:
     raise_if_failed(status)
     if status.best is None:
         raise SearchFailedError(f"The search was {status.state} before any trial had a score.")
+    evaluation = status.evaluation
+    if local.spec.search.deploy and evaluation and (evaluation.file is None or evaluation.file.exceeded_limit):
+        raise SearchFailedError("No model met search.deploy. The results hold the nearest.")
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A handle on one search: an id with verbs. Every read asks the server."""
 
+import json
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from cnntune.client.progress import SearchProgress
 from cnntune.client.specs import LocalSpec
 from cnntune.client.statuses import dense_matrix, record_text, status_from
 from cnntune.spec.errors import ConflictError, InputError, SearchFailedError, SetupError, WaitTimeoutError
+from cnntune.spec.sections.deploy import Deploy
 from cnntune.spec.states import SearchState, StopReason, TrialState
 from cnntune.spec.text.writing import write_yaml
 from cnntune.spec.wire.pareto import Cost
@@ -146,6 +148,8 @@ class Search:
     ) -> Path:
         """The winner, or a kept trial's model. A path that ends in .onnx or .tflite gives that format.
 
+        In the format of `search.deploy`, it is the file that the search asked for.
+
         >>> search.download_model("third.onnx", trial=3, int8=True)
         """
         kind = format_of(Path(path))
@@ -174,10 +178,17 @@ class Search:
         """
         out, spec = Path(folder), spec or self._spec
         files = [self.download_trials(out / "trials.csv"), out / "search.json"]
-        record = self.record()
+        record, earlier_format = self.record(), _deployed_format_in(out)
         (out / "search.json").write_text(record_text(record), encoding="utf-8")
         if record["best"]:
             files.append(self.download_model(out / "best.keras"))
+        # An earlier search's file must not pass for this one's.
+        if earlier_format not in (None, "keras"):
+            (out / f"best.{earlier_format}").unlink(missing_ok=True)
+        if record["best"] and (kind := _deployed_format(record)) not in (None, "keras"):
+            # The verdict says why a model could not be converted.
+            with suppress(ConflictError):
+                files.append(self.download_model(out / f"best.{kind}"))
         if record["best"] and not (spec and spec.file == (out / "best.yaml").resolve()):
             best = spec.as_written_in(out, self.best_spec()) if spec else self.best_spec()
             (out / "best.yaml").write_text(write_yaml(best), encoding="utf-8")
@@ -216,6 +227,18 @@ class Search:
 
     def _steer(self, verb: str, **request: Any) -> SearchStatus:
         return status_from(self._connection.json("POST", f"{self._path}/{verb}?detail=sparse", **request))
+
+
+def _deployed_format(record: dict[str, Any]) -> str | None:
+    deploy = record["spec"].get("search", {}).get("deploy")
+    return Deploy.model_validate(deploy).format if deploy is not None else None
+
+
+def _deployed_format_in(folder: Path) -> str | None:
+    """That of the search whose results the folder holds, if any."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        return _deployed_format(json.loads((folder / "search.json").read_bytes()))
+    return None
 
 
 def raise_if_failed(status: SearchStatus) -> None:

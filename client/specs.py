@@ -44,6 +44,13 @@ class LocalSpec:
         search = document.get("search", {}) | keys
         return replace(self, spec=parse_spec(document | {"search": search}))
 
+    def with_deploy(self, **keys: object) -> "LocalSpec":
+        """Adds to `search.deploy` those of the keys that have a value. With no format named, integers are LiteRT's."""
+        if not (given := {key: value for key, value in keys.items() if value is not None and value is not False}):
+            return self
+        deploy = self.spec.document().get("search", {}).get("deploy", {}) | given
+        return self.with_search(deploy={"format": "tflite"} | deploy if deploy.get("integer") else deploy)
+
     def existing_code(self) -> list[Path]:
         for place, file in self.code.items():
             if not file.is_file():

@@ -132,3 +132,4 @@ class Packed:
     audio: AudioInfo | None = None
     table: TableInfo | None = None
     levels: tuple[float, float] | None = None
+    unlabelled: int = 0

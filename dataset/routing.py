@@ -155,7 +155,8 @@ def _pack_files(
         return listing, pack_sequences(tree, listing, context)
     from cnntune.dataset.decoders.imagesets import pack_images
 
-    return listing, pack_images(tree, listing, context)
+    others = kinds.keys() - set(listing.paths) - masks if context.options.unlabelled else set()
+    return listing, pack_images(tree, listing, context, sorted(name for name in others if kinds[name] == "images"))
 
 
 def _report_unlabelled(
@@ -173,7 +174,8 @@ def _report_unlabelled(
         context.skip(name, "it is not in a class folder" if is_by_folder else "it has no label")
     if unlabelled:
         found = counted(len(unlabelled), "file has", "files have")
-        context.warnings.append(f"{found} no label, and will be left out: {some(unlabelled, 2)}.")
+        fate = "can serve only a teacher" if context.options.unlabelled else "will be left out"
+        context.warnings.append(f"{found} no label, and {fate}: {some(unlabelled, 2)}.")
     if not reading.tables:
         for name in sorted(tree.files.keys() - labelled):
             if kinds.get(name) != kind and name not in reading.origin + reading.split_origin:

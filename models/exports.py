@@ -2,6 +2,7 @@
 
 from cnntune.models.database import Database
 from cnntune.models.locked import LockedSearch
+from cnntune.spec.sections.deploy import Deploy
 
 
 def exports_folder(search_id: str) -> str:
@@ -11,6 +12,11 @@ def exports_folder(search_id: str) -> str:
 
 def trial_model_key(search_id: str, number: int, epoch: int | None) -> str:
     return f"{exports_folder(search_id)}/trial{number}-epoch{epoch}.keras"
+
+
+def deployed_key(model_key: str, deploy: Deploy | None) -> str:
+    """The file that `search.deploy` asks for lies beside the Keras file that it was made from."""
+    return f"{model_key.removesuffix('.keras')}.{deploy.format if deploy else 'keras'}"
 
 
 def forget_wish(database: Database, search_id: str, number: int) -> None:

@@ -1,5 +1,8 @@
 """Which files in the store the rows name."""
 
+import math
+from collections.abc import Callable
+
 from sqlalchemy import or_, select
 
 from cnntune.models.database import Database
@@ -10,6 +13,7 @@ from cnntune.models.winners import deliverable, ranking
 from cnntune.spec.states import TrialState
 
 KEPT_MODELS = 3
+_KEPT_OF_A_FRONT = 8
 _HAS_FILES = or_(TrialRow.weights_key.is_not(None), TrialRow.checkpoint_key.is_not(None))
 """A trial with a parent has a checkpoint before it has weights of its own."""
 
@@ -23,6 +27,12 @@ def kept_models(search: SearchRow) -> int:
 def ranked_with_weights(database: Database, search: SearchRow) -> list[TrialRow]:
     with database.read() as session:
         return list(session.scalars(deliverable(search).order_by(*ranking(search)).limit(kept_models(search))))
+
+
+def with_weights(database: Database, search: SearchRow) -> list[TrialRow]:
+    """All that can still be delivered, the best first."""
+    with database.read() as session:
+        return list(session.scalars(deliverable(search).order_by(*ranking(search))))
 
 
 def pack_key(database: Database, dataset_id: str) -> str:
@@ -50,13 +60,17 @@ def of_resting_search(database: Database, search_id: str) -> set[str | None] | N
 
 
 def release(database: Database, search_id: str) -> list[str]:
-    """Forgets ended trials' checkpoints, and all but the best few of their weights. Returns the keys to delete."""
+    """Forgets ended trials' checkpoints, and the weights of all but the best few and the cheap and good.
+
+    Returns the keys to delete.
+    """
     with database.write() as session:
         search = LockedSearch(session, search_id)
         live = (TrialState.QUEUED, TrialState.RUNNING, TrialState.PAUSED)
         holding = select(TrialRow).where(TrialRow.search_id == search_id, _HAS_FILES, TrialRow.state.not_in(live))
         ended = session.scalars(holding.order_by(*ranking(search.row))).all()
         kept = [trial for trial in ended if trial.score is not None][: kept_models(search.row)]
+        front = _fronts([trial for trial in ended if trial.score is not None and trial.weights_key])
         # An extension goes on with the best of the trials that the budget cut short.
         keys: list[str | None] = []
         for trial in ended:
@@ -64,7 +78,32 @@ def release(database: Database, search_id: str) -> list[str]:
             if not (may_go_on and trial in kept):
                 keys.append(trial.checkpoint_key)
                 trial.checkpoint_key = None
-            if trial not in kept and trial.number != (search.row.best and search.row.best.number):
+            if (
+                trial not in kept
+                and trial not in front
+                and trial.number != (search.row.best and search.row.best.number)
+            ):
                 keys.append(trial.weights_key)
+                if trial.weights_key:
+                    search.touch(trial)
                 trial.weights_key = None
         return [key for key in keys if key]
+
+
+def _fronts(ranked: list[TrialRow]) -> set[TrialRow]:
+    """The trials that are smaller, or quicker, than all that are better. A user may want one of those instead."""
+
+    def milliseconds(trial: TrialRow) -> float | None:
+        profile = trial.profile or {}
+        return profile.get("file_milliseconds") or profile.get("inference_ms")
+
+    costs: list[Callable[[TrialRow], float | None]] = [lambda trial: trial.parameter_count, milliseconds]
+    kept: set[TrialRow] = set()
+    for cost_of in costs:
+        front, least = [], math.inf
+        for trial in ranked:
+            if (cost := cost_of(trial)) is not None and cost < least:
+                front.append(trial)
+                least = cost
+        kept.update(front[:_KEPT_OF_A_FRONT])
+    return kept

@@ -1,4 +1,4 @@
-"""The card in a delivered model's archive. This needs no TensorFlow."""
+"""The card in a delivered model's file. This needs no TensorFlow."""
 
 import json
 import zipfile
@@ -6,8 +6,9 @@ from pathlib import Path
 
 from cnntune.spec.errors import InputError
 from cnntune.spec.wire.model_card import CARD_FORMAT, CARD_NAME, ModelCard
+from cnntune.spec.wire.shipping import format_of
 
-_KERAS_CONFIG = "config.json"
+KERAS_CONFIG = "config.json"
 
 
 def model_in(path: Path) -> Path:
@@ -16,14 +17,9 @@ def model_in(path: Path) -> Path:
 
 
 def read_card(path: Path) -> ModelCard:
+    """Of a Keras, ONNX or LiteRT file that cnntune wrote."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            if CARD_NAME not in archive.namelist() and _KERAS_CONFIG in archive.namelist():
-                raise InputError(
-                    f"{path} has no card, which Keras leaves out when it saves. If it came from a search's model, "
-                    "add --card with that best.keras."
-                )
-            card = json.loads(archive.read(CARD_NAME))
+        card = json.loads(_onnx_card(path) if format_of(path) == "onnx" else _zipped_card(path))
         if card["format"] <= CARD_FORMAT:
             return ModelCard.from_document(card)
     except (OSError, zipfile.BadZipFile, KeyError, TypeError, ValueError):
@@ -31,6 +27,27 @@ def read_card(path: Path) -> ModelCard:
             f"{path} is not a model from cnntune. Give a search's best.keras, as it was written."
         ) from None
     raise InputError(f"{path} was written by a newer cnntune. Upgrade to use it.")
+
+
+def _zipped_card(path: Path) -> bytes:
+    with zipfile.ZipFile(path) as archive:
+        if CARD_NAME not in archive.namelist() and KERAS_CONFIG in archive.namelist():
+            raise InputError(
+                f"{path} has no card, which Keras leaves out when it saves. If it came from a search's model, "
+                "add --card with that best.keras."
+            )
+        return archive.read(CARD_NAME)
+
+
+def _onnx_card(path: Path) -> str:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        model = onnx.load(path, "protobuf", load_external_data=False)
+    except DecodeError as error:
+        raise ValueError from error
+    return str({entry.key: entry.value for entry in model.metadata_props}[CARD_NAME])
 
 
 def add_card(path: Path, card: ModelCard) -> None:

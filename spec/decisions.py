@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cnntune.spec.base import Params
+from cnntune.spec.footprint import Footprint
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Estimate:
     field_of_view: float = 1.0
     """How much of the input its features see before they are pooled globally, up to 1."""
     resumable: bool = True
+    footprint: Footprint | None = None
     """If not, going on from a checkpoint costs the earlier epochs again, so it is trained to its end in one go."""
 
 

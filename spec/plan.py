@@ -6,16 +6,18 @@ from typing import Any, Self
 from cnntune.spec.backbones.source import Backbones
 from cnntune.spec.base import Params
 from cnntune.spec.errors import ImpossiblePointError, InputError, suggest
+from cnntune.spec.footprint import FASTEST_PACE, Footprint, ModelSize, predict_footprint
 from cnntune.spec.language.compiler import compile_spec
 from cnntune.spec.language.space import Space
 from cnntune.spec.network.assembly import input_scaling
 from cnntune.spec.network.blueprint import Blueprint
 from cnntune.spec.objectives import is_maximized
 from cnntune.spec.sections.dataset import DatasetInfo, Scaling
+from cnntune.spec.sections.deploy import Deploy
 from cnntune.spec.sections.evolution import MAX_EVOLVED_WEIGHTS
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.spec.sections.search import SearchSpec
-from cnntune.spec.sources import Measure, ModelSize, ModelSource, source_of
+from cnntune.spec.sources import Measure, ModelSource, source_of
 from cnntune.spec.tasks import TASKS
 from cnntune.spec.text.validation import validate
 
@@ -29,6 +31,8 @@ class SearchPlan:
         self.objective: str = spec.search.objective or TASKS[info.task].metrics[0]
         self.maximize = is_maximized(self.objective, spec.search.direction)
         self.seed = spec.search.seed or 0
+        self.pace = FASTEST_PACE
+        """That of the runtime in `search.deploy`. A worker puts in its own."""
         self._backbones, layers = spec.backbones(), (spec.model and spec.model.layers) or []
         self.compiled = self._backbones.compiled if self._backbones else compile_spec(layers, spec.training)
         self.source = self._source()
@@ -81,11 +85,25 @@ class SearchPlan:
         """The service's own limit, whatever the spec allows."""
         return MAX_EVOLVED_WEIGHTS if self.spec.training.get("method") == "genetic" else MAX_MODEL_PARAMETERS
 
-    def exceeded_limit(self, parameter_count: int, flops: int) -> str | None:
+    def footprint(self, size: ModelSize) -> Footprint:
+        """As predicted for the delivered file."""
+        return predict_footprint(size, self.spec.search.deploy or Deploy(), self.pace)
+
+    def limited_amounts(self, size: ModelSize) -> dict[str, tuple[float, float]]:
+        """For each limit, by its key under `search`: what a model of this size has of it, and the most allowed."""
+        options, footprint = self.spec.search, self.footprint(size)
+        most_parameters = min(options.max_parameters or self.most_parameters, self.most_parameters)
+        amounts = {
+            "max_parameters": (size.parameter_count, most_parameters),
+            "max_flops": (size.flops, options.max_flops),
+            "deploy.max_megabytes": (footprint.megabytes, options.deploy and options.deploy.max_megabytes),
+            "deploy.max_milliseconds": (footprint.milliseconds, options.deploy and options.deploy.max_milliseconds),
+        }
+        return {key: (amount, most) for key, (amount, most) in amounts.items() if most}
+
+    def exceeded_limit(self, size: ModelSize) -> str | None:
         """The key under `search` that a model of this size breaks."""
-        if parameter_count > min(self.spec.search.max_parameters or self.most_parameters, self.most_parameters):
-            return "max_parameters"
-        return "max_flops" if flops > (self.spec.search.max_flops or 2**62) else None
+        return next((key for key, (amount, most) in self.limited_amounts(size).items() if amount > most), None)
 
     def starting_points(self) -> list[Params]:
         given = enumerate(self.spec.search.start_with)
@@ -113,7 +131,7 @@ class SearchPlan:
     def fixed_spec(self, params: Params) -> dict[str, Any]:
         """A spec that trains this one point."""
         search: dict[str, Any] = {"objective": self.objective, "seed": self.spec.search.seed, "max_trials": 1}
-        kept = {"direction", "threshold", "refit", "repeats"}
+        kept = {"direction", "threshold", "refit", "repeats", "deploy"}
         search |= self.spec.search.model_dump(include=kept, exclude_unset=True, exclude_none=True)
         document = {**self.spec.document(), "training": self.source.training(params), "search": search}
         self.source.fix(document, params)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from cnntune.spec.base import Params
+from cnntune.spec.footprint import ModelSize
 from cnntune.spec.language.compiler import Compiled
 from cnntune.spec.language.tree import fill, fixed_layers
 from cnntune.spec.network.assembly import Assembler
@@ -15,16 +16,6 @@ from cnntune.spec.sections.search import SearchSpec
 from cnntune.spec.text.validation import validate
 
 _AS_PACKED = Preparation.model_construct()
-
-
-class ModelSize(NamedTuple):
-    parameter_count: int
-    flops: int
-    """For one sample's forward pass."""
-    resumable: bool = True
-    """False where going on from a checkpoint costs the earlier epochs again, as with a user's own `fit`."""
-    epochs: int | None = None
-    """How many the model's own `fit` trains for. It takes the place of `training.epochs`."""
 
 
 Measure = Callable[[Params], ModelSize | None]
@@ -75,7 +66,7 @@ class Layers:
 
     def size(self, params: Params, measure: Measure) -> ModelSize:
         blueprint, windows = self.blueprint(params), preparation_at(self.compiled, params).window_starts(self.info)
-        return ModelSize(blueprint.parameter_count, len(windows) * blueprint.flops)
+        return ModelSize.of(blueprint).on_windows(len(windows))
 
     def fix(self, document: dict[str, Any], params: Params) -> None:
         document["model"] = {"layers": fixed_layers(self.compiled.nodes, params)}

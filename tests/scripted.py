@@ -29,8 +29,8 @@ from pathlib import Path
 import numpy as np
 
 from cnntune.spec.errors import SetupError
+from cnntune.spec.footprint import ModelSize
 from cnntune.spec.language.space import Range, Space, point_key
-from cnntune.spec.sources import ModelSize
 from cnntune.spec.wire.reports import Evaluation, Profile
 from cnntune.worker.contract import Choice, CodeError, DivergedError, EpochReport, FatalSearchError, OutOfMemoryError
 

@@ -11,10 +11,11 @@ from cnntune.runtime.hardware import Share
 from cnntune.runtime.weights import fetch
 from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError
+from cnntune.spec.footprint import Footprint, ModelSize, Pace
 from cnntune.spec.glances import Glance
 from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.sources import ModelSize
+from cnntune.spec.sections.deploy import Deploy
 from cnntune.spec.wire.reports import Evaluation, Profile
 
 Arrays = dict[str, NDArray[Any]]
@@ -148,6 +149,23 @@ class Trainer(Protocol):
 
         With `evaluate`, scores it on the test split or, without one, on validation samples that it has not seen.
         """
+
+    def pace(self, deploy: Deploy) -> Pace:
+        """How quick that format's runtime is on this machine. Raises SetupError if it is not installed."""
+
+    def write_file(self, assignment: Assignment, keras_file: Path, out: Path) -> Footprint:
+        """Converts an exported model, which has its card, as `search.deploy` asks. Returns what it measured of that.
+
+        Raises CnntuneError if the model does not convert.
+        """
+
+    def validate_file(self, trained: Trained, file: Path) -> tuple[float, float]:
+        """The validation scores of a model and of its converted file, signed so that more is better."""
+
+    def evaluate_file(
+        self, members: Sequence[Assignment], file: Path, thresholds: Mapping[str, float]
+    ) -> Evaluation | None:
+        """As `export` scores a model. The Keras model's `thresholds` are chosen anew, and go into the card."""
 
     def discover_space(self, plan: SearchPlan) -> Space:
         """The parameters that the plan's hypermodel declares. Raises InputError if it cannot be searched."""

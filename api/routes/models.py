@@ -21,7 +21,13 @@ router = APIRouter(prefix="/v1/searches/{search_id}", tags=["results"])
 MAX_SAMPLE_BYTES = 100 << 20
 
 ModelFormat = Literal["keras", "onnx", "tflite"]
-Format = Annotated[ModelFormat, Query(alias="format", description="The first conversion can take a minute.")]
+Format = Annotated[
+    ModelFormat,
+    Query(
+        alias="format",
+        description="That of `search.deploy` gives the file that was scored. Converting can take a minute.",
+    ),
+]
 Int8 = Annotated[bool, Query(description="8-bit weights, for `onnx` and `tflite`.")]
 
 
@@ -30,7 +36,8 @@ async def download_model(
     service: TheService, search_id: str, kind: Format = "keras", int8: Int8 = False
 ) -> StreamingResponse:
     """The best model so far. For an unfinished search, or a damaged file, it waits for a worker to export it."""
-    model = await stored_models.winner_model(service, search_id)
+    deployed = None if int8 else await stored_models.deployed_file(service, search_id, kind, None)
+    model = deployed or await stored_models.winner_model(service, search_id)
     return await run_in_threadpool(_attachment, service, search_id, model, f"best.{kind}", int8)
 
 
@@ -39,7 +46,8 @@ async def download_trial_model(
     service: TheService, search_id: str, number: Number, kind: Format = "keras", int8: Int8 = False
 ) -> StreamingResponse:
     """The model of a trial whose weights are kept. The first request waits for a worker to export it."""
-    model = await stored_models.trial_model(service, search_id, number)
+    deployed = None if int8 else await stored_models.deployed_file(service, search_id, kind, number)
+    model = deployed or await stored_models.trial_model(service, search_id, number)
     return await run_in_threadpool(_attachment, service, search_id, model, f"trial{number}.{kind}", int8)
 
 
@@ -74,7 +82,7 @@ def _check_size(size: int) -> None:
 
 
 def _attachment(service: Service, search_id: str, model: Path, name: str, int8: bool) -> StreamingResponse:
-    if not name.endswith(".keras"):
+    if Path(name).suffix != model.suffix:
         model = stored_models.converted(service, search_id, model, Path(name).suffix, int8=int8)
     elif int8:
         raise InputError("8-bit weights are for the formats onnx and tflite.", "int8")

@@ -47,8 +47,7 @@ def get_trial(service: TheService, search_id: str, number: Number) -> TrialDetai
         plan = plan_of(session, search_row(session, search_id))
         row = trial_row(session, search_id, number)
         trial = trial_views(session, [row])[0]
-    layers, has_model = summarize(plan.known_blueprint(row.params)), bool(row.weights_key) and row.score is not None
-    return TrialDetail(**dict(trial), layers=layers, log=row.log, has_model=has_model)
+    return TrialDetail(**dict(trial), layers=summarize(plan.known_blueprint(row.params)), log=row.log)
 
 
 @router.post("/{number}/stop")

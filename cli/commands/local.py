@@ -11,7 +11,11 @@ from cnntune.cli.options import (
     Cpu,
     Dataset,
     DatasetOptions,
+    Format,
     Home,
+    Integer,
+    Megabytes,
+    Milliseconds,
     Minutes,
     Out,
     SpecOrData,
@@ -39,6 +43,10 @@ def run(
     fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, even if this search has run before.")] = False,
     from_scratch: FromScratch = False,
     settings: DatasetOptions = None,
+    file_format: Format = None,
+    integer: Integer = False,
+    max_megabytes: Megabytes = None,
+    max_milliseconds: Milliseconds = None,
 ) -> None:
     """Run one search and print its leaderboard. Run it again to resume."""
     from cnntune.cli.running import run_search
@@ -46,6 +54,9 @@ def run(
 
     local = with_dataset_options(read_spec_argument(spec_or_data, dataset, minutes), settings)
     local = local.with_search(max_trials=trials) if trials else local
+    local = local.with_deploy(
+        format=file_format, integer=integer, max_megabytes=max_megabytes, max_milliseconds=max_milliseconds
+    )
     run_search(local.from_scratch() if from_scratch else local, workers, home, out, fresh=fresh, cpu=cpu)
 
 

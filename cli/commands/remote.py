@@ -6,7 +6,19 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from cnntune.cli.commands import datasets
-from cnntune.cli.options import DEFAULT_OUT, AsJson, Dataset, Minutes, Out, SpecOrData, Url
+from cnntune.cli.options import (
+    DEFAULT_OUT,
+    AsJson,
+    Dataset,
+    Format,
+    Integer,
+    Megabytes,
+    Milliseconds,
+    Minutes,
+    Out,
+    SpecOrData,
+    Url,
+)
 
 if TYPE_CHECKING:
     from cnntune.client.client import Client
@@ -38,12 +50,20 @@ def submit(
     wait: Annotated[bool, typer.Option("--wait", help="Watch it to its end.")] = False,
     url: Url = None,
     as_json: AsJson = False,
+    file_format: Format = None,
+    integer: Integer = False,
+    max_megabytes: Megabytes = None,
+    max_milliseconds: Milliseconds = None,
 ) -> None:
     """Upload a spec's data, start the search and print its id."""
     from cnntune.cli.output.printing import say, show_json
     from cnntune.cli.spec_argument import read_spec_argument
 
-    status = _client(url).submit(read_spec_argument(spec_or_data, dataset, minutes)).status(brief=True)
+    local = read_spec_argument(spec_or_data, dataset, minutes)
+    local = local.with_deploy(
+        format=file_format, integer=integer, max_megabytes=max_megabytes, max_milliseconds=max_milliseconds
+    )
+    status = _client(url).submit(local).status(brief=True)
     for warning in status.warnings:
         say(f"warning: {warning}", style="yellow")
     if not as_json:
@@ -144,10 +164,11 @@ def download(
 ) -> None:
     """Save a search's best model and results."""
     from cnntune.cli.output.printing import show_json
+    from cnntune.cli.programs import write_programs
 
     handle = _search(search, url)
     paths = [handle.download_model(out / f"trial{trial}.keras", trial=trial)] if trial else handle.download(out)
-    files = list(map(str, paths))
+    files = list(map(str, [*paths, *write_programs(paths)]))
     show_json(files) if as_json else print(*files, sep="\n")
 
 

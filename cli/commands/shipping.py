@@ -12,6 +12,9 @@ app = typer.Typer()
 _PANEL = "Using a model"
 
 Model = Annotated[Path, typer.Argument(exists=True, help="A search's best.keras, or the folder that holds it.")]
+AnyModel = Annotated[
+    Path, typer.Argument(exists=True, help="A Keras, ONNX or LiteRT model from cnntune, or a folder of results.")
+]
 OwnCode = Annotated[
     list[Path] | None,
     typer.Option(exists=True, metavar="FILE", help="The hypermodel's file, if the model has layers of your own."),
@@ -24,7 +27,7 @@ FirstModel = Annotated[
 
 @app.command(rich_help_panel=_PANEL)
 def predict(
-    model: Model,
+    model: AnyModel,
     files: Annotated[list[Path], typer.Argument(exists=True, help="Files, or folders of them.")],
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print a table, with every probability.")] = False,
@@ -49,6 +52,12 @@ def export(
         Path, typer.Argument(help="A file that ends in .onnx or .tflite, or a new folder for a SavedModel.")
     ],
     int8: Annotated[bool, typer.Option("--int8", help="Store the weights in 8 bits, for a smaller file.")] = False,
+    integer: Annotated[
+        list[Path] | None,
+        typer.Option(
+            exists=True, metavar="DATA", help="Compute in 8-bit integers, calibrated on these training files."
+        ),
+    ] = None,
     check: Annotated[
         list[Path] | None,
         typer.Option(exists=True, metavar="PATH", help="Compare with Keras on these files, not on made-up samples."),
@@ -60,7 +69,9 @@ def export(
     """Write a model for ONNX, LiteRT or TensorFlow Serving, and check its outputs."""
     from cnntune.cli.exporting import export_model
 
-    export_model(model, out, code or [], check or [], card_from=card, int8=int8, as_json=as_json)
+    export_model(
+        model, out, code or [], check or [], card_from=card, int8=int8, training_data=integer or [], as_json=as_json
+    )
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -74,7 +74,8 @@ def show_result(status: SearchStatus, trials: list[Trial], out: Path | None = No
         show(f"{evaluation.split.capitalize()} {metric}: {format_score(evaluation.score)} ({certainty})")
         show(*(f"{'warning: ' if finding.tone != 'plain' else ''}{finding.text}" for finding in verdict))
         show(*(f"warning: {warning}" for warning in evaluation.warnings))
-    show(*([f"Model: {out / 'best.keras'}"] if out else []))
+    formats = dict.fromkeys([evaluation.file.format if evaluation and evaluation.file else "keras", "keras"])
+    show(*([f"Model: {', '.join(str(out / f'best.{kind}') for kind in formats)}"] if out else []))
 
 
 def show_check(report: CheckReport) -> None:

@@ -1,7 +1,7 @@
 """Packs image files at one size, with the same bands, and on one scale."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import IO, NamedTuple
@@ -14,6 +14,7 @@ from cnntune.dataset.decoders.parallel import read_samples
 from cnntune.dataset.files.names import suffix
 from cnntune.dataset.files.streams import READ_ERRORS
 from cnntune.dataset.files.trees import Tree
+from cnntune.dataset.packed.unlabelled import MOST_UNLABELLED, write_unlabelled
 from cnntune.dataset.packed.writer import Writer
 from cnntune.spec.errors import TooLargeError
 from cnntune.spec.limits import Limits
@@ -83,7 +84,7 @@ class _Measures(NamedTuple):
     is_bytes: Array
 
 
-def pack_images(tree: Tree, listing: Listing, context: ImportContext) -> Packed:
+def pack_images(tree: Tree, listing: Listing, context: ImportContext, unlabelled: Sequence[str] = ()) -> Packed:
     look = _choose_look(tree, listing.paths, context)
     context.photo_aspect = images.usual_aspect(tree, listing.paths)
     assert look.options.image_size
@@ -103,7 +104,17 @@ def pack_images(tree: Tree, listing: Listing, context: ImportContext) -> Packed:
         size = shape[0] * shape[1] * max(3, look.bands * np.dtype(look.dtype).itemsize)
         for position, pixels in read_samples(read, listing.paths, context, size):
             writer.add_sample(position, pixels[None])
-        return replace(writer.finish("images"), levels=look.levels)
+        packed = replace(writer.finish("images"), levels=look.levels)
+    if others := list(unlabelled[:: -(-len(unlabelled) // MOST_UNLABELLED) or 1]):
+        writer.expect(len(listing.paths) + len(others))
+        pictures = (pixels for _, pixels in read_samples(read, others, _aside(context), size))
+        packed.unlabelled = write_unlabelled(context.folder, pictures, len(others))
+    return packed
+
+
+def _aside(context: ImportContext) -> ImportContext:
+    """For reading files whose faults and progress are not to be reported."""
+    return ImportContext(context.options, context.limits, context.folder, lambda done, _: None, context.cores)
 
 
 @contextmanager
@@ -180,6 +191,5 @@ def _measure(tree: Tree, paths: list[str], context: ImportContext) -> _Measures 
     if not any(is_raster(paths[index]) for index in glances):
         return None
     # Files that fail here are reported when they are packed.
-    aside = ImportContext(context.options, context.limits, context.folder, lambda done, _: None, context.cores)
-    rows = [row for _, row in read_samples(measure, paths, aside, 2**15)]
+    rows = [row for _, row in read_samples(measure, paths, _aside(context), 2**15)]
     return _Measures(*np.array(rows).T) if rows else None

@@ -14,6 +14,8 @@ none of SOURCES, GROUPS and FOLDS.
 INFO = "info.json"
 X = "x.npy"
 Y = "y.npy"
+UNLABELLED = "unlabelled.npy"
+"""Pictures without a label, like the rows of X. It is there only if the description counts some."""
 OFFSETS = "offsets.npy"
 """Sequences only: their steps lie end to end in X, and sample i is X[offsets[i]:offsets[i + 1]]."""
 SPLIT = "split.npy"

@@ -63,6 +63,11 @@ class PackedSet:
         """Each sample's group, from 0: that of `group_by`, its recording, or its fold."""
         return self._optional(layout.GROUPS)
 
+    @property
+    def unlabelled_rows(self) -> NDArray[np.intp]:
+        """The indices at which `gather` gives the pictures without a label. They follow those of the samples."""
+        return len(self.y) + np.arange(self.info.unlabelled)
+
     def _optional(self, name: str) -> NDArray[np.int32] | None:
         return np.load(self.folder / name) if (self.folder / name).exists() else None
 
@@ -76,6 +81,10 @@ class PackedSet:
     def gather(self, indices: ArrayLike, random: np.random.Generator | None = None) -> NDArray[Any]:
         """A batch of shape (n, *info.shape). A sequence gives a random window with `random`, else its middle one."""
         rows = np.asarray(indices, dtype=np.intp)
+        if self.info.unlabelled and (is_extra := rows >= len(self.x)).any():
+            pictures = self.x.take(np.where(is_extra, 0, rows), axis=0)
+            pictures[is_extra] = np.load(self.folder / layout.UNLABELLED, mmap_mode="r")[rows[is_extra] - len(self.x)]
+            return pictures
         if self.offsets is None:
             return self.x.take(rows, axis=0)
         starts = self.offsets[rows]

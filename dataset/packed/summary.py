@@ -61,6 +61,8 @@ def finish(context: ImportContext, listing: Listing, packed: Packed, sibling: Pa
         scaling=packed.scaling,
         skipped=tuple(sorted(context.skipped, key=lambda file: file.path)),
         skipped_count=context.skipped_count,
+        # They may show the subjects that the split holds out, and nothing says whose they are.
+        unlabelled=0 if len(arrangement.group_names) else packed.unlabelled,
         warnings=tuple(context.warnings),
         dtype="uint8" if packed.dtype == np.uint8 else "float32",
         own_split=own_split if len(own_split) > 1 else {},

@@ -44,7 +44,7 @@ class CompiledBackbones:
 
 
 def compile_backbones(model: dict[str, Any], training: dict[str, Any]) -> CompiledBackbones:
-    collector, scope = ParameterCollector(whole_number_keys() | {"resolution", "fine_tune"}), Scope({})
+    collector, scope = ParameterCollector(whole_number_keys() | {"resolution", "blocks", "fine_tune"}), Scope({})
     if SCRATCH in model:
         choice = collector.value({"values": [PRETRAINED, SCRATCH]}, "model.scratch", ORIGIN, scope)
         scope = scope.given(choice, (PRETRAINED,))
@@ -52,6 +52,8 @@ def compile_backbones(model: dict[str, Any], training: dict[str, Any]) -> Compil
         "backbone": _backbones(collector, model["backbone"], scope),
         "head": collector.value(model.get("head", {}), "model.head", "", scope),
     }
+    if "teacher" in model:
+        slotted["teacher"] = _backbone(collector, model["teacher"], "model.teacher", "_teacher", scope)
     collector.link_references()
     models = [_checked_model(fill(slotted, params), model) for params in _extreme_points(collector, slotted)]
     tuning = _where_trained(collector, slotted, scope)
@@ -75,8 +77,8 @@ def compile_backbones(model: dict[str, Any], training: dict[str, Any]) -> Compil
         )
     space = Space(parameters=_with_scratch_parameters(collector, scratch))
     compiled = Compiled([], recipe, space, tuple(warnings), scratch.layer_count if scratch else 0)
-    named = {backbone.name for each in models for backbone in each.backbone}
-    highest = max(backbone.resolution for each in models for backbone in each.backbone)
+    used = [backbone for each in models for backbone in (*each.backbone, each.teacher) if backbone]
+    named, highest = {backbone.name for backbone in used}, max(backbone.resolution for backbone in used)
     names = tuple(name for name in (*CATALOGUE, *sorted(named - CATALOGUE.keys())) if name in named)
     may_be_solved = any(each.is_solved and each.backbones for each in models)
     return CompiledBackbones(slotted, compiled, scratch, names, always_solved, may_be_solved, highest)
@@ -87,18 +89,22 @@ def _backbones(collector: ParameterCollector, given: Any, scope: Scope) -> list[
     is_list = isinstance(given, list | tuple)
     if is_list and not 0 < len(given) <= _MOST_BACKBONES:
         raise InputError(f"List from 1 to {_MOST_BACKBONES} backbones.", "model.backbone")
-    backbones = []
-    for index, each in enumerate(given if is_list else [given]):
-        place, suffix = (f"model.backbone[{index}]", f"_{index + 1}") if is_list else ("model.backbone", "")
-        is_name = not isinstance(each, dict) or {"values", "ref", "one_of"} & each.keys()
-        names = {"name": "backbone"}
-        backbones.append(
-            {
-                key: collector.value(value, f"{place}.{key}", f"{names.get(key, key)}{suffix}", scope)
-                for key, value in ({"name": each} if is_name else each).items()
-            }
-        )
-    return backbones
+    if not is_list:
+        return [_backbone(collector, given, "model.backbone", "", scope)]
+    return [
+        _backbone(collector, each, f"model.backbone[{index}]", f"_{index + 1}", scope)
+        for index, each in enumerate(given)
+    ]
+
+
+def _backbone(collector: ParameterCollector, given: Any, place: str, suffix: str, scope: Scope) -> dict[str, Any]:
+    """`suffix` ends the names of its parameters."""
+    is_name = not isinstance(given, dict) or {"values", "ref", "one_of"} & given.keys()
+    names = {"name": "backbone"}
+    return {
+        key: collector.value(value, f"{place}.{key}", f"{names.get(key, key)}{suffix}", scope)
+        for key, value in ({"name": given} if is_name else given).items()
+    }
 
 
 def _checked_model(filled: dict[str, Any], written: dict[str, Any]) -> Pretrained:

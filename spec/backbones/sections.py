@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from cnntune.spec.backbones.catalogue import ADDED_NAME, CATALOGUE, architecture_of, is_for_speech
+from cnntune.spec.backbones.shortening import FEWEST_BLOCKS
 from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.base import Strict
 from cnntune.spec.errors import suggest
@@ -34,6 +35,8 @@ class ChosenBackbone(Strict):
 
     A speech backbone always gets every frame of a clip.
     """
+    blocks: Annotated[int, Field(ge=FEWEST_BLOCKS), NO_SWITCH] | Literal["all"] = "all"
+    """How many of its first blocks it keeps. The others are cut off, which makes it far smaller."""
     fine_tune: Annotated[int, Field(ge=0), NO_SWITCH] | Literal["all"] = 0
     """How many of its top blocks are trained."""
     zoom: Annotated[float, Field(ge=1, le=8), NO_SWITCH] = 1.0
@@ -70,12 +73,22 @@ class ChosenBackbone(Strict):
     def architecture(self) -> str:
         return architecture_of(self.name)
 
+    @property
+    def block_count(self) -> int:
+        every = len(CATALOGUE[self.architecture].blocks)
+        return every if self.blocks == "all" else min(self.blocks, every)
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.block_count < len(CATALOGUE[self.architecture].blocks)
+
     @cached_property
     def whole(self) -> Stretch:
         return Stretch(
             self.architecture,
             CATALOGUE[self.architecture].side(self.resolution),
             covariance=self.pooling == "covariance",
+            length=self.block_count if self.is_cut_short else None,
         )
 
     @cached_property
@@ -104,7 +117,7 @@ class ChosenBackbone(Strict):
 
     @property
     def _cut(self) -> int:
-        return 0 if self.fine_tune == "all" else max(len(CATALOGUE[self.architecture].blocks) - self.fine_tune, 0)
+        return 0 if self.fine_tune == "all" else max(self.block_count - self.fine_tune, 0)
 
 
 class Head(Strict):
@@ -138,6 +151,19 @@ class Pretrained(Strict):
 
     backbone: tuple[ChosenBackbone, ...]
     head: Head = Field(default_factory=Head)
+    teacher: ChosenBackbone | None = None
+    """With a resolution of 0 there is none."""
+
+    @field_validator("teacher")
+    @classmethod
+    def _can_teach(cls, teacher: ChosenBackbone | None) -> ChosenBackbone | None:
+        if teacher and (teacher.fine_tune or is_for_speech(teacher.name)):
+            raise ValueError("A teacher is a frozen picture backbone. Name one, and leave out `fine_tune`.")
+        return teacher
+
+    @property
+    def taught_by(self) -> ChosenBackbone | None:
+        return self.teacher if self.teacher and self.teacher.resolution else None
 
     @property
     def backbones(self) -> list[ChosenBackbone]:
@@ -152,4 +178,9 @@ class Pretrained(Strict):
         backbones = [backbone.document() for backbone in self.backbones]
         unused = {"average_flips"} if self.head.flips == "none" else set()
         head = self.head.model_dump(exclude_defaults=True, exclude=unused)
-        return {"backbone": backbones if len(backbones) > 1 else backbones[0], **({"head": head} if head else {})}
+        sections = {
+            "backbone": backbones if len(backbones) > 1 else backbones[0],
+            "head": head,
+            "teacher": self.taught_by and self.taught_by.document(),
+        }
+        return {key: section for key, section in sections.items() if section}

@@ -1,5 +1,6 @@
 """`model: {backbone: ...}` on one data set: each point's model and its size."""
 
+from math import prod
 from typing import Any
 
 from cnntune.spec.backbones.catalogue import CATALOGUE, is_for_speech
@@ -8,17 +9,40 @@ from cnntune.spec.backbones.sections import ChosenBackbone, Pretrained
 from cnntune.spec.backbones.wording import describe_backbones
 from cnntune.spec.base import Params
 from cnntune.spec.errors import ImpossiblePointError, InputError
+from cnntune.spec.footprint import ModelSize
 from cnntune.spec.language.tree import fill
 from cnntune.spec.network.blueprint import Blueprint, Layer
 from cnntune.spec.network.layers.base import format_shape
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.search import SearchSpec
-from cnntune.spec.sources import Layers, Measure, ModelSize, preparation_at
+from cnntune.spec.sources import Layers, Measure, preparation_at
 from cnntune.spec.text.validation import validate
+
+_INTAKE_PASSES = 3
+"""Over a sample's values, to crop, resize and standardise it."""
 
 
 def takes(info: DatasetInfo) -> bool:
     return len(info.shape) == 3 and info.shape[2] in (1, 3) and info.kind != "sequences"
+
+
+def pretrained_size(model: Pretrained, info: DatasetInfo) -> ModelSize:
+    """Of the delivered model, with its head."""
+    passes, sizes = len(model.head.averaged_mirrors), [each.whole.size for each in model.backbones]
+    parts = [
+        ModelSize(size.parameter_count, size.flops, size.channels, size.values, size.layers).on_windows(passes)
+        for size in sizes
+    ]
+    width = sum(size.width for size in sizes)
+    parts.append(ModelSize(2 * width, 0, values=passes * len(sizes) * _INTAKE_PASSES * prod(info.shape), layers=8))
+    for units in filter(None, (model.head.units, info.outputs)):
+        parts.append(ModelSize((width + 1) * units, 2 * width * units, units, units, 1))
+        width = units
+    return ModelSize.of_ensemble(parts)
+
+
+def _all_left_out() -> ImpossiblePointError:
+    return ImpossiblePointError("Every backbone is left out. Give one a resolution.", "model.backbone")
 
 
 class Backbones:
@@ -34,6 +58,8 @@ class Backbones:
                 f"but these samples are {format_shape(info.shape)}. Use layers or a template.",
                 "model.backbone",
             )
+        if info.audio and "teacher" in compiled.model:
+            raise InputError("A teacher is for pictures. Leave it out.", "model.teacher")
         self.compiled = compiled
         self._info = info
         self.scale = "auto" if compiled.scratch else spec.dataset.scale
@@ -78,7 +104,7 @@ class Backbones:
             assert self._scratch
             return self._scratch.blueprint(params)
         if not model.backbones:
-            raise ImpossiblePointError("Every backbone is left out. Give one a resolution.", "model.backbone")
+            raise _all_left_out()
         passes = len(model.head.averaged_mirrors)
         layers = [
             Layer(
@@ -103,8 +129,11 @@ class Backbones:
     def size(self, params: Params, measure: Measure) -> ModelSize:
         if self._scratch and params[ORIGIN] == SCRATCH:
             return self._scratch.size(params, measure)
-        blueprint = self.blueprint(params)
-        return ModelSize(blueprint.parameter_count, blueprint.flops)
+        model = self.model(params)
+        assert model is not None
+        if not model.backbones:
+            raise _all_left_out()
+        return pretrained_size(model, self._info)
 
     def fix(self, document: dict[str, Any], params: Params) -> None:
         if (model := self.model(params)) is None:

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple, Self
 
 from cnntune.spec.backbones import operations as op
 from cnntune.spec.backbones.backbone import IMAGENET_MEAN, IMAGENET_SPREAD, Backbone
-from cnntune.spec.backbones.catalogue import CATALOGUE, is_for_speech
+from cnntune.spec.backbones.catalogue import is_for_speech
+from cnntune.spec.backbones.shortening import blocks_of
 from cnntune.spec.base import Shape
 from cnntune.spec.sections.audio import WHISPER_BANDS
 from cnntune.spec.sections.dataset import DatasetInfo
@@ -33,6 +34,10 @@ class Size(NamedTuple):
     flops: int = 0
     tapped: int = 0
     """How many values its taps give."""
+    channels: int = 0
+    values: int = 0
+    layers: int = 0
+    """These three are as in `ModelSize`."""
 
     @property
     def width(self) -> int:
@@ -97,17 +102,23 @@ class Stretch:
     stop: int | None = None
     covariance: bool = False
     """Whether two middle blocks add the covariance of their channels to the features."""
+    length: int | None = None
+    """How many blocks a backbone that is cut short has. None is all of them."""
+
+    @property
+    def all_blocks(self) -> tuple[op.Block, ...]:
+        """Those before `start` and after `stop` too."""
+        return _with_covariance(self.name, self.length) if self.covariance else blocks_of(self.name, self.length)
 
     @property
     def operations(self) -> op.Block:
-        blocks = _with_covariance(self.name) if self.covariance else CATALOGUE[self.name].blocks
-        return tuple(each for block in blocks[self.start : self.stop] for each in block)
+        return tuple(each for block in self.all_blocks[self.start : self.stop] for each in block)
 
     @property
     def input_shape(self) -> Shape:
         """After the intake."""
         if self.start:
-            return Stretch(self.name, self.side, 0, self.start).size.shape
+            return Stretch(self.name, self.side, 0, self.start, length=self.length).size.shape
         return (self.side, WHISPER_BANDS) if is_for_speech(self.name) else (self.side, self.side, 3)
 
     @cached_property
@@ -116,8 +127,8 @@ class Stretch:
 
 
 @cache
-def _with_covariance(name: str) -> tuple[op.Block, ...]:
-    blocks = list(CATALOGUE[name].blocks)
+def _with_covariance(name: str, length: int | None) -> tuple[op.Block, ...]:
+    blocks = list(blocks_of(name, length))
     for depth in _COVARIANCE_DEPTHS:
         index = int(depth * len(blocks))
         channels = min(Stretch(name, 224, 0, index + 1).size.shape[-1], _COVARIANCE_CHANNELS)
@@ -133,9 +144,23 @@ def _size_of(stretch: Stretch) -> Size:
 def _through(block: op.Block, shape: Shape) -> Size:
     total = Size(shape)
     for operation in block:
-        size = size_after(operation, total.shape)
+        size = _with_own_work(operation, size_after(operation, total.shape))
         total = Size(size.shape, *(so_far + more for so_far, more in zip(total[1:], size[1:], strict=True)))
     return total
+
+
+def _with_own_work(operation: op.Operation, size: Size) -> Size:
+    """Adds what the operation itself writes to what the operations inside it do."""
+    if isinstance(operation, op.Tap):
+        return size
+    # ReLU is fused into the layer before it. Any other activation takes two more passes over the values.
+    passes = 1 if getattr(operation, "activation", None) in (None, "relu") else 3
+    has_weights = isinstance(operation, op.Conv | op.TimeConv | op.Dense)
+    return size._replace(
+        channels=size.channels + has_weights * size.shape[-1],
+        values=size.values + passes * prod(size.shape),
+        layers=size.layers + passes,
+    )
 
 
 def size_after(operation: op.Operation, shape: Shape) -> Size:  # noqa: C901 - a case each
@@ -159,7 +184,7 @@ def size_after(operation: op.Operation, shape: Shape) -> Size:  # noqa: C901 - a
             return Size((*((side + 1) // 2 for side in places), channels))
         case op.Residual():
             body, shortcut = _through(operation.body, shape), _through(operation.shortcut, shape)
-            return Size(body.shape, body.parameter_count + shortcut.parameter_count, body.flops + shortcut.flops)
+            return Size(body.shape, *(own + other for own, other in zip(body[1:], shortcut[1:], strict=True)))
         case op.Gate():
             return _through(operation.body, (1, 1, channels))._replace(shape=shape)
         case op.Tokens():
@@ -173,6 +198,6 @@ def size_after(operation: op.Operation, shape: Shape) -> Size:  # noqa: C901 - a
             return Size((kept * (kept + 1) // 2,), 0, 2 * prod(places) * kept**2)
         case op.Tap():
             body = _through(operation.body, shape)
-            return Size(shape, body.parameter_count, body.flops, body.width)
+            return body._replace(shape=shape, tapped=body.width)
         case op.Pool():
             return Size((channels * (2 if len(places) == 1 and operation.has_class_token else 1),))

@@ -23,6 +23,8 @@ def describe_backbones(model: Pretrained) -> str:
         description += f", averaged over {len(model.head.mirrors)} mirror images"
     elif len(model.head.mirrors) > 1:
         description += ", with mirrored copies in training"
+    if model.taught_by:
+        description += f", taught by {_backbone(model.taught_by)}"
     if model.head.share < 1:
         description += f", which learned from {100 * model.head.share:g}% of the training samples"
     return description
@@ -31,7 +33,7 @@ def describe_backbones(model: Pretrained) -> str:
 def _backbone(backbone: ChosenBackbone) -> str:
     title = CATALOGUE[backbone.architecture].title
     words = title if is_for_speech(backbone.name) else f"{title} at {backbone.whole.side} pixels"
-    remarks = []
+    remarks = [f"its first {backbone.block_count} blocks"] if backbone.is_cut_short else []
     if backbone.fit == "crop":
         remarks.append("cropped square")
     if backbone.pooling == "covariance":

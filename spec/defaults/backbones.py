@@ -7,7 +7,7 @@ from cnntune.spec.backbones.catalogue import CATALOGUE, is_for_speech
 from cnntune.spec.backbones.compiling import SOLVED_KEYS
 from cnntune.spec.backbones.source import takes
 from cnntune.spec.backbones.stretch import Stretch
-from cnntune.spec.defaults import templates
+from cnntune.spec.defaults import deployment, templates
 from cnntune.spec.defaults.preparation import FOR_SPEECH, searches_sound
 from cnntune.spec.sections.audio import WHISPER_RATE, Spectrogram
 from cnntune.spec.sections.dataset import DatasetInfo
@@ -39,6 +39,10 @@ def default_backbones(spec: SearchSpec, info: DatasetInfo) -> list[str]:
     is_steered = spec.training.keys() - {"class_weights"} or search.algorithm != "auto" or search.start_with
     if not takes(info) or not ((is_asked and not is_steered) or _suit_backbones(spec, info)):
         return []
+
+    if search.deploy and deployment.is_for_device(spec, info):
+        offered = deployment.FOR_DEVICES + (() if search.deploy.integer else _STRONG)
+        return [name for name in offered if deployment.fitting_lengths(name, spec, info)]
 
     def is_allowed(name: str) -> bool:
         side = _frames(info) if is_for_speech(name) else CATALOGUE[name].side(_RESOLUTIONS[0])
@@ -95,14 +99,18 @@ def with_backbones(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo
     if info.kind == "images" and abs(math.log(info.aspect)) > _NEARLY_SQUARE:
         shared["fit"] = ["stretch", "crop"]
     backbones: list[dict[str, Any]] = []
+    is_for_device = deployment.is_for_device(spec, info)
     for name in names:
         sides = {CATALOGUE[name].side(side) for side in (*_RESOLUTIONS, *_FINER.get(name, ())) if side <= largest}
         resolution = {"values": [0, *([1] if is_for_speech(name) else sorted(sides))], "name": name}
         # The first backbone declares these, and the others follow it.
         rest = {key: {"ref": key} if backbones else {"values": values, "name": key} for key, values in shared.items()}
+        if is_for_device:
+            rest["blocks"] = {"values": deployment.fitting_lengths(name, spec, info), "name": f"{name}_blocks"}
         backbones.append({"name": name, "resolution": resolution, **rest, "batch_norm": "live"})
-    # On the others, it would cost their slow features again.
-    backbones[0]["pooling"] = {"values": ["mean", "covariance"], "name": "pooling"}
+    if not is_for_device:
+        # On the others, it would cost their slow features again.
+        backbones[0]["pooling"] = {"values": ["mean", "covariance"], "name": "pooling"}
     shares = [share for share in _SHARES if share * info.samples >= _FEWEST_IN_A_SHARE]
     head = {
         "shrinkage": {"min": 0.05, "max": 5, "log": True, "name": "shrinkage"},
@@ -110,8 +118,10 @@ def with_backbones(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo
     }
     if info.kind == "images":
         head["flips"] = {"values": ["none", "horizontal", "horizontal_and_vertical"], "name": "flips"}
-        head["average_flips"] = {"values": [True, False], "name": "average_flips"}
+        head["average_flips"] = False if is_for_device else {"values": [True, False], "name": "average_flips"}
     model = {"backbone": backbones, "head": head} | ({} if spec.model else {"scratch": _scratch(document, spec, info)})
+    if deployment.has_teacher(spec, info):
+        model["teacher"] = deployment.teacher_section(shared, largest)
     training = _tuning(info) | spec.training
     if searches_sound(spec, info):
         training["preparation"] = FOR_SPEECH if any(map(is_for_speech, names)) else {"spectrogram": "log_mel"}
@@ -122,6 +132,9 @@ def _plain_space(spec: SearchSpec, info: DatasetInfo, names: list[str], largest:
     """For an algorithm that knows nothing of backbones: one at a time, and fine-tuned if the spec says how to train."""
     sides = [side for side in _RESOLUTIONS[1::2] if side <= largest]
     backbone: dict[str, Any] = {"name": {"values": names}, "resolution": {"values": sides}}
+    if deployment.is_for_device(spec, info):
+        lengths = [deployment.fitting_lengths(name, spec, info)[0] for name in names]
+        backbone["blocks"] = {"values": list(dict.fromkeys(lengths))}
     model = {"backbone": backbone, "head": {"shrinkage": {"values": [0.1, 0.4, 1.5]}}}
     if not spec.training.keys() - set(SOLVED_KEYS):
         return {"model": model}

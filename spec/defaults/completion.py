@@ -39,16 +39,18 @@ def complete_spec(spec: SearchSpec, info: DatasetInfo, seed: int) -> SearchSpec:
     if (spec.dataset.folds or (names and spec.dataset.leaves_test_split(info))) and not spec.search.threshold_rule:
         search.setdefault("refit", True if spec.dataset.folds and spec.search.algorithm != "pbt" else "auto")
     if names:
-        search.setdefault("prefer_cheaper", True)
+        # Within a device's limits, the best model is wanted, however small the others are.
+        search.setdefault("prefer_cheaper", not (spec.search.deploy and spec.search.deploy.has_limits))
         document = with_backbones(document, spec, info, names)
         spec = parse_spec(document)
     elif spec.model is None or spec.model.template:
         document = with_template(document, spec, info)
-        if is_left_to_us and not (spec.search.refits or spec.dataset.folds):
+        if is_left_to_us and not (spec.search.refits or spec.dataset.folds or spec.search.deploy):
             document["search"].setdefault("ensemble", _ENSEMBLE)
     _write_out_defaults(document, spec)
     _check_target(spec, search["objective"])
     _check_classes(spec, info)
+    _check_deploy(spec, info)
     return parse_spec(document)
 
 
@@ -96,6 +98,17 @@ def _check_target(spec: SearchSpec, objective: str) -> None:
     target = spec.search.target
     if target is not None and target > 1 and objective.endswith(("accuracy", "f1", "auc", "precision", "recall")):
         raise InputError(f"{objective} runs from 0 to 1. Did you mean {target / 100:g}?", "search.target")
+
+
+def _check_deploy(spec: SearchSpec, info: DatasetInfo) -> None:
+    if (deploy := spec.search.deploy) is None:
+        return
+    if deploy.integer and info.audio:
+        message = "A model for sound computes a spectrogram, whose quiet parts 8 bits cannot hold. Leave this out."
+        raise InputError(message, "search.deploy.integer")
+    if (deploy.integer or deploy.format == "tflite") and info.has_wide_targets:
+        message = "These targets have so large an offset that they need 64 bits. Subtract it, or use ONNX with floats."
+        raise InputError(message, "search.deploy")
 
 
 def _check_classes(spec: SearchSpec, info: DatasetInfo) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from cnntune.spec.defaults.architectures import Layers, layers_1d, layers_2d, layers_flat
 from cnntune.spec.defaults.preparation import default_preparation
 from cnntune.spec.errors import InputError
+from cnntune.spec.footprint import ModelSize
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.search import SearchSpec, parse_spec
@@ -45,7 +46,7 @@ def with_template(document: dict[str, Any], spec: SearchSpec, info: DatasetInfo)
         model = {"layers": _layers(template, info, width)}
         plan = SearchPlan(parse_spec({**document, "model": model, "training": {}}), info)
         middle = plan.blueprint(plan.space.at(0.5))
-        allowed = plan.exceeded_limit(middle.parameter_count, middle.flops) is None
+        allowed = plan.exceeded_limit(ModelSize.of(middle)) is None
         if allowed and middle.flops <= affordable:
             break
     if template:

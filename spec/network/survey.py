@@ -9,9 +9,11 @@ from random import Random
 
 from cnntune.spec.base import Params
 from cnntune.spec.errors import Fault, ImpossiblePointError, InputError
+from cnntune.spec.footprint import ModelSize
 from cnntune.spec.network.blueprint import Blueprint
+from cnntune.spec.network.nearest import excess, nearest_limits, nearest_point, size_at
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.sources import Measure, ModelSize
+from cnntune.spec.sources import Measure
 from cnntune.spec.wire.payloads import CheckReport, LayerSummary, Spread
 
 _SAMPLES = 200
@@ -36,13 +38,12 @@ def survey(plan: SearchPlan) -> CheckReport:
         return report
     _check_starting_points(plan)
     usable, refusals = _try_points(plan)
-    if not usable:
-        raise _nothing_usable(plan, refusals)
     usable.sort(key=lambda blueprint: blueprint.parameter_count)
     share = len(usable) / (len(usable) + len(refusals))
     warnings = [*report.warnings, *_model_warnings(plan, usable)]
     # The default space for photos leaves out all of its backbones at one corner, which is no news to anyone.
-    if refusals and not (plan.spec.model and plan.spec.model.scratch and share > 0.9):
+    is_expected = plan.spec.search.deploy or (plan.spec.model and plan.spec.model.scratch and share > 0.9)
+    if refusals and not is_expected:
         warnings.append(f"About {1 - share:.0%} of the space is skipped, at no cost. For example, {refusals[0]}")
     return report.model_copy(
         update={
@@ -59,21 +60,23 @@ def measure_hypermodel(plan: SearchPlan, measure: Measure) -> list[ModelSize]:
     """The sizes of a few points. Each costs a Keras build, so more are tried only while none is within the limits."""
     refusals: list[Fault] = []
     usable: list[ModelSize] = []
+    too_large: list[ModelSize] = []
     for tried, params in enumerate(islice(_points(plan, _HYPERMODEL_BUILDS), _HYPERMODEL_BUILDS)):
         if usable and tried >= _HYPERMODEL_SAMPLES:
             break
-        if (size := measure(params)) and (refusal := _over_limit(plan, size.parameter_count, size.flops)):
+        if (size := measure(params)) and (refusal := _over_limit(plan, size)):
             refusals.append(refusal)
+            too_large.append(size)
         elif size:
             usable.append(size)
     if refusals and not usable:
-        raise _nothing_usable(plan, refusals)
+        raise _nothing_small_enough(plan, too_large)
     return usable
 
 
-def _over_limit(plan: SearchPlan, parameter_count: int, flops: int) -> Fault | None:
-    limit = plan.exceeded_limit(parameter_count, flops)
-    message = f"A model of {parameter_count:,} parameters and {flops:,} FLOPs is over this limit."
+def _over_limit(plan: SearchPlan, size: ModelSize) -> Fault | None:
+    limit = plan.exceeded_limit(size)
+    message = f"A model of {size.parameter_count:,} parameters and {size.flops:,} FLOPs is over this limit."
     return Fault(field=f"search.{limit}", message=message) if limit else None
 
 
@@ -83,28 +86,38 @@ def summarize(blueprint: Blueprint | None) -> list[LayerSummary]:
 
 def _check_starting_points(plan: SearchPlan) -> None:
     for index, params in enumerate(plan.starting_points()):
-        blueprint = plan.blueprint(params)
-        if limit := plan.exceeded_limit(blueprint.parameter_count, blueprint.flops):
+        if limit := plan.exceeded_limit(size_at(plan, params)):
             raise InputError(f"This point is over search.{limit}.", f"search.start_with[{index}]")
 
 
 def _try_points(plan: SearchPlan) -> tuple[list[Blueprint], list[Fault]]:
+    """Raises InputError if none is usable."""
     usable: list[Blueprint] = []
     refusals: list[Fault] = []
+    too_large: list[tuple[ModelSize, Params]] = []
     most = _LAYER_BUDGET // (plan.compiled.layer_count + len(plan.space.parameters) // 2 + 3)
     for tried, params in enumerate(islice(_points(plan, most), most)):
         if usable and tried >= _SAMPLES:
             break
         try:
-            blueprint = plan.blueprint(params)
+            size = size_at(plan, params)
         except ImpossiblePointError as error:
             refusals += error.faults
             continue
-        if refusal := _over_limit(plan, blueprint.parameter_count, blueprint.flops):
+        if refusal := _over_limit(plan, size):
             refusals.append(refusal)
+            too_large.append((size, params))
         else:
-            usable.append(blueprint)
-    return usable, refusals
+            usable.append(plan.blueprint(params))
+    if usable:
+        return usable, refusals
+    if not too_large:
+        raise _nothing_possible(refusals)
+    _, closest = min(too_large, key=lambda pair: excess(plan, pair[0]))
+    nearest = nearest_point(plan, closest)
+    if plan.exceeded_limit(size := size_at(plan, nearest)):
+        raise _nothing_small_enough(plan, [size])
+    return [plan.blueprint(nearest)], refusals
 
 
 def _points(plan: SearchPlan, most: int) -> Iterator[Params]:
@@ -121,13 +134,16 @@ def _points(plan: SearchPlan, most: int) -> Iterator[Params]:
         yield space.point(lambda parameter, lean=lean: parameter.from_unit(float(random.random() < lean)))  # type: ignore[misc]
 
 
-def _nothing_usable(plan: SearchPlan, refusals: list[Fault]) -> InputError:
-    over_limit = [fault for fault in refusals if fault.field.startswith("search.")]
-    if over_limit:
-        mend = "Raise it, or allow smaller layers."
-        if over_limit[0].field == "search.max_parameters" and plan.spec.search.max_parameters is None:
-            mend = f"No such model may have over {plan.most_parameters:,} parameters: use smaller layers."
-        return InputError(f"No model in the space is small enough. {over_limit[0].message} {mend}", over_limit[0].field)
+def _nothing_small_enough(plan: SearchPlan, sizes: list[ModelSize]) -> InputError:
+    refusal = _over_limit(plan, min(sizes, key=lambda size: excess(plan, size)))
+    assert refusal is not None
+    mend = f"The nearest that can be met is {nearest_limits(plan, sizes)}. Raise it, or allow smaller layers."
+    if refusal.field == "search.max_parameters" and plan.spec.search.max_parameters is None:
+        mend = f"No such model may have over {plan.most_parameters:,} parameters: use smaller layers."
+    return InputError(f"No model in the space is small enough. {refusal.message} {mend}", refusal.field)
+
+
+def _nothing_possible(refusals: list[Fault]) -> InputError:
     commonest = Counter(fault.field for fault in refusals).most_common(1)[0][0]
     example = next(fault for fault in refusals if fault.field == commonest)
     return InputError(f"No model in the space can be built. {example.message}", commonest)

@@ -68,6 +68,8 @@ class ImportOptions(Strict):
     """A column, an array or a field of the names, such as a patient. Left out, groups are found. `none` is off."""
     redraw: bool = False
     """True ignores the split that came with the data, and draws a new one."""
+    unlabelled: bool = False
+    """True also packs the pictures that have no label, for a teacher. A search with one turns it on by itself."""
 
     @field_validator("image_size", mode="before")
     @classmethod
@@ -201,6 +203,8 @@ class DatasetInfo(Statistics):
     skipped: tuple[SkippedFile, ...] = ()
     """The first thousand of them."""
     skipped_count: int = 0
+    unlabelled: int = 0
+    """How many pictures without a label are packed beside the samples."""
     warnings: tuple[str, ...] = ()
     dtype: Literal["uint8", "float32"] = "float32"
     """The type of the packed values."""

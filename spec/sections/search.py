@@ -11,6 +11,7 @@ from cnntune.spec.language.compiler import compile_spec
 from cnntune.spec.language.ranges import replacement
 from cnntune.spec.objectives import Direction
 from cnntune.spec.sections.dataset import DatasetSpec
+from cnntune.spec.sections.deploy import Deploy
 from cnntune.spec.sections.preparation import names_spectrogram
 from cnntune.spec.sections.quantities import NO_SWITCH
 from cnntune.spec.text.document import check_document
@@ -35,6 +36,8 @@ class ModelSpec(Strict):
     """`auto`, a pretrained backbone's name, `{name, resolution, fine_tune}`, or a list of them to use side by side."""
     head: dict[str, Any] | None = None
     """What makes predictions of the backbones' features."""
+    teacher: Any = None
+    """A frozen backbone, as `backbone` is written, whose solved head the model learns from. It is not delivered."""
     scratch: ScratchSpec | None = None
     """Networks without pretrained weights, which compete with the backbones."""
     hypermodel: CodeReference | None = None
@@ -48,8 +51,8 @@ class ModelSpec(Strict):
     def _has_one_source(self) -> Self:
         if sum(source is not None for source in (self.layers, self.template, self.hypermodel, self.backbone)) != 1:
             raise ValueError("Give exactly one of layers, template, backbone and hypermodel.")
-        if self.backbone is None and (self.head is not None or self.scratch):
-            raise ValueError("`head` and `scratch` are for a backbone. Remove them.")
+        if self.backbone is None and (self.head is not None or self.teacher or self.scratch):
+            raise ValueError("`head`, `teacher` and `scratch` are for a backbone. Remove them.")
         if self.hypermodel is None and (self.arguments or self.parameters):
             raise ValueError("`arguments` and `parameters` are for a hypermodel. Remove them.")
         return self
@@ -74,6 +77,8 @@ class SearchOptions(Strict):
     max_parameters: Annotated[int, Field(ge=1)] | None = None
     max_flops: Annotated[int, Field(ge=1)] | None = None
     """For one sample's forward pass."""
+    deploy: Deploy | None = None
+    """The file to deliver, and its limits in megabytes and milliseconds."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
     priority: Annotated[int, Field(ge=-1000, le=1000)] = 0
     parallel: Annotated[int, Field(ge=1, le=10_000)] | None = None
@@ -208,6 +213,8 @@ def _check_code_in_training(spec: SearchSpec) -> None:
             raise InputError("Name one function, as `file.py:name`.", f"training.{key}")
         if scratch and (spec.training.get(key) or scratch.training.get(key)):
             raise InputError("This cannot stand beside `model.scratch`. Remove one of them.", f"training.{key}")
+    if spec.has_pipeline and spec.model and spec.model.teacher:
+        raise InputError("A teacher answers for the samples as they are packed. Remove one of them.", "model.teacher")
     if spec.training.get("callbacks") and spec.model and spec.model.backbone is not None:
         mend = "Use `cnntune.backbone` in a hypermodel, or leave this out."
         raise InputError(f"`model.backbone` is not trained by `model.fit`. {mend}", "training.callbacks")

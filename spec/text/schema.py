@@ -34,6 +34,7 @@ def spec_schema() -> Schema:
     backbone = {"anyOf": [definitions["ChosenBackbone"]["properties"]["name"], _ref("ChosenBackbone")]}
     model = definitions["ModelSpec"]["properties"]
     model["backbone"] |= {"anyOf": [{"const": "auto"}, backbone, {"type": "array", "items": backbone}]}
+    model["teacher"] |= backbone
     model["head"] = _ref("Head")
     definitions["ScratchSpec"]["properties"] = {"layers": _ref("Layers"), "training": _ref("Recipe")}
     definitions["DatasetSpec"]["properties"]["image_size"]["anyOf"].append({"type": "integer", "minimum": 1})

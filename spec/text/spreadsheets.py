@@ -15,6 +15,11 @@ def text_cell(text: str) -> str:
     return (f"'{text}" if _FORMULA.match(text) else text).encode(errors="backslashreplace").decode()
 
 
+def as_written(cell: str) -> str:
+    """The text that `text_cell` was given."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
+
+
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
     """Lists and mappings are written as JSON, and None as an empty cell.
 

@@ -27,9 +27,12 @@ class InputSteps(Payload):
     steps: tuple[str, ...]
 
     @classmethod
-    def of(cls, info: DatasetInfo) -> "InputSteps":
+    def of(cls, info: DatasetInfo, *, as_integers: bool = False) -> "InputSteps":
         shape = ", ".join(map(str, info.input_shape))
-        last = f"Give float32 of shape (batch, {shape}). Apply no mean and no other scaling: the model does its own."
+        given = f"Give float32 of shape (batch, {shape})."
+        if as_integers:
+            given = f"Give int8 of shape (1, {shape}): round(value / scale) + zero point, as the input tensor has them."
+        last = f"{given} Apply no mean and no other scaling: the model does its own."
         if info.audio:
             return cls(reads="sound", steps=(*_sound_steps(info), last))
         if info.kind == "images" and not info.levels and info.shape[2] in (1, 3):

@@ -41,6 +41,10 @@ class ModelCard(Payload):
     backbones: tuple[Credit, ...] = ()
     thresholds: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}
     """The least probability at which a class is chosen: for the positive one of two classes, or for any tags."""
+    objective: str | None = None
+    """What the search went by. None in a card of 0.2.0 or earlier."""
+    takes_integers: bool = False
+    """It is a whole-integer LiteRT file."""
 
     @model_validator(mode="after")
     def _thresholds_fit_the_task(self) -> Self:
@@ -55,7 +59,8 @@ class ModelCard(Payload):
         """The text of `cnntune.json`."""
         document = self.model_dump(mode="json")
         applied = {key: document["data"].pop(key) for key in _APPLIED}
-        return json.dumps(document | {"input": InputSteps.of(self.data).model_dump(), _APPLIED_KEY: applied})
+        steps = InputSteps.of(self.data, as_integers=self.takes_integers)
+        return json.dumps(document | {"input": steps.model_dump(), _APPLIED_KEY: applied})
 
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> Self:

@@ -5,13 +5,12 @@ from typing import Literal
 
 from cnntune.spec.wire.payloads import Trial
 
-Cost = Literal["parameter_count", "flops", "inference_ms"]
+Cost = Literal["parameter_count", "flops", "inference_ms", "file_megabytes", "file_milliseconds"]
 
 
 def cost_of(trial: Trial, cost: Cost) -> float | None:
-    if cost == "inference_ms":
-        return trial.profile.inference_ms if trial.profile else None
-    return trial.parameter_count if cost == "parameter_count" else trial.flops
+    """None where the trial has no such measure."""
+    return getattr(trial if cost in Trial.model_fields else trial.profile, cost, None)
 
 
 def pareto_front(trials: Iterable[Trial], cost: Cost, *, maximize: bool) -> list[Trial]:

@@ -79,6 +79,8 @@ class Trial(Payload):
     profile: Profile | None = None
     attempts: list[Attempt] = []
     error: str | None = None
+    has_model: bool = False
+    """Its weights are kept, so its model can be downloaded."""
     revision: int
 
 
@@ -99,8 +101,6 @@ class TrialDetail(Trial):
     layers: list[LayerSummary]
     """Empty for a hypermodel."""
     log: str
-    has_model: bool = False
-    """Its weights are kept, so its model can be downloaded."""
 
 
 class Best(Payload):

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from cnntune.spec.base import Payload
+from cnntune.spec.sections.deploy import FileFormat
 
 
 class Epoch(Payload):
@@ -35,6 +36,10 @@ class Profile(Payload):
     mixed_precision: bool = False
     inference_ms: float | None = None
     """For one sample, in a batch."""
+    file_megabytes: float | None = None
+    """As predicted for the model's file: that of `search.deploy`, or else the Keras file."""
+    file_milliseconds: float | None = None
+    """As predicted for one sample in the runtime of `search.deploy`."""
     advice: tuple[str, ...] = ()
     engine: str = ""
     """`keras`, `fast`, `backbone` or `evolution`. Empty for a trial of 0.1.0."""
@@ -127,6 +132,20 @@ class Finding(Payload):
     text: str
 
 
+class DeployedFile(Payload):
+    """The file that `search.deploy` asked for, as measured."""
+
+    format: FileFormat
+    integer: bool
+    megabytes: float
+    milliseconds: float
+    """The median for one sample, on one thread of the worker's machine."""
+    exceeded_limit: str | None = None
+    """The key of `search.deploy` that it breaks, where no trial's file was within the limits."""
+    keras_score: float | None = None
+    """That of `best.keras` on the same samples, where the evaluation is of a converted file."""
+
+
 class Evaluation(Payload):
     """The delivered model's one pass over the test split or, where there is none, over the validation samples."""
 
@@ -158,6 +177,7 @@ class Evaluation(Payload):
     curves: tuple[Curves, ...] = ()
     """For the positive one of two classes, or else for the first hundred classes or tags that are present."""
     warnings: tuple[str, ...] = ()
+    file: DeployedFile | None = None
 
 
 class Member(Payload):

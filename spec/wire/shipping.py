@@ -19,6 +19,7 @@ class Conversion(Payload):
 
     format: Format
     int8: bool
+    integer: bool = False
     bytes: int
     milliseconds: float
     """The median time for one sample."""

@@ -14,11 +14,11 @@ from cnntune.dataset.importing import import_dataset
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.runtime.hardware import Share
 from cnntune.spec.errors import InputError
+from cnntune.spec.footprint import ModelSize
 from cnntune.spec.language.space import point_key
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import DatasetInfo, ImportOptions
 from cnntune.spec.sections.search import parse_spec
-from cnntune.spec.sources import ModelSize
 from cnntune.worker.contract import Assignment, Workspace
 from cnntune.worker.training.sources.user_code.hypermodel import HypermodelSource
 from cnntune.worker.training.sources.user_code.parameters import TrialParameters

@@ -9,9 +9,11 @@ from cnntune.models.queries import changed_trials, plan_of
 from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError
+from cnntune.spec.footprint import FASTEST_PACE
 from cnntune.spec.glances import glance_for
 from cnntune.spec.language.space import point_key
 from cnntune.spec.network.receptive_field import field_of_view
+from cnntune.spec.network.survey import survey
 from cnntune.spec.states import TrialState
 from cnntune.spec.wire.reports import GlanceScore
 from cnntune.worker.contract import CodeError
@@ -39,6 +41,13 @@ class Adviser:
         plan = self.plan
         problem = Problem(plan.space, plan.maximize, plan.seed, self.estimate, plan.runs_code, glance_for(plan))
         self._policy = lru_cache(maxsize=1)(lambda: policy_for(self.plan, problem))
+
+    def time_runtime(self) -> None:
+        """Comes before any estimate. Raises CnntuneError if, on this worker, `search.deploy` cannot be met."""
+        if (deploy := self.plan.spec.search.deploy) and self.plan.pace is FASTEST_PACE:
+            self.plan.pace = self._context.trainer.pace(deploy)
+            if deploy.max_milliseconds and not self._trials:
+                survey(self.plan)
 
     def catch_up(self, session: Session, search: SearchRow) -> None:
         for trial in changed_trials(session, search.id, self._revision):
@@ -80,13 +89,12 @@ class Adviser:
             raise
         except InputError:
             return None
-        if size is None or self.plan.exceeded_limit(size.parameter_count, size.flops):
+        if size is None or self.plan.exceeded_limit(size):
             return None
         batch_size = None if recipe.batch_size == "auto" else recipe.batch_size
         view = field_of_view(blueprint) if blueprint else 1.0
-        return Estimate(
-            size.epochs or recipe.epochs, size.flops, size.parameter_count, batch_size, view, size.resumable
-        )
+        epochs, footprint = size.epochs or recipe.epochs, self.plan.footprint(size)
+        return Estimate(epochs, size.flops, size.parameter_count, batch_size, view, size.resumable, footprint)
 
     def _inherit(self, session: Session, search_id: str) -> list[TrialView]:
         """The earlier search's trials that are points of this space, best first."""

@@ -9,6 +9,7 @@ from cnntune.models.attempts import Claim
 from cnntune.models.queries import trial_row
 from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.runtime.logs import redact
+from cnntune.spec.footprint import Footprint
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import TrialState
 from cnntune.worker.contract import Arrays, Assignment, DivergedError, OutOfMemoryError
@@ -26,7 +27,13 @@ log = logging.getLogger(__name__)
 
 
 def run_attempt(
-    context: JobContext, search: SearchRow, plan: SearchPlan, claim: Claim, trial: TrialRow, workers: int
+    context: JobContext,
+    search: SearchRow,
+    plan: SearchPlan,
+    claim: Claim,
+    trial: TrialRow,
+    workers: int,
+    footprint: Footprint | None,
 ) -> None:
     """Raises what is no fault of this one trial. The end of the job then hands the trial back."""
     take_output(sys.stderr.fileno())
@@ -41,18 +48,17 @@ def run_attempt(
         assignment = context.assignment(search, plan, trial)
     except OSError as error:
         raise StoreFailedError(str(error)) from error
-    end, cause = _train(context, claim, trial, assignment, state, workers)
+    recorder = Recorder(context.database, context.store, claim, trial, plan, context.link, workers, footprint)
+    end, cause = _train(context, recorder, trial, assignment, state)
     output = redact(take_output(sys.stderr.fileno()))
     patiently(lambda: attempts.finish(context.database, claim, end, cause and redact(cause), output))
 
 
 def _train(
-    context: JobContext, claim: Claim, trial: TrialRow, assignment: Assignment, state: Arrays | None, workers: int
+    context: JobContext, recorder: Recorder, trial: TrialRow, assignment: Assignment, state: Arrays | None
 ) -> tuple[TrialState | None, str | None]:
     try:
-        with Recorder(
-            context.database, context.store, claim, trial, assignment.plan, context.link, workers
-        ) as recorder:
+        with recorder:
             if trial.until_epoch == 0 and take_glance(context.trainer, assignment, recorder):
                 return None, None
             completed = fits.train(context.trainer, assignment, state, recorder, resumable=trial.resumable)

@@ -9,8 +9,8 @@ from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.runtime.pack_cache import PackCache
 from cnntune.runtime.store import Store
 from cnntune.spec.base import Params
+from cnntune.spec.footprint import ModelSize
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.sources import ModelSize
 from cnntune.spec.wire.reports import Profile
 from cnntune.worker.contract import Assignment, Trainer
 from cnntune.worker.jobs.link import SupervisorLink

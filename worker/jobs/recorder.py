@@ -14,6 +14,7 @@ from cnntune.models.attempts import Claim, Order, Report
 from cnntune.models.database import Database
 from cnntune.models.tables import Json, TrialRow
 from cnntune.runtime.store import Store
+from cnntune.spec.footprint import Footprint
 from cnntune.spec.objectives import improves
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.wire.reports import Epoch, Profile
@@ -56,7 +57,12 @@ class Recorder:
         plan: SearchPlan,
         link: SupervisorLink,
         workers: int,
+        footprint: Footprint | None = None,
     ) -> None:
+        """`footprint` is what is predicted of the trial's file. It goes into each profile."""
+        self._predicted: Json = {"file_megabytes": footprint.megabytes} if footprint else {}
+        if footprint and plan.spec.search.deploy:
+            self._predicted["file_milliseconds"] = footprint.milliseconds
         self._database, self._store, self._claim, self._link = database, store, claim, link
         self._period = min(max(workers / _REPORTS_A_SECOND, _REPORT_SECONDS), _SLOWEST_REPORT_SECONDS)
         self._until_epoch, self._max_epochs = trial.until_epoch, trial.max_epochs
@@ -155,7 +161,7 @@ class Recorder:
             for part, arrays in (("state", news.state), ("weights", news.weights))
             if arrays is not None
         }
-        profile = news.profile.model_dump(mode="json") if news.profile else None
+        profile = news.profile.model_dump(mode="json") | self._predicted if news.profile else None
         reserve = seconds_to_reserve(self._plan, news.profile) if news.profile else 0.0
         report = Report(news.epochs, keys.get("state"), keys.get("weights"), news.progress, profile, reserve)
         self._order, seconds_left = patiently(lambda: attempts.report(self._database, self._claim, report))

@@ -21,7 +21,7 @@ from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.runtime.pack_cache import PackCache
 from cnntune.runtime.settings import Settings
 from cnntune.runtime.store import clear_old_scratch, open_store, search_folder
-from cnntune.spec.errors import InputError, NotFoundError
+from cnntune.spec.errors import InputError, NotFoundError, SetupError
 from cnntune.spec.network.survey import measure_hypermodel
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import TrialState
@@ -82,6 +82,11 @@ class JobRunner:
             return True
         if awaits_verdict(search) and not search.count(TrialState.QUEUED):
             return True
+        try:
+            adviser.time_runtime()
+        except (InputError, SetupError) as error:
+            chores.refuse(self._database, search_id, str(error))
+            return True
         decision = adviser.decide(search, seconds_left(search, at), worker_count, salt)
         if isinstance(decision.action, Wait | Finish):
             reason = decision.action.reason if isinstance(decision.action, Finish) else None
@@ -93,7 +98,9 @@ class JobRunner:
         if trial is None:
             return False
         claim = Claim(job_id, search_id, trial.number, trial.attempt)
-        run_attempt(self._context, search, adviser.plan, claim, trial, worker_count)
+        estimate = adviser.estimate(trial.params)
+        footprint = estimate.footprint if estimate else None
+        run_attempt(self._context, search, adviser.plan, claim, trial, worker_count, footprint)
         with suppress(OSError):
             results.release_files(self._context, search_id)
         return True
@@ -121,6 +128,8 @@ class JobRunner:
         if search.space is None and search.active:
             self._read_hypermodel(search, plan)
             return
+        with suppress(SetupError):
+            plan.pace = self._context.trainer.pace(plan.spec.search.deploy) if plan.spec.search.deploy else plan.pace
         try:
             results.publish(self._context, search, plan)
         except OSError as error:
@@ -130,7 +139,8 @@ class JobRunner:
         try:
             whole = SearchPlan(plan.spec, plan.info, self._context.trainer.discover_space(plan))
             whole.starting_points()
-            if plan.spec.search.max_parameters or plan.spec.search.max_flops:
+            options = plan.spec.search
+            if options.max_parameters or options.max_flops or (options.deploy and options.deploy.has_limits):
                 measure_hypermodel(whole, partial(self._context.measure, whole))
         except CodeError:
             raise

@@ -1,19 +1,21 @@
 """Scores the delivered model on samples that it has not learned from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from cnntune.spec.wire.reports import Evaluation
-from cnntune.worker.contract import Workspace
+from cnntune.worker.contract import Assignment, Workspace
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.engines.evolution.fitness import load_fitness
 from cnntune.worker.training.engines.predictor import Prediction, Predictor
 from cnntune.worker.training.judging import Judge, Measure
 from cnntune.worker.training.preparation.prepared import Prepared
 from cnntune.worker.training.sources.network import Network
-from cnntune.worker.training.tasks.base import Array
+from cnntune.worker.training.tasks.base import Array, Task
+
+_INTEGER_STEPS = 256
 
 
 def predict(network: Network, prepared: Prepared, indices: Array, workspace: Workspace) -> Prediction:
@@ -29,11 +31,8 @@ def evaluate(
     members: Sequence[tuple[Network, Prepared]], thresholds: Mapping[str, float], feed: Feed, workspace: Workspace
 ) -> Evaluation | None:
     """Of the members' mean, with classes chosen as `cnntune predict` chooses them."""
-    (network, first), indices = members[0], feed.split.test
+    (network, first), indices = members[0], unseen_rows([own.assignment for _, own in members], feed)
     assignment = first.assignment
-    # Without a test split, the validation samples serve, unless some member has learned from them.
-    if not len(indices) and not any(own.assignment.refit or own.assignment.fold is not None for _, own in members):
-        indices = feed.split.validation
     if not len(indices) or not network.takes_samples:
         return None
     prediction = _mean([predict(each, own, indices, workspace) for each, own in members], network)
@@ -56,11 +55,53 @@ def evaluate(
         name = task.metrics[0]
         measure = _measure(name, prediction, network)
     assert measure is not None
-    count = None if name in own and name != task.merit else task.share_of(name, scores, labels)
     # Waveforms that sound alike do not look alike.
     compared = first.feed if feed.info.audio and first.feed.windows == 1 else feed
     judge = Judge(prediction, indices, feed, compared.data, workspace.show_life)
-    interval = judge.interval(measure, metrics[name], count)
+    return _report(judge, metrics, name, objective, measure)
+
+
+def evaluate_scores(
+    scores: Array,
+    indices: Array,
+    objective: str,
+    thresholds: Mapping[str, float],
+    feed: Feed,
+    show_life: Callable[[], None],
+) -> Evaluation:
+    """The same for a model of which only the scores for the samples at `indices` are known."""
+    task, labels, objective = (
+        feed.task.with_thresholds(thresholds),
+        feed.labels(indices),
+        objective.removeprefix("val_"),
+    )
+    prediction = Prediction(task, scores, labels, None, {}, 0.0, 0.0)
+    name = objective if objective in task.metrics else task.metrics[0]
+    judge = Judge(prediction, indices, feed, feed.data, show_life)
+    metrics = prediction.metrics(*task.metrics)
+    return _report(judge, metrics, name, objective, lambda rows: task.measure(name, scores[rows], labels[rows]))
+
+
+def unseen_rows(members: Sequence[Assignment], feed: Feed) -> Array:
+    """The test split. Without one, the validation samples serve, unless some member has learned from them."""
+    if len(feed.split.test) or any(each.refit or each.fold is not None for each in members):
+        return feed.split.test
+    return feed.split.validation
+
+
+def scores_of(outputs: Array, task: Task) -> Array:
+    """From a delivered model's outputs. An integer file rounds a small probability to 0, which has no logarithm."""
+    if task.rules.has_classes and not (outputs * _INTEGER_STEPS % 1).any():
+        outputs = outputs.clip(0.5 / _INTEGER_STEPS, 1)
+    return task.scores(outputs.astype(np.float64))
+
+
+def _report(judge: Judge, metrics: dict[str, float], name: str, objective: str, measure: Measure) -> Evaluation:
+    """`name` is the metric that stands for the objective, and `measure` measures it."""
+    prediction, feed, indices = judge.prediction, judge.feed, judge.indices
+    task, scores, labels = prediction.task, prediction.scores, prediction.labels
+    is_users_own = name in prediction.own_metrics and name != task.merit
+    interval = judge.interval(measure, metrics[name], None if is_users_own else task.share_of(name, scores, labels))
     return Evaluation(
         split="test" if len(feed.split.test) else "validation",
         samples=len(labels),
@@ -68,7 +109,7 @@ def evaluate(
         metric=None if name == objective else name,
         interval=(task.reported(name, interval[0]), task.reported(name, interval[1])),
         metrics={key: task.reported(key, value) for key, value in metrics.items() if np.isfinite(value)},
-        guess=judge.guess(name, None if name in own and name != task.merit else interval),
+        guess=judge.guess(name, None if is_users_own else interval),
         unfamiliar=judge.unfamiliar(name, measure),
         warnings=tuple(judge.warnings()),
         **task.report(scores, labels, indices, feed.data.source),

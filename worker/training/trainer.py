@@ -8,13 +8,16 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from cnntune.runtime.model_process import require_packages
 from cnntune.spec.base import Params
+from cnntune.spec.footprint import Footprint, ModelSize, Pace
 from cnntune.spec.language.space import Space
+from cnntune.spec.objectives import is_maximized
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.sources import ModelSize
+from cnntune.spec.sections.deploy import Deploy
 from cnntune.spec.wire.reports import Evaluation
 from cnntune.worker.contract import Arrays, Assignment, Choice, Monitor, OutOfMemoryError, Trained, Workspace
-from cnntune.worker.training import choosing, evaluation
+from cnntune.worker.training import choosing, deploying, evaluation
 from cnntune.worker.training.backbones import finder
 from cnntune.worker.training.choosing import HeldOut
 from cnntune.worker.training.data.feed import Feed
@@ -27,6 +30,7 @@ from cnntune.worker.training.engines.fast.engine import FastEngine
 from cnntune.worker.training.engines.keras.engine import KerasEngine
 from cnntune.worker.training.engines.selection import choose_engine
 from cnntune.worker.training.engines.state import LoopState
+from cnntune.worker.training.export.pace import runtime_pace
 from cnntune.worker.training.export.saving import save_model
 from cnntune.worker.training.preparation.piped_feed import PipedFeed
 from cnntune.worker.training.preparation.pipeline import refusal
@@ -98,6 +102,30 @@ class KerasTrainer:
         if test and not members[0][1].is_repeatable:
             return test.model_copy(update={"warnings": (*test.warnings, NOT_IMITATED)})
         return test
+
+    def pace(self, deploy: Deploy) -> Pace:
+        if deploy.format != "keras":
+            require_packages(deploy.format)
+        return runtime_pace(deploy, self._workspace.cache)
+
+    def write_file(self, assignment: Assignment, keras_file: Path, out: Path) -> Footprint:
+        return deploying.write_file(assignment.plan, keras_file, out, self._feed(assignment), self._workspace)
+
+    def validate_file(self, trained: Trained, file: Path) -> tuple[float, float]:
+        feed, held_out = self._feed(trained.assignment), self._held_out(trained)
+        assert held_out is not None
+        task, labels = feed.task, feed.labels(held_out.rows)
+        objective = trained.assignment.plan.objective.removeprefix("val_")
+        name = objective if objective in task.metrics else task.metrics[0]
+        sign = 1 if is_maximized(name) else -1
+        both = task.scores(held_out.predictions), deploying.file_scores(file, feed, held_out.rows, self._workspace)
+        own, of_file = (sign * task.reported(name, task.measure(name, scores, labels)) for scores in both)
+        return own, of_file
+
+    def evaluate_file(
+        self, members: Sequence[Assignment], file: Path, thresholds: Mapping[str, float]
+    ) -> Evaluation | None:
+        return deploying.evaluate_file(file, members, thresholds, self._feed(members[0]), self._workspace)
 
     def discover_space(self, plan: SearchPlan) -> Space:
         return Sizer(self._workspace, plan).space()

@@ -10,6 +10,7 @@ import { ago, plural, shape } from "../lib/format.js";
 import { setTitle } from "../lib/shell.js";
 import { attempt, card, field, notice, problemSlot, stack } from "../lib/widgets.js";
 import { writeButton } from "../lib/writing.js";
+import { deviceFields } from "./device-fields.js";
 import { specEditor } from "./spec-editor.js";
 
 const DIGITS = "builtin:digits";
@@ -87,10 +88,15 @@ function quickForm(datasets, start, edit) {
   const minutes = h("input", { name: "max_minutes", type: "number", min: 0.01, step: "any", value: 5, required: true });
   const trials = h("input", { name: "max_trials", type: "number", min: 1, step: 1, placeholder: "no limit" });
   const name = h("input", { name: "name", maxlength: 200, placeholder: "the data set's" });
+  const device = deviceFields();
   const spec = () => ({
     name: name.value.trim() || undefined,
     dataset: dataset.value,
-    search: { max_minutes: Number(minutes.value), max_trials: Number(trials.value) || undefined },
+    search: {
+      max_minutes: Number(minutes.value),
+      max_trials: Number(trials.value) || undefined,
+      deploy: device.value(),
+    },
   });
   const editSpec = async () => dataset.form.reportValidity() && edit(await post("spec/complete", spec()));
   return h(
@@ -101,6 +107,7 @@ function quickForm(datasets, start, edit) {
     field("Data set", dataset),
     h("a", { href: "#/datasets" }, "Upload another"),
     h("div", { class: "fields" }, field("Minutes", minutes), field("Most trials", trials), field("Name", name)),
+    device.node,
     problems,
     h(
       "div",

@@ -67,11 +67,16 @@ export function downloadCard(search) {
   };
   const samples = () => download(`${search.path}/samples.csv`, "samples.csv");
   const converts = access.model_formats.length > 0;
+  const buttons = h("div", { class: "row" });
   const note = converts ? "The first conversion can take a minute." : "ONNX and LiteRT need the server's export extra.";
   const content = [
-    h("div", { class: "row" }, ["keras", ...access.model_formats].map(button)),
+    buttons,
     converts && h("label", { class: "row" }, int8, "8-bit weights, for ONNX and LiteRT"),
     h("div", { class: "row" }, h("button", { onclick: attempt(problems, samples) }, "↓ Each sample's side")),
   ];
-  return card("Download the model", note, h("div", { class: "stack tight" }, content, working, problems));
+  return {
+    node: card("Download the model", note, h("div", { class: "stack tight" }, content, working, problems)),
+    /** A worker writes the file of `search.deploy`, so that needs no extra on the server. */
+    offer: (deploy) => fill(buttons, [...new Set([deploy?.format ?? "keras", "keras", ...access.model_formats])].map(button)),
+  };
 }

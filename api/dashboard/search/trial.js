@@ -66,9 +66,11 @@ export function parameterTable(search, trial) {
   return table([name, { title: "Value", cell: (dimension) => dimension.showInFull(dimension.valueOf(trial)) }], used);
 }
 
-function modelButton(search, { number }, problems) {
-  const onclick = attempt(problems, () => download(`${search.path}/trials/${number}/model`, `trial${number}.keras`));
-  return !isReport && h("button", { onclick }, "↓ This trial's model");
+/** It downloads the trial's model, as the kind of file that the search delivers. */
+export function modelButton(search, { number }, problems, label = "↓ This trial's model") {
+  const format = search.status.spec.search?.deploy?.format ?? "keras";
+  const work = () => download(`${search.path}/trials/${number}/model`, `trial${number}.${format}`, { format });
+  return !isReport && h("button", { onclick: attempt(problems, work), title: `Download trial ${number}` }, label);
 }
 
 function remarks({ error, profile, parent, inherited_epochs }) {

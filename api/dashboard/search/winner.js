@@ -14,7 +14,8 @@ export function winnerTab(search) {
   const [use, evaluation, summary] = [h("div"), stack(), h("div")];
   const remarks = h("div", { class: "stack tight" });
   const prediction = isReport ? null : predictionCard(search);
-  if (prediction) use.append(columns(prediction.node, downloadCard(search)));
+  const downloads = isReport ? null : downloadCard(search);
+  if (prediction) use.append(columns(prediction.node, downloads.node));
   use.hidden = true;
   let shown;
   return {
@@ -39,6 +40,7 @@ export function winnerTab(search) {
         warnings.map((warning) => notice("warning", warning)),
       );
       use.hidden = isReport || !best;
+      downloads?.offer(search.status.spec.search?.deploy);
       prediction?.offerTimeline(search.status.input?.has_timeline);
       fill(summary, best ? summaryCards(search) : empty("No winner", "No trial has a score."));
     },

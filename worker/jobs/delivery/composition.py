@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from cnntune.models import files
 from cnntune.models.queries import trial_row
 from cnntune.models.recovery import MAX_STRIKES
 from cnntune.models.tables import SearchRow, TrialRow
+from cnntune.spec.footprint import ModelSize
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import StopReason
 from cnntune.spec.wire.reports import Delivery, Member, Profile
@@ -121,8 +123,14 @@ class Composer:
         return False
 
     def _is_within_limits(self, trials: Sequence[TrialRow]) -> bool:
-        sizes = sum(trial.parameter_count for trial in trials), sum(trial.flops for trial in trials)
-        return self.plan.exceeded_limit(*sizes) is None
+        return self.plan.exceeded_limit(ModelSize.of_ensemble(list(map(self._size_of, trials)))) is None
+
+    def _size_of(self, trial: TrialRow) -> ModelSize:
+        """A trial's row lacks what only the limits of `search.deploy` need."""
+        plan, recorded = self.plan, ModelSize(trial.parameter_count, trial.flops)
+        if not (plan.spec.search.deploy and plan.spec.search.deploy.has_limits):
+            return recorded
+        return plan.size(trial.params, partial(self.context.measure, plan)) or recorded
 
 
 def _sentences(members: Sequence[Member], choice: Choice, plan: SearchPlan) -> Iterator[str]:
@@ -133,7 +141,9 @@ def _sentences(members: Sequence[Member], choice: Choice, plan: SearchPlan) -> I
         yield f"The model holds {_trials(again)}, trained again with the validation samples too."
     if plan.spec.dataset.folds and (folds := max(len(member.fits) for member in members)):
         yield f"It uses the models of {folds} of the {plan.spec.fold_count} folds."
-    if len(choice.thresholds) == 1:
+    if choice.thresholds and (deploy := plan.spec.search.deploy) and deploy.format != "keras":
+        yield f"The {deploy.title} and best.keras each hold their own threshold, chosen on validation data."
+    elif len(choice.thresholds) == 1:
         [(name, threshold)] = choice.thresholds.items()
         yield f"{name!r} is predicted from a probability of {threshold:.3g}, chosen on validation data."
     elif choice.thresholds:

@@ -28,6 +28,8 @@ class Verdict:
     evaluation: Evaluation
     model_bytes: int
     origins: Sequence[str] = ()
+    conversion_error: str = ""
+    """Why there is no file as `search.deploy` asks."""
 
     def findings(self) -> tuple[Finding, ...]:
         """The problems come last, where the eye ends up."""
@@ -36,7 +38,19 @@ class Verdict:
 
     def _model(self) -> str:
         description = self.plan.source.describe(self.winner.params, self.winner.parameter_count)
-        return f"The winner is {description}. The delivered file has {self.model_bytes / 1e6:.3g} MB."
+        return f"The winner is {description}. {self._file()}"
+
+    def _file(self) -> str:
+        file, deploy = self.evaluation.file, self.plan.spec.search.deploy
+        if not (file and deploy):
+            return f"The delivered file has {self.model_bytes / 1e6:.3g} MB."
+        text = (
+            f"Its {deploy.title} has {file.megabytes:.3g} MB, and takes {file.milliseconds:.3g} ms for one sample on "
+            "the worker's processor."
+        )
+        if file.keras_score is None:
+            return text
+        return f"{text} The scores are that file's: best.keras gets {file.keras_score:.3g}."
 
     def _guess(self) -> Iterator[str]:
         if (guess := self.evaluation.guess) and not self.evaluation.targets:
@@ -108,6 +122,11 @@ class Verdict:
             text = f"It never finds {_some(missed)}. Add samples of them."
             yield Finding(tone="bad" if len(evaluation.classes) == 2 else "warning", text=text)
         yield from self._missed_wishes()
+        if self.conversion_error:
+            yield Finding(tone="bad", text=f"Only the Keras file is delivered. {self.conversion_error}")
+        if evaluation.file and (limit := evaluation.file.exceeded_limit):
+            text = f"The file is over search.deploy.{limit}, and no kept trial's was within it. Raise the limit."
+            yield Finding(tone="bad", text=text)
         if self._is_undertrained():
             mend = "more time" if self.winner.state is TrialState.STOPPED else "more epochs"
             text = f"It is undertrained: it was still improving after {counted(len(self.winner.curve), 'epoch')}."

@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import chain, permutations
 from json import loads
 
 import numpy as np
 
-from cnntune.spec.backbones.sections import FEWEST_OF_A_CLASS, ChosenBackbone, Head, Pretrained
-from cnntune.spec.backbones.source import Backbones
+from cnntune.spec.backbones.sections import FEWEST_OF_A_CLASS, ChosenBackbone, Head, Mirror, Pretrained
+from cnntune.spec.backbones.source import Backbones, pretrained_size
 from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError
 from cnntune.spec.language.space import Parameter, point_key
+from cnntune.spec.language.tree import Slot
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.worker.search.pretrained import prior
@@ -29,6 +31,7 @@ class SplitSizes:
     train: float
     validation: float
     test: float
+    unlabelled: float = 0
 
     @classmethod
     def of(cls, plan: SearchPlan) -> "SplitSizes":
@@ -37,7 +40,7 @@ class SplitSizes:
         drawn = 0 if "validation" in own else pool
         validation, test = own.get("validation", shares.validation * drawn), own.get("test", shares.test * drawn)
         train = pool - shares.validation * drawn - (0 if "test" in own else test)
-        return cls(max(train, 1), max(validation, 1), test if shares.test else 0)
+        return cls(max(train, 1), max(validation, 1), test if shares.test else 0, plan.info.unlabelled)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,20 +58,29 @@ class Candidate:
     parameter_count: int = 1
     flops: int = 1
     head: Head = field(default_factory=Head)
+    teacher: ChosenBackbone | None = None
+    file_seconds: float = 0.0
+    """For one sample in the runtime that `search.deploy` names."""
+
+    @cached_property
+    def frozen_passes(self) -> tuple[tuple[ChosenBackbone, Mirror], ...]:
+        """Each backbone with each mirror image that it is run on, the teacher's last."""
+        own = [(each, mirror) for each in self.backbones for mirror in self.head.mirrors]
+        taught = self.head.mirrors[: 1 if self.is_solved else None]
+        return (*own, *((self.teacher, mirror) for mirror in taught if self.teacher))
 
     @cached_property
     def features(self) -> tuple[tuple[object, ...], ...]:
         """What is cached for each backbone and mirror image."""
         return tuple(
             (each.name, each.frozen, each.zoom, each.fit, mirror, self.recipe.preparation)
-            for each in self.backbones
-            for mirror in self.head.mirrors
+            for each, mirror in self.frozen_passes
         )
 
     @cached_property
     def identity(self) -> str:
         """Points that differ only in values of no effect, such as those of a backbone that is left out, share it."""
-        return repr((Pretrained(backbone=self.backbones, head=self.head).document(), self.recipe))
+        return repr((Pretrained(backbone=self.backbones, head=self.head, teacher=self.teacher).document(), self.recipe))
 
 
 def from_scratch(progress: float) -> Candidate:
@@ -80,6 +92,10 @@ class Candidates:
         assert isinstance(plan.source, Backbones)
         self._plan, self._source = plan, plan.source
         self.sizes = SplitSizes.of(plan)
+        resolutions = (each.get("resolution") for each in plan.source.compiled.model["backbone"])
+        self._switches = {each.name for each in resolutions if isinstance(each, Slot)}
+        """The parameters that leave a backbone out when they are 0."""
+        self._may_go_untaught = isinstance(plan.source.compiled.model.get("teacher", {}).get("resolution"), Slot)
         self._described = lru_cache(maxsize=20_000)(self._describe)
         self._neighbours = lru_cache(maxsize=500)(self._list_neighbours)
 
@@ -99,7 +115,8 @@ class Candidates:
         params = loads(key)
         active = (parameter for parameter in self._plan.space.parameters if parameter.name in params)
         changed = (self._changed(params, parameter.name, value) for parameter in active for value in _values(parameter))
-        return list(filter(None, changed))
+        swapped = self._swapped(params) if self._plan.spec.search.deploy else ()
+        return list(filter(None, chain(changed, swapped)))
 
     def _changed(self, params: Params, name: str, value: object) -> Candidate | None:
         """A parameter that the change brings in takes its middle value."""
@@ -107,6 +124,13 @@ class Candidates:
         return self.at(
             self._plan.space.point(lambda each: wanted[each.name] if each.name in wanted else each.from_unit(0.5))
         )
+
+    def _swapped(self, params: Params) -> Iterator[Candidate | None]:
+        """One backbone in place of another. Under a tight limit, the two together are no step on the way."""
+        switches = [each for each in self._plan.space.parameters if each.name in self._switches & params.keys()]
+        for used, unused in permutations(switches, 2):
+            if params[used.name] and not params[unused.name]:
+                yield from (self._changed(params | {used.name: 0}, unused.name, value) for value in _values(unused))
 
     def _describe(self, key: str) -> Candidate | None:
         params = loads(key)
@@ -117,19 +141,31 @@ class Candidates:
             return None
         if not (model and recipe and model.backbones):
             return None
-        sizes = [each.whole.size for each in model.backbones]
-        weights = sum(size.parameter_count + size.width * (self._plan.info.outputs + 2) for size in sizes)
-        flops = len(model.head.averaged_mirrors) * sum(size.flops for size in sizes)
-        if self._plan.exceeded_limit(weights, flops) or self._plan.space.out_of_bounds(params):
+        size = pretrained_size(model, self._plan.info)
+        if self._plan.exceeded_limit(size) or self._plan.space.out_of_bounds(params):
+            return None
+        # It would teach a solved head nothing, so the point is the same as that without it.
+        if model.taught_by and model.is_solved and not self.sizes.unlabelled and self._may_go_untaught:
             return None
         fewest = FEWEST_OF_A_CLASS * max(len(self._plan.info.classes), 1)
         share = min(max(model.head.share, fewest / self.sizes.train), 1)
-        head = _row(prior.head_terms(model.head, share) | prior.flip_terms(model, recipe))
+        taught = prior.teacher_terms(model, recipe, self.sizes.unlabelled / (share * self.sizes.train))
+        head = _row(prior.head_terms(model.head, share) | prior.flip_terms(model, recipe) | taught)
         on_sound = self._plan.info.audio is not None
         own_terms = (prior.backbone_terms(each, recipe, share, on_sound=on_sound) for each in model.backbones)
         terms = np.array([head + _row(each) for each in own_terms])
         return Candidate(
-            params, terms, tuple(model.backbones), recipe, model.is_solved, share, weights, flops, model.head
+            params=params,
+            terms=terms,
+            backbones=tuple(model.backbones),
+            recipe=recipe,
+            is_solved=model.is_solved,
+            share=share,
+            parameter_count=size.parameter_count,
+            flops=size.flops,
+            head=model.head,
+            teacher=model.taught_by,
+            file_seconds=self._plan.footprint(size).milliseconds / 1000,
         )
 
 

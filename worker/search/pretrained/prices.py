@@ -23,6 +23,9 @@ _FORWARD_SHARE = 0.27
 _TRACING_SECONDS = 5.0
 _SOLVING_SECONDS, _SOLVING_FLOPS_A_SECOND, _SECONDS_A_FEATURE = 0.4, 4e10, 3e-8
 _LOADING_SECONDS_A_WEIGHT, _EXPORT_SECONDS_A_WEIGHT, _EXPORT_SECONDS = 6e-8, 1e-7, 4.0
+_CONVERSION_SECONDS, _CONVERSION_SECONDS_A_WEIGHT = 4.0, 4e-7
+_CALIBRATION_SAMPLES, _INTEGER_PASSES = 1024, 1.3
+"""An integer file's head is fitted again on so many samples, which takes so many times as long as the file does."""
 _HEAVY_WEIGHTS = 1e7
 _HEAVY_WITH_BFLOAT16, _TRAINING_WITH_BFLOAT16 = 0.7, 1.5
 """Beside a light backbone's frozen pass. bfloat16 helps large matrix products the most, and training not at all."""
@@ -76,7 +79,7 @@ class Prices:
     def part_of(self, candidate: Candidate) -> float:
         """The share of all training and validation samples that it needs features for."""
         sizes = self._sizes
-        return (candidate.share * sizes.train + sizes.validation) / (sizes.train + sizes.validation)
+        return (self._learned_from(candidate) + sizes.validation) / (sizes.train + sizes.validation)
 
     def unpaid(self, candidate: Candidate) -> list[float]:
         """For each backbone and mirror image, the seconds of features that are not cached yet."""
@@ -99,21 +102,36 @@ class Prices:
         testing *= len(candidate.head.averaged_mirrors)
         refit = self._plan.spec.search.refits_trial_of(candidate.recipe.epochs)
         export = (_EXPORT_SECONDS + _EXPORT_SECONDS_A_WEIGHT * candidate.parameter_count) * min(self._general, 1)
+        export += self._deploying(candidate)
         kinds = {each.architecture for each in candidate.backbones} if candidate.is_solved else {TRAINING}
         return Price(self._features(candidate), own * fits, testing + 1.3 * own * refit + export, frozenset(kinds))
 
     def _features(self, candidate: Candidate) -> tuple[float, ...]:
-        samples = candidate.share * self._sizes.train + self._sizes.validation
+        samples = self._learned_from(candidate) + self._sizes.validation
         return tuple(
             samples * self._frozen(each)
             + _LOADING_SECONDS_A_WEIGHT * each.frozen.size.parameter_count * self._workers * min(self._general, 1)
-            for each in candidate.backbones
-            for _ in candidate.head.mirrors
+            for each, _ in candidate.frozen_passes
         )
+
+    def _learned_from(self, candidate: Candidate) -> float:
+        """How many samples, with those that a teacher labels."""
+        return candidate.share * self._sizes.train + (self._sizes.unlabelled if candidate.teacher else 0)
+
+    def _deploying(self, candidate: Candidate) -> float:
+        """Converting it for `search.deploy`, and running the file: once to try it, and again after any refit."""
+        if (deploy := self._plan.spec.search.deploy) is None:
+            return 0.0
+        sizes, is_refitted = self._sizes, self._plan.spec.search.refits_trial_of(candidate.recipe.epochs)
+        one = (_CONVERSION_SECONDS + _CONVERSION_SECONDS_A_WEIGHT * candidate.parameter_count) * self._general
+        if deploy.integer:
+            one = 2 * one + _INTEGER_PASSES * min(sizes.train, _CALIBRATION_SAMPLES) * candidate.file_seconds
+        scoring = (sizes.test + deploy.integer * sizes.validation) * candidate.file_seconds / self._workers
+        return one * (2 if deploy.is_selective and is_refitted else 1) + scoring
 
     def _solving(self, candidate: Candidate) -> float:
         """Reading the features, and ridge regression by the smaller of its two Gram matrices."""
-        head, samples = candidate.head, candidate.share * self._sizes.train
+        head, samples = candidate.head, self._learned_from(candidate)
         width = sum(each.whole.size.width for each in candidate.backbones)
         copies = len(head.mirrors) / len(head.averaged_mirrors) if candidate.is_solved else 1
         shorter, longer = sorted((samples * copies, width))
@@ -122,7 +140,7 @@ class Prices:
         return (_SOLVING_SECONDS + reading + algebra) * self._general
 
     def _training(self, candidate: Candidate, epochs: int) -> float:
-        recipe, train = candidate.recipe, candidate.share * self._sizes.train
+        recipe, train = candidate.recipe, self._learned_from(candidate)
         batch = _AUTO_BATCH if recipe.batch_size == "auto" else recipe.batch_size
         step = self._step(candidate, 1 / batch)
         if recipe.augmentation != type(recipe.augmentation)():

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from cnntune.spec.backbones.catalogue import CATALOGUE, is_for_speech
 from cnntune.spec.backbones.sections import ChosenBackbone, Head, Pretrained
+from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.sections.recipe import Recipe
 
 
@@ -47,6 +48,8 @@ def backbone_terms(backbone: ChosenBackbone, recipe: Recipe, share: float, *, on
     hears = is_for_speech(backbone.name)
     coarseness = 0.0 if hears else math.log(_USUAL_SIDE / backbone.whole.side)
     zoom = math.log(backbone.zoom) / math.log(_USUAL_ZOOM)
+    whole = Stretch(backbone.architecture, backbone.whole.side, covariance=backbone.whole.covariance)
+    shortening = math.log(whole.size.parameter_count / backbone.whole.size.parameter_count)
     terms = {
         backbone.architecture: 1.0,
         # Data on which one strong backbone is far ahead tends to favour the others too.
@@ -54,6 +57,8 @@ def backbone_terms(backbone: ChosenBackbone, recipe: Recipe, share: float, *, on
         "own weights": float(backbone.name != backbone.architecture),
         "coarseness": coarseness,
         "coarseness squared": coarseness**2,
+        "fewer blocks": shortening,
+        "fewer blocks squared": shortening**2,
         "zoom": zoom,
         "zoom squared": zoom**2,
         "crop": float(backbone.fit == "crop"),
@@ -67,7 +72,7 @@ def backbone_terms(backbone: ChosenBackbone, recipe: Recipe, share: float, *, on
 
 
 def _tuning_terms(backbone: ChosenBackbone, recipe: Recipe, share: float) -> Terms:
-    depth = 1 - backbone.tuned.start / len(CATALOGUE[backbone.architecture].blocks)
+    depth = 1 - backbone.tuned.start / backbone.block_count
     reach = min(depth / _ENOUGH_DEPTH, 1) * (1 if backbone.has_live_norms else _FOLDED_WORTH)
     # Tuning needs samples more than a solved head does.
     reach *= share**0.4
@@ -96,6 +101,25 @@ def flip_terms(model: Pretrained, recipe: Recipe) -> Terms:
             learned = _repetition(recipe) * (is_copied or direction in recipe.augmentation.flip)
         terms[f"{direction} flip"] = learned + (1 - _COPIES_WORTH) * (is_copied and model.head.average_flips)
     return terms
+
+
+def teacher_terms(model: Pretrained, recipe: Recipe, unlabelled_share: float) -> Terms:
+    """A teacher is worth what it is ahead of its student: on the pictures that it labels, and in a long fine-tuning.
+
+    `unlabelled_share` is their number over that of the training samples.
+    """
+    if model.taught_by is None:
+        return {}
+
+    def log_error(backbone: ChosenBackbone) -> float:
+        terms = backbone_terms(backbone.model_copy(update={"fine_tune": 0}), recipe, 1.0)
+        return sum(EFFECTS[name].mean * amount for name, amount in terms.items())
+
+    lead = min(map(log_error, model.backbones)) - log_error(model.taught_by)
+    return {
+        "teacher's labels": lead * unlabelled_share / (1 + unlabelled_share),
+        "teacher's answers": 0.0 if model.is_solved else lead * _repetition(recipe),
+    }
 
 
 def _repetition(recipe: Recipe) -> float:

@@ -11,6 +11,7 @@ from cnntune.spec.sections.recipe import Recipe
 from cnntune.worker.contract import Arrays, OutOfMemoryError
 from cnntune.worker.training.backbones.model import Body
 from cnntune.worker.training.backbones.solving import Standardiser
+from cnntune.worker.training.backbones.teacher import Teacher, blended
 from cnntune.worker.training.backbones.tensors import Array
 from cnntune.worker.training.data.augmentation import Augmenter, strengths
 from cnntune.worker.training.data.feed import Feed
@@ -24,7 +25,10 @@ _HEAD_SCALE_BESIDE_LIVE_BLOCKS = 0.1
 
 
 class Descent:
-    def __init__(self, body: Body, head: Arrays, dropout: float, recipe: Recipe, feed: Feed) -> None:
+    def __init__(
+        self, body: Body, head: Arrays, dropout: float, recipe: Recipe, feed: Feed, teacher: Teacher | None = None
+    ) -> None:
+        self._teacher = teacher
         self._body, self._dropout, self._recipe, self._feed = body, dropout, recipe, feed
         self._standardise = Standardiser(*(head[name] for name in _FIXED))
         self._head_scale = _HEAD_SCALE_BESIDE_LIVE_BLOCKS if body.is_live else 1.0
@@ -45,8 +49,12 @@ class Descent:
     def step(self, rows: Array, rate: float, seed: Array) -> tuple[float, float]:
         """The batch's summed loss and merit. Frozen layers run again only on samples that augmentation changes."""
         samples = self._feed.data.gather(rows) if self._strengths else None
+        if self._teacher:
+            labels, answers = self._teacher.labels(rows), self._teacher.answers(rows, self._mirrors(len(rows), seed))
+        else:
+            labels, answers = self._feed.labels(rows), None
         with tf.device("/CPU:0"):
-            x, targets, weights = self._batch(samples, self._feed.labels(rows), seed)
+            x, targets, weights = self._batch(samples, labels, answers, seed)
         return self._step(rows, (x, targets, weights / len(rows)), rate, seed)
 
     def step_on(self, batch: tuple[Any, Any, Any], rate: float, seed: Array) -> tuple[float, float]:
@@ -55,10 +63,14 @@ class Descent:
 
     def _step(self, rows: Array, batch: tuple[Any, Any, Any], rate: float, seed: Array) -> tuple[float, float]:
         x, targets, shares = batch
-        frozen = self._body.frozen_for_step(rows, None if x is None else x.numpy(), np.random.default_rng(seed))
+        frozen = self._body.frozen_for_step(rows, None if x is None else x.numpy(), self._mirrors(len(rows), seed))
         loss, merit, *gradients = self._summed(frozen, targets, shares, seed)
         self._update(gradients, tf.constant(rate, tf.float32))
         return float(loss) * len(rows), float(merit)
+
+    def _mirrors(self, count: int, seed: Array) -> Array:
+        """Which mirror image each sample of the step is shown as."""
+        return np.random.default_rng(seed).integers(len(self._body.frozen), size=count)
 
     def head(self) -> Arrays:
         return self._standardise._asdict() | {name: value.numpy() for name, value in self._scaled_head().items()}
@@ -77,9 +89,11 @@ class Descent:
         statistics = [each for blocks in self._body.tuned.values() for each in blocks.statistics]
         return [*self._variables, *self._optimizer.variables, *statistics]
 
-    def _labelled(self, x: Any, labels: Any, seed: Any) -> tuple[Any, Any, Any]:
+    def _labelled(self, x: Any, labels: Any, answers: Any, seed: Any) -> tuple[Any, Any, Any]:
         task = self._feed.task
         targets = task.targets(labels, self._recipe.label_smoothing)
+        if answers is not None:
+            targets = blended(targets, answers)
         weights = task.sample_weights(labels, self._class_weights)
         if x is None:
             return None, targets, weights

@@ -16,6 +16,7 @@ from cnntune.worker.training.backbones.descent import Descent
 from cnntune.worker.training.backbones.model import Body, pretrained_at
 from cnntune.worker.training.backbones.shares import rows_to_learn_from
 from cnntune.worker.training.backbones.solving import Standardiser, blocks, solve
+from cnntune.worker.training.backbones.teacher import Teacher
 from cnntune.worker.training.backbones.tensors import Array
 from cnntune.worker.training.engines.base import Engine, Epochs, TrialSetup
 from cnntune.worker.training.engines.choices import first_micro_batch
@@ -43,10 +44,18 @@ class BackboneEngine(Engine):
         assert model is not None
         self._model, self._feed, self._recipe = model, setup.feed, setup.recipe
         self._body = Body(plan, params, setup.feed, setup.workspace, setup.workspace.share.threads, None)
-        self._rows = rows_to_learn_from(setup.feed, model.head.share)
+        self._rows = self._labelled_rows = rows_to_learn_from(setup.feed, model.head.share)
+        self._teacher: Teacher | None = None
+        unlabelled = setup.feed.data.unlabelled_rows
+        # A solved head has no use for soft targets. It gains only the pictures that the teacher labels.
+        if model.taught_by and (len(unlabelled) or not model.is_solved):
+            self._teacher = Teacher(model.taught_by, model.head.mirrors[: 1 if model.is_solved else None], setup)
+            self._rows = np.concatenate([self._labelled_rows, unlabelled])
         batch_size = self._recipe.batch_size
         self._batch_size = min(_AUTO_BATCH if batch_size == "auto" else batch_size, len(self._rows))
         self._head: Arrays = {}
+        self._tuned_seconds = 0.0
+        """For one prediction, as timed in the last validation."""
         self._descent: Descent | None = None
 
     def run(self, loop: Epochs) -> None:
@@ -54,6 +63,8 @@ class BackboneEngine(Engine):
             with self.setup.watch("input_wait"):
                 cached = self._rows[:0] if self._recipe.pipeline and self._model.is_solved else self._rows
                 self._body.prepare(cached, self._feed.split.validation, loop.on_steps)
+                if self._teacher:
+                    self._teacher.study(self._labelled_rows, loop.on_steps)
             with self.setup.watch("compute"):
                 stored = self.setup.checkpoint
                 self._head = (
@@ -71,7 +82,7 @@ class BackboneEngine(Engine):
         return self._head | {key: value for each in self._body.tuned.values() for key, value in each.weights().items()}
 
     def profile(self) -> dict[str, Any]:
-        milliseconds = 1000 * self._body.frozen_seconds if self._model.is_solved else 0
+        milliseconds = 1000 * (self._body.frozen_seconds + self._tuned_seconds)
         return {
             "batch_size": 0 if self._model.is_solved else self._batch_size,
             "micro_batch_size": min(self._descent.micro_batch_size, self._batch_size) if self._descent else 0,
@@ -91,7 +102,10 @@ class BackboneEngine(Engine):
         if self._recipe.pipeline and self._model.is_solved:
             is_kept, (first, labels) = True, self._one_pass(loop)
         else:
-            is_kept, labels = len(rows) * copies * sum(body.widths) <= _KEPT_VALUES, self._feed.labels(rows)
+            is_kept, labels = (
+                len(rows) * copies * sum(body.widths) <= _KEPT_VALUES,
+                (self._teacher or self._feed).labels(rows),
+            )
             first = read_rows(rows if is_kept else rows[: _MEASURED_SAMPLES // copies])
         standardise = Standardiser.fit(first, body.widths)
         if units:
@@ -140,12 +154,14 @@ class BackboneEngine(Engine):
     def _report_solved(self, loop: Epochs) -> None:
         with self.setup.watch("validation"):
             measured = _PIPED_SAMPLES_MEASURED if self._recipe.pipeline else _MEASURED_SAMPLES
-            metrics = self._metrics(self._rows[:measured], "", loop) | self._validation(loop)
+            metrics = self._metrics(self._labelled_rows[:measured], "", loop) | self._validation(loop)
         loop.end_epoch(metrics)
 
     def _descend(self, loop: Epochs) -> None:
         recipe, seed = self._recipe, self.setup.assignment.seed % 2**63
-        self._descent = descent = Descent(self._body, self._head, self._model.head.dropout, recipe, self._feed)
+        self._descent = descent = Descent(
+            self._body, self._head, self._model.head.dropout, recipe, self._feed, self._teacher
+        )
         descent.micro_batch_size = first_micro_batch(self._batch_size, self._batch_size, self.setup.assignment)
         if self.setup.checkpoint:
             descent.restore(self.setup.checkpoint)
@@ -171,7 +187,11 @@ class BackboneEngine(Engine):
             loop.end_epoch(metrics)
 
     def _validation(self, loop: Epochs) -> dict[str, float]:
-        return self._metrics(self._feed.split.validation, "val_", loop)
+        started, rows = time.perf_counter(), self._feed.split.validation
+        metrics = self._metrics(rows, "val_", loop)
+        if self._body.tuned:
+            self._tuned_seconds = (time.perf_counter() - started) / len(rows)
+        return metrics
 
     def _metrics(self, rows: Array, prefix: str, loop: Epochs) -> dict[str, float]:
         scores, name = self._body.scores(self._head, rows, loop.show_life), self.setup.assignment.plan.objective

@@ -52,7 +52,7 @@ class Features:
         data, stretch, name = self._feed.data, self._stretch, self._backbone.name
         # Feature maps are large, and the blocks above them learn to live with the rounding.
         dtype = np.dtype(np.float16 if self._backbone.fine_tune and self.bfloat16 else np.float32)
-        shape = len(data.y), self.width
+        shape = len(data.y) + data.info.unlabelled, self.width
         if stretch.operations and math.prod(shape) * dtype.itemsize <= self._workspace.cache_bytes:
             identity = (
                 data.identity,

@@ -98,12 +98,11 @@ class Body:
         """As measured, for one prediction."""
         return sum(features.seconds_a_sample for features in chain(*self.frozen[: self._averaged]))
 
-    def frozen_for_step(self, rows: Array, augmented: Array | None, random: np.random.Generator) -> list[Array]:
-        """Each backbone's frozen features, of a random mirror image of each sample.
+    def frozen_for_step(self, rows: Array, augmented: Array | None, mirrors: Array) -> list[Array]:
+        """Each backbone's frozen features, of the mirror image that `mirrors` numbers for each sample.
 
         `augmented` samples take the place of those at `rows`, and are not cached.
         """
-        mirrors = random.integers(len(self.frozen), size=len(rows))
         batches = [np.empty((len(rows), features.width), np.float32) for features in self.frozen[0]]
         for mirror in np.unique(mirrors):
             chosen = mirrors == mirror

@@ -10,7 +10,9 @@ from keras import layers, ops
 
 from cnntune.runtime.hardware import usable_cores
 from cnntune.spec.backbones.sections import Mirror, Pretrained
+from cnntune.spec.backbones.source import Backbones
 from cnntune.spec.base import Params
+from cnntune.spec.footprint import ModelSize
 from cnntune.spec.tasks import TASKS
 from cnntune.worker.contract import Arrays, Workspace
 from cnntune.worker.training.backbones.layers import Builder, Tensor, loaded
@@ -28,6 +30,10 @@ _EPSILON = 1e-12
 @dataclass
 class BackbonesSource(LayersSource):
     workspace: Workspace
+
+    def size(self, params: Params) -> ModelSize:
+        assert isinstance(self.plan.source, Backbones)
+        return self.plan.source.size(params, lambda _: None)
 
     def build(self, params: Params, seed: int, stored: Arrays | None = None) -> Network:
         """A pretrained point exists as a network only once it is trained: `stored` holds all that training changed."""

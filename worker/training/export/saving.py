@@ -10,6 +10,7 @@ from pathlib import Path
 
 import keras
 
+from cnntune.runtime.model_file import KERAS_CONFIG
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.worker.training.export.frontend import in_target_units, with_front_end
@@ -20,7 +21,7 @@ from cnntune.worker.training.lone_samples import with_stored_pairing
 from cnntune.worker.training.preparation.prepared import Prepared
 from cnntune.worker.training.sources.network import Network
 
-_CONFIG, _WEIGHTS = "config.json", "model.weights.h5"
+_WEIGHTS = "model.weights.h5"
 # Keras quotes this in its error.
 _NO_DESCRIPTION = {
     "class_name": "ModelWithoutConfig",
@@ -55,7 +56,7 @@ def write_model(model: keras.Model, path: Path, record: BuildRecord | None = Non
                 raise
             model.save_weights(Path(scratch, _WEIGHTS))
             archive.write(Path(scratch, _WEIGHTS), _WEIGHTS)
-            archive.writestr(_CONFIG, json.dumps(_NO_DESCRIPTION))
+            archive.writestr(KERAS_CONFIG, json.dumps(_NO_DESCRIPTION))
         else:
             _copy_for_older_keras(draft, archive)
         if record:
@@ -65,8 +66,8 @@ def write_model(model: keras.Model, path: Path, record: BuildRecord | None = Non
 def _copy_for_older_keras(draft: Path, archive: zipfile.ZipFile) -> None:
     with zipfile.ZipFile(draft) as source:
         for member in source.infolist():
-            if member.filename == _CONFIG:
-                archive.writestr(_CONFIG, json.dumps(without_newer_defaults(json.loads(source.read(member)))))
+            if member.filename == KERAS_CONFIG:
+                archive.writestr(KERAS_CONFIG, json.dumps(without_newer_defaults(json.loads(source.read(member)))))
                 continue
             with source.open(member) as stored, archive.open(member.filename, "w", force_zip64=True) as copy:
                 shutil.copyfileobj(stored, copy)

@@ -22,16 +22,26 @@ def open_onnx(path: Path) -> tuple[Callable[[Any], Any], dict[str, Any]]:
     return lambda batch: session.run(["output"], {"input": batch})[0], card
 
 
-def open_tflite(path: Path) -> tuple[Callable[[Any], Any], dict[str, Any]]:
+def open_tflite(path: Path, threads: int | None = None) -> tuple[Callable[[Any], Any], dict[str, Any]]:
     """A function from a batch to its outputs, and the model's card."""
     import zipfile
 
     from ai_edge_litert.interpreter import Interpreter
 
-    serve = Interpreter(str(path)).get_signature_runner()
+    serve = Interpreter(str(path), num_threads=threads).get_signature_runner()
     with zipfile.ZipFile(path) as archive:
         card = json.loads(archive.read("cnntune.json"))
-    return lambda batch: serve(input=batch)["output"], card
+    # In a whole-integer file, an integer q stands for (q - zero) * step. In any other, the steps are 0.
+    input_step, input_zero = serve.get_input_details()["input"]["quantization"]
+    output_step, output_zero = serve.get_output_details()["output"]["quantization"]
+
+    def run(batch: Any) -> Any:
+        if not input_step:
+            return serve(input=batch)["output"]
+        integers = np.clip(np.round(batch / input_step) + input_zero, -128, 127).astype(np.int8)
+        return (serve(input=integers)["output"].astype(np.float32) - output_zero) * output_step
+
+    return run, card
 
 
 def read_picture(path: str, card: dict[str, Any]) -> tuple[list[Any], list[float]]:

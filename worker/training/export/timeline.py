@@ -11,7 +11,7 @@ import numpy as np
 from cnntune.dataset.decoders.samples import named_failure
 from cnntune.dataset.timeline.reading import check_timeline, open_recording
 from cnntune.dataset.timeline.spans import Span
-from cnntune.worker.training.export.predicting import DeliveredModel
+from cnntune.worker.training.export.carded import CardedModel
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Timeline:
     {'path': 'night.wav', 'start': 3.2, 'end': 4.1, 'unit': 'seconds', 'label': 'owl', 'confidence': 0.97}
     """
 
-    def __init__(self, model: DeliveredModel, file: Path, name: str | None = None) -> None:
+    def __init__(self, model: CardedModel, file: Path, name: str | None = None) -> None:
         check_timeline(model.card.data)
         self._model, self._file, self._name = model, file, name or str(file)
         with named_failure(file):

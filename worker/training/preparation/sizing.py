@@ -2,9 +2,10 @@
 
 from cnntune.spec.base import Params
 from cnntune.spec.errors import ImpossiblePointError, InputError
+from cnntune.spec.footprint import ModelSize
 from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.sources import ModelSize, preparation_at
+from cnntune.spec.sources import preparation_at
 from cnntune.worker.contract import Workspace
 from cnntune.worker.training.preparation.pipeline import FIELD, Pipeline, PointError
 from cnntune.worker.training.sources import source_for
@@ -53,7 +54,7 @@ class Sizer:
         except (NoModelError, ImpossiblePointError):
             return None
         windows = len(preparation_at(plan.compiled, params).window_starts(plan.info))
-        return size and size._replace(flops=windows * size.flops)
+        return size and size.on_windows(windows)
 
     def _prepared_plan(self, hp: TrialParameters, params: Params) -> SearchPlan:
         plan = self._plan

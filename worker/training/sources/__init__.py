@@ -4,8 +4,8 @@ from typing import Protocol
 
 from cnntune.spec.backbones.source import Backbones
 from cnntune.spec.base import Params
+from cnntune.spec.footprint import ModelSize
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.sources import ModelSize
 from cnntune.worker.contract import Arrays, Workspace
 from cnntune.worker.training.sources.layers import LayersSource
 from cnntune.worker.training.sources.network import Network

@@ -6,9 +6,9 @@ from typing import Any
 import keras
 
 from cnntune.spec.base import Params
+from cnntune.spec.footprint import ModelSize
 from cnntune.spec.network.blueprint import Blueprint, Layer, Residual
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.sources import ModelSize
 from cnntune.worker.contract import Arrays
 from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.sources.weights import seeded
@@ -20,8 +20,7 @@ class LayersSource:
     plan: SearchPlan
 
     def size(self, params: Params) -> ModelSize:
-        blueprint = self.plan.blueprint(params)
-        return ModelSize(blueprint.parameter_count, blueprint.flops)
+        return ModelSize.of(self.plan.blueprint(params))
 
     def build(self, params: Params, seed: int, stored: Arrays | None = None) -> Network:
         with seeded(seed):

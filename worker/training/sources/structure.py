@@ -7,6 +7,8 @@ from typing import Any
 
 import keras
 
+from cnntune.spec.footprint import ModelSize
+
 _TRANSPOSED = (keras.layers.Conv1DTranspose, keras.layers.Conv2DTranspose, keras.layers.Conv3DTranspose)
 
 
@@ -62,6 +64,14 @@ def input_shape(layer: keras.Layer) -> tuple[Any, ...] | None:
 def count_flops(model: keras.Model) -> int:
     """Two for each multiply-add of a convolution or a Dense layer, as for a spec's layers."""
     return sum(_flops(layer) for layer in parts(model))
+
+
+def size_of(model: keras.Model) -> ModelSize:
+    inner = parts(model)
+    shapes = [shape[1:] for layer in inner if _has_kernel(layer) for shape in _output_shapes(layer)]
+    channels = sum(shape[-1] or 1 for shape in shapes)
+    values = sum(math.prod(size or 1 for size in shape) for shape in shapes)
+    return ModelSize(model.count_params(), count_flops(model), channels, values, len(inner))
 
 
 def activation_sizes(model: keras.Model, sample_shape: tuple[int, ...]) -> list[int]:

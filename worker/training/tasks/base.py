@@ -93,6 +93,14 @@ class Task(ABC):
     def scores(self, predictions: Array) -> Array:
         """The way back, for the mean of several models' predictions."""
 
+    def likeliest(self, scores: Array) -> Array:
+        """The labels that these scores stand for."""
+        return scores
+
+    def soft_targets(self, scores: Array) -> Array:
+        """The targets that these scores fit perfectly."""
+        return self.predictions(scores) if self.rules.has_classes else scores
+
     def share_of(self, name: str, scores: Array, labels: Array) -> int | None:
         """For a metric that is a plain share of some samples: how many they are."""
         return None

@@ -62,6 +62,9 @@ class Classification(Task):
     def scores(self, predictions: Array) -> Array:
         return np.asarray(np.log(predictions.clip(1e-300)))
 
+    def likeliest(self, scores: Array) -> Array:
+        return np.asarray(scores.argmax(1), np.int32)
+
     def choose_thresholds(self, scores: Array, labels: Array, rule: Threshold) -> dict[str, float]:
         (positive,), name = self._judged, self.info.positive_class
         if name is None or not 0 < (has := labels == positive).mean() < 1:

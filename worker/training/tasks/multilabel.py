@@ -48,6 +48,9 @@ class Multilabel(Task):
     def scores(self, predictions: Array) -> Array:
         return np.asarray(np.log(predictions.clip(1e-300)) - np.log((1 - predictions).clip(1e-16)))
 
+    def likeliest(self, scores: Array) -> Array:
+        return (scores > 0).astype(np.float32)
+
     def choose_thresholds(self, scores: Array, labels: Array, rule: Threshold) -> dict[str, float]:
         tags = zip(self.info.classes, self.predictions(scores).T, labels.T > 0.5, strict=True)
         return {name: ranking.choose_threshold(tag, own, rule) for name, tag, own in tags if 0 < own.mean() < 1}

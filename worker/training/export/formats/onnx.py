@@ -1,22 +1,28 @@
 """ONNX, with standard operators only."""
 
 import gc
+import logging
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import keras
 import numpy as np
 import onnx
 import tensorflow as tf
 import tf2onnx
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from cnntune.spec.wire.model_card import CARD_NAME, ModelCard
-from cnntune.worker.training.export.formats import FEWEST_ROUNDED, Runner
+from cnntune.worker.training.export.formats import FEWEST_ROUNDED, Forward, Runner
 from cnntune.worker.training.export.frontend import EXACT_LAYERS, without_fft
+from cnntune.worker.training.export.integers.ranges import BYTES, Range, choose_ranges
 
 _OPSET = 17
 _INPUT, _OUTPUT = "input", "output"
@@ -24,13 +30,68 @@ _INPUT, _OUTPUT = "input", "output"
 
 def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> None:
     network = without_fft(model, card.data)
+    converted = _converted(lambda batch: network(batch, training=False), card)
+    if int8:
+        _round_weights(converted.graph)
+    _save(converted, card, path)
 
-    def forward(samples: tf.Tensor) -> dict[str, tf.Tensor]:
+
+def write_integers(forward: Forward, card: ModelCard, path: Path, samples: NDArray[Any]) -> None:
+    """In ONNX's standard form: each operator lies between a DequantizeLinear and a QuantizeLinear.
+
+    The runtime fuses each such three into one operator on integers. The file takes and gives floats.
+    """
+    _onnxruntime()
+    from onnxruntime import quantization
+
+    floats = _converted(forward, card)
+    _shorten_names(floats.graph)
+    ranges = _ranges(floats, samples) | ({_INPUT: BYTES} if card.data.dtype == "uint8" else {})
+    overrides = {name: [{"rmin": np.float32(low), "rmax": np.float32(high)}] for name, (low, high) in ranges.items()}
+    batches = iter([{_INPUT: samples[:2]}])
+    reader = SimpleNamespace(get_next=lambda: next(batches, None))
+    with _without_advice():
+        quantization.quantize_static(
+            floats,
+            path,
+            reader,
+            per_channel=True,
+            activation_type=quantization.QuantType.QInt8,
+            extra_options={"TensorQuantOverrides": overrides},
+        )
+    _save(onnx.load(path), card, path)
+
+
+def replace_card(path: Path, card: ModelCard) -> None:
+    _save(onnx.load(path), card, path)
+
+
+def run(path: Path) -> Runner:
+    session = _session(path)
+    return lambda samples: session.run([_OUTPUT], {_INPUT: samples})[0]
+
+
+def _onnxruntime() -> Any:
+    # It reads this as it loads. Otherwise it reports its use to its makers.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    return onnxruntime
+
+
+def _session(model: Path | bytes) -> Any:
+    options = _onnxruntime().SessionOptions()
+    options.intra_op_num_threads = 1
+    return _onnxruntime().InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _converted(forward: Forward, card: ModelCard) -> onnx.ModelProto:
+    def named(samples: tf.Tensor) -> dict[str, tf.Tensor]:
         with _inlining():
-            return {_OUTPUT: network(samples, training=False)}
+            return {_OUTPUT: forward(samples)}
 
     signature = [tf.TensorSpec((None, *card.data.input_shape), name=_INPUT)]
-    function = tf.function(forward)
+    function = tf.function(named)
     with _collecting_often():
         converted, _ = tf2onnx.convert.from_function(function, signature, opset=_OPSET)
     graph = converted.graph
@@ -40,23 +101,57 @@ def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> Non
     # The converter only logs what it cannot translate.
     if unknown := sorted({node.op_type for node in graph.node if not onnx.defs.has(node.op_type, node.domain)}):
         raise ValueError(f"ONNX has no operator for TensorFlow's {', '.join(unknown)}.")
-    if int8:
-        _round_weights(graph)
-    for end in (*graph.input, *graph.output):
+    return converted  # type: ignore[no-any-return]
+
+
+def _save(model: onnx.ModelProto, card: ModelCard, path: Path) -> None:
+    for end in (*model.graph.input, *model.graph.output):
         end.type.tensor_type.shape.dim[0].dim_param = "batch"
-    helper.set_model_props(converted, {CARD_NAME: card.to_json()})
-    onnx.save(converted, path)
+    helper.set_model_props(model, {CARD_NAME: card.to_json()})
+    onnx.save(model, path)
 
 
-def run(path: Path) -> Runner:
-    # It reads this as it loads. Otherwise it reports its use to its makers.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
+def _shorten_names(graph: onnx.GraphProto) -> None:
+    """The quantiser repeats a tensor's long name a dozen times, which would take a fifth of a small file."""
+    short = {_INPUT: _INPUT, _OUTPUT: _OUTPUT, "": ""}
+    for number, node in enumerate(graph.node):
+        node.name = f"n{number}"
+        for names in (node.input, node.output):
+            names[:] = [short.setdefault(name, f"t{len(short)}") for name in names]
+    for tensor in (*graph.initializer, *graph.value_info):
+        tensor.name = short.setdefault(tensor.name, f"t{len(short)}")
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda samples: session.run([_OUTPUT], {_INPUT: samples})[0]
+
+def _ranges(floats: onnx.ModelProto, samples: NDArray[Any]) -> dict[str, Range]:
+    """By tensor name. The quantiser's own calibration takes the extremes, which outliers push far apart."""
+    watched, readers = onnx.ModelProto(), defaultdict(set)
+    watched.CopyFrom(floats)
+    for node in floats.graph.node:
+        watched.graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name != _OUTPUT)
+        for name in node.input:
+            readers[name].add(node.op_type)
+    session = _session(watched.SerializeToString())
+    # The range of probabilities is fixed.
+    fixed = {name for node in floats.graph.node if node.op_type in ("Softmax", "Sigmoid") for name in node.output}
+    names = [each.name for each in session.get_outputs() if each.type == "tensor(float)" and each.name not in fixed]
+    return choose_ranges(
+        (
+            {_INPUT: sample, **dict(zip(names, session.run(names, {_INPUT: sample[None]}), strict=True))}
+            for sample in samples
+        ),
+        logits={name for name in names if readers[name] == {"Softmax"}},
+        sigmoid_inputs={name for name in names if readers[name] == {"Sigmoid"}},
+    )
+
+
+@contextmanager
+def _without_advice() -> Iterator[None]:
+    """The quantiser logs advice for its caller, which is of no use to ours."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 @contextmanager

@@ -1,20 +1,30 @@
 """LiteRT, with built-in operators only, so that it runs without TensorFlow."""
 
+import os
 import re
 import tempfile
+import zipfile
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from ai_edge_litert.schema_py_generated import TensorType
+from ai_edge_litert.tools import flatbuffer_utils
 from numpy.typing import NDArray
 
 from cnntune.runtime.model_file import add_card
-from cnntune.spec.wire.model_card import ModelCard
-from cnntune.worker.training.export.formats import FEWEST_ROUNDED, Runner
+from cnntune.spec.wire.model_card import CARD_NAME, ModelCard
+from cnntune.worker.training.export.formats import FEWEST_ROUNDED, Forward, Runner
 from cnntune.worker.training.export.frontend import EXACT_LAYERS
+from cnntune.worker.training.export.integers.ranges import BYTES, Range, choose_ranges
 from cnntune.worker.training.export.parts import all_layers
+from cnntune.worker.training.export.standalone import open_tflite
+
+_FLOAT = TensorType.FLOAT32
 
 
 def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> None:
@@ -29,24 +39,107 @@ def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> Non
     )
     with tempfile.TemporaryDirectory() as saved:
         archive.write_out(saved, verbose=False)
-        try:
-            converted = tf.lite.TFLiteConverter.from_saved_model(saved).convert()
-        except Exception as error:
-            if unknown := sorted(set(re.findall(r"'tf\.(\w+)' op is neither", str(error)))):
-                raise ValueError(f"LiteRT has no operator for TensorFlow's {', '.join(unknown)}.") from error
-            raise
+        converted = _converted(tf.lite.TFLiteConverter.from_saved_model(saved))
     path.write_bytes(_with_rounded_weights(converted) if int8 else converted)
     # LiteRT's own metadata tools also append their files as a zip archive.
     add_card(path, card)
 
 
+def write_integers(forward: Forward, card: ModelCard, path: Path, samples: NDArray[Any]) -> None:
+    """For a batch of one sample, so that no shape is computed at run time."""
+    from ai_edge_quantizer import Quantizer, recipe
+
+    signature = tf.TensorSpec((1, *card.data.input_shape), name="input")
+    traced = tf.function(lambda batch: {"output": forward(batch)}, autograph=False).get_concrete_function(signature)
+    owner = tf.Module()
+    owner.used = list(traced.variables)
+    floats = _converted(tf.lite.TFLiteConverter.from_concrete_functions([traced], owner))
+    ranges = _ranges(floats, samples, takes_bytes=card.data.dtype == "uint8")
+    quantizer = Quantizer(bytearray(floats))
+    quantizer.load_quantization_recipe(recipe.static_wi8_ai8())
+    calibration = {
+        name: {"min": np.array([low], np.float32), "max": np.array([high], np.float32)}
+        for name, (low, high) in ranges.items()
+    }
+    integers = quantizer.quantize(calibration, enable_progress_bar=False, enable_progress_report=False).quantized_model
+    graph = flatbuffer_utils.read_model_from_bytearray(bytearray(integers))
+    if names := _operators_on_floats(graph):
+        raise ValueError(f"LiteRT's quantiser has no integer form of {', '.join(names)}.")
+    _shorten_names(graph)
+    path.write_bytes(flatbuffer_utils.convert_object_to_bytearray(graph))
+    add_card(path, card)
+
+
+def replace_card(path: Path, card: ModelCard) -> None:
+    with zipfile.ZipFile(path) as archive:
+        start = archive.getinfo(CARD_NAME).header_offset
+    os.truncate(path, start)
+    add_card(path, card)
+
+
 def run(path: Path) -> Runner:
-    serve = Interpreter(str(path), num_threads=1).get_signature_runner()
+    return open_tflite(path, threads=1)[0]
 
-    def outputs(samples: NDArray[Any]) -> NDArray[Any]:
-        return serve(input=samples)["output"]  # type: ignore[no-any-return]
 
-    return outputs
+def _converted(converter: tf.lite.TFLiteConverter) -> bytes:
+    try:
+        return bytes(converter.convert())
+    except Exception as error:
+        if unknown := sorted(set(re.findall(r"'tf\.(\w+)' op is neither", str(error)))):
+            raise ValueError(f"LiteRT has no operator for TensorFlow's {', '.join(unknown)}.") from error
+        raise
+
+
+def _ranges(floats: bytes, samples: NDArray[Any], *, takes_bytes: bool) -> dict[str, Range]:
+    """By tensor name. The quantiser's own calibration averages the samples' extremes, which clips half of them."""
+    model = flatbuffer_utils.read_model_from_bytearray(bytearray(floats))
+    graph = model.subgraphs[0]
+    [entry], readers = graph.inputs, defaultdict(set)
+    for operator in graph.operators:
+        for index in operator.inputs:
+            readers[index].add(_operator_name(model, operator))
+    written = [entry, *(index for operator in graph.operators for index in operator.outputs)]
+    names = {index: graph.tensors[index].name.decode() for index in written if graph.tensors[index].type == _FLOAT}
+    interpreter = Interpreter(
+        model_content=floats,
+        experimental_preserve_all_tensors=True,
+        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+    )
+    interpreter.allocate_tensors()
+
+    def tensors_for(sample: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        interpreter.set_tensor(int(entry), sample[None])
+        interpreter.invoke()
+        return {name: interpreter.get_tensor(int(index)) for index, name in names.items()}
+
+    ranges = choose_ranges(
+        map(tensors_for, samples),
+        logits={name for index, name in names.items() if readers[index] == {"SOFTMAX"}},
+        sigmoid_inputs={name for index, name in names.items() if readers[index] == {"LOGISTIC"}},
+    )
+    return ranges | {names[entry]: BYTES} if takes_bytes else ranges
+
+
+def _operators_on_floats(model: Any) -> list[str]:
+    """The quantiser leaves an operator that it does not know in floats, between two conversions."""
+    names = {
+        _operator_name(model, operator)
+        for graph in model.subgraphs
+        for operator in graph.operators
+        if any(index >= 0 and graph.tensors[index].type == _FLOAT for index in (*operator.inputs, *operator.outputs))
+    }
+    return sorted(names - {"QUANTIZE", "DEQUANTIZE"} or names)
+
+
+def _operator_name(model: Any, operator: Any) -> str:
+    return str(flatbuffer_utils.opcode_to_name(model, operator.opcodeIndex))
+
+
+def _shorten_names(model: Any) -> None:
+    """A tensor's name lists every layer that was fused into it. Together they take a twentieth of a small file."""
+    for graph in model.subgraphs:
+        for index, tensor in enumerate(graph.tensors):
+            tensor.name = b"input" if index in graph.inputs else b"output" if index in graph.outputs else b"%d" % index
 
 
 def _with_rounded_weights(converted: bytes) -> bytes:

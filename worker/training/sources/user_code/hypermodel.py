@@ -14,12 +14,12 @@ import numpy as np
 
 from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError, suggest
+from cnntune.spec.footprint import ModelSize
 from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
-from cnntune.spec.sources import ModelSize
 from cnntune.worker.contract import Arrays, CodeError, FatalSearchError, Workspace
 from cnntune.worker.training.sources.network import Network
-from cnntune.worker.training.sources.structure import count_flops
+from cnntune.worker.training.sources.structure import size_of
 from cnntune.worker.training.sources.user_code import scaling
 from cnntune.worker.training.sources.user_code.arguments import Binder
 from cnntune.worker.training.sources.user_code.checks import check_against_spec, network_warnings
@@ -127,7 +127,7 @@ class HypermodelSource:
         try:
             with self._faults_of_the_code(), contained(), _quietly():
                 network = self._network(hp)
-                size = ModelSize(network.model.count_params(), count_flops(network.model))
+                size = size_of(network.model)
                 if has_own_fit(hypermodel):
                     observed = self._rehearsal(network, params)(self._sample(network))
                     size = size._replace(resumable=False, epochs=max(observed.epochs, 1))

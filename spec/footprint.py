@@ -1,0 +1,98 @@
+"""A model's size, and what that predicts of its file: the megabytes, and the milliseconds for one sample.
+
+`benchmarks/footprint.py` holds these predictions against real files.
+"""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple, Self
+
+from cnntune.spec.network.blueprint import Blueprint
+from cnntune.spec.sections.deploy import Deploy
+
+
+class ModelSize(NamedTuple):
+    parameter_count: int
+    flops: int
+    """For one sample's forward pass."""
+    channels: int = 0
+    """The output channels of all layers with weights. An integer file holds a scale and a bias for each."""
+    values: int = 0
+    """How many numbers its layers write for one sample. Narrow layers spend their time on that, not on FLOPs."""
+    layers: int = 0
+    resumable: bool = True
+    """False where going on from a checkpoint costs the earlier epochs again, as with a user's own `fit`."""
+    epochs: int | None = None
+    """How many the model's own `fit` trains for. It takes the place of `training.epochs`."""
+
+    @classmethod
+    def of(cls, blueprint: Blueprint) -> Self:
+        layers = list(blueprint.leaves())
+        channels = sum(layer.output_shape[-1] for layer in layers if layer.flops)
+        fused = ("BatchNormalization", "Activation", "ReLU", "Dropout", "Flatten")
+        values = sum(prod(layer.output_shape) for layer in layers if layer.type not in fused)
+        return cls(blueprint.parameter_count, blueprint.flops, channels, values, len(layers))
+
+    @classmethod
+    def of_ensemble(cls, members: Sequence["ModelSize"]) -> Self:
+        return cls(
+            parameter_count=sum(member.parameter_count for member in members),
+            flops=sum(member.flops for member in members),
+            channels=sum(member.channels for member in members),
+            values=sum(member.values for member in members),
+            layers=sum(member.layers for member in members),
+        )
+
+    def on_windows(self, count: int) -> Self:
+        """Of the same model, run on several windows of each sample."""
+        return self._replace(flops=count * self.flops, values=count * self.values)
+
+
+class Pace(NamedTuple):
+    """How quick a runtime is on one thread of some machine. The defaults are LiteRT's on a core with AVX2."""
+
+    seconds_a_flop: float = 1.1e-11
+    seconds_a_value: float = 4.5e-10
+
+
+FASTEST_PACE = Pace(*(seconds / 4 for seconds in Pace()))
+"""For whoever has not timed the workers. A model that is too slow even at this pace is too slow on any of them."""
+
+
+class Footprint(NamedTuple):
+    megabytes: float
+    milliseconds: float
+
+
+class _Bytes(NamedTuple):
+    """What a file takes for each of a model's parts."""
+
+    weight: float
+    channel: float
+    layer: float
+    once: float = 12_000
+
+
+_BYTES = {
+    ("keras", False): _Bytes(4, 0, 4200, 25_000),
+    ("onnx", False): _Bytes(4, 0, 1100),
+    ("tflite", False): _Bytes(4, 0, 700),
+    ("onnx", True): _Bytes(1, 14, 2600),
+    ("tflite", True): _Bytes(1, 28, 700),
+}
+_SECONDS_A_LAYER = {"keras": 4e-5, "onnx": 3e-6, "tflite": 1e-6}
+_CAUTION = 1.1
+"""A predicted time is this much longer than the likeliest, since a winner that is too slow cannot be delivered."""
+
+
+def predict_footprint(size: ModelSize, deploy: Deploy, pace: Pace) -> Footprint:
+    """Of the file that `deploy` asks for.
+
+    >>> predict_footprint(ModelSize(1_000_000, 2 * 10**8), Deploy(format="tflite", integer=True), Pace()).megabytes
+    1.012
+    """
+    each = _BYTES[deploy.format, deploy.integer]
+    file_bytes = each.weight * size.parameter_count + each.channel * size.channels + each.layer * size.layers
+    seconds = pace.seconds_a_flop * size.flops + pace.seconds_a_value * size.values
+    seconds += _SECONDS_A_LAYER[deploy.format] * size.layers
+    return Footprint((file_bytes + each.once) / 1e6, 1000 * _CAUTION * seconds)

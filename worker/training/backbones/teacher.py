@@ -1,0 +1,82 @@
+"""A large frozen backbone with a solved head, whose answers a small model learns from (Hinton et al., 2015).
+
+Its features are a cached output like any other, so it is computed once for all the trials that it teaches.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from cnntune.spec.backbones.sections import ChosenBackbone, Mirror
+from cnntune.worker.training.backbones.features import Features
+from cnntune.worker.training.backbones.model import intake_of
+from cnntune.worker.training.backbones.solving import Standardiser, blocks, solve
+from cnntune.worker.training.backbones.tensors import Array
+from cnntune.worker.training.cached_output import Progress
+from cnntune.worker.training.engines.base import TrialSetup
+
+_SHRINKAGE = 0.5
+_MEASURED_SAMPLES = 2048
+_WEIGHT = 0.5
+"""Of the teacher's answer in a target. The rest is the sample's label."""
+
+
+class Teacher:
+    """It answers for the given mirror images of each sample, and of each picture without a label."""
+
+    def __init__(self, backbone: ChosenBackbone, mirrors: Sequence[Mirror], setup: TrialSetup) -> None:
+        self._feed, workspace = setup.feed, setup.workspace
+        intake, half = intake_of(setup.assignment.plan, backbone), setup.recipe.mixed_precision is not False
+        self._features = [
+            Features(backbone, intake, mirror, setup.feed, workspace, half=half, threads=workspace.share.threads)
+            for mirror in mirrors
+        ]
+        self._scores: Array = np.empty(0, np.float32)
+        """By mirror image and row."""
+
+    def study(self, labelled: Array, progress: Progress) -> None:
+        """Solves its head on those samples, which must be all that its student has labels for."""
+        feed, task = self._feed, self._feed.task
+        rows = np.concatenate([labelled, feed.data.unlabelled_rows])
+        self._scores = np.zeros((len(self._features), rows.max() + 1, task.info.outputs), np.float32)
+        with self._opened():
+            for features in self._features:
+                features.prepare(rows, progress)
+            plain = self._features[0]
+            standardise = Standardiser.fit(plain.read(labelled[:_MEASURED_SAMPLES]), [plain.width])
+            kernel, bias = solve(
+                task.info.task,
+                lambda batch: standardise(plain.read(batch)),
+                labelled,
+                feed.labels(labelled),
+                np.ones(task.info.outputs, np.float32),
+                _SHRINKAGE,
+            )
+            for scores, features in zip(self._scores, self._features, strict=True):
+                for batch in blocks(rows):
+                    scores[batch] = standardise(features.read(batch)) @ kernel + bias
+
+    def labels(self, rows: Array) -> Array:
+        """A sample's own label or, for a picture that has none, the teacher's answer."""
+        is_labelled = rows < len(self._feed.data.y)
+        labels = self._feed.labels(np.where(is_labelled, rows, 0))
+        labels[~is_labelled] = self._feed.task.likeliest(self._scores[0, rows[~is_labelled]])
+        return labels
+
+    def answers(self, rows: Array, mirrors: Array) -> Array:
+        """As targets for a loss, for one mirror image of each row."""
+        return self._feed.task.soft_targets(self._scores[mirrors, rows]).astype(np.float32)
+
+    @contextmanager
+    def _opened(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for features in self._features:
+                stack.enter_context(features.opened())
+            yield
+
+
+def blended(targets: Any, answers: Any) -> Any:
+    """What a student is trained towards: part its labels, part the teacher's answers."""
+    return (1 - _WEIGHT) * targets + _WEIGHT * answers

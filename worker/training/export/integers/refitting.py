@@ -1,0 +1,56 @@
+"""Fits a model's last layer again, on the features that the layers below it give as integers.
+
+Much of the rounding's error is the same for all samples, or follows from the features, so a linear layer can undo it.
+The aim is the float model's own scores. That needs no labels, and serves every task.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+
+from cnntune.worker.training.backbones.solving import Standardiser
+from cnntune.worker.training.export.parts import all_layers
+from cnntune.worker.training.tasks.base import Array
+
+_SHRINKAGE = 0.3
+"""The ridge penalty on the correction, in multiples of a feature's variance."""
+
+
+def output_layer(model: keras.Model, outputs: int) -> keras.layers.Dense | None:
+    """None unless exactly one dense layer can be it. An ensemble has several."""
+    dense = [layer for layer in all_layers(model) if type(layer) is keras.layers.Dense and layer.use_bias]
+    ends = [layer for layer in dense if layer.units == outputs or (layer.units, outputs) == (1, 2)]
+    return ends[0] if len(ends) == 1 else None
+
+
+def features_for(layer: keras.layers.Dense, model: keras.Model) -> Callable[[Any], Any]:
+    """A function from the model's input to that layer's."""
+
+    def features(samples: Any) -> Any:
+        seen, call = [], layer.call
+        layer.call = lambda inputs, **options: (seen.append(inputs), call(inputs, **options))[1]  # type: ignore[func-returns-value]
+        try:
+            model(samples, training=False)
+        finally:
+            layer.call = call
+        return keras.ops.reshape(seen[0], (-1, seen[0].shape[-1]))
+
+    return features
+
+
+def refit(layer: keras.layers.Dense, exact: Array, rounded: Array) -> None:
+    """`exact` and `rounded` are its inputs for the same samples, from floats and from integers."""
+    kernel, bias = layer.get_weights()
+    errors = ((exact - rounded) @ kernel).astype(np.float64)
+    standardise = Standardiser.fit(rounded, [rounded.shape[1]])
+    x = standardise(rounded).astype(np.float64)
+    # By the samples' Gram matrix or the features', whichever is smaller.
+    penalty, centred = _SHRINKAGE * len(x), errors - errors.mean(0)
+    if len(x) < x.shape[1]:
+        slopes = x.T @ np.linalg.solve(x @ x.T + penalty * np.eye(len(x)), centred)
+    else:
+        slopes = np.linalg.solve(x.T @ x + penalty * np.eye(x.shape[1]), x.T @ centred)
+    change = slopes / standardise.spread[:, None]
+    layer.set_weights([kernel + change, bias + errors.mean(0) - standardise.mean @ change])
