@@ -31,7 +31,9 @@ from cnntune.worker.training.sources import source_for
 
 CLASSES = 20
 BLOCK = [{"type": "BatchNormalization"}, {"type": "ReLU"}, {"type": "MaxPooling2D"}]
-SCRATCH = [layer for width in (16, 32, 64, 128) for layer in ({"type": "Conv2D", "filters": width}, *BLOCK)]
+SCRATCH = [
+    layer for width in (16, 32, 64, 128) for layer in ({"type": "Conv2D", "filters": width, "kernel_size": 3}, *BLOCK)
+]
 MODELS = {
     "MobileNetV3 small, 128": {"backbone": {"name": "mobilenet_v3_small", "resolution": 128}},
     "MobileNetV3 large, 14 blocks": {"backbone": {"name": "mobilenet_v3_large", "blocks": 14}},

@@ -19,6 +19,8 @@ class ModelSize(NamedTuple):
     """The output channels of all layers with weights. An integer file holds a scale and a bias for each."""
     values: int = 0
     """How many numbers its layers write for one sample. Narrow layers spend their time on that, not on FLOPs."""
+    curved_values: int = 0
+    """How many of those pass through an activation that is not fused into their layer, as ReLU is."""
     layers: int = 0
     resumable: bool = True
     """False where going on from a checkpoint costs the earlier epochs again, as with a user's own `fit`."""
@@ -31,7 +33,7 @@ class ModelSize(NamedTuple):
         channels = sum(layer.output_shape[-1] for layer in layers if layer.flops)
         fused = ("BatchNormalization", "Activation", "ReLU", "Dropout", "Flatten")
         values = sum(prod(layer.output_shape) for layer in layers if layer.type not in fused)
-        return cls(blueprint.parameter_count, blueprint.flops, channels, values, len(layers))
+        return cls(blueprint.parameter_count, blueprint.flops, channels, values, layers=len(layers))
 
     @classmethod
     def of_ensemble(cls, members: Sequence["ModelSize"]) -> Self:
@@ -40,19 +42,22 @@ class ModelSize(NamedTuple):
             flops=sum(member.flops for member in members),
             channels=sum(member.channels for member in members),
             values=sum(member.values for member in members),
+            curved_values=sum(member.curved_values for member in members),
             layers=sum(member.layers for member in members),
         )
 
     def on_windows(self, count: int) -> Self:
         """Of the same model, run on several windows of each sample."""
-        return self._replace(flops=count * self.flops, values=count * self.values)
+        return self._replace(
+            flops=count * self.flops, values=count * self.values, curved_values=count * self.curved_values
+        )
 
 
 class Pace(NamedTuple):
     """How quick a runtime is on one thread of some machine. The defaults are LiteRT's on a core with AVX2."""
 
-    seconds_a_flop: float = 1.1e-11
-    seconds_a_value: float = 4.5e-10
+    seconds_a_flop: float = 9e-12
+    seconds_a_value: float = 9e-10
 
 
 FASTEST_PACE = Pace(*(seconds / 4 for seconds in Pace()))
@@ -64,23 +69,26 @@ class Footprint(NamedTuple):
     milliseconds: float
 
 
-class _Bytes(NamedTuple):
-    """What a file takes for each of a model's parts."""
+class _Costs(NamedTuple):
+    """What each of a model's parts costs in one kind of file."""
 
-    weight: float
-    channel: float
-    layer: float
-    once: float = 12_000
+    weight_bytes: float
+    channel_bytes: float
+    layer_bytes: float
+    curve_passes: float
+    """An activation such as swish takes as long as writing its values this many times."""
+    layer_seconds: float
 
 
-_BYTES = {
-    ("keras", False): _Bytes(4, 0, 4200, 25_000),
-    ("onnx", False): _Bytes(4, 0, 1100),
-    ("tflite", False): _Bytes(4, 0, 700),
-    ("onnx", True): _Bytes(1, 14, 2600),
-    ("tflite", True): _Bytes(1, 28, 700),
+_COSTS = {
+    ("keras", False): _Costs(4, 0, 3000, 0.3, 1e-5),
+    ("onnx", False): _Costs(4, 0, 500, 2.0, 2e-6),
+    ("tflite", False): _Costs(4, 0, 400, 0.2, 5e-7),
+    ("onnx", True): _Costs(1, 14, 1000, 3.0, 5e-6),
+    ("tflite", True): _Costs(1, 28, 300, 0.2, 5e-7),
 }
-_SECONDS_A_LAYER = {"keras": 4e-5, "onnx": 3e-6, "tflite": 1e-6}
+"""By format, and whether it is all integers."""
+_CARD_BYTES = 8000
 _CAUTION = 1.1
 """A predicted time is this much longer than the likeliest, since a winner that is too slow cannot be delivered."""
 
@@ -89,10 +97,11 @@ def predict_footprint(size: ModelSize, deploy: Deploy, pace: Pace) -> Footprint:
     """Of the file that `deploy` asks for.
 
     >>> predict_footprint(ModelSize(1_000_000, 2 * 10**8), Deploy(format="tflite", integer=True), Pace()).megabytes
-    1.012
+    1.008
     """
-    each = _BYTES[deploy.format, deploy.integer]
-    file_bytes = each.weight * size.parameter_count + each.channel * size.channels + each.layer * size.layers
-    seconds = pace.seconds_a_flop * size.flops + pace.seconds_a_value * size.values
-    seconds += _SECONDS_A_LAYER[deploy.format] * size.layers
-    return Footprint((file_bytes + each.once) / 1e6, 1000 * _CAUTION * seconds)
+    each = _COSTS[deploy.format, deploy.integer]
+    file_bytes = each.weight_bytes * size.parameter_count + each.channel_bytes * size.channels
+    file_bytes += each.layer_bytes * size.layers + _CARD_BYTES
+    values = size.values + each.curve_passes * size.curved_values
+    seconds = pace.seconds_a_flop * size.flops + pace.seconds_a_value * values + each.layer_seconds * size.layers
+    return Footprint(file_bytes / 1e6, 1000 * _CAUTION * seconds)

@@ -15,7 +15,7 @@ settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-SLOW_FOLDERS = {"training", "dashboard", "fleet", "gpu", "backbones", "stored", "shipping"}
+SLOW_FOLDERS = {"training", "dashboard", "fleet", "gpu", "backbones", "stored", "shipping", "devices", "review"}
 SLOW_FILES = {"test_commands.py", "test_real_training.py", "test_tune.py"}
 SLOW_FIXTURES = {"real_server", "postgres", "trainer", "scripted_server", "shell", "wheel"}
 

@@ -13,6 +13,7 @@ fault_glance   with any value: it strikes only in a glance, which otherwise scor
 fault_once     a file: the fault strikes only while that does not exist, and creates it
 fault_while    a file: the fault strikes only while that exists
 slow           discovery, measure or export: it takes `slow_seconds` (3600), and shows life meanwhile
+ruined_units   the trial with this value of `units` scores 0.1 as integers
 needs          a file in a worker's cache that stands for the user's code: without it, the worker cannot load that
 """
 
@@ -29,7 +30,7 @@ from pathlib import Path
 import numpy as np
 
 from cnntune.spec.errors import SetupError
-from cnntune.spec.footprint import ModelSize
+from cnntune.spec.footprint import Footprint, ModelSize, Pace
 from cnntune.spec.language.space import Range, Space, point_key
 from cnntune.spec.wire.reports import Evaluation, Profile
 from cnntune.worker.contract import Choice, CodeError, DivergedError, EpochReport, FatalSearchError, OutOfMemoryError
@@ -113,6 +114,22 @@ class ScriptedTrainer:
             models = [assignment, *(other.assignment for other in others)]
             archive.writestr("models", json.dumps([[each.params, each.fold, each.refit] for each in models]))
         return Evaluation(samples=1, score=score, interval=(0, 1), metrics={}) if evaluate else None
+
+    def pace(self, deploy):
+        return Pace()
+
+    def write_file(self, assignment, keras_file, out):
+        """A file has 0.1 MB for each of its `units`, far more than was predicted."""
+        out.write_text(json.dumps(assignment.params).ljust(assignment.params["units"] * 10**5))
+        return Footprint(assignment.params["units"] / 10, 0.1)
+
+    def validate_file(self, trained, file):
+        params, script = trained.assignment.params, self._begin("validation", trained.assignment.plan)
+        score = scripted_score(params, int(trained.weights["epoch"]))
+        return score, 0.1 if str(params["units"]) == script.get("ruined_units") else score
+
+    def evaluate_file(self, members, file, thresholds):
+        return Evaluation(samples=1, score=0.25, interval=(0, 1), metrics={})
 
     def _begin(self, work, plan):
         script = dict(word.split("=") for word in (plan.spec.name or "").split() if "=" in word)

@@ -30,13 +30,15 @@ def pretrained_size(model: Pretrained, info: DatasetInfo) -> ModelSize:
     """Of the delivered model, with its head."""
     passes, sizes = len(model.head.averaged_mirrors), [each.whole.size for each in model.backbones]
     parts = [
-        ModelSize(size.parameter_count, size.flops, size.channels, size.values, size.layers).on_windows(passes)
+        ModelSize(
+            size.parameter_count, size.flops, size.channels, size.values, size.curved_values, size.layers
+        ).on_windows(passes)
         for size in sizes
     ]
     width = sum(size.width for size in sizes)
     parts.append(ModelSize(2 * width, 0, values=passes * len(sizes) * _INTAKE_PASSES * prod(info.shape), layers=8))
     for units in filter(None, (model.head.units, info.outputs)):
-        parts.append(ModelSize((width + 1) * units, 2 * width * units, units, units, 1))
+        parts.append(ModelSize((width + 1) * units, 2 * width * units, units, units, layers=1))
         width = units
     return ModelSize.of_ensemble(parts)
 

@@ -36,8 +36,9 @@ class Size(NamedTuple):
     """How many values its taps give."""
     channels: int = 0
     values: int = 0
+    curved_values: int = 0
     layers: int = 0
-    """These three are as in `ModelSize`."""
+    """These four are as in `ModelSize`."""
 
     @property
     def width(self) -> int:
@@ -153,13 +154,14 @@ def _with_own_work(operation: op.Operation, size: Size) -> Size:
     """Adds what the operation itself writes to what the operations inside it do."""
     if isinstance(operation, op.Tap):
         return size
-    # ReLU is fused into the layer before it. Any other activation takes two more passes over the values.
-    passes = 1 if getattr(operation, "activation", None) in (None, "relu") else 3
+    is_curved = getattr(operation, "activation", None) not in (None, "relu")
     has_weights = isinstance(operation, op.Conv | op.TimeConv | op.Dense)
     return size._replace(
         channels=size.channels + has_weights * size.shape[-1],
-        values=size.values + passes * prod(size.shape),
-        layers=size.layers + passes,
+        values=size.values + prod(size.shape),
+        curved_values=size.curved_values + is_curved * prod(size.shape),
+        # A swish is a gate and a product beside its layer.
+        layers=size.layers + 1 + 2 * is_curved,
     )
 
 

@@ -206,11 +206,11 @@ def test_a_step_sees_each_sample_in_one_of_its_mirrors(trainer, ten_digits, is_a
     feed = trainer._feed(assignment)
     body, samples = Body(assignment.plan, {}, feed, trainer._workspace, 1, None), feed.data.gather(rows)
     with body.opened():
-        [seen] = body.frozen_for_step(rows, samples if is_augmented else None, np.random.default_rng(0))
+        [seen] = body.frozen_for_step(rows, samples if is_augmented else None, rows % 2)
         plain, mirrored = (body.frozen[0][0].of(each) for each in (samples, samples[:, :, ::-1]))
     is_plain, is_mirrored = (np.isclose(seen, each, atol=1e-3).all(1) for each in (plain, mirrored))
     assert (is_plain != is_mirrored).all()
-    assert 5 <= is_mirrored.sum() <= 15
+    assert is_mirrored.tolist() == (rows % 2 == 1).tolist()
 
 
 def test_crop_keeps_the_middle_square_of_photos_and_all_of_it_converts(trainer, tmp_path):

@@ -14,7 +14,6 @@ from cnntune.dataset.importing import import_dataset
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.runtime.hardware import Share
 from cnntune.spec.errors import InputError
-from cnntune.spec.footprint import ModelSize
 from cnntune.spec.language.space import point_key
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import DatasetInfo, ImportOptions
@@ -168,7 +167,12 @@ def test_the_example_is_searched_and_built_as_written():
     model = build_user_model(workspace, plan, params)
     assert float(model.optimizer.learning_rate) == pytest.approx(0.02)
     assert model.loss.get_config()["from_logits"]
-    assert HypermodelSource(workspace, plan).size(params) == ModelSize(160 + 2570, 2 * (8 * 8 * 9 * 16 + 256 * 10))
+    assert HypermodelSource(workspace, plan).size(params)[:4] == (
+        160 + 2570,
+        2 * (8 * 8 * 9 * 16 + 256 * 10),
+        16 + 10,
+        8 * 8 * 16 + 10,
+    )
     assert HypermodelSource(workspace, plan).size(params | {"blocks": 5}) is None
 
 

@@ -71,7 +71,7 @@ def size_of(model: keras.Model) -> ModelSize:
     shapes = [shape[1:] for layer in inner if _has_kernel(layer) for shape in _output_shapes(layer)]
     channels = sum(shape[-1] or 1 for shape in shapes)
     values = sum(math.prod(size or 1 for size in shape) for shape in shapes)
-    return ModelSize(model.count_params(), count_flops(model), channels, values, len(inner))
+    return ModelSize(model.count_params(), count_flops(model), channels, values, layers=len(inner))
 
 
 def activation_sizes(model: keras.Model, sample_shape: tuple[int, ...]) -> list[int]:

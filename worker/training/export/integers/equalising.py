@@ -93,8 +93,9 @@ def _channels_of(graph: keras.Model) -> list[_Channels]:
         by_tensor[id(output)] = _after(layer, inputs, output, by_tensor)
         return output
 
-    # Cloning is Keras' public way to walk a graph in order.
-    walked = keras.models.clone_model(graph, clone_function=lambda layer: layer, call_function=visit)
+    # Cloning is Keras' public way to walk a graph in order. It takes a Sequential model only in this form.
+    functional = keras.Model(graph.inputs, graph.outputs)
+    walked = keras.models.clone_model(functional, clone_function=lambda layer: layer, call_function=visit)
     for output in walked.outputs:
         of(output).is_fixed = True
     return list(dict.fromkeys(by_tensor.values()))
@@ -204,9 +205,9 @@ def _divide_output(layer: keras.Layer, scales: Array) -> None:
         layer.call = partial(_concatenate_scaled, scales)
         return
     if layer.activation is activations.hard_silu:
-        layer.activation = partial(_gated, scales, lambda x: tf.nn.relu6(x + 3))
+        layer.activation = partial(_gated, scales, tf.nn.relu6, 3.0)
     elif layer.activation is activations.silu:
-        layer.activation = partial(_gated, scales, tf.sigmoid)
+        layer.activation = partial(_gated, scales, tf.sigmoid, 0.0)
     is_depthwise = isinstance(layer, layers.DepthwiseConv2D)
     layer.kernel.assign(layer.kernel / (scales[:, None] if is_depthwise else scales))
     if layer.use_bias:
@@ -233,12 +234,13 @@ def _fold(norm: layers.BatchNormalization, readers: list[keras.Layer]) -> None:
     norm.call = lambda features, **_: features
 
 
-def _gated(scales: Array, gate: Callable[[Any], Any], divided: Any) -> Any:
+def _gated(scales: Array, gate: Callable[[Any], Any], offset: float, divided: Any) -> Any:
+    """x * gate(x + offset), over the scales."""
     if np.allclose(scales, 1):
-        return divided * gate(divided)
+        return divided * gate(divided + offset if offset else divided)
     # The runtimes fuse this into the layer. It spares the steps that values far below zero would take.
     divided = tf.clip_by_value(divided, -1, 1)
-    return divided * gate(_by_channel(divided, scales))
+    return divided * gate(tf.nn.bias_add(_by_channel(divided, scales), np.full_like(scales, offset)))
 
 
 def _standardised(layer: layers.Rescaling, call: Callable[[Any], Any], x: Any) -> Any:
