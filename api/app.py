@@ -10,7 +10,7 @@ from cnntune.api import problems
 from cnntune.api.guard import Guard
 from cnntune.api.owner import Owner
 from cnntune.api.reconciler import Reconciler
-from cnntune.api.routes import dashboard, datasets, insights, models, operations, results, searches, trials
+from cnntune.api.routes import dashboard, datasets, insights, models, operations, results, review, searches, trials
 from cnntune.api.service import Service
 from cnntune.runtime.home import home_token
 from cnntune.runtime.settings import Settings
@@ -43,7 +43,7 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.state.service = service
     app.state.owner = Owner(settings.home, home_token(settings.home))
-    for resource in (datasets, searches, trials, results, models, insights, operations, dashboard):
+    for resource in (datasets, searches, trials, results, models, review, insights, operations, dashboard):
         app.include_router(resource.router)
     problems.answer_errors(app)
     app.add_middleware(Guard, database=service.database, owner=app.state.owner)

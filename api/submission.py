@@ -2,12 +2,12 @@
 
 import hashlib
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 
-from cnntune.api import pretrained
+from cnntune.api import handovers, pretrained
 from cnntune.api.imports import packs, sources
 from cnntune.api.service import Service
 from cnntune.models import dataset_names, searches, workers
@@ -48,19 +48,26 @@ async def read_submission(service: Service, request: Request, *, to_run: bool = 
         body += chunk
         if len(body) > MAX_BYTES:
             break
-    spec = await run_in_threadpool(_parse, body)
+    given = spec = await run_in_threadpool(_parse, body)
+    earlier = None
+    if spec.search.continue_from:
+        spec, earlier = await run_in_threadpool(handovers.continuing, service, spec)
     await run_in_threadpool(_check_code, service, spec)
     dataset = await sources.for_search(service, spec.dataset.source, spec.dataset.import_options)
+    if earlier:
+        info = DatasetInfo.model_validate(dataset.info)
+        spec = await run_in_threadpool(handovers.starting_at_winner, given, spec, info, earlier)
     spec, warnings = await run_in_threadpool(pretrained.with_weights_at_hand, service, spec, dataset, download=to_run)
     if changes := _better_import(spec, dataset):
         spec = spec.model_copy(update={"dataset": spec.dataset.model_copy(update=changes)})
         dataset = await sources.for_search(service, dataset.id, spec.dataset.import_options)
     as_imported, section = DatasetInfo.model_validate(dataset.info), spec.dataset
     if await run_in_threadpool(needs_waveforms, spec, as_imported):
-        given = section.audio or AudioOptions.model_validate(dataset.options.get("audio") or {})
-        section = section.model_copy(update={"audio": given.model_copy(update={"features": "raw"})})
+        audio = section.audio or AudioOptions.model_validate(dataset.options.get("audio") or {})
+        section = section.model_copy(update={"audio": audio.model_copy(update={"features": "raw"})})
         dataset = await sources.for_search(service, dataset.id, section.import_options)
-    return await run_in_threadpool(_check, service, spec, as_imported, section, dataset, warnings)
+    submission = await run_in_threadpool(_check, service, spec, as_imported, section, dataset, warnings)
+    return replace(submission, given=given) if earlier else submission
 
 
 def store_search(service: Service, submission: Submission, idempotency_key: str | None) -> SearchRow:

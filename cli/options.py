@@ -44,3 +44,12 @@ Megabytes = Annotated[float | None, Option(help="The largest that the file may b
 Milliseconds = Annotated[
     float | None, Option(help="The longest that one sample may take, on one thread.", rich_help_panel=_DEVICE)
 ]
+
+Earlier = Annotated[
+    str | None,
+    Option("--from", metavar="RESULTS", help="Go on from an earlier search: its folder of results, or its id."),
+]
+Corrections = Annotated[
+    Path | None,
+    Option(exists=True, dir_okay=False, metavar="FILE", help="A table of labels to change, such as suspects.csv."),
+]

@@ -40,6 +40,7 @@ def predict_files(
     card_from: Path | None,
     gpu: bool,
     timeline: bool,
+    least_sure: int | None,
 ) -> None:
     """A file that cannot be read is named and passed over, and makes the command fail at its end."""
     files = files_in(paths, info := read_card(model_in(card_from or model_path)).data)
@@ -50,7 +51,7 @@ def predict_files(
     model = open_model(model_path, code, card_from, gpu=gpu)
     unread: list[Path] = []
     is_shown = form == "json" or not sys.stdout.isatty()
-    answers = _events(model, files, unread) if timeline else _answers(model, files, unread, shown=is_shown)
+    answers = _events(model, files, unread) if timeline else _answers(model, files, unread, least_sure, shown=is_shown)
     if form == "json":
         print(json.dumps(list(answers), indent=2))
     elif timeline:
@@ -90,13 +91,22 @@ def read_files(files: Iterable[Path], info: DatasetInfo, unread: list[Path]) -> 
             unread.append(file)
 
 
-def _answers(model: "CardedModel", files: list[Path], unread: list[Path], *, shown: bool) -> Iterator[dict[str, Any]]:
+def _answers(
+    model: "CardedModel", files: list[Path], unread: list[Path], least_sure: int | None, *, shown: bool
+) -> Iterator[dict[str, Any]]:
     """Answers that scroll by on the terminal are their own progress."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    hidden = not (shown and console.is_terminal)
+    hidden = not ((shown or least_sure) and console.is_terminal)
     with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=hidden) as progress:
         named = read_files(progress.track(files, description="Predicting"), model.card.data, unread)
+        if least_sure:
+            from cnntune.worker.training.review import unsure
+
+            with redirect_stdout(sys.stderr):
+                answers = unsure.least_sure(model, named, least_sure)
+            progress.stop()
+            yield from answers
         while batch := list(islice(named, model.batch_size)):
             # What the user's layers print must not get into the answers.
             with redirect_stdout(sys.stderr):

@@ -20,9 +20,11 @@ from cnntune.spec.sections.search import SearchSpec
 from cnntune.spec.states import SearchState, TrialState
 from cnntune.spec.wire.datasets import StoredDataset
 from cnntune.spec.wire.payloads import Best, CheckReport, SearchStatus, Trial, TrialDetail, WorkerStatus
+from cnntune.spec.wire.reports import Assessment, Suspect
 
 __all__ = [
     "AccessError",
+    "Assessment",
     "Best",
     "CheckReport",
     "Client",
@@ -38,6 +40,7 @@ __all__ = [
     "SearchStatus",
     "SetupError",
     "StoredDataset",
+    "Suspect",
     "TooLargeError",
     "Trial",
     "TrialDetail",

@@ -70,7 +70,7 @@ def _most_trials_at_once(spec: SearchSpec) -> int | None:
 def find_or_start(client: Client, local: LocalSpec, home: Path, *, fresh: bool, anew: str = "Add --fresh") -> Search:
     """The search that this home has for the same spec, data and code, or else a new one."""
     document = client.prepare(local)
-    uploaded = replace(local, spec=parse_spec(document), data=None)
+    uploaded = replace(local, spec=parse_spec(document), data=None, attachments={})
     files = [found for file in local.existing_code() for found in (file, *helper_modules(file))]
     code = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
     key_file = home / "runs" / f"{_digest([document, code])}.key"

@@ -18,6 +18,16 @@ def read_spec_argument(spec_or_data: str, dataset: str | None = None, minutes: f
     return load_spec({"dataset": spec_or_data}, minutes=minutes)
 
 
+def going_on(local: LocalSpec, earlier: str | None, corrections: Path | None) -> LocalSpec:
+    """`--from` and `--corrections`. They come last, since the earlier search fills in only what is still unsaid."""
+    document = local.spec.document()
+    if corrections:
+        document["dataset"]["corrections"] = str(corrections)
+    if earlier:
+        document.setdefault("search", {})["continue_from"] = earlier
+    return replace(local, spec=parse_spec(document)).with_files_in(Path())
+
+
 def with_dataset_options(local: LocalSpec, settings: list[str] | None) -> LocalSpec:
     """Each setting is a key of the spec's `dataset` section with its value: `window=64`, or `audio.seconds=30`."""
     if not settings:
@@ -34,4 +44,4 @@ def with_dataset_options(local: LocalSpec, settings: list[str] | None) -> LocalS
                 section[parent] = {}
             section = section[parent]
         section |= read_document(f"{{{key}: {found[2]}}}")
-    return replace(local, spec=parse_spec(document))
+    return replace(local, spec=parse_spec(document)).with_files_in(Path())

@@ -22,7 +22,8 @@ from cnntune.client.specs import LocalSpec, SpecLike, existing_path, load_spec
 from cnntune.client.statuses import status_from
 from cnntune.client.uploads import Upload
 from cnntune.spec.errors import DiskFullError, InputError, NotFoundError
-from cnntune.spec.sections.dataset import ImportOptions
+from cnntune.spec.sections.dataset import ATTACHED_OPTIONS, ImportOptions
+from cnntune.spec.sections.search import parse_spec
 from cnntune.spec.states import ImportState
 from cnntune.spec.text.validation import validate
 from cnntune.spec.wire.bundles import stands_alone
@@ -93,7 +94,7 @@ class Client:
         # The server may first import photos at another size, and download weights.
         request: dict[str, Any] = {"json": document, "headers": headers, "timeout": NO_READ_LIMIT}
         answer = self._connection.json("POST", "/v1/searches?detail=brief", **request)
-        return Search(self._connection, answer["id"], progress=self._progress, spec=local)
+        return Search(self._connection, answer["id"], self._for_scoring, progress=self._progress, spec=local)
 
     def check(self, spec: SpecLike | LocalSpec, *, dataset: Any = None) -> CheckReport:
         document = self.prepare(spec, dataset=dataset)
@@ -108,11 +109,17 @@ class Client:
         local = load_spec(spec, dataset="stored:arrays" if in_memory else named)
         if self._stack:
             self._stack.register(local.existing_code())
-        section = local.spec.dataset
+        document = local.spec.document()
+        for place, file in local.attachments.items():
+            part, key = place.split(".")
+            document[part][key] = self._attach(file)
+        section = parse_spec(document).dataset if local.attachments else local.spec.dataset
         options = section.import_options.given()
+        if "search.continue_from" in local.attachments:
+            # The server would add it, and import the data a second time.
+            options["sides_from"] = document["search"]["continue_from"]
         wish = _Wish(None, options, replace=False, view=True)
         stored = self._store(dataset if in_memory else local.data or section.source, wish)
-        document = local.spec.document()
         document["dataset"]["source"] = f"stored:{stored.id}"
         if section.source.removeprefix("stored:") == stored.name and stored.names != (stored.name,) and not local.data:
             # The id does not say which of the data set's names was typed.
@@ -120,7 +127,7 @@ class Client:
         return document
 
     def search(self, search_id: str) -> Search:
-        return Search(self._connection, search_id, progress=self._progress)
+        return Search(self._connection, search_id, self._for_scoring, progress=self._progress)
 
     def searches(self, *, brief: bool = False) -> list[SearchStatus]:
         """Newest first. With `brief`, each one's `test` holds only its scores."""
@@ -129,7 +136,7 @@ class Client:
 
     def upload_dataset(self, data: Any, name: str | None = None, **options: Any) -> StoredDataset:
         """Stores a path or `(x, y)` arrays, and waits for the import. Options are those of a spec's `dataset`."""
-        return self._store(data, _Wish(name, validate(ImportOptions, options, "dataset").given(), replace=True))
+        return self._store(data, _Wish(name, self._import_options(options), replace=True))
 
     def dataset(self, name_or_id: str) -> StoredDataset:
         return StoredDataset.model_validate(self._connection.json("GET", f"/v1/datasets/{segment(name_or_id)}"))
@@ -161,6 +168,26 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _attach(self, file: Path) -> str:
+        try:
+            content = file.read_bytes()
+        except OSError as error:
+            raise InputError(f"{file} cannot be read: {error.strerror}.") from None
+        return str(
+            self._connection.json("POST", "/v1/attachments", body=lambda: [content], timeout=NO_READ_LIMIT)["id"]
+        )
+
+    def _import_options(self, options: dict[str, Any]) -> dict[str, Any]:
+        names = {key: os.fspath(options[key]) for key in ATTACHED_OPTIONS if options.get(key)}
+        attached = {key: self._attach(Path(name)) for key, name in names.items() if not name.startswith("sha256:")}
+        return validate(ImportOptions, options | attached, "dataset").given()
+
+    def _for_scoring(self, data: Any, options: dict[str, Any]) -> str:
+        """The id of a stored data set that holds this data."""
+        if isinstance(data, StoredDataset):
+            return data.id
+        return self._store(data, _Wish(None, self._import_options(options), replace=False, view=True)).id
 
     def _store(self, data: Any, wish: _Wish) -> StoredDataset:
         if not isinstance(data, str | os.PathLike):

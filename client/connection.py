@@ -76,12 +76,12 @@ class Connection:
     def items(self, path: str, **query: Any) -> list[Any]:
         return [item for page in self.pages(path, **query) for item in page["items"]]
 
-    def download(self, path: str, target: Path, **options: Any) -> Path:
+    def download(self, path: str, target: Path, method: str = "GET", **options: Any) -> Path:
         """An earlier file stays as it was until the new one is whole."""
         partial = target.with_name(f".{uuid.uuid4().hex}.partial")
 
         def once() -> Path:
-            with self._http.stream("GET", path, **options) as response:
+            with self._http.stream(method, path, **options) as response:
                 self._checked(response)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 try:

@@ -3,21 +3,24 @@
 import json
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from cnntune.client.connection import NO_READ_LIMIT, Connection, segment
 from cnntune.client.progress import SearchProgress
-from cnntune.client.specs import LocalSpec
+from cnntune.client.specs import CORRECTIONS, HANDOVER, LocalSpec
 from cnntune.client.statuses import dense_matrix, record_text, status_from
+from cnntune.client.uploads import Upload
 from cnntune.spec.errors import ConflictError, InputError, SearchFailedError, SetupError, WaitTimeoutError
 from cnntune.spec.sections.deploy import Deploy
 from cnntune.spec.states import SearchState, StopReason, TrialState
 from cnntune.spec.text.writing import write_yaml
+from cnntune.spec.wire.datasets import StoredDataset
 from cnntune.spec.wire.pareto import Cost
 from cnntune.spec.wire.payloads import Best, Budget, SearchStatus, Trial, TrialDetail
+from cnntune.spec.wire.reports import Assessment, Suspect
 from cnntune.spec.wire.shipping import format_of
 
 if TYPE_CHECKING:
@@ -28,8 +31,16 @@ _POLL_SECONDS = 0.5
 
 class Search:
     def __init__(
-        self, connection: Connection, search_id: str, *, progress: bool = True, spec: LocalSpec | None = None
+        self,
+        connection: Connection,
+        search_id: str,
+        store_data: Callable[[Any, dict[str, Any]], str],
+        *,
+        progress: bool = True,
+        spec: LocalSpec | None = None,
     ) -> None:
+        """`store_data` uploads data with its import options, and gives its id."""
+        self._store_data = store_data
         self.id = search_id
         self._connection = connection
         self._path = f"/v1/searches/{segment(search_id)}"
@@ -135,12 +146,59 @@ class Search:
         """
         return list(self._ask(file, timeline=True)["events"])
 
+    def evaluate(self, data: Any, *, against: "Search | str | None" = None, **options: Any) -> Assessment:
+        """Scores the winner on all of some labelled data: a path, arrays, or a stored data set.
+
+        `against` is another search, or its id, to compare with. `options` are those of a spec's `dataset`.
+
+        >>> search.evaluate("new-photos", against=earlier).comparison.is_better
+        True
+        """
+        query = {"dataset": self._store_data(data, options)}
+        if against:
+            query["against"] = against if isinstance(against, str) else against.id
+        answer = self._connection.json("POST", f"{self._path}/evaluate", params=query, timeout=NO_READ_LIMIT)
+        return Assessment.model_validate(answer)
+
+    def explain(self, file: str | os.PathLike[str], out: str | os.PathLike[str], *, label: str | None = None) -> Path:
+        """Writes a PNG of the file with a heat map of the evidence for the winner's answer, or for `label`.
+
+        >>> search.explain("new.jpg", "why.png")
+        """
+        query = {"name": Path(file).name} | ({"label": label} if label else {})
+        request = {"params": query, "content": _content_of(file), "timeout": NO_READ_LIMIT}
+        return self._connection.download(f"{self._path}/explain", Path(out), "POST", **request)
+
+    def least_sure(self, folder: str | os.PathLike[str], count: int = 20) -> list[dict[str, Any]]:
+        """The answers for the files, of a folder or an archive, that are most worth labelling.
+
+        >>> [answer["path"] for answer in search.least_sure("unlabelled", 2)]
+        ['0412.jpg', '0077.jpg']
+        """
+        request: dict[str, Any] = {
+            "params": {"count": count},
+            "body": Upload.of(Path(folder)).chunks,
+            "timeout": NO_READ_LIMIT,
+        }
+        return list(self._connection.json("POST", f"{self._path}/least-sure", **request))
+
+    def suspects(self) -> list[Suspect]:
+        """The samples whose labels are probably wrong, the worst first. There are none until the search has ended."""
+        evaluation = self.status().evaluation
+        return list(evaluation.suspects) if evaluation else []
+
+    def correct(self, corrections: Iterable[Mapping[str, str]], name: str | None = None) -> StoredDataset:
+        """Stores the search's data again with these labels. A search that continues this one gets them too.
+
+        >>> search.correct([{"path": "a/7.jpg", "corrected": "b"}, {"path": "a/9.jpg", "action": "drop"}])
+        """
+        review = {"corrections": list(map(dict, corrections)), "name": name}
+        answer = self._connection.json("POST", f"{self._path}/corrections", json=review, timeout=NO_READ_LIMIT)
+        return StoredDataset.model_validate(answer)
+
     def _ask(self, file: str | os.PathLike[str], **query: Any) -> dict[str, Any]:
         request = {"params": {"name": Path(file).name, **query}, "timeout": NO_READ_LIMIT}
-        try:
-            content = Path(file).read_bytes()
-        except OSError as error:
-            raise InputError(f"{file} cannot be read: {error.strerror}.") from None
+        content = _content_of(file)
         return dict(self._connection.json("POST", f"{self._path}/predict", body=lambda: [content], **request))
 
     def download_model(
@@ -164,6 +222,10 @@ class Search:
     def download_samples(self, path: str | os.PathLike[str] = "samples.csv") -> Path:
         """Each sample's path, label, side and group."""
         return self._connection.download(f"{self._path}/samples.csv", Path(path))
+
+    def download_corrections(self, path: str | os.PathLike[str] = CORRECTIONS) -> Path:
+        """Those that its data came with, and those that were saved for it since."""
+        return self._connection.download(f"{self._path}/{CORRECTIONS}", Path(path))
 
     def download_trials(self, path: str | os.PathLike[str] = "trials.csv") -> Path:
         return self._connection.download(f"{self._path}/trials.csv", Path(path))
@@ -200,6 +262,13 @@ class Search:
         # The model is still worth having when the data set's files are gone.
         with suppress(ConflictError):
             files.append(self.download_samples(out / "samples.csv"))
+        (out / HANDOVER).unlink(missing_ok=True)
+        with suppress(ConflictError):
+            files.append(self._connection.download(f"{self._path}/{HANDOVER}", out / HANDOVER, timeout=NO_READ_LIMIT))
+        if evaluation or (out / "suspects.csv").exists():
+            files.append(self._connection.download(f"{self._path}/suspects.csv", out / "suspects.csv"))
+        if "corrections" in record["spec"]["dataset"]:
+            files.append(self.download_corrections(out / CORRECTIONS))
         return [*files, self.download_report(out / "report.html")]
 
     def record(self) -> dict[str, Any]:
@@ -227,6 +296,13 @@ class Search:
 
     def _steer(self, verb: str, **request: Any) -> SearchStatus:
         return status_from(self._connection.json("POST", f"{self._path}/{verb}?detail=sparse", **request))
+
+
+def _content_of(file: str | os.PathLike[str]) -> bytes:
+    try:
+        return Path(file).read_bytes()
+    except OSError as error:
+        raise InputError(f"{file} cannot be read: {error.strerror}.") from None
 
 
 def _deployed_format(record: dict[str, Any]) -> str | None:

@@ -1,18 +1,22 @@
 """A spec on the user's machine, whose paths the server cannot see."""
 
 import copy
+import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from cnntune.spec.continuation import continued, inherits_space
 from cnntune.spec.errors import Fault, InputError
+from cnntune.spec.sections.dataset import ATTACHED_OPTIONS
 from cnntune.spec.sections.search import SearchSpec, parse_spec
 from cnntune.spec.text.document import MAX_BYTES, read_document
 
 SpecLike = str | os.PathLike[str] | Mapping[str, Any] | SearchSpec
 
+CORRECTIONS, HANDOVER = "corrections.csv", "handover.npz"
 SPEC_SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -26,15 +30,39 @@ class LocalSpec:
     """Where the files would be here, by their place in the spec."""
 
     file: Path | None = None
+    attachments: dict[str, Path] = field(default_factory=dict)
+    """Files here that go with the spec, by their place in it. The spec holds their absolute paths."""
 
     def as_written_in(self, folder: Path, document: dict[str, Any]) -> dict[str, Any]:
         """The server's form of this spec, or of one made from it, with its paths put back for a file in `folder`."""
         document = copy.deepcopy(document)
         source = os.path.relpath(self.data.resolve(), folder.resolve()) if self.data else self.spec.dataset.source
         document["dataset"]["source"] = source
+        # The folder's own files say the same as those that the search was given.
+        for key, name in (("corrections", CORRECTIONS), ("sides_from", HANDOVER)):
+            if key in document["dataset"]:
+                document["dataset"][key] = name
         for place, file in self.code.items():
             _name_code(document, place, os.path.relpath(file.resolve(), folder.resolve()))
         return document
+
+    def with_files_in(self, folder: Path) -> "LocalSpec":
+        """Finds the files that the spec names, whose paths start at `folder`, and takes over from earlier results."""
+        document, local = self.spec.document(), self
+        given = self.spec.search.continue_from
+        if given and (results := existing_path(given, folder)) and results.is_dir():
+            earlier, code = _read_earlier(results)
+            inherited_code = code if inherits_space(document) else {}
+            document = continued(document, earlier)
+            document["search"]["continue_from"] = str(results / HANDOVER)
+            local = replace(self, code=inherited_code | self.code)
+        attachments = {}
+        for section, key in (*(("dataset", key) for key in ATTACHED_OPTIONS), ("search", "continue_from")):
+            if (name := document.get(section, {}).get(key)) and (path := existing_path(name, folder)):
+                attachments[f"{section}.{key}"], document[section][key] = path, str(path)
+            elif name and section == "dataset" and not name.startswith("sha256:"):
+                raise InputError(f"There is no file {name!r}.", f"dataset.{key}")
+        return replace(local, spec=parse_spec(document), attachments=attachments) if attachments else self
 
     def from_scratch(self) -> "LocalSpec":
         return self.with_search(from_scratch=True)
@@ -99,7 +127,23 @@ def _locate(document: Any, folder: Path, dataset: str | os.PathLike[str] | None,
         code[place] = (folder / reference.rpartition(":")[0].replace("\\", "/")).absolute()
         _name_code(document, place, code[place].name)
     data = existing_path(spec.dataset.source, folder if dataset is None else Path())
-    return LocalSpec(parse_spec(document) if code else spec, data, code)
+    return LocalSpec(parse_spec(document) if code else spec, data, code).with_files_in(folder)
+
+
+def _read_earlier(results: Path) -> tuple[dict[str, Any], dict[str, Path]]:
+    """The spec of the search whose results the folder holds, and the paths of its code."""
+    try:
+        spec = json.loads((results / "search.json").read_bytes())["spec"]
+        if (results / HANDOVER).is_file():
+            has_code = parse_spec(spec).code_references()
+            return spec, load_spec(results / "best.yaml").code if has_code else {}
+    except (OSError, ValueError, LookupError, TypeError):
+        pass
+    raise InputError(
+        f"{results} lacks a search's {HANDOVER} or search.json. Give the folder of `--out`, or write it again with "
+        "`cnntune download`.",
+        "search.continue_from",
+    )
 
 
 def _name_code(document: dict[str, Any], place: str, file: str) -> None:
@@ -112,7 +156,7 @@ def _name_code(document: dict[str, Any], place: str, file: str) -> None:
 def _plain(value: Any) -> Any:
     """Python's own ways to write what YAML would."""
     if isinstance(value, Mapping):
-        return {str(key) if isinstance(key, int) else key: _plain(item) for key, item in value.items()}
+        return {str(key) if isinstance(key, int | float) else key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [_plain(item) for item in value]
     if isinstance(value, os.PathLike):

@@ -23,7 +23,15 @@ _ESCAPED_WORD = re.compile(r"(?:[^\W_]|\\u[0-9a-fA-F]{4})+")
 # Often kept beside the data and often changed: they would make the same data look new.
 _NOT_DATA = (".yaml", ".yml", ".py", ".pyc", ".ipynb", ".keras", ".html", ".log", ".out", ".err")
 _RESULTS = ("search.json", "trials.csv")
-_MORE_RESULTS = ("samples.csv", "mistakes.csv")
+_MORE_RESULTS = (
+    "samples.csv",
+    "mistakes.csv",
+    "suspects.csv",
+    "corrections.csv",
+    "handover.npz",
+    "best.onnx",
+    "best.tflite",
+)
 
 
 @dataclass(frozen=True)

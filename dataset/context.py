@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from cnntune.spec.errors import InputError, TooLargeError
 from cnntune.spec.limits import LIMITS_PREFIX, Limits
 from cnntune.spec.sections.audio import AudioInfo
-from cnntune.spec.sections.dataset import ImportOptions, Kind, Scaling, SkippedFile, TableInfo
+from cnntune.spec.sections.dataset import DatasetInfo, ImportOptions, Kind, Scaling, SkippedFile, TableInfo
 
 Array = NDArray[Any]
 PIXEL_SCALING = Scaling(scale=1 / 255)
@@ -41,6 +41,8 @@ class ImportContext:
     photo_aspect: float | None = None
     finds_groups: bool = True
     """False for `group_by: none`, which the readers see as no `group_by`."""
+    like: DatasetInfo | None = None
+    """The data of a model that this data is to score. Its samples are then prepared as those were."""
 
     def choose(self, **options: object) -> None:
         """Records options that were chosen from the data."""

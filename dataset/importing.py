@@ -39,18 +39,20 @@ def import_dataset(
     *,
     cores: int | None = None,
     sibling: Path | None = None,
+    like: DatasetInfo | None = None,
 ) -> DatasetInfo:
     """Packs `source` into the folder `destination`, which appears whole or not at all.
 
     If another import has filled `destination` meanwhile, that one stands. `progress` gets the samples done and in all.
     `sibling` is the same data packed at another picture size. Its split is taken over, so that both have one.
+    `like` describes a model's training data, if this data is only to score that model.
 
     >>> import_dataset("builtin:digits", ImportOptions(), Path("digits")).origin
     'Labels from y; split drawn at random.'
     """
     # The readers already use every core. Threads of the matrix library on top of that slow them several times.
     with _atomic_folder(destination) as folder, threadpool_limits(1), ExitStack() as stack:
-        context = ImportContext(options, limits, folder, progress or (lambda done, total: None), cores)
+        context = ImportContext(options, limits, folder, progress or (lambda done, total: None), cores, like=like)
         if options.group_by == NO_GROUPS:
             context.finds_groups = False
             context.choose(group_by=None)
@@ -60,7 +62,7 @@ def import_dataset(
             raise InputError(f"{error.filename} cannot be opened: permission denied.") from error
         for option, kinds in _OPTIONS_OF_KINDS.items():
             is_cut = option in ("window", "stride") and packed.table and packed.table.stride
-            if getattr(options, option) and packed.kind not in kinds and not is_cut:
+            if getattr(options, option) and packed.kind not in kinds and not is_cut and not like:
                 context.warnings.append(f"{option} has no effect on {packed.kind}.")
         for option in ("input_columns", "row_shape"):
             if getattr(options, option) and not packed.table:

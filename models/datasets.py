@@ -6,6 +6,7 @@ So a data set is in use exactly when a search reads it or one of its views. An i
 """
 
 import hashlib
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, and_, delete, or_, select, update
@@ -17,7 +18,7 @@ from cnntune.models.dataset_names import find
 from cnntune.models.tables import DatasetNameRow, DatasetRow, Json, SearchRow
 from cnntune.spec.errors import ConflictError
 from cnntune.spec.language.space import point_key
-from cnntune.spec.sections.dataset import READER_VERSION
+from cnntune.spec.sections.dataset import ATTACHED_OPTIONS, READER_VERSION
 from cnntune.spec.states import ImportState
 
 MAX_ATTEMPTS = 3
@@ -31,6 +32,7 @@ class Freed(NamedTuple):
 
     pack_keys: list[str]
     contents: list[str]
+    attachments: Sequence[str] = ()
 
 
 def holding(session: Session, content: str) -> DatasetRow | None:
@@ -84,7 +86,11 @@ def sibling_pack(database: Database, dataset: DatasetRow) -> str | None:
 
 
 def _what_splits(options: Json) -> Json:
-    return options | {"image_size": None, "audio": (options.get("audio") or {}) | {"features": None}}
+    return options | {
+        "image_size": None,
+        "unlabelled": None,
+        "audio": (options.get("audio") or {}) | {"features": None},
+    }
 
 
 def import_again(database: Database, damaged: DatasetRow) -> bool:
@@ -220,7 +226,14 @@ def _delete(session: Session, rows: list[DatasetRow]) -> Freed:
     for row in set(rows):
         session.delete(row)
     unheld = [content for content in {row.content for row in rows} if holding(session, content) is None]
-    return Freed([row.pack_key for row in rows if row.pack_key], unheld)
+    attachments = _attached(row.options for row in rows)
+    if attachments:
+        attachments -= _attached(session.scalars(select(DatasetRow.options)))
+    return Freed([row.pack_key for row in rows if row.pack_key], unheld, sorted(attachments))
+
+
+def _attached(options: Iterable[Json]) -> set[str]:
+    return {each[key] for each in options for key in ATTACHED_OPTIONS if each.get(key)}
 
 
 def _await_import(dataset: DatasetRow) -> None:

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from cnntune.models.tables import EvaluationRow, Json, SearchRow
 
-_DETAILS = ("confusion_cells", "classes", "mistakes", "curves", "scatters")
+_DETAILS = ("confusion_cells", "classes", "mistakes", "curves", "scatters", "suspects")
 
 
 def keep(session: Session, search: SearchRow, test: Json | None) -> None:
@@ -22,6 +22,8 @@ def keep(session: Session, search: SearchRow, test: Json | None) -> None:
     if matrix := summary.pop("confusion_matrix", None):
         summary["confusion_cells"] = _cells_of(matrix)
     details = {key: summary.pop(key) for key in _DETAILS if key in summary}
+    if comparison := summary.get("comparison"):
+        details["comparison"], summary["comparison"] = comparison, comparison | {"differences": []}
     session.add(EvaluationRow(search_id=search.id, details=details))
     search.test = summary
 

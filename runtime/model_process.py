@@ -5,6 +5,8 @@ import os
 import select
 import subprocess
 import threading
+from base64 import b64decode
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,12 +25,13 @@ from cnntune.spec.errors import (
     UnavailableError,
 )
 from cnntune.spec.limits import DEFAULT_LIMITS, Limits
+from cnntune.spec.wire.reports import Assessment
 from cnntune.spec.wire.shipping import FORMAT_NAMES, Conversion, Format, format_of
 
 WITHOUT_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
 """For the environment, before TensorFlow loads. Even an idle TensorFlow takes memory that a search is counting on."""
 
-_CHILD = "cnntune.worker.training.export.answering"
+_CHILD = "cnntune.worker.training.answering"
 _PACKAGES: dict[Format, tuple[str, ...]] = {
     "onnx": ("tensorflow", "onnx", "tf2onnx", "onnxruntime"),
     "tflite": ("tensorflow", "ai_edge_litert", "ai_edge_quantizer"),
@@ -66,27 +69,51 @@ class ModelProcess:
 
     def __init__(self, *, predict_seconds: float = 120, convert_seconds: float = 600, idle_seconds: float = 600):
         self._predicting = _Child(predict_seconds, idle_seconds)
-        # Apart, so that no prediction waits for a conversion. The converters never give their memory back.
+        # Apart, so that no prediction waits for a conversion, or for a pass over a data set.
+        # The converters never give their memory back.
         self._converting = _Child(convert_seconds, idle_seconds=0)
 
     def predict(
         self, model: Path, file: Path, name: str = "upload", limits: Limits = DEFAULT_LIMITS, *, timeline: bool = False
     ) -> dict[str, Any]:
         """An item of `cnntune predict --json`, or a recording's `events`. The answer and any error call it `name`."""
-        if not find_spec("tensorflow"):
-            raise SetupError("Predictions need TensorFlow where the server runs: pip install '.[worker]' there.")
-        request = {"model": str(model.absolute()), "file": str(file.absolute()), "name": name, "timeline": timeline}
-        return self._predicting.ask(request | {"limits": limits.model_dump()})
+        return self._predicting.ask(_request("timeline" if timeline else "predict", model, file, name, limits))
+
+    def explain(self, model: Path, file: Path, name: str, label: str | None, limits: Limits) -> bytes:
+        """The PNG of `cnntune explain`."""
+        return b64decode(self._predicting.ask(_request("explain", model, file, name, limits) | {"label": label})["png"])
+
+    def explain_sample(self, model: Path, pack: Path, index: int, label: str | None) -> bytes:
+        """The same for a sample of the packed set that the model was trained on."""
+        request = _request("explain_sample", model, pack, "The data set", DEFAULT_LIMITS)
+        return b64decode(self._predicting.ask(request | {"index": index, "label": label})["png"])
+
+    def least_sure(self, model: Path, archive: Path, count: int, limits: Limits) -> list[dict[str, Any]]:
+        request = _request("least_sure", model, archive, "The archive", limits)
+        return list(self._converting.ask(request | {"count": count})["answers"])
+
+    def evaluate(self, models: Sequence[Path], source: str, options: dict[str, Any], limits: Limits) -> Assessment:
+        """Of the first model, against any second. `source` is a path, or names built-in data."""
+        request = _request("evaluate", models[0], Path(source), "The data set", limits)
+        request |= {"source": source, "options": options, "against": [str(each.absolute()) for each in models[1:]]}
+        return Assessment.model_validate(self._converting.ask(request))
 
     def convert(self, model: Path, out: Path, *, int8: bool = False) -> Conversion:
         """`out` ends in .onnx or .tflite. It appears whole, or not at all."""
         require_packages(format_of(out))
-        request = {"model": str(model.absolute()), "out": str(out.absolute()), "int8": int8}
+        request = {"work": "convert", "model": str(model.absolute()), "out": str(out.absolute()), "int8": int8}
         return Conversion.model_validate(self._converting.ask(request))
 
     def close(self) -> None:
         self._predicting.stop()
         self._converting.stop()
+
+
+def _request(work: str, model: Path, file: Path, name: str, limits: Limits) -> dict[str, Any]:
+    if not find_spec("tensorflow"):
+        raise SetupError("Predictions need TensorFlow where the server runs: pip install '.[worker]' there.")
+    paths = {"model": str(model.absolute()), "file": str(file.absolute())}
+    return {"work": work, **paths, "name": name, "limits": limits.model_dump()}
 
 
 class _Child:

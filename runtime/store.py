@@ -18,6 +18,7 @@ import psutil
 from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import SetupError
 
+ATTACHMENT = "file"
 _CHUNK_BYTES = 8 << 20
 _SCRATCH_LIFE_SECONDS = 24 * 3600
 
@@ -231,3 +232,13 @@ def upload_key(content: str) -> str:
 
 def search_folder(search_id: str) -> str:
     return f"searches/{search_id}"
+
+
+def attachment_folder(reference: str) -> str:
+    """That of a small file which goes with a spec, such as its corrections. The file in it is `ATTACHMENT`."""
+    return f"attachments/{reference.removeprefix('sha256:')}"
+
+
+def review_folder(search_id: str) -> str:
+    """It holds what a user has decided about the search's labels."""
+    return f"reviews/{search_id}"

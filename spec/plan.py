@@ -109,6 +109,11 @@ class SearchPlan:
         given = enumerate(self.spec.search.start_with)
         return [self.complete_point(point, f"search.start_with[{index}]") for index, point in given]
 
+    def has_parent(self, params: Params) -> bool:
+        """Whether this point starts from the weights of the winner in `search.continue_from`: the first point does."""
+        options = self.spec.search
+        return bool(options.continue_from and options.start_with) and params == self.starting_points()[0]
+
     def complete_point(self, given: Params, place: str) -> Params:
         """A user's own values as a point of the space."""
         by_name = {parameter.name: parameter for parameter in self.space.parameters}
@@ -135,6 +140,8 @@ class SearchPlan:
         search |= self.spec.search.model_dump(include=kept, exclude_unset=True, exclude_none=True)
         document = {**self.spec.document(), "training": self.source.training(params), "search": search}
         self.source.fix(document, params)
+        if self.has_parent(params):
+            search |= {"continue_from": self.spec.search.continue_from, "start_with": [{}]}
         if self.runs_code:
             in_spec = {parameter.name for parameter in self.compiled.space.parameters}
             search["start_with"] = [{name: value for name, value in params.items() if name not in in_spec}]

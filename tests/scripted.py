@@ -33,7 +33,15 @@ from cnntune.spec.errors import SetupError
 from cnntune.spec.footprint import Footprint, ModelSize, Pace
 from cnntune.spec.language.space import Range, Space, point_key
 from cnntune.spec.wire.reports import Evaluation, Profile
-from cnntune.worker.contract import Choice, CodeError, DivergedError, EpochReport, FatalSearchError, OutOfMemoryError
+from cnntune.worker.contract import (
+    Choice,
+    CodeError,
+    DivergedError,
+    EpochReport,
+    FatalSearchError,
+    OutOfMemoryError,
+    Review,
+)
 
 TRAINER = "tests.scripted:ScriptedTrainer"
 MEMORY_KILLS = "memory-kills"
@@ -114,6 +122,9 @@ class ScriptedTrainer:
             models = [assignment, *(other.assignment for other in others)]
             archive.writestr("models", json.dumps([[each.params, each.fold, each.refit] for each in models]))
         return Evaluation(samples=1, score=score, interval=(0, 1), metrics={}) if evaluate else None
+
+    def review(self, winner, frozen, keras_file):
+        return Review()
 
     def pace(self, deploy):
         return Pace()

@@ -16,7 +16,7 @@ from cnntune.spec.glances import Glance
 from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.deploy import Deploy
-from cnntune.spec.wire.reports import Evaluation, Profile
+from cnntune.spec.wire.reports import Comparison, Evaluation, LearningCurve, Profile, Suspect
 
 Arrays = dict[str, NDArray[Any]]
 """Named copies that training never touches again. They are stored, so their names and order are a format."""
@@ -62,6 +62,8 @@ class Assignment:
     """It reads only this much of the data. The plan has the shape that results."""
     inherited_epochs: int = 0
     """A state after this many epochs is a parent's, which trained with other values."""
+    handover: Path | None = None
+    """That of the search which this one continues."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,15 @@ class Choice:
     thresholds: dict[str, float]
     score: float | None
     """The objective of their mean on validation data, where the task can measure it."""
+
+
+@dataclass(frozen=True)
+class Review:
+    """As the fields of `Evaluation`."""
+
+    suspects: tuple[Suspect, ...] = ()
+    learning_curve: LearningCurve | None = None
+    comparison: Comparison | None = None
 
 
 @dataclass(frozen=True)
@@ -148,6 +159,12 @@ class Trainer(Protocol):
         """Writes a plain `.keras` file that takes raw input, and gives the mean of this model and the `others`.
 
         With `evaluate`, scores it on the test split or, without one, on validation samples that it has not seen.
+        """
+
+    def review(self, winner: Trained, frozen: Assignment | None, keras_file: Path) -> Review:
+        """What to do next, for a model that `export` has written and scored.
+
+        `frozen` is the search's best solved head, if it has one. Its features have learned nothing from the labels.
         """
 
     def pace(self, deploy: Deploy) -> Pace:

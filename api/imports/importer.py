@@ -19,8 +19,9 @@ from cnntune.models.tables import DatasetRow
 from cnntune.runtime import children
 from cnntune.runtime.disk import is_disk_full, lack_of_room, no_room_message
 from cnntune.runtime.settings import Settings
-from cnntune.runtime.store import Store, download, scratch, upload_key
+from cnntune.runtime.store import ATTACHMENT, Store, attachment_folder, download, scratch, upload_key
 from cnntune.spec.errors import UnavailableError
+from cnntune.spec.sections.dataset import ATTACHED_OPTIONS
 from cnntune.spec.states import ImportState
 
 _AT_ONCE = 2
@@ -55,7 +56,7 @@ class Importer:
 
     def free(self, freed: datasets.Freed) -> None:
         uploads = [upload_key(content) for content in freed.contents if content.startswith("sha256:")]
-        for key in (*freed.pack_keys, *uploads):
+        for key in (*freed.pack_keys, *uploads, *map(attachment_folder, freed.attachments)):
             self._store.delete(key)
 
     def close(self) -> None:
@@ -95,7 +96,7 @@ class Importer:
     def _pack(self, dataset: DatasetRow, folder: Path) -> dict[str, Any]:
         order = {
             "source": (source := self._source(dataset, folder)),
-            "options": dataset.options,
+            "options": self._with_attachments(dataset.options, folder),
             "limits": self._settings.limits.model_dump(),
             "destination": str(folder / "pack"),
             "sibling": self._sibling(dataset, folder / "sibling"),
@@ -134,6 +135,13 @@ class Importer:
             return str(in_place)
         download(self._store, key, folder / "upload")
         return str(folder / "upload")
+
+    def _with_attachments(self, options: dict[str, Any], folder: Path) -> dict[str, Any]:
+        """The options with the paths of local copies in place of their attachments' hashes."""
+        copies = {key: folder / key for key in ATTACHED_OPTIONS if options.get(key)}
+        for key, copy in copies.items():
+            download(self._store, f"{attachment_folder(options[key])}/{ATTACHMENT}", copy)
+        return options | {key: str(copy) for key, copy in copies.items()}
 
     def _sibling(self, dataset: DatasetRow, copy: Path) -> str | None:
         """A copy of what decides the split of the same data at another picture size, if that is stored."""

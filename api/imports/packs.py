@@ -5,7 +5,10 @@ NumPy is imported only when it is needed, which keeps the API's start quick.
 
 import io
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cnntune.api.service import Service
@@ -76,14 +79,21 @@ def mend_if_damaged(service: Service, dataset: DatasetRow) -> bool:
 
 
 def sample_picture(service: Service, dataset: DatasetRow, index: int) -> bytes:
-    """Drawn from a pack of that one sample, so that no more than it is fetched."""
-    import numpy as np
-
     from cnntune.dataset.packed.preview import picture
     from cnntune.dataset.packed.reader import PackedSet
 
+    with pack_with(service, dataset, index) as (folder, place):
+        return picture(PackedSet.open(folder), place)
+
+
+@contextmanager
+def pack_with(service: Service, dataset: DatasetRow, index: int) -> Iterator[tuple[Path, int]]:
+    """A local pack that holds the sample, and its index there. From a remote store, no more than it is fetched."""
+    import numpy as np
+
     if in_place := service.store.local_path(str(dataset.pack_key)):
-        return picture(PackedSet.open(in_place), index)
+        yield in_place, index
+        return
     info, first, end = DatasetInfo.model_validate(dataset.info), index, index + 1
     if info.kind == "sequences":
         first, end = _StoredArray.open(service.store, f"{dataset.pack_key}/{layout.OFFSETS}").rows(index, 2).tolist()
@@ -93,7 +103,7 @@ def sample_picture(service: Service, dataset: DatasetRow, index: int) -> bytes:
         layout.write_info(folder, info.model_copy(update={"samples": 1, "skipped": ()}))
         for name, array in ((layout.X, values), (layout.Y, np.zeros(1)), (layout.OFFSETS, np.array([0, len(values)]))):
             np.save(folder / name, array)
-        return picture(PackedSet.open(folder), 0)
+        yield folder, 0
 
 
 def labels(service: Service, dataset: DatasetRow) -> "NDArray[Any]":

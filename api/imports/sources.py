@@ -7,12 +7,13 @@ from pathlib import Path
 
 from fastapi.concurrency import run_in_threadpool
 
+from cnntune.api import attachments
 from cnntune.api.imports import packs
 from cnntune.api.service import Service, poll
 from cnntune.models import dataset_names, datasets
 from cnntune.models.tables import DatasetRow, Json
 from cnntune.spec.errors import CnntuneError, DiskFullError, Fault, InputError, NotFoundError, TooLargeError
-from cnntune.spec.sections.dataset import ImportOptions
+from cnntune.spec.sections.dataset import ATTACHED_OPTIONS, ImportOptions
 from cnntune.spec.states import ImportState
 from cnntune.spec.wire.bundles import bundled_with
 
@@ -47,6 +48,9 @@ def start_import(
     service: Service, content: str, options: Json, name: str, path: str | None = None, *, for_spec: bool, of: str | None
 ) -> DatasetRow:
     """`of` is the data set that a spec means, by id or by name."""
+    for key in ATTACHED_OPTIONS:
+        if options.get(key):
+            attachments.local_path(service, options[key], f"dataset.{key}")
     given = service.database, content, _canonical(options), name, path
     return _started(service, datasets.register_for_spec(*given, of=of) if for_spec else datasets.register(*given))
 

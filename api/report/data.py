@@ -11,6 +11,7 @@ from cnntune.api.service import Service
 from cnntune.api.statuses import brief_status, with_details
 from cnntune.spec.errors import CnntuneError
 from cnntune.spec.wire.payloads import SearchStatus, Trial
+from cnntune.spec.wire.reports import Evaluation
 
 _DETAILED_TRIALS = 10
 _PICTURES = 24
@@ -38,11 +39,17 @@ def _worth_detail(search: SearchStatus, trials: list[Trial]) -> list[int]:
     return [number for _, number in ranked[:_DETAILED_TRIALS]] + broken[:_DETAILED_TRIALS]
 
 
+def _shown_samples(evaluation: Evaluation) -> set[int]:
+    return {each.sample for each in evaluation.mistakes[:_PICTURES]} | {
+        each.sample for each in evaluation.suspects[:_PICTURES]
+    }
+
+
 def _pictures(service: Service, search: SearchStatus) -> dict[str, str]:
     pictures = {}
     # A report is still worth having when the data set's files are out of reach.
     with suppress(CnntuneError, OSError):
-        for mistake in search.evaluation.mistakes[:_PICTURES] if search.evaluation else ():
-            png = base64.b64encode(get_picture(service, search.dataset_id, mistake.sample).body).decode()
-            pictures[f"datasets/{search.dataset_id}/samples/{mistake.sample}/picture"] = f"data:image/png;base64,{png}"
+        for sample in _shown_samples(search.evaluation) if search.evaluation else ():
+            png = base64.b64encode(get_picture(service, search.dataset_id, sample).body).decode()
+            pictures[f"datasets/{search.dataset_id}/samples/{sample}/picture"] = f"data:image/png;base64,{png}"
     return pictures

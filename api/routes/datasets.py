@@ -51,7 +51,7 @@ async def add_dataset(
         await run_in_threadpool(dataset_names.give, service.database, dataset.id, name, replace=replace)
     if wait:
         await sources.imported(service, dataset.id)
-    return await run_in_threadpool(_described, service, dataset.id, name or (source or "").removeprefix("stored:"))
+    return await run_in_threadpool(described, service, dataset.id, name or (source or "").removeprefix("stored:"))
 
 
 @router.get("")
@@ -71,7 +71,7 @@ def list_datasets(
 @router.get("/{dataset_id}")
 def get_dataset(service: TheService, dataset_id: str) -> StoredDataset:
     """By id or by name."""
-    return _described(service, dataset_id, dataset_id)
+    return described(service, dataset_id, dataset_id)
 
 
 @router.patch("/{dataset_id}")
@@ -94,7 +94,7 @@ def delete_dataset(service: TheService, dataset_id: str) -> None:
 @router.get("/{dataset_id}/samples/{index}/picture", response_class=Response)
 def get_picture(service: TheService, dataset_id: str, index: Annotated[int, Path(ge=0)]) -> Response:
     """One sample as training sees it, as a PNG."""
-    dataset, info = _packed(service, dataset_id)
+    dataset, info = packed_dataset(service, dataset_id)
     if index >= info["samples"]:
         raise NotFoundError(f"This data set has {info['samples']} samples, counted from 0.")
     png = packs.sample_picture(service, dataset, index)
@@ -106,7 +106,7 @@ def list_examples(
     service: TheService, dataset_id: str, each: Annotated[int, Query(ge=1, le=50)] = 6
 ) -> dict[str, list[int]]:
     """A few samples' indices for each class or tag, or under "" for a regression, by rising target."""
-    dataset, info = _packed(service, dataset_id)
+    dataset, info = packed_dataset(service, dataset_id)
     if not info["classes"]:
         return {"": packs.across_targets(packs.labels(service, dataset), each)}
     return dict(zip(info["classes"], packs.examples(service, dataset, len(info["classes"]), each), strict=True))
@@ -117,7 +117,7 @@ def list_tags(
     service: TheService, dataset_id: str, each: Annotated[int, Query(ge=1, le=50)] = 6
 ) -> dict[int, list[str]]:
     """For multi-label data: all the tags of each sample that `/samples` gives."""
-    dataset, info = _packed(service, dataset_id)
+    dataset, info = packed_dataset(service, dataset_id)
     if info["task"] != "multilabel":
         return {}
     names, labels = list(info["classes"]), packs.labels(service, dataset)
@@ -130,7 +130,7 @@ def list_targets(
     service: TheService, dataset_id: str, each: Annotated[int, Query(ge=1, le=50)] = 6
 ) -> dict[int, list[float]]:
     """For a regression: the targets of each sample that `/samples` gives."""
-    dataset, info = _packed(service, dataset_id)
+    dataset, info = packed_dataset(service, dataset_id)
     if info["task"] != "regression":
         return {}
     labels = packs.labels(service, dataset)
@@ -145,7 +145,7 @@ def _parse_options(text: str) -> Json:
     return unset | validate(ImportOptions, kept, "options").given()
 
 
-def _described(service: Service, reference: str, typed: str) -> StoredDataset:
+def described(service: Service, reference: str, typed: str) -> StoredDataset:
     """Of its several names, it goes by the one that the request used."""
     with service.database.read() as session:
         dataset = dataset_names.find(session, reference)
@@ -153,7 +153,7 @@ def _described(service: Service, reference: str, typed: str) -> StoredDataset:
         return dataset_views(session, [dataset])[0].model_copy(update={"name": name})
 
 
-def _packed(service: Service, dataset_id: str) -> tuple[DatasetRow, Json]:
+def packed_dataset(service: Service, dataset_id: str) -> tuple[DatasetRow, Json]:
     with service.database.read() as session:
         dataset = dataset_names.find(session, dataset_id)
     if dataset.pack_key is None or dataset.info is None or dataset.state is ImportState.FAILED:

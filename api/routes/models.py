@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import IO, Annotated, Any, Literal
 
@@ -11,7 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from cnntune.api import stored_models
-from cnntune.api.bodies import FILE_BODY, received
+from cnntune.api.bodies import FILE_BODY, Body, received
 from cnntune.api.routes.trials import Number
 from cnntune.api.service import Service, TheService
 from cnntune.spec.errors import InputError, NotFoundError, TooLargeError
@@ -28,6 +29,7 @@ Format = Annotated[
         description="That of `search.deploy` gives the file that was scored. Converting can take a minute.",
     ),
 ]
+FileName = Annotated[str, Query(min_length=1, max_length=300, description="The file's name.")]
 Int8 = Annotated[bool, Query(description="8-bit weights, for `onnx` and `tflite`.")]
 
 
@@ -56,12 +58,11 @@ async def predict(
     request: Request,
     service: TheService,
     search_id: str,
-    name: Annotated[str, Query(min_length=1, max_length=300, description="The file's name.")] = "upload",
+    name: FileName = "upload",
     timeline: Annotated[bool, Query(description="For a long recording: its `events`, `length` and `unit`.")] = False,
 ) -> dict[str, Any]:
     """The winner's answer for the file in the body, as an item of `cnntune predict --json`."""
-    suffix = re.search(r"(\.[A-Za-z0-9]{1,10})?\Z", name)
-    async with received(service, request, _check_size, "one sample's file", suffix[0] if suffix else "") as body:
+    async with received_sample(service, request, name) as body:
 
         async def ask() -> dict[str, Any]:
             model = await stored_models.winner_model(service, search_id)
@@ -75,6 +76,12 @@ async def predict(
             return await ask()
 
 
+def received_sample(service: Service, request: Request, name: str) -> AbstractAsyncContextManager[Body]:
+    """The body as a file with the suffix of `name`."""
+    suffix = re.search(r"(\.[A-Za-z0-9]{1,10})?\Z", name)
+    return received(service, request, _check_size, "one sample's file", suffix[0] if suffix else "")
+
+
 def _check_size(size: int) -> None:
     if size > MAX_SAMPLE_BYTES:
         mend = "Download the model, and use `cnntune predict`."
@@ -86,8 +93,12 @@ def _attachment(service: Service, search_id: str, model: Path, name: str, int8: 
         model = stored_models.converted(service, search_id, model, Path(name).suffix, int8=int8)
     elif int8:
         raise InputError("8-bit weights are for the formats onnx and tflite.", "int8")
+    return as_download(model, name)
+
+
+def as_download(path: Path, name: str) -> StreamingResponse:
     # Opened now, since a worker deletes a model that a better one has replaced.
-    file = model.open("rb")
+    file = path.open("rb")
     size = os.fstat(file.fileno()).st_size
     headers = {"Content-Disposition": f'attachment; filename="{name}"', "Content-Length": str(size)}
     return StreamingResponse(_chunks(file), media_type="application/octet-stream", headers=headers)

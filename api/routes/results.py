@@ -25,14 +25,14 @@ def download_trials(service: TheService, search_id: str) -> Response:
         space = search_row(session, search_id).space or {"parameters": []}
         trials = changed_trials(session, search_id)
     text = trials_csv(trials, [parameter["name"] for parameter in space["parameters"]])
-    return _table(text, "trials.csv")
+    return as_table(text, "trials.csv")
 
 
 @router.get("/mistakes.csv", response_class=Response)
 def download_mistakes(service: TheService, search_id: str) -> Response:
     """The winner's mistakes on the test split, the most confident first. It has no rows until the search has ended."""
     evaluation = with_details(service, brief_status(service, search_id)).evaluation
-    return _table(mistakes_csv(evaluation.mistakes if evaluation else ()), "mistakes.csv")
+    return as_table(mistakes_csv(evaluation.mistakes if evaluation else ()), "mistakes.csv")
 
 
 @router.get("/samples.csv", response_class=Response)
@@ -44,7 +44,7 @@ def download_samples(service: TheService, search_id: str) -> Response:
         search = search_row(session, search_id)
     try:
         folder = service.packs.folder(files.pack_key(service.database, search.dataset_id), ROSTER_FILES)
-        return _table(roster_csv(folder, DatasetSpec.model_validate(search.spec["dataset"])), "samples.csv")
+        return as_table(roster_csv(folder, DatasetSpec.model_validate(search.spec["dataset"])), "samples.csv")
     except FileNotFoundError:
         raise ConflictError("The store no longer holds this search's data set.") from None
 
@@ -70,5 +70,5 @@ def get_best_spec(service: TheService, search_id: str) -> dict[str, Any]:
     return spec
 
 
-def _table(text: str, name: str) -> Response:
+def as_table(text: str, name: str) -> Response:
     return Response(text, media_type="text/csv", headers={"Content-Disposition": f'attachment; filename="{name}"'})

@@ -12,7 +12,7 @@ from cnntune.api.submission import read_submission, store_search
 from cnntune.api.views import search_views
 from cnntune.models import listings, searches
 from cnntune.models.exports import exports_folder
-from cnntune.runtime.store import search_folder
+from cnntune.runtime.store import review_folder, search_folder
 from cnntune.spec.wire.payloads import CheckReport, Detail, Extension, Page, SearchStatus
 
 router = APIRouter(prefix="/v1/searches", tags=["searches"])
@@ -72,7 +72,7 @@ def delete_search(service: TheService, search_id: str) -> None:
     """Frees its files. Refused while it is queued or running."""
     service.store.require_right_to_delete()
     searches.remove(service.database, search_id)
-    for folder in (search_folder(search_id), exports_folder(search_id)):
+    for folder in (search_folder(search_id), exports_folder(search_id), review_folder(search_id)):
         service.store.delete(folder)
 
 

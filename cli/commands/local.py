@@ -8,9 +8,11 @@ import typer
 from cnntune.cli.options import (
     DEFAULT_OUT,
     AsJson,
+    Corrections,
     Cpu,
     Dataset,
     DatasetOptions,
+    Earlier,
     Format,
     Home,
     Integer,
@@ -43,6 +45,8 @@ def run(
     fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, even if this search has run before.")] = False,
     from_scratch: FromScratch = False,
     settings: DatasetOptions = None,
+    earlier: Earlier = None,
+    corrections: Corrections = None,
     file_format: Format = None,
     integer: Integer = False,
     max_megabytes: Megabytes = None,
@@ -50,14 +54,15 @@ def run(
 ) -> None:
     """Run one search and print its leaderboard. Run it again to resume."""
     from cnntune.cli.running import run_search
-    from cnntune.cli.spec_argument import read_spec_argument, with_dataset_options
+    from cnntune.cli.spec_argument import going_on, read_spec_argument, with_dataset_options
 
     local = with_dataset_options(read_spec_argument(spec_or_data, dataset, minutes), settings)
     local = local.with_search(max_trials=trials) if trials else local
     local = local.with_deploy(
         format=file_format, integer=integer, max_megabytes=max_megabytes, max_milliseconds=max_milliseconds
     )
-    run_search(local.from_scratch() if from_scratch else local, workers, home, out, fresh=fresh, cpu=cpu)
+    local = going_on(local.from_scratch() if from_scratch else local, earlier, corrections)
+    run_search(local, workers, home, out, fresh=fresh, cpu=cpu)
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -9,7 +9,9 @@ from cnntune.cli.commands import datasets
 from cnntune.cli.options import (
     DEFAULT_OUT,
     AsJson,
+    Corrections,
     Dataset,
+    Earlier,
     Format,
     Integer,
     Megabytes,
@@ -50,6 +52,8 @@ def submit(
     wait: Annotated[bool, typer.Option("--wait", help="Watch it to its end.")] = False,
     url: Url = None,
     as_json: AsJson = False,
+    earlier: Earlier = None,
+    corrections: Corrections = None,
     file_format: Format = None,
     integer: Integer = False,
     max_megabytes: Megabytes = None,
@@ -57,13 +61,13 @@ def submit(
 ) -> None:
     """Upload a spec's data, start the search and print its id."""
     from cnntune.cli.output.printing import say, show_json
-    from cnntune.cli.spec_argument import read_spec_argument
+    from cnntune.cli.spec_argument import going_on, read_spec_argument
 
     local = read_spec_argument(spec_or_data, dataset, minutes)
     local = local.with_deploy(
         format=file_format, integer=integer, max_megabytes=max_megabytes, max_milliseconds=max_milliseconds
     )
-    status = _client(url).submit(local).status(brief=True)
+    status = _client(url).submit(going_on(local, earlier, corrections)).status(brief=True)
     for warning in status.warnings:
         say(f"warning: {warning}", style="yellow")
     if not as_json:

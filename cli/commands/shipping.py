@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cnntune.cli.options import AsJson, Url
+from cnntune.cli.options import AsJson, DatasetOptions, Url
 
 app = typer.Typer()
 
@@ -32,6 +32,9 @@ def predict(
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print a table, with every probability.")] = False,
     timeline: Annotated[bool, typer.Option("--timeline", help="List the events in long recordings.")] = False,
+    least_sure: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Only the N files that are most worth labelling.")
+    ] = None,
     code: OwnCode = None,
     card: FirstModel = None,
     gpu: Annotated[bool, typer.Option("--gpu", help="Use a GPU, whose memory a running search may need.")] = False,
@@ -39,10 +42,51 @@ def predict(
     """Label new files, prepared just as the training data was."""
     if as_json and as_csv:
         raise typer.BadParameter("Give --json or --csv, not both.")
+    if timeline and least_sure:
+        raise typer.BadParameter("Give --timeline or --least-sure, not both.")
     from cnntune.cli.predicting import Form, predict_files
 
     form: Form = "json" if as_json else "csv" if as_csv else "text"
-    predict_files(model, files, code or [], form, card_from=card, gpu=gpu, timeline=timeline)
+    predict_files(model, files, code or [], form, card_from=card, gpu=gpu, timeline=timeline, least_sure=least_sure)
+
+
+@app.command(rich_help_panel=_PANEL)
+def evaluate(
+    model: AnyModel,
+    data: Annotated[
+        str, typer.Argument(help="Labelled data in any layout that `run` takes, or a spec that names some.")
+    ],
+    against: Annotated[
+        Path | None, typer.Option(exists=True, metavar="MODEL", help="Compare with this model, on the same samples.")
+    ] = None,
+    settings: DatasetOptions = None,
+    code: OwnCode = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a model on labelled data."""
+    from cnntune.cli.reviewing import evaluate_model
+    from cnntune.cli.spec_argument import read_spec_argument, with_dataset_options
+
+    local = with_dataset_options(read_spec_argument(data), settings)
+    evaluate_model([model, against] if against else [model], local, code or [], as_json=as_json)
+
+
+@app.command(rich_help_panel=_PANEL)
+def explain(
+    model: AnyModel,
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="One picture, sound or signal.")],
+    out: Annotated[Path, typer.Option(metavar="MAP", help="A picture, or a .npy file for the map alone.")] = Path(
+        "explanation.png"
+    ),
+    label: Annotated[
+        str | None, typer.Option(help="The class, tag or target to explain.", show_default="its answer")
+    ] = None,
+    code: OwnCode = None,
+) -> None:
+    """Show where in a file the evidence for the model's answer lies."""
+    from cnntune.cli.reviewing import explain_answer
+
+    explain_answer(model, file, out, label, code or [])
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -128,6 +128,9 @@ def _opened(tree: Tree, path: str) -> Iterator[IO[bytes]]:
 
 
 def _choose_look(tree: Tree, paths: list[str], context: ImportContext) -> Look:
+    if like := context.like:
+        context.choose(image_size=like.shape[:2], color={1: "grayscale", 3: "rgb"}.get(like.shape[-1]))
+        return Look(context.options, like.shape[-1], like.levels, like.dtype if like.levels else "uint8")
     if not context.options.background:
         others = [path for path in paths if suffix(path) not in ("jpg", "jpeg")]
         images.choose_background(tree, others[:: max(1, len(others) // _GLANCES)], context)

@@ -1,21 +1,26 @@
 """Prepares new files as the import did, for the exported model."""
 
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from cnntune.dataset.context import NOT_FINITE, Array, SampleError
+from cnntune.dataset.context import NOT_FINITE, Array, ImportContext, SampleError
 from cnntune.dataset.decoders.arrays import arrange
 from cnntune.dataset.decoders.sequences import read_sequence
 from cnntune.dataset.files.arrayfiles import ArrayFile
 from cnntune.dataset.files.kinds import kind_of
+from cnntune.dataset.files.names import suffix
+from cnntune.dataset.files.sources import open_source
 from cnntune.dataset.files.streams import file_opener, read_failure
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import DEFAULT_LIMITS, Limits
-from cnntune.spec.sections.dataset import DatasetInfo, Scaling
+from cnntune.spec.sections.dataset import DatasetInfo, ImportOptions, Scaling
 
 
 class Sample(NamedTuple):
@@ -36,6 +41,27 @@ def samples_in(path: Path | str, info: DatasetInfo, limits: Limits = DEFAULT_LIM
             yield Sample(name, values[None], np.ones(1))
     else:
         yield read_sample(path, info, limits)
+
+
+def samples_in_archive(archive: Path, info: DatasetInfo, limits: Limits) -> Iterator[Sample]:
+    """Of a zip or a tar, by their names in it. A member that cannot be read is passed over."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cnntune-")))
+        tree, _ = open_source(archive, ImportContext(ImportOptions(), limits, folder, lambda done, total: None), stack)
+        for name in tree.files:
+            copy = folder / f"member.{suffix(name)[:10]}"
+            with tree.open(name) as member, copy.open("wb") as written:
+                shutil.copyfileobj(member, written)
+            with suppress(InputError):
+                for sample in samples_in(copy, info, limits):
+                    yield sample._replace(name=sample.name.replace(str(copy), name))
+
+
+def only_sample_in(path: Path, info: DatasetInfo, limits: Limits = DEFAULT_LIMITS) -> Sample:
+    samples = list(islice(samples_in(path, info, limits), 2))
+    if len(samples) != 1:
+        raise InputError(f"{path} must hold one sample. `cnntune predict` takes a file that holds several.")
+    return samples[0]
 
 
 def read_sample(path: Path | str, info: DatasetInfo, limits: Limits = DEFAULT_LIMITS) -> Sample:

@@ -1,7 +1,9 @@
 """Turns labels, however they are written, into class indices or regression targets."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +20,24 @@ class Targets:
     task: Task
     y: Array
     classes: dict[str, int]
+
+    @classmethod
+    def counted(cls, task: Task, y: Array, names: Sequence[str]) -> "Targets":
+        counts = np.bincount(y, minlength=len(names)) if y.ndim == 1 else y.sum(axis=0)
+        return cls(task, y, dict(zip(names, counts.tolist(), strict=True)))
+
+    def written(self, row: int) -> str:
+        """A sample's label as tables have it: its class, its tags with | between them, or its numbers with spaces."""
+        label = self.y[row]
+        if self.task == "classification":
+            return self._names[int(label)]
+        if self.task == "multilabel":
+            return "|".join(self._names[column] for column in np.flatnonzero(label))
+        return " ".join(np.format_float_positional(value, trim="-") for value in label)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return list(self.classes)
 
 
 def encode(listing: Listing, kept: Array, task: Task | None) -> Targets:
@@ -41,6 +61,15 @@ def encode(listing: Listing, kept: Array, task: Task | None) -> Targets:
         return _regression(labels, numbers)
     targets = _classification(labels, numbers, listing.class_names, listing.labels_are_names)
     return _reordered(targets, listing.class_order) if targets.classes.keys() <= set(listing.class_order) else targets
+
+
+def require_variety(targets: Targets) -> None:
+    """A model cannot learn from samples that all have one label."""
+    if targets.task == "classification" and len(targets.classes) < 2:
+        [only] = targets.classes
+        raise InputError(f"Every usable sample has the label {only!r}. A classifier needs at least two classes.")
+    if targets.task == "regression" and len(targets.y) > 1 and (targets.y == targets.y[0]).all():
+        raise InputError("Every sample has the same target, as in a form of placeholder answers. Give the true ones.")
 
 
 def with_class_count(targets: Targets, count: int) -> Targets:
@@ -71,8 +100,6 @@ def _regression(labels: Array, numbers: Array | None) -> Targets:
         raise InputError(f"Regression needs numbers as targets, but one is {word!r}. Mend it.", "dataset.task")
     if np.abs(numbers).max() > np.finfo(np.float32).max:
         raise InputError("Some targets are too large for 32-bit floats. Scale them down.")
-    if len(numbers) > 1 and (numbers == numbers[0]).all():
-        raise InputError("Every sample has the same target, as in a form of placeholder answers. Give the true ones.")
     return Targets("regression", numbers.reshape(len(numbers), -1), {})
 
 
@@ -114,8 +141,6 @@ def _classification(labels: Array, numbers: Array | None, given: list[str] | Non
         ordered = sorted(set(names), key=natural_key)
     else:
         ordered = list(dict.fromkeys(names[index] for index in np.argsort(numbers[first], kind="stable")))
-    if len(ordered) < 2:
-        raise InputError(f"Every usable sample has the label {ordered[0]!r}. A classifier needs at least two classes.")
     rank = {name: index for index, name in enumerate(ordered)}
     y = np.array([rank[name] for name in names], np.int32)[indices]
     if given and len(set(given)) == len(given) and all(name.isdecimal() and int(name) < len(given) for name in ordered):

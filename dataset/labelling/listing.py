@@ -38,7 +38,8 @@ def list_entries(reading: Reading, context: ImportContext) -> Listing:
     listing.label_origin, listing.split_origin = reading.origin, reading.split_origin
     listing.class_order, listing.headings = reading.class_order, reading.headings
     _add_groups(listing, reading, context)
-    ask_about_amounts(listing, context.options.task)
+    if not context.options.labels:
+        ask_about_amounts(listing, context.options.task)
     return listing
 
 
@@ -147,7 +148,7 @@ def _labelled(reading: Reading, context: ImportContext) -> Listing:
     places: dict[str, str] = {}
     for entry in sorted(first.values(), key=lambda entry: (entry.table, entry.line)):
         places |= {label: entry.place for label in entry.labels if label not in places}
-    plain = plain_numbers(places, context.options.task)
+    plain = plain_numbers(places, "classification" if context.options.labels else context.options.task)
     plain = plain or one_spelling(Counter(label for entry in entries for label in entry.labels), context)
     rows = {labels: row for row, labels in enumerate(first)}
     distinct = np.array([[plain.get(label, label) for label in labels] for labels in first])

@@ -44,11 +44,16 @@ def warn_of_classes(context: ImportContext, listing: Listing, targets: Targets) 
         context.warnings.append(f"These classes have no usable samples, and are left out: {some(sorted(lost))}.")
 
 
-def warn_of_own_split(context: ImportContext, targets: Targets, arrangement: Arrangement, sources: list[str]) -> None:
+def warn_of_own_split(
+    context: ImportContext, targets: Targets, arrangement: Arrangement, sources: list[str], dropped: Array
+) -> None:
+    """`dropped` are the samples that a correction leaves out."""
+    for row in dropped:
+        context.skip(sources[row], "a correction drops it")
     sides = arrangement.sides
     if arrangement.grouping.why_redrawn:
         context.warnings.append(f"The data's own split {arrangement.grouping.why_redrawn}, so a new split is drawn.")
-    if len(left_out := np.flatnonzero(sides == LEFT_OUT)):
+    if len(left_out := np.setdiff1d(np.flatnonzero(sides == LEFT_OUT), dropped)):
         held_out = {int(arrangement.units[row]): sources[row] for row in np.argsort(sides, kind="stable")}
         for row in left_out:
             context.skip(sources[row], f"it belongs with {held_out[int(arrangement.units[row])]}, which is held out")

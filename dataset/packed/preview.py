@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw, ImageOps
 from cnntune.dataset.context import Array
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.errors import NotFoundError
+from cnntune.spec.sections.dataset import DatasetInfo
 
 _PLOT_SIZE = (256, 96)
 _LARGEST_SIDE = 512
@@ -15,11 +16,16 @@ _LINE_COLORS = ("#2563eb", "#ea580c", "#16a34a", "#9333ea")
 
 
 def picture(packed: PackedSet, index: int) -> bytes:
-    """A PNG: an image as it is, a spectrogram or many channels as a heat map, and a few channels as lines."""
-    info = packed.info
-    if not 0 <= index < info.samples:
-        raise NotFoundError(f"There is no sample {index}: the data set has {info.samples}.")
-    sample = packed.gather([index])[0]
+    """One sample, as a PNG."""
+    if not 0 <= index < packed.info.samples:
+        raise NotFoundError(f"There is no sample {index}: the data set has {packed.info.samples}.")
+    image = drawn(packed.gather([index])[0], packed.info)
+    image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
+    return as_png(image)
+
+
+def drawn(sample: Array, info: DatasetInfo) -> Image.Image:
+    """An image as it is, a spectrogram or many channels as a heat map, and a few channels as lines."""
     if sample.ndim == 3 and info.audio:
         image = _heat_map(sample[..., 0].T[::-1])
     elif sample.ndim == 3:
@@ -29,7 +35,10 @@ def picture(packed: PackedSet, index: int) -> bytes:
         image = _heat_map(sample.T).resize(_PLOT_SIZE, Image.Resampling.BOX)
     else:
         image = _lines(sample.reshape(len(sample), -1))
-    image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
+    return image
+
+
+def as_png(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "PNG")
     return buffer.getvalue()

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cnntune.dataset.packed import layout
 from cnntune.dataset.packed.splits import Split, load_split
+from cnntune.dataset.packed.writer import digests_of
 
 
 class PackedSet:
@@ -21,6 +22,9 @@ class PackedSet:
     >>> packed = PackedSet.open(folder)
     >>> batch = packed.gather(packed.split(0.2, 0.1, seed=0).train[:32])
     """
+
+    derivation: object = None
+    """How its samples were made from those in its folder, if they were."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -39,9 +43,9 @@ class PackedSet:
         return cls(Path(folder))
 
     @property
-    def identity(self) -> object:
+    def identity(self) -> str:
         """What decides its samples. A packed set never changes, and its folder is named after what it was made from."""
-        return str(self.folder.resolve()), self.info.model_dump_json(include={"options", "samples"})
+        return f"{self.folder.resolve()} {self.info.model_dump_json(include={'options', 'samples'})}"
 
     def split(self, validation: float, test: float, seed: int) -> Split:
         return load_split(self.folder, validation, test, seed)
@@ -62,6 +66,19 @@ class PackedSet:
     def groups(self) -> NDArray[np.int32] | None:
         """Each sample's group, from 0: that of `group_by`, its recording, or its fold."""
         return self._optional(layout.GROUPS)
+
+    @cached_property
+    def digests(self) -> NDArray[np.uint64]:
+        """A hash of each sample. Equal samples have equal ones, in any data set that is packed at the same size."""
+        if (self.folder / layout.DIGESTS).exists():
+            return np.asarray(np.load(self.folder / layout.DIGESTS))
+        return digests_of(self.x if self.offsets is None else np.split(self.x, self.offsets[1:-1]))
+
+    @cached_property
+    def confirmed(self) -> NDArray[np.int32]:
+        """The samples whose labels a user has confirmed or corrected."""
+        stored = self._optional(layout.CONFIRMED)
+        return np.empty(0, np.int32) if stored is None else stored
 
     @property
     def unlabelled_rows(self) -> NDArray[np.intp]:

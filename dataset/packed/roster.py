@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cnntune.dataset.labelling.labels import Targets
 from cnntune.dataset.packed import layout
 from cnntune.dataset.packed.splits import Split, load_split
 from cnntune.spec.sections.dataset import DatasetSpec
@@ -27,20 +28,14 @@ def roster_csv(folder: Path, section: DatasetSpec) -> str:
 
 def _rows(folder: Path, split: Split) -> Iterator[tuple[str, str, str, str]]:
     info, y = layout.read_info(folder), np.load(folder / layout.Y)
-    sources, names = _sources(folder, len(y)), np.array(list(info.classes), object)
+    sources, targets = sources_in(folder, len(y)), Targets(info.task, y, info.classes)
     sides = {row: side for side, rows in zip(_SIDES, split, strict=True) for row in rows.tolist()}
     groups = _groups(folder, sources)
     for row in sorted(sides):
-        if info.task == "classification":
-            label = names[y[row]]
-        elif info.task == "multilabel":
-            label = "|".join(names[y[row] > 0])
-        else:
-            label = " ".join(np.format_float_positional(value, trim="-") for value in y[row])
-        yield sources[row], label, sides[row], groups[row]
+        yield sources[row], targets.written(row), sides[row], groups[row]
 
 
-def _sources(folder: Path, count: int) -> list[str]:
+def sources_in(folder: Path, count: int) -> list[str]:
     if not (folder / layout.SOURCES).exists():
         return [f"sample {row}" for row in range(count)]
     return list(map(json.loads, (folder / layout.SOURCES).read_bytes().splitlines()))

@@ -26,27 +26,31 @@ class Split(NamedTuple):
     validation: NDArray[np.intp]
     test: NDArray[np.intp]
 
+    def sides(self, samples: int) -> NDArray[np.int8]:
+        """For each of a data set's samples, as `layout` numbers them."""
+        sides = np.full(samples, LEFT_OUT, np.int8)
+        sides[self.validation], sides[self.test], sides[self.train] = VALIDATION, TEST, TRAIN
+        return sides
+
+
+class Shares(NamedTuple):
+    """How a split is drawn."""
+
+    validation: float
+    test: float
+    seed: int
+    fills_classes: bool
+    """The strata are classes, and each side gets some of every one if it can."""
+
 
 def load_split(folder: Path | str, validation: float, test: float, seed: int) -> Split:
     """Keeps the sides that came with the data, and draws what is missing from its training samples."""
     info = layout.read_info(Path(folder))
     strata, units, sides = np.load(Path(folder) / layout.SPLIT)
-    if not (sides == VALIDATION).any():
-        test_share = 0.0 if (sides == TEST).any() else test
-        if validation + test_share >= 1:
-            raise InputError(
-                f"validation ({validation}) and test ({test}) leave nothing to train on. Lower them.",
-                "dataset.validation",
-            )
-        pool = sides == TRAIN
-        draw = _draw_groups if info.groups else _draw_samples
-        order = shuffled(units[pool], seed)
-        drawn = draw(strata[pool], order, validation, test_share)
-        # A set that 0.2.0 or earlier packed has no `grouping`, and keeps the split that its searches had.
-        if info.grouping and info.task == "classification":
-            for side in (VALIDATION, TEST) if test_share else (VALIDATION,):
-                _add_missing_classes(side, drawn, strata[pool], order)
-        sides[pool] = drawn
+    # A set that 0.2.0 or earlier packed has no `grouping`, and keeps the split that its searches had.
+    is_recent = info.grouping is not None
+    shares = Shares(validation, test, seed, fills_classes=is_recent and info.task == "classification")
+    sides = drawn_sides(strata, units, sides, shares, is_grouped=bool(info.groups))
     if test == 0:
         sides[sides == TEST] = LEFT_OUT
     split = Split(*(np.flatnonzero(sides == side) for side in (TRAIN, VALIDATION, TEST)))
@@ -57,6 +61,26 @@ def load_split(folder: Path | str, validation: float, test: float, seed: int) ->
             "dataset",
         )
     return split
+
+
+def drawn_sides(strata: Integers, units: Integers, given: Integers, shares: Shares, *, is_grouped: bool) -> Integers:
+    """Each sample's side: the `given` ones, with any that they lack drawn from their training samples."""
+    if (given == VALIDATION).any():
+        return given
+    test = 0.0 if (given == TEST).any() else shares.test
+    if shares.validation + test >= 1:
+        raise InputError(
+            f"validation ({shares.validation}) and test ({shares.test}) leave nothing to train on. Lower them.",
+            "dataset.validation",
+        )
+    pool, sides = given == TRAIN, given.copy()
+    order = shuffled(units[pool], shares.seed)
+    drawn = (_draw_groups if is_grouped else _draw_samples)(strata[pool], order, shares.validation, test)
+    if shares.fills_classes:
+        for side in (VALIDATION, TEST) if test else (VALIDATION,):
+            _add_missing_classes(side, drawn, strata[pool], order)
+    sides[pool] = drawn
+    return sides
 
 
 def shuffled(units: Integers, seed: int) -> Integers:

@@ -10,17 +10,23 @@ from cnntune.dataset.context import Array, Clue, ImportContext, Listing, Packed
 from cnntune.dataset.files.names import some, subject_noun
 from cnntune.dataset.grouping import wording
 from cnntune.dataset.grouping.arrangement import Arrangement, arrange, same_original
+from cnntune.dataset.grouping.continuing import continued_sides, earlier_places
 from cnntune.dataset.grouping.copies import near_copies
 from cnntune.dataset.grouping.sketches import sketch
 from cnntune.dataset.grouping.subjects import Samples, Subjects, find_subjects
 from cnntune.dataset.grouping.units import merge, units_of
 from cnntune.dataset.labelling import labels
+from cnntune.dataset.labelling.corrections import Corrected, corrected, read_corrections
 from cnntune.dataset.labelling.labels import Targets
+from cnntune.dataset.labelling.renaming import renamed
 from cnntune.dataset.packed import cautions, layout, statistics
-from cnntune.dataset.packed.layout import SIDE_NAMES, TRAIN
+from cnntune.dataset.packed.handover import Handover
+from cnntune.dataset.packed.layout import LEFT_OUT, SIDE_NAMES, TRAIN
 from cnntune.dataset.packed.reader import PackedSet
+from cnntune.dataset.packed.writer import short_digests
 from cnntune.spec.errors import Choice, InputError
-from cnntune.spec.sections.dataset import NO_GROUPS, DatasetInfo, DatasetSpec, Grouping
+from cnntune.spec.sections.dataset import ATTACHED_OPTIONS, NO_GROUPS, DatasetInfo, DatasetSpec, Grouping
+from cnntune.spec.text.counting import counted
 
 _SMALLEST_STRATUM = 20
 
@@ -28,10 +34,11 @@ _SMALLEST_STRATUM = 20
 def finish(context: ImportContext, listing: Listing, packed: Packed, sibling: Path | None = None) -> DatasetInfo:
     """`sibling` is a pack of the same data at another picture size, whose groups and sides are taken over."""
     folder = context.folder
-    targets = labels.encode(listing, packed.kept, context.options.task)
-    if context.options.class_count:
-        targets = labels.with_class_count(targets, context.options.class_count)
     sources = [listing.source(position) for position in packed.kept.tolist()]
+    targets, dropped, confirmed = _targets(context, listing, packed, sources)
+    np.save(folder / layout.DIGESTS, digests := short_digests(packed.digests))
+    if context.options.corrections:
+        np.save(folder / layout.CONFIRMED, confirmed)
     (folder / layout.SOURCES).write_text("".join(json.dumps(source) + "\n" for source in sources), encoding="ascii")
     np.save(folder / layout.Y, targets.y)
     if listing.folds is not None:
@@ -41,12 +48,21 @@ def finish(context: ImportContext, listing: Listing, packed: Packed, sibling: Pa
         arrangement = Arrangement.load(sibling)
     else:
         arrangement = _arrange(context, listing, packed, targets, strata, duplicates)
+        if context.options.sides_from:
+            earlier = Handover.read(Path(context.options.sides_from))
+            places = earlier_places(earlier, digests, sources)
+            arrangement.sides = continued_sides(earlier, places, arrangement, strata)
+            listing.split_origin = f"the earlier search, with {counted(int((places < 0).sum()), 'new sample')}"
+    arrangement.sides[dropped] = LEFT_OUT
     arrangement.save(folder, strata)
-    _refuse_one_class(targets, arrangement.sides)
+    if not context.like:
+        _refuse_one_class(targets, arrangement.sides)
     cautions.warn_of_failures(context)
+    if len(dropped) or len(confirmed):
+        listing.label_origin += f", with {len(confirmed):,} confirmed or corrected and {len(dropped):,} dropped"
     cautions.warn_of_classes(context, listing, targets)
     cautions.warn_of_duplicates(context, duplicates, targets.y, sources)
-    cautions.warn_of_own_split(context, targets, arrangement, sources)
+    cautions.warn_of_own_split(context, targets, arrangement, sources, dropped)
     context.choose(task=targets.task, group_by=context.options.group_by if context.finds_groups else NO_GROUPS)
     own_split = {name: int((arrangement.sides == side).sum()) for side, name in enumerate(SIDE_NAMES)}
     own_split = {name: count for name, count in own_split.items() if count}
@@ -75,12 +91,30 @@ def finish(context: ImportContext, listing: Listing, packed: Packed, sibling: Pa
         photo_aspect=context.photo_aspect,
         targets=tuple(listing.headings) if is_named and len(listing.headings) == targets.y.shape[1] else (),
         origin=_origin(listing, own_split, arrangement.grouping),
-        options=context.options,
+        # The paths of attached files are this machine's own.
+        options=context.options.model_copy(update=dict.fromkeys(ATTACHED_OPTIONS)),
     )
     layout.write_info(folder, info)
     info = _with_default_statistics(PackedSet.open(folder), arrangement.sides)
     layout.write_info(folder, info)
     return info
+
+
+def _targets(context: ImportContext, listing: Listing, packed: Packed, sources: list[str]) -> Corrected:
+    """The labels as they were read, then renamed, and then corrected."""
+    options = context.options
+    # Labels that are to be renamed are names, whatever they look like.
+    is_one_column = listing.labels.size == len(listing.labels) and not listing.are_tags
+    as_names = options.labels and is_one_column and options.task != "multilabel"
+    targets = labels.encode(listing, packed.kept, "classification" if as_names else options.task)
+    if options.labels:
+        targets = renamed(targets, options.labels, as_numbers=options.task == "regression", is_strict=not context.like)
+    if not context.like:
+        labels.require_variety(targets)
+    if options.class_count:
+        targets = labels.with_class_count(targets, options.class_count)
+    corrections = read_corrections(Path(options.corrections), context.limits) if options.corrections else []
+    return corrected(targets, sources, corrections, context)
 
 
 def _arrange(

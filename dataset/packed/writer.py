@@ -2,6 +2,7 @@
 
 import hashlib
 from array import array
+from collections.abc import Iterable
 from types import TracebackType
 from typing import Self
 
@@ -17,6 +18,16 @@ from cnntune.spec.sections.dataset import Kind, Scaling
 
 def _digest(sample: Array) -> bytes:
     return hashlib.sha256(np.ascontiguousarray(sample).data).digest()[:16]
+
+
+def short_digests(digests: Array) -> Array:
+    """As they are stored: 64 bits tell the samples of any two data sets apart."""
+    return digests.view("<u8")[::2].copy()
+
+
+def digests_of(samples: Iterable[Array]) -> Array:
+    """Those that an import stores for these samples."""
+    return short_digests(np.frombuffer(b"".join(map(_digest, samples)), "V16"))
 
 
 class Writer:

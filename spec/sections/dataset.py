@@ -12,6 +12,10 @@ from cnntune.spec.text.counting import counted
 Kind = Literal["images", "arrays", "audio", "sequences"]
 Task = Literal["classification", "multilabel", "regression"]
 Column = Annotated[str, Field(min_length=1)] | PositiveInt
+Label = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+Attached = Annotated[str, Field(min_length=1)]
+"""The path of a small file that goes with a spec or, once a server has it, its `sha256:HEX`."""
+ATTACHED_OPTIONS = ("corrections", "sides_from")
 
 MOST_FOLDS = 20
 _WIDE_OFFSET = 1e4
@@ -68,6 +72,12 @@ class ImportOptions(Strict):
     """A column, an array or a field of the names, such as a patient. Left out, groups are found. `none` is off."""
     redraw: bool = False
     """True ignores the split that came with the data, and draws a new one."""
+    labels: dict[Label, Label] | None = None
+    """New names for classes or tags, by their old ones. Those that get one name are merged."""
+    corrections: Attached | None = None
+    """A table of samples whose labels are confirmed, changed or dropped."""
+    sides_from: Attached | None = None
+    """The `handover.npz` of an earlier search, whose samples keep their sides. `search.continue_from` sets it."""
     unlabelled: bool = False
     """True also packs the pictures that have no label, for a teacher. A search with one turns it on by itself."""
 
@@ -75,6 +85,19 @@ class ImportOptions(Strict):
     @classmethod
     def _accept_one_side(cls, value: object) -> object:
         return (value, value) if type(value) is int else value
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _accept_lists_of_old_names(cls, value: object) -> object:
+        """`{defective: [0.67, 1]}` says the same as `{0.67: defective, 1: defective}`."""
+        if not isinstance(value, dict):
+            return value
+        pairs = []
+        for key, item in value.items():
+            pairs += [(old, key) for old in item] if isinstance(item, list | tuple) else [(key, item)]
+        if len({str(old) for old, _ in pairs}) < len(pairs):
+            raise ValueError("A label is given two new names. Keep one.")
+        return dict(pairs)
 
     @field_validator("window", "stride", mode="before")
     @classmethod

@@ -89,6 +89,8 @@ class SearchOptions(Strict):
     """Points to train first. A parameter that one leaves out takes its middle value."""
     start_from: str | None = None
     """The id of an earlier search, whose best points are trained first and whose results inform the policy."""
+    continue_from: Annotated[str, Field(min_length=1)] | None = None
+    """An earlier search's folder of results, or its id. Its samples keep their sides, and its winner is trained on."""
     repeats: Annotated[int, Field(ge=1, le=10), NO_SWITCH] = 1
     """Each point is trained with this many seeds, and its score is their mean."""
     threshold: Threshold | None = None

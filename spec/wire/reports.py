@@ -132,6 +132,53 @@ class Finding(Payload):
     text: str
 
 
+class Suspect(Payload):
+    """A sample whose label is probably wrong. Labels are written as in `samples.csv`."""
+
+    sample: int
+    path: str
+    label: str
+    suggested: str
+    side: Literal["train", "val", "test"]
+    doubt: float
+    """From 0 to 1. For a regression, the error in standard deviations of the target."""
+
+
+class LearningCurve(Payload):
+    """The validation score of a linear head that learns from more and more of the training samples."""
+
+    metric: str
+    samples: tuple[int, ...]
+    scores: tuple[float, ...]
+    is_rising: bool
+    """By more than chance, from a quarter of the samples to all."""
+
+
+class Difference(Payload):
+    """A sample that two models answer differently."""
+
+    source: str | None
+    label: str
+    answer: str
+    other_answer: str
+
+
+class Comparison(Payload):
+    """A model beside another, on the same samples."""
+
+    metric: str
+    samples: int
+    score: float
+    other_score: float
+    interval: tuple[float, float]
+    """95%, for `score` less `other_score`. It is drawn in pairs, so it is far narrower than each score's own."""
+    is_better: bool | None
+    """None where the interval holds 0."""
+    differing: int
+    differences: tuple[Difference, ...] = ()
+    """The first thousand. For a regression, those where the answers are furthest apart."""
+
+
 class DeployedFile(Payload):
     """The file that `search.deploy` asked for, as measured."""
 
@@ -178,6 +225,22 @@ class Evaluation(Payload):
     """For the positive one of two classes, or else for the first hundred classes or tags that are present."""
     warnings: tuple[str, ...] = ()
     file: DeployedFile | None = None
+    suspects: tuple[Suspect, ...] = ()
+    """From every split, the worst first."""
+    learning_curve: LearningCurve | None = None
+    comparison: Comparison | None = None
+    """With the model of `search.continue_from`, or that of `--against`."""
+
+
+class Assessment(Evaluation):
+    """What `evaluate` finds: the report of a test split, over all of some labelled data. `metric` is always set."""
+
+    unknown_classes: dict[str, int] = {}
+    """Those that the model does not know, with their samples. Such a sample is left out, and such a tag ignored."""
+    trained_on: Subset | None = None
+    """The samples that the model learned from, if it had any of them. Their score says nothing about new ones."""
+    unseen: Subset | None = None
+    """Those that it neither learned from nor was chosen by. None if there are none, or it has no record of them."""
 
 
 class Member(Payload):

@@ -46,10 +46,10 @@ def pretrained(data, backbone=SMALL, head=None, **training):
 def test_solved_heads_are_ridge_regression_and_discriminant_analysis(width):
     random, rows = np.random.default_rng(0), np.arange(300)
     x = (random.normal(size=(900, width)) + 2 * np.eye(3, width)[np.arange(900) % 3]).astype(np.float32)
-    kernel, bias = solve("regression", x.__getitem__, rows, x[:300, :2] ** 2, np.ones(2), 0.5)
+    kernel, bias, _ = solve("regression", x.__getitem__, rows, x[:300, :2] ** 2, np.ones(2), 0.5)
     np.testing.assert_allclose(x @ kernel + bias, Ridge(150).fit(x[:300], x[:300, :2] ** 2).predict(x), atol=1e-3)
     shrinkage = 1e-4 if width < 300 else 1.0
-    kernel, bias = solve("classification", x.__getitem__, rows, rows % 3, np.ones(3), shrinkage)
+    kernel, bias, _ = solve("classification", x.__getitem__, rows, rows % 3, np.ones(3), shrinkage)
     peer = LinearDiscriminantAnalysis("lsqr", shrinkage=shrinkage / (1 + shrinkage)).fit(x[:300], rows % 3)
     assert np.mean((x[300:] @ kernel + bias).argmax(1) == peer.predict(x[300:])) > 0.97
 

@@ -7,7 +7,7 @@ from cnntune.models import files
 from cnntune.models.database import Database
 from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.runtime.pack_cache import PackCache
-from cnntune.runtime.store import Store
+from cnntune.runtime.store import ATTACHMENT, Store, attachment_folder
 from cnntune.spec.base import Params
 from cnntune.spec.footprint import ModelSize
 from cnntune.spec.plan import SearchPlan
@@ -49,4 +49,9 @@ class JobContext:
         profile = Profile.model_validate(trial.profile) if trial.profile else None
         trial_id = f"{search.id}-{trial.number}"
         given = plan, self.data(search), trial_id, trial.params, plan.seed, profile, trial.memory_kills
-        return Assignment(*given, inherited_epochs=trial.inherited_epochs or 0)
+        return Assignment(*given, inherited_epochs=trial.inherited_epochs or 0, handover=self._handover(plan))
+
+    def _handover(self, plan: SearchPlan) -> Path | None:
+        if (reference := plan.spec.search.continue_from) is None:
+            return None
+        return patiently(lambda: self.packs.folder(attachment_folder(reference))) / ATTACHMENT

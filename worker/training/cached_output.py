@@ -14,12 +14,13 @@ and a killed one loses only that batch.
 import errno
 import fcntl
 import hashlib
+import math
 import os
 import struct
 import time
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -62,13 +63,33 @@ class CachedOutput:
         self._samples, self._width = shape
         self._dtype, self._load = np.dtype(dtype), load
         self._row_bytes = self._width * self._dtype.itemsize
-        name = hashlib.sha256(repr((_FORMAT, identity, shape, self._dtype)).encode()).hexdigest()
-        self._path = folder / f"{name}.rows"
+        self._path = _path_of(folder, identity, shape, self._dtype)
         folder.mkdir(parents=True, exist_ok=True)
         _make_room(folder, most_bytes - self._samples * self._row_bytes, keep=self._path)
         self._file = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         os.ftruncate(self._file, self._row_offset(self._samples))
         os.utime(self._file)
+
+    def take_over(self, identity: object, samples: int, places: Array) -> None:
+        """Copies the rows that another output of the same computation has, for data with some of the same samples.
+
+        `places` has each sample's index among the other's `samples`, or -1.
+        """
+        folder, shape = self._path.parent, (samples, self._width)
+        rows = self._missing(np.flatnonzero(places >= 0))
+        if not len(rows) or not _path_of(folder, identity, shape, self._dtype).exists():
+            return
+        with closing(CachedOutput(folder, identity, shape, self._dtype, math.inf, self._load)) as other:
+            rows = rows[~np.isin(places[rows], other._missing(places[rows]))]
+            for start in range(0, len(rows), _FIRST_BATCH):
+                batch = rows[start : start + _FIRST_BATCH]
+                values = np.zeros((len(batch), self._width), self._dtype)
+                is_whole = ~np.isin(
+                    np.arange(len(batch)), other._read_into(values, places[batch], np.arange(len(batch)))
+                )
+                self._write(batch[is_whole], values[is_whole])
+            if pace := other.seconds_a_row:
+                self._write_at(0, _PACE.pack(pace, _pace_checksum(pace)))
 
     def close(self) -> None:
         os.close(self._file)
@@ -177,6 +198,10 @@ class CachedOutput:
 
     def _row_offset(self, row: int) -> int:
         return int(self._checksum_offset(self._samples) + row * self._row_bytes)
+
+
+def _path_of(folder: Path, identity: object, shape: tuple[int, int], dtype: np.dtype[Any]) -> Path:
+    return folder / f"{hashlib.sha256(repr((_FORMAT, identity, shape, dtype)).encode()).hexdigest()}.rows"
 
 
 def _row_checksum(row: int, values: Array) -> int:

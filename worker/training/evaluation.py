@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,12 +11,19 @@ from cnntune.worker.contract import Assignment, Workspace
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.engines.evolution.fitness import load_fitness
 from cnntune.worker.training.engines.predictor import Prediction, Predictor
-from cnntune.worker.training.judging import Judge, Measure
+from cnntune.worker.training.judging import Judge, Labelled, Measure
 from cnntune.worker.training.preparation.prepared import Prepared
 from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.tasks.base import Array, Task
 
-_INTEGER_STEPS = 256
+_INTEGER_STEP = 1 / 256
+
+
+class Scored(NamedTuple):
+    evaluation: Evaluation
+    rows: Array
+    outputs: Array
+    """What the delivered model gives for the samples at `rows`."""
 
 
 def predict(network: Network, prepared: Prepared, indices: Array, workspace: Workspace) -> Prediction:
@@ -29,7 +37,7 @@ def predict(network: Network, prepared: Prepared, indices: Array, workspace: Wor
 
 def evaluate(
     members: Sequence[tuple[Network, Prepared]], thresholds: Mapping[str, float], feed: Feed, workspace: Workspace
-) -> Evaluation | None:
+) -> Scored | None:
     """Of the members' mean, with classes chosen as `cnntune predict` chooses them."""
     (network, first), indices = members[0], unseen_rows([own.assignment for _, own in members], feed)
     assignment = first.assignment
@@ -58,7 +66,7 @@ def evaluate(
     # Waveforms that sound alike do not look alike.
     compared = first.feed if feed.info.audio and first.feed.windows == 1 else feed
     judge = Judge(prediction, indices, feed, compared.data, workspace.show_life)
-    return _report(judge, metrics, name, objective, measure)
+    return Scored(_report(judge, metrics, name, objective, measure), indices, task.predictions(scores))
 
 
 def evaluate_scores(
@@ -66,7 +74,7 @@ def evaluate_scores(
     indices: Array,
     objective: str,
     thresholds: Mapping[str, float],
-    feed: Feed,
+    feed: Labelled,
     show_life: Callable[[], None],
 ) -> Evaluation:
     """The same for a model of which only the scores for the samples at `indices` are known."""
@@ -76,7 +84,7 @@ def evaluate_scores(
         objective.removeprefix("val_"),
     )
     prediction = Prediction(task, scores, labels, None, {}, 0.0, 0.0)
-    name = objective if objective in task.metrics else task.metrics[0]
+    name = task.known_metric(objective)
     judge = Judge(prediction, indices, feed, feed.data, show_life)
     metrics = prediction.metrics(*task.metrics)
     return _report(judge, metrics, name, objective, lambda rows: task.measure(name, scores[rows], labels[rows]))
@@ -91,8 +99,8 @@ def unseen_rows(members: Sequence[Assignment], feed: Feed) -> Array:
 
 def scores_of(outputs: Array, task: Task) -> Array:
     """From a delivered model's outputs. An integer file rounds a small probability to 0, which has no logarithm."""
-    if task.rules.has_classes and not (outputs * _INTEGER_STEPS % 1).any():
-        outputs = outputs.clip(0.5 / _INTEGER_STEPS, 1)
+    if task.rules.has_classes and not ((outputs > 0) & (outputs < _INTEGER_STEP)).any():
+        outputs = outputs.clip(_INTEGER_STEP / 2, 1 - _INTEGER_STEP / 2)
     return task.scores(outputs.astype(np.float64))
 
 

@@ -3,19 +3,21 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
 from cnntune.dataset.grouping.sketches import likeness_vectors, sketch
 from cnntune.dataset.packed import layout
 from cnntune.dataset.packed.reader import PackedSet
+from cnntune.dataset.packed.splits import Split
 from cnntune.spec.noise import wilson
 from cnntune.spec.objectives import is_maximized
+from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.text.counting import counted
 from cnntune.spec.wire.reports import Guess, Subset
-from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.engines.predictor import Prediction
-from cnntune.worker.training.tasks.base import Array
+from cnntune.worker.training.tasks.base import Array, Task
 
 Measure = Callable[[Array], float]
 """A metric, on the held-out samples at the given rows."""
@@ -32,12 +34,23 @@ _MOST_COMPARED = 20_000
 """Of the training samples, when the held-out ones are compared with them."""
 
 
+class Labelled(Protocol):
+    """A data set with its split, as a `Feed` has it."""
+
+    info: DatasetInfo
+    data: PackedSet
+    split: Split
+    task: Task
+
+    def labels(self, indices: Any) -> Array: ...
+
+
 @dataclass
 class Judge:
     prediction: Prediction
     indices: Array
     """The held-out samples' places in the data set."""
-    feed: Feed
+    feed: Labelled
     compared: PackedSet
     """The same samples, in the form in which their likeness is judged."""
     show_life: Callable[[], None]
@@ -77,7 +90,11 @@ class Judge:
 
     def unfamiliar(self, name: str, measure: Measure) -> Subset | None:
         count, train = round(_UNFAMILIAR_SHARE * len(self.indices)), self.feed.split.train
-        if count < _FEWEST_UNFAMILIAR or self.feed.info.kind not in ("images", "audio"):
+        if (
+            count < _FEWEST_UNFAMILIAR
+            or self.feed.info.kind not in ("images", "audio")
+            or np.isin(self.indices[0], train)
+        ):
             return None
         train = train[:: -(-len(train) // _MOST_COMPARED)]
         rows = np.concatenate([self.indices, train])

@@ -3,11 +3,16 @@
 import gc
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 
+from cnntune.dataset.packed.handover import Handover
+from cnntune.dataset.packed.layout import TRAIN
+from cnntune.dataset.packed.sample_record import SampleRecord
 from cnntune.runtime.model_process import require_packages
 from cnntune.spec.base import Params
 from cnntune.spec.footprint import Footprint, ModelSize, Pace
@@ -16,9 +21,10 @@ from cnntune.spec.objectives import is_maximized
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.deploy import Deploy
 from cnntune.spec.wire.reports import Evaluation
-from cnntune.worker.contract import Arrays, Assignment, Choice, Monitor, OutOfMemoryError, Trained, Workspace
+from cnntune.worker.contract import Arrays, Assignment, Choice, Monitor, OutOfMemoryError, Review, Trained, Workspace
 from cnntune.worker.training import choosing, deploying, evaluation
 from cnntune.worker.training.backbones import finder
+from cnntune.worker.training.backbones.model import pretrained_at
 from cnntune.worker.training.choosing import HeldOut
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.data.views import View
@@ -36,6 +42,7 @@ from cnntune.worker.training.preparation.piped_feed import PipedFeed
 from cnntune.worker.training.preparation.pipeline import refusal
 from cnntune.worker.training.preparation.prepared import NOT_IMITATED, Prepared, Preparer
 from cnntune.worker.training.preparation.sizing import Sizer
+from cnntune.worker.training.review import reviewing
 from cnntune.worker.training.sources import source_for
 from cnntune.worker.training.sources.network import Network
 
@@ -95,13 +102,30 @@ class KerasTrainer:
         thresholds: Mapping[str, float] | None = None,
     ) -> Evaluation | None:
         members = [self._restore(each) for each in (Trained(assignment, weights), *others)]
-        feed = self._feed(assignment) if evaluate else None
-        test = evaluation.evaluate(members, thresholds or {}, feed, self._workspace) if feed else None
+        feed = self._feed(assignment)
+        scored = evaluation.evaluate(members, thresholds or {}, feed, self._workspace) if evaluate else None
         self._workspace.show_life()
         save_model(members, assignment.plan, path)
+        self._record([own.assignment for _, own in members], scored).add_to(path)
+        test = scored.evaluation if scored else None
         if test and not members[0][1].is_repeatable:
             return test.model_copy(update={"warnings": (*test.warnings, NOT_IMITATED)})
         return test
+
+    def review(self, winner: Trained, frozen: Assignment | None, keras_file: Path) -> Review:
+        # A refit has the same features as its trial, and the split is the search's own.
+        assignment = replace(winner.assignment, refit=False, fold=None)
+        feed, curve = self._feed(assignment), None
+        with ExitStack() as stack:
+            if frozen:
+                features = stack.enter_context(
+                    reviewing.backbone_features(self._prepared(frozen), None, self._workspace)
+                )
+                curve = reviewing.curve_of(features, feed, assignment.plan.objective)
+            own = stack.enter_context(self._head_input(Trained(assignment, winner.weights)))
+            suspects = reviewing.suspects_of(own, feed) if own else ()
+        handover = assignment.handover
+        return Review(suspects, curve, reviewing.against_earlier(keras_file, handover, feed) if handover else None)
 
     def pace(self, deploy: Deploy) -> Pace:
         if deploy.format != "keras":
@@ -115,8 +139,7 @@ class KerasTrainer:
         feed, held_out = self._feed(trained.assignment), self._held_out(trained)
         assert held_out is not None
         task, labels = feed.task, feed.labels(held_out.rows)
-        objective = trained.assignment.plan.objective.removeprefix("val_")
-        name = objective if objective in task.metrics else task.metrics[0]
+        name = task.known_metric(trained.assignment.plan.objective)
         sign = 1 if is_maximized(name) else -1
         both = task.scores(held_out.predictions), deploying.file_scores(file, feed, held_out.rows, self._workspace)
         own, of_file = (sign * task.reported(name, task.measure(name, scores, labels)) for scores in both)
@@ -158,6 +181,22 @@ class KerasTrainer:
         checkpoint = loop.checkpoint if loop else checkpoint
         setup = TrialSetup(assignment, checkpoint, setup.feed, self._workspace, self._traces)
         return EpochLoop(KerasEngine(setup), reason, LoopState.from_arrays(checkpoint), monitor).run()
+
+    def _head_input(self, trained: Trained) -> AbstractContextManager[reviewing.HeadInput | None]:
+        assignment = trained.assignment
+        if pretrained_at(assignment.plan, assignment.params) and not assignment.plan.spec.has_pipeline:
+            return reviewing.backbone_features(self._prepared(assignment), trained.weights, self._workspace)
+        return nullcontext(reviewing.network_features(*self._restore(trained), self._workspace.show_life))
+
+    def _record(self, members: Sequence[Assignment], scored: evaluation.Scored | None) -> SampleRecord:
+        first, feeds = members[0], list(map(self._feed, members))
+        digests = feeds[0].data.digests
+        trained_on = [digests[feed.split.train] for feed in feeds]
+        if first.handover and any(each.plan.has_parent(each.params) for each in members):
+            earlier = Handover.read(first.handover)
+            trained_on.append(earlier.digests[earlier.sides == TRAIN])
+        answers = (scored.rows, scored.outputs) if scored else (np.empty(0, np.intp), np.empty(0))
+        return SampleRecord(np.unique(np.concatenate(trained_on)), digests[feeds[0].split.validation], *answers)
 
     def _prepared(self, assignment: Assignment) -> Prepared:
         return self._preparer(assignment, self._feed(assignment))

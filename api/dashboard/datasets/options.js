@@ -5,11 +5,13 @@ import { sentenceCase, words } from "../lib/format.js";
 import { field } from "../lib/widgets.js";
 
 const FIRST = ["image_size", "task", "manifest", "label_column", "group_by"];
+/** They name files that the server holds, so nobody types them, and the form leaves them as they are. */
+const ATTACHED = ["corrections", "sides_from"];
 const IMAGE_SIZE = /^(\d+)(?:\s*[x×,\s]\s*(\d+))?$/i;
 
 /** `read()` gives every option, with null for one that is left to the import. */
 export function optionsForm(schema, current) {
-  const options = optionsIn(schema, schema, current, []);
+  const options = optionsIn(schema, schema, current, []).filter(({ path }) => !ATTACHED.includes(path[0]));
   const [first, rest] = [true, false].map((wanted) => options.filter(({ path }) => FIRST.includes(path[0]) === wanted));
   const nodes = (some) => some.map((option) => option.node);
   const more = h("div", { class: "stack tight padded" }, nodes(rest));
@@ -34,8 +36,10 @@ export function optionsForm(schema, current) {
 
 /** The options of a data set, in a line. */
 export function describeOptions(options) {
-  const describe = ([key, value]) =>
-    value.constructor === Object ? describeOptions(value) : `${words(key)} ${textOf(key, value)}`;
+  const describe = ([key, value]) => {
+    if (ATTACHED.includes(key)) return `${words(key)} ${value.replace("sha256:", "").slice(0, 6)}`;
+    return key === "audio" ? describeOptions(value) : `${words(key)} ${textOf(key, value)}`;
+  };
   return Object.entries(options).map(describe).join(", ");
 }
 
@@ -77,7 +81,7 @@ function hintOf({ description }, schema) {
 }
 
 function textOf(key, value) {
-  if (!Array.isArray(value)) return String(value);
+  if (typeof value !== "object") return String(value);
   return key === "image_size" ? value.join(" x ") : JSON.stringify(value);
 }
 
@@ -91,10 +95,11 @@ function parse(key, text, kinds) {
   }
   if (takes("boolean") && /^(true|false)$/.test(text)) return text === "true";
   if (takes("integer", "number") && /^\d+(\.\d+)?$/.test(text)) return Number(text);
-  if (!takes("array") || !text.startsWith("[")) return text;
+  if (!takes("object") && !(takes("array") && text.startsWith("["))) return text;
   try {
     return JSON.parse(text);
   } catch {
-    throw new Error(`${sentenceCase(key)}: write a list as ["first", "second"].`);
+    const form = takes("object") ? 'names as {"old": "new"}' : 'a list as ["first", "second"]';
+    throw new Error(`${sentenceCase(key)}: write ${form}.`);
   }
 }

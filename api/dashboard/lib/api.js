@@ -73,6 +73,13 @@ export async function loadPicture(image, datasetId, index) {
   await image.decode().finally(() => URL.revokeObjectURL(image.src));
 }
 
+/** Shows in `image` the picture that a request answers with. With a `body`, it is a POST. */
+export async function showAnswer(image, path, query, body) {
+  const response = await request(path, query, body && { method: "POST", body });
+  image.src = URL.createObjectURL(await response.blob());
+  await image.decode().finally(() => URL.revokeObjectURL(image.src));
+}
+
 export async function download(path, name, query) {
   const href = URL.createObjectURL(await (await request(path, query)).blob());
   Object.assign(document.createElement("a"), { href, download: name }).click();

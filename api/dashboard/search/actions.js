@@ -8,6 +8,7 @@ import { refreshNow } from "../lib/shell.js";
 import { ask, attempt, field, notice } from "../lib/widgets.js";
 import { writeButton, writeLink } from "../lib/writing.js";
 import { hasEnded, isActive } from "./budget.js";
+import { goOn } from "./go-on.js";
 
 const BRIEF = { query: { detail: "brief" } };
 
@@ -18,6 +19,7 @@ export function actions(search, problems) {
   const change = (label, shown, work) => writeButton(attributes(shown, work), label);
   const save = (label, shown, work, kind) => h("button", { class: kind, ...attributes(shown, work) }, label);
   const steer = (verb) => post(`${path}/${verb}`, undefined, BRIEF).then(refreshNow);
+  const format = status.spec.search?.deploy?.format ?? "keras";
   const paused = status.state === "paused";
   return h(
     "div",
@@ -25,11 +27,12 @@ export function actions(search, problems) {
     change(paused ? "Resume" : "Pause", !hasEnded(status), () => steer(paused ? "resume" : "pause")),
     change("Extend", !["failed", "cancelled"].includes(status.state), () => extend(search)),
     change("Cancel", !hasEnded(status), () => ask(CANCEL, () => steer("cancel"))),
+    change("Go on", hasEnded(status) && status.best, () => goOn(search)),
     writeLink(`#/new?clone=${status.id}`, "Clone"),
     change("Delete", !isActive(status), () => ask(DELETE, () => remove(path).then(() => go("/searches")))),
     save("↓ CSV", true, () => download(`${path}/trials.csv`, "trials.csv")),
     save("↓ Report", true, () => download(`${path}/report.html`, "report.html", { importance: true })),
-    save("↓ Model", status.best, () => download(`${path}/model`, "best.keras"), "primary"),
+    save("↓ Model", status.best, () => download(`${path}/model`, `best.${format}`, { format }), "primary"),
   );
 }
 

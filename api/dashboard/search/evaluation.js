@@ -8,6 +8,7 @@ import { download, isReport } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { count, percent, plural, score } from "../lib/format.js";
 import { attempt, card, columns, picture, problemSlot, table } from "../lib/widgets.js";
+import { whyButton } from "./why.js";
 
 const MOST_MISTAKES = 24;
 const MOST_ROWS = 100;
@@ -31,7 +32,7 @@ export function evaluationCards(search, status) {
   ].filter(Boolean);
 }
 
-function targetsCard({ targets }) {
+export function targetsCard({ targets }) {
   const tableColumns = [
     { title: "Target", cell: (each) => h("span", { class: "label", title: each.name }, each.name) },
     { title: "R²", numeric: true, cell: (each) => each.r2.toFixed(3) },
@@ -59,7 +60,7 @@ function matrixCard(cells, drawn, classes) {
   return card("Confusion matrix", drawn.length < classes.length ? part : null, matrix.node);
 }
 
-function classesCard(reports, areTags) {
+export function classesCard(reports, areTags) {
   const [one, many] = areTags ? ["Tag", "Tags"] : ["Class", "Classes"];
   const measure = (title, key) => ({ title, numeric: true, cell: (each) => each[key]?.toFixed(3) ?? "–" });
   const tableColumns = [
@@ -131,7 +132,7 @@ function mistakesCard(search, mistakes, datasetId) {
   if (!mistakes.length) return card("Worst mistakes", "It made none.");
   const problems = problemSlot();
   const onclick = attempt(problems, () => download(`${search.path}/mistakes.csv`, "mistakes.csv"));
-  const figures = mistakes.slice(0, MOST_MISTAKES).map((each) => mistakeFigure(datasetId, each));
+  const figures = mistakes.slice(0, MOST_MISTAKES).map((each) => mistakeFigure(search, datasetId, each));
   return card(
     "Worst mistakes",
     `${Number.isFinite(mistakes[0].confidence) ? "Where the model was surest, and wrong" : "The largest errors"}. Look for wrong labels here.`,
@@ -140,7 +141,7 @@ function mistakesCard(search, mistakes, datasetId) {
   );
 }
 
-function mistakeFigure(datasetId, { sample, source, label, predicted, confidence }) {
+function mistakeFigure(search, datasetId, { sample, source, label, predicted, confidence }) {
   const caption = h(
     "figcaption",
     null,
@@ -149,5 +150,6 @@ function mistakeFigure(datasetId, { sample, source, label, predicted, confidence
     Number.isFinite(confidence) && h("small", null, `${percent(confidence)} sure`),
     source && h("code", null, source),
   );
-  return h("figure", null, picture(datasetId, sample, `Sample ${sample}`), caption);
+  const why = whyButton(source ?? `sample ${sample}`, `${search.path}/samples/${sample}/explanation`);
+  return h("figure", null, picture(datasetId, sample, `Sample ${sample}`), caption, why);
 }

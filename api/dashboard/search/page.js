@@ -11,6 +11,8 @@ import { hasEnded, hasLimit, isActive, outlook, progressMeter, progressOf } from
 import { compareTab } from "./compare.js";
 import { costTab } from "./cost.js";
 import { evaluationOf } from "./evaluation.js";
+import { labelsTab } from "./labels.js";
+import { nextStepsTab } from "./next-steps.js";
 import { overviewTab } from "./overview.js";
 import { parametersTab } from "./parameters.js";
 import { specTab } from "./spec.js";
@@ -26,6 +28,8 @@ const TABS = new Map([
   ["cost", ["Score and cost", costTab]],
   ["speed", ["Speed", speedTab]],
   ["winner", ["Winner", winnerTab]],
+  ["labels", ["Labels", labelsTab]],
+  ["next", ["Next steps", nextStepsTab]],
   ["compare", ["Compare", compareTab]],
   ["spec", ["Spec", specTab]],
   ["trials", [null, trialTab]],

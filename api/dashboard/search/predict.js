@@ -7,6 +7,7 @@ import { fill, h } from "../lib/dom.js";
 import { dropzone, picker } from "../lib/dropzone.js";
 import { amount, percent, plural } from "../lib/format.js";
 import { attempt, bars, card, failure, notice, problemSlot } from "../lib/widgets.js";
+import { whyButton } from "./why.js";
 
 const FORMATS = { keras: "Keras", onnx: "ONNX", tflite: "LiteRT" };
 const MOST_FILES = 8;
@@ -25,7 +26,8 @@ export function predictionCard(search) {
       const { file } = entries[index];
       const query = { name: file.name, timeline: timeline.checked };
       const asked = slot.parentNode && upload(`${search.path}/predict`, query, file);
-      slot.replaceWith(await asked?.then(query.timeline ? eventLanes : answerOf, failure));
+      const explained = (answer) => answerOf(answer, whyButton(file.name, `${search.path}/explain`, { name: file.name }, file));
+      slot.replaceWith(await asked?.then(query.timeline ? eventLanes : explained, failure));
     }
   }
 
@@ -39,7 +41,7 @@ export function predictionCard(search) {
   };
 }
 
-function answerOf({ path, label, labels, probabilities, values, thresholds = {}, windows }) {
+function answerOf({ path, label, labels, probabilities, values, thresholds = {}, windows }, why) {
   const likeliest = Object.entries(probabilities ?? {}).sort((a, b) => b[1] - a[1]);
   const shown = likeliest.slice(0, Math.max(MOST_CLASSES, labels?.length ?? 0));
   // With a threshold, the answer need not be the likelier class.
@@ -50,6 +52,7 @@ function answerOf({ path, label, labels, probabilities, values, thresholds = {},
     h("p", null, `${path}: `, h("b", null, values?.map(amount).join(", ") ?? (label || "no tag"))),
     !values && bars(shown.map(([name, share]) => [described(name), share, percent(share)])),
     windows && h("p", { class: "note" }, `The answer covers all of the file, in ${plural(windows, "window")}.`),
+    why,
   );
 }
 

@@ -7,9 +7,12 @@ from sqlalchemy.orm import Session
 from cnntune.models.queries import trial_row
 from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.models.winners import is_far_cheaper, top_scorer
+from cnntune.spec.plan import SearchPlan
 
 
-def origins(session: Session, search: SearchRow, winner: TrialRow) -> Iterator[str]:
+def origins(session: Session, search: SearchRow, plan: SearchPlan, winner: TrialRow) -> Iterator[str]:
+    if plan.has_parent(winner.params):
+        yield "It goes on from the earlier search's winner."
     top = top_scorer(session, search)
     if top and top.score != winner.score and is_far_cheaper(winner, top):
         yield (

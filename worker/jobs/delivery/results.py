@@ -18,6 +18,7 @@ from cnntune.worker.jobs.checkpoints import UnreadableCheckpointError
 from cnntune.worker.jobs.context import JobContext
 from cnntune.worker.jobs.delivery.composition import Composer
 from cnntune.worker.jobs.delivery.deploying import Converted, Deployer
+from cnntune.worker.jobs.delivery.next_steps import with_next_steps
 from cnntune.worker.jobs.delivery.origins import origins
 from cnntune.worker.jobs.delivery.packaging import write_keras_file
 from cnntune.worker.jobs.delivery.refit import refit_key
@@ -110,8 +111,9 @@ class _Exporter:
             # The file is being made again, and needs its own thresholds again.
             context.trainer.evaluate_file([model.assignment for model in models], converted.file, thresholds)
         if test:
+            test = with_next_steps(composer, models[0], path, test)
             with context.database.read() as session:
-                told = list(origins(session, composer.search, trial))
+                told = list(origins(session, composer.search, composer.plan, trial))
             verdict = Verdict(composer.search, composer.plan, trial, test, path.stat().st_size, told, converted.error)
             test = test.model_copy(update={"verdict": verdict.findings()})
         if (file := converted.file) and file.suffix != path.suffix:

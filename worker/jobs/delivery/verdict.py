@@ -14,6 +14,7 @@ from cnntune.spec.states import TrialState
 from cnntune.spec.text.amounts import format_amount
 from cnntune.spec.text.counting import counted
 from cnntune.spec.wire.reports import ClassReport, Evaluation, Finding
+from cnntune.spec.wire.wording import describe_comparison, describe_learning_curve, spoken
 
 _LISTED = 5
 _LEARNED_R2 = 0.05
@@ -34,6 +35,7 @@ class Verdict:
     def findings(self) -> tuple[Finding, ...]:
         """The problems come last, where the eye ends up."""
         plain = [*self._guess(), *self._covers(), *self._decisions(), *self._targets(), self._model(), *self.origins]
+        plain += self._next_steps()
         return (*(Finding(text=text) for text in plain), *self._problems())
 
     def _model(self) -> str:
@@ -52,10 +54,19 @@ class Verdict:
             return text
         return f"{text} The scores are that file's: best.keras gets {file.keras_score:.3g}."
 
+    def _next_steps(self) -> Iterator[str]:
+        evaluation = self.evaluation
+        if evaluation.learning_curve:
+            yield describe_learning_curve(evaluation.learning_curve)
+        if evaluation.suspects:
+            yield f"suspects.csv ranks {counted(len(evaluation.suspects), 'label')} that may be wrong."
+        if evaluation.comparison:
+            yield describe_comparison(evaluation.comparison, "the earlier search's model")
+
     def _guess(self) -> Iterator[str]:
         if (guess := self.evaluation.guess) and not self.evaluation.targets:
             yield (
-                f"Its {_spoken(guess.metric)} is {guess.model_score:.3g}, against {guess.score:.3g} for "
+                f"Its {spoken(guess.metric)} is {guess.model_score:.3g}, against {guess.score:.3g} for "
                 f"{guess.description}."
             )
 
@@ -122,6 +133,10 @@ class Verdict:
             text = f"It never finds {_some(missed)}. Add samples of them."
             yield Finding(tone="bad" if len(evaluation.classes) == 2 else "warning", text=text)
         yield from self._missed_wishes()
+        if evaluation.comparison and evaluation.comparison.is_better is False:
+            yield Finding(
+                tone="warning", text="It is worse than the earlier model. Keep that one, or give it more time."
+            )
         if self.conversion_error:
             yield Finding(tone="bad", text=f"Only the Keras file is delivered. {self.conversion_error}")
         if evaluation.file and (limit := evaluation.file.exceeded_limit):
@@ -161,10 +176,6 @@ class Verdict:
         earlier = (max if self.plan.maximize else min)(curve[: len(curve) * 2 // 3])
         noise = margin(self.plan.objective, curve[-1], self.search.samples)
         return noise is not None and abs(curve[-1] - earlier) > noise
-
-
-def _spoken(metric: str) -> str:
-    return {"auc": "AUC", "macro_f1": "macro F1", "micro_f1": "micro F1"}.get(metric, metric.replace("_", " "))
 
 
 def _some(names: list[str]) -> str:

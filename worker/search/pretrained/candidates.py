@@ -14,6 +14,7 @@ from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError
 from cnntune.spec.language.space import Parameter, point_key
 from cnntune.spec.language.tree import Slot
+from cnntune.spec.noise import size_handicap
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.worker.search.pretrained import prior
@@ -59,6 +60,8 @@ class Candidate:
     flops: int = 1
     head: Head = field(default_factory=Head)
     teacher: ChosenBackbone | None = None
+    handicap: float = size_handicap(1, 1)
+    """What its size and its speed add to its log error, when it is compared with others."""
     file_seconds: float = 0.0
     """For one sample in the runtime that `search.deploy` names."""
 
@@ -154,6 +157,7 @@ class Candidates:
         on_sound = self._plan.info.audio is not None
         own_terms = (prior.backbone_terms(each, recipe, share, on_sound=on_sound) for each in model.backbones)
         terms = np.array([head + _row(each) for each in own_terms])
+        deploy = self._plan.spec.search.deploy
         return Candidate(
             params=params,
             terms=terms,
@@ -165,6 +169,8 @@ class Candidates:
             flops=size.flops,
             head=model.head,
             teacher=model.taught_by,
+            # Within a device's limits, a smaller model is no better.
+            handicap=size_handicap(1, 1) if deploy and deploy.has_limits else size_handicap(*size[:2]),
             file_seconds=self._plan.footprint(size).milliseconds / 1000,
         )
 

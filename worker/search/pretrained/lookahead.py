@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnntune.spec.noise import size_handicap
 from cnntune.worker.search.pretrained.candidates import Candidate
 from cnntune.worker.search.pretrained.forecast import Forecast
 from cnntune.worker.search.pretrained.prices import Prices
@@ -139,4 +138,4 @@ def _chance(needed: np.ndarray, left: np.ndarray | float, doubt: np.ndarray) -> 
 
 
 def _penalties(candidates: Sequence[Candidate]) -> np.ndarray:
-    return np.array([size_handicap(each.parameter_count, each.flops) for each in candidates])
+    return np.array([each.handicap for each in candidates])

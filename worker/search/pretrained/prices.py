@@ -24,7 +24,7 @@ _TRACING_SECONDS = 5.0
 _SOLVING_SECONDS, _SOLVING_FLOPS_A_SECOND, _SECONDS_A_FEATURE = 0.4, 4e10, 3e-8
 _LOADING_SECONDS_A_WEIGHT, _EXPORT_SECONDS_A_WEIGHT, _EXPORT_SECONDS = 6e-8, 1e-7, 4.0
 _CONVERSION_SECONDS, _CONVERSION_SECONDS_A_WEIGHT = 4.0, 4e-7
-_CALIBRATION_SAMPLES, _INTEGER_PASSES = 1024, 1.3
+_CALIBRATION_SAMPLES, _INTEGER_PASSES = 768, 1.2
 """An integer file's head is fitted again on so many samples, which takes so many times as long as the file does."""
 _HEAVY_WEIGHTS = 1e7
 _HEAVY_WITH_BFLOAT16, _TRAINING_WITH_BFLOAT16 = 0.7, 1.5
@@ -103,6 +103,8 @@ class Prices:
         refit = self._plan.spec.search.refits_trial_of(candidate.recipe.epochs)
         export = (_EXPORT_SECONDS + _EXPORT_SECONDS_A_WEIGHT * candidate.parameter_count) * min(self._general, 1)
         export += self._deploying(candidate)
+        # The review of the labels solves twice more, on features that any tuned blocks have to give again.
+        export += 2 * solving + (sizes.train + sizes.validation) * _FORWARD_SHARE * self._step(candidate, 0.0)
         kinds = {each.architecture for each in candidate.backbones} if candidate.is_solved else {TRAINING}
         return Price(self._features(candidate), own * fits, testing + 1.3 * own * refit + export, frozenset(kinds))
 
@@ -125,7 +127,7 @@ class Prices:
         sizes, is_refitted = self._sizes, self._plan.spec.search.refits_trial_of(candidate.recipe.epochs)
         one = (_CONVERSION_SECONDS + _CONVERSION_SECONDS_A_WEIGHT * candidate.parameter_count) * self._general
         if deploy.integer:
-            one = 2 * one + _INTEGER_PASSES * min(sizes.train, _CALIBRATION_SAMPLES) * candidate.file_seconds
+            one = 3 * one + _INTEGER_PASSES * min(sizes.train, _CALIBRATION_SAMPLES) * candidate.file_seconds
         scoring = (sizes.test + deploy.integer * sizes.validation) * candidate.file_seconds / self._workers
         return one * (2 if deploy.is_selective and is_refitted else 1) + scoring
 

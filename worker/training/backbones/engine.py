@@ -95,7 +95,8 @@ class BackboneEngine(Engine):
 
     def _first_head(self, loop: Epochs) -> Arrays:
         body, rows, task, units = self._body, self._rows, self._feed.task, self._model.head.units
-        body.adapt_statistics(rows, loop.show_life)
+        if not self._start_from_parent():
+            body.adapt_statistics(rows, loop.show_life)
         # A head that descent goes on from is solved on the samples as they are: copies would only cost time.
         copies = body.copies if self._model.is_solved else 1
         read_rows = partial(body.read_copies if self._model.is_solved else body.read_plain, show_life=loop.show_life)
@@ -122,10 +123,19 @@ class BackboneEngine(Engine):
 
         places = np.arange(len(labels) * copies)
         weights, shrinkage = self._feed.class_weights(self._recipe), self._model.head.shrinkage
-        kernel, bias = solve(task.info.task, read, places, labels.repeat(copies, axis=0), weights, shrinkage, copies)
+        kernel, bias, _ = solve(task.info.task, read, places, labels.repeat(copies, axis=0), weights, shrinkage, copies)
         if body.is_live and task.info.task == "classification":
             kernel, bias = kernel * _SOFTENING, bias * _SOFTENING
         return standardise._asdict() | {"kernel": kernel, "bias": bias}
+
+    def _start_from_parent(self) -> bool:
+        """The tuned blocks take the earlier winner's weights. The head is solved anew, since the classes may differ."""
+        parent, tuned = self.setup.parent_weights, self._body.tuned.values()
+        if not parent or any(not each.weights().keys() <= parent.keys() for each in tuned):
+            return False
+        for each in tuned:
+            each.load(parent)
+        return True
 
     def _one_pass(self, loop: Epochs) -> tuple[Array, Array]:
         """The features and the labels of one epoch of the user's pipeline."""

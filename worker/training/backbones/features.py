@@ -19,6 +19,7 @@ from cnntune.worker.training.backbones.solving import blocks
 from cnntune.worker.training.backbones.tensors import Array, Tensors
 from cnntune.worker.training.cached_output import CachedOutput, Progress
 from cnntune.worker.training.data.feed import Feed
+from cnntune.worker.training.data.relatives import relatives
 from cnntune.worker.training.device import cpu_has_bfloat16
 
 _KEPT_PASSES = 3
@@ -54,8 +55,8 @@ class Features:
         dtype = np.dtype(np.float16 if self._backbone.fine_tune and self.bfloat16 else np.float32)
         shape = len(data.y) + data.info.unlabelled, self.width
         if stretch.operations and math.prod(shape) * dtype.itemsize <= self._workspace.cache_bytes:
-            identity = (
-                data.identity,
+            computation = (
+                data.derivation,
                 CATALOGUE[stretch.name].sha256,
                 # An operator may have cleared a name from the store, and used it again.
                 name if name in CATALOGUE else (name, self._workspace.weights(name).stat().st_mtime_ns),
@@ -66,7 +67,10 @@ class Features:
                 self.bfloat16,
             )
             folder = self._workspace.cache / "features"
-            self._cached = CachedOutput(folder, identity, shape, dtype, self._workspace.cache_bytes, self._computation)
+            identity, most_bytes = (data.identity, computation), self._workspace.cache_bytes
+            self._cached = CachedOutput(folder, identity, shape, dtype, most_bytes, self._computation)
+            for other in relatives(folder / "data-sets", data):
+                self._cached.take_over((other.identity, computation), other.rows, other.places)
         try:
             yield self
         finally:

@@ -61,29 +61,46 @@ def blocks(rows: Array, size: int = _BLOCK) -> Iterator[Array]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
+class Solution(NamedTuple):
+    kernel: Array
+    bias: Array
+    left_out: Array
+    """The scores of the first samples, each from a head that was solved on all the others."""
+
+
 def solve(
-    task: str, read: Read, rows: Array, labels: Array, class_weights: Array, shrinkage: float, copies: int = 1
-) -> tuple[Array, Array]:
-    """The kernel and the bias. `read` gives standardised features, and `rows` are in a random order.
+    task: str,
+    read: Read,
+    rows: Array,
+    labels: Array,
+    class_weights: Array,
+    shrinkage: float,
+    copies: int = 1,
+    left_out: int = _LEFT_OUT,
+) -> Solution:
+    """`read` gives standardised features, and `rows` are in a random order. The first `left_out` are each left out.
 
     Each sample may be there as 2 or 4 `copies` in a row, which are then left out together.
     """
     is_single = task == "classification"
     targets = (labels[:, None] == np.arange(len(class_weights)) if is_single else labels).astype(np.float32)
     mean = targets.mean(0)
-    ridge = _ridge(read, rows, targets - mean, shrinkage, copies)
+    ridge = _ridge(read, rows, targets - mean, shrinkage, copies, left_out)
+    # A head's scores are the ridge's predictions, times `mixing`, plus `offsets`.
     if is_single:
-        kernel, bias = _discriminant(ridge, labels[: len(ridge.left_out)], mean, class_weights)
+        mixing, offsets = _discriminant(ridge, labels[: len(ridge.left_out)], mean, class_weights)
     elif task == "multilabel":
-        slopes, bias = np.array(list(map(_logistic, ridge.left_out.T, targets[: len(ridge.left_out)].T))).T
-        kernel = ridge.kernel * slopes
+        slopes, offsets = np.array(list(map(_logistic, ridge.left_out.T, targets[: len(ridge.left_out)].T))).T
+        mixing = np.diag(slopes)
     else:
-        kernel, bias = ridge.kernel, mean
-    return kernel.astype(np.float32), (bias - ridge.centre @ kernel).astype(np.float32)
+        mixing, offsets = np.eye(len(mean)), mean
+    kernel = ridge.kernel @ mixing
+    bias = offsets - ridge.centre @ kernel
+    return Solution(kernel.astype(np.float32), bias.astype(np.float32), ridge.left_out @ mixing + offsets)
 
 
-def _ridge(read: Read, rows: Array, targets: Array, shrinkage: float, copies: int) -> _Ridge:
-    count, few, first = len(rows), min(len(rows), _LEFT_OUT), read(rows[:_LEFT_OUT])
+def _ridge(read: Read, rows: Array, targets: Array, shrinkage: float, copies: int, left_out: int = _LEFT_OUT) -> _Ridge:
+    count, few, first = len(rows), min(len(rows), left_out), read(rows[:left_out])
     penalty = count * shrinkage
     if count <= first.shape[1]:
         x = np.vstack([first, *map(read, blocks(rows[few:]))])
@@ -139,7 +156,7 @@ def _discriminant(ridge: _Ridge, labels: Array, shares: Array, class_weights: Ar
         )
 
     scale = np.exp(optimize.minimize_scalar(loss, bounds=(-12, 4), method="bounded", options={"xatol": 0.02}).x)
-    return ridge.kernel @ (scale * mixing), scale * offsets + priors + np.log(np.maximum(class_weights, 1e-30))
+    return scale * mixing, scale * offsets + priors + np.log(np.maximum(class_weights, 1e-30))
 
 
 def _logistic(scores: Array, has: Array) -> tuple[float, float]:

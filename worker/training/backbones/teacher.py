@@ -46,7 +46,7 @@ class Teacher:
                 features.prepare(rows, progress)
             plain = self._features[0]
             standardise = Standardiser.fit(plain.read(labelled[:_MEASURED_SAMPLES]), [plain.width])
-            kernel, bias = solve(
+            kernel, bias, _ = solve(
                 task.info.task,
                 lambda batch: standardise(plain.read(batch)),
                 labelled,

@@ -20,6 +20,7 @@ from cnntune.worker.training.backbones.layers import Builder, Tensor, loaded
 from cnntune.worker.training.backbones.tensors import BATCH_NORM_EPSILON, Tensors, folded
 from cnntune.worker.training.engines.fast.kernels import normalize_batch
 from cnntune.worker.training.lone_samples import at_least_two
+from cnntune.worker.training.sources.weights import name_arrays, named_arrays
 
 _SMALLEST_FOLD = 1e-12
 _MOMENTUM = 0.9
@@ -48,6 +49,10 @@ class TunedBlocks(ABC):
 
     @abstractmethod
     def weights(self) -> Arrays: ...
+
+    @abstractmethod
+    def load(self, weights: Arrays) -> None:
+        """From what `weights` gave."""
 
     @abstractmethod
     def _forward(self, maps: Any, training: bool) -> Any: ...
@@ -95,12 +100,13 @@ class LiveBlocks(TunedBlocks):
 
     def __init__(self, backbone: ChosenBackbone, tensors: Tensors, prefix: str, *, onednn: bool) -> None:
         super().__init__(backbone, builder := _LiveBuilder(tensors, prefix, onednn=onednn))
-        self._norms = builder.norms
+        self._norms, self._unfolded = builder.norms, f"{prefix}_unfolded"
         self.variables = self._model.trainable_variables
         self.statistics = self._model.non_trainable_variables
 
     def weights(self) -> Arrays:
-        weights: Arrays = {}
+        # Only a later search needs the unfolded ones, to train on from here.
+        weights = name_arrays(self._unfolded, self._model.get_weights())
         for layer in self._model.layers:
             arrays = [] if isinstance(layer, _FusedNorm) else layer.get_weights()
             if norm := self._norms.get(layer.name):
@@ -111,6 +117,9 @@ class LiveBlocks(TunedBlocks):
                 arrays = [whole.kernel.reshape(kernel.shape), whole.bias]
             weights |= {stored_name(layer, index): array for index, array in enumerate(arrays)}
         return weights
+
+    def load(self, weights: Arrays) -> None:
+        self._model.set_weights(named_arrays(self._unfolded, weights))
 
     def _forward(self, maps: Any, training: bool) -> Any:
         return self._model(maps, training=training)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
+from cnntune.dataset.packed.handover import Handover
 from cnntune.spec.errors import CnntuneError
 from cnntune.spec.network.blueprint import Blueprint
 from cnntune.spec.sections.recipe import Recipe
@@ -16,6 +17,7 @@ from cnntune.worker.training.engines.stopwatch import Stopwatch
 from cnntune.worker.training.sources import source_for
 from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.sources.structure import count_flops, leaves
+from cnntune.worker.training.sources.weights import load_fitting_weights
 from cnntune.worker.training.tasks.base import Array
 
 VERDICTS = (CnntuneError, DivergedError, FatalSearchError, OutOfMemoryError, MemoryError, OSError)
@@ -59,7 +61,17 @@ class TrialSetup:
         source = source_for(self.workspace, self.assignment.plan)
         network = source.build(self.assignment.params, self.assignment.seed, self.checkpoint)
         network.task.focal_gamma = self.recipe.focal_gamma
+        if self.parent_weights:
+            load_fitting_weights(network.model, self.parent_weights)
         return network
+
+    @cached_property
+    def parent_weights(self) -> Arrays:
+        """Those of the earlier search's winner, for the trial that starts from them. Otherwise empty."""
+        assignment = self.assignment
+        if self.checkpoint or not (assignment.handover and assignment.plan.has_parent(assignment.params)):
+            return {}
+        return Handover.read(assignment.handover).weights
 
     @cached_property
     def size(self) -> tuple[int, int]:

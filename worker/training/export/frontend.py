@@ -74,9 +74,13 @@ def without_fft(model: keras.Model, info: DatasetInfo) -> keras.Model:
     """The same function of a waveform, for a format that has no FFT."""
     if info.audio is None or info.audio.spectrogram is None:
         return model
-    network = keras.Model(model.get_layer(_FEATURES).output, model.outputs[0], name="after_features")
     raw, features = raw_input(info, fft=False)
-    return keras.Model(raw, network(features), name="exported")
+    return keras.Model(raw, after_spectrogram(model)(features), name="exported")
+
+
+def after_spectrogram(model: keras.Model) -> keras.Model:
+    """The part of a delivered model for sound that takes a packed spectrogram."""
+    return keras.Model(model.get_layer(_FEATURES).output, model.outputs[0], name="after_features")
 
 
 def _log_power(waveform: KerasTensor, sample_rate: int, settings: Spectrogram, fft: bool) -> KerasTensor:

@@ -1,6 +1,7 @@
 """Data sets that are made from a packed one as they are read."""
 
 from collections.abc import Callable
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -23,11 +24,15 @@ class DerivedSet(PackedSet):
         """`make` gives the samples at some indices, and `how` tells it from any other way to make them."""
         self.folder, self.y, self.offsets, self.info = packed.folder, packed.y, packed.offsets, info
         self.x = np.empty((0, *info.shape), np.float32)
-        self._packed, self._make, self._how = packed, make, how
+        self._packed, self._make, self.derivation = packed, make, how
 
     @property
-    def identity(self) -> object:
-        return self._packed.identity, self._how
+    def identity(self) -> str:
+        return self._packed.identity
+
+    @cached_property
+    def digests(self) -> Array:
+        return self._packed.digests
 
     def gather(self, indices: ArrayLike, random: np.random.Generator | None = None) -> Array:
         rows = np.asarray(indices, np.intp)

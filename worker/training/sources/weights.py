@@ -69,6 +69,14 @@ def load_weights(model: keras.Model, weights: Arrays) -> None:
     model.set_weights(named_arrays("weight", weights))
 
 
+def load_fitting_weights(model: keras.Model, weights: Arrays) -> None:
+    """Those of a parent with the same layers. An output layer for other classes keeps its own."""
+    arrays = named_arrays("weight", weights)
+    for weight, array in zip(model.weights, arrays, strict=True) if len(arrays) == len(model.weights) else ():
+        if weight.shape == array.shape:
+            weight.assign(array)
+
+
 def random_states(model: keras.Model) -> list[Any]:
     """The TensorFlow variables behind its layers' seed generators."""
     weights = set(map(id, model.weights))

@@ -15,6 +15,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from cnntune.dataset.labelling.labels import Targets
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.spec.sections.search import Threshold
@@ -37,6 +38,11 @@ class Task(ABC):
         self.focal_gamma = 0.0
         """Of the training loss. `measure` always gives the plain one, so that trials can be compared."""
         self.thresholds: Mapping[str, float] = {}
+
+    def known_metric(self, objective: str | None) -> str:
+        """The objective as one of `metrics` or, where only a user's own code can measure it, the default."""
+        name = (objective or "").removeprefix("val_")
+        return name if name in self.metrics else self.metrics[0]
 
     def with_thresholds(self, thresholds: Mapping[str, float]) -> Self:
         """One that measures and reports the answers that a model card with these thresholds gives."""
@@ -94,8 +100,17 @@ class Task(ABC):
         """The way back, for the mean of several models' predictions."""
 
     def likeliest(self, scores: Array) -> Array:
-        """The labels that these scores stand for."""
+        """The labels that a model answers with these scores, by any thresholds."""
         return scores
+
+    @abstractmethod
+    def doubts(self, scores: Array, labels: Array) -> Array:
+        """For each sample: how strongly the scores speak against its label. 0 where they agree with it."""
+
+    def written(self, labels: Array) -> list[str]:
+        """As `samples.csv` has them."""
+        targets = Targets(self.info.task, labels, self.info.classes)
+        return [targets.written(row) for row in range(len(labels))]
 
     def soft_targets(self, scores: Array) -> Array:
         """The targets that these scores fit perfectly."""

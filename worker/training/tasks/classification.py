@@ -63,7 +63,11 @@ class Classification(Task):
         return np.asarray(np.log(predictions.clip(1e-300)))
 
     def likeliest(self, scores: Array) -> Array:
-        return np.asarray(scores.argmax(1), np.int32)
+        return self._chosen(scores).astype(np.int32)
+
+    def doubts(self, scores: Array, labels: Array) -> Array:
+        chances = self.predictions(scores)[np.arange(len(labels)), labels]
+        return np.where(scores.argmax(1) == labels, 0.0, 1 - chances)
 
     def choose_thresholds(self, scores: Array, labels: Array, rule: Threshold) -> dict[str, float]:
         (positive,), name = self._judged, self.info.positive_class

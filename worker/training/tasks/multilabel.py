@@ -49,7 +49,12 @@ class Multilabel(Task):
         return np.asarray(np.log(predictions.clip(1e-300)) - np.log((1 - predictions).clip(1e-16)))
 
     def likeliest(self, scores: Array) -> Array:
-        return (scores > 0).astype(np.float32)
+        return self._given(scores).astype(np.float32)
+
+    def doubts(self, scores: Array, labels: Array) -> Array:
+        """That of its most doubtful tag."""
+        against = np.abs(self.predictions(scores) - labels).max(axis=1)
+        return np.where(against > 0.5, against, 0.0)
 
     def choose_thresholds(self, scores: Array, labels: Array, rule: Threshold) -> dict[str, float]:
         tags = zip(self.info.classes, self.predictions(scores).T, labels.T > 0.5, strict=True)

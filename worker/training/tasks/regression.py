@@ -18,6 +18,8 @@ from cnntune.spec.wire.reports import Mistake, Scatter, TargetReport
 from cnntune.worker.training.tasks.base import MISTAKES, Array, Task
 
 _SCATTERS, _POINTS = 4, 400
+_OUTLYING = 4.5
+"""Times the median error. Of normal errors, that is three standard deviations."""
 
 
 class Regression(Task):
@@ -60,6 +62,18 @@ class Regression(Task):
 
     def scores(self, predictions: Array) -> Array:
         return np.asarray((predictions - self.offset) / self.scale)
+
+    def doubts(self, scores: Array, labels: Array) -> Array:
+        """Its largest error in standard deviations of the target, if that is far beyond the usual errors."""
+        errors = np.abs(scores - labels) / np.where(labels.std(0) > 0, labels.std(0), 1)
+        is_outlier = errors > _OUTLYING * np.median(errors, axis=0)
+        return np.asarray((errors * is_outlier).max(axis=1))
+
+    def written(self, labels: Array) -> list[str]:
+        """To the seven digits that a float32 holds of each target's spread."""
+        decimals = np.ceil(6 - np.log10(np.maximum(self.scale, np.abs(labels * self.scale).max(0)))).astype(int)
+        values = self.predictions(labels.astype(np.float64))
+        return super().written(np.column_stack(list(map(np.round, values.T, decimals))))
 
     def measure(self, name: str, scores: Array, labels: Array) -> float:
         errors = scores.astype(np.float64) - labels

@@ -1,6 +1,6 @@
 """A module for each format. Its `write` converts a model, and its `run` opens the result in the format's runtime.
 
-ONNX and LiteRT also have `write_integers`, and `replace_card` for a file that is written.
+ONNX and LiteRT also have `replace_card`, and `write_integers`, which can keep the file of floats that it starts from.
 """
 
 from collections.abc import Callable

@@ -36,7 +36,9 @@ def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> Non
     _save(converted, card, path)
 
 
-def write_integers(forward: Forward, card: ModelCard, path: Path, samples: NDArray[Any]) -> None:
+def write_integers(
+    forward: Forward, card: ModelCard, path: Path, samples: NDArray[Any], keep_floats: Path | None = None
+) -> None:
     """In ONNX's standard form: each operator lies between a DequantizeLinear and a QuantizeLinear.
 
     The runtime fuses each such three into one operator on integers. The file takes and gives floats.
@@ -46,6 +48,8 @@ def write_integers(forward: Forward, card: ModelCard, path: Path, samples: NDArr
 
     floats = _converted(forward, card)
     _shorten_names(floats.graph)
+    if keep_floats:
+        onnx.save(floats, keep_floats)
     ranges = _ranges(floats, samples) | ({_INPUT: BYTES} if card.data.dtype == "uint8" else {})
     overrides = {name: [{"rmin": np.float32(low), "rmax": np.float32(high)}] for name, (low, high) in ranges.items()}
     batches = iter([{_INPUT: samples[:2]}])
@@ -56,7 +60,9 @@ def write_integers(forward: Forward, card: ModelCard, path: Path, samples: NDArr
             path,
             reader,
             per_channel=True,
-            activation_type=quantization.QuantType.QInt8,
+            # With signed weights, the runtime's sums overflow on x86 processors that lack VNNI.
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QUInt8,
             extra_options={"TensorQuantOverrides": overrides},
         )
     _save(onnx.load(path), card, path)

@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+import warnings
 import zipfile
 from collections import defaultdict
 from pathlib import Path
@@ -45,7 +46,9 @@ def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> Non
     add_card(path, card)
 
 
-def write_integers(forward: Forward, card: ModelCard, path: Path, samples: NDArray[Any]) -> None:
+def write_integers(
+    forward: Forward, card: ModelCard, path: Path, samples: NDArray[Any], keep_floats: Path | None = None
+) -> None:
     """For a batch of one sample, so that no shape is computed at run time."""
     from ai_edge_quantizer import Quantizer, recipe
 
@@ -54,6 +57,9 @@ def write_integers(forward: Forward, card: ModelCard, path: Path, samples: NDArr
     owner = tf.Module()
     owner.used = list(traced.variables)
     floats = _converted(tf.lite.TFLiteConverter.from_concrete_functions([traced], owner))
+    if keep_floats:
+        keep_floats.write_bytes(floats)
+        add_card(keep_floats, card)
     ranges = _ranges(floats, samples, takes_bytes=card.data.dtype == "uint8")
     quantizer = Quantizer(bytearray(floats))
     quantizer.load_quantization_recipe(recipe.static_wi8_ai8())
@@ -100,11 +106,13 @@ def _ranges(floats: bytes, samples: NDArray[Any], *, takes_bytes: bool) -> dict[
             readers[index].add(_operator_name(model, operator))
     written = [entry, *(index for operator in graph.operators for index in operator.outputs)]
     names = {index: graph.tensors[index].name.decode() for index in written if graph.tensors[index].type == _FLOAT}
-    interpreter = Interpreter(
-        model_content=floats,
-        experimental_preserve_all_tensors=True,
-        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-    )
+    # It warns that keeping every tensor is meant for debugging.
+    with warnings.catch_warnings(action="ignore"):
+        interpreter = Interpreter(
+            model_content=floats,
+            experimental_preserve_all_tensors=True,
+            experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        )
     interpreter.allocate_tensors()
 
     def tensors_for(sample: NDArray[Any]) -> dict[str, NDArray[Any]]:

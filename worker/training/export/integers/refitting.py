@@ -25,14 +25,14 @@ def output_layer(model: keras.Model, outputs: int) -> keras.layers.Dense | None:
     return ends[0] if len(ends) == 1 else None
 
 
-def features_for(layer: keras.layers.Dense, model: keras.Model) -> Callable[[Any], Any]:
-    """A function from the model's input to that layer's."""
+def features_for(layer: keras.layers.Dense, forward: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A function from the input of `forward`, which runs a model, to the input of one of its layers."""
 
     def features(samples: Any) -> Any:
         seen, call = [], layer.call
         layer.call = lambda inputs, **options: (seen.append(inputs), call(inputs, **options))[1]  # type: ignore[func-returns-value]
         try:
-            model(samples, training=False)
+            forward(samples)
         finally:
             layer.call = call
         return keras.ops.reshape(seen[0], (-1, seen[0].shape[-1]))

@@ -1,0 +1,107 @@
+"""`dataset.corrections`: changes single samples' labels as they are packed. The user's files stay as they are."""
+
+from collections import defaultdict
+from itertools import zip_longest
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import ValidationError
+
+from cnntune.dataset.context import Array, ImportContext
+from cnntune.dataset.files.names import clean, some
+from cnntune.dataset.files.sheets import Sheet
+from cnntune.dataset.files.streams import file_opener
+from cnntune.dataset.files.tables import choose_delimiter
+from cnntune.dataset.labelling.labels import Targets
+from cnntune.dataset.labelling.spelling import plain_numbers
+from cnntune.spec.errors import InputError, suggest
+from cnntune.spec.limits import Limits
+from cnntune.spec.text.counting import counted
+from cnntune.spec.text.spreadsheets import as_written
+from cnntune.spec.wire.corrections import COLUMNS, Correction
+
+_FIELD = "dataset.corrections"
+
+
+class Corrected(NamedTuple):
+    targets: Targets
+    dropped: Array
+    confirmed: Array
+    """The indices of the samples to leave out, and of those whose labels the user has vouched for."""
+
+
+def read_corrections(file: Path, limits: Limits) -> list[Correction]:
+    """From `corrections.csv`, or from a `suspects.csv` whose `suggested` labels are to be taken."""
+    if not file.is_file():
+        raise InputError(f"There is no file {file}.", _FIELD)
+    sheet = Sheet("corrections.csv", file_opener(file), None, limits, whole=True)
+    rows = sheet.rows(lambda text: choose_delimiter(text, lambda cell: cell.casefold() in COLUMNS)[0])
+    header = [heading.strip().casefold() for heading in next(rows, (0, []))[1]]
+    new = next((heading for heading in ("corrected", "suggested") if heading in header), None)
+    if "path" not in header or not (new or "action" in header):
+        raise InputError("The table needs the columns `path` and `corrected`, as corrections.csv has them.", _FIELD)
+    corrections = []
+    for line, cells in rows:
+        row = {heading: as_written(cell.strip()) for heading, cell in zip_longest(header, cells, fillvalue="")}
+        action = row.get("action", "").casefold() or "relabel"
+        fields = {
+            "path": clean(row.get("path", "")),
+            "label": row.get("label") or None,
+            "corrected": row.get(new or ""),
+        }
+        try:
+            corrections += [Correction.model_validate(fields | {"action": action})] if any(row.values()) else []
+        except ValidationError:
+            mend = "Give a path, and as `action` confirm, drop, or relabel with the new label."
+            raise InputError(f"Line {line} cannot be used. {mend}", _FIELD) from None
+    return corrections
+
+
+def corrected(targets: Targets, sources: list[str], corrections: list[Correction], context: ImportContext) -> Corrected:
+    """A later correction of a sample replaces an earlier one."""
+    rows_of = defaultdict(list)
+    for row, source in enumerate(sources):
+        rows_of[source].append(row)
+    y, dropped, confirmed, outdated = targets.y.copy(), [], [], []
+    for path, correction in {each.path: each for each in corrections}.items():
+        if not (rows := rows_of.get(path)) or not _still_holds(correction, targets, rows[0]):
+            outdated.append(path)
+        elif correction.action == "drop":
+            dropped += rows
+        else:
+            confirmed += rows
+            if correction.action == "relabel":
+                y[rows] = _parsed(correction.corrected or "", targets, path)
+    if outdated:
+        found = counted(len(outdated), "correction is for a sample", "corrections are for samples")
+        context.warnings.append(f"{found} that the data no longer has with that label: {some(outdated, 2)}.")
+    changed = (
+        Targets.counted(targets.task, y, list(targets.classes)) if targets.classes else Targets("regression", y, {})
+    )
+    return Corrected(changed, np.array(dropped, np.int32), np.array(confirmed, np.int32))
+
+
+def _still_holds(correction: Correction, targets: Targets, row: int) -> bool:
+    if correction.label is None or targets.written(row) in (correction.label, correction.corrected):
+        return True
+    # A spreadsheet may have written the same numbers otherwise.
+    try:
+        return bool(np.allclose(_parsed(correction.label, targets, correction.path), targets.y[row], rtol=1e-6))
+    except InputError:
+        return False
+
+
+def _parsed(text: str, targets: Targets, path: str) -> Array:
+    """The inverse of `Targets.written`."""
+    if targets.task == "regression":
+        cells = text.split()
+        plain = plain_numbers(dict.fromkeys(cells, path), "regression")
+        if len(cells) != targets.y.shape[1]:
+            raise InputError(f"{path} needs {counted(targets.y.shape[1], 'number')}, not {text!r}.", _FIELD)
+        return np.array([float(plain[cell]) for cell in cells])
+    names = list(targets.classes)
+    given = [text] if targets.task == "classification" else list(filter(None, map(str.strip, text.split("|"))))
+    if (unknown := next((name for name in given if name not in names), None)) is not None:
+        raise InputError(f"{path} is to be {unknown!r}, which no sample is. {suggest(unknown, names)}", _FIELD)
+    return np.array(names.index(text)) if targets.task == "classification" else np.isin(names, given)

@@ -1,0 +1,44 @@
+"""`dataset.labels`: gives classes or tags other names, which merges those that get the same one."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from cnntune.dataset.files.names import natural_key
+from cnntune.dataset.labelling.labels import NUMBER, Targets
+from cnntune.spec.errors import InputError, suggest
+
+_FIELD = "dataset.labels"
+
+
+def renamed(targets: Targets, mapping: Mapping[str, str], *, as_numbers: bool, is_strict: bool) -> Targets:
+    """With `as_numbers`, the new names are a regression's targets. `is_strict` refuses an old name that nothing has."""
+    if not targets.classes:
+        raise InputError("This renames classes or tags, but each sample has several numbers. Leave it out.", _FIELD)
+    new_names = dict(zip(targets.classes, targets.classes, strict=True))
+    for old, new in mapping.items():
+        meant = _meant(old, targets.classes)
+        if is_strict and not meant:
+            raise InputError(f"No sample has the label {old!r}. {suggest(old, targets.classes)}", _FIELD)
+        new_names |= dict.fromkeys(meant, new)
+    if as_numbers:
+        if word := next((name for name in new_names.values() if not NUMBER.fullmatch(name)), None):
+            raise InputError(f"A regression needs numbers, but a label is {word!r}. Give it one.", _FIELD)
+        return Targets("regression", np.array(list(new_names.values()), np.float64)[targets.y, None], {})
+    names = sorted(set(new_names.values()), key=natural_key)
+    columns = np.array([names.index(name) for name in new_names.values()], np.int32)
+    if targets.task == "classification":
+        return Targets.counted(targets.task, columns[targets.y], names)
+    y = np.stack([targets.y[:, columns == column].max(axis=1) for column in range(len(names))], axis=1)
+    return Targets.counted(targets.task, y, names)
+
+
+def _meant(old: str, names: Iterable[str]) -> list[str]:
+    """A number means the label that equals it. Failing that, 0.67 means one that rounds to it, such as 0.6666667."""
+    if old in names or not NUMBER.fullmatch(old):
+        return [old] if old in names else []
+    numbers = {name: float(name) for name in names if NUMBER.fullmatch(name)}
+    if equal := [name for name, number in numbers.items() if np.isclose(number, float(old), rtol=1e-6, atol=0)]:
+        return equal
+    decimals = len(old.partition(".")[2].rstrip("0"))
+    return [name for name, number in numbers.items() if decimals and round(number, decimals) == float(old)]

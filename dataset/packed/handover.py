@@ -1,0 +1,82 @@
+"""`handover.npz`: all that a later search needs of an earlier one, in one file that holds no sample and no code."""
+
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import ValidationError
+
+from cnntune.dataset.context import Array
+from cnntune.spec.base import Params, Payload
+from cnntune.spec.errors import InputError
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.wire.corrections import Correction
+
+FORMAT = 1
+_WEIGHTS = "weights/"
+_ARRAYS = ("digests", "sides", "test_rows", "test_outputs")
+
+
+class Summary(Payload):
+    format: int = FORMAT
+    search_id: str
+    spec: dict[str, Any]
+    data: DatasetInfo
+    winner: Params
+    thresholds: dict[str, float]
+    corrections: list[Correction]
+    paths: list[str]
+    """Each sample's file or row."""
+
+
+@dataclass(frozen=True)
+class Handover:
+    summary: Summary
+    digests: Array
+    sides: Array
+    """Each sample's, as `layout` numbers them."""
+    test_rows: Array
+    test_outputs: Array
+    """What the delivered model gave for the samples at `test_rows`. Both may be empty."""
+    weights: dict[str, Array]
+    """The winning trial's."""
+
+    def write(self, path: Path) -> None:
+        """The same search always gives the same bytes, so that a command which names it is the same command again."""
+        arrays = {name: getattr(self, name) for name in _ARRAYS}
+        arrays |= {_WEIGHTS + name: array for name, array in self.weights.items()}
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr(zipfile.ZipInfo("summary.json"), self.summary.model_dump_json())
+            for name, array in arrays.items():
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls._read(path)
+        except (zipfile.BadZipFile, ValidationError, KeyError, TypeError, ValueError, EOFError):
+            raise InputError("The handover.npz is damaged, or not cnntune's. Download the results again.") from None
+
+    @classmethod
+    def _read(cls, path: Path) -> Self:
+        with np.load(path, allow_pickle=False) as stored:
+            if any(member.compress_type != zipfile.ZIP_STORED for member in stored.zip.infolist()):
+                raise ValueError("A compressed member could be of any size.")
+            document = json.loads(stored["summary.json"])
+            if document["format"] > FORMAT:
+                raise InputError("These results were written by a newer cnntune. Upgrade to go on from them.")
+            weights = {name.removeprefix(_WEIGHTS): stored[name] for name in stored if name.startswith(_WEIGHTS)}
+            return cls(Summary.model_validate(document), *(stored[name] for name in _ARRAYS), weights=weights)  # type: ignore[misc]
+
+
+def places_in(known: Array, wanted: Array) -> Array:
+    """For each of the `wanted` values, its first place among the `known`, or -1."""
+    if not len(known):
+        return np.full(len(wanted), -1)
+    order = np.argsort(known, kind="stable")
+    found = order[np.searchsorted(known, wanted, sorter=order).clip(max=len(known) - 1)]
+    return np.where(known[found] == wanted, found, -1)

@@ -1,0 +1,54 @@
+"""What a user has decided about samples' labels, and the table that holds it."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from cnntune.spec.base import Strict
+from cnntune.spec.text.spreadsheets import csv_text
+
+COLUMNS = ("path", "label", "action", "corrected")
+
+
+class Correction(Strict):
+    """Labels are written as in `samples.csv`: tags with | between them, and several numbers with spaces.
+
+    >>> Correction(path="roses/7.jpg", label="roses", action="relabel", corrected="tulips").corrected
+    'tulips'
+    """
+
+    path: Annotated[str, Field(min_length=1)]
+    label: str | None = None
+    """What the data says. If the data has since been given another, the correction is passed over."""
+    action: Literal["confirm", "relabel", "drop"] = "relabel"
+    corrected: str | None = None
+
+    @model_validator(mode="after")
+    def _has_new_label(self) -> Self:
+        if self.action == "relabel" and self.corrected is None:
+            raise ValueError("To relabel a sample, give `corrected`.")
+        return self
+
+
+class Review(Strict):
+    """Corrections to be saved as a new data set."""
+
+    corrections: Annotated[list[Correction], Field(min_length=1, max_length=100_000)]
+    name: Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00]*$")] | None = None
+
+
+def corrections_csv(corrections: Iterable[Correction]) -> str:
+    return csv_text([COLUMNS, *([getattr(each, column) for column in COLUMNS] for each in corrections)])
+
+
+def merged(earlier: Iterable[Correction], later: Iterable[Correction]) -> list[Correction]:
+    """One table with the effect of both. It is for the user's files, which have the labels from before either."""
+    by_path = {each.path: each for each in earlier}
+    for correction in later:
+        before = by_path.get(correction.path)
+        if before is None or before.action != "relabel" or correction.label not in (None, before.corrected):
+            by_path[correction.path] = correction
+        elif correction.action != "confirm":
+            by_path[correction.path] = correction.model_copy(update={"label": before.label})
+    return list(by_path.values())

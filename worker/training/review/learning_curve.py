@@ -1,0 +1,36 @@
+"""Answers "would more labels help?", by solving a head on more and more of the training samples."""
+
+import numpy as np
+
+from cnntune.spec.noise import paired_deviation
+from cnntune.spec.objectives import is_maximized
+from cnntune.spec.wire.reports import LearningCurve
+from cnntune.worker.training.backbones.shares import share_of
+from cnntune.worker.training.backbones.solving import Read, Standardiser, blocks, solve
+from cnntune.worker.training.data.feed import Feed
+from cnntune.worker.training.review.suspects import SHRINKAGE
+from cnntune.worker.training.tasks.base import Array
+
+_SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
+_MEASURED_SAMPLES = 2048
+
+
+def learning_curve(read: Read, widths: list[int], train: Array, feed: Feed, objective: str) -> LearningCurve | None:
+    """`read` gives features that have learned nothing from the labels. None where the samples are too few to divide."""
+    task, validation = feed.task, feed.split.validation
+    name = task.known_metric(objective)
+    parts = [share_of(train, feed.labels(train), share, has_classes=task.rules.has_classes) for share in _SHARES]
+    if len({len(part) for part in parts}) < len(parts):
+        return None
+    standardise = Standardiser.fit(read(parts[-1][:_MEASURED_SAMPLES]), widths)
+
+    def score(rows: Array) -> float:
+        weights = np.ones(task.info.outputs)
+        head = solve(task.info.task, lambda some: standardise(read(some)), rows, feed.labels(rows), weights, SHRINKAGE)
+        scores = np.concatenate([standardise(read(some)) @ head.kernel + head.bias for some in blocks(validation)])
+        return task.reported(name, task.measure(name, scores, feed.labels(validation)))
+
+    scores = tuple(map(score, parts))
+    gain = (scores[-1] - scores[-3]) * (1 if is_maximized(name) else -1)
+    chance = 2 * paired_deviation(f"val_{name}", scores[-1], len(validation))
+    return LearningCurve(metric=name, samples=tuple(map(len, parts)), scores=scores, is_rising=gain > chance)

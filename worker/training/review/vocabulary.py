@@ -1,0 +1,47 @@
+"""Puts a data set's labels into the terms of a model that may have other classes, or the same in another order."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cnntune.dataset.labelling.spelling import spelling_key
+from cnntune.spec.errors import InputError
+from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.text.counting import counted
+from cnntune.worker.training.tasks.base import Array
+
+
+class Translated(NamedTuple):
+    y: Array
+    """As the model's own data set would have them."""
+    is_known: Array
+    """False for a sample of a class that the model does not know. Its `y` means nothing."""
+    unknown: dict[str, int]
+    """Those classes or tags, with their samples."""
+
+
+def translated(y: Array, data: DatasetInfo, model: DatasetInfo) -> Translated:
+    if not model.classes:
+        return Translated(_in_order_of_targets(y, data, model), np.ones(len(y), bool), {})
+    # The very name goes before one that differs only in letter case.
+    outputs = {spelling_key(name): place for place, name in enumerate(model.classes)}
+    exact = {name: place for place, name in enumerate(model.classes)}
+    places = np.array([exact.get(name, outputs.get(spelling_key(name), -1)) for name in data.classes])
+    unknown = {
+        name: count for (name, count), place in zip(data.classes.items(), places, strict=True) if place < 0 < count
+    }
+    if y.ndim == 1:
+        return Translated(places[y].clip(0), places[y] >= 0, unknown)
+    tags = np.zeros((len(y), len(model.classes)), np.uint8)
+    tags[:, places[places >= 0]] = y[:, places >= 0]
+    return Translated(tags, np.full(len(y), (places >= 0).any()), unknown)
+
+
+def _in_order_of_targets(y: Array, data: DatasetInfo, model: DatasetInfo) -> Array:
+    if data.outputs != model.outputs:
+        raise InputError(
+            f"The model predicts {counted(model.outputs, 'number')}, but a sample has {data.outputs}. Name them.",
+            "dataset.label_column",
+        )
+    is_reordered = bool(model.targets) and set(data.targets) == set(model.targets)
+    return y[:, [data.targets.index(name) for name in model.targets]] if is_reordered else y
