@@ -1,6 +1,9 @@
 """`dataset.corrections`: changes single samples' labels as they are packed. The user's files stay as they are."""
 
+import posixpath
 from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -60,12 +63,13 @@ def read_corrections(file: Path, limits: Limits) -> list[Correction]:
 
 def corrected(targets: Targets, sources: list[str], corrections: list[Correction], context: ImportContext) -> Corrected:
     """A later correction of a sample replaces an earlier one."""
-    rows_of = defaultdict(list)
-    for row, source in enumerate(sources):
-        rows_of[source].append(row)
-    y, dropped, confirmed, outdated = targets.y.copy(), [], [], []
+    if not corrections:
+        return Corrected(targets, np.empty(0, np.int32), np.empty(0, np.int32))
+    rows_of, y = _finder(sources), targets.y.copy()
+    dropped, confirmed, outdated = list[int](), list[int](), list[str]()
     for path, correction in {each.path: each for each in corrections}.items():
-        if not (rows := rows_of.get(path)) or not _still_holds(correction, targets, rows[0]):
+        rows, versions = rows_of(path), (targets, replace(targets, y=y))
+        if not rows or not any(_still_holds(correction, each, rows[0]) for each in versions):
             outdated.append(path)
         elif correction.action == "drop":
             dropped += rows
@@ -80,6 +84,24 @@ def corrected(targets: Targets, sources: list[str], corrections: list[Correction
         Targets.counted(targets.task, y, list(targets.classes)) if targets.classes else Targets("regression", y, {})
     )
     return Corrected(changed, np.array(dropped, np.int32), np.array(confirmed, np.int32))
+
+
+def _finder(sources: list[str]) -> Callable[[str], list[int]]:
+    """From a path to its samples. The same files may have come inside one more folder, or one fewer."""
+    root, rows_of = posixpath.commonprefix([source.split("/")[:-1] for source in sources]), defaultdict(list)
+    for row, source in enumerate(sources):
+        rows_of[tuple(source.split("/")[len(root) :])].append(row)
+
+    # `train/a/7.jpg` must not be taken for `a/7.jpg` where `train` is a folder of this data too.
+    top_folders = {parts[0] for parts in rows_of}
+
+    def rows(path: str) -> list[int]:
+        parts = tuple(path.split("/"))
+        if list(parts[: len(root)]) == root and parts[len(root) :] in rows_of:
+            return rows_of[parts[len(root) :]]
+        return rows_of.get(parts) or (rows_of.get(parts[1:], []) if parts[0] not in top_folders else [])
+
+    return rows
 
 
 def _still_holds(correction: Correction, targets: Targets, row: int) -> bool:

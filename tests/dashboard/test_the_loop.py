@@ -28,7 +28,7 @@ def add_boards(folder, cuts, *, spoiled=0):
 def samples_of(page, folder):
     follow(page, "Winner")
     rows = csv.DictReader(downloaded(page, "↓ Each sample's side", folder).read_text().splitlines())
-    return {row["path"]: row for row in rows}
+    return {row["path"].removeprefix("more-boards/"): row for row in rows}
 
 
 def test_search_look_correct_add_go_on_compare_and_export(page, real_server, tmp_path):
