@@ -6,6 +6,7 @@ from itertools import product
 from benchmarks.replay_clock import Run, Simulation
 from cnntune.spec.decisions import Estimate
 from cnntune.spec.errors import InputError
+from cnntune.spec.network.nearest import size_at
 from cnntune.worker.search.policy import Problem
 from cnntune.worker.search.registry import policy_for
 
@@ -35,7 +36,7 @@ class SimulatedPhotos:
 
     def estimate(self, params):
         try:
-            size = self.plan.blueprint(params)
+            size = size_at(self.plan, params)
         except InputError:
             return None
         is_allowed = not self.plan.exceeded_limit(size)
