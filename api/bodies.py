@@ -19,7 +19,7 @@ FILE_BODY = {
 _WRITE_BYTES = 4 << 20
 
 
-class Body(NamedTuple):
+class ReceivedFile(NamedTuple):
     path: Path
     sha256: str
 
@@ -27,7 +27,7 @@ class Body(NamedTuple):
 @asynccontextmanager
 async def received(
     service: Service, request: Request, check_size: Callable[[int], None], wanted: str, suffix: str = ""
-) -> AsyncIterator[Body]:
+) -> AsyncIterator[ReceivedFile]:
     """Streams the body into a scratch file, which goes with the block. `wanted` says what it should be."""
     declared = request.headers.get("content-length", "0")
     check_size(int(declared) if declared.isdecimal() else 0)
@@ -43,7 +43,7 @@ async def received(
                     await run_in_threadpool(_write, file, digest, pending)
         if not size:
             raise InputError(f"The body is empty. Send {wanted}.", "body")
-        yield Body(path, digest.hexdigest())
+        yield ReceivedFile(path, digest.hexdigest())
 
 
 def _write(file: IO[bytes], digest: "hashlib._Hash", pending: bytearray) -> None:

@@ -11,7 +11,7 @@ from cnntune.models.queries import search_row
 from cnntune.models.tables import DatasetRow
 from cnntune.runtime.store import download, review_folder, scratch
 from cnntune.spec.errors import InputError
-from cnntune.spec.wire.corrections import Correction, Review, corrections_csv, merged
+from cnntune.spec.wire.corrections import Correction, CorrectionRequest, corrections_csv, merged
 
 _CORRECTED = " (corrected)"
 _TABLE = "corrections.csv"
@@ -44,7 +44,7 @@ def attach(service: Service, corrections: list[Correction]) -> str:
         return attachments.keep(service, draft)
 
 
-def start_import(service: Service, search_id: str, review: Review) -> tuple[DatasetRow, list[Correction]]:
+def start_import(service: Service, search_id: str, review: CorrectionRequest) -> tuple[DatasetRow, list[Correction]]:
     """Of the search's files with all corrections so far, which it also returns."""
     with service.database.read() as session:
         search = search_row(session, search_id)
@@ -76,7 +76,7 @@ def _read(service: Service, file: Path) -> list[Correction]:
     return read_corrections(file, service.settings.limits)
 
 
-def _require_samples(service: Service, dataset: DatasetRow, review: Review) -> None:
+def _require_samples(service: Service, dataset: DatasetRow, review: CorrectionRequest) -> None:
     from cnntune.dataset.packed import layout
     from cnntune.dataset.packed.roster import sources_in
 

@@ -7,8 +7,8 @@ from fastapi import Response
 from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
 
+from cnntune.api.payloads import search_payloads
 from cnntune.api.service import Service
-from cnntune.api.views import search_views
 from cnntune.models import evaluations
 from cnntune.models.queries import search_row
 from cnntune.spec.wire.payloads import Detail, SearchStatus
@@ -20,7 +20,7 @@ _CHUNK_BYTES = 1 << 20
 
 def brief_status(service: Service, search_id: str) -> SearchStatus:
     with service.database.read() as session:
-        return search_views(session, [search_row(session, search_id)], service.lack_of_room)[0]
+        return search_payloads(session, [search_row(session, search_id)], service.lack_of_room)[0]
 
 
 def with_details(service: Service, status: SearchStatus) -> SearchStatus:

@@ -27,12 +27,12 @@ def ours(system: str, name: str, side: int, threads: int) -> tuple[Forward, int]
     import numpy as np
 
     from cnntune.runtime.weights import fetch
-    from cnntune.spec.backbones.stretch import Intake, Stretch
+    from cnntune.spec.backbones.block_range import BlockRange, InputAdapter
     from cnntune.worker.training.backbones.frozen import TensorFlowPass, frozen_pass
     from cnntune.worker.training.backbones.tensors import Tensors
     from cnntune.worker.training.device import cpu_has_bfloat16
 
-    parts = Stretch(name, side), Intake((side, side, 3)), Tensors(fetch(name))
+    parts = BlockRange(name, side), InputAdapter((side, side, 3)), Tensors(fetch(name))
     if system == "tensorflow":
         run, count = TensorFlowPass(*parts, BATCH), BATCH
     else:

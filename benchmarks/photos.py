@@ -26,7 +26,7 @@ from benchmarks.results import add_run, has_run, read_runs
 from cnntune.dataset.importing import import_dataset
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.runtime.weights import fetch
-from cnntune.spec.backbones.stretch import Stretch
+from cnntune.spec.backbones.block_range import BlockRange
 from cnntune.spec.sections.dataset import ImportOptions
 
 NAMES = {
@@ -72,7 +72,7 @@ def peer_settings(system, minutes, photos, gflops):
 
     def seconds(name, side):
         rate = gflops * 1e9 / (3 if name.startswith("mobilenet") else 1)
-        return photos * Stretch(name, side).size.flops / rate * (1 if system == "script" else TRAINING_PASSES)
+        return photos * BlockRange(name, side).size.flops / rate * (1 if system == "script" else TRAINING_PASSES)
 
     # fastai gives MobileNetV3 a head of the wrong width. ResNet-18 is its own usual choice.
     quick = [("resnet18", side) for _, side in QUICK] if system == "fastai" else QUICK

@@ -17,7 +17,7 @@ import numpy as np
 
 from cnntune.dataset.importing import import_dataset
 from cnntune.dataset.packed.reader import PackedSet
-from cnntune.spec.network.receptive_field import field_of_view
+from cnntune.spec.network.receptive_field import receptive_share
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.sections.search import parse_spec
@@ -57,7 +57,7 @@ def table(trials, plan):
         "diverged": [trial["state"] == "diverged" for trial in trials],
         "flops": [trial["flops"] for trial in trials],
         "parameter_count": [trial["parameter_count"] for trial in trials],
-        "field_of_view": [field_of_view(plan.blueprint(trial["params"])) for trial in trials],
+        "field_of_view": [receptive_share(plan.blueprint(trial["params"])) for trial in trials],
     }
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from cnntune.spec.language.space import point_key
 from cnntune.spec.states import TrialState
 from cnntune.spec.wire.reports import GlanceScore
-from cnntune.worker.search.policy import Finish, Resume, Situation, Start, TrialView, Wait
+from cnntune.worker.search.policy import Finish, Resume, Situation, Start, TrialSnapshot, Wait
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,9 @@ class Simulation:
         number = len(self.trials) + 1
         run = self._runs[number] = self.task.run(start.params)
         self.trials.append(
-            TrialView(number, start.params, TrialState.RUNNING, (), 0, run.setup_seconds, start.until_epoch, start.note)
+            TrialSnapshot(
+                number, start.params, TrialState.RUNNING, (), 0, run.setup_seconds, start.until_epoch, start.note
+            )
         )
         if start.parent:
             self._inherit(number, start.parent)

@@ -21,18 +21,18 @@ from cnntune.runtime.store import open_store, scratch
 from cnntune.spec.errors import CnntuneError, SetupError
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     verdict: Literal["ok", "note", "fault"]
     subject: str
     detail: str
 
 
-def examine(home: Path | None) -> Iterator[Finding]:
+def examine(home: Path | None) -> Iterator[CheckResult]:
     settings = Settings.load(home=home)
-    yield Finding("ok", "cnntune", f"{version('cnntune')} on Python {platform.python_version()}")
+    yield CheckResult("ok", "cnntune", f"{version('cnntune')} on Python {platform.python_version()}")
     shares = hardware.local_shares(None)
-    yield Finding("ok", "workers", f"{len(shares)} by default, on {hardware.usable_cores()} usable cores")
-    checks: dict[str, Callable[[Settings], Iterator[Finding]]] = {
+    yield CheckResult("ok", "workers", f"{len(shares)} by default, on {hardware.usable_cores()} usable cores")
+    checks: dict[str, Callable[[Settings], Iterator[CheckResult]]] = {
         "database": _database,
         "store": _store,
         "queue": _queue,
@@ -42,56 +42,56 @@ def examine(home: Path | None) -> Iterator[Finding]:
         try:
             yield from check(settings)
         except (CnntuneError, OSError) as error:
-            yield Finding("fault", subject, redact(str(error)))
+            yield CheckResult("fault", subject, redact(str(error)))
 
 
-def _database(settings: Settings) -> Iterator[Finding]:
-    yield Finding("ok", "database", open_database(settings).kind)
+def _database(settings: Settings) -> Iterator[CheckResult]:
+    yield CheckResult("ok", "database", open_database(settings).kind)
 
 
-def _store(settings: Settings) -> Iterator[Finding]:
+def _store(settings: Settings) -> Iterator[CheckResult]:
     store = open_store(settings)
     with scratch(store) as path:
         path.write_bytes(b"cnntune")
         store.put(f"doctor-{path.name}", path)
         store.delete(f"doctor-{path.name}")
     free = shutil.disk_usage(store.scratch_folder).free / 1e9
-    yield Finding("ok" if free > 2 else "note", "store", f"writable, with {free:.0f} GB free here")
+    yield CheckResult("ok" if free > 2 else "note", "store", f"writable, with {free:.0f} GB free here")
 
 
-def _queue(settings: Settings) -> Iterator[Finding]:
+def _queue(settings: Settings) -> Iterator[CheckResult]:
     if settings.redis_url:
         if not open_queue(settings, list).is_reachable():
             raise SetupError("The Redis at CNNTUNE_REDIS_URL does not answer.")
-        yield Finding("ok", "queue", "Redis answers")
+        yield CheckResult("ok", "queue", "Redis answers")
     elif redis := PrivateRedis.if_installed():
         redis.remove()
-        yield Finding("ok", "queue", "a private Redis")
+        yield CheckResult("ok", "queue", "a private Redis")
     else:
-        yield Finding("note", "queue", "no redis-server is installed, so workers take their jobs from the database")
+        yield CheckResult("note", "queue", "no redis-server is installed, so workers take their jobs from the database")
 
 
-def _training(settings: Settings) -> Iterator[Finding]:
+def _training(settings: Settings) -> Iterator[CheckResult]:
     """On the first GPU that `run` would use, or else on all the cores."""
     gpus, cores = hardware.visible_gpus(), hardware.usable_cores()
     found = _probe(hardware.Share(cores, 0 if gpus else None), settings)
     if not gpus:
-        yield Finding("note", "GPU", "nvidia-smi is missing, or shows none that CUDA_VISIBLE_DEVICES allows")
+        yield CheckResult("note", "GPU", "nvidia-smi is missing, or shows none that CUDA_VISIBLE_DEVICES allows")
     elif "gpu_fault" in found:
-        yield Finding("fault", "GPU", f"{found['gpu_fault']} Until then, searches train on the CPU.")
+        yield CheckResult("fault", "GPU", f"{found['gpu_fault']} Until then, searches train on the CPU.")
         found = _probe(hardware.Share(cores), settings)
     else:
-        yield Finding("ok", "GPU", f"{len(gpus)} found, and the first one computes")
-    yield Finding("ok", "libraries", ", ".join(f"{name} {number}" for name, number in found["versions"].items()))
-    yield Finding("ok" if found["onednn"] else "note", "oneDNN", "on" if found["onednn"] else "off")
-    yield Finding("ok", "device", found["device"])
+        yield CheckResult("ok", "GPU", f"{len(gpus)} found, and the first one computes")
+    yield CheckResult("ok", "libraries", ", ".join(f"{name} {number}" for name, number in found["versions"].items()))
+    yield CheckResult("ok" if found["onednn"] else "note", "oneDNN", "on" if found["onednn"] else "off")
+    yield CheckResult("ok", "device", found["device"])
     speed = f"{found['cnn_samples_per_second']:,} samples/s on a small 28x28 CNN"
-    yield Finding("ok", "speed", f"{found['matmul_gflops']:g} GFLOP/s in matrix products; {speed}")
+    yield CheckResult("ok", "speed", f"{found['matmul_gflops']:g} GFLOP/s in matrix products; {speed}")
     if found["runs"]:
         yield engines_finding(found["runs"], fast_is_proven=found["fast_is_proven"])
 
 
-def engines_finding(runs: list[dict[str, Any]], *, fast_is_proven: bool) -> Finding:
+def engines_finding(runs: list[dict[str, Any]], *, fast_is_proven: bool) -> CheckResult:
     """With a Markdown table, to paste into a report."""
     rows = [
         f"| {run['model']} | {run['variant']} | {run['samples_per_second']:,.0f} | {run['difference']:.2%} "
@@ -101,7 +101,7 @@ def engines_finding(runs: list[dict[str, Any]], *, fast_is_proven: bool) -> Find
     table = ["| Model | Engine | Samples/s | Loss differs by | Result |", "|---|---|--:|--:|---|", *rows]
     verdict = "`fast` matched and beat `keras`, so trials may use it" if fast_is_proven else "trials use `keras`"
     is_sound = all(run["matches"] for run in runs if run["variant"] == "keras")
-    return Finding("ok" if is_sound else "fault", "engines", "\n".join([verdict, "", *table]))
+    return CheckResult("ok" if is_sound else "fault", "engines", "\n".join([verdict, "", *table]))
 
 
 def _probe(share: hardware.Share, settings: Settings) -> dict[str, Any]:

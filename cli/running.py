@@ -18,7 +18,7 @@ from cnntune.cli.output.printing import say, show_result
 from cnntune.cli.programs import write_programs
 from cnntune.cli.stack.local import Stack, local_stack
 from cnntune.client.client import Client
-from cnntune.client.progress import SearchProgress
+from cnntune.client.progress import SearchDisplay
 from cnntune.client.search import Search, raise_if_failed
 from cnntune.client.specs import LocalSpec
 from cnntune.runtime.hardware import local_shares
@@ -92,7 +92,7 @@ def find_or_start(client: Client, local: LocalSpec, home: Path, *, fresh: bool, 
 
 
 def _follow(search: Search, stack: Stack, local: LocalSpec, out: Path) -> None:
-    with SearchProgress(shown=True) as display:
+    with SearchDisplay(shown=True) as display:
         for status, changed in search.watch(through_pauses=True, brief=True):
             stack.raise_if_failed()
             # Our own workers may not have announced themselves yet.

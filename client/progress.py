@@ -69,7 +69,7 @@ class TransferBar(_Display):
             self._console.print(f"{self._label} the data: {share:.0%}")
 
 
-class SearchProgress(_Display):
+class SearchDisplay(_Display):
     def __init__(self, *, shown: bool) -> None:
         super().__init__(shown=shown)
         self._trials: dict[int, Trial] = {}

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from cnntune.client.connection import NO_READ_LIMIT, Connection, segment
-from cnntune.client.progress import SearchProgress
+from cnntune.client.progress import SearchDisplay
 from cnntune.client.specs import CORRECTIONS, HANDOVER, LocalSpec
 from cnntune.client.statuses import dense_matrix, record_text, status_from
 from cnntune.client.uploads import Upload
@@ -89,7 +89,7 @@ class Search:
     def wait(self, timeout: float | None = None, *, progress: bool | None = None) -> Self:
         """Returns when the search has ended or is paused. Raises SearchFailedError if it failed."""
         started = time.monotonic()
-        with SearchProgress(shown=self._progress if progress is None else progress) as display:
+        with SearchDisplay(shown=self._progress if progress is None else progress) as display:
             for status, changed in self.watch(brief=True):
                 display.update(status, changed)
                 if timeout is not None and time.monotonic() - started > timeout and not status.state.ended:

@@ -16,7 +16,7 @@ class Estimate:
     flops: int
     parameter_count: int
     batch_size: int | None = None
-    field_of_view: float = 1.0
+    receptive_share: float = 1.0
     """How much of the input its features see before they are pooled globally, up to 1."""
     resumable: bool = True
     footprint: Footprint | None = None

@@ -13,10 +13,10 @@ from cnntune.spec.base import Payload
 _PLAIN_WORD = re.compile(r"(?!(?:true|false|null|yes|no|on|off)$)[a-z_][\w./-]*", re.IGNORECASE)
 
 
-class Choice(Payload):
+class Answer(Payload):
     """One answer to a question about the data.
 
-    >>> Choice(label="The column grade", options={"label_column": "grade", "task": "regression"}).flags
+    >>> Answer(label="The column grade", options={"label_column": "grade", "task": "regression"}).flags
     '--set label_column=grade --set task=regression'
     """
 
@@ -50,7 +50,7 @@ class Fault(Payload):
     """The place, such as `model.layers[0].filters`."""
     message: str
     """What is wrong, and how to mend it."""
-    choices: list[Choice] = []
+    choices: list[Answer] = []
     """If there are any, the message is a question and these are its answers."""
 
     def __str__(self) -> str:
@@ -72,13 +72,13 @@ class InputError(CnntuneError):
     """
 
     def __init__(
-        self, message: str = "", field: str = "", *, choices: Sequence[Choice] = (), faults: Sequence[Fault] = ()
+        self, message: str = "", field: str = "", *, choices: Sequence[Answer] = (), faults: Sequence[Fault] = ()
     ) -> None:
         self.faults = list(faults) or [Fault(field=field, message=message, choices=list(choices))]
         super().__init__("\n".join(map(str, self.faults)))
 
     @property
-    def choices(self) -> list[Choice]:
+    def choices(self) -> list[Answer]:
         """The answers to choose from, if this is a question."""
         return [choice for fault in self.faults for choice in fault.choices]
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cnntune.spec.sections.dataset import Task
+from cnntune.spec.sections.dataset import TaskName
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class TaskRules:
         return self.activation is not None
 
 
-TASKS: dict[Task, TaskRules] = {
+TASKS: dict[TaskName, TaskRules] = {
     "classification": TaskRules(
         (
             *("val_accuracy", "val_loss", "val_macro_f1", "val_auc", "val_balanced_accuracy", "val_average_precision"),

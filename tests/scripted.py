@@ -34,13 +34,13 @@ from cnntune.spec.footprint import Footprint, ModelSize, Pace
 from cnntune.spec.language.space import Range, Space, point_key
 from cnntune.spec.wire.reports import Evaluation, Profile
 from cnntune.worker.contract import (
-    Choice,
     CodeError,
     DivergedError,
     EpochReport,
     FatalSearchError,
     OutOfMemoryError,
     Review,
+    Selection,
 )
 
 TRAINER = "tests.scripted:ScriptedTrainer"
@@ -111,7 +111,7 @@ class ScriptedTrainer:
         members = [0]
         for place, fits in enumerate(candidates):
             members += [place] if place and fits and allowed([*members, place]) else []
-        return Choice(tuple(members), {}, None)
+        return Selection(tuple(members), {}, None)
 
     def export(self, assignment, weights, path, *, evaluate, others=(), thresholds=None):
         path.with_name("draft").touch()

@@ -73,7 +73,7 @@ class Trained:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Selection:
     members: tuple[int, ...]
     """The places of the chosen candidates, from 0, which is always the first of them."""
     thresholds: dict[str, float]
@@ -140,7 +140,7 @@ class Trainer(Protocol):
 
     def choose(
         self, candidates: Iterable[Sequence[Trained]], allowed: Callable[[Sequence[int]], bool]
-    ) -> Choice | None:
+    ) -> Selection | None:
         """An ensemble and its thresholds, on validation data. None if the winner cannot be run on samples.
 
         Each candidate is a trial's fits, the winner's first, and is passed over if it has none.

@@ -17,7 +17,7 @@ _MOST_ROWS = 1500
 _MOST_COPIES = 8
 
 
-class Outcome(NamedTuple):
+class TrialOutcome(NamedTuple):
     params: Params
     state: TrialState
     curve: Sequence[float]
@@ -36,7 +36,7 @@ Scored = list[tuple[Params, float]]
 """Points with their scores. Higher is better."""
 
 
-def comparable_scores(outcomes: Sequence[Outcome], *, maximize: bool) -> Scored:
+def comparable_scores(outcomes: Sequence[TrialOutcome], *, maximize: bool) -> Scored:
     """A trial that was cut short gets the median gain that other trials made in each of the epochs it missed."""
     sign = 1 if maximize else -1
     sound = [outcome for outcome in outcomes if outcome.curve and not outcome.state.broken]

@@ -47,18 +47,20 @@ def edges(space: Space, scored: Scored) -> list[Edge]:
 
 def _edges_of(parameter: Parameter, scored: Scored, best: list[Params]) -> Iterator[Edge]:
     values = [(params[parameter.name], score) for params, score in scored if parameter.name in params]
-    views = {
+    from_each_end = {
         side: sorted(_Seen(abs(parameter.to_unit(value) - end), score, value) for value, score in values)
         for side, end in _ENDS.items()
     }
-    diverged = {side: _diverged_at_end(trials) for side, trials in views.items()}
+    diverged = {side: _diverged_at_end(trials) for side, trials in from_each_end.items()}
     # What is near an end is judged within the part of the range that trains.
     usable = 1 - sum(trials[-1].distance for trials in diverged.values() if trials)
     width = max(_EDGE_WIDTH * usable, 1 / (parameter.count or math.inf))
     for side, end in _ENDS.items():
         if trials := diverged[side]:
             yield _divergence(parameter, side, trials)
-        elif parameter.name in best[0] and parameter.count not in (1, 2) and not _falls_towards_end(views[side]):
+        elif (
+            parameter.name in best[0] and parameter.count not in (1, 2) and not _falls_towards_end(from_each_end[side])
+        ):
             positions = [parameter.to_unit(params[parameter.name]) for params in best if parameter.name in params]
             near, limit = [abs(position - end) < width for position in positions], parameter.from_unit(end)
             gathered = near[0] and _chance(sum(near), len(near), min(width / usable, 1)) < _BY_CHANCE

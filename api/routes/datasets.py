@@ -8,9 +8,9 @@ from fastapi.concurrency import run_in_threadpool
 
 from cnntune.api.bodies import FILE_BODY, received
 from cnntune.api.imports import packs, sources
+from cnntune.api.payloads import dataset_payloads
 from cnntune.api.routes.paging import Cursor, Limit
 from cnntune.api.service import Service, TheService
-from cnntune.api.views import dataset_views
 from cnntune.models import dataset_names, datasets, listings
 from cnntune.models.tables import DatasetRow, Json
 from cnntune.runtime.store import upload_key
@@ -64,7 +64,7 @@ def list_datasets(
 ) -> Page[StoredDataset]:
     with service.database.read() as session:
         rows, next_cursor = listings.dataset_page(session, limit, cursor, name)
-        items = dataset_views(session, rows, "skipped", *([] if classes else ["classes"]))
+        items = dataset_payloads(session, rows, "skipped", *([] if classes else ["classes"]))
     return Page(items=items, next_cursor=next_cursor)
 
 
@@ -150,7 +150,7 @@ def described(service: Service, reference: str, typed: str) -> StoredDataset:
     with service.database.read() as session:
         dataset = dataset_names.find(session, reference)
         name = dataset_names.title(session, dataset, typed)
-        return dataset_views(session, [dataset])[0].model_copy(update={"name": name})
+        return dataset_payloads(session, [dataset])[0].model_copy(update={"name": name})
 
 
 def packed_dataset(service: Service, dataset_id: str) -> tuple[DatasetRow, Json]:

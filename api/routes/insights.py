@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Query, Request, Response
 
-from cnntune.api.report.importance import Importance, Outcome, comparable_scores, importances
+from cnntune.api.report.importance import Importance, TrialOutcome, comparable_scores, importances
 from cnntune.api.report.ranges import Edge, edges
 from cnntune.api.routes.results import get_best_spec
 from cnntune.api.service import Service, TheService
@@ -77,7 +77,7 @@ def _insights(service: Service, search_id: str, revision: int, with_importance: 
         search = search_row(session, search_id)
         rows = listings.outcomes(session, search_id)
     space = Space.model_validate(search.space or {})
-    scored = comparable_scores([Outcome(*row) for row in rows], maximize=search.maximize)
+    scored = comparable_scores([TrialOutcome(*row) for row in rows], maximize=search.maximize)
     return Insights(
         revision=revision,
         trials=len(scored),

@@ -12,7 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from cnntune.api import stored_models
-from cnntune.api.bodies import FILE_BODY, Body, received
+from cnntune.api.bodies import FILE_BODY, ReceivedFile, received
 from cnntune.api.routes.trials import Number
 from cnntune.api.service import Service, TheService
 from cnntune.spec.errors import InputError, NotFoundError, TooLargeError
@@ -76,7 +76,7 @@ async def predict(
             return await ask()
 
 
-def received_sample(service: Service, request: Request, name: str) -> AbstractAsyncContextManager[Body]:
+def received_sample(service: Service, request: Request, name: str) -> AbstractAsyncContextManager[ReceivedFile]:
     """The body as a file with the suffix of `name`."""
     suffix = re.search(r"(\.[A-Za-z0-9]{1,10})?\Z", name)
     return received(service, request, _check_size, "one sample's file", suffix[0] if suffix else "")

@@ -4,11 +4,11 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from cnntune.api.payloads import trial_payloads
 from cnntune.api.report.spreadsheet import mistakes_csv, trials_csv
 from cnntune.api.service import TheService
 from cnntune.api.statuses import brief_status, with_details
 from cnntune.api.stored_models import with_winner
-from cnntune.api.views import trial_views
 from cnntune.models import files
 from cnntune.models.queries import changed_trials, plan_of, search_row, trial_row
 from cnntune.spec.errors import ConflictError
@@ -54,7 +54,7 @@ def get_pareto_front(service: TheService, search_id: str, cost: Cost = "paramete
     """The trials that no other beats in both score and cost, cheapest first."""
     with service.database.read() as session:
         search = search_row(session, search_id)
-        trials = trial_views(session, changed_trials(session, search_id), with_epochs=False)
+        trials = trial_payloads(session, changed_trials(session, search_id), with_epochs=False)
     return Page(items=pareto_front(trials, cost, maximize=search.maximize))
 
 

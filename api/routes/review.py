@@ -22,7 +22,7 @@ from cnntune.runtime.store import download, scratch, upload_key
 from cnntune.spec.errors import ConflictError, NotFoundError
 from cnntune.spec.sections.dataset import ATTACHED_OPTIONS
 from cnntune.spec.text.spreadsheets import csv_text
-from cnntune.spec.wire.corrections import Review, corrections_csv
+from cnntune.spec.wire.corrections import CorrectionRequest, corrections_csv
 from cnntune.spec.wire.datasets import StoredDataset
 from cnntune.spec.wire.reports import Assessment
 
@@ -65,7 +65,7 @@ def download_corrections(service: TheService, search_id: str) -> Response:
 
 
 @router.post("/searches/{search_id}/corrections", status_code=201)
-async def save_corrections(service: TheService, search_id: str, review: Review) -> StoredDataset:
+async def save_corrections(service: TheService, search_id: str, review: CorrectionRequest) -> StoredDataset:
     """Makes a new data set of the same files. A search that continues this one gets the corrections too."""
     dataset, corrections = await run_in_threadpool(reviews.start_import, service, search_id, review)
     await sources.imported(service, dataset.id)

@@ -5,11 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from cnntune.api.payloads import search_payloads
 from cnntune.api.routes.paging import Cursor, Limit
 from cnntune.api.service import TheService
 from cnntune.api.statuses import page_answer, status_answer
 from cnntune.api.submission import read_submission, store_search
-from cnntune.api.views import search_views
 from cnntune.models import listings, searches
 from cnntune.models.exports import exports_folder
 from cnntune.runtime.store import review_folder, search_folder
@@ -58,7 +58,7 @@ def list_searches(
 ) -> Response:
     with service.database.read() as session:
         rows, next_cursor = listings.search_page(session, limit, cursor, matching.split())
-        statuses = search_views(session, rows, service.lack_of_room)
+        statuses = search_payloads(session, rows, service.lack_of_room)
     return page_answer(service, statuses, next_cursor, detail)
 
 

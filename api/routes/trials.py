@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query
 from fastapi.concurrency import run_in_threadpool
 
+from cnntune.api.payloads import trial_payloads
 from cnntune.api.routes.paging import Limit
 from cnntune.api.service import Service, TheService
-from cnntune.api.views import trial_views
 from cnntune.models import searches
 from cnntune.models.queries import changed_trials, plan_of, revision_of, search_row, trial_row
 from cnntune.spec.network.survey import summarize
@@ -36,7 +36,7 @@ def trial_page(service: Service, search_id: str, after: int, limit: int, cursor:
         revision = revision_of(session, search_id)
         rows = changed_trials(session, search_id, after, int(cursor), limit + 1) if revision > after else []
         next_cursor = str(rows[limit].number) if len(rows) > limit else None
-        items = trial_views(session, rows[:limit], with_epochs=epochs)
+        items = trial_payloads(session, rows[:limit], with_epochs=epochs)
     return TrialPage(items=items, next_cursor=next_cursor, revision=revision)
 
 
@@ -46,7 +46,7 @@ def get_trial(service: TheService, search_id: str, number: Number) -> TrialDetai
     with service.database.read() as session:
         plan = plan_of(session, search_row(session, search_id))
         row = trial_row(session, search_id, number)
-        trial = trial_views(session, [row])[0]
+        trial = trial_payloads(session, [row])[0]
     return TrialDetail(**dict(trial), layers=summarize(plan.known_blueprint(row.params)), log=row.log)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from cnntune.dataset.context import NOT_FINITE, PIXEL_SCALING, Array, ImportContext, Listing, Packed
 from cnntune.dataset.labelling.arraysets import Parts, reading
 from cnntune.dataset.packed.writer import Writer
-from cnntune.spec.errors import Choice, InputError
+from cnntune.spec.errors import Answer, InputError
 from cnntune.spec.sections.dataset import ImportOptions, Scaling
 
 _MANY_BANDS = 16
@@ -120,7 +120,7 @@ def _volume_question(shape: tuple[int, ...]) -> InputError:
         "layers, but can take one axis as the channels of a 2-D picture. Say which.",
         "dataset.channels",
         choices=[
-            Choice(label=f"The {end} axis, as {count} channels", options={"channels": end})
+            Answer(label=f"The {end} axis, as {count} channels", options={"channels": end})
             for end, count in (("last", shape[2]), ("first", shape[0]))
         ],
     )

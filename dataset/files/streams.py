@@ -25,7 +25,7 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
-class Span(io.RawIOBase):
+class FileSlice(io.RawIOBase):
     """A stretch of an open file, with a position of its own, so that threads and processes can share the file."""
 
     def __init__(self, file: IO[bytes], start: int, size: int) -> None:
@@ -57,7 +57,7 @@ def file_opener(path: Path | str) -> Opener:
 
 
 def open_span(file: IO[bytes], start: int = 0, size: int | None = None) -> IO[bytes]:
-    return io.BufferedReader(Span(file, start, os.fstat(file.fileno()).st_size if size is None else size))
+    return io.BufferedReader(FileSlice(file, start, os.fstat(file.fileno()).st_size if size is None else size))
 
 
 def decompressed(file: IO[bytes]) -> IO[bytes]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from cnntune.dataset.context import Array, Clue
 from cnntune.dataset.grouping import clues
-from cnntune.dataset.grouping.subjects import Samples, Subjects, spans_sides
+from cnntune.dataset.grouping.subjects import SampleFacts, Subjects, spans_sides
 from cnntune.dataset.grouping.units import can_split, join, last_side, merge, units_of
 from cnntune.dataset.packed import layout
 from cnntune.dataset.packed.layout import LEFT_OUT, TRAIN, VALIDATION
@@ -47,7 +47,7 @@ class Arrangement:
         return cls(units, sides, np.load(folder / layout.GROUPS), names, grouping)
 
 
-def arrange(samples: Samples, subjects: Subjects | None, near: Array, *, is_found: bool) -> Arrangement:
+def arrange(samples: SampleFacts, subjects: Subjects | None, near: Array, *, is_found: bool) -> Arrangement:
     """`near` are pairs of near copies. Subjects that were found, and not asked for, give way where they have to."""
     sides, why_redrawn, is_shared = samples.sides, "", False
     if subjects and (last_side(subjects.units, sides) != sides).any():
@@ -99,7 +99,7 @@ def arrange(samples: Samples, subjects: Subjects | None, near: Array, *, is_foun
     return Arrangement(merge(base, copies), sides, groups, names, grouping)
 
 
-def same_original(samples: Samples) -> Array:
+def same_original(samples: SampleFacts) -> Array:
     """Pairs of files whose names say that they are altered copies of one photo."""
     if not (names := clues.originals(samples.paths)):
         return np.empty((0, 2), np.intp)
@@ -109,7 +109,7 @@ def same_original(samples: Samples) -> Array:
     return np.column_stack([np.arange(len(units)), units])
 
 
-def _without_leaks(units: Array, samples: Samples, most: float, sides: Array | None = None) -> Array | None:
+def _without_leaks(units: Array, samples: SampleFacts, most: float, sides: Array | None = None) -> Array | None:
     """Keeps each unit on its most held-out side. None if training would lose a class, or more than `most` of itself."""
     sides = samples.sides if sides is None else sides
     spared = np.where(last_side(units, sides) != sides, LEFT_OUT, sides)
@@ -122,7 +122,7 @@ def _without_leaks(units: Array, samples: Samples, most: float, sides: Array | N
     return spared
 
 
-def _is_drawable(units: Array, sides: Array, samples: Samples) -> bool:
+def _is_drawable(units: Array, sides: Array, samples: SampleFacts) -> bool:
     """Whether the sides that the data lacks can be drawn from its training samples, unit by unit."""
     pool = sides == TRAIN
     return bool((sides == VALIDATION).any()) or can_split(units[pool], samples.classes[pool])

@@ -40,7 +40,7 @@ class Subjects(NamedTuple):
 
 
 @dataclass
-class Samples:
+class SampleFacts:
     """What is known of the packed samples. Each array has a row for each."""
 
     strata: Array
@@ -77,7 +77,7 @@ class Samples:
         return np.asarray(np.einsum("ij,ij->i", self._vectors[rows[:-1]], self._vectors[rows[1:]]))
 
 
-def find_subjects(given: list[Clue], samples: Samples) -> Subjects | None:
+def find_subjects(given: list[Clue], samples: SampleFacts) -> Subjects | None:
     """`given` are the clues from columns and arrays. The subjects may be too few to split by."""
     every = [*given, *clues.named_in_paths(samples.paths)]
     named = [Subjects(clue, units_of(clues.numbers_of(clue.values))) for clue in every if clue.noun]
@@ -95,7 +95,7 @@ def find_subjects(given: list[Clue], samples: Samples) -> Subjects | None:
     return _runs(samples) or next(iter(named), found)
 
 
-def spans_sides(subjects: Subjects, samples: Samples) -> bool:
+def spans_sides(subjects: Subjects, samples: SampleFacts) -> bool:
     """Whether one value on two sides is one subject. Numbering often starts again in each side's folder."""
     if subjects.clue.is_stated:
         return True
@@ -104,7 +104,7 @@ def spans_sides(subjects: Subjects, samples: Samples) -> bool:
     return _agreement(subjects.units, samples.neighbours(_some(held_out), training, samples.duplicates)) >= _ALIKE
 
 
-def _could_be_subjects(subjects: Subjects, samples: Samples) -> bool:
+def _could_be_subjects(subjects: Subjects, samples: SampleFacts) -> bool:
     count = len(np.unique(subjects.units))
     fewest = 2 if subjects.clue.noun in PEOPLE_WORDS else clues.FEWEST_UNNAMED
     # Where the task is to tell people apart, they are the classes.
@@ -112,7 +112,7 @@ def _could_be_subjects(subjects: Subjects, samples: Samples) -> bool:
     return fewest <= count < len(subjects.units) and not is_label
 
 
-def _by_behaviour(unnamed: list[Clue], samples: Samples) -> Subjects | None:
+def _by_behaviour(unnamed: list[Clue], samples: SampleFacts) -> Subjects | None:
     """From small groups to large. A larger one counts only if it explains likeness that the smaller ones do not."""
     options = []
     for clue in unnamed:
@@ -163,7 +163,7 @@ def _beyond_chance(hits: Array, chances: Array) -> float:
     return float(excess / (len(hits) - chances.sum()))
 
 
-def _runs(samples: Samples) -> Subjects | None:
+def _runs(samples: SampleFacts) -> Subjects | None:
     """Where files that follow each other look alike, as in a burst or a video, long runs of them are the groups."""
     if not samples.paths:
         return None

@@ -5,8 +5,8 @@ import numpy as np
 from cnntune.dataset.context import Array, Listing
 from cnntune.dataset.files.names import heading_words
 from cnntune.dataset.labelling.labels import NUMBER
-from cnntune.spec.errors import Choice, InputError
-from cnntune.spec.sections.dataset import Task
+from cnntune.spec.errors import Answer, InputError
+from cnntune.spec.sections.dataset import TaskName
 
 _AMOUNTS = {"age", "ages", "count", "counts", "price", "score", "rating", "year", "weight", "angle", "amount", "total"}
 _AMOUNTS |= {"boneage", "months", "days", "years", "height", "length", "speed", "temperature", "distance", "size"}
@@ -14,7 +14,7 @@ _FEW, _MANY = 5, 20
 """Up to `_FEW` distinct numbers are classes whatever they are."""
 
 
-def ask_about_amounts(listing: Listing, task: Task | None) -> None:
+def ask_about_amounts(listing: Listing, task: TaskName | None) -> None:
     labels = listing.labels
     if task or listing.are_tags or listing.class_names or listing.class_order or labels.size != len(labels):
         return
@@ -32,8 +32,8 @@ def ask_about_amounts(listing: Listing, task: Task | None) -> None:
             "amounts, or the numbers of classes. Say which.",
             "dataset.task",
             choices=[
-                Choice(label="Amounts, such as ages or counts", options={"task": "regression"}),
-                Choice(label="Classes", options={"task": "classification"}),
+                Answer(label="Amounts, such as ages or counts", options={"task": "regression"}),
+                Answer(label="Classes", options={"task": "classification"}),
             ],
         )
 

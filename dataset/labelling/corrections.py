@@ -16,7 +16,7 @@ from cnntune.dataset.files.names import clean, some
 from cnntune.dataset.files.sheets import Sheet
 from cnntune.dataset.files.streams import file_opener
 from cnntune.dataset.files.tables import choose_delimiter
-from cnntune.dataset.labelling.labels import Targets
+from cnntune.dataset.labelling.labels import Labels
 from cnntune.dataset.labelling.spelling import plain_numbers
 from cnntune.spec.errors import InputError, suggest
 from cnntune.spec.limits import Limits
@@ -28,7 +28,7 @@ _FIELD = "dataset.corrections"
 
 
 class Corrected(NamedTuple):
-    targets: Targets
+    targets: Labels
     dropped: Array
     confirmed: Array
     """The indices of the samples to leave out, and of those whose labels the user has vouched for."""
@@ -61,7 +61,7 @@ def read_corrections(file: Path, limits: Limits) -> list[Correction]:
     return corrections
 
 
-def corrected(targets: Targets, sources: list[str], corrections: list[Correction], context: ImportContext) -> Corrected:
+def corrected(targets: Labels, sources: list[str], corrections: list[Correction], context: ImportContext) -> Corrected:
     """A later correction of a sample replaces an earlier one."""
     if not corrections:
         return Corrected(targets, np.empty(0, np.int32), np.empty(0, np.int32))
@@ -80,9 +80,7 @@ def corrected(targets: Targets, sources: list[str], corrections: list[Correction
     if outdated:
         found = counted(len(outdated), "correction is for a sample", "corrections are for samples")
         context.warnings.append(f"{found} that the data no longer has with that label: {some(outdated, 2)}.")
-    changed = (
-        Targets.counted(targets.task, y, list(targets.classes)) if targets.classes else Targets("regression", y, {})
-    )
+    changed = Labels.counted(targets.task, y, list(targets.classes)) if targets.classes else Labels("regression", y, {})
     return Corrected(changed, np.array(dropped, np.int32), np.array(confirmed, np.int32))
 
 
@@ -104,7 +102,7 @@ def _finder(sources: list[str]) -> Callable[[str], list[int]]:
     return rows
 
 
-def _still_holds(correction: Correction, targets: Targets, row: int) -> bool:
+def _still_holds(correction: Correction, targets: Labels, row: int) -> bool:
     if correction.label is None or targets.written(row) in (correction.label, correction.corrected):
         return True
     # A spreadsheet may have written the same numbers otherwise.
@@ -114,8 +112,8 @@ def _still_holds(correction: Correction, targets: Targets, row: int) -> bool:
         return False
 
 
-def _parsed(text: str, targets: Targets, path: str) -> Array:
-    """The inverse of `Targets.written`."""
+def _parsed(text: str, targets: Labels, path: str) -> Array:
+    """The inverse of `Labels.written`."""
     if targets.task == "regression":
         cells = text.split()
         plain = plain_numbers(dict.fromkeys(cells, path), "regression")

@@ -9,20 +9,20 @@ import numpy as np
 
 from cnntune.dataset.context import Array, Listing
 from cnntune.dataset.files.names import clean, natural_key, text_of
-from cnntune.spec.errors import Choice, InputError
-from cnntune.spec.sections.dataset import Task
+from cnntune.spec.errors import Answer, InputError
+from cnntune.spec.sections.dataset import TaskName
 
 NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 @dataclass
-class Targets:
-    task: Task
+class Labels:
+    task: TaskName
     y: Array
     classes: dict[str, int]
 
     @classmethod
-    def counted(cls, task: Task, y: Array, names: Sequence[str]) -> "Targets":
+    def counted(cls, task: TaskName, y: Array, names: Sequence[str]) -> "Labels":
         counts = np.bincount(y, minlength=len(names)) if y.ndim == 1 else y.sum(axis=0)
         return cls(task, y, dict(zip(names, counts.tolist(), strict=True)))
 
@@ -40,7 +40,7 @@ class Targets:
         return list(self.classes)
 
 
-def encode(listing: Listing, kept: Array, task: Task | None) -> Targets:
+def encode(listing: Listing, kept: Array, task: TaskName | None) -> Labels:
     labels = listing.labels[kept]
     if listing.are_tags:
         return _multilabel(labels, listing.class_names)
@@ -63,7 +63,7 @@ def encode(listing: Listing, kept: Array, task: Task | None) -> Targets:
     return _reordered(targets, listing.class_order) if targets.classes.keys() <= set(listing.class_order) else targets
 
 
-def require_variety(targets: Targets) -> None:
+def require_variety(targets: Labels) -> None:
     """A model cannot learn from samples that all have one label."""
     if targets.task == "classification" and len(targets.classes) < 2:
         [only] = targets.classes
@@ -72,20 +72,20 @@ def require_variety(targets: Targets) -> None:
         raise InputError("Every sample has the same target, as in a form of placeholder answers. Give the true ones.")
 
 
-def with_class_count(targets: Targets, count: int) -> Targets:
+def with_class_count(targets: Labels, count: int) -> Labels:
     """Makes each label the number of its own output, also where some numbers have no sample."""
     odd = next((name for name in targets.classes if not name.isdecimal() or int(name) >= count), None)
     if targets.task != "classification" or odd is not None:
         found = f"one is {odd!r}" if odd is not None else f"these are for {targets.task}"
         raise InputError(f"This needs labels from 0 to {count - 1}, but {found}.", "dataset.class_count")
     y = np.array(list(map(int, targets.classes)), np.int32)[targets.y]
-    return Targets(targets.task, y, {str(number): int(n) for number, n in enumerate(np.bincount(y, minlength=count))})
+    return Labels(targets.task, y, {str(number): int(n) for number, n in enumerate(np.bincount(y, minlength=count))})
 
 
-def _reordered(targets: Targets, order: list[str]) -> Targets:
+def _reordered(targets: Labels, order: list[str]) -> Labels:
     classes = {name: targets.classes[name] for name in order if name in targets.classes}
     rank = {name: index for index, name in enumerate(classes)}
-    return Targets(targets.task, np.array([rank[name] for name in targets.classes], np.int32)[targets.y], classes)
+    return Labels(targets.task, np.array([rank[name] for name in targets.classes], np.int32)[targets.y], classes)
 
 
 def _as_numbers(labels: Array) -> Array | None:
@@ -94,16 +94,16 @@ def _as_numbers(labels: Array) -> Array | None:
     return None
 
 
-def _regression(labels: Array, numbers: Array | None) -> Targets:
+def _regression(labels: Array, numbers: Array | None) -> Labels:
     if numbers is None:
         word = next(label for label in labels.ravel().tolist() if not NUMBER.fullmatch(label))
         raise InputError(f"Regression needs numbers as targets, but one is {word!r}. Mend it.", "dataset.task")
     if np.abs(numbers).max() > np.finfo(np.float32).max:
         raise InputError("Some targets are too large for 32-bit floats. Scale them down.")
-    return Targets("regression", numbers.reshape(len(numbers), -1), {})
+    return Labels("regression", numbers.reshape(len(numbers), -1), {})
 
 
-def _from_columns(labels: Array, numbers: Array | None, task: Task | None, names: list[str] | None) -> Targets:
+def _from_columns(labels: Array, numbers: Array | None, task: TaskName | None, names: list[str] | None) -> Labels:
     if numbers is not None:
         whole = not (numbers % 1).any()
         shares = (numbers >= 0).all() and np.allclose(numbers.sum(axis=1), 1, atol=1e-3)
@@ -121,20 +121,20 @@ def _from_columns(labels: Array, numbers: Array | None, task: Task | None, names
         f"Each sample has {labels.shape[1]} labels that are not one-hot. Give each sample one class, "
         "or 0 or 1 for each tag with task multilabel, or set task to regression if they are numeric targets.",
         "dataset.task",
-        choices=[Choice(label="They are amounts", options={"task": "regression"})] if numbers is not None else [],
+        choices=[Answer(label="They are amounts", options={"task": "regression"})] if numbers is not None else [],
     )
 
 
-def _multilabel(present: Array, names: list[str] | None) -> Targets:
+def _multilabel(present: Array, names: list[str] | None) -> Labels:
     y = present.astype(np.uint8)
     if not y.any():
         raise InputError("No sample has any tag. Mark each sample's tags with 1.")
     if not names or not len(names) == len(set(names)) == y.shape[1]:
         names = [str(column) for column in range(y.shape[1])]
-    return Targets("multilabel", y, dict(zip(names, y.sum(axis=0).tolist(), strict=True)))
+    return Labels("multilabel", y, dict(zip(names, y.sum(axis=0).tolist(), strict=True)))
 
 
-def _classification(labels: Array, numbers: Array | None, given: list[str] | None, are_names: bool) -> Targets:
+def _classification(labels: Array, numbers: Array | None, given: list[str] | None, are_names: bool) -> Labels:
     values, first, indices = np.unique(labels, return_index=True, return_inverse=True)
     names = [str(value) if are_names else _class_name(value) for value in values.tolist()]
     if numbers is None:
@@ -145,7 +145,7 @@ def _classification(labels: Array, numbers: Array | None, given: list[str] | Non
     y = np.array([rank[name] for name in names], np.int32)[indices]
     if given and len(set(given)) == len(given) and all(name.isdecimal() and int(name) < len(given) for name in ordered):
         ordered = [given[int(name)] for name in ordered]
-    return Targets("classification", y, dict(zip(ordered, np.bincount(y).tolist(), strict=True)))
+    return Labels("classification", y, dict(zip(ordered, np.bincount(y).tolist(), strict=True)))
 
 
 def _class_name(value: object) -> str:

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from cnntune.dataset.files.names import natural_key
-from cnntune.dataset.labelling.labels import NUMBER, Targets
+from cnntune.dataset.labelling.labels import NUMBER, Labels
 from cnntune.spec.errors import InputError, suggest
 
 _FIELD = "dataset.labels"
 
 
-def renamed(targets: Targets, mapping: Mapping[str, str], *, as_numbers: bool, is_strict: bool) -> Targets:
+def renamed(targets: Labels, mapping: Mapping[str, str], *, as_numbers: bool, is_strict: bool) -> Labels:
     """With `as_numbers`, the new names are a regression's targets. `is_strict` refuses an old name that nothing has."""
     if not targets.classes:
         raise InputError("This renames classes or tags, but each sample has several numbers. Leave it out.", _FIELD)
@@ -24,13 +24,13 @@ def renamed(targets: Targets, mapping: Mapping[str, str], *, as_numbers: bool, i
     if as_numbers:
         if word := next((name for name in new_names.values() if not NUMBER.fullmatch(name)), None):
             raise InputError(f"A regression needs numbers, but a label is {word!r}. Give it one.", _FIELD)
-        return Targets("regression", np.array(list(new_names.values()), np.float64)[targets.y, None], {})
+        return Labels("regression", np.array(list(new_names.values()), np.float64)[targets.y, None], {})
     names = sorted(set(new_names.values()), key=natural_key)
     columns = np.array([names.index(name) for name in new_names.values()], np.int32)
     if targets.task == "classification":
-        return Targets.counted(targets.task, columns[targets.y], names)
+        return Labels.counted(targets.task, columns[targets.y], names)
     y = np.stack([targets.y[:, columns == column].max(axis=1) for column in range(len(names))], axis=1)
-    return Targets.counted(targets.task, y, names)
+    return Labels.counted(targets.task, y, names)
 
 
 def _meant(old: str, names: Iterable[str]) -> list[str]:

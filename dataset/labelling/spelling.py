@@ -8,7 +8,7 @@ from cnntune.dataset.context import ImportContext
 from cnntune.dataset.files.names import some
 from cnntune.dataset.labelling.labels import NUMBER
 from cnntune.spec.errors import InputError
-from cnntune.spec.sections.dataset import Task
+from cnntune.spec.sections.dataset import TaskName
 
 _NO_VALUE = {"na", "n/a", "nan", "null", "none", "-", "?", "inf", "-inf", "#n/a", "#div/0!", "#value!", "#ref!"}
 _DECIMAL_COMMA = re.compile(r"[-+]?([0-9]+|[0-9]{1,3}(\.[0-9]{3})+),[0-9]+([eE][-+]?[0-9]+)?")
@@ -23,7 +23,7 @@ def missing_labels(labels: set[str]) -> set[str]:
     return {"", *blanks} if len(numbers) > 1 and all(_is_number(_tidy(label)) for label in numbers) else {""}
 
 
-def plain_numbers(places: dict[str, str], task: Task | None) -> dict[str, str]:
+def plain_numbers(places: dict[str, str], task: TaskName | None) -> dict[str, str]:
     """Python's spelling of each label, if they are numbers. `places` tells where each label stands."""
     tidy = {label: _tidy(label) for label in places}
     if odd := [label for label in places if not _is_number(tidy[label])]:

@@ -6,12 +6,12 @@ from collections.abc import Collection
 from cnntune.dataset.context import ImportContext
 from cnntune.dataset.files.names import some
 from cnntune.dataset.labelling.spelling import is_number
-from cnntune.spec.errors import Choice, InputError
+from cnntune.spec.errors import Answer, InputError
 
 _SEPARATORS = ("|", ";", ",", " ")
 _ITEM = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,'"]+)""")
 
-_TAGS = Choice(label="Several tags", options={"task": "multilabel"})
+_TAGS = Answer(label="Several tags", options={"task": "multilabel"})
 
 Tags = dict[str, list[str]]
 """The tags that each cell holds."""
@@ -30,7 +30,7 @@ def split_tags(cells: Collection[str], context: ImportContext) -> Tags | None:
             raise InputError(
                 f"The label {pairs[0]!r} could be two tags or a fraction. Say which.",
                 "dataset.task",
-                choices=[_TAGS, Choice(label="Fractions", options={"task": "regression"})],
+                choices=[_TAGS, Answer(label="Fractions", options={"task": "regression"})],
             )
         return None
     for separator in [mark for mark in _SEPARATORS if any(mark in cell for cell in cells)] or _SEPARATORS[:1]:
@@ -79,5 +79,5 @@ def _question(several: Tags) -> InputError:
         f"A label such as {some([repr(cell) for cell in several], 2)} could be several tags, or a class of its own. "
         "Say which.",
         "dataset.task",
-        choices=[_TAGS, Choice(label="One class each", options={"task": "classification"})],
+        choices=[_TAGS, Answer(label="One class each", options={"task": "classification"})],
     )

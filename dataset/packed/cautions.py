@@ -7,7 +7,7 @@ import numpy as np
 from cnntune.dataset.context import Array, ImportContext, Listing
 from cnntune.dataset.files.names import some
 from cnntune.dataset.grouping.arrangement import Arrangement
-from cnntune.dataset.labelling.labels import Targets
+from cnntune.dataset.labelling.labels import Labels
 from cnntune.dataset.packed.layout import LEFT_OUT, TRAIN
 from cnntune.spec.text.counting import counted
 
@@ -24,7 +24,7 @@ def warn_of_failures(context: ImportContext) -> None:
         context.warnings.append(f"{counted(others, 'sample')} cannot be used, and will be skipped.")
 
 
-def warn_of_classes(context: ImportContext, listing: Listing, targets: Targets) -> None:
+def warn_of_classes(context: ImportContext, listing: Listing, targets: Labels) -> None:
     classes = {name: count for name, count in targets.classes.items() if count or not context.options.class_count}
     if not classes:
         return
@@ -45,7 +45,7 @@ def warn_of_classes(context: ImportContext, listing: Listing, targets: Targets) 
 
 
 def warn_of_own_split(
-    context: ImportContext, targets: Targets, arrangement: Arrangement, sources: list[str], dropped: Array
+    context: ImportContext, targets: Labels, arrangement: Arrangement, sources: list[str], dropped: Array
 ) -> None:
     """`dropped` are the samples that a correction leaves out."""
     for row in dropped:

@@ -13,18 +13,18 @@ from cnntune.dataset.grouping.arrangement import Arrangement, arrange, same_orig
 from cnntune.dataset.grouping.continuing import continued_sides, earlier_places
 from cnntune.dataset.grouping.copies import near_copies
 from cnntune.dataset.grouping.sketches import sketch
-from cnntune.dataset.grouping.subjects import Samples, Subjects, find_subjects
+from cnntune.dataset.grouping.subjects import SampleFacts, Subjects, find_subjects
 from cnntune.dataset.grouping.units import merge, units_of
 from cnntune.dataset.labelling import labels
 from cnntune.dataset.labelling.corrections import Corrected, corrected, read_corrections
-from cnntune.dataset.labelling.labels import Targets
+from cnntune.dataset.labelling.labels import Labels
 from cnntune.dataset.labelling.renaming import renamed
 from cnntune.dataset.packed import cautions, layout, statistics
 from cnntune.dataset.packed.handover import Handover
 from cnntune.dataset.packed.layout import LEFT_OUT, SIDE_NAMES, TRAIN
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.dataset.packed.writer import short_digests
-from cnntune.spec.errors import Choice, InputError
+from cnntune.spec.errors import Answer, InputError
 from cnntune.spec.sections.dataset import ATTACHED_OPTIONS, NO_GROUPS, DatasetInfo, DatasetSpec, Grouping
 from cnntune.spec.text.counting import counted
 
@@ -118,7 +118,7 @@ def _targets(context: ImportContext, listing: Listing, packed: Packed, sources: 
 
 
 def _arrange(
-    context: ImportContext, listing: Listing, packed: Packed, targets: Targets, strata: Array, duplicates: Array
+    context: ImportContext, listing: Listing, packed: Packed, targets: Labels, strata: Array, duplicates: Array
 ) -> Arrangement:
     kept = packed.kept.tolist()
     sides = listing.sides[packed.kept]
@@ -129,7 +129,7 @@ def _arrange(
         sides = np.full_like(sides, TRAIN)
     x = _rows_to_compare(context.folder, packed)
     files = units_of(packed.kept)
-    samples = Samples(
+    samples = SampleFacts(
         strata=strata,
         classes=targets.y if targets.task == "classification" else np.zeros_like(strata),
         sides=sides,
@@ -164,7 +164,7 @@ def _rows_to_compare(folder: Path, packed: Packed) -> Array:
     return np.asarray(x[np.load(folder / layout.OFFSETS)[:-1, None] + steps])
 
 
-def _refuse_one_class(targets: Targets, sides: Array) -> None:
+def _refuse_one_class(targets: Labels, sides: Array) -> None:
     if targets.task == "classification" and len(trained := np.unique(targets.y[sides == TRAIN])) == 1:
         names = list(targets.classes)
         only = names.pop(trained[0])
@@ -172,7 +172,7 @@ def _refuse_one_class(targets: Targets, sides: Array) -> None:
             f"The training samples have only one class, {only!r}, so a model could not learn {some(names)}. "
             "Move some samples of each class to the training side, or draw a new split from all of them.",
             "dataset.redraw",
-            choices=[Choice(label="Draw a new split from all samples", options={"redraw": True})],
+            choices=[Answer(label="Draw a new split from all samples", options={"redraw": True})],
         )
 
 
@@ -207,7 +207,7 @@ def _tag_strata(y: Array) -> Array:
     return np.unique(rarest * (len(counts) + 1) + common, return_inverse=True)[1]
 
 
-def _strata(targets: Targets) -> Array:
+def _strata(targets: Labels) -> Array:
     """Classes, or bands of the first target, so that each side of a regression covers its whole range."""
     if targets.task == "classification":
         return targets.y

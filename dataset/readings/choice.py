@@ -10,10 +10,10 @@ from cnntune.dataset.readings import filenames, headings
 from cnntune.dataset.readings.folders import folder_readings
 from cnntune.dataset.readings.manifests import Manifest, find_manifests
 from cnntune.dataset.readings.places import Places
-from cnntune.dataset.readings.reading import Entry, Evidence, Reading
+from cnntune.dataset.readings.reading import Certainty, Entry, Reading
 from cnntune.dataset.readings.sides import add_sides
 from cnntune.dataset.readings.tables import table_readings
-from cnntune.spec.errors import Choice, InputError
+from cnntune.spec.errors import Answer, InputError
 from cnntune.spec.text.counting import counted
 
 _MOST_SHOWN = 12
@@ -64,7 +64,7 @@ class Readings:
             self._all = folders[-1:] and _asked(folders[-1:])
         else:
             self._all = [*tables, *folders]
-            if not any(reading.evidence > Evidence.NAMES and len(reading.classes) > 1 for reading in self._standing()):
+            if not any(reading.evidence > Certainty.NAMES and len(reading.classes) > 1 for reading in self._standing()):
                 self._all += filenames.name_readings(files, self._places)
         return any(reading.evidence for reading in self._standing())
 
@@ -88,7 +88,7 @@ class Readings:
         for reading in self._all:
             labels = {entry.labels for entry in reading.entries if self._is_for_training(entry)}
             if labels or (reading.failures and not reading.entries and not self.has_class_folders):
-                found.append((reading, len(labels) > 1 or bool(reading.tables and reading.evidence < Evidence.STATED)))
+                found.append((reading, len(labels) > 1 or bool(reading.tables and reading.evidence < Certainty.STATED)))
         sorting = [reading for reading, sorts in found if sorts and (reading.evidence or not reading.tables)]
         stated = [reading for reading, _ in found if reading.tables and self._context.options.manifest]
         return stated or sorting or [reading for reading, _ in found if reading.evidence]
@@ -184,7 +184,7 @@ class Readings:
 
 def _asked(readings: list[Reading]) -> list[Reading]:
     for reading in readings:
-        reading.evidence, reading.warnings = Evidence.STATED, []
+        reading.evidence, reading.warnings = Certainty.STATED, []
     return readings
 
 
@@ -213,7 +213,7 @@ def _refusal(rivals: list[Reading]) -> InputError:
                 f"{tables[0]} has no column that looks like labels, only {columns}. If one is, name it in label_column"
             )
     choices = [
-        Choice(
+        Answer(
             label=reading.origin[0].upper() + reading.origin[1:],
             options=reading.options,
             detail=reading.describe(),

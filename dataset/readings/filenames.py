@@ -7,7 +7,7 @@ from functools import partial
 
 from cnntune.dataset.files.names import CONTAINER_WORDS, FIELD_SEPARATORS, side_of, stem, without_side
 from cnntune.dataset.readings.places import Places
-from cnntune.dataset.readings.reading import Entry, Evidence, Reading
+from cnntune.dataset.readings.reading import Certainty, Entry, Reading
 
 _COUNTER = re.compile(r"[-_. ]*\(?[0-9]+\)?$")
 _CAMERA_WORDS = {"dsc", "dscn", "dscf", "dcim", "pxl", "mvimg", "screenshot", "frame", "scan", "vid", "pic", "rec"}
@@ -30,12 +30,12 @@ def name_readings(paths: list[str], places: Places, position: int | None = None)
                 found.append(_reading(_with_field(paths, number), places, label, number))
             elif min(widths) > 2 and _are_amounts(training, label):
                 found.append(_reading(_with_field(paths, number), places, label, number))
-                found[-1].evidence = Evidence.HINT
+                found[-1].evidence = Certainty.HINT
                 found[-1].options["task"] = "regression"
-    if len(found) > 1 and any(reading.evidence is Evidence.HINT for reading in found):
+    if len(found) > 1 and any(reading.evidence is Certainty.HINT for reading in found):
         # In 7_george_12, the number may be the class and the word a speaker.
         for reading in found:
-            reading.evidence = Evidence.HINT
+            reading.evidence = Certainty.HINT
     return found
 
 
@@ -82,7 +82,7 @@ def _reading(paths: list[str], places: Places, label: Callable[[str], str], posi
     return Reading(
         f"field {position} of the files' names" if position else "the files' names",
         {"labels_from": "names", **({"label_column": position} if position else {})},
-        Evidence.NAMES if all(_is_word(name) for name, count in counts.items() if count > 2) else Evidence.HINT,
+        Certainty.NAMES if all(_is_word(name) for name, count in counts.items() if count > 2) else Certainty.HINT,
         entries,
         are_names=True,
         split_origin=places.split_origin,

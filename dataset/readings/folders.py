@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from cnntune.dataset.files.names import CONTAINER_WORDS, PEOPLE_WORDS, SOURCE_WORDS, words
 from cnntune.dataset.packed.layout import TRAIN
 from cnntune.dataset.readings.places import Places
-from cnntune.dataset.readings.reading import Entry, Evidence, Reading
+from cnntune.dataset.readings.reading import Certainty, Entry, Reading
 
 _STYLES = re.compile("photo|picture", re.IGNORECASE)
 """Beside drawings, these are a class."""
@@ -25,11 +25,11 @@ def folder_readings(paths: list[str], places: Places) -> list[Reading]:
         written = {path: trail for path, trail in written.items() if places.of(path).side is not None}
     trails = _without_containers(written)
     if not trails:
-        return [_reading(written, 0, places, Evidence.HINT)] if written else []
+        return [_reading(written, 0, places, Certainty.HINT)] if written else []
     below = defaultdict(set)
     for trail in set(trails.values()):
         below[trail[0]].add(trail[-1])
-    outer = _reading(trails, 0, places, Evidence.HINT if _are_subjects(set(below)) else Evidence.FOLDERS)
+    outer = _reading(trails, 0, places, Certainty.HINT if _are_subjects(set(below)) else Certainty.FOLDERS)
     if all(len(inner) == 1 for inner in below.values()):
         return [outer]
     names = Counter(name for inner in below.values() for name in inner)
@@ -39,10 +39,10 @@ def folder_readings(paths: list[str], places: Places) -> list[Reading]:
     # The same few folders inside every patient's are the classes; the same patients inside every class are not.
     are_few = sum(names.values()) > 1.5 * len(names) and _are_ids(set(below), len(names))
     could_be_classes = (are_few or not is_numbered) and not is_mostly_flat and not _are_containers(set(names))
-    return [outer, _reading(trails, -1, places, outer.evidence if could_be_classes else Evidence.HINT)]
+    return [outer, _reading(trails, -1, places, outer.evidence if could_be_classes else Certainty.HINT)]
 
 
-def _reading(trails: Trails, level: int, places: Places, evidence: Evidence) -> Reading:
+def _reading(trails: Trails, level: int, places: Places, evidence: Certainty) -> Reading:
     labels = {trail: (trail[level],) for trail in set(trails.values())}
     entries = [Entry(path, labels[trail], places.of(path).side, fold=_fold(path)) for path, trail in trails.items()]
     classes: dict[int, set[tuple[str, ...]]] = defaultdict(set)

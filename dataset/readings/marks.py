@@ -2,7 +2,7 @@
 
 from cnntune.dataset.readings import headings
 from cnntune.dataset.readings.reading import Reading
-from cnntune.spec.errors import Choice, InputError
+from cnntune.spec.errors import Answer, InputError
 from cnntune.spec.sections.dataset import ImportOptions
 
 NO_COLUMN = "\0"
@@ -31,7 +31,7 @@ def settle_marks(reading: Reading, options: ImportOptions) -> None:
             f"{first.place}: beside 1 and 0, the tags have {doubtful or 'empty cells'}, which may mean that the "
             "answer is not known. Say how to take it.",
             "dataset.uncertain",
-            choices=[Choice(label=label, options={"uncertain": value}) for value, label in _ANSWERS.items()],
+            choices=[Answer(label=label, options={"uncertain": value}) for value, label in _ANSWERS.items()],
         )
     if options.uncertain == "skip":
         reading.entries = [entry for entry in reading.entries if not any(map(is_doubtful, entry.labels))]

@@ -9,7 +9,7 @@ from cnntune.spec.errors import InputError
 from cnntune.spec.text.counting import counted
 
 
-class Evidence(IntEnum):
+class Certainty(IntEnum):
     """How plainly the data says that these are its labels."""
 
     HINT = 0
@@ -54,7 +54,7 @@ class Reading:
     """Completes "Labels from ..."."""
     options: dict[str, object]
     """The keys of the spec's `dataset` section that select it."""
-    evidence: Evidence
+    evidence: Certainty
     entries: list[Entry]
     preference: tuple[int, ...] = ()
     """Settles which of the tables with equal evidence is meant."""

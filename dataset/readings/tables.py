@@ -9,7 +9,7 @@ from cnntune.dataset.readings import headings
 from cnntune.dataset.readings.columns import Columns, Table
 from cnntune.dataset.readings.manifests import Manifest, is_answer_form
 from cnntune.dataset.readings.marks import NO_COLUMN, settle_marks
-from cnntune.dataset.readings.reading import Evidence, Reading
+from cnntune.dataset.readings.reading import Certainty, Reading
 from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import ImportOptions
 
@@ -28,7 +28,7 @@ def table_readings(manifests: list[Manifest], options: ImportOptions, in_class_f
             reading = _reading(family, columns, options, is_alone=len(families) == 1)
             reading.evidence = _evidence(family, columns, options)
             if len(reading.entries) + len(reading.failures) <= in_class_folders / 2 and not options.label_column:
-                reading.evidence = min(reading.evidence, Evidence.COLUMN)
+                reading.evidence = min(reading.evidence, Certainty.COLUMN)
             reading.preference = _preference(family, options)
             readings.append(reading)
     return readings
@@ -68,19 +68,19 @@ def _title(manifest: Manifest) -> list[str]:
     return without_side(table_stem(manifest.name))
 
 
-def _evidence(family: Family, columns: Columns, options: ImportOptions) -> Evidence:
+def _evidence(family: Family, columns: Columns, options: ImportOptions) -> Certainty:
     first = family[0]
     table = first.table
     if table.stated_labels:
-        return Evidence.STATED
+        return Certainty.STATED
     if len(columns) == 1 and table.looks_like_ids(columns[0]):
-        return Evidence.HINT
+        return Certainty.HINT
     if options.manifest or options.labels_from == "table":
-        return Evidence.STATED
+        return Certainty.STATED
     is_pairs = not table.header and all(len(row.cells) == 2 for row in table.rows)
     if is_pairs or table_stem(first.name).lower() in ("labels", "manifest"):
-        return Evidence.STATED
-    return Evidence.FOLDERS if not table.header and first.named_side is not None else Evidence.COLUMN
+        return Certainty.STATED
+    return Certainty.FOLDERS if not table.header and first.named_side is not None else Certainty.COLUMN
 
 
 def _preference(family: Family, options: ImportOptions) -> tuple[int, ...]:
@@ -103,7 +103,7 @@ def _reading(family: Family, columns: Columns, options: ImportOptions, *, is_alo
     selects: dict[str, object] = {} if is_alone else {"manifest": _written(tables)}
     if len(first.label_choices) > 1 or is_alone or not first.stated_labels:
         selects["label_column"] = _written(names if first.header else [column + 1 for column in columns])
-    reading = Reading(f"{which} of {some(tables, 3)}", selects, Evidence.COLUMN, [], tables=tables)
+    reading = Reading(f"{which} of {some(tables, 3)}", selects, Certainty.COLUMN, [], tables=tables)
     reading.headings = names
     if family[0].sheet.is_arrow:
         reading.class_order = arrow.class_order(family[0].sheet.opener).get(names[0], [])

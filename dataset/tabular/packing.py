@@ -18,13 +18,13 @@ from cnntune.dataset.labelling.spelling import spelling_key
 from cnntune.dataset.packed.layout import TRAIN
 from cnntune.dataset.readings import headings
 from cnntune.dataset.readings.manifests import group_name
-from cnntune.dataset.readings.reading import Entry, Evidence, Fact, Reading
+from cnntune.dataset.readings.reading import Certainty, Entry, Fact, Reading
 from cnntune.dataset.tabular import recordings, shapes
 from cnntune.dataset.tabular.finding import main_tables
 from cnntune.dataset.tabular.numbers import NumberTable, number
-from cnntune.dataset.tabular.recordings import Clock, Stretch
+from cnntune.dataset.tabular.recordings import GapDetector, Segment
 from cnntune.dataset.tabular.roles import find_roles, states_labels
-from cnntune.dataset.tabular.spool import Samples, Spool
+from cnntune.dataset.tabular.spool import Spool, SpooledSamples
 from cnntune.dataset.tabular.survey import survey
 from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import TableInfo
@@ -70,7 +70,9 @@ class _Packer:
         parts: Parts = []
         for side, entries in groupby(reading.entries, key=lambda entry: entry.side or TRAIN):
             starts = [entry.line for entry in entries]
-            parts.append((Samples("rows", (len(starts), *shape), np.dtype(np.float32), spool, starts, window), side))
+            parts.append(
+                (SpooledSamples("rows", (len(starts), *shape), np.dtype(np.float32), spool, starts, window), side)
+            )
         if not parts:
             raise InputError(f"{self._tables[0].name} holds no samples with labels.")
         return listing, replace(pack_arrays(parts, listing, context), table=table)
@@ -79,7 +81,7 @@ class _Packer:
         roles, names = self._roles, some([table.name for table in self._tables], 3)
         labels = list(self._names(roles.labels))
         which = f"{len(labels)} columns" if len(labels) > 1 else f"the column {labels[0]}"
-        reading = Reading(f"{which} of {names}", {}, Evidence.STATED, [], headings=labels, split_origin=names)
+        reading = Reading(f"{which} of {names}", {}, Certainty.STATED, [], headings=labels, split_origin=names)
         if roles.split is not None:
             reading.split_origin = f"the column {self._names([roles.split])[0]}"
         if roles.fold is not None:
@@ -149,10 +151,10 @@ class _Packer:
         targets = TemporaryFile(dir=self._context.folder)  # noqa: SIM115
         with targets:
             measured = Spool(targets, len(self._roles.labels), self._context.limits)
-            stretches = self._stretches(spool, measured)
-            window, stride = recordings.choose_window(stretches, self._context)
+            segments = self._segments(spool, measured)
+            window, stride = recordings.choose_window(segments, self._context)
             subjects = "" if self._roles.subject is None else self._names([self._roles.subject])[0]
-            grouped_by, windows = recordings.cut(stretches, window, stride, subjects, self._context)
+            grouped_by, windows = recordings.cut(segments, window, stride, subjects, self._context)
             units = {table.name: table.sheet.unit for table in self._tables}
             for entry, start in windows:
                 first, last = (int(spool.take(row, 1)["line"][0]) for row in (start, start + window - 1))
@@ -164,11 +166,11 @@ class _Packer:
         self._reading.group_origin = grouped_by or self._reading.group_origin
         return window, stride
 
-    def _stretches(self, spool: Spool, measured: Spool) -> list[Stretch]:
+    def _segments(self, spool: Spool, measured: Spool) -> list[Segment]:
         """A regression's target changes with every row, so it goes to `measured` and starts no new stretch."""
         roles = self._roles
-        clock = Clock([] if roles.time is None else [row.cell(roles.time) for row in self._survey.first])
-        found: list[Stretch] = []
+        clock = GapDetector([] if roles.time is None else [row.cell(roles.time) for row in self._survey.first])
+        found: list[Segment] = []
         last, bad, first_bad = None, 0, ""
         for table, row, entry in self._read(spool):
             jumps = roles.time is not None and clock.jumps(row.cell(roles.time))
@@ -183,7 +185,7 @@ class _Packer:
             if last and not jumps and (last.subject, last.ids) == (subject, ids) and _alike(last.about, entry):
                 last.length += 1
             else:
-                found.append(last := Stretch(entry, subject, ids, spool.rows - 1))
+                found.append(last := Segment(entry, subject, ids, spool.rows - 1))
                 self._context.limits.check("files", len(found), "The number of recordings")
         if bad > spool.rows:
             raise InputError(f"Most rows cannot be used ({bad:,} of {bad + spool.rows:,}). The first is {first_bad}.")

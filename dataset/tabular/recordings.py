@@ -21,7 +21,7 @@ _GAP = 10
 
 
 @dataclass(slots=True)
-class Stretch:
+class Segment:
     """Rows that follow on without a gap, and share their label, side and group."""
 
     about: Entry
@@ -32,7 +32,7 @@ class Stretch:
     length: int = 1
 
 
-class Clock:
+class GapDetector:
     """Notices where a recording pauses or starts again."""
 
     def __init__(self, first_cells: list[str]) -> None:
@@ -54,9 +54,9 @@ def seconds_in(cell: str) -> float:
     return number(cell)
 
 
-def choose_window(stretches: list[Stretch], context: ImportContext) -> tuple[int, int]:
+def choose_window(segments: list[Segment], context: ImportContext) -> tuple[int, int]:
     """The window and the stride."""
-    lengths = np.sort([stretch.length for stretch in stretches])
+    lengths = np.sort([segment.length for segment in segments])
     # Nine rows in ten lie in a stretch of at least this length.
     usual = int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 10)])
     is_precut = len(lengths) >= 10 and lengths[0] == lengths[-1] <= 1024
@@ -81,37 +81,37 @@ def choose_window(stretches: list[Stretch], context: ImportContext) -> tuple[int
 
 
 def cut(
-    stretches: list[Stretch], window: int, stride: int, subjects: str, context: ImportContext
+    segments: list[Segment], window: int, stride: int, subjects: str, context: ImportContext
 ) -> tuple[str, Iterator[tuple[Entry, int]]]:
     """What the windows are grouped by, and each window's entry and first row."""
-    stretches = [stretch for stretch in stretches if stretch.length >= window]
-    if context.options.group_by or any(stretch.about.fold or stretch.about.group for stretch in stretches):
-        return "", ((own.about, start) for own in stretches for start in _starts(own.start, own.length, window, stride))
-    ways: dict[str, Callable[[Stretch], object]] = {
-        subjects: lambda stretch: stretch.subject,
-        "file": lambda stretch: stretch.about.path,
-        "recording": lambda stretch: (stretch.about.path, stretch.subject, stretch.ids),
-        "unbroken stretch": lambda stretch: stretch.start,
+    segments = [segment for segment in segments if segment.length >= window]
+    if context.options.group_by or any(segment.about.fold or segment.about.group for segment in segments):
+        return "", ((own.about, start) for own in segments for start in _starts(own.start, own.length, window, stride))
+    ways: dict[str, Callable[[Segment], object]] = {
+        subjects: lambda segment: segment.subject,
+        "file": lambda segment: segment.about.path,
+        "recording": lambda segment: (segment.about.path, segment.subject, segment.ids),
+        "unbroken stretch": lambda segment: segment.start,
     }
     # Even with `group_by: none`, windows that share rows stay together, in blocks of time.
     for name, key in ways.items() if context.finds_groups else ():
-        if _can_split(stretches, key):
+        if _can_split(segments, key):
             return name, (
                 (own.about._replace(group=f"{own.about.side} {key(own)}"), start)
-                for own in stretches
+                for own in segments
                 for start in _starts(own.start, own.length, window, stride)
             )
-    return TIME_BLOCKS, (found for stretch in stretches for found in _in_blocks(stretch, window, stride))
+    return TIME_BLOCKS, (found for segment in segments for found in _in_blocks(segment, window, stride))
 
 
-def _can_split(stretches: list[Stretch], key: Callable[[Stretch], object]) -> bool:
+def _can_split(segments: list[Segment], key: Callable[[Segment], object]) -> bool:
     """Whether nearly every class lies in three groups or more."""
     groups = defaultdict(set)
-    for stretch in stretches:
-        if not stretch.about.side:
-            groups[tuple(map(spelling_key, stretch.about.labels))].add(key(stretch))
+    for segment in segments:
+        if not segment.about.side:
+            groups[tuple(map(spelling_key, segment.about.labels))].add(key(segment))
     counts = [len(own) for own in groups.values()] or [0]
-    if len(groups) > max(20, len(stretches) / 2):
+    if len(groups) > max(20, len(segments) / 2):
         return len(set().union(*groups.values())) >= 3
     return min(counts) >= 2 and float(np.median(counts)) >= 3
 
@@ -120,8 +120,8 @@ def _starts(start: int, length: int, window: int, stride: int) -> range:
     return range(start, start + length - window + 1, stride)
 
 
-def _in_blocks(stretch: Stretch, window: int, stride: int) -> Iterator[tuple[Entry, int]]:
-    block, end = window * min(16, max(1, stretch.length // (10 * window))), stretch.start + stretch.length
-    for first in range(stretch.start, end, block):
-        entry = stretch.about._replace(group=str(first))
+def _in_blocks(segment: Segment, window: int, stride: int) -> Iterator[tuple[Entry, int]]:
+    block, end = window * min(16, max(1, segment.length // (10 * window))), segment.start + segment.length
+    for first in range(segment.start, end, block):
+        entry = segment.about._replace(group=str(first))
         yield from ((entry, start) for start in _starts(first, min(block, end - first), window, stride))

@@ -12,7 +12,7 @@ from cnntune.dataset.labelling.spelling import is_blank
 from cnntune.dataset.readings import headings
 from cnntune.dataset.tabular.numbers import NumberTable, is_list, number
 from cnntune.dataset.tabular.survey import Survey
-from cnntune.spec.errors import Choice, InputError
+from cnntune.spec.errors import Answer, InputError
 
 _LABELS = (
     *(key for key in headings.LABELS if key != "y"),
@@ -150,7 +150,7 @@ def _labels(survey: Survey, columns: list[int], roles: Roles) -> list[int]:
         f"The label in {survey.table.name} could be in any of these columns: {names}. Name one in label_column.",
         "dataset.label_column",
         choices=[
-            Choice(label=f"The column {heading}", options={"label_column": heading})
+            Answer(label=f"The column {heading}", options={"label_column": heading})
             for heading in [survey.table.header[column] for column in choices or columns][:10]
         ],
     )

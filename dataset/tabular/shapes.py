@@ -12,7 +12,7 @@ from cnntune.dataset.tabular.recordings import USUAL_WINDOW
 from cnntune.dataset.tabular.roles import Roles
 from cnntune.dataset.tabular.survey import Survey
 from cnntune.spec.base import Shape
-from cnntune.spec.errors import Choice, InputError
+from cnntune.spec.errors import Answer, InputError
 
 _PIXELS = re.compile(r"(pixels?|pix|px|image|img)[0-9]*|[0-9]+x[0-9]+")
 _LONG_RUN = 16
@@ -47,8 +47,8 @@ def is_recording(survey: Survey, roles: Roles, context: ImportContext) -> bool:
             "Say which.",
             "dataset.window",
             choices=[
-                Choice(label="Each row is a sample", options={"row_shape": [len(roles.inputs)]}),
-                Choice(
+                Answer(label="Each row is a sample", options={"row_shape": [len(roles.inputs)]}),
+                Answer(
                     label="The rows are steps in time",
                     options={"window": min(int(survey.mean_run(roles.labels)), USUAL_WINDOW)},
                 ),
@@ -102,8 +102,8 @@ def _image_shape(survey: Survey, roles: Roles, size: int, context: ImportContext
                 f"A row of {survey.table.name} could be a picture of {side}x{side}, or a series. Say which.",
                 "dataset.layout",
                 choices=[
-                    Choice(label=f"A picture of {side}x{side}", options={"layout": "image"}),
-                    Choice(label=f"A series of {size:,} steps", options={"layout": "signal"}),
+                    Answer(label=f"A picture of {side}x{side}", options={"layout": "image"}),
+                    Answer(label=f"A series of {size:,} steps", options={"layout": "signal"}),
                 ],
             )
     if bands == 1:

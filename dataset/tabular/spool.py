@@ -35,7 +35,7 @@ class Spool:
 
 
 @dataclass
-class Samples(StoredArray):
+class SpooledSamples(StoredArray):
     """Each is `steps` rows of the spool, from one of the `starts`."""
 
     spool: Spool

@@ -13,7 +13,7 @@ from cnntune.dataset.packed.statistics import movement
 from cnntune.dataset.readings import headings
 from cnntune.dataset.tabular.numbers import NumberTable
 from cnntune.dataset.tabular.predicting import input_rows, open_table
-from cnntune.dataset.tabular.recordings import Clock, seconds_in
+from cnntune.dataset.tabular.recordings import GapDetector, seconds_in
 from cnntune.dataset.tabular.roles import is_time
 from cnntune.dataset.timeline.spans import Recording, Span
 from cnntune.spec.errors import InputError
@@ -50,7 +50,7 @@ def table_recording(path: Path, info: DatasetInfo, form: TableInfo) -> Recording
         recording.spans = _spans(((at, row[1], False) for at, row in enumerate(rows)), 1.0, info, recording)
         return recording
     column, unit, first_cells = found
-    clock, origin = Clock(first_cells), seconds_in(first_cells[0])
+    clock, origin = GapDetector(first_cells), seconds_in(first_cells[0])
 
     def timed(row: Row, values: Array) -> Step:
         if not np.isfinite(time := seconds_in(cell := row.cell(column))):
@@ -67,7 +67,7 @@ def _time_column(table: NumberTable) -> tuple[int, float, list[str]] | None:
     first = list(islice(table.rows(), _FIRST_ROWS))
     for column, key in enumerate(map(headings.key_of, table.header if table.is_headed else ())):
         cells = [row.cell(column) for row in first]
-        if is_time(key) and key not in _COUNTERS and Clock(cells).step > 0:
+        if is_time(key) and key not in _COUNTERS and GapDetector(cells).step > 0:
             by_size = (unit for least, unit in _EPOCH_UNITS if seconds_in(cells[0]) > least)
             return column, 1e-3 if key.endswith(("ms", "millis", "milliseconds")) else next(by_size, 1.0), cells
     return None

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from cnntune.spec.backbones.block_range import BlockRange
 from cnntune.spec.backbones.catalogue import ADDED_NAME, CATALOGUE, architecture_of, is_for_speech
 from cnntune.spec.backbones.shortening import FEWEST_BLOCKS
-from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.base import Strict
 from cnntune.spec.errors import suggest
 from cnntune.spec.sections.dataset import DatasetInfo
@@ -83,8 +83,8 @@ class ChosenBackbone(Strict):
         return self.block_count < len(CATALOGUE[self.architecture].blocks)
 
     @cached_property
-    def whole(self) -> Stretch:
-        return Stretch(
+    def whole(self) -> BlockRange:
+        return BlockRange(
             self.architecture,
             CATALOGUE[self.architecture].side(self.resolution),
             covariance=self.pooling == "covariance",
@@ -92,11 +92,11 @@ class ChosenBackbone(Strict):
         )
 
     @cached_property
-    def frozen(self) -> Stretch:
+    def frozen(self) -> BlockRange:
         return replace(self.whole, stop=self._cut)
 
     @cached_property
-    def tuned(self) -> Stretch:
+    def tuned(self) -> BlockRange:
         return replace(self.whole, start=self._cut)
 
     @property

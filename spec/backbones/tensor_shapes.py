@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from cnntune.spec.backbones import operations as op
-from cnntune.spec.backbones.stretch import Stretch, size_after
+from cnntune.spec.backbones.block_range import BlockRange, size_after
 from cnntune.spec.base import Shape
 
 Wanted = tuple[int | None, ...]
@@ -11,7 +11,7 @@ Wanted = tuple[int | None, ...]
 
 
 def tensor_shapes(architecture: str) -> dict[str, Wanted]:
-    whole = Stretch(architecture, 224)
+    whole = BlockRange(architecture, 224)
     return dict(_of_block(whole.operations, whole.input_shape))
 
 

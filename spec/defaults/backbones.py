@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
+from cnntune.spec.backbones.block_range import BlockRange
 from cnntune.spec.backbones.catalogue import CATALOGUE, is_for_speech
 from cnntune.spec.backbones.compiling import SOLVED_KEYS
 from cnntune.spec.backbones.source import takes
-from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.defaults import deployment, templates
 from cnntune.spec.defaults.preparation import FOR_SPEECH, searches_sound
 from cnntune.spec.sections.audio import WHISPER_RATE, Spectrogram
@@ -46,7 +46,7 @@ def default_backbones(spec: SearchSpec, info: DatasetInfo) -> list[str]:
 
     def is_allowed(name: str) -> bool:
         side = _frames(info) if is_for_speech(name) else CATALOGUE[name].side(_RESOLUTIONS[0])
-        size = Stretch(name, side).size
+        size = BlockRange(name, side).size
         head = size.width * (info.outputs + 3)
         limits = ((size.parameter_count + head, search.max_parameters), (size.flops + 2 * head, search.max_flops))
         return all(amount <= (limit or amount) for amount, limit in limits)

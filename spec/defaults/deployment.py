@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from cnntune.spec.backbones.block_range import BlockRange
 from cnntune.spec.backbones.catalogue import CATALOGUE
 from cnntune.spec.backbones.sections import Pretrained
 from cnntune.spec.backbones.shortening import FEWEST_BLOCKS
 from cnntune.spec.backbones.source import pretrained_size
-from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.footprint import FASTEST_PACE, predict_footprint
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.search import SearchSpec
@@ -44,7 +44,7 @@ def fitting_lengths(name: str, spec: SearchSpec, info: DatasetInfo) -> list[int 
         if is_within and size.parameter_count <= most_weights and size.flops <= (spec.search.max_flops or size.flops):
             lengths.append("all" if length == every else length)
             most_weights = (
-                _SHORTER * Stretch(name, _SMALLEST_RESOLUTION, length=length % every or None).size.parameter_count
+                _SHORTER * BlockRange(name, _SMALLEST_RESOLUTION, length=length % every or None).size.parameter_count
             )
     return lengths[: _CUTS if name in FOR_DEVICES else int("all" in lengths)]
 
@@ -52,5 +52,5 @@ def fitting_lengths(name: str, spec: SearchSpec, info: DatasetInfo) -> list[int 
 def teacher_section(shared: dict[str, Any], largest: int) -> dict[str, Any]:
     """It sees the part of each picture that the student does."""
     sides = [side for side in _TEACHER_RESOLUTIONS if side <= largest]
-    same_view: dict[str, Any] = {key: {"ref": key} for key in ("zoom", "fit") if key in shared}
-    return {"name": TEACHER, "resolution": {"values": [0, *sides], "name": "teacher"}, **same_view}
+    same_framing: dict[str, Any] = {key: {"ref": key} for key in ("zoom", "fit") if key in shared}
+    return {"name": TEACHER, "resolution": {"values": [0, *sides], "name": "teacher"}, **same_framing}

@@ -11,7 +11,7 @@ from cnntune.spec.errors import ImpossiblePointError, InputError
 from cnntune.spec.language.tree import LayerNode, Node, ResidualNode, chosen_nodes, fill
 from cnntune.spec.network.blueprint import Blueprint, Layer, Residual
 from cnntune.spec.network.layers import ALIASES, LAYERS, parse_layer
-from cnntune.spec.network.layers.base import ImpossibleShapeError, Size, format_shape
+from cnntune.spec.network.layers.base import ImpossibleShapeError, LayerSize, format_shape
 from cnntune.spec.sections.dataset import DatasetInfo, DatasetSpec, Scaling
 from cnntune.spec.tasks import TASKS
 
@@ -156,7 +156,7 @@ class Assembler:
 
 
 @lru_cache(maxsize=20_000)
-def _sized(layer_type: str, arguments: str, shape: Shape) -> tuple[dict[str, Any], Size]:
+def _sized(layer_type: str, arguments: str, shape: Shape) -> tuple[dict[str, Any], LayerSize]:
     layer = parse_layer(layer_type, json.loads(arguments), "")
     if layer.rank is not None and len(shape) != layer.rank + 1:
         other = f"Use its {len(shape) - 1}D form" if len(shape) in (2, 3) else "Put it before Flatten or global pooling"

@@ -6,7 +6,7 @@ _WIDE_ENOUGH = 32
 """A window this wide holds whole shapes, however large the input is."""
 
 
-def field_of_view(blueprint: Blueprint) -> float:
+def receptive_share(blueprint: Blueprint) -> float:
     """From 0 to 1. It is low where global pooling comes after so few layers that they see only texture."""
     shape = blueprint.input_shape
     windows: list[Layer] = []

@@ -10,7 +10,7 @@ from cnntune.spec.sections.quantities import Fraction, Positive
 from cnntune.spec.text.counting import counted
 
 Kind = Literal["images", "arrays", "audio", "sequences"]
-Task = Literal["classification", "multilabel", "regression"]
+TaskName = Literal["classification", "multilabel", "regression"]
 Column = Annotated[str, Field(min_length=1)] | PositiveInt
 Label = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 Attached = Annotated[str, Field(min_length=1)]
@@ -48,7 +48,7 @@ class ImportOptions(Strict):
     stride: PositiveInt | None = None
     """The steps between the windows of a recording. Left out, it is half a window."""
     audio: AudioOptions | None = None
-    task: Task | None = None
+    task: TaskName | None = None
     class_count: Annotated[int, Field(ge=2, le=100_000)] | None = None
     """The labels are the numbers of so many outputs, from 0. A number that no sample has keeps its output."""
     labels_from: Literal["folders", "innermost_folders", "names", "table"] | None = None
@@ -215,7 +215,7 @@ class DatasetInfo(Statistics):
 
     kind: Kind
     """Arrays that hold pixels count as `images`."""
-    task: Task
+    task: TaskName
     samples: int
     classes: dict[str, int]
     """Sample counts by class or tag, in the order of the model's outputs. Empty for regression."""

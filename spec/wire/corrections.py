@@ -31,7 +31,7 @@ class Correction(Strict):
         return self
 
 
-class Review(Strict):
+class CorrectionRequest(Strict):
     """Corrections to be saved as a new data set."""
 
     corrections: Annotated[list[Correction], Field(min_length=1, max_length=100_000)]

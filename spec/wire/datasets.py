@@ -8,7 +8,7 @@ from pydantic import Field
 from cnntune.spec.base import Payload, Shape, Strict
 from cnntune.spec.errors import Fault
 from cnntune.spec.sections.audio import AudioInfo
-from cnntune.spec.sections.dataset import SkippedFile, Task
+from cnntune.spec.sections.dataset import SkippedFile, TaskName
 from cnntune.spec.states import ImportState
 
 
@@ -36,7 +36,7 @@ class StoredDataset(Payload):
     faults: list[Fault] = []
     """The error by its places. One with `choices` is a question: import again with the options of an answer."""
     kind: str | None = None
-    task: Task | None = None
+    task: TaskName | None = None
     origin: str = ""
     """Where the labels and the split came from."""
     samples: int = 0

@@ -11,8 +11,8 @@ import pytest
 
 from cnntune.dataset.decoders import spectrograms
 from cnntune.runtime import weights
+from cnntune.spec.backbones.block_range import BlockRange, InputAdapter
 from cnntune.spec.backbones.catalogue import CATALOGUE, FOR_PICTURES
-from cnntune.spec.backbones.stretch import Intake, Stretch
 from cnntune.spec.sections.audio import AudioInfo, Spectrogram
 from tests.backbones.pictures import SIDE, chirp, pictures
 
@@ -26,10 +26,12 @@ def tensors_of(name):
     return Tensors(weights.fetch(name))
 
 
-def openvino(stretch, intake, samples, bfloat16=False):
+def openvino(block_range, adapter, samples, bfloat16=False):
     from cnntune.worker.training.backbones.openvino_pass import OpenVinoPass
 
-    return OpenVinoPass(stretch, intake, tensors_of(stretch.name), samples.dtype, 1, bfloat16=bfloat16)(samples)
+    return OpenVinoPass(block_range, adapter, tensors_of(block_range.name), samples.dtype, 1, bfloat16=bfloat16)(
+        samples
+    )
 
 
 def error(found, expected):
@@ -40,14 +42,18 @@ def error(found, expected):
 def test_both_runtimes_give_the_publishers_features(name):
     from cnntune.worker.training.backbones.frozen import keras_model
 
-    stretch, intake, recorded = Stretch(name, SIDE), Intake.of_pixels((SIDE, SIDE, 3), CATALOGUE[name]), RECORDED[name]
-    model = keras_model(stretch, intake, tensors_of(name))
-    rows = model(pictures().astype("float32")).numpy(), openvino(stretch, intake, pictures())
+    block_range, adapter, recorded = (
+        BlockRange(name, SIDE),
+        InputAdapter.of_pixels((SIDE, SIDE, 3), CATALOGUE[name]),
+        RECORDED[name],
+    )
+    model = keras_model(block_range, adapter, tensors_of(name))
+    rows = model(pictures().astype("float32")).numpy(), openvino(block_range, adapter, pictures())
     assert error(*rows) < 1e-3
-    for features in (row[:, stretch.size.tapped :] for row in rows):
+    for features in (row[:, block_range.size.tapped :] for row in rows):
         assert error(features[:, :: recorded["step"]], np.array(recorded["features"])) < 1e-3
         assert np.linalg.norm(features) == pytest.approx(recorded["norm"], rel=1e-4)
-    assert (model.output_shape[1], model.count_params()) == (stretch.size.width, stretch.size.parameter_count)
+    assert (model.output_shape[1], model.count_params()) == (block_range.size.width, block_range.size.parameter_count)
     assert all(type(layer).__module__.startswith("keras.") for layer in model.layers)
 
 
@@ -61,11 +67,11 @@ def test_both_runtimes_give_whispers_features_from_a_waveform(name):
     from cnntune.worker.training.backbones.frozen import keras_model
 
     samples, recorded = whispers_spectrogram(16_000), RECORDED[name]
-    stretch, intake = Stretch(name, 100), Intake((100, 80, 1), is_speech=True)
-    model = keras_model(stretch, intake, tensors_of(name))
-    for row in (model(samples).numpy(), openvino(stretch, intake, samples)):
-        assert error(row[:, stretch.size.tapped :][:, :: recorded["step"]], np.array(recorded["features"])) < 2e-3
-    assert (model.output_shape[1], model.count_params()) == (stretch.size.width, stretch.size.parameter_count)
+    block_range, adapter = BlockRange(name, 100), InputAdapter((100, 80, 1), is_speech=True)
+    model = keras_model(block_range, adapter, tensors_of(name))
+    for row in (model(samples).numpy(), openvino(block_range, adapter, samples)):
+        assert error(row[:, block_range.size.tapped :][:, :: recorded["step"]], np.array(recorded["features"])) < 2e-3
+    assert (model.output_shape[1], model.count_params()) == (block_range.size.width, block_range.size.parameter_count)
 
 
 @pytest.mark.parametrize("rate", [8000, 44_100])
@@ -78,7 +84,7 @@ def test_whispers_spectrogram_needs_no_resampling(rate):
     [("mobilenet_v3_large", 224, 0.217e9), ("resnet50", 224, 4.1e9), ("convnext_tiny", 224, 4.46e9)],
 )
 def test_flops_are_the_published_ones(name, side, published_multiplications):
-    assert Stretch(name, side).size.flops == pytest.approx(2 * published_multiplications, rel=0.01)
+    assert BlockRange(name, side).size.flops == pytest.approx(2 * published_multiplications, rel=0.01)
 
 
 @pytest.mark.parametrize("shape", [(150, 301, 3), (40, 28, 1)])
@@ -86,9 +92,9 @@ def test_both_runtimes_scale_and_colour_samples_alike(shape):
     from cnntune.worker.training.backbones.frozen import TensorFlowPass
 
     samples = pictures(301)[:, : shape[0], : shape[1], : shape[2]].copy()
-    stretch, intake = Stretch("mobilenet_v3_small", 65, stop=-2), Intake(shape)
-    expected = TensorFlowPass(stretch, intake, tensors_of(stretch.name), batch=1)(samples)
-    assert error(openvino(stretch, intake, samples), expected) < 1e-4
+    block_range, adapter = BlockRange("mobilenet_v3_small", 65, stop=-2), InputAdapter(shape)
+    expected = TensorFlowPass(block_range, adapter, tensors_of(block_range.name), batch=1)(samples)
+    assert error(openvino(block_range, adapter, samples), expected) < 1e-4
 
 
 def test_openvino_is_loaded_without_its_telemetry():
@@ -112,15 +118,20 @@ def test_faint_detail_on_a_high_level_survives_an_input_in_bfloat16():
     from cnntune.worker.training.backbones.openvino_pass import OpenVinoPass
 
     samples = 30_000 + pictures(64)[..., :1].astype(np.float32)
-    stretch, intake = Stretch("mobilenet_v3_small", 64), Intake((64, 64, 1), (1 / 64,) * 3, (-30_128 / 64,) * 3)
-    run = OpenVinoPass(stretch, intake, tensors_of(stretch.name), samples.dtype, 1, bfloat16=False)
+    block_range, adapter = (
+        BlockRange("mobilenet_v3_small", 64),
+        InputAdapter((64, 64, 1), (1 / 64,) * 3, (-30_128 / 64,) * 3),
+    )
+    run = OpenVinoPass(block_range, adapter, tensors_of(block_range.name), samples.dtype, 1, bfloat16=False)
     queue = run._queue
 
     def start_rounded(inputs, rows):
         queue.start_async({0: inputs[0].astype(bfloat16).astype(np.float32)}, rows)
 
     run._queue = SimpleNamespace(start_async=start_rounded, wait_all=queue.wait_all)
-    assert error(run(samples), TensorFlowPass(stretch, intake, tensors_of(stretch.name), batch=2)(samples)) < 0.02
+    assert (
+        error(run(samples), TensorFlowPass(block_range, adapter, tensors_of(block_range.name), batch=2)(samples)) < 0.02
+    )
 
 
 @pytest.mark.parametrize("name", ["mobilenet_v3_small", "dinov2_small"])
@@ -128,12 +139,12 @@ def test_covariance_pooling_is_the_root_of_numpys_in_both_runtimes(name):
     from cnntune.worker.training.backbones.frozen import keras_model
 
     stop = int(0.4 * len(CATALOGUE[name].blocks)) + 1
-    stretch, intake = Stretch(name, SIDE, stop=stop, covariance=True), Intake((SIDE, SIDE, 3))
+    block_range, adapter = BlockRange(name, SIDE, stop=stop, covariance=True), InputAdapter((SIDE, SIDE, 3))
     for rows in (
-        keras_model(stretch, intake, tensors_of(name))(1.0 * pictures()).numpy(),
-        openvino(stretch, intake, pictures()),
+        keras_model(block_range, adapter, tensors_of(name))(1.0 * pictures()).numpy(),
+        openvino(block_range, adapter, pictures()),
     ):
-        pooled, maps = np.split(rows[0], [stretch.size.tapped])
-        matrix = np.cov(maps.reshape(-1, stretch.size.shape[-1])[:, :80].T, bias=True)
+        pooled, maps = np.split(rows[0], [block_range.size.tapped])
+        matrix = np.cov(maps.reshape(-1, block_range.size.shape[-1])[:, :80].T, bias=True)
         pairs = matrix[np.triu_indices(len(matrix))]
         assert error(pooled, pairs / np.sqrt(np.abs(pairs) + 1e-4)) < 1e-3

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.replay_clock import Run
 from cnntune.spec.states import TrialState
-from cnntune.worker.search.policy import TrialView
+from cnntune.worker.search.policy import TrialSnapshot
 from tests.backbones.worlds import PHOTOS, World
 from tests.spec.plans import info_of, plan_of
 
@@ -102,7 +102,7 @@ def test_a_search_of_0_2_0_goes_on_from_its_timing():
     head = {"shrinkage": {"min": 0.01, "max": 100, "log": True}, "share": {"values": [0.02, 1]}}
     world = World(minutes=6, sections={"model": {"backbone": backbones, "head": head}})
     point = {names[0]: 224, names[1]: 0, "fine_tune": 0, "shrinkage": 0.4, "share": 1}
-    first = TrialView(1, point, TrialState.COMPLETED, [0.8], 10, 0, 1, inference_ms=7.5)
+    first = TrialSnapshot(1, point, TrialState.COMPLETED, [0.8], 10, 0, 1, inference_ms=7.5)
     timed = point | {names[0]: 0, names[1]: 128, "shrinkage": 97.0, "share": 0.02}
     timing = replace(first, number=2, params=timed, state=TrialState.PAUSED, curve=[], until_epoch=0, inference_ms=50)
     assert names[1] in [each.name for each in winner_of(world, trials=[first, timing]).backbones]

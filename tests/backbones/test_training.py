@@ -15,7 +15,7 @@ from cnntune.dataset.importing import import_dataset
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.runtime import weights
 from cnntune.runtime.model_file import add_card
-from cnntune.spec.backbones.stretch import Intake, Stretch
+from cnntune.spec.backbones.block_range import BlockRange, InputAdapter
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.sections.search import parse_spec
@@ -23,9 +23,9 @@ from cnntune.spec.wire.model_card import ModelCard
 from cnntune.worker.contract import Assignment
 from cnntune.worker.training.backbones import features
 from cnntune.worker.training.backbones.frozen import TensorFlowPass
-from cnntune.worker.training.backbones.model import Body
+from cnntune.worker.training.backbones.model import FeatureExtractor
 from cnntune.worker.training.backbones.openvino_pass import OpenVinoPass
-from cnntune.worker.training.backbones.shares import rows_to_learn_from, share_of
+from cnntune.worker.training.backbones.shares import rows_to_learn_from, stratified_share
 from cnntune.worker.training.backbones.solving import _ridge, solve
 from cnntune.worker.training.backbones.tensors import Tensors
 from cnntune.worker.training.export.converting import convert
@@ -131,11 +131,11 @@ def test_a_backbone_hears_spectrograms_and_converts_to_onnx_and_litert(trainer, 
 
 def test_zoom_shows_both_runtimes_only_the_middle(ten_digits):
     x, _ = split_arrays(ten_digits, "validation")
-    stretch, tensors = Stretch("mobilenet_v3_small", 64), Tensors(weights.fetch("mobilenet_v3_small"))
-    expected = TensorFlowPass(stretch, Intake((4, 4, 1)), tensors, batch=8)(x[:8, 2:6, 2:6])
-    zoomed = Intake((8, 8, 1), zoom=(2, 2))
-    np.testing.assert_allclose(TensorFlowPass(stretch, zoomed, tensors, batch=8)(x[:8]), expected, atol=1e-4)
-    fast = OpenVinoPass(stretch, zoomed, tensors, x.dtype, 1, bfloat16=False)
+    block_range, tensors = BlockRange("mobilenet_v3_small", 64), Tensors(weights.fetch("mobilenet_v3_small"))
+    expected = TensorFlowPass(block_range, InputAdapter((4, 4, 1)), tensors, batch=8)(x[:8, 2:6, 2:6])
+    zoomed = InputAdapter((8, 8, 1), zoom=(2, 2))
+    np.testing.assert_allclose(TensorFlowPass(block_range, zoomed, tensors, batch=8)(x[:8]), expected, atol=1e-4)
+    fast = OpenVinoPass(block_range, zoomed, tensors, x.dtype, 1, bfloat16=False)
     np.testing.assert_allclose(fast(x[:8]), expected, atol=2e-3)
 
 
@@ -158,11 +158,11 @@ def test_a_cut_cache_of_features_does_not_change_the_score(trainer, ten_digits):
 
 def test_any_share_holds_every_class_and_tag():
     classes = np.repeat(np.arange(1000), 5)
-    small, large = (share_of(np.arange(5000), classes, share, has_classes=True) for share in (0.02, 0.5))
+    small, large = (stratified_share(np.arange(5000), classes, share, has_classes=True) for share in (0.02, 0.5))
     assert np.bincount(classes[small]).tolist() == [2] * 1000
     assert (len(large), set(small) <= set(large)) == (2500, True)
     tags = np.column_stack([np.arange(5000) % 2, np.arange(5000) < 3])
-    chosen = share_of(np.arange(5000), tags, 0.01, has_classes=True)
+    chosen = stratified_share(np.arange(5000), tags, 0.01, has_classes=True)
     assert (tags[chosen, 1].sum(), len(chosen) <= 52) == (2, True)
 
 
@@ -204,7 +204,7 @@ def test_mirrored_copies_teach_what_the_samples_do_not_show(trainer, ten_digits,
 def test_a_step_sees_each_sample_in_one_of_its_mirrors(trainer, ten_digits, is_augmented):
     assignment, rows = pretrained(ten_digits, SMALL | {"fine_tune": 1}, {"flips": "horizontal"}), np.arange(20)
     feed = trainer._feed(assignment)
-    body, samples = Body(assignment.plan, {}, feed, trainer._workspace, 1, None), feed.data.gather(rows)
+    body, samples = FeatureExtractor(assignment.plan, {}, feed, trainer._workspace, 1, None), feed.data.gather(rows)
     with body.opened():
         [seen] = body.frozen_for_step(rows, samples if is_augmented else None, rows % 2)
         plain, mirrored = (body.frozen[0][0].of(each) for each in (samples, samples[:, :, ::-1]))

@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from cnntune.api.report.importance import Outcome, comparable_scores, importances
+from cnntune.api.report.importance import TrialOutcome, comparable_scores, importances
 from cnntune.api.report.ranges import edges
 from cnntune.spec.language.space import Choice, Range, Space
 from cnntune.spec.states import TrialState
@@ -46,7 +46,7 @@ def test_being_cut_short_is_not_taken_for_being_bad(sign):
     def outcome(params, level):
         cut = params["units"] <= 32
         curve = [sign * (level + epoch / 5) for epoch in range(2 if cut else 10)]
-        return Outcome(params, TrialState.STOPPED if cut else TrialState.COMPLETED, curve, 10)
+        return TrialOutcome(params, TrialState.STOPPED if cut else TrialState.COMPLETED, curve, 10)
 
     outcomes = [outcome(*each) for each in scored(lambda params: params["dropout"])]
     found = shares(comparable_scores(outcomes, maximize=sign > 0))
@@ -55,7 +55,7 @@ def test_being_cut_short_is_not_taken_for_being_bad(sign):
 
 def test_a_diverged_trial_counts_as_the_worst_and_a_failed_one_not_at_all():
     states = (TrialState.COMPLETED, TrialState.DIVERGED, TrialState.FAILED)
-    found = comparable_scores([Outcome({"state": state}, state, [0.5], 1) for state in states], maximize=False)
+    found = comparable_scores([TrialOutcome({"state": state}, state, [0.5], 1) for state in states], maximize=False)
     assert found == [({"state": "completed"}, -0.5), ({"state": "diverged"}, float("-inf"))]
 
 

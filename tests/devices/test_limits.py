@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from cnntune.spec.backbones.block_range import BlockRange
 from cnntune.spec.backbones.catalogue import CATALOGUE
-from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.errors import InputError
 from cnntune.spec.footprint import Pace
 from cnntune.spec.network.survey import survey
@@ -76,7 +76,7 @@ def test_what_cannot_be_integers_is_refused():
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_every_backbone_can_be_cut_short(name):
     side = CATALOGUE[name].side(112)
-    whole, short = Stretch(name, side).size, Stretch(name, side, length=4).size
+    whole, short = BlockRange(name, side).size, BlockRange(name, side, length=4).size
     assert len(short.shape) == 1
     assert short.parameter_count <= whole.parameter_count
 

@@ -12,7 +12,7 @@ from cnntune.worker.training.device import describe_gpu
 from cnntune.worker.training.engines.fast import kernels
 from cnntune.worker.training.engines.fast.program import Program
 from cnntune.worker.training.engines.keras.fitter import Fitter
-from cnntune.worker.training.engines.keras.progress import Progress
+from cnntune.worker.training.engines.keras.step_reporter import StepReporter
 from cnntune.worker.training.engines.selection import record_comparison
 from tests.backbones.test_training import pretrained
 from tests.training.trials import SMALL_CNN, assign, train
@@ -91,7 +91,7 @@ def test_any_error_in_fast_hands_the_trial_to_keras(trainer, ten_digits, monkeyp
 
 def test_half_precision_that_fails_after_some_steps_is_turned_off(stand_in, ten_digits, monkeypatch):
     errors = [tf.errors.UnimplementedError(None, None, "no kernel")]
-    fail_when(monkeypatch, Progress, "on_epoch_end", lambda *_: errors and errors.pop(), errors[0])
+    fail_when(monkeypatch, StepReporter, "on_epoch_end", lambda *_: errors and errors.pop(), errors[0])
     result = train(stand_in(), assign(ten_digits, mixed_precision=True, xla=False))
     assert (len(result.curve), result.profile.mixed_precision) == (2, False)
     assert "UnimplementedError" in result.profile.warnings[0]

@@ -14,7 +14,7 @@ from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.sections.search import parse_spec
 from cnntune.worker.contract import Assignment, Trained
-from cnntune.worker.training.backbones.features import Features
+from cnntune.worker.training.backbones.features import FrozenFeatures
 from cnntune.worker.training.backbones.solving import solve
 from tests.review.test_labels import hand_over
 from tests.training.trials import SMALL_CNN, pack, train
@@ -69,9 +69,9 @@ def test_spoiled_labels_come_first_on_every_side(task, model, trainer, tmp_path)
 
 
 def test_more_data_computes_only_the_new_samples_features(trainer, tmp_path, monkeypatch):
-    (x, y), computed, original = digits(), [], Features._computation
+    (x, y), computed, original = digits(), [], FrozenFeatures._computation
     monkeypatch.setattr(
-        Features, "_computation", lambda self: lambda rows: (computed.extend(rows), original(self)(rows))[1]
+        FrozenFeatures, "_computation", lambda self: lambda rows: (computed.extend(rows), original(self)(rows))[1]
     )
     folders = [tmp_path / name for name in ("first", "second", "apart")]
     for folder in folders:

@@ -7,9 +7,9 @@ import pytest
 
 from cnntune.spec.language.space import Range
 from cnntune.spec.states import TrialState
-from cnntune.worker.search.auto.features import SIZES, Features
-from cnntune.worker.search.auto.process import Observations, Prior, Process
-from cnntune.worker.search.policy import Situation, TrialView
+from cnntune.worker.search.auto.encoding import SIZES, PointEncoder
+from cnntune.worker.search.auto.gaussian_process import GaussianProcess, Observations, Prior
+from cnntune.worker.search.policy import Situation, TrialSnapshot
 from cnntune.worker.search.registry import make_policy
 from tests.search.tasks import SPACE, Task, points, quality, search, winner
 
@@ -27,7 +27,7 @@ def test_the_end_of_a_time_budget_goes_to_the_best():
     task = Task()
     chosen = ({"learning_rate": rate, "width": 64, "head": "flat"} for rate in (0.3, 1e-3, 0.1, 0.03, 0.5))
     trials = [
-        TrialView(number, params, TrialState.PAUSED, task.run(params).curve[:2], 2.4, 0.5, 2)
+        TrialSnapshot(number, params, TrialState.PAUSED, task.run(params).curve[:2], 2.4, 0.5, 2)
         for number, params in enumerate(chosen, 1)
     ]
     action = make_policy("auto", task.problem).decide(Situation(trials, None, 1.5, 1)).action
@@ -71,7 +71,7 @@ def test_scouts_keep_away_from_networks_that_see_little():
             sized = task.problem.estimate
 
             def estimate(params, sized=sized):
-                return replace(sized(params), field_of_view=1 if params["head"] == "flat" else view)
+                return replace(sized(params), receptive_share=1 if params["head"] == "flat" else view)
 
             task.problem = replace(task.problem, estimate=estimate)
             count += sum(params["head"] != "flat" for params in points(search("auto", task, max_trials=4)))
@@ -86,7 +86,7 @@ def test_spreads_pending_trials():
 
 
 def test_rough_rows_agree_with_exact_ones():
-    features = Features(Task().problem)
+    features = PointEncoder(Task().problem)
     positions = np.random.default_rng(0).random((100, len(SPACE)))
     exact = features.rows([features.point(position) for position in positions])
     assert features.rough_rows(positions, exact)[:, :-SIZES] == pytest.approx(exact[:, :-SIZES], abs=1e-5)
@@ -98,13 +98,13 @@ def test_the_gradient_is_that_of_the_likelihood():
     scores = random.normal(size=15)
 
     def likelihood(settings):
-        process = Process(prior, settings, observations, scores)
+        process = GaussianProcess(prior, settings, observations, scores)
         inverse, weights = process._inverse, process._weights
         return (np.linalg.slogdet(inverse)[1] - weights @ np.linalg.solve(inverse, weights)) / 2
 
     steps = 1e-5 * np.eye(len(prior.settings))
     numeric = [(likelihood(prior.settings + step) - likelihood(prior.settings - step)) / 2e-5 for step in steps]
-    assert Process(prior, prior.settings, observations, scores).gradient() == pytest.approx(numeric, abs=1e-4)
+    assert GaussianProcess(prior, prior.settings, observations, scores).gradient() == pytest.approx(numeric, abs=1e-4)
 
 
 def test_ignores_earlier_trials_that_are_now_over_a_limit():

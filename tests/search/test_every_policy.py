@@ -11,7 +11,7 @@ import pytest
 from benchmarks.replay_clock import Simulation
 from cnntune.spec.language.space import Choice, Range, Space, point_key
 from cnntune.spec.states import TrialState
-from cnntune.worker.search.policy import Situation, Start, TrialView
+from cnntune.worker.search.policy import Situation, Start, TrialSnapshot
 from cnntune.worker.search.registry import make_policy
 from tests.search.tasks import ALGORITHMS, SPACE, Task, points, quality, search, winner
 
@@ -42,7 +42,7 @@ def test_finds_the_last_point(algorithm):
     task = Task((Range(name="width", min=1, max=300, step=1),))
     used = [width for width in range(1, 301) if width != 177]
     trials = [
-        TrialView(number, {"width": width}, TrialState.COMPLETED, [-width], 1, 1, 1)
+        TrialSnapshot(number, {"width": width}, TrialState.COMPLETED, [-width], 1, 1, 1)
         for number, width in enumerate(used, 1)
     ]
     decision = make_policy(algorithm, task.problem).decide(Situation(trials, 5, None, 1))
@@ -133,7 +133,7 @@ def test_trials_that_the_user_started_or_stopped(algorithm):
     task = Task()
     states = TrialState.STOPPED, TrialState.CANCELLED
     trials = [
-        TrialView(number, {"learning_rate": 0.01, "width": 8 * number, "head": "flat"}, state, [], 0, 0, 9)
+        TrialSnapshot(number, {"learning_rate": 0.01, "width": 8 * number, "head": "flat"}, state, [], 0, 0, 9)
         for number, state in enumerate(states, 1)
     ]
     result = Simulation(make_policy(algorithm, task.problem), task, max_trials=6, trials=trials).run()

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.replay_clock import Run, Simulation
 from cnntune.spec.language.space import point_key
 from cnntune.spec.states import TrialState
-from cnntune.worker.search.policy import Situation, TrialView
+from cnntune.worker.search.policy import Situation, TrialSnapshot
 from cnntune.worker.search.registry import policy_for
 from tests.backbones.worlds import World
 from tests.search.tasks import ALGORITHMS, points
@@ -56,7 +56,7 @@ def test_finishes_when_every_trial_breaks(algorithm):
 def test_trials_that_the_user_started_or_stopped(algorithm):
     earlier = points(world_of(algorithm).search(max_trials=2))
     states = TrialState.STOPPED, TrialState.CANCELLED
-    trials = [TrialView(place + 1, earlier[place], state, [], 0, 0, 1) for place, state in enumerate(states)]
+    trials = [TrialSnapshot(place + 1, earlier[place], state, [], 0, 0, 1) for place, state in enumerate(states)]
     world = world_of(algorithm)
     assert len(world.search(max_trials=5, trials=trials).trials) == 5
     assert has_full_length(world)
@@ -86,6 +86,6 @@ def test_workers_that_collided_choose_apart(algorithm):
     world = world_of(algorithm, workers=8)
     policy, empty = policy_for(world.plan, world.problem), Situation([], None, None, 8)
     first = policy.decide(empty).action
-    running = [TrialView(1, first.params, TrialState.RUNNING, [], 0, 0, first.until_epoch, first.note)]
+    running = [TrialSnapshot(1, first.params, TrialState.RUNNING, [], 0, 0, first.until_epoch, first.note)]
     decisions = [policy.decide(replace(empty, trials=running, salt=salt)) for salt in range(1, 9)]
     assert len({point_key(decision.action.params) for decision in decisions}) >= 4

@@ -6,7 +6,7 @@ from cnntune.spec.errors import InputError
 from cnntune.spec.language.space import Choice
 from cnntune.spec.sections.search import parse_spec
 from cnntune.spec.states import TrialState
-from cnntune.worker.search.policy import Resume, Situation, TrialView
+from cnntune.worker.search.policy import Resume, Situation, TrialSnapshot
 from cnntune.worker.search.registry import make_policy
 from tests.search.tasks import SPACE, Task, search
 
@@ -14,7 +14,7 @@ from tests.search.tasks import SPACE, Task, search
 def population(scores, **more):
     points = ({"learning_rate": 0.001 * n, "width": 8 * n, "head": "flat", **more} for n in range(1, 9))
     return [
-        TrialView(number, point, TrialState.PAUSED, [0.5, score], 1, 1, 2)
+        TrialSnapshot(number, point, TrialState.PAUSED, [0.5, score], 1, 1, 2)
         for number, (point, score) in enumerate(zip(points, scores, strict=True), 1)
     ]
 

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from cnntune import Client, ConflictError, InputError, NotFoundError
 from cnntune.cli.commands import remote
-from cnntune.client.progress import SearchProgress
+from cnntune.client.progress import SearchDisplay
 from tests.scripted import scripted_spec
 from tests.seeding import trial
 
@@ -109,7 +109,7 @@ def test_what_a_trainer_says_of_the_model_is_printed_once(api, seeder, capsys):
     profile = {"input_scaling": "Pixels are scaled to 0-1.", "warnings": ["[red]fit() is ignored."]}
     search_id = seeder.search([trial(number, 0.5, profile=profile) for number in (1, 2)])
     search = Client(api.url).search(search_id)
-    with SearchProgress(shown=True) as display:
+    with SearchDisplay(shown=True) as display:
         for each in search.trials():
             display.update(search.status(), [each])
     printed = capsys.readouterr().err

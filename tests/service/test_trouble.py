@@ -12,7 +12,7 @@ from sqlalchemy import text
 
 from cnntune import Client, DiskFullError, SetupError, UnavailableError
 from cnntune.cli.stack.local import open_database
-from cnntune.client.progress import SearchProgress
+from cnntune.client.progress import SearchDisplay
 from cnntune.models import tokens
 from cnntune.models.database import Database
 from cnntune.runtime import disk
@@ -31,7 +31,7 @@ def test_a_full_disk_is_named_everywhere(api, seeder, monkeypatch, tmp_path, cap
         patch.setattr(disk, "tempfile", SimpleNamespace(TemporaryFile=lambda dir: open("/dev/full", "wb")))  # noqa: SIM115, PTH123
         [problem] = eventually(lambda: [each for each in client.health().problems if home in each])
         assert (client.health().status, search.status().waiting_for) == ("degraded", problem)
-        SearchProgress(shown=True).update(search.status(), [])
+        SearchDisplay(shown=True).update(search.status(), [])
         assert f"{home} is full" in capsys.readouterr().err
         with pytest.raises(DiskFullError, match=home):
             client.upload_dataset(tmp_path / "torn.zip")

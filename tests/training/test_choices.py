@@ -7,7 +7,7 @@ from cnntune.spec.errors import SetupError
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.worker.contract import Workspace
 from cnntune.worker.training.data.feed import Feed
-from cnntune.worker.training.data.views import View
+from cnntune.worker.training.data.partition import Partition
 from cnntune.worker.training.device import Device, choose_gpu
 from cnntune.worker.training.engines import choices
 from cnntune.worker.training.engines.base import TrialSetup
@@ -28,7 +28,9 @@ def test_the_batch_is_near_the_best_that_fits_and_leaves_enough_steps(samples, f
 def test_a_measurement_is_remembered_for_all_that_decides_it(trainer, ten_digits, tmp_path):
     def recall(seconds, layers=SMALL_CNN, device=CPU, **training):
         assignment = assign(ten_digits, layers, **training)
-        setup = TrialSetup(assignment, None, Feed(View.of(assignment), device), Workspace(Share(1), tmp_path, {}), None)
+        setup = TrialSetup(
+            assignment, None, Feed(Partition.of(assignment), device), Workspace(Share(1), tmp_path, {}), None
+        )
         return choices.Measurements.of(setup).recall("step", lambda: seconds)
 
     def with_units(units):

@@ -10,7 +10,7 @@ import tensorflow as tf
 from cnntune.worker.contract import DivergedError, OutOfMemoryError
 from cnntune.worker.training.engines.evolution.runner import Runner
 from cnntune.worker.training.engines.fast.program import Program
-from cnntune.worker.training.engines.keras.progress import Progress
+from cnntune.worker.training.engines.keras.step_reporter import StepReporter
 from cnntune.worker.training.engines.stopwatch import PARTS
 from cnntune.worker.training.trainer import KerasTrainer
 from tests.training.trials import EVERYTHING, NOISY, Recorder, assign, train
@@ -84,7 +84,7 @@ def test_huge_steps_diverge_in_the_first_epoch(trainer, ten_digits, engine, code
 
 def allow_only(monkeypatch, samples, after_calls=0):
     """Beyond that many samples, or networks of a population, each engine's device runs out of memory."""
-    calls, run, call, begin = iter(range(10**9)), Program.run, Runner._call, Progress.on_train_batch_begin
+    calls, run, call, begin = iter(range(10**9)), Program.run, Runner._call, StepReporter.on_train_batch_begin
 
     def check(size):
         if next(calls) >= after_calls and size > samples:
@@ -104,7 +104,7 @@ def allow_only(monkeypatch, samples, after_calls=0):
 
     monkeypatch.setattr(Program, "run", fast)
     monkeypatch.setattr(Runner, "_call", evolution)
-    monkeypatch.setattr(Progress, "on_train_batch_begin", keras)
+    monkeypatch.setattr(StepReporter, "on_train_batch_begin", keras)
 
 
 def test_less_memory_in_the_second_epoch_gives_the_same_weights(trainer, ten_digits, engine, monkeypatch):

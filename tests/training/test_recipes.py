@@ -10,7 +10,7 @@ from cnntune.spec.sections.recipe import Augmentation, Recipe, Schedule
 from cnntune.spec.wire.reports import Profile
 from cnntune.worker.training.data import feed
 from cnntune.worker.training.data.augmentation import Augmenter, strengths
-from cnntune.worker.training.data.views import View
+from cnntune.worker.training.data.partition import Partition
 from cnntune.worker.training.engines.fast.kernels import Noise
 from cnntune.worker.training.engines.schedule import plateau_scale, rate_factors
 from tests.training.trials import assign
@@ -26,7 +26,7 @@ def augment(x=IMAGES, **changes):
 
 def test_an_epoch_holds_each_sample_once_in_a_new_order(trainer, signals, monkeypatch):
     monkeypatch.setattr(feed, "_BLOCK_VALUES", 3000)
-    source = feed.Feed(View.of(assign(signals)), trainer.hardware)
+    source = feed.Feed(Partition.of(assign(signals)), trainer.hardware)
     first, second, rest = (list(source.training(Recipe(), 17, 0, *start)) for start in ((0, 0), (1, 0), (1, 3)))
     orders = [np.concatenate([x[:, 0, 0] for x, _, _ in epoch]).tolist() for epoch in (first, second, rest)]
     assert sorted(orders[0]) == sorted(orders[1]) == sorted(source.data.x[source.split.train, 0, 0].tolist())

@@ -13,7 +13,7 @@ from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.errors import InputError
 from cnntune.spec.glances import Glance
 from cnntune.worker.training.data import feed
-from cnntune.worker.training.data.views import View
+from cnntune.worker.training.data.partition import Partition
 from cnntune.worker.training.trainer import KerasTrainer
 from tests.training.trials import EVERYTHING, NOISY, SMALL_CNN, assign, split_arrays, train
 
@@ -146,7 +146,7 @@ def test_a_users_model_trains_resumes_and_exports(trainer, trainer_machine, ten_
 
 def test_a_glance_reads_shrunk_samples_of_each_side_with_their_own_labels(ten_digits):
     assignment = assign(ten_digits)
-    data, split = View.of(replace(assignment, glance=Glance(0.25, 2))).open()
+    data, split = Partition.of(replace(assignment, glance=Glance(0.25, 2))).open()
     assert (len(split.train), len(split.validation), len(split.test), data.info.shape) == (70, 80, 0, (4, 4, 1))
     for side in ("train", "validation"):
         x, y = split_arrays(ten_digits, side)

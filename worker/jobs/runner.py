@@ -26,17 +26,17 @@ from cnntune.spec.network.survey import measure_hypermodel
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import TrialState
 from cnntune.worker.contract import CodeError, Trainer
-from cnntune.worker.jobs.adviser import Adviser
 from cnntune.worker.jobs.attempt import run_attempt
 from cnntune.worker.jobs.context import JobContext, UnwantedError
 from cnntune.worker.jobs.delivery import results
 from cnntune.worker.jobs.failures import StoreFailedError, failure_of
 from cnntune.worker.jobs.link import SupervisorLink
+from cnntune.worker.jobs.policy_runner import PolicyRunner
 from cnntune.worker.search.policy import Finish, Resume, Start, Wait
 from cnntune.worker.supervisor.channel import take_output
 
 _DECISIONS_FOR_A_JOB = 10
-_KEPT_ADVISERS = 8
+_KEPT_POLICIES = 8
 
 
 class JobRunner:
@@ -46,7 +46,7 @@ class JobRunner:
         self._database = Database(settings.database)
         self._context = JobContext(self._database, store, PackCache(store, settings, link.show_life), trainer, link)
         self._folders = [store.scratch_folder.parent, settings.home / "cache", Path(tempfile.gettempdir())]
-        self._advisers: dict[str, Adviser] = {}
+        self._policies: dict[str, PolicyRunner] = {}
 
     def run(self, job_id: int, search_id: str) -> JobFailure | None:
         try:
@@ -57,7 +57,7 @@ class JobRunner:
                     break
         except NotFoundError:
             # The search was deleted, perhaps before this job's last file was written.
-            self._advisers.pop(search_id, None)
+            self._policies.pop(search_id, None)
             with suppress(OSError):
                 self._context.store.delete(search_folder(search_id))
         except UnwantedError:
@@ -73,50 +73,50 @@ class JobRunner:
             at = now(session)
             worker_count = max(len(workers.alive(session, search.pool, at)), 1)
             trains = search.active and search.stop_reason is None and search.space is not None
-            adviser = self._adviser(session, search) if trains else None
+            policy = self._policy_runner(session, search) if trains else None
         running = search.count(TrialState.RUNNING)
         if search.export_wanted or (search.active and not trains and not running):
             self._do_chore(job_id, search_id)
             return True
-        if adviser is None or running >= (search.parallel or running + 1):
+        if policy is None or running >= (search.parallel or running + 1):
             return True
         if awaits_verdict(search) and not search.count(TrialState.QUEUED):
             return True
         try:
-            adviser.time_runtime()
+            policy.time_runtime()
         except (InputError, SetupError) as error:
             chores.refuse(self._database, search_id, str(error))
             return True
-        decision = adviser.decide(search, seconds_left(search, at), worker_count, salt)
+        decision = policy.decide(search, seconds_left(search, at), worker_count, salt)
         if isinstance(decision.action, Wait | Finish):
             reason = decision.action.reason if isinstance(decision.action, Finish) else None
-            if reason is None and not running and not adviser.has_pending_trial:
+            if reason is None and not running and not policy.has_pending_trial:
                 raise RuntimeError("The policy waits, though no trial is running.")
             chores.rest(self._database, search_id, search.turn, reason, decision.drop)
             return True
-        trial = self._claim(job_id, adviser, decision.action, decision.drop)
+        trial = self._claim(job_id, policy, decision.action, decision.drop)
         if trial is None:
             return False
         claim = Claim(job_id, search_id, trial.number, trial.attempt)
-        estimate = adviser.estimate(trial.params)
+        estimate = policy.estimate(trial.params)
         footprint = estimate.footprint if estimate else None
-        run_attempt(self._context, search, adviser.plan, claim, trial, worker_count, footprint)
+        run_attempt(self._context, search, policy.plan, claim, trial, worker_count, footprint)
         with suppress(OSError):
             results.release_files(self._context, search_id)
         return True
 
-    def _claim(self, job_id: int, adviser: Adviser, action: Start | Resume, drop: Sequence[int]) -> TrialRow | None:
+    def _claim(self, job_id: int, policy: PolicyRunner, action: Start | Resume, drop: Sequence[int]) -> TrialRow | None:
         if isinstance(action, Resume):
-            return attempts.resume(self._database, job_id, action, adviser.epochs_of(action.number), drop)
-        if (estimate := adviser.estimate(action.params)) is None:
+            return attempts.resume(self._database, job_id, action, policy.epochs_of(action.number), drop)
+        if (estimate := policy.estimate(action.params)) is None:
             raise RuntimeError(f"The policy chose a point that cannot be trained: {action.params}")
         return attempts.start(self._database, job_id, action, estimate, drop)
 
-    def _adviser(self, session: Session, search: SearchRow) -> Adviser:
-        adviser = self._advisers.pop(search.id, None) or Adviser(session, search, self._context)
-        self._advisers = {**dict(list(self._advisers.items())[1 - _KEPT_ADVISERS :]), search.id: adviser}
-        adviser.catch_up(session, search)
-        return adviser
+    def _policy_runner(self, session: Session, search: SearchRow) -> PolicyRunner:
+        policy = self._policies.pop(search.id, None) or PolicyRunner(session, search, self._context)
+        self._policies = {**dict(list(self._policies.items())[1 - _KEPT_POLICIES :]), search.id: policy}
+        policy.catch_up(session, search)
+        return policy
 
     def _do_chore(self, job_id: int, search_id: str) -> None:
         if not chores.begin(self._database, job_id):

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from cnntune.spec.base import Params
 from cnntune.worker.search.oracles import OBJECTIVE, oracle_seed, to_params, unit_space
 from cnntune.worker.search.points import mutate, seeded
-from cnntune.worker.search.policy import Situation, Start, TrialView
+from cnntune.worker.search.policy import Situation, Start, TrialSnapshot
 from cnntune.worker.search.random_search import RandomPolicy
 from cnntune.worker.search.trials import merit
 
@@ -54,7 +54,7 @@ class BayesianPolicy(RandomPolicy):
             params = self.points.first_open(candidates)
         return super().propose(situation) if params is None else self.start(params)
 
-    def _oracle(self, ended: list[TrialView], pending: list[TrialView], random: Random) -> Any:
+    def _oracle(self, ended: list[TrialSnapshot], pending: list[TrialSnapshot], random: Random) -> Any:
         oracle = _Oracle(
             OBJECTIVE,
             num_initial_points=1,

@@ -17,7 +17,7 @@ from cnntune.spec.base import Params
 from cnntune.spec.states import TrialState
 from cnntune.worker.search.oracles import OBJECTIVE, cursor, restore_draws, to_params, unit_space
 from cnntune.worker.search.points import Points, seeded
-from cnntune.worker.search.policy import Decision, Problem, Resume, Situation, Start, TrialView
+from cnntune.worker.search.policy import Decision, Problem, Resume, Situation, Start, TrialSnapshot
 from cnntune.worker.search.trials import full_length, may_start, merit, pause_at, wait_or_finish
 
 
@@ -26,7 +26,7 @@ class _Entry:
     """One trial in one round, with the attributes that the oracle reads. With no trial, it only fills a place."""
 
     trial_id: str
-    trial: TrialView | None = None
+    trial: TrialSnapshot | None = None
     status: str = "COMPLETED"
     score: float = -math.inf
     hyperparameters: Any = field(default_factory=lambda: SimpleNamespace(values={}))
@@ -39,7 +39,7 @@ class HyperbandPolicy:
 
     def decide(self, situation: Situation) -> Decision:
         self._points.update(situation)
-        brackets: dict[int, list[TrialView]] = defaultdict(list)
+        brackets: dict[int, list[TrialSnapshot]] = defaultdict(list)
         for trial in situation.trials:
             if "bracket" in trial.note:
                 brackets[trial.note["bracket"]].append(trial)
@@ -60,7 +60,7 @@ class HyperbandPolicy:
         return Decision(wait_or_finish(situation), drop)
 
     def _ask(
-        self, situation: Situation, serial: int, members: list[TrialView], spare: Params | None
+        self, situation: Situation, serial: int, members: list[TrialSnapshot], spare: Params | None
     ) -> Start | Resume | None:
         """What the oracle does next in one bracket, or None while it has nothing to do there."""
         oracle = self._oracle(serial, members, is_closed=spare is None or any(t.note["round"] for t in members))
@@ -83,7 +83,7 @@ class HyperbandPolicy:
                 return Resume(trial.number, until, {**trial.note, "round": values["tuner/round"]})
             oracle.trials[name] = _Entry(name)
 
-    def _oracle(self, serial: int, members: list[TrialView], is_closed: bool) -> Any:
+    def _oracle(self, serial: int, members: list[TrialSnapshot], is_closed: bool) -> Any:
         """An oracle that holds this bracket alone. A closed bracket's empty places are filled, so that it goes on."""
         oracle = _OneBracket(OBJECTIVE, self._max_epochs, seed=1, hyperparameters=self._unit_space)
         depth = self._depth(serial)
@@ -101,7 +101,7 @@ class HyperbandPolicy:
         oracle._brackets = [{"bracket_num": depth, "rounds": rounds}]
         return oracle
 
-    def _entry(self, trial: TrialView, serial: int, index: int) -> _Entry:
+    def _entry(self, trial: TrialSnapshot, serial: int, index: int) -> _Entry:
         name = f"{trial.number}/{index}"
         if index == trial.note["round"] and trial.state.pending:
             return _Entry(name, status="RUNNING")

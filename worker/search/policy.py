@@ -39,7 +39,7 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class TrialView:
+class TrialSnapshot:
     number: int
     params: Params
     state: TrialState
@@ -59,13 +59,13 @@ class TrialView:
 
 @dataclass(frozen=True)
 class Situation:
-    trials: Sequence[TrialView]
+    trials: Sequence[TrialSnapshot]
     """By number, from 1. Some may be the user's own starting points, which no policy chose."""
     trials_left: int | None
     """How many more may start. None where the budget does not say."""
     seconds_left: float | None
     workers: int
-    earlier: Sequence[TrialView] = ()
+    earlier: Sequence[TrialSnapshot] = ()
     """Trials of an earlier search at points of this space: to learn from, never to resume."""
     salt: int = 0
     """Mix it into random draws. It is 0 until a decision is refused, and then differs from worker to worker."""

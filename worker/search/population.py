@@ -12,7 +12,7 @@ from cnntune.spec.base import Params
 from cnntune.spec.language.space import Parameter
 from cnntune.spec.states import TrialState
 from cnntune.worker.search.points import Points, seeded
-from cnntune.worker.search.policy import Decision, Problem, Resume, Situation, Start, TrialView
+from cnntune.worker.search.policy import Decision, Problem, Resume, Situation, Start, TrialSnapshot
 from cnntune.worker.search.trials import full_length, may_start, pause_at, wait_or_finish
 
 _ROUNDS = 5
@@ -47,7 +47,7 @@ class PopulationPolicy:
             return Decision(child, drop=[trial.number])
         return Decision(Resume(trial.number, self._next_pause(trial.params, len(trial.curve))))
 
-    def _child_in_place_of(self, trial: TrialView, situation: Situation, random: Random) -> Start | None:
+    def _child_in_place_of(self, trial: TrialSnapshot, situation: Situation, random: Random) -> Start | None:
         epoch = len(trial.curve)
         # A child's inherited epochs would count its parent twice.
         peers = [each for each in situation.trials if len(each.curve) >= epoch > each.note.get(_INHERITED_EPOCHS, 0)]
@@ -86,10 +86,10 @@ class PopulationPolicy:
         interval = math.ceil(length / _ROUNDS)
         return pause_at(self._problem, params, min((epoch // interval + 1) * interval, length))
 
-    def _progress(self, trial: TrialView) -> float:
+    def _progress(self, trial: TrialSnapshot) -> float:
         return len(trial.curve) / full_length(self._problem, trial.params)
 
-    def _score(self, trial: TrialView, epoch: int) -> float:
+    def _score(self, trial: TrialSnapshot, epoch: int) -> float:
         """At that very epoch, since it is the last weights that a child inherits. More is better."""
         if not epoch:
             return -math.inf

@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from cnntune.spec.base import Params
 from cnntune.spec.states import StopReason, TrialState
 from cnntune.worker.search.points import Points
-from cnntune.worker.search.policy import Decision, Finish, Problem, Resume, Situation, Start, TrialView, Wait
+from cnntune.worker.search.policy import Decision, Finish, Problem, Resume, Situation, Start, TrialSnapshot, Wait
 
 
-def merit(problem: Problem, trial: TrialView, epochs: int | None = None) -> float:
+def merit(problem: Problem, trial: TrialSnapshot, epochs: int | None = None) -> float:
     """The trial's score within `epochs`, signed so that more is better. Minus infinity where it has none."""
     curve = trial.curve[:epochs]
     if trial.state.broken or not curve:

@@ -7,7 +7,7 @@ import numpy as np
 
 from cnntune.spec.noise import near_tie
 from cnntune.spec.plan import SearchPlan
-from cnntune.worker.contract import Choice
+from cnntune.worker.contract import Selection
 from cnntune.worker.training.tasks.base import Array, Task
 
 
@@ -28,7 +28,7 @@ class HeldOut:
 
 def choose(
     candidates: dict[int, Array], labels: Array, task: Task, plan: SearchPlan, allowed: Callable[[Sequence[int]], bool]
-) -> Choice:
+) -> Selection:
     """From the first candidate on, adds the one that lowers the loss most, while the objective holds.
 
     On a few hundred samples, a choice by the objective itself would mostly fit their noise.
@@ -56,4 +56,4 @@ def choose(
         members.append(new)
     rule = plan.spec.search.threshold_rule
     thresholds = task.choose_thresholds(scores(members), labels, rule) if rule else {}
-    return Choice(tuple(members), thresholds, task.reported(objective, sign * gain) if is_known else None)
+    return Selection(tuple(members), thresholds, task.reported(objective, sign * gain) if is_known else None)

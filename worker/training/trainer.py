@@ -21,13 +21,13 @@ from cnntune.spec.objectives import is_maximized
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.deploy import Deploy
 from cnntune.spec.wire.reports import Evaluation
-from cnntune.worker.contract import Arrays, Assignment, Choice, Monitor, OutOfMemoryError, Review, Trained, Workspace
+from cnntune.worker.contract import Arrays, Assignment, Monitor, OutOfMemoryError, Review, Selection, Trained, Workspace
 from cnntune.worker.training import choosing, deploying, evaluation
 from cnntune.worker.training.backbones import finder
 from cnntune.worker.training.backbones.model import pretrained_at
 from cnntune.worker.training.choosing import HeldOut
 from cnntune.worker.training.data.feed import Feed
-from cnntune.worker.training.data.views import View
+from cnntune.worker.training.data.partition import Partition
 from cnntune.worker.training.device import claim_device, forget_peak_memory, is_out_of_memory
 from cnntune.worker.training.engines.base import VERDICTS, TrialSetup
 from cnntune.worker.training.engines.cache import TraceCache
@@ -57,7 +57,7 @@ class KerasTrainer:
         self._traces = TraceCache()
         self._preparer = Preparer(workspace)
         finder.use(workspace.weights)
-        self._feeds: dict[View, dict[View, Feed]] = {}
+        self._feeds: dict[Partition, dict[Partition, Feed]] = {}
         """The folds of each split data set stay open together."""
         # Spares each later collection a walk over TensorFlow's own objects.
         gc.freeze()
@@ -76,7 +76,7 @@ class KerasTrainer:
 
     def choose(
         self, candidates: Iterable[Sequence[Trained]], allowed: Callable[[Sequence[int]], bool]
-    ) -> Choice | None:
+    ) -> Selection | None:
         found: dict[int, HeldOut] = {}
         for place, fits in enumerate(candidates):
             if fits and not self._prepared(fits[0].assignment).is_repeatable and place:
@@ -220,13 +220,13 @@ class KerasTrainer:
         return HeldOut(rows, feed.task.predictions(scores))
 
     def _feed(self, assignment: Assignment) -> Feed:
-        view = View.of(assignment)
-        whole = replace(view, fold=None, refit=False)
+        partition = Partition.of(assignment)
+        whole = replace(partition, fold=None, refit=False)
         feeds = self._feeds.pop(whole, {})
         self._feeds = dict([*self._feeds.items(), (whole, feeds)][-_OPEN_SETS:])
-        if view not in feeds:
-            feeds[view] = Feed(view, self.hardware, next(iter(feeds.values()), None))
-        return feeds[view]
+        if partition not in feeds:
+            feeds[partition] = Feed(partition, self.hardware, next(iter(feeds.values()), None))
+        return feeds[partition]
 
 
 def _check_labels(setup: TrialSetup) -> None:

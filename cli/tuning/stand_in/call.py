@@ -23,7 +23,7 @@ _ONLY_AS_BY_DEFAULT = {
 }
 
 
-class Slot(NamedTuple):
+class DataPlaceholder(NamedTuple):
     """Stands for some of the data among the arguments."""
 
     side: Side
@@ -33,10 +33,10 @@ class Slot(NamedTuple):
 @dataclass
 class SearchCall:
     arguments: dict[str, Any]
-    """By name, with a `Slot` in place of each piece of data."""
+    """By name, with a `DataPlaceholder` in place of each piece of data."""
     positional: tuple[str, ...]
     """The names of those that were given without one."""
-    data: dict[Slot, Any]
+    data: dict[DataPlaceholder, Any]
 
     @classmethod
     def of(cls, args: tuple[Any, ...], kwargs: dict[str, Any], own_fit: Callable[..., Any] | None) -> "SearchCall":
@@ -52,9 +52,9 @@ class SearchCall:
 
     def side(self, side: Side) -> Any:
         """A pair of arrays, batches, or None."""
-        if Slot(side, "x") in self.data:
-            return self.data[Slot(side, "x")], self.data[Slot(side, "y")]
-        return self.data.get(Slot(side, "pair"), self.data.get(Slot(side, "batches")))
+        if DataPlaceholder(side, "x") in self.data:
+            return self.data[DataPlaceholder(side, "x")], self.data[DataPlaceholder(side, "y")]
+        return self.data.get(DataPlaceholder(side, "pair"), self.data.get(DataPlaceholder(side, "batches")))
 
     def _refuse_what_cannot_be_honoured(self, *, is_plain: bool) -> None:
         for name, value in self.arguments.items():
@@ -71,10 +71,14 @@ class SearchCall:
             if (part := _part_of(name, value)) is None:
                 continue
             is_held_out = bool(re.search("val|test", name))
-            if part == "x" and Slot("val" if is_held_out else "train", "x") in self.data and not name.startswith("x"):
+            if (
+                part == "x"
+                and DataPlaceholder("val" if is_held_out else "train", "x") in self.data
+                and not name.startswith("x")
+            ):
                 part = "y"
-            is_taken = Slot("train", part) in self.data
-            slot = Slot("val" if is_held_out or is_taken else "train", part)
+            is_taken = DataPlaceholder("train", part) in self.data
+            slot = DataPlaceholder("val" if is_held_out or is_taken else "train", part)
             if slot in self.data:
                 raise InputError("It is not clear which data this is. Call it x, y or validation_data.", name)
             self.data[slot] = value if part == "batches" else _arrays(name, value, part)
@@ -89,12 +93,16 @@ class SearchCall:
         share = self.arguments.pop("validation_split", 0)
         if not share or self.side("val") is not None:
             return
-        if Slot("train", "x") not in self.data:
+        if DataPlaceholder("train", "x") not in self.data:
             raise InputError("This is for arrays. Give `validation_data`.", "validation_split")
         x, y = self.side("train")
         cut = int(len(x) * (1 - share))
-        self.data = {Slot("train", "x"): x[:cut], Slot("train", "y"): y[:cut], Slot("val", "pair"): (x[cut:], y[cut:])}
-        self.arguments["validation_data"] = Slot("val", "pair")
+        self.data = {
+            DataPlaceholder("train", "x"): x[:cut],
+            DataPlaceholder("train", "y"): y[:cut],
+            DataPlaceholder("val", "pair"): (x[cut:], y[cut:]),
+        }
+        self.arguments["validation_data"] = DataPlaceholder("val", "pair")
 
 
 def _positional_names(fit: Callable[..., Any]) -> tuple[str, ...]:

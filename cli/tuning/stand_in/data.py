@@ -22,7 +22,7 @@ _FOR_AMOUNTS = ("mse", "mae", "mape", "msle", "squared", "absolute", "huber", "c
 """Parts of the names of losses."""
 
 
-class Epochs:
+class EpochBatches:
     """Each pass over it gives the batches that `model.fit` would take in its next epoch."""
 
     def __init__(self, source: Any, steps: int | None, name: str) -> None:
@@ -78,7 +78,7 @@ class SavedData:
     folder: Path
     batch_size: int
     has_validation: bool
-    changing: Epochs | None
+    changing: EpochBatches | None
     """The training batches, if each epoch has others."""
 
     @classmethod
@@ -91,7 +91,7 @@ class SavedData:
         if isinstance(train, tuple):
             _save_pair(train, suffix, folder)
         else:
-            epochs = Epochs(train, given.get("steps_per_epoch"), "steps_per_epoch")
+            epochs = EpochBatches(train, given.get("steps_per_epoch"), "steps_per_epoch")
             first = save_batches(epochs, suffix, folder)
             batch_size, changing = first.batch_size, epochs if epochs.is_cut or is_random(epochs, first) else None
         if isinstance(validation, tuple):
@@ -99,7 +99,7 @@ class SavedData:
             read = slice(steps * size if steps else None)
             _save_pair((validation[0][read], validation[1][read]), "_val", folder)
         elif validation is not None:
-            save_batches(Epochs(validation, given.get("validation_steps"), "validation_steps"), "_val", folder)
+            save_batches(EpochBatches(validation, given.get("validation_steps"), "validation_steps"), "_val", folder)
         elif changing:
             raise InputError("The batches change in each epoch, so none can be held out. Give some.", "validation_data")
         return cls(folder, batch_size, validation is not None, changing)

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from cnntune.cli.tuning.stand_in.data import Epochs
+from cnntune.cli.tuning.stand_in.data import EpochBatches
 from cnntune.client.arrays import save_batches
 
 _POLL_SECONDS = 0.01
@@ -27,7 +27,7 @@ _FAILURE = "failure.txt"
 
 
 @contextmanager
-def drawing(epochs: Epochs, folder: Path) -> Iterator[None]:
+def drawing(epochs: EpochBatches, folder: Path) -> Iterator[None]:
     """Serves the workers. An error of the user's source is raised here, in their own process."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
@@ -69,7 +69,7 @@ def pipeline_of(folder: Path, x: Any, y: Any) -> Callable[..., tf.data.Dataset]:
     return pipeline
 
 
-def _serve(epochs: Epochs, folder: Path, is_over: threading.Event) -> None:
+def _serve(epochs: EpochBatches, folder: Path, is_over: threading.Event) -> None:
     room, sizes = min(_MOST_BYTES, shutil.disk_usage(folder).free // 2), dict[tuple[int, Path], int]()
     while not is_over.wait(_POLL_SECONDS):
         for wish in sorted(folder.glob("*.wanted"), key=lambda path: int(path.stem))[:1]:

@@ -9,7 +9,7 @@ import keras_tuner
 import numpy as np
 import tensorflow as tf
 
-from cnntune.cli.tuning.stand_in.call import SearchCall, Slot
+from cnntune.cli.tuning.stand_in.call import DataPlaceholder, SearchCall
 from cnntune.cli.tuning.stand_in.data import SavedData
 
 
@@ -49,7 +49,7 @@ class SentModelWithFit(keras_tuner.HyperModel):
     def fit(self, hp: Any, model: keras.Model, x: Any, y: Any, validation_data: Any, callbacks: list[Any]) -> Any:
         sides = {"train": (x, self._as_given(y)), "val": (validation_data[0], self._as_given(validation_data[1]))}
         named = {
-            name: self._filled(value, sides[value.side]) if isinstance(value, Slot) else value
+            name: self._filled(value, sides[value.side]) if isinstance(value, DataPlaceholder) else value
             for name, value in self._arguments.items()
         }
         named["callbacks"] = [*copy.deepcopy(named.get("callbacks") or []), *callbacks]
@@ -60,7 +60,7 @@ class SentModelWithFit(keras_tuner.HyperModel):
         tuner.hypermodel = SimpleNamespace(build=lambda _: model, fit=self._model.own.fit)
         return tuner.run_trial(keras_tuner.engine.trial.Trial(hp), *positional, **named)
 
-    def _filled(self, slot: Slot, pair: tuple[Any, Any]) -> Any:
+    def _filled(self, slot: DataPlaceholder, pair: tuple[Any, Any]) -> Any:
         if slot.part != "batches":
             return {"x": pair[0], "y": pair[1], "pair": pair}[slot.part]
         samples = tf.data.Dataset.from_tensor_slices(pair)

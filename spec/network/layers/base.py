@@ -58,7 +58,7 @@ class ImpossibleShapeError(ValueError):
     """The layer cannot take this input."""
 
 
-class Size(NamedTuple):
+class LayerSize(NamedTuple):
     output_shape: Shape
     parameter_count: int = 0
     flops: int = 0
@@ -70,8 +70,8 @@ class LayerArguments(Strict):
     rank: ClassVar[int | None] = None
     """How many spatial axes the input must have, before its channels. None for any."""
 
-    def size(self, shape: Shape) -> Size:
-        return Size(shape)
+    def size(self, shape: Shape) -> LayerSize:
+        return LayerSize(shape)
 
     def per_axis(self, argument: str, value: int | tuple[int, ...]) -> tuple[int, ...]:
         assert self.rank is not None

@@ -10,8 +10,8 @@ from cnntune.spec.network.layers.base import (
     ImpossibleShapeError,
     Initializer,
     LayerArguments,
+    LayerSize,
     Regularizer,
-    Size,
 )
 from cnntune.spec.sections.quantities import Fraction, NotNegative, Positive, Proportion
 
@@ -28,16 +28,16 @@ class _LearnedNormalization(LayerArguments):
     beta_regularizer: Regularizer | None = None
     gamma_regularizer: Regularizer | None = None
 
-    def size(self, shape: Shape) -> Size:
-        return Size(shape, shape[-1] * (self.center + self.scale))
+    def size(self, shape: Shape) -> LayerSize:
+        return LayerSize(shape, shape[-1] * (self.center + self.scale))
 
 
 class BatchNormalization(_LearnedNormalization):
     momentum: Fraction = 0.99
 
-    def size(self, shape: Shape) -> Size:
+    def size(self, shape: Shape) -> LayerSize:
         moving_statistics = 2 * shape[-1]
-        return Size(shape, super().size(shape).parameter_count + moving_statistics)
+        return LayerSize(shape, super().size(shape).parameter_count + moving_statistics)
 
 
 class LayerNormalization(_LearnedNormalization):
@@ -47,23 +47,23 @@ class LayerNormalization(_LearnedNormalization):
 class GroupNormalization(_LearnedNormalization):
     groups: Count | Literal[-1] = 32
 
-    def size(self, shape: Shape) -> Size:
+    def size(self, shape: Shape) -> LayerSize:
         if shape[-1] % self.groups:
             raise ImpossibleShapeError(f"groups ({self.groups}) must divide its channels")
         return super().size(shape)
 
 
-def _same_shape(shape: Shape, *values: PerChannel) -> Size:
+def _same_shape(shape: Shape, *values: PerChannel) -> LayerSize:
     if any(isinstance(value, tuple) and len(value) != shape[-1] for value in values):
         raise ImpossibleShapeError("a list needs one number for each channel")
-    return Size(shape)
+    return LayerSize(shape)
 
 
 class Rescaling(LayerArguments):
     scale: PerChannel
     offset: PerChannel = 0.0
 
-    def size(self, shape: Shape) -> Size:
+    def size(self, shape: Shape) -> LayerSize:
         return _same_shape(shape, self.scale, self.offset)
 
 
@@ -73,7 +73,7 @@ class Normalization(LayerArguments):
     mean: PerChannel | None = None
     variance: PerChannel | None = None
 
-    def size(self, shape: Shape) -> Size:
+    def size(self, shape: Shape) -> LayerSize:
         if self.mean is None or self.variance is None:
             raise ImpossibleShapeError("it needs both mean and variance, unless it is the first layer")
         return _same_shape(shape, self.mean, self.variance)
@@ -130,8 +130,8 @@ class PReLU(LayerArguments):
     alpha_regularizer: Regularizer | None = None
     shared_axes: tuple[Count, ...] | None = None
 
-    def size(self, shape: Shape) -> Size:
+    def size(self, shape: Shape) -> LayerSize:
         shared = self.shared_axes or ()
         if max(shared, default=0) > len(shape):
             raise ImpossibleShapeError("shared_axes names an axis that it does not have")
-        return Size(shape, prod(length for axis, length in enumerate(shape, 1) if axis not in shared))
+        return LayerSize(shape, prod(length for axis, length in enumerate(shape, 1) if axis not in shared))

@@ -12,8 +12,8 @@ from cnntune.spec.network.layers.base import (
     ImpossibleShapeError,
     Initializer,
     LayerArguments,
+    LayerSize,
     Regularizer,
-    Size,
     format_shape,
 )
 from cnntune.spec.sections.quantities import NO_SWITCH
@@ -31,25 +31,25 @@ class Dense(LayerArguments):
     bias_regularizer: Regularizer | None = None
     activity_regularizer: Regularizer | None = None
 
-    def size(self, shape: Shape) -> Size:
+    def size(self, shape: Shape) -> LayerSize:
         parameter_count = (shape[-1] + self.use_bias) * self.units
-        return Size((*shape[:-1], self.units), parameter_count, 2 * prod(shape) * self.units)
+        return LayerSize((*shape[:-1], self.units), parameter_count, 2 * prod(shape) * self.units)
 
 
 class Flatten(LayerArguments):
-    def size(self, shape: Shape) -> Size:
-        return Size((prod(shape),))
+    def size(self, shape: Shape) -> LayerSize:
+        return LayerSize((prod(shape),))
 
 
 class Reshape(LayerArguments):
     target_shape: Annotated[tuple[Count | Literal[-1], ...], Field(min_length=1, max_length=4)]
 
-    def size(self, shape: Shape) -> Size:
+    def size(self, shape: Shape) -> LayerSize:
         rest = prod(shape) // abs(prod(self.target_shape))
         target = tuple(rest if length == -1 else length for length in self.target_shape)
         if prod(target) != prod(shape) or self.target_shape.count(-1) > 1:
             raise ImpossibleShapeError(f"that cannot be reshaped to {format_shape(self.target_shape)}")
-        return Size(target)
+        return LayerSize(target)
 
 
 class Resizing(LayerArguments):
@@ -58,25 +58,25 @@ class Resizing(LayerArguments):
     width: Count
     interpolation: Literal["bilinear", "nearest", "bicubic"] = "bilinear"
 
-    def size(self, shape: Shape) -> Size:
-        return Size((self.height, self.width, shape[-1]))
+    def size(self, shape: Shape) -> LayerSize:
+        return LayerSize((self.height, self.width, shape[-1]))
 
 
 class ZeroPadding1D(LayerArguments):
     rank = 1
     padding: Margin | tuple[Margin, Margin] = 1
 
-    def size(self, shape: Shape) -> Size:
-        return Size((shape[0] + _both_sides(self.padding), shape[1]))
+    def size(self, shape: Shape) -> LayerSize:
+        return LayerSize((shape[0] + _both_sides(self.padding), shape[1]))
 
 
 class ZeroPadding2D(LayerArguments):
     rank = 2
     padding: Margin | tuple[Margin, Margin] | tuple[tuple[Margin, Margin], tuple[Margin, Margin]] = 1
 
-    def size(self, shape: Shape) -> Size:
+    def size(self, shape: Shape) -> LayerSize:
         rows, columns = (self.padding, self.padding) if isinstance(self.padding, int) else self.padding
-        return Size((shape[0] + _both_sides(rows), shape[1] + _both_sides(columns), shape[2]))
+        return LayerSize((shape[0] + _both_sides(rows), shape[1] + _both_sides(columns), shape[2]))
 
 
 def _both_sides(margin: int | tuple[int, int]) -> int:

@@ -11,9 +11,9 @@ from cnntune.spec.network.layers.base import (
     ImpossibleShapeError,
     Initializer,
     LayerArguments,
+    LayerSize,
     Padding,
     Regularizer,
-    Size,
     format_shape,
 )
 
@@ -46,7 +46,7 @@ class _Convolution(_Window):
     bias_regularizer: Regularizer | None = None
     activity_regularizer: Regularizer | None = None
 
-    def size(self, shape: Shape) -> Size:
+    def size(self, shape: Shape) -> LayerSize:
         kernel = self.per_axis("kernel_size", self.kernel_size)
         strides = self.per_axis("strides", self.strides)
         dilation = self.per_axis("dilation_rate", self.dilation_rate)
@@ -55,7 +55,7 @@ class _Convolution(_Window):
         reach = tuple((width - 1) * rate + 1 for width, rate in zip(kernel, dilation, strict=True))
         positions = self.positions(shape, reach, strides)
         weights, channels = self.weights_and_channels(prod(kernel), shape[-1])
-        return Size((*positions, channels), weights + channels * self.use_bias, 2 * weights * prod(positions))
+        return LayerSize((*positions, channels), weights + channels * self.use_bias, 2 * weights * prod(positions))
 
     def weights_and_channels(self, taps: int, inputs: int) -> tuple[int, int]:
         raise NotImplementedError
@@ -98,16 +98,16 @@ class _Pooling(_Window):
     pool_size: Extent = 2
     strides: Extent | None = None
 
-    def size(self, shape: Shape) -> Size:
+    def size(self, shape: Shape) -> LayerSize:
         window = self.per_axis("pool_size", self.pool_size)
-        return Size((*self.positions(shape, window, self.per_axis("strides", self.strides or window)), shape[-1]))
+        return LayerSize((*self.positions(shape, window, self.per_axis("strides", self.strides or window)), shape[-1]))
 
 
 class _GlobalPooling(LayerArguments):
     keepdims: bool = False
 
-    def size(self, shape: Shape) -> Size:
-        return Size((1,) * (len(shape) - 1) * self.keepdims + shape[-1:])
+    def size(self, shape: Shape) -> LayerSize:
+        return LayerSize((1,) * (len(shape) - 1) * self.keepdims + shape[-1:])
 
 
 class Conv1D(_Plain):

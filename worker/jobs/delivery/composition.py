@@ -14,7 +14,7 @@ from cnntune.spec.footprint import ModelSize
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import StopReason
 from cnntune.spec.wire.reports import Delivery, Member, Profile
-from cnntune.worker.contract import Choice, Trained
+from cnntune.worker.contract import Selection, Trained
 from cnntune.worker.jobs import checkpoints, fits
 from cnntune.worker.jobs.checkpoints import UnreadableCheckpointError
 from cnntune.worker.jobs.context import JobContext, UnwantedError
@@ -42,7 +42,7 @@ class Composer:
         ranked = files.ranked_with_weights(self.context.database, self.search) if most > 1 else []
         candidates = [winner, *(trial for trial in ranked if trial.number != winner.number)]
         is_open = len(candidates) > 1 or options.threshold_rule
-        choice = self._choose(candidates, most) if is_open else Choice((0,), {}, None)
+        choice = self._choose(candidates, most) if is_open else Selection((0,), {}, None)
         chosen = [candidates[place] for place in choice.members]
         members = list(self._members(chosen, refits=refits))
         counts = [len(member.fits) or 1 for member in members]
@@ -76,7 +76,7 @@ class Composer:
         assignment = self.context.assignment(self.search, self.plan, trial)
         return fits.trained(assignment, checkpoints.load(self.context.store, trial.weights_key or "The weights"))
 
-    def _choose(self, candidates: list[TrialRow], most: int) -> Choice:
+    def _choose(self, candidates: list[TrialRow], most: int) -> Selection:
         def loaded() -> Iterator[list[Trained]]:
             yield self.fits_of(candidates[0])
             for trial in candidates[1:]:
@@ -91,7 +91,7 @@ class Composer:
         if choice := self.context.trainer.choose(loaded(), allowed):
             return choice
         self._notes.append("There is no ensemble or threshold, since the model takes what its own `fit` prepares.")
-        return Choice((0,), {}, None)
+        return Selection((0,), {}, None)
 
     def _members(self, chosen: list[TrialRow], *, refits: bool) -> Iterator[Member]:
         most = self.plan.spec.search.ensemble or math.inf
@@ -133,7 +133,7 @@ class Composer:
         return plan.size(trial.params, partial(self.context.measure, plan)) or recorded
 
 
-def _sentences(members: Sequence[Member], choice: Choice, plan: SearchPlan) -> Iterator[str]:
+def _sentences(members: Sequence[Member], choice: Selection, plan: SearchPlan) -> Iterator[str]:
     if len(members) > 1:
         score = "" if choice.score is None else f", with {plan.objective} {choice.score:.4g}"
         yield f"The model is an ensemble of {_trials(members)}{score}."

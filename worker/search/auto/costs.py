@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cnntune.worker.search.auto.features import BATCH, FLOPS, SIZES, WEIGHTS
-from cnntune.worker.search.policy import TrialView
+from cnntune.worker.search.auto.encoding import BATCH, FLOPS, SIZES, WEIGHTS
+from cnntune.worker.search.policy import TrialSnapshot
 
 _SHORTEST = 1e-6
 # First guesses at a step's overhead and at one weight's update, in the forward FLOPs that take as long.
@@ -14,7 +14,9 @@ _FLOPS_A_WEIGHT = 80
 
 
 class Costs:
-    def __init__(self, trials: Sequence[TrialView], rows: np.ndarray, typical: np.ndarray, glance_cost: float) -> None:
+    def __init__(
+        self, trials: Sequence[TrialSnapshot], rows: np.ndarray, typical: np.ndarray, glance_cost: float
+    ) -> None:
         self._typical = typical
         self.measured = np.array([_seconds_an_epoch(trial, glance_cost) for trial in trials])
         """Seconds an epoch, for each trial that has had one or a glance."""
@@ -46,7 +48,7 @@ class Costs:
         return np.column_stack([np.ones(len(rows)), rows, self._expected(rows)])
 
 
-def _seconds_an_epoch(trial: TrialView, glance_cost: float) -> float:
+def _seconds_an_epoch(trial: TrialSnapshot, glance_cost: float) -> float:
     if trial.curve:
         return trial.seconds / len(trial.curve)
     return trial.glance.seconds / glance_cost if trial.glance else np.nan

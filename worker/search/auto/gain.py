@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cnntune.worker.search.auto.process import Forecast
+from cnntune.worker.search.auto.gaussian_process import CurveForecast
 
 # What the look may show, in standard deviations, best first.
 _OUTCOMES = np.linspace(3.5, -2.5, 11)
@@ -10,7 +10,7 @@ _CHANCES = np.exp(-(_OUTCOMES**2) / 2) / np.exp(-(_OUTCOMES**2) / 2).sum()
 _LOGISTIC_SCALE = 0.5
 
 
-def gain_rates(forecast: Forecast, bar: float, look: np.ndarray, rest: np.ndarray) -> np.ndarray:
+def gain_rates(forecast: CurveForecast, bar: float, look: np.ndarray, rest: np.ndarray) -> np.ndarray:
     """The expected gain over `bar` per second, for each candidate and each length of the look.
 
     The forecast's last place is the trial's end, and the others are the looks. A look takes `look` seconds, and the

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from cnntune.spec.states import TrialState
-from cnntune.worker.search.auto.features import BATCH, FLOPS, WEIGHTS
-from cnntune.worker.search.policy import TrialView
+from cnntune.worker.search.auto.encoding import BATCH, FLOPS, WEIGHTS
+from cnntune.worker.search.policy import TrialSnapshot
 
 _MOST_TRIALS = 300
 _NEWTON_STEPS = 5
@@ -15,7 +15,7 @@ _NEWTON_STEPS = 5
 class Risks:
     """A logistic regression. `weights` says how much each column is expected to matter."""
 
-    def __init__(self, trials: Sequence[TrialView], rows: np.ndarray, weights: np.ndarray) -> None:
+    def __init__(self, trials: Sequence[TrialSnapshot], rows: np.ndarray, weights: np.ndarray) -> None:
         self._weights = weights
         self.too_large = _demands(rows[[trial.state is TrialState.OUT_OF_MEMORY for trial in trials]])
         known = [index for index, trial in enumerate(trials) if trial.curve or trial.state.broken][-_MOST_TRIALS:]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cnntune.worker.search.pretrained.candidates import Candidate
-from cnntune.worker.search.pretrained.forecast import Forecast
+from cnntune.worker.search.pretrained.error_model import ErrorModel
 from cnntune.worker.search.pretrained.prices import Prices
 
 # What a trial may show, in standard deviations.
@@ -26,7 +26,7 @@ _LOGISTIC = 1.7
 
 
 @dataclass(frozen=True)
-class Clock:
+class TimeLeft:
     seconds: float
     """Until the model has to be delivered."""
     workers: int
@@ -48,9 +48,9 @@ class Appraisal(NamedTuple):
 
 @dataclass
 class Lookahead:
-    forecast: Forecast
+    forecast: ErrorModel
     prices: Prices
-    clock: Clock
+    clock: TimeLeft
     scratch_seconds: dict[Candidate, float]
     """What the work from scratch that is on offer would take."""
 

@@ -15,15 +15,15 @@ from cnntune.spec.noise import log_error
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import StopReason, TrialState
 from cnntune.worker.search.points import Points, seeded
-from cnntune.worker.search.policy import Decision, Finish, Problem, Resume, Situation, Start, TrialView, Wait
+from cnntune.worker.search.policy import Decision, Finish, Problem, Resume, Situation, Start, TrialSnapshot, Wait
 from cnntune.worker.search.pretrained.candidates import Candidate, Candidates
-from cnntune.worker.search.pretrained.forecast import Forecast, Outcome, expected_of_tuning
-from cnntune.worker.search.pretrained.lookahead import Appraisal, Clock, Lookahead
+from cnntune.worker.search.pretrained.error_model import ErrorModel, ObservedError, expected_of_tuning
+from cnntune.worker.search.pretrained.lookahead import Appraisal, Lookahead, TimeLeft
 from cnntune.worker.search.pretrained.prices import Prices
 from cnntune.worker.search.pretrained.scratch import Scratch, is_from_scratch
 from cnntune.worker.search.trials import full_length, may_start, merit, wait_or_finish
 
-Tried = list[tuple[Candidate, TrialView]]
+Tried = list[tuple[Candidate, TrialSnapshot]]
 Score = Callable[[Sequence[Candidate]], np.ndarray]
 
 _FIRST_SECONDS, _FIRST_SHARE = 9.0, 0.3
@@ -116,21 +116,21 @@ class PretrainedPolicy:
         ended = [(each, trial) for each, trial in tried if trial.curve and not trial.state.pending]
         if self._scratch and (rival := self._scratch.best(situation)):
             ended.append(rival)
-        outcomes = [Outcome(each, self._log_error(trial)) for each, trial in ended if not trial.state.broken]
+        outcomes = [ObservedError(each, self._log_error(trial)) for each, trial in ended if not trial.state.broken]
         held = [*(outcome.candidate for outcome in outcomes), *pending]
         tuning = expected_of_tuning(outcomes, sizes, self._plan)
         worst = max((outcome.log_error for outcome in outcomes), default=0.0)
-        outcomes += [Outcome(each, worst + _BROKEN) for each, trial in tried if trial.state.broken]
-        forecast = Forecast(outcomes, pending, sizes.validation, tuning, is_share=self._problem.maximize)
+        outcomes += [ObservedError(each, worst + _BROKEN) for each, trial in tried if trial.state.broken]
+        forecast = ErrorModel(outcomes, pending, sizes.validation, tuning, is_share=self._problem.maximize)
 
         prices = Prices(self._plan, sizes, tried, situation.workers)
         busy = sum(trial.state.pending for trial in situation.trials) - sum(each.is_solved for each in pending)
         sharers = max(situation.workers - busy, 1) if self._may_share(situation) else 1
-        clock = Clock(max(seconds, 1e-3), situation.workers, sharers)
+        clock = TimeLeft(max(seconds, 1e-3), situation.workers, sharers)
         offers = self._scratch.offers(situation, seconds, prices.training_slowness) if self._scratch else {}
         return Lookahead(forecast, prices, clock, offers), held
 
-    def _log_error(self, trial: TrialView) -> float:
+    def _log_error(self, trial: TrialSnapshot) -> float:
         score, samples = abs(merit(self._problem, trial)), self._candidates.sizes.validation
         return log_error(score, samples, is_share=self._problem.maximize)
 

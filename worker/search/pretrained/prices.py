@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnntune.spec.backbones.block_range import BlockRange
 from cnntune.spec.backbones.sections import ChosenBackbone
-from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.plan import SearchPlan
-from cnntune.worker.search.policy import TrialView
+from cnntune.worker.search.policy import TrialSnapshot
 from cnntune.worker.search.pretrained.candidates import Candidate, SplitSizes
 
 # For one core with AVX2. Any other device differs by factors that are measured.
@@ -49,7 +49,7 @@ class Price(NamedTuple):
 
 class Prices:
     def __init__(
-        self, plan: SearchPlan, sizes: SplitSizes, tried: Sequence[tuple[Candidate, TrialView]], workers: int
+        self, plan: SearchPlan, sizes: SplitSizes, tried: Sequence[tuple[Candidate, TrialSnapshot]], workers: int
     ) -> None:
         self._plan, self._sizes, self._workers = plan, sizes, workers
         self._slowness: dict[str, float] = {}
@@ -165,7 +165,7 @@ class Prices:
         kin = self._heavy if self._heavy and _is_heavy(backbone.architecture) else self._general
         return _unmeasured(backbone.frozen) * self._slowness.get(backbone.architecture, kin)
 
-    def _learn_frozen(self, candidate: Candidate, trial: TrialView) -> None:
+    def _learn_frozen(self, candidate: Candidate, trial: TrialSnapshot) -> None:
         """A mixture's time is put down to its slowest backbone, as far as the others do not explain it."""
         *others, chief = sorted(candidate.backbones, key=lambda each: each.frozen.size.flops)
         seconds = trial.inference_ms / 1000 / len(candidate.head.averaged_mirrors)
@@ -179,9 +179,9 @@ class Prices:
         self._heavy = self._heavy or slowness * (_HEAVY_WITH_BFLOAT16 if trial.mixed_precision else 1)
 
 
-def _unmeasured(stretch: Stretch) -> float:
-    return _SECONDS_A_SAMPLE + stretch.size.flops / _FROZEN_FLOPS_A_SECOND
+def _unmeasured(block_range: BlockRange) -> float:
+    return _SECONDS_A_SAMPLE + block_range.size.flops / _FROZEN_FLOPS_A_SECOND
 
 
 def _is_heavy(architecture: str) -> bool:
-    return Stretch(architecture, 224).size.parameter_count > _HEAVY_WEIGHTS
+    return BlockRange(architecture, 224).size.parameter_count > _HEAVY_WEIGHTS

@@ -10,9 +10,9 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
+from cnntune.spec.backbones.block_range import BlockRange
 from cnntune.spec.backbones.catalogue import CATALOGUE, is_for_speech
 from cnntune.spec.backbones.sections import ChosenBackbone, Head, Pretrained
-from cnntune.spec.backbones.stretch import Stretch
 from cnntune.spec.sections.recipe import Recipe
 
 
@@ -48,7 +48,7 @@ def backbone_terms(backbone: ChosenBackbone, recipe: Recipe, share: float, *, on
     hears = is_for_speech(backbone.name)
     coarseness = 0.0 if hears else math.log(_USUAL_SIDE / backbone.whole.side)
     zoom = math.log(backbone.zoom) / math.log(_USUAL_ZOOM)
-    whole = Stretch(backbone.architecture, backbone.whole.side, covariance=backbone.whole.covariance)
+    whole = BlockRange(backbone.architecture, backbone.whole.side, covariance=backbone.whole.covariance)
     shortening = math.log(whole.size.parameter_count / backbone.whole.size.parameter_count)
     terms = {
         backbone.architecture: 1.0,

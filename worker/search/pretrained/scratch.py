@@ -7,7 +7,7 @@ from cnntune.spec.backbones.compiling import ORIGIN, SCRATCH
 from cnntune.spec.base import Params
 from cnntune.spec.language.space import Space
 from cnntune.worker.search.auto.policy import AutoPolicy
-from cnntune.worker.search.policy import Decision, Problem, Resume, Situation, Start, TrialView
+from cnntune.worker.search.policy import Decision, Problem, Resume, Situation, Start, TrialSnapshot
 from cnntune.worker.search.pretrained.candidates import Candidate, SplitSizes, from_scratch
 from cnntune.worker.search.trials import full_length, merit
 
@@ -18,7 +18,7 @@ _FLOPS_A_SECOND, _TRACING_SECONDS = 1.2e10, 4.0
 _MOST_OF_THE_TIME = 0.7
 
 
-def is_from_scratch(trial: TrialView) -> bool:
+def is_from_scratch(trial: TrialSnapshot) -> bool:
     return trial.params.get(ORIGIN) == SCRATCH
 
 
@@ -30,7 +30,7 @@ class Scratch:
             replace(problem, space=space, estimate=lambda params: problem.estimate(_in_whole_space(params)))
         )
 
-    def best(self, situation: Situation) -> tuple[Candidate, TrialView] | None:
+    def best(self, situation: Situation) -> tuple[Candidate, TrialSnapshot] | None:
         scored = [each for each in situation.trials if is_from_scratch(each) and each.curve and not each.state.broken]
         if not scored:
             return None

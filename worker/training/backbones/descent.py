@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.worker.contract import Arrays, OutOfMemoryError
-from cnntune.worker.training.backbones.model import Body
+from cnntune.worker.training.backbones.model import FeatureExtractor
 from cnntune.worker.training.backbones.solving import Standardiser
 from cnntune.worker.training.backbones.teacher import Teacher, blended
 from cnntune.worker.training.backbones.tensors import Array
@@ -26,7 +26,13 @@ _HEAD_SCALE_BESIDE_LIVE_BLOCKS = 0.1
 
 class Descent:
     def __init__(
-        self, body: Body, head: Arrays, dropout: float, recipe: Recipe, feed: Feed, teacher: Teacher | None = None
+        self,
+        body: FeatureExtractor,
+        head: Arrays,
+        dropout: float,
+        recipe: Recipe,
+        feed: Feed,
+        teacher: Teacher | None = None,
     ) -> None:
         self._teacher = teacher
         self._body, self._dropout, self._recipe, self._feed = body, dropout, recipe, feed

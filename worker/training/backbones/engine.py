@@ -13,12 +13,12 @@ from threadpoolctl import threadpool_limits
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.worker.contract import Arrays, FatalSearchError
 from cnntune.worker.training.backbones.descent import Descent
-from cnntune.worker.training.backbones.model import Body, pretrained_at
+from cnntune.worker.training.backbones.model import FeatureExtractor, pretrained_at
 from cnntune.worker.training.backbones.shares import rows_to_learn_from
 from cnntune.worker.training.backbones.solving import Standardiser, blocks, solve
 from cnntune.worker.training.backbones.teacher import Teacher
 from cnntune.worker.training.backbones.tensors import Array
-from cnntune.worker.training.engines.base import Engine, Epochs, TrialSetup
+from cnntune.worker.training.engines.base import Engine, EpochControl, TrialSetup
 from cnntune.worker.training.engines.choices import first_micro_batch
 from cnntune.worker.training.engines.predictor import Prediction
 from cnntune.worker.training.engines.schedule import rate_factors
@@ -43,7 +43,7 @@ class BackboneEngine(Engine):
         model = pretrained_at(plan, params)
         assert model is not None
         self._model, self._feed, self._recipe = model, setup.feed, setup.recipe
-        self._body = Body(plan, params, setup.feed, setup.workspace, setup.workspace.share.threads, None)
+        self._body = FeatureExtractor(plan, params, setup.feed, setup.workspace, setup.workspace.share.threads, None)
         self._rows = self._labelled_rows = rows_to_learn_from(setup.feed, model.head.share)
         self._teacher: Teacher | None = None
         unlabelled = setup.feed.data.unlabelled_rows
@@ -58,7 +58,7 @@ class BackboneEngine(Engine):
         """For one prediction, as timed in the last validation."""
         self._descent: Descent | None = None
 
-    def run(self, loop: Epochs) -> None:
+    def run(self, loop: EpochControl) -> None:
         with self._body.opened(), threadpool_limits(self.setup.workspace.share.threads, "blas"):
             with self.setup.watch("input_wait"):
                 cached = self._rows[:0] if self._recipe.pipeline and self._model.is_solved else self._rows
@@ -93,7 +93,7 @@ class BackboneEngine(Engine):
     def samples_trained(self, epochs: int) -> int:
         return epochs * len(self._rows)
 
-    def _first_head(self, loop: Epochs) -> Arrays:
+    def _first_head(self, loop: EpochControl) -> Arrays:
         body, rows, task, units = self._body, self._rows, self._feed.task, self._model.head.units
         if not self._start_from_parent():
             body.adapt_statistics(rows, loop.show_life)
@@ -137,7 +137,7 @@ class BackboneEngine(Engine):
             each.load(parent)
         return True
 
-    def _one_pass(self, loop: Epochs) -> tuple[Array, Array]:
+    def _one_pass(self, loop: EpochControl) -> tuple[Array, Array]:
         """The features and the labels of one epoch of the user's pipeline."""
         features, answers = [], []
         plain = self._recipe.model_copy(update={"class_weights": "none"})
@@ -161,13 +161,13 @@ class BackboneEngine(Engine):
         batches = self._feed.training(recipe, self._batch_size, self.setup.assignment.seed % 2**63, epoch)
         return islice(batches, self._steps)
 
-    def _report_solved(self, loop: Epochs) -> None:
+    def _report_solved(self, loop: EpochControl) -> None:
         with self.setup.watch("validation"):
             measured = _PIPED_SAMPLES_MEASURED if self._recipe.pipeline else _MEASURED_SAMPLES
             metrics = self._metrics(self._labelled_rows[:measured], "", loop) | self._validation(loop)
         loop.end_epoch(metrics)
 
-    def _descend(self, loop: Epochs) -> None:
+    def _descend(self, loop: EpochControl) -> None:
         recipe, seed = self._recipe, self.setup.assignment.seed % 2**63
         self._descent = descent = Descent(
             self._body, self._head, self._model.head.dropout, recipe, self._feed, self._teacher
@@ -196,14 +196,14 @@ class BackboneEngine(Engine):
                 metrics = {"loss": totals[0] / seen, self._feed.task.merit: totals[1] / seen} | self._validation(loop)
             loop.end_epoch(metrics)
 
-    def _validation(self, loop: Epochs) -> dict[str, float]:
+    def _validation(self, loop: EpochControl) -> dict[str, float]:
         started, rows = time.perf_counter(), self._feed.split.validation
         metrics = self._metrics(rows, "val_", loop)
         if self._body.tuned:
             self._tuned_seconds = (time.perf_counter() - started) / len(rows)
         return metrics
 
-    def _metrics(self, rows: Array, prefix: str, loop: Epochs) -> dict[str, float]:
+    def _metrics(self, rows: Array, prefix: str, loop: EpochControl) -> dict[str, float]:
         scores, name = self._body.scores(self._head, rows, loop.show_life), self.setup.assignment.plan.objective
         self.setup.validation_scores = scores if prefix else None
         prediction = Prediction(self._feed.task, scores, self._feed.labels(rows), None, {}, 0.0, 0.0)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from cnntune.spec.backbones.block_range import BlockRange, InputAdapter
 from cnntune.spec.backbones.catalogue import CATALOGUE
 from cnntune.spec.backbones.sections import ChosenBackbone, Mirror
-from cnntune.spec.backbones.stretch import Intake, Stretch
 from cnntune.worker.contract import Workspace
 from cnntune.worker.training.backbones.frozen import FrozenPass, frozen_pass
 from cnntune.worker.training.backbones.openvino_pass import load_openvino
@@ -26,13 +26,13 @@ _KEPT_PASSES = 3
 _UNCACHED_BATCH = 32
 
 
-class Features:
+class FrozenFeatures:
     """Usable inside `opened`."""
 
     def __init__(
         self,
         backbone: ChosenBackbone,
-        intake: Intake,
+        adapter: InputAdapter,
         mirror: Mirror,
         feed: Feed,
         workspace: Workspace,
@@ -41,28 +41,28 @@ class Features:
         threads: int,
     ) -> None:
         self._mirror = mirror
-        self._backbone, self._intake, self._feed, self._workspace = backbone, intake, feed, workspace
-        self._stretch, self._threads = backbone.frozen, threads
+        self._backbone, self._adapter, self._feed, self._workspace = backbone, adapter, feed, workspace
+        self._block_range, self._threads = backbone.frozen, threads
         self.bfloat16 = half and not feed.device.is_gpu and cpu_has_bfloat16() and load_openvino() is not None
         self._cached: CachedOutput | None = None
-        self.width = self._stretch.size.width
+        self.width = self._block_range.size.width
         self.seconds_a_sample = 0.0
 
     @contextmanager
-    def opened(self) -> Iterator["Features"]:
-        data, stretch, name = self._feed.data, self._stretch, self._backbone.name
+    def opened(self) -> Iterator["FrozenFeatures"]:
+        data, block_range, name = self._feed.data, self._block_range, self._backbone.name
         # Feature maps are large, and the blocks above them learn to live with the rounding.
         dtype = np.dtype(np.float16 if self._backbone.fine_tune and self.bfloat16 else np.float32)
         shape = len(data.y) + data.info.unlabelled, self.width
-        if stretch.operations and math.prod(shape) * dtype.itemsize <= self._workspace.cache_bytes:
+        if block_range.operations and math.prod(shape) * dtype.itemsize <= self._workspace.cache_bytes:
             computation = (
                 data.derivation,
-                CATALOGUE[stretch.name].sha256,
+                CATALOGUE[block_range.name].sha256,
                 # An operator may have cleared a name from the store, and used it again.
                 name if name in CATALOGUE else (name, self._workspace.weights(name).stat().st_mtime_ns),
-                stretch.side,
-                stretch.operations,
-                self._intake,
+                block_range.side,
+                block_range.operations,
+                self._adapter,
                 self._mirror,
                 self.bfloat16,
             )
@@ -102,12 +102,12 @@ class Features:
     def _pass(self, dtype: Any) -> FrozenPass:
         file = self._workspace.weights(self._backbone.name)
         return _kept_pass(
-            self._stretch, self._intake, file, dtype, self._threads, self._feed.device.is_gpu, self.bfloat16
+            self._block_range, self._adapter, file, dtype, self._threads, self._feed.device.is_gpu, self.bfloat16
         )
 
 
 @lru_cache(maxsize=_KEPT_PASSES)
 def _kept_pass(
-    stretch: Stretch, intake: Intake, file: Path, dtype: Any, threads: int, on_gpu: bool, bfloat16: bool
+    block_range: BlockRange, adapter: InputAdapter, file: Path, dtype: Any, threads: int, on_gpu: bool, bfloat16: bool
 ) -> FrozenPass:
-    return frozen_pass(stretch, intake, Tensors(file), dtype, threads, on_gpu=on_gpu, bfloat16=bfloat16)
+    return frozen_pass(block_range, adapter, Tensors(file), dtype, threads, on_gpu=on_gpu, bfloat16=bfloat16)

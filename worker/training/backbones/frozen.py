@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from cnntune.spec.backbones.stretch import Intake, Stretch
+from cnntune.spec.backbones.block_range import BlockRange, InputAdapter
 from cnntune.worker.training.backbones.layers import Builder
 from cnntune.worker.training.backbones.openvino_pass import OpenVinoPass, load_openvino
 from cnntune.worker.training.backbones.tensors import Array, Tensors
@@ -21,23 +21,30 @@ _CPU_BATCH, _GPU_BATCH = 8, 64
 
 
 def frozen_pass(
-    stretch: Stretch, intake: Intake, tensors: Tensors, dtype: Any, threads: int, *, on_gpu: bool, bfloat16: bool
+    block_range: BlockRange,
+    adapter: InputAdapter,
+    tensors: Tensors,
+    dtype: Any,
+    threads: int,
+    *,
+    on_gpu: bool,
+    bfloat16: bool,
 ) -> FrozenPass:
     if on_gpu or load_openvino() is None:
-        return TensorFlowPass(stretch, intake, tensors, _GPU_BATCH if on_gpu else _CPU_BATCH)
-    return OpenVinoPass(stretch, intake, tensors, dtype, threads, bfloat16=bfloat16)
+        return TensorFlowPass(block_range, adapter, tensors, _GPU_BATCH if on_gpu else _CPU_BATCH)
+    return OpenVinoPass(block_range, adapter, tensors, dtype, threads, bfloat16=bfloat16)
 
 
-def keras_model(stretch: Stretch, intake: Intake, tensors: Tensors) -> keras.Model:
-    builder = Builder(tensors, stretch.name)
-    inputs = keras.Input(intake.shape)
-    x = builder.stretch(stretch, builder.intake(inputs, intake, stretch.side))
-    return keras.Model(inputs, builder.row(x), name=stretch.name)
+def keras_model(block_range: BlockRange, adapter: InputAdapter, tensors: Tensors) -> keras.Model:
+    builder = Builder(tensors, block_range.name)
+    inputs = keras.Input(adapter.shape)
+    x = builder.block_range(block_range, builder.adapter(inputs, adapter, block_range.side))
+    return keras.Model(inputs, builder.row(x), name=block_range.name)
 
 
 class TensorFlowPass:
-    def __init__(self, stretch: Stretch, intake: Intake, tensors: Tensors, batch: int) -> None:
-        model = keras_model(stretch, intake, tensors)
+    def __init__(self, block_range: BlockRange, adapter: InputAdapter, tensors: Tensors, batch: int) -> None:
+        model = keras_model(block_range, adapter, tensors)
         self._batch = batch
         self._forward = tf.function(
             lambda x: at_least_two(model, tf.cast(x, tf.float32)), reduce_retracing=True, autograph=False

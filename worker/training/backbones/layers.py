@@ -9,7 +9,7 @@ import numpy as np
 from keras import layers, ops
 
 from cnntune.spec.backbones import operations as op
-from cnntune.spec.backbones.stretch import Intake, Stretch
+from cnntune.spec.backbones.block_range import BlockRange, InputAdapter
 from cnntune.worker.training.backbones.tensors import Affine, Array, Tensors
 
 Tensor = Any
@@ -25,22 +25,22 @@ class Builder:
         self.folded: dict[str, Array | float] = {}
         """By layer name: what each output channel of its last kernel was multiplied by."""
 
-    def intake(self, x: Tensor, intake: Intake, side: int) -> Tensor:
-        if intake.is_speech:
-            return layers.Reshape(intake.shape[:2], name=self._name("frames"))(x)
-        if any(intake.margins):
-            x = layers.Cropping2D(intake.margins, name=self._name("zoom"))(x)
-        if (window := intake.pooling(side)) != (1, 1):
+    def adapter(self, x: Tensor, adapter: InputAdapter, side: int) -> Tensor:
+        if adapter.is_speech:
+            return layers.Reshape(adapter.shape[:2], name=self._name("frames"))(x)
+        if any(adapter.margins):
+            x = layers.Cropping2D(adapter.margins, name=self._name("zoom"))(x)
+        if (window := adapter.pooling(side)) != (1, 1):
             x = layers.AveragePooling2D(window, name=self._name("shrink"))(x)
         if tuple(x.shape[1:3]) != (side, side):
             x = layers.Resizing(side, side, name=self._name("resize"))(x)
         if x.shape[-1] == 1:
             x = layers.Concatenate(name=self._name("colour"))([x, x, x])
-        return layers.Rescaling(list(intake.scale), list(intake.offset), name=self._name("standardise"))(x)
+        return layers.Rescaling(list(adapter.scale), list(adapter.offset), name=self._name("standardise"))(x)
 
-    def stretch(self, stretch: Stretch, x: Tensor, *, trainable: bool = False) -> Tensor:
+    def block_range(self, block_range: BlockRange, x: Tensor, *, trainable: bool = False) -> Tensor:
         self._trainable = trainable
-        return self._through(stretch.operations, x)
+        return self._through(block_range.operations, x)
 
     def row(self, x: Tensor) -> Tensor:
         """The taps so far and `x`, side by side."""

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from cnntune.spec.backbones.block_range import InputAdapter
 from cnntune.spec.backbones.catalogue import CATALOGUE
 from cnntune.spec.backbones.sections import ChosenBackbone, Pretrained
 from cnntune.spec.backbones.source import Backbones
-from cnntune.spec.backbones.stretch import Intake
 from cnntune.spec.base import Params
 from cnntune.spec.plan import SearchPlan
 from cnntune.worker.contract import Arrays, Workspace
-from cnntune.worker.training.backbones.features import Features
+from cnntune.worker.training.backbones.features import FrozenFeatures
 from cnntune.worker.training.backbones.solving import Standardiser, blocks
 from cnntune.worker.training.backbones.tensors import Array, Tensors
 from cnntune.worker.training.backbones.tuned import FoldedBlocks, LiveBlocks, TunedBlocks
@@ -32,10 +32,10 @@ def pretrained_at(plan: SearchPlan, params: Params) -> Pretrained | None:
     return plan.source.model(params) if isinstance(plan.source, Backbones) else None
 
 
-def intake_of(plan: SearchPlan, backbone: ChosenBackbone) -> Intake:
+def adapter_for(plan: SearchPlan, backbone: ChosenBackbone) -> InputAdapter:
     assert isinstance(plan.source, Backbones)
     return replace(
-        Intake.of(plan.info, CATALOGUE[backbone.architecture], plan.source.scale), zoom=backbone.zooms(plan.info)
+        InputAdapter.of(plan.info, CATALOGUE[backbone.architecture], plan.source.scale), zoom=backbone.zooms(plan.info)
     )
 
 
@@ -44,7 +44,7 @@ def prefix_of(index: int, backbone: ChosenBackbone) -> str:
     return f"{backbone.architecture}_{index + 1}"
 
 
-class Body:
+class FeatureExtractor:
     """All of a model's backbones on one data set: from sample indices to the head's input."""
 
     def __init__(
@@ -56,7 +56,7 @@ class Body:
         half = plan.recipe(params).mixed_precision is not False
         self.frozen = [
             [
-                Features(each, intake_of(plan, each), mirror, feed, workspace, half=half, threads=threads)
+                FrozenFeatures(each, adapter_for(plan, each), mirror, feed, workspace, half=half, threads=threads)
                 for each in model.backbones
             ]
             for mirror in model.head.mirrors

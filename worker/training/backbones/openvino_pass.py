@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cnntune.spec.backbones import operations as op
-from cnntune.spec.backbones.stretch import Intake, Stretch
+from cnntune.spec.backbones.block_range import BlockRange, InputAdapter
 from cnntune.worker.training.backbones.tensors import Affine, Array, Tensors
 
 Node = Any
@@ -30,20 +30,27 @@ def load_openvino() -> Any:
 
 class OpenVinoPass:
     def __init__(
-        self, stretch: Stretch, intake: Intake, tensors: Tensors, dtype: Any, threads: int, *, bfloat16: bool
+        self,
+        block_range: BlockRange,
+        adapter: InputAdapter,
+        tensors: Tensors,
+        dtype: Any,
+        threads: int,
+        *,
+        bfloat16: bool,
     ) -> None:
         openvino = load_openvino()
-        self._batch = min(max(_PIXELS_A_BATCH // stretch.side**2, 1), 16)
-        self._width = stretch.size.width
+        self._batch = min(max(_PIXELS_A_BATCH // block_range.side**2, 1), 16)
+        self._width = block_range.size.width
         # In bfloat16 the input is rounded to 8 bits before anything else. Only bytes are sure to survive that.
-        self._standardised_first = intake if np.dtype(dtype) != np.uint8 and not intake.is_speech else None
-        self._margins = intake.margins
-        intake = replace(intake, shape=(*intake.zoomed_size, intake.shape[2]), zoom=(1.0, 1.0))
+        self._standardised_first = adapter if np.dtype(dtype) != np.uint8 and not adapter.is_speech else None
+        self._margins = adapter.margins
+        adapter = replace(adapter, shape=(*adapter.zoomed_size, adapter.shape[2]), zoom=(1.0, 1.0))
         if self._standardised_first:
-            intake, dtype = Intake((*intake.shape[:2], 3), (1.0,) * 3, (0.0,) * 3), np.float32
+            adapter, dtype = InputAdapter((*adapter.shape[:2], 3), (1.0,) * 3, (0.0,) * 3), np.float32
         graph = _Graph(openvino.opset13, tensors)
-        samples = graph.ops.parameter([self._batch, *intake.shape], dtype)
-        x = graph.through(stretch.operations, graph.intake(samples, intake, stretch.side))
+        samples = graph.ops.parameter([self._batch, *adapter.shape], dtype)
+        x = graph.through(block_range.operations, graph.adapter(samples, adapter, block_range.side))
         model = openvino.Model([*graph.taps, graph.channels_last(x)], [samples])
         # A stream for each core: they share the weights, and never wait for each other.
         settings = {
@@ -58,8 +65,8 @@ class OpenVinoPass:
     def __call__(self, samples: Array) -> Array:
         (rows, columns), (_, height, width, _) = self._margins, samples.shape
         samples = np.ascontiguousarray(samples[:, rows : height - rows, columns : width - columns])
-        if intake := self._standardised_first:
-            samples = samples * _floats(intake.scale) + _floats(intake.offset)
+        if adapter := self._standardised_first:
+            samples = samples * _floats(adapter.scale) + _floats(adapter.offset)
         outputs = np.empty((len(samples), self._width), np.float32)
         for start in range(0, len(samples), self._batch):
             batch = samples[start : start + self._batch]
@@ -84,16 +91,16 @@ class _Graph:
     def channels_last(self, x: Node) -> Node:
         return self.ops.transpose(x, [0, 2, 3, 1]) if len(x.shape) == 4 else x
 
-    def intake(self, x: Node, intake: Intake, side: int) -> Node:
-        ops, window = self.ops, list(intake.pooling(side))
-        if intake.is_speech:
+    def adapter(self, x: Node, adapter: InputAdapter, side: int) -> Node:
+        ops, window = self.ops, list(adapter.pooling(side))
+        if adapter.is_speech:
             return ops.squeeze(x, [3])
         x = ops.transpose(ops.convert(x, np.float32), [0, 3, 1, 2])
         if window != [1, 1]:
             x = ops.avg_pool(x, window, [0, 0], [0, 0], window, True)
         if list(x.shape)[2:] != [side, side]:
             x = ops.interpolate(x, np.array([side, side]), "linear_onnx", "sizes", axes=np.array([2, 3]))
-        scale, offset = (_floats(values).reshape(1, 3, 1, 1) for values in (intake.scale, intake.offset))
+        scale, offset = (_floats(values).reshape(1, 3, 1, 1) for values in (adapter.scale, adapter.offset))
         return ops.add(ops.multiply(x, scale), offset)
 
     def through(self, block: op.Block, x: Node) -> Node:

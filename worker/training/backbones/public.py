@@ -5,9 +5,9 @@ from typing import Literal
 
 import keras
 
+from cnntune.spec.backbones.block_range import InputAdapter
 from cnntune.spec.backbones.catalogue import CATALOGUE, is_for_speech
 from cnntune.spec.backbones.sections import ChosenBackbone
-from cnntune.spec.backbones.stretch import Intake
 from cnntune.spec.errors import InputError
 from cnntune.spec.text.validation import validate
 from cnntune.worker.training.backbones import finder
@@ -33,6 +33,8 @@ def backbone(
     if len(input_shape) != 3 or input_shape[2] not in (1, 3):
         raise InputError(f"Give height, width and 1 or 3 channels, not {tuple(input_shape)}.", "input_shape")
     builder, inputs = Builder(Tensors(finder.find(name)), chosen.architecture), keras.Input(input_shape)
-    intake = Intake.of_pixels(tuple(input_shape), CATALOGUE[chosen.architecture])
-    x = builder.stretch(chosen.frozen, builder.intake(inputs, intake, chosen.whole.side))
-    return keras.Model(inputs, builder.row(builder.stretch(chosen.tuned, x, trainable=True)), name=chosen.architecture)
+    adapter = InputAdapter.of_pixels(tuple(input_shape), CATALOGUE[chosen.architecture])
+    x = builder.block_range(chosen.frozen, builder.adapter(inputs, adapter, chosen.whole.side))
+    return keras.Model(
+        inputs, builder.row(builder.block_range(chosen.tuned, x, trainable=True)), name=chosen.architecture
+    )

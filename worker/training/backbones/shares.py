@@ -14,11 +14,11 @@ def rows_to_learn_from(feed: Feed, share: float) -> Array:
     if share < 1:
         added = np.intersect1d(split.train, split.validation)
         trained = np.setdiff1d(split.train, added)
-        rows = np.union1d(share_of(trained, feed.labels(trained), share, has_classes=has_classes), added)
-    return share_of(rows, feed.labels(rows), 1.0, has_classes=has_classes)
+        rows = np.union1d(stratified_share(trained, feed.labels(trained), share, has_classes=has_classes), added)
+    return stratified_share(rows, feed.labels(rows), 1.0, has_classes=has_classes)
 
 
-def share_of(rows: Array, labels: Array, share: float, *, has_classes: bool) -> Array:
+def stratified_share(rows: Array, labels: Array, share: float, *, has_classes: bool) -> Array:
     """In a fixed random order in which classes take turns, so that a smaller share is part of a larger one.
 
     It grows beyond `share` as far as it must to hold every class or tag.

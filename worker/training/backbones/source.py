@@ -16,7 +16,7 @@ from cnntune.spec.footprint import ModelSize
 from cnntune.spec.tasks import TASKS
 from cnntune.worker.contract import Arrays, Workspace
 from cnntune.worker.training.backbones.layers import Builder, Tensor, loaded
-from cnntune.worker.training.backbones.model import Body, intake_of, prefix_of, pretrained_at
+from cnntune.worker.training.backbones.model import FeatureExtractor, adapter_for, prefix_of, pretrained_at
 from cnntune.worker.training.backbones.tensors import Array, Tensors
 from cnntune.worker.training.backbones.tuned import stored_name
 from cnntune.worker.training.data.feed import Feed
@@ -50,8 +50,10 @@ class BackbonesSource(LayersSource):
         samples = _with_mirror_images(inputs, mirrors)
         for index, each in enumerate(model.backbones):
             builder = Builder(Tensors(self.workspace.weights(each.name)), prefix_of(index, each))
-            x = builder.intake(samples, intake_of(self.plan, each), each.whole.side)
-            rows.append(builder.row(builder.stretch(each.tuned, builder.stretch(each.frozen, x), trainable=True)))
+            x = builder.adapter(samples, adapter_for(self.plan, each), each.whole.side)
+            rows.append(
+                builder.row(builder.block_range(each.tuned, builder.block_range(each.frozen, x), trainable=True))
+            )
             self.workspace.show_life()
         features = layers.Concatenate(name="features")(rows) if len(rows) > 1 else rows[0]
         if len(mirrors) > 1:
@@ -64,7 +66,7 @@ class BackbonesSource(LayersSource):
 
     def _scores(self, params: Params, stored: Arrays, feed: Feed, rows: Array, show_life: Callable[[], None]) -> Array:
         # The search is over, so the other workers' cores are free.
-        body = Body(self.plan, params, feed, self.workspace, usable_cores(), stored)
+        body = FeatureExtractor(self.plan, params, feed, self.workspace, usable_cores(), stored)
         with body.opened():
             body.prepare(rows[:0], rows, lambda *_: show_life())
             return body.scores(stored, rows, show_life)

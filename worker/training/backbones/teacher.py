@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from cnntune.spec.backbones.sections import ChosenBackbone, Mirror
-from cnntune.worker.training.backbones.features import Features
-from cnntune.worker.training.backbones.model import intake_of
+from cnntune.worker.training.backbones.features import FrozenFeatures
+from cnntune.worker.training.backbones.model import adapter_for
 from cnntune.worker.training.backbones.solving import Standardiser, blocks, solve
 from cnntune.worker.training.backbones.tensors import Array
 from cnntune.worker.training.cached_output import Progress
@@ -28,9 +28,9 @@ class Teacher:
 
     def __init__(self, backbone: ChosenBackbone, mirrors: Sequence[Mirror], setup: TrialSetup) -> None:
         self._feed, workspace = setup.feed, setup.workspace
-        intake, half = intake_of(setup.assignment.plan, backbone), setup.recipe.mixed_precision is not False
+        adapter, half = adapter_for(setup.assignment.plan, backbone), setup.recipe.mixed_precision is not False
         self._features = [
-            Features(backbone, intake, mirror, setup.feed, workspace, half=half, threads=workspace.share.threads)
+            FrozenFeatures(backbone, adapter, mirror, setup.feed, workspace, half=half, threads=workspace.share.threads)
             for mirror in mirrors
         ]
         self._scores: Array = np.empty(0, np.float32)

@@ -40,7 +40,7 @@ class TunedBlocks(ABC):
     def __init__(self, backbone: ChosenBackbone, builder: Builder) -> None:
         self._below = backbone.frozen.size
         inputs = keras.Input(self._below.shape)
-        self._model = keras.Model(inputs, builder.row(builder.stretch(backbone.tuned, inputs, trainable=True)))
+        self._model = keras.Model(inputs, builder.row(builder.block_range(backbone.tuned, inputs, trainable=True)))
 
     def __call__(self, rows: Any, *, training: bool) -> Any:
         taps, flat = tf.split(rows, [self._below.tapped, math.prod(self._below.shape)], 1)

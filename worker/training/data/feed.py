@@ -13,7 +13,7 @@ from cnntune.dataset.packed.reader import PackedSet
 from cnntune.dataset.packed.splits import Split
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.worker.training.data.augmentation import Augmenter, strengths
-from cnntune.worker.training.data.views import View
+from cnntune.worker.training.data.partition import Partition
 from cnntune.worker.training.device import Device
 from cnntune.worker.training.tasks import task_for
 
@@ -36,14 +36,18 @@ class Feed:
     """How many of its rows, one after the other, stand for one packed sample."""
 
     def __init__(
-        self, view: View, device: Device, sibling: "Feed | None" = None, made: tuple[PackedSet, Split] | None = None
+        self,
+        partition: Partition,
+        device: Device,
+        sibling: "Feed | None" = None,
+        made: tuple[PackedSet, Split] | None = None,
     ) -> None:
         """`sibling` is another view of the same data set, whose copy of the samples it shares.
 
         `made` is what a preparation has made of the view.
         """
-        data, self.split = made or view.open()
-        self.view, self.data = view, data
+        data, self.split = made or partition.open()
+        self.partition, self.data = partition, data
         self.info = data.info
         self.task = task_for(data.info)
         self.device = device

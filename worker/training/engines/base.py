@@ -98,7 +98,7 @@ class TrialSetup:
         return assignment.trial_id, assignment.seed, repr(assignment.params), self.recipe.model_dump_json()
 
 
-class Epochs(Protocol):
+class EpochControl(Protocol):
     """The epoch loop, as an engine sees it. Its methods end the attempt by raising `AttemptEnded`."""
 
     @property
@@ -145,7 +145,7 @@ class Engine(ABC):
         return self.setup.recipe.epochs
 
     @abstractmethod
-    def run(self, loop: Epochs) -> None:
+    def run(self, loop: EpochControl) -> None:
         """Trains and validates epoch after epoch, each ended by `loop.end_epoch`. It returns only if it has no more."""
 
     @abstractmethod

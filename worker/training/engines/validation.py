@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cnntune.worker.training.engines.base import Epochs, TrialSetup
+from cnntune.worker.training.engines.base import EpochControl, TrialSetup
 from cnntune.worker.training.engines.predictor import Predictor
 
 
@@ -12,7 +12,7 @@ class Validation:
     inference_ms: float
 
 
-def validate(setup: TrialSetup, predictor: Predictor, loop: Epochs, batch_size: int) -> Validation:
+def validate(setup: TrialSetup, predictor: Predictor, loop: EpochControl, batch_size: int) -> Validation:
     with setup.watch("tracing"):
         predictor.trace(setup.feed)
     with setup.watch("validation"):

@@ -36,7 +36,7 @@ RECORD_NAME = "cnntune-build.json"
 _PROBES = 4
 
 
-class Member(Payload):
+class BuiltMember(Payload):
     params: Params
     seed: int
     decisions: dict[str, Any]
@@ -71,7 +71,7 @@ class BuildRecord(Payload):
     """How a delivered model was built. The format in its card covers this too."""
 
     spec: dict[str, Any]
-    members: list[Member]
+    members: list[BuiltMember]
     """More than one are averaged."""
     outputs: list[list[float]]
     """On the probe samples. Empty if they differ from call to call, as with dropout that is left on."""
@@ -88,7 +88,7 @@ class BuildRecord(Payload):
         return cls(
             # A model is passed on to others, who need not learn where its data is kept.
             spec=document | {"dataset": document["dataset"] | {"source": "data"}},
-            members=[Member.of(*member) for member in members],
+            members=[BuiltMember.of(*member) for member in members],
             outputs=_steady_outputs(model, plan.info) if takes_samples else [],
             takes_samples=takes_samples,
             pairs_lone_samples=True,

@@ -28,9 +28,9 @@ class PipedFeed(Feed):
 
     def __init__(self, raw: Feed, pipeline: Pipeline, threads: int) -> None:
         self._raw, self.pipeline, self._threads = raw, pipeline, threads
-        view, packed = raw.view, raw.data
+        partition, packed = raw.partition, raw.data
         # Those of the search's own split, so that its folds and its refit measure the same.
-        train = packed.split(view.validation, view.test, view.seed).train
+        train = packed.split(partition.validation, partition.test, partition.seed).train
         self.measured_rows = rows = train[:: -(-len(train) // _MEASURED_SAMPLES)]
         info = pipeline.info(packed.gather(rows), packed.y[rows])
         with tf.device("/CPU:0"):
@@ -40,7 +40,7 @@ class PipedFeed(Feed):
         self._for_training = pipeline(self._shuffled(), training=True, epoch=self._epoch)
         self._for_validation: tf.data.Dataset | None = None
         made = DerivedSet(packed, info, self._prepared, (pipeline.identity, info.mean, info.variance))
-        super().__init__(view, raw.device, made=(made, raw.split))
+        super().__init__(partition, raw.device, made=(made, raw.split))
 
     @property
     def epoch_samples(self) -> int:

@@ -69,7 +69,7 @@ class Preparer:
             feed = self._piped(assignment, raw)
         elif not (preparation := recipe.preparation).is_idle:
             starts = preparation.window_starts(raw.info) if preparation.window else []
-            key = raw.view, preparation
+            key = raw.partition, preparation
             feed = _recalled(self._feeds, key, lambda: self._made(raw, preparation, starts), _KEPT_FEEDS)
         else:
             return Prepared(assignment, raw, raw)
@@ -78,20 +78,20 @@ class Preparer:
         return Prepared(replace(assignment, plan=plan), feed, raw, tuple(starts))
 
     def _made(self, raw: Feed, preparation: Preparation, starts: list[int]) -> Feed:
-        data, split, view = raw.data, raw.split, raw.view
+        data, split, partition = raw.data, raw.split, raw.partition
         if preparation.makes_spectrogram:
             if raw.info.audio is None or raw.info.audio.spectrogram:
                 raise FatalSearchError("training.preparation needs `dataset.audio.features: raw`.")
             # That of the search's own split, so that its folds and its refit measure the same.
-            train = data.split(view.validation, view.test, view.seed).train
+            train = data.split(partition.validation, partition.test, partition.seed).train
             info = preparation.before_windows(raw.info)
-            key = replace(view, fold=None, refit=False), info.audio
+            key = replace(partition, fold=None, refit=False), info.audio
             make = partial(spectrograms, data, info, train, self._workspace.show_life)
             data = _recalled(self._spectrograms, key, make, _KEPT_SPECTROGRAMS)
         if preparation.window:
             data = Windows(data, preparation.window, starts)
             split = Split(*(window_rows(side, len(starts)) for side in split))
-        feed = Feed(view, raw.device, made=(data, split))
+        feed = Feed(partition, raw.device, made=(data, split))
         feed.windows = len(starts) or 1
         return feed
 
@@ -100,7 +100,7 @@ class Preparer:
         hp = TrialParameters(params, replaced=plan.spec.model.parameters if plan.spec.model else None)
         pipeline = Pipeline(self._workspace, plan, hp)
         for key, feed in self._feeds.items():
-            if not isinstance(feed, PipedFeed) or feed.view != raw.view:
+            if not isinstance(feed, PipedFeed) or feed.partition != raw.partition:
                 continue
             # Points that differ only in values which the function never asked for share its dataset, and any cache.
             if feed.pipeline.function is pipeline.function and feed.pipeline.hp.values.items() <= params.items():

@@ -5,7 +5,7 @@ import numpy as np
 from cnntune.spec.noise import paired_deviation
 from cnntune.spec.objectives import is_maximized
 from cnntune.spec.wire.reports import LearningCurve
-from cnntune.worker.training.backbones.shares import share_of
+from cnntune.worker.training.backbones.shares import stratified_share
 from cnntune.worker.training.backbones.solving import Read, Standardiser, blocks, solve
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.review.suspects import SHRINKAGE
@@ -19,7 +19,9 @@ def learning_curve(read: Read, widths: list[int], train: Array, feed: Feed, obje
     """`read` gives features that have learned nothing from the labels. None where the samples are too few to divide."""
     task, validation = feed.task, feed.split.validation
     name = task.known_metric(objective)
-    parts = [share_of(train, feed.labels(train), share, has_classes=task.rules.has_classes) for share in _SHARES]
+    parts = [
+        stratified_share(train, feed.labels(train), share, has_classes=task.rules.has_classes) for share in _SHARES
+    ]
     if len({len(part) for part in parts}) < len(parts):
         return None
     standardise = Standardiser.fit(read(parts[-1][:_MEASURED_SAMPLES]), widths)

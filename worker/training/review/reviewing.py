@@ -16,7 +16,7 @@ from cnntune.runtime.hardware import usable_cores
 from cnntune.runtime.model_file import read_card
 from cnntune.spec.wire.reports import Comparison, LearningCurve, Suspect
 from cnntune.worker.contract import Arrays, Workspace
-from cnntune.worker.training.backbones.model import Body, pretrained_at
+from cnntune.worker.training.backbones.model import FeatureExtractor, pretrained_at
 from cnntune.worker.training.backbones.shares import rows_to_learn_from
 from cnntune.worker.training.backbones.solving import Read
 from cnntune.worker.training.data.feed import Feed
@@ -51,7 +51,7 @@ def backbone_features(prepared: Prepared, weights: Arrays | None, workspace: Wor
     model = pretrained_at(assignment.plan, assignment.params)
     assert model is not None
     # The search is over, so the other workers' cores are free.
-    body = Body(assignment.plan, assignment.params, prepared.feed, workspace, usable_cores(), weights)
+    body = FeatureExtractor(assignment.plan, assignment.params, prepared.feed, workspace, usable_cores(), weights)
     with body.opened():
         train = np.sort(rows_to_learn_from(prepared.feed, model.head.share))
         yield HeadInput(lambda rows: body.read(rows, workspace.show_life), body.widths, train)

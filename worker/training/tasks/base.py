@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from cnntune.dataset.labelling.labels import Targets
+from cnntune.dataset.labelling.labels import Labels
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.spec.sections.search import Threshold
@@ -109,7 +109,7 @@ class Task(ABC):
 
     def written(self, labels: Array) -> list[str]:
         """As `samples.csv` has them."""
-        targets = Targets(self.info.task, labels, self.info.classes)
+        targets = Labels(self.info.task, labels, self.info.classes)
         return [targets.written(row) for row in range(len(labels))]
 
     def soft_targets(self, scores: Array) -> Array:

@@ -10,10 +10,10 @@ import numpy as np
 from cnntune.spec.errors import InputError
 from cnntune.spec.sections.evolution import MAX_EVOLVED_WEIGHTS
 from cnntune.worker.contract import Arrays, DivergedError
-from cnntune.worker.training.engines.base import Engine, Epochs, TrialSetup, described
+from cnntune.worker.training.engines.base import Engine, EpochControl, TrialSetup, described
 from cnntune.worker.training.engines.evolution.breeding import Floats, Population, children, founders, next_generation
 from cnntune.worker.training.engines.evolution.fitness import FitnessEvaluator, load_fitness
-from cnntune.worker.training.engines.evolution.runner import Samples, genes_of, with_genes
+from cnntune.worker.training.engines.evolution.runner import ChunkedSplit, genes_of, with_genes
 
 MAX_POPULATION_WEIGHTS = 100_000_000
 _SAMPLES_WORTH_COMPILING = 5_000_000
@@ -34,14 +34,14 @@ class EvolutionEngine(Engine):
         self._brood_size = self._samples_done = 0
         self._started = 0.0
         with setup.watch("input_wait"):
-            self._train = Samples(feed, feed.split.train, self._network)
-            self._validation = Samples(feed, feed.split.validation, self._network)
+            self._train = ChunkedSplit(feed, feed.split.train, self._network)
+            self._validation = ChunkedSplit(feed, feed.split.validation, self._network)
         fitness = load_fitness(setup.workspace, self._settings.fitness, feed.task) if self._settings.fitness else None
         self._evaluator = FitnessEvaluator(
             self._network, self._train, setup.assignment.plan, fitness, self._tick, xla=self._wants_xla()
         )
 
-    def run(self, loop: Epochs) -> None:
+    def run(self, loop: EpochControl) -> None:
         self._loop = loop
         while True:
             with np.errstate(all="ignore"):

@@ -13,7 +13,7 @@ from cnntune.spec.plan import SearchPlan
 from cnntune.worker.contract import Workspace
 from cnntune.worker.training.engines.evolution.breeding import Floats, Scores
 from cnntune.worker.training.engines.evolution.forward import PopulationPass
-from cnntune.worker.training.engines.evolution.runner import Runner, Samples
+from cnntune.worker.training.engines.evolution.runner import ChunkedSplit, Runner
 from cnntune.worker.training.engines.predictor import Prediction
 from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.sources.user_code.loader import explain, load, registered_file
@@ -47,7 +47,7 @@ class FitnessEvaluator:
     def __init__(
         self,
         network: Network,
-        train: Samples,
+        train: ChunkedSplit,
         plan: SearchPlan,
         fitness: Fitness | None,
         tick: Callable[[int], None],
@@ -75,7 +75,7 @@ class FitnessEvaluator:
         sums = np.concatenate([np.sum(chunks, axis=0, dtype=np.float64) for chunks in self._sums(genes, self._train)])
         return np.asarray(sums / len(self._train))
 
-    def metrics(self, genes: Floats, samples: Samples) -> dict[str, float]:
+    def metrics(self, genes: Floats, samples: ChunkedSplit) -> dict[str, float]:
         """One individual's."""
         (prediction,) = self._predictions(genes[None], samples)
         self.inference_ms = prediction.seconds_per_sample * 1000
@@ -93,7 +93,7 @@ class FitnessEvaluator:
         metrics = prediction.metrics(self._objective)
         return metrics[self._objective] * (1 if self._maximize else -1), -metrics["loss"]
 
-    def _predictions(self, genes: Floats, samples: Samples) -> Iterator[Prediction]:
+    def _predictions(self, genes: Floats, samples: ChunkedSplit) -> Iterator[Prediction]:
         start = time.perf_counter()
         for chunks in self._outputs(genes, samples):
             seconds = (time.perf_counter() - start) / (len(chunks[0]) * len(samples))

@@ -42,7 +42,7 @@ def with_genes(weights: Arrays, model: keras.Model, genes: Floats) -> Arrays:
     return weights | changed
 
 
-class Samples:
+class ChunkedSplit:
     """One split, in chunks that fit memory."""
 
     def __init__(self, feed: Feed, indices: NDArray[np.intp], network: Network) -> None:
@@ -66,7 +66,13 @@ class Samples:
 
 class Runner:
     def __init__(
-        self, forward: PopulationPass, samples: Samples, summary: Summary, tick: Callable[[int], None], *, xla: bool
+        self,
+        forward: PopulationPass,
+        samples: ChunkedSplit,
+        summary: Summary,
+        tick: Callable[[int], None],
+        *,
+        xla: bool,
     ) -> None:
         """`tick` is told after each call how many samples were run, counting each individual's."""
         self._tick = tick
@@ -79,7 +85,7 @@ class Runner:
         run = tf.function(lambda genes, x, labels: forward(genes, x, labels, summary, xla=xla), autograph=False)
         self._run = run.get_concrete_function(rows, *chunk)
 
-    def __call__(self, genes: Floats, samples: Samples) -> Iterator[list[Floats]]:
+    def __call__(self, genes: Floats, samples: ChunkedSplit) -> Iterator[list[Floats]]:
         """For each group of individuals in turn, its summaries of each chunk."""
         by_time = _CALL_FLOPS // (self._flops * min(samples.chunk_size, len(samples)))
         by_memory = _OUTPUT_FLOATS // (len(samples) * self._floats)

@@ -12,7 +12,7 @@ import numpy as np
 from cnntune.spec.network.blueprint import Layer, Residual
 from cnntune.worker.contract import Arrays
 from cnntune.worker.training.engines import choices
-from cnntune.worker.training.engines.base import Engine, Epochs, TrialSetup, described
+from cnntune.worker.training.engines.base import Engine, EpochControl, TrialSetup, described
 from cnntune.worker.training.engines.epoch_loop import MOST_STEPS_PER_CALL, SECONDS_PER_CALL
 from cnntune.worker.training.engines.fast.lowering import Speedups
 from cnntune.worker.training.engines.fast.program import Program, Totals
@@ -37,7 +37,7 @@ class FastEngine(Engine):
         self._stepper = self._new_stepper(self._program, batch_size, micro_batch, setup.watch)
         self._inference_ms: float | None = None
 
-    def run(self, loop: Epochs) -> None:
+    def run(self, loop: EpochControl) -> None:
         while True:
             metrics = self._train_epoch(loop)
             validation = validate(self.setup, self._program.predictor, loop, self._stepper.batch_size)
@@ -65,7 +65,7 @@ class FastEngine(Engine):
             "inference_ms": self._inference_ms,
         }
 
-    def _train_epoch(self, loop: Epochs) -> dict[str, float]:
+    def _train_epoch(self, loop: EpochControl) -> dict[str, float]:
         stepper, totals = self._stepper, Totals(0, 0, 0, 0, 0)
         stepper.begin_epoch(loop.epoch, loop.rate_scale)
         while totals.steps < stepper.steps:

@@ -12,11 +12,11 @@ from keras.callbacks import Callback, LambdaCallback
 
 from cnntune.worker.contract import Arrays, FatalSearchError
 from cnntune.worker.training.device import is_out_of_memory
-from cnntune.worker.training.engines.base import VERDICTS, AttemptEnded, Engine, Epochs, TrialSetup, described
+from cnntune.worker.training.engines.base import VERDICTS, AttemptEnded, Engine, EpochControl, TrialSetup, described
 from cnntune.worker.training.engines.keras.fitter import Fitter
 from cnntune.worker.training.engines.keras.options import FitOptions
 from cnntune.worker.training.engines.keras.own_fit import OwnFitRun
-from cnntune.worker.training.engines.keras.progress import Progress
+from cnntune.worker.training.engines.keras.step_reporter import StepReporter
 from cnntune.worker.training.engines.keras.tuner import TrialHyperModel, run_trial
 from cnntune.worker.training.engines.validation import validate
 from cnntune.worker.training.sources.network import Network
@@ -36,7 +36,7 @@ class KerasEngine(Engine):
         self._fitter: Fitter | None = setup.traces.get(self._key) if setup.checkpoint is not None else None
         self._state = setup.checkpoint
         """After the last finished epoch, which a fallback goes back to."""
-        self._progress: Progress | None = None
+        self._progress: StepReporter | None = None
         self._profile: dict[str, Any] = {}
         self._fallback = ""
         self._ending: AttemptEnded | None = None
@@ -59,7 +59,7 @@ class KerasEngine(Engine):
     def _has_own_fit(self) -> bool:
         return self.setup.assignment.plan.source.is_code and self._network.own_fit is not None
 
-    def run(self, loop: Epochs) -> None:
+    def run(self, loop: EpochControl) -> None:
         setup = self.setup
         hypermodel = TrialHyperModel(lambda: self._network.model, partial(self._fit, loop))
         with setup.watch("tracing"):
@@ -68,7 +68,7 @@ class KerasEngine(Engine):
         if self._ending:
             raise self._ending
 
-    def _fit(self, loop: Epochs, callbacks: list[Any]) -> dict[str, float]:
+    def _fit(self, loop: EpochControl, callbacks: list[Any]) -> dict[str, float]:
         """The objective at the best epoch so far. An attempt that ends before it has one reports nothing."""
         try:
             metrics = self._fit_somehow(loop, callbacks)
@@ -81,7 +81,7 @@ class KerasEngine(Engine):
         assert loop.best_score is not None
         return {self.setup.assignment.plan.objective: loop.best_score}
 
-    def _fit_somehow(self, loop: Epochs, callbacks: list[Any]) -> dict[str, float]:
+    def _fit_somehow(self, loop: EpochControl, callbacks: list[Any]) -> dict[str, float]:
         while True:
             self._progress = None
             with self._falling_back():
@@ -144,12 +144,12 @@ class KerasEngine(Engine):
             self._fallback = f"The model runs {how}, since it failed otherwise with {type(error).__name__}."
             self._options = plainer
 
-    def _run_own_fit(self, loop: Epochs, callbacks: list[Any]) -> dict[str, float]:
+    def _run_own_fit(self, loop: EpochControl, callbacks: list[Any]) -> dict[str, float]:
         run = OwnFitRun(self.setup, self._network, self._options, loop, self._profile)
         self._progress = run.progress
         return run.train(callbacks)
 
-    def _run_fit(self, loop: Epochs, callbacks: list[Any]) -> dict[str, float]:
+    def _run_fit(self, loop: EpochControl, callbacks: list[Any]) -> dict[str, float]:
         setup, options, watch = self.setup, self._options, self.setup.watch
         is_traced = self._fitter is not None
         self._fitter = fitter = self._fitter or Fitter(self._network, setup, options)
@@ -177,7 +177,7 @@ class KerasEngine(Engine):
             setup.traces.add(self._key, fitter, sum(array.nbytes for array in self._state.values()))
             loop.end_epoch(metrics)
 
-        progress = Progress(loop, watch, lambda: fitter.begin_epoch(loop.epoch, loop.rate_scale), after_steps, end)
+        progress = StepReporter(loop, watch, lambda: fitter.begin_epoch(loop.epoch, loop.rate_scale), after_steps, end)
         self._progress = progress
         progress.is_traced = is_traced or fitter.trace()
         if self._state is None:

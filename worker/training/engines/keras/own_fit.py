@@ -11,11 +11,11 @@ import tensorflow as tf
 
 from cnntune.worker.contract import OutOfMemoryError
 from cnntune.worker.training.device import memory_for_training
-from cnntune.worker.training.engines.base import Epochs, TrialSetup
+from cnntune.worker.training.engines.base import EpochControl, TrialSetup
 from cnntune.worker.training.engines.fast.updates import make_optimizer
 from cnntune.worker.training.engines.keras.fitter import apply_options, refuse_to_split
 from cnntune.worker.training.engines.keras.options import FitOptions
-from cnntune.worker.training.engines.keras.progress import Progress
+from cnntune.worker.training.engines.keras.step_reporter import StepReporter
 from cnntune.worker.training.engines.keras.steps import SplitStep
 from cnntune.worker.training.engines.predictor import Predictor
 from cnntune.worker.training.engines.validation import validate
@@ -33,7 +33,7 @@ _COPIES = 3
 
 class OwnFitRun:
     def __init__(
-        self, setup: TrialSetup, network: Network, options: FitOptions, loop: Epochs, profile: dict[str, Any]
+        self, setup: TrialSetup, network: Network, options: FitOptions, loop: EpochControl, profile: dict[str, Any]
     ) -> None:
         """It adds to `profile` what it learns."""
         assert network.own_fit is not None
@@ -46,7 +46,7 @@ class OwnFitRun:
         self._to_repeat = loop.epoch
         self._last: dict[str, float] = {}
         self._batch_size = options.batch_size
-        self.progress = Progress(loop, setup.watch, lambda: None, self._after_steps, self._end)
+        self.progress = StepReporter(loop, setup.watch, lambda: None, self._after_steps, self._end)
 
     def train(self, callbacks: list[Any]) -> dict[str, float]:
         """The metrics of a `fit` whose epochs do not tell the objective, so that all of it counts as one epoch."""

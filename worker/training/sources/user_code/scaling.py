@@ -56,7 +56,7 @@ class Reach(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ScalingDecision:
     scaling: Scaling | None
     words: str
     warnings: tuple[str, ...]
@@ -74,7 +74,7 @@ def probe_samples(info: DatasetInfo, count: int = 2) -> Array:
 
 def judge_scaling(
     plan: SearchPlan, model: keras.Model, prepare: Callable[[Array], Any], scaled_before: bool | None
-) -> Verdict:
+) -> ScalingDecision:
     """`prepare` makes the model's input from samples. `scaled_before` is what stored weights were trained with."""
     samples = probe_samples(plan.info)
     raw, offered = Reach.of(samples), plan.input_scaling(own=False)
@@ -105,7 +105,7 @@ def judge_scaling(
     warnings = () if is_plausible or reach.centres(raw) else (warning,)
     probed = "" if plan.info.dtype == "uint8" else ", from samples two standard deviations either side of the mean"
     words = f"{words}: values of {reach} reach its first weights{probed}."
-    return Verdict(offered if scales else None, words, warnings)
+    return ScalingDecision(offered if scales else None, words, warnings)
 
 
 def scaled_in_format_1(plan: SearchPlan, model: keras.Model) -> bool:

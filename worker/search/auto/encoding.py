@@ -12,12 +12,12 @@ from cnntune.worker.search.points import Points
 from cnntune.worker.search.policy import Estimate, Problem
 
 # The last columns of a row: the logarithms of a point's estimate, relative to a typical point's.
-VIEW, FLOPS, WEIGHTS, BATCH, LENGTH = -5, -4, -3, -2, -1
+RECEPTIVE_FIELD, FLOPS, WEIGHTS, BATCH, LENGTH = -5, -4, -3, -2, -1
 SIZES = 5
 _MOST_LEVELS = 64
 
 
-class Features:
+class PointEncoder:
     """A *position* has a number from 0 to 1 for each parameter, or NaN where it is unused.
 
     A *row* has a column around 0 for each ordered parameter and for each value of the others, then the sizes.
@@ -64,7 +64,7 @@ class Features:
 
     def _sizes(self, points: Sequence[Params]) -> np.ndarray:
         estimates = [self._problem.estimate(params) or Estimate(1, 1, 1) for params in points]
-        sizes = [(100 * e.field_of_view, e.flops, e.parameter_count, e.batch_size or 32, e.epochs) for e in estimates]
+        sizes = [(100 * e.receptive_share, e.flops, e.parameter_count, e.batch_size or 32, e.epochs) for e in estimates]
         logs: np.ndarray = np.log(np.maximum(np.array(sizes, float).reshape(-1, SIZES), 1))
         return logs
 

@@ -24,12 +24,12 @@ _SOLVED_LUCK, _TRAINED_LUCK = 0.015, 0.08
 """The deviation of the part that the effects do not explain."""
 
 
-class Outcome(NamedTuple):
+class ObservedError(NamedTuple):
     candidate: Candidate
     log_error: float
 
 
-class Prediction(NamedTuple):
+class ErrorForecast(NamedTuple):
     """The covariance of two models is the dot product of their `loadings`. Each one's `luck` is independent."""
 
     mean: np.ndarray
@@ -39,10 +39,10 @@ class Prediction(NamedTuple):
     """The deviation that scoring on the validation samples adds."""
 
 
-class Forecast:
+class ErrorModel:
     def __init__(
         self,
-        outcomes: Sequence[Outcome],
+        outcomes: Sequence[ObservedError],
         pending: Sequence[Candidate],
         samples: float,
         tuning: dict[str, float],
@@ -72,10 +72,10 @@ class Forecast:
             precision += (slopes.T / (_luck(pending) ** 2 + self._noise(fitted) ** 2)) @ slopes
         self._root = np.linalg.cholesky(np.linalg.inv(precision))
 
-    def of(self, candidates: Sequence[Candidate]) -> Prediction:
+    def of(self, candidates: Sequence[Candidate]) -> ErrorForecast:
         mean, slopes = self._linearised(candidates)
         mean += [self._own.get(each, 0.0) for each in candidates]
-        return Prediction(mean, slopes @ self._root, _luck(candidates), self._noise(mean))
+        return ErrorForecast(mean, slopes @ self._root, _luck(candidates), self._noise(mean))
 
     def _linearised(self, candidates: Sequence[Candidate]) -> tuple[np.ndarray, np.ndarray]:
         """Each candidate's y, and its derivatives by w."""
@@ -92,7 +92,7 @@ class Forecast:
         return np.broadcast_to(np.sqrt(DISAGREEMENT / mistakes), log_errors.shape)
 
 
-def expected_of_tuning(outcomes: Sequence[Outcome], sizes: SplitSizes, plan: SearchPlan) -> dict[str, float]:
+def expected_of_tuning(outcomes: Sequence[ObservedError], sizes: SplitSizes, plan: SearchPlan) -> dict[str, float]:
     """From how often the best solved head is wrong."""
     solved = [math.exp(outcome.log_error) for outcome in outcomes if outcome.candidate.is_solved]
     error = min(solved) if solved and plan.maximize else _USUAL_ERROR

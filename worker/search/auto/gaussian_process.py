@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cnntune.worker.search.auto.features import FLOPS, LENGTH, SIZES, VIEW
+from cnntune.worker.search.auto.encoding import FLOPS, LENGTH, RECEPTIVE_FIELD, SIZES
 
 # A curve is cut into stages. Each has its own pace, at which trials change places, and its own spread of scores.
 _STAGES = 4
@@ -22,7 +22,7 @@ _USUAL = (0.6, 0.5, 0.08, 0.02, 1.0, *(1.5, 1.0, 1.0, 1.0), *(0.7, 0.8, 0.9, 1.0
 _SCALE = 1.1
 _CURVATURE = 4.0
 _GAIN_FROM_SIZE = 0.4
-_GAIN_FROM_VIEW = 0.7
+_GAIN_FROM_RECEPTIVE_FIELD = 0.7
 _GAIN_FROM_TRAINING = 3.5
 _GAIN_FROM_LENGTH = 1.0
 _PRIOR_PRECISION = 2.0
@@ -42,7 +42,7 @@ class Observations:
 
 
 @dataclass(frozen=True)
-class Forecast:
+class CurveForecast:
     """For each candidate, at several places on its curve."""
 
     mean: np.ndarray
@@ -72,13 +72,15 @@ class Prior:
 
     def mean(self, rows: np.ndarray, progress: np.ndarray) -> np.ndarray:
         at_point = (
-            _GAIN_FROM_SIZE * np.tanh(rows[:, FLOPS] / 2) + _GAIN_FROM_VIEW * rows[:, VIEW] - rows**2 @ self._bowl
+            _GAIN_FROM_SIZE * np.tanh(rows[:, FLOPS] / 2)
+            + _GAIN_FROM_RECEPTIVE_FIELD * rows[:, RECEPTIVE_FIELD]
+            - rows**2 @ self._bowl
         )
         mean: np.ndarray = at_point[:, None] + (_GAIN_FROM_TRAINING + _GAIN_FROM_LENGTH * rows[:, [LENGTH]]) * progress
         return mean
 
 
-class Process:
+class GaussianProcess:
     def __init__(self, prior: Prior, settings: np.ndarray, observations: Observations, scores: np.ndarray) -> None:
         self._prior, self.settings, self._observations, self._scores = prior, settings, observations, scores
         self._values = np.exp(settings)
@@ -127,7 +129,7 @@ class Process:
         settings: np.ndarray = np.maximum(self.settings + step, self._prior.lowest)
         return settings
 
-    def forecast(self, rows: np.ndarray, trial: np.ndarray, progress: np.ndarray) -> Forecast:
+    def forecast(self, rows: np.ndarray, trial: np.ndarray, progress: np.ndarray) -> CurveForecast:
         """`progress` has a line for each of `rows`. `trial` says which of the observed trials it is, or -1."""
         observations, own, own_pace = self._observations, self._values[_OWN], self._values[_OWN_PACE]
         near, _, trend = self._between(rows)
@@ -150,7 +152,7 @@ class Process:
         with_last = (shared * _fade(gap) + own * _fade(gap * own_pace)) * spread * spread[:, -1:]
         with_last += _common(progress, progress[:, -1:]) - np.einsum("cpm,cm->cp", solved, cross[:, -1])
         mean = self._prior.mean(rows, progress) + cross @ self._weights
-        return Forecast(mean, np.maximum(variance, 0) + self._noise, with_last)
+        return CurveForecast(mean, np.maximum(variance, 0) + self._noise, with_last)
 
     def _stage(self, progress: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The time on a clock that runs at each stage's pace, and the spread of scores there."""

@@ -8,12 +8,12 @@ import numpy as np
 from cnntune.spec.glances import Glance
 from cnntune.spec.states import TrialState
 from cnntune.worker.search.auto.costs import Costs
-from cnntune.worker.search.auto.evidence import gather, progress
-from cnntune.worker.search.auto.features import SIZES, Features
+from cnntune.worker.search.auto.encoding import SIZES, PointEncoder
 from cnntune.worker.search.auto.gain import gain_rates
-from cnntune.worker.search.auto.process import Observations, Prior, Process
+from cnntune.worker.search.auto.gaussian_process import GaussianProcess, Observations, Prior
 from cnntune.worker.search.auto.risks import Risks
-from cnntune.worker.search.policy import Json, Problem, Situation, TrialView
+from cnntune.worker.search.auto.surrogate_data import gather, progress
+from cnntune.worker.search.policy import Json, Problem, Situation, TrialSnapshot
 from cnntune.worker.search.trials import merit
 
 # A look is a stretch of epochs after which a trial is judged again: multiples of a first unit, or of the epochs done.
@@ -44,10 +44,10 @@ class Offers:
     """By how many standard deviations it is expected to end above the best score."""
 
 
-class Outlook:
+class Acquisition:
     """Trials are known by their index: the search's own come first, and the earlier search's after them."""
 
-    def __init__(self, problem: Problem, features: Features, situation: Situation, rows: np.ndarray) -> None:
+    def __init__(self, problem: Problem, features: PointEncoder, situation: Situation, rows: np.ndarray) -> None:
         self._features, self._situation, self.rows = features, situation, rows
         self._trials = trials = [*situation.trials, *situation.earlier]
         self._lengths = features.lengths(rows)
@@ -129,16 +129,16 @@ class Outlook:
         chance = np.where(reach > done, 1, np.where(trial < 0, _UNLIKELY**2, _UNLIKELY))
         return Offers(rates[best] * chance, looks[best].astype(int), lead)
 
-    def _fit(self, trials: Sequence[TrialView]) -> tuple[Process, Json]:
+    def _fit(self, trials: Sequence[TrialSnapshot]) -> tuple[GaussianProcess, Json]:
         """Takes the fit a few steps on from the newest note, which spreads its cost over the decisions."""
         size = len(self._prior.settings)
         notes = (trial.note for trial in trials if len(trial.note.get("settings", ())) == size)
         first: Json = {"step": 0, "settings": self._prior.settings}
         newest = max(notes, key=lambda note: note["step"], default=first)
         observations, scores = self._evidence.observations, self._evidence.scores
-        process = Process(self._prior, np.array(newest["settings"]), observations, scores)
+        process = GaussianProcess(self._prior, np.array(newest["settings"]), observations, scores)
         for _ in range(2 if len(scores) < 80 else 1):
-            process = Process(self._prior, process.refined(), observations, scores)
+            process = GaussianProcess(self._prior, process.refined(), observations, scores)
         return process, {"step": newest["step"] + 1, "settings": process.settings.round(2).tolist()}
 
     def _allow_for(self, pending: list[int]) -> None:
@@ -153,7 +153,9 @@ class Outlook:
             np.concatenate([observations.trial, trial]),
             np.concatenate([observations.progress, places]),
         )
-        self._process = Process(self._prior, self._process.settings, observations, np.concatenate([scores, expected]))
+        self._process = GaussianProcess(
+            self._prior, self._process.settings, observations, np.concatenate([scores, expected])
+        )
         self._bar = max(self._bar, expected.max())
 
     def _price_of_a_trial(self) -> float:
@@ -166,7 +168,7 @@ class Outlook:
         return max(price, _LOWEST_PRICE * training)
 
 
-def _promise(problem: Problem, trial: TrialView, sign: int) -> float:
+def _promise(problem: Problem, trial: TrialSnapshot, sign: int) -> float:
     """Its merit or, until it has an epoch, that of its glance."""
     is_glanced = trial.glance and not trial.curve and not trial.state.broken
     return sign * trial.glance.score if trial.glance and is_glanced else merit(problem, trial)

@@ -27,7 +27,7 @@ def _pixel_scaling(mean: tuple[float, ...], spread: tuple[float, ...]) -> tuple[
 _IMAGENET_SCALE, _IMAGENET_OFFSET = _pixel_scaling(IMAGENET_MEAN, IMAGENET_SPREAD)
 
 
-class Size(NamedTuple):
+class BlocksSize(NamedTuple):
     shape: Shape
     """Of the last operation's output."""
     parameter_count: int = 0
@@ -47,7 +47,7 @@ class Size(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Intake:
+class InputAdapter:
     """How a sample becomes what backbones were trained on: three standardised channels."""
 
     shape: Shape
@@ -94,7 +94,7 @@ class Intake:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class BlockRange:
     """The blocks from `start` up to `stop`, as in a slice. From the first block, it takes a data set's samples."""
 
     name: str
@@ -117,13 +117,13 @@ class Stretch:
 
     @property
     def input_shape(self) -> Shape:
-        """After the intake."""
+        """After the input adapter."""
         if self.start:
-            return Stretch(self.name, self.side, 0, self.start, length=self.length).size.shape
+            return BlockRange(self.name, self.side, 0, self.start, length=self.length).size.shape
         return (self.side, WHISPER_BANDS) if is_for_speech(self.name) else (self.side, self.side, 3)
 
     @cached_property
-    def size(self) -> Size:
+    def size(self) -> BlocksSize:
         return _size_of(self)
 
 
@@ -132,25 +132,25 @@ def _with_covariance(name: str, length: int | None) -> tuple[op.Block, ...]:
     blocks = list(blocks_of(name, length))
     for depth in _COVARIANCE_DEPTHS:
         index = int(depth * len(blocks))
-        channels = min(Stretch(name, 224, 0, index + 1).size.shape[-1], _COVARIANCE_CHANNELS)
+        channels = min(BlockRange(name, 224, 0, index + 1).size.shape[-1], _COVARIANCE_CHANNELS)
         blocks[index] += (op.Tap(f"covariance{index}", (op.Covariance("pairs", channels),)),)
     return tuple(blocks)
 
 
 @lru_cache(maxsize=4096)
-def _size_of(stretch: Stretch) -> Size:
-    return _through(stretch.operations, stretch.input_shape)
+def _size_of(block_range: BlockRange) -> BlocksSize:
+    return _through(block_range.operations, block_range.input_shape)
 
 
-def _through(block: op.Block, shape: Shape) -> Size:
-    total = Size(shape)
+def _through(block: op.Block, shape: Shape) -> BlocksSize:
+    total = BlocksSize(shape)
     for operation in block:
         size = _with_own_work(operation, size_after(operation, total.shape))
-        total = Size(size.shape, *(so_far + more for so_far, more in zip(total[1:], size[1:], strict=True)))
+        total = BlocksSize(size.shape, *(so_far + more for so_far, more in zip(total[1:], size[1:], strict=True)))
     return total
 
 
-def _with_own_work(operation: op.Operation, size: Size) -> Size:
+def _with_own_work(operation: op.Operation, size: BlocksSize) -> BlocksSize:
     """Adds what the operation itself writes to what the operations inside it do."""
     if isinstance(operation, op.Tap):
         return size
@@ -165,41 +165,41 @@ def _with_own_work(operation: op.Operation, size: Size) -> Size:
     )
 
 
-def size_after(operation: op.Operation, shape: Shape) -> Size:  # noqa: C901 - a case each
+def size_after(operation: op.Operation, shape: Shape) -> BlocksSize:  # noqa: C901 - a case each
     """Parameters as the Keras layers have them. Two FLOPs for each multiplication with a weight or in attention."""
     *places, channels = shape
     match operation:
         case op.Conv(filters=filters, kernel=kernel, stride=stride):
             places = [(side + 2 * operation.padding - kernel) // stride + 1 for side in places]
             weights, filters = kernel**2 * channels * (filters or 1), filters or channels
-            return Size((*places, filters), weights + filters, 2 * weights * prod(places))
+            return BlocksSize((*places, filters), weights + filters, 2 * weights * prod(places))
         case op.TimeConv(filters=filters, stride=stride):
             steps, weights = ceil(places[0] / stride), 3 * channels * filters
-            return Size((steps, filters), weights + filters, 2 * weights * steps)
+            return BlocksSize((steps, filters), weights + filters, 2 * weights * steps)
         case op.Positions():
-            return Size(shape, (channels + places[0]) * channels, 2 * places[0] * channels**2)
+            return BlocksSize(shape, (channels + places[0]) * channels, 2 * places[0] * channels**2)
         case op.Dense(units=units):
-            return Size((*places, units), (channels + 1) * units, 2 * prod(shape) * units)
+            return BlocksSize((*places, units), (channels + 1) * units, 2 * prod(shape) * units)
         case op.LayerNorm():
-            return Size(shape, 2 * channels)
+            return BlocksSize(shape, 2 * channels)
         case op.MaxPool():
-            return Size((*((side + 1) // 2 for side in places), channels))
+            return BlocksSize((*((side + 1) // 2 for side in places), channels))
         case op.Residual():
             body, shortcut = _through(operation.body, shape), _through(operation.shortcut, shape)
-            return Size(body.shape, *(own + other for own, other in zip(body[1:], shortcut[1:], strict=True)))
+            return BlocksSize(body.shape, *(own + other for own, other in zip(body[1:], shortcut[1:], strict=True)))
         case op.Gate():
             return _through(operation.body, (1, 1, channels))._replace(shape=shape)
         case op.Tokens():
             tokens = prod(places) + operation.has_class_token
-            return Size((tokens, channels), (channels + tokens) * channels, 2 * tokens * channels**2)
+            return BlocksSize((tokens, channels), (channels + tokens) * channels, 2 * tokens * channels**2)
         case op.Attention():
-            return Size(shape, 4 * (channels + 1) * channels, 4 * prod(shape) * (2 * channels + places[0]))
+            return BlocksSize(shape, 4 * (channels + 1) * channels, 4 * prod(shape) * (2 * channels + places[0]))
         case op.AttentionPool():
-            return Size((channels,), 4 * (channels + 1) * channels, 4 * (prod(shape) + channels) * channels)
+            return BlocksSize((channels,), 4 * (channels + 1) * channels, 4 * (prod(shape) + channels) * channels)
         case op.Covariance(channels=kept):
-            return Size((kept * (kept + 1) // 2,), 0, 2 * prod(places) * kept**2)
+            return BlocksSize((kept * (kept + 1) // 2,), 0, 2 * prod(places) * kept**2)
         case op.Tap():
             body = _through(operation.body, shape)
             return body._replace(shape=shape, tapped=body.width)
         case op.Pool():
-            return Size((channels * (2 if len(places) == 1 and operation.has_class_token else 1),))
+            return BlocksSize((channels * (2 if len(places) == 1 and operation.has_class_token else 1),))

@@ -12,25 +12,25 @@ from cnntune.spec.errors import InputError
 from cnntune.spec.footprint import FASTEST_PACE
 from cnntune.spec.glances import glance_for
 from cnntune.spec.language.space import point_key
-from cnntune.spec.network.receptive_field import field_of_view
+from cnntune.spec.network.receptive_field import receptive_share
 from cnntune.spec.network.survey import survey
 from cnntune.spec.states import TrialState
 from cnntune.spec.wire.reports import GlanceScore
 from cnntune.worker.contract import CodeError
 from cnntune.worker.jobs.context import JobContext
-from cnntune.worker.search.policy import Decision, Estimate, Problem, Resume, Situation, Start, TrialView
+from cnntune.worker.search.policy import Decision, Estimate, Problem, Resume, Situation, Start, TrialSnapshot
 from cnntune.worker.search.registry import policy_for
 
 _INHERITED_POINTS = 3
 
 
-class Adviser:
+class PolicyRunner:
     """It may be dropped at any time: keeping it only saves reading unchanged rows again."""
 
     def __init__(self, session: Session, search: SearchRow, context: JobContext) -> None:
         self.plan = plan_of(session, search)
         self._context = context
-        self._trials: dict[int, TrialView] = {}
+        self._trials: dict[int, TrialSnapshot] = {}
         self._started: set[str] = set()
         self._revision = 0
         self._estimate = lru_cache(maxsize=50_000)(self._estimate_anew)
@@ -51,7 +51,7 @@ class Adviser:
 
     def catch_up(self, session: Session, search: SearchRow) -> None:
         for trial in changed_trials(session, search.id, self._revision):
-            self._trials[trial.number] = _view(trial)
+            self._trials[trial.number] = _snapshot(trial)
             self._started.add(point_key(trial.params))
         self._revision = search.revision
 
@@ -92,11 +92,11 @@ class Adviser:
         if size is None or self.plan.exceeded_limit(size):
             return None
         batch_size = None if recipe.batch_size == "auto" else recipe.batch_size
-        view = field_of_view(blueprint) if blueprint else 1.0
+        seen_share = receptive_share(blueprint) if blueprint else 1.0
         epochs, footprint = size.epochs or recipe.epochs, self.plan.footprint(size)
-        return Estimate(epochs, size.flops, size.parameter_count, batch_size, view, size.resumable, footprint)
+        return Estimate(epochs, size.flops, size.parameter_count, batch_size, seen_share, size.resumable, footprint)
 
-    def _inherit(self, session: Session, search_id: str) -> list[TrialView]:
+    def _inherit(self, session: Session, search_id: str) -> list[TrialSnapshot]:
         """The earlier search's trials that are points of this space, best first."""
         names = {parameter.name for parameter in self.plan.space.parameters}
         inherited = []
@@ -105,17 +105,17 @@ class Adviser:
         for row in sorted(rows, key=lambda row: (row.score is None, sign * (row.score or 0))):
             try:
                 shared = {name: value for name, value in row.params.items() if name in names}
-                inherited.append(_view(row, self.plan.complete_point(shared, "")))
+                inherited.append(_snapshot(row, self.plan.complete_point(shared, "")))
             except InputError:
                 continue
         return [trial for trial in inherited if not trial.state.pending]
 
 
-def _view(trial: TrialRow, params: Params | None = None) -> TrialView:
+def _snapshot(trial: TrialRow, params: Params | None = None) -> TrialSnapshot:
     profile = trial.profile or {}
     setup_seconds = profile.get("seconds", {}).get("tracing", 0.0)
     point = trial.params if params is None else params
-    return TrialView(
+    return TrialSnapshot(
         trial.number,
         point,
         trial.state,

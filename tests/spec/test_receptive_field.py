@@ -1,6 +1,6 @@
 import pytest
 
-from cnntune.spec.network.receptive_field import field_of_view
+from cnntune.spec.network.receptive_field import receptive_share
 from tests.spec.plans import info_of, plan_of
 
 CONV = {"type": "Conv2D", "filters": 4, "kernel_size": 3, "padding": "same"}
@@ -23,9 +23,9 @@ DILATED = [{"type": "Conv1D", "filters": 4, "kernel_size": 3, "dilation_rate": 4
     ],
 )
 def test_it_is_the_receptive_field_at_global_pooling(shape, layers, expected):
-    assert field_of_view(plan_of(layers, info_of(shape)).blueprint({})) == pytest.approx(expected)
+    assert receptive_share(plan_of(layers, info_of(shape)).blueprint({})) == pytest.approx(expected)
 
 
 def test_a_spectrogram_under_one_dimensional_layers_is_measured_in_time():
     blueprint = plan_of(DILATED, info_of((20, 64, 1), kind="audio")).blueprint({})
-    assert field_of_view(blueprint) == pytest.approx(9 / 20)
+    assert receptive_share(blueprint) == pytest.approx(9 / 20)

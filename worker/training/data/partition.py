@@ -18,7 +18,7 @@ _FEWEST_VALIDATION_SAMPLES = 2000
 
 
 @dataclass(frozen=True)
-class View:
+class Partition:
     """Equal views hold the same samples on the same sides, so trials and searches share what is made from one."""
 
     folder: Path

@@ -6,15 +6,15 @@ from typing import Any
 
 import keras
 
-from cnntune.worker.training.engines.base import Epochs
+from cnntune.worker.training.engines.base import EpochControl
 from cnntune.worker.training.engines.stopwatch import Stopwatch
 from cnntune.worker.training.sources.compilation import scalars
 
 
-class Progress(keras.callbacks.Callback):
+class StepReporter(keras.callbacks.Callback):
     def __init__(
         self,
-        loop: Epochs,
+        loop: EpochControl,
         watch: Stopwatch,
         begin: Callable[[], None],
         after_steps: Callable[[int, float, dict[str, Any]], None],

@@ -17,9 +17,9 @@ from cnntune.spec.wire.http_errors import status_of
 from cnntune.spec.wire.payloads import SearchStatus, Trial
 
 
-def dataset_views(session: Session, datasets: Sequence[DatasetRow], *omitted: str) -> list[StoredDataset]:
+def dataset_payloads(session: Session, datasets: Sequence[DatasetRow], *omitted: str) -> list[StoredDataset]:
     """`omitted` are fields that may be long."""
-    names, views = dataset_names.of(session, datasets), []
+    names, payloads = dataset_names.of(session, datasets), []
     for dataset in datasets:
         info, failure = dataset.info or {}, dataset.error and import_error(dataset.error)
         failure_faults = dataset.error and dataset.error["faults"]
@@ -27,11 +27,11 @@ def dataset_views(session: Session, datasets: Sequence[DatasetRow], *omitted: st
         fields |= {"name": dataset_names.title(session, dataset), "listed": dataset.owner_id is None}
         if failure:
             fields |= {"error": str(failure), "error_status": status_of(failure), "faults": failure_faults}
-        views.append(StoredDataset.model_validate({key: fields[key] for key in fields if key not in omitted}))
-    return views
+        payloads.append(StoredDataset.model_validate({key: fields[key] for key in fields if key not in omitted}))
+    return payloads
 
 
-def search_views(
+def search_payloads(
     session: Session, searches: Sequence[SearchRow], lack_of_room: Callable[[], str | None]
 ) -> list[SearchStatus]:
     """With only the summary of each one's test results."""
@@ -57,7 +57,7 @@ def search_views(
     ]
 
 
-def trial_views(session: Session, trials: Sequence[TrialRow], *, with_epochs: bool = True) -> list[Trial]:
+def trial_payloads(session: Session, trials: Sequence[TrialRow], *, with_epochs: bool = True) -> list[Trial]:
     epochs = epochs_of(session, trials) if with_epochs else {}
     return [
         Trial.model_validate(

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cnntune.spec.states import TrialState
-from cnntune.worker.search.auto.process import Observations
-from cnntune.worker.search.policy import TrialView
+from cnntune.worker.search.auto.gaussian_process import Observations
+from cnntune.worker.search.policy import TrialSnapshot
 
 _BEND = 0.3
 _MOST_OBSERVATIONS = 110
@@ -23,7 +23,7 @@ def progress(epoch: np.ndarray, length: np.ndarray, first: float) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class SurrogateData:
     chosen: list[int]
     """The trials behind `observations.rows`."""
     observations: Observations
@@ -31,14 +31,14 @@ class Evidence:
 
 
 def gather(
-    trials: Sequence[TrialView],
+    trials: Sequence[TrialSnapshot],
     merits: np.ndarray,
     rows: np.ndarray,
     lengths: np.ndarray,
     sign: int,
     needed: list[int],
     first: float,
-) -> Evidence:
+) -> SurrogateData:
     """The `needed` trials are always among the chosen. A glance counts as the epoch `first`, if that is below 1."""
     chosen: list[int] = []
     found: list[tuple[int, float, float]] = []
@@ -54,7 +54,7 @@ def gather(
     trial, epochs, scores = np.array(found).reshape(-1, 3).T
     trial = trial.astype(int)
     observations = Observations(rows[chosen], trial, progress(epochs, lengths[chosen][trial], first))
-    return Evidence(chosen, observations, _stretch(scores))
+    return SurrogateData(chosen, observations, _warp(scores))
 
 
 def _by_interest(merits: np.ndarray) -> list[int]:
@@ -66,7 +66,7 @@ def _by_interest(merits: np.ndarray) -> list[int]:
     return indices
 
 
-def _samples(trial: TrialView, length: float, sign: int) -> list[tuple[float, float]]:
+def _samples(trial: TrialSnapshot, length: float, sign: int) -> list[tuple[float, float]]:
     """The best score so far at a few epochs."""
     done = len(trial.curve)
     if not done:
@@ -77,7 +77,7 @@ def _samples(trial: TrialView, length: float, sign: int) -> list[tuple[float, fl
     return [(length if ended and epoch == done else epoch, sign * best(trial.curve[:epoch])) for epoch in epochs]
 
 
-def _stretch(scores: np.ndarray) -> np.ndarray:
+def _warp(scores: np.ndarray) -> np.ndarray:
     """The logarithm of the distance to just above the best, standardised. Broken trials score as the worst."""
     finite = scores[np.isfinite(scores)]
     if not len(finite):
