@@ -85,7 +85,7 @@ def starting_at_winner(given: SearchSpec, spec: SearchSpec, info: DatasetInfo, e
     document: dict[str, Any] = spec.document()
     if info.task != earlier.data.task:
         raise InputError(f"That search was for {earlier.data.task}, and this data is for {info.task}.", _FIELD)
-    if info.task == "classification" and info.positive_class is None:
+    if info.rules.is_exclusive and info.positive_class is None:
         # They were for two classes, and now there are more.
         for section, key in (("search", "threshold"), ("dataset", "positive")):
             if key not in given.document().get(section, {}):

@@ -18,7 +18,6 @@ from cnntune.spec.sections.evolution import MAX_EVOLVED_WEIGHTS
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.spec.sections.search import SearchSpec
 from cnntune.spec.sources import Measure, ModelSource, source_of
-from cnntune.spec.tasks import TASKS
 from cnntune.spec.text.validation import validate
 
 MAX_MODEL_PARAMETERS = 1_000_000_000
@@ -28,7 +27,7 @@ class SearchPlan:
     def __init__(self, spec: SearchSpec, info: DatasetInfo, hypermodel_space: Space | None = None) -> None:
         self.spec = spec
         self.info = info = info.model_copy(update={"positive": spec.dataset.positive})
-        self.objective: str = spec.search.objective or TASKS[info.task].metrics[0]
+        self.objective: str = spec.search.objective or info.rules.metrics[0]
         self.maximize = is_maximized(self.objective, spec.search.direction)
         self.seed = spec.search.seed or 0
         self.pace = FASTEST_PACE

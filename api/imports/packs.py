@@ -18,6 +18,7 @@ from cnntune.models.tables import DatasetRow
 from cnntune.runtime.store import Store, scratch, upload_key
 from cnntune.spec.errors import ConflictError
 from cnntune.spec.sections.dataset import DatasetInfo, Statistics
+from cnntune.spec.tasks import TaskName
 
 if TYPE_CHECKING:
     from numpy import dtype
@@ -113,12 +114,13 @@ def labels(service: Service, dataset: DatasetRow) -> "NDArray[Any]":
     return mapped
 
 
-def examples(service: Service, dataset: DatasetRow, classes: int, each: int) -> list[list[int]]:
+def examples(service: Service, dataset: DatasetRow, task: TaskName, classes: int, each: int) -> list[list[int]]:
     """The first few samples of each class or tag."""
     import numpy as np
 
-    given = labels(service, dataset)
-    samples, kinds = given.nonzero() if given.ndim == 2 else (np.arange(len(given)), given)
+    from cnntune.dataset.labelling.encoded import LABELS
+
+    samples, kinds = LABELS[task](labels(service, dataset), {}).memberships()
     order = np.argsort(kinds, kind="stable")
     starts = np.searchsorted(kinds[order], np.arange(classes + 1))
     return [samples[order[start:end][:each]].tolist() for start, end in pairwise(starts)]

@@ -17,6 +17,7 @@ from cnntune.runtime.store import upload_key
 from cnntune.spec.errors import ConflictError, NotFoundError, UnavailableError
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.states import ImportState
+from cnntune.spec.tasks import TASKS
 from cnntune.spec.text.document import read_document
 from cnntune.spec.text.validation import validate
 from cnntune.spec.wire.datasets import Renaming, StoredDataset
@@ -109,7 +110,9 @@ def list_examples(
     dataset, info = packed_dataset(service, dataset_id)
     if not info["classes"]:
         return {"": packs.across_targets(packs.labels(service, dataset), each)}
-    return dict(zip(info["classes"], packs.examples(service, dataset, len(info["classes"]), each), strict=True))
+    return dict(
+        zip(info["classes"], packs.examples(service, dataset, info["task"], len(info["classes"]), each), strict=True)
+    )
 
 
 @router.get("/{dataset_id}/tags")
@@ -118,10 +121,10 @@ def list_tags(
 ) -> dict[int, list[str]]:
     """For multi-label data: all the tags of each sample that `/samples` gives."""
     dataset, info = packed_dataset(service, dataset_id)
-    if info["task"] != "multilabel":
+    if not TASKS[info["task"]].is_independent:
         return {}
     names, labels = list(info["classes"]), packs.labels(service, dataset)
-    samples = {index for some in packs.examples(service, dataset, len(names), each) for index in some}
+    samples = {index for some in packs.examples(service, dataset, info["task"], len(names), each) for index in some}
     return {index: [names[tag] for tag in labels[index].nonzero()[0]] for index in sorted(samples)}
 
 
@@ -131,7 +134,7 @@ def list_targets(
 ) -> dict[int, list[float]]:
     """For a regression: the targets of each sample that `/samples` gives."""
     dataset, info = packed_dataset(service, dataset_id)
-    if info["task"] != "regression":
+    if TASKS[info["task"]].has_classes:
         return {}
     labels = packs.labels(service, dataset)
     return {index: labels[index].tolist() for index in packs.across_targets(labels, each)}

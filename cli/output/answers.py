@@ -3,32 +3,17 @@
 import csv
 import sys
 from collections.abc import Iterable
-from itertools import repeat
 from typing import Any
 
 from cnntune.client.leaderboard import plain
 from cnntune.spec.sections.dataset import DatasetInfo
-from cnntune.spec.text.amounts import format_amount
 from cnntune.spec.text.spreadsheets import text_cell
 
 
 def print_lines(answers: Iterable[dict[str, Any]], info: DatasetInfo) -> None:
     for answer in answers:
-        thresholds = answer.get("thresholds", {})
-        if info.task == "regression":
-            cells = list(map(format_amount, answer["values"], info.target_spread or repeat(0.0)))
-        elif info.task == "multilabel":
-            cells = [_chance(tag, answer, thresholds) for tag in answer["labels"]] or ["(no tags)"]
-        else:
-            cells = [answer["label"], f"{answer['confidence']:.3f}"]
-            # With a threshold, the label need not be the likelier class.
-            cells += [f"({name} from {threshold:.3g})" for name, threshold in thresholds.items()]
+        cells = info.rules.in_words(answer, info.target_spread)
         print(plain("  ".join([_printable(answer["path"]), *cells])).plain)
-
-
-def _chance(tag: str, answer: dict[str, Any], thresholds: dict[str, float]) -> str:
-    chance = f"{tag} {answer['probabilities'][tag]:.3f}"
-    return f"{chance} (from {thresholds[tag]:.3g})" if tag in thresholds else chance
 
 
 def print_csv(answers: Iterable[dict[str, Any]], info: DatasetInfo) -> None:
@@ -37,10 +22,10 @@ def print_csv(answers: Iterable[dict[str, Any]], info: DatasetInfo) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(map(text_cell, ["path", *_headings(info)]))
     for answer in answers:
-        if info.task == "regression":
-            texts, numbers = [answer["path"]], answer["values"]
-        else:
+        if info.rules.has_classes:
             texts, numbers = [answer["path"], answer["label"]], answer["probabilities"].values()
+        else:
+            texts, numbers = [answer["path"]], answer["values"]
         writer.writerow([*map(text_cell, texts), *(f"{number:.{digits}g}" for number in numbers)])
 
 
@@ -60,7 +45,7 @@ def print_events(events: Iterable[dict[str, Any]], *, as_csv: bool) -> None:
 
 
 def _headings(info: DatasetInfo) -> list[str]:
-    if info.task != "regression":
+    if info.rules.has_classes:
         return ["label", *(f"probability.{name}" if name in ("path", "label") else name for name in info.classes)]
     return ["value"] if info.outputs == 1 else [f"value_{number + 1}" for number in range(info.outputs)]
 

@@ -79,7 +79,7 @@ def show_result(status: SearchStatus, trials: list[Trial], out: Path | None = No
 
 
 def show_check(report: CheckReport) -> None:
-    outputs = f"{len(report.classes)} {TASKS[report.data.task].outputs}" if report.classes else "regression"
+    outputs = f"{len(report.classes)} {report.data.rules.outputs}" if report.classes else "regression"
     show(f"The spec is valid. Input {format_shape(report.shape)}, {outputs}.", *filter(None, [report.input_scaling]))
     if parameters := report.space.parameters:
         show(
@@ -117,8 +117,8 @@ def show_dataset(info: DatasetInfo | StoredDataset) -> None:
         show(f"The model takes {len(columns):,} of the columns: {listed}")
     if audio := info.audio:
         show(f"The model takes waveforms of {audio.length:,} values at {audio.sample_rate:,} Hz.")
-    if info.classes:
-        heading = "tag" if info.task == "multilabel" else "class"
+    if info.task and info.classes:
+        heading = TASKS[info.task].output
         show(table([heading, "samples"], [[name, f"{count:,}"] for name, count in list(info.classes.items())[:100]]))
     if len(info.classes) > 100:
         show(f"... and {len(info.classes) - 100:,} more classes")

@@ -32,7 +32,7 @@ def continued_sides(earlier: Handover, places: Array, arrangement: Arrangement, 
             "search.continue_from",
         )
     section = DatasetSpec.model_validate(earlier.summary.spec["dataset"])
-    shares = Shares(section.validation, section.test, section.seed, earlier.summary.data.task == "classification")
+    shares = Shares(section.validation, section.test, section.seed, earlier.summary.data.rules.is_exclusive)
     units, is_grouped = arrangement.units, arrangement.groups is not None
     fresh = drawn_sides(strata, units, arrangement.sides, shares, is_grouped=is_grouped)
     before = np.where(places >= 0, earlier.sides[places], LEFT_OUT)

@@ -6,7 +6,7 @@ from cnntune.dataset.context import Array, Listing
 from cnntune.dataset.files.names import heading_words
 from cnntune.dataset.labelling.labels import NUMBER
 from cnntune.spec.errors import Answer, InputError
-from cnntune.spec.sections.dataset import TaskName
+from cnntune.spec.tasks import TaskName
 
 _AMOUNTS = {"age", "ages", "count", "counts", "price", "score", "rating", "year", "weight", "angle", "amount", "total"}
 _AMOUNTS |= {"boneage", "months", "days", "years", "height", "length", "speed", "temperature", "distance", "size"}

@@ -3,7 +3,6 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -16,9 +15,8 @@ from cnntune.dataset.files.names import clean, some
 from cnntune.dataset.files.sheets import Sheet
 from cnntune.dataset.files.streams import file_opener
 from cnntune.dataset.files.tables import choose_delimiter
-from cnntune.dataset.labelling.labels import Labels
-from cnntune.dataset.labelling.spelling import plain_numbers
-from cnntune.spec.errors import InputError, suggest
+from cnntune.dataset.labelling.encoded import Labels
+from cnntune.spec.errors import InputError
 from cnntune.spec.limits import Limits
 from cnntune.spec.text.counting import counted
 from cnntune.spec.text.spreadsheets import as_written
@@ -68,7 +66,7 @@ def corrected(targets: Labels, sources: list[str], corrections: list[Correction]
     rows_of, y = _finder(sources), targets.y.copy()
     dropped, confirmed, outdated = list[int](), list[int](), list[str]()
     for path, correction in {each.path: each for each in corrections}.items():
-        rows, versions = rows_of(path), (targets, replace(targets, y=y))
+        rows, versions = rows_of(path), (targets, type(targets)(y, targets.classes))
         if not rows or not any(_still_holds(correction, each, rows[0]) for each in versions):
             outdated.append(path)
         elif correction.action == "drop":
@@ -80,7 +78,7 @@ def corrected(targets: Labels, sources: list[str], corrections: list[Correction]
     if outdated:
         found = counted(len(outdated), "correction is for a sample", "corrections are for samples")
         context.warnings.append(f"{found} that the data no longer has with that label: {some(outdated, 2)}.")
-    changed = Labels.counted(targets.task, y, list(targets.classes)) if targets.classes else Labels("regression", y, {})
+    changed = targets.counted(y, targets.names)
     return Corrected(changed, np.array(dropped, np.int32), np.array(confirmed, np.int32))
 
 
@@ -113,15 +111,7 @@ def _still_holds(correction: Correction, targets: Labels, row: int) -> bool:
 
 
 def _parsed(text: str, targets: Labels, path: str) -> Array:
-    """The inverse of `Labels.written`."""
-    if targets.task == "regression":
-        cells = text.split()
-        plain = plain_numbers(dict.fromkeys(cells, path), "regression")
-        if len(cells) != targets.y.shape[1]:
-            raise InputError(f"{path} needs {counted(targets.y.shape[1], 'number')}, not {text!r}.", _FIELD)
-        return np.array([float(plain[cell]) for cell in cells])
-    names = list(targets.classes)
-    given = [text] if targets.task == "classification" else list(filter(None, map(str.strip, text.split("|"))))
-    if (unknown := next((name for name in given if name not in names), None)) is not None:
-        raise InputError(f"{path} is to be {unknown!r}, which no sample is. {suggest(unknown, names)}", _FIELD)
-    return np.array(names.index(text)) if targets.task == "classification" else np.isin(names, given)
+    try:
+        return targets.parsed(text, path)
+    except InputError as error:
+        raise InputError(error.faults[0].message, _FIELD) from error

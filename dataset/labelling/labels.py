@@ -1,43 +1,16 @@
 """Turns labels, however they are written, into class indices or regression targets."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from cnntune.dataset.context import Array, Listing
 from cnntune.dataset.files.names import clean, natural_key, text_of
+from cnntune.dataset.labelling.encoded import ClassLabels, Labels, NumberLabels, TagLabels
 from cnntune.spec.errors import Answer, InputError
-from cnntune.spec.sections.dataset import TaskName
+from cnntune.spec.tasks import TaskName
 
 NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-
-
-@dataclass
-class Labels:
-    task: TaskName
-    y: Array
-    classes: dict[str, int]
-
-    @classmethod
-    def counted(cls, task: TaskName, y: Array, names: Sequence[str]) -> "Labels":
-        counts = np.bincount(y, minlength=len(names)) if y.ndim == 1 else y.sum(axis=0)
-        return cls(task, y, dict(zip(names, counts.tolist(), strict=True)))
-
-    def written(self, row: int) -> str:
-        """A sample's label as tables have it: its class, its tags with | between them, or its numbers with spaces."""
-        label = self.y[row]
-        if self.task == "classification":
-            return self._names[int(label)]
-        if self.task == "multilabel":
-            return "|".join(self._names[column] for column in np.flatnonzero(label))
-        return " ".join(np.format_float_positional(value, trim="-") for value in label)
-
-    @cached_property
-    def _names(self) -> list[str]:
-        return list(self.classes)
 
 
 def encode(listing: Listing, kept: Array, task: TaskName | None) -> Labels:
@@ -63,29 +36,20 @@ def encode(listing: Listing, kept: Array, task: TaskName | None) -> Labels:
     return _reordered(targets, listing.class_order) if targets.classes.keys() <= set(listing.class_order) else targets
 
 
-def require_variety(targets: Labels) -> None:
-    """A model cannot learn from samples that all have one label."""
-    if targets.task == "classification" and len(targets.classes) < 2:
-        [only] = targets.classes
-        raise InputError(f"Every usable sample has the label {only!r}. A classifier needs at least two classes.")
-    if targets.task == "regression" and len(targets.y) > 1 and (targets.y == targets.y[0]).all():
-        raise InputError("Every sample has the same target, as in a form of placeholder answers. Give the true ones.")
-
-
 def with_class_count(targets: Labels, count: int) -> Labels:
     """Makes each label the number of its own output, also where some numbers have no sample."""
     odd = next((name for name in targets.classes if not name.isdecimal() or int(name) >= count), None)
-    if targets.task != "classification" or odd is not None:
+    if not targets.rules.is_exclusive or odd is not None:
         found = f"one is {odd!r}" if odd is not None else f"these are for {targets.task}"
         raise InputError(f"This needs labels from 0 to {count - 1}, but {found}.", "dataset.class_count")
     y = np.array(list(map(int, targets.classes)), np.int32)[targets.y]
-    return Labels(targets.task, y, {str(number): int(n) for number, n in enumerate(np.bincount(y, minlength=count))})
+    return ClassLabels(y, {str(number): int(n) for number, n in enumerate(np.bincount(y, minlength=count))})
 
 
 def _reordered(targets: Labels, order: list[str]) -> Labels:
     classes = {name: targets.classes[name] for name in order if name in targets.classes}
     rank = {name: index for index, name in enumerate(classes)}
-    return Labels(targets.task, np.array([rank[name] for name in targets.classes], np.int32)[targets.y], classes)
+    return ClassLabels(np.array([rank[name] for name in targets.classes], np.int32)[targets.y], classes)
 
 
 def _as_numbers(labels: Array) -> Array | None:
@@ -100,7 +64,7 @@ def _regression(labels: Array, numbers: Array | None) -> Labels:
         raise InputError(f"Regression needs numbers as targets, but one is {word!r}. Mend it.", "dataset.task")
     if np.abs(numbers).max() > np.finfo(np.float32).max:
         raise InputError("Some targets are too large for 32-bit floats. Scale them down.")
-    return Labels("regression", numbers.reshape(len(numbers), -1), {})
+    return NumberLabels(numbers.reshape(len(numbers), -1), {})
 
 
 def _from_columns(labels: Array, numbers: Array | None, task: TaskName | None, names: list[str] | None) -> Labels:
@@ -131,7 +95,7 @@ def _multilabel(present: Array, names: list[str] | None) -> Labels:
         raise InputError("No sample has any tag. Mark each sample's tags with 1.")
     if not names or not len(names) == len(set(names)) == y.shape[1]:
         names = [str(column) for column in range(y.shape[1])]
-    return Labels("multilabel", y, dict(zip(names, y.sum(axis=0).tolist(), strict=True)))
+    return TagLabels(y, dict(zip(names, y.sum(axis=0).tolist(), strict=True)))
 
 
 def _classification(labels: Array, numbers: Array | None, given: list[str] | None, are_names: bool) -> Labels:
@@ -145,7 +109,7 @@ def _classification(labels: Array, numbers: Array | None, given: list[str] | Non
     y = np.array([rank[name] for name in names], np.int32)[indices]
     if given and len(set(given)) == len(given) and all(name.isdecimal() and int(name) < len(given) for name in ordered):
         ordered = [given[int(name)] for name in ordered]
-    return Labels("classification", y, dict(zip(ordered, np.bincount(y).tolist(), strict=True)))
+    return ClassLabels(y, dict(zip(ordered, np.bincount(y).tolist(), strict=True)))
 
 
 def _class_name(value: object) -> str:

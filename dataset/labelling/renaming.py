@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from cnntune.dataset.files.names import natural_key
-from cnntune.dataset.labelling.labels import NUMBER, Labels
+from cnntune.dataset.labelling.encoded import Labels, NumberLabels
+from cnntune.dataset.labelling.labels import NUMBER
 from cnntune.spec.errors import InputError, suggest
 
 _FIELD = "dataset.labels"
@@ -24,13 +25,11 @@ def renamed(targets: Labels, mapping: Mapping[str, str], *, as_numbers: bool, is
     if as_numbers:
         if word := next((name for name in new_names.values() if not NUMBER.fullmatch(name)), None):
             raise InputError(f"A regression needs numbers, but a label is {word!r}. Give it one.", _FIELD)
-        return Labels("regression", np.array(list(new_names.values()), np.float64)[targets.y, None], {})
+        return NumberLabels(np.array(list(new_names.values()), np.float64)[targets.y, None], {})
     names = sorted(set(new_names.values()), key=natural_key)
     columns = np.array([names.index(name) for name in new_names.values()], np.int32)
-    if targets.task == "classification":
-        return Labels.counted(targets.task, columns[targets.y], names)
-    y = np.stack([targets.y[:, columns == column].max(axis=1) for column in range(len(names))], axis=1)
-    return Labels.counted(targets.task, y, names)
+    y, _ = targets.moved(columns, len(names))
+    return targets.counted(y, names)
 
 
 def _meant(old: str, names: Iterable[str]) -> list[str]:

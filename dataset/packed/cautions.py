@@ -7,7 +7,7 @@ import numpy as np
 from cnntune.dataset.context import Array, ImportContext, Listing
 from cnntune.dataset.files.names import some
 from cnntune.dataset.grouping.arrangement import Arrangement
-from cnntune.dataset.labelling.labels import Labels
+from cnntune.dataset.labelling.encoded import Labels
 from cnntune.dataset.packed.layout import LEFT_OUT, TRAIN
 from cnntune.spec.text.counting import counted
 
@@ -28,7 +28,7 @@ def warn_of_classes(context: ImportContext, listing: Listing, targets: Labels) -
     classes = {name: count for name, count in targets.classes.items() if count or not context.options.class_count}
     if not classes:
         return
-    noun = "tags" if targets.task == "multilabel" else "classes"
+    noun = targets.rules.outputs
     largest, smallest = max(classes, key=classes.__getitem__), min(classes, key=classes.__getitem__)
     if classes[largest] >= _IMBALANCE * classes[smallest]:
         context.warnings.append(
@@ -62,8 +62,7 @@ def warn_of_own_split(
             "data's own split. Only the held-out copy is used."
         )
     if targets.classes:
-        y = targets.y[sides == TRAIN]
-        trained = y.sum(axis=0) if y.ndim == 2 else np.bincount(y, minlength=len(targets.classes))
+        trained = targets.count(targets.y[sides == TRAIN], len(targets.classes))
         counts = zip(targets.classes.items(), trained, strict=True)
         if missing := [name for (name, total), count in counts if total and not count]:
             context.warnings.append(f"The data's own split has no training samples of: {some(missing)}.")

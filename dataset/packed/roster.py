@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cnntune.dataset.labelling.labels import Labels
+from cnntune.dataset.labelling.encoded import LABELS
 from cnntune.dataset.packed import layout
 from cnntune.dataset.packed.splits import Split, load_split
 from cnntune.spec.sections.dataset import DatasetSpec
@@ -28,7 +28,7 @@ def roster_csv(folder: Path, section: DatasetSpec) -> str:
 
 def _rows(folder: Path, split: Split) -> Iterator[tuple[str, str, str, str]]:
     info, y = layout.read_info(folder), np.load(folder / layout.Y)
-    sources, targets = sources_in(folder, len(y)), Labels(info.task, y, info.classes)
+    sources, targets = sources_in(folder, len(y)), LABELS[info.task](y, info.classes)
     sides = {row: side for side, rows in zip(_SIDES, split, strict=True) for row in rows.tolist()}
     groups = _groups(folder, sources)
     for row in sorted(sides):

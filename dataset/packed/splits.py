@@ -49,7 +49,7 @@ def load_split(folder: Path | str, validation: float, test: float, seed: int) ->
     strata, units, sides = np.load(Path(folder) / layout.SPLIT)
     # A set that 0.2.0 or earlier packed has no `grouping`, and keeps the split that its searches had.
     is_recent = info.grouping is not None
-    shares = Shares(validation, test, seed, fills_classes=is_recent and info.task == "classification")
+    shares = Shares(validation, test, seed, fills_classes=is_recent and info.rules.is_exclusive)
     sides = drawn_sides(strata, units, sides, shares, is_grouped=bool(info.groups))
     if test == 0:
         sides[sides == TEST] = LEFT_OUT

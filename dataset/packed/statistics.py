@@ -36,7 +36,7 @@ def measure(info: DatasetInfo, rows: Rows, y: Array, train: Array, offsets: Arra
         if info.is_recorded and info.audio is None:
             spreads.append(_whole_windows(values, info).std(axis=1, dtype=np.float64))
     mean, variance = moments.result()
-    targets = y[train] if info.task == "regression" else np.empty((1, 0))
+    targets = np.empty((1, 0)) if info.rules.has_classes else y[train]
     return Statistics(
         scaling=info.scaling if info.kind == "images" else _standardising(mean, variance),
         mean=_rounded(mean),

@@ -17,7 +17,7 @@ from cnntune.dataset.grouping.subjects import SampleFacts, Subjects, find_subjec
 from cnntune.dataset.grouping.units import merge, units_of
 from cnntune.dataset.labelling import labels
 from cnntune.dataset.labelling.corrections import Corrected, corrected, read_corrections
-from cnntune.dataset.labelling.labels import Labels
+from cnntune.dataset.labelling.encoded import Labels
 from cnntune.dataset.labelling.renaming import renamed
 from cnntune.dataset.packed import cautions, layout, statistics
 from cnntune.dataset.packed.handover import Handover
@@ -27,8 +27,6 @@ from cnntune.dataset.packed.writer import short_digests
 from cnntune.spec.errors import Answer, InputError
 from cnntune.spec.sections.dataset import ATTACHED_OPTIONS, NO_GROUPS, DatasetInfo, DatasetSpec, Grouping
 from cnntune.spec.text.counting import counted
-
-_SMALLEST_STRATUM = 20
 
 
 def finish(context: ImportContext, listing: Listing, packed: Packed, sibling: Path | None = None) -> DatasetInfo:
@@ -43,7 +41,7 @@ def finish(context: ImportContext, listing: Listing, packed: Packed, sibling: Pa
     np.save(folder / layout.Y, targets.y)
     if listing.folds is not None:
         np.save(folder / layout.FOLDS, np.unique(listing.folds[packed.kept], return_inverse=True)[1].astype(np.int32))
-    strata, duplicates = _strata(targets), units_of(packed.digests)
+    strata, duplicates = targets.strata(), units_of(packed.digests)
     if sibling and (sibling / layout.SOURCES).read_bytes() == (folder / layout.SOURCES).read_bytes():
         arrangement = Arrangement.load(sibling)
     else:
@@ -66,7 +64,7 @@ def finish(context: ImportContext, listing: Listing, packed: Packed, sibling: Pa
     context.choose(task=targets.task, group_by=context.options.group_by if context.finds_groups else NO_GROUPS)
     own_split = {name: int((arrangement.sides == side).sum()) for side, name in enumerate(SIDE_NAMES)}
     own_split = {name: count for name, count in own_split.items() if count}
-    is_named = targets.task == "regression" and not all(map(str.isdecimal, listing.headings))
+    is_named = not targets.rules.has_classes and not all(map(str.isdecimal, listing.headings))
     info = DatasetInfo(
         kind=packed.kind,
         task=targets.task,
@@ -110,7 +108,7 @@ def _targets(context: ImportContext, listing: Listing, packed: Packed, sources: 
     if options.labels:
         targets = renamed(targets, options.labels, as_numbers=options.task == "regression", is_strict=not context.like)
     if not context.like:
-        labels.require_variety(targets)
+        targets.require_variety()
     if options.class_count:
         targets = labels.with_class_count(targets, options.class_count)
     corrections = read_corrections(Path(options.corrections), context.limits) if options.corrections else []
@@ -131,7 +129,7 @@ def _arrange(
     files = units_of(packed.kept)
     samples = SampleFacts(
         strata=strata,
-        classes=targets.y if targets.task == "classification" else np.zeros_like(strata),
+        classes=targets.y if targets.rules.is_exclusive else np.zeros_like(strata),
         sides=sides,
         files=files,
         duplicates=merge(files, duplicates),
@@ -165,7 +163,7 @@ def _rows_to_compare(folder: Path, packed: Packed) -> Array:
 
 
 def _refuse_one_class(targets: Labels, sides: Array) -> None:
-    if targets.task == "classification" and len(trained := np.unique(targets.y[sides == TRAIN])) == 1:
+    if targets.rules.is_exclusive and len(trained := np.unique(targets.y[sides == TRAIN])) == 1:
         names = list(targets.classes)
         only = names.pop(trained[0])
         raise InputError(
@@ -196,22 +194,3 @@ def _origin(listing: Listing, own_split: dict[str, int], grouping: Grouping) -> 
     else:
         split = "split drawn at random"
     return f"Labels from {listing.label_origin}; {split}. {wording.describe(grouping)}".rstrip()
-
-
-def _tag_strata(y: Array) -> Array:
-    """A common combination of tags is a stratum. The other samples go with their rarest tag."""
-    by_rarity = y[:, np.argsort(y.sum(axis=0), kind="stable")]
-    rarest = np.where(by_rarity.any(axis=1), by_rarity.argmax(axis=1), y.shape[1])
-    _, combinations, counts = np.unique(np.packbits(by_rarity, axis=1), axis=0, return_inverse=True, return_counts=True)
-    common = np.where(counts[combinations] >= _SMALLEST_STRATUM, combinations + 1, 0)
-    return np.unique(rarest * (len(counts) + 1) + common, return_inverse=True)[1]
-
-
-def _strata(targets: Labels) -> Array:
-    """Classes, or bands of the first target, so that each side of a regression covers its whole range."""
-    if targets.task == "classification":
-        return targets.y
-    if targets.task == "multilabel":
-        return _tag_strata(targets.y)
-    count = len(targets.y)
-    return targets.y[:, 0].argsort(kind="stable").argsort() * min(10, max(1, count // 20)) // count

@@ -164,7 +164,7 @@ def _tuning(info: DatasetInfo) -> dict[str, Any]:
         "optimizer": {"type": "AdamW", "learning_rate": rates, "weight_decay": 0.01},
         "schedule": {"type": "cosine", "warmup_epochs": 0.5},
     }
-    if info.task == "classification" and info.kind == "images":
+    if info.rules.is_exclusive and info.kind == "images":
         crops = {"values": [0, 0.3], "name": "tuning_crop"}
         recipe |= {"label_smoothing": 0.1, "augmentation": {"crop": crops}}
     return recipe

@@ -13,7 +13,6 @@ from cnntune.spec.sections.evolution import FITNESS_METRICS
 from cnntune.spec.sections.preparation import Preparation
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.spec.sections.search import SearchSpec, parse_spec
-from cnntune.spec.tasks import TASKS
 
 DEFAULT_TRIALS = 20
 _ENSEMBLE = 5
@@ -59,7 +58,7 @@ def standardises_targets(spec: SearchSpec, info: DatasetInfo) -> bool:
     model = spec.model
     layers = (model.layers or (model.scratch and model.scratch.layers) or []) if model else []
     is_scaled = any(isinstance(layer, dict) and layer.get("type") == "Rescaling" for layer in layers[-1:])
-    return info.task == "regression" and not is_scaled and not spec.may_have_own_loss
+    return not info.rules.has_classes and not is_scaled and not spec.may_have_own_loss
 
 
 def _write_out_defaults(document: dict[str, Any], spec: SearchSpec) -> None:
@@ -76,7 +75,7 @@ def _write_out_defaults(document: dict[str, Any], spec: SearchSpec) -> None:
 
 
 def _objective(spec: SearchSpec, info: DatasetInfo) -> str:
-    valid = TASKS[info.task].metrics
+    valid = info.rules.metrics
     objective, direction, told = spec.search.objective, spec.search.direction, direction_of(spec.search.objective or "")
     if "training.genetic.fitness" in spec.code_references():
         valid = (*FITNESS_METRICS, *valid)
@@ -112,8 +111,8 @@ def _check_deploy(spec: SearchSpec, info: DatasetInfo) -> None:
 
 
 def _check_classes(spec: SearchSpec, info: DatasetInfo) -> None:
-    positive, found = spec.dataset.positive, f"{len(info.classes) or 'numeric'} {TASKS[info.task].outputs}"
-    if spec.search.threshold_rule and info.task != "multilabel" and info.positive_class is None:
+    positive, found = spec.dataset.positive, f"{len(info.classes) or 'numeric'} {info.rules.outputs}"
+    if spec.search.threshold_rule and not info.rules.most_thresholds(len(info.classes)):
         raise InputError(
             f"This needs two classes, or tags, but the data has {found}. Leave it out.", "search.threshold"
         )

@@ -58,7 +58,7 @@ def _spectrograms(usual: Spectrogram, rate: int) -> dict[str, Any]:
 def _windows(info: DatasetInfo) -> dict[str, Any]:
     steps = info.shape[0]
     windows = {"window": {"values": [steps // 4, steps // 2], "name": "window"}}
-    # A recording's regression has only its last window, whatever the stride.
-    if info.task != "regression" or info.table is None:
+    # Where only the last window is used, the stride makes no difference.
+    if not info.is_target_at_last_step:
         windows["stride"] = {"values": [steps // 8, steps // 4], "name": "stride"}
     return {"one_of": {"windows": windows, "whole": {}}, "name": "cut"}

@@ -14,7 +14,7 @@ _RARE_TAG = 0.05
 def is_skewed(info: DatasetInfo) -> bool:
     """Whether always answering one class is right most of the time, while another class is rare."""
     counts = list(filter(None, info.classes.values()))
-    return info.task == "classification" and max(counts) >= max(_SKEW * min(counts), info.samples / 2)
+    return info.rules.is_exclusive and max(counts) >= max(_SKEW * min(counts), info.samples / 2)
 
 
 def for_rare_classes(spec: SearchSpec, info: DatasetInfo) -> SearchSpec:
@@ -27,7 +27,7 @@ def for_rare_classes(spec: SearchSpec, info: DatasetInfo) -> SearchSpec:
         search = {"objective": "val_average_precision", "threshold": "balanced"}
     elif is_skewed(info):
         search = {"objective": "val_balanced_accuracy"}
-    elif info.task == "multilabel" and min(filter(None, info.classes.values())) < _RARE_TAG * info.samples:
+    elif info.rules.is_independent and min(filter(None, info.classes.values())) < _RARE_TAG * info.samples:
         search = {"threshold": "f1"}
     has_own_loss = spec.may_have_own_loss or "focal_gamma" in spec.training or spec.training.get("method") == "genetic"
     if is_skewed(info) and not has_own_loss:

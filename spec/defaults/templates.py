@@ -101,7 +101,7 @@ def _recipe(info: DatasetInfo, epochs: int) -> dict[str, Any]:
         },
         "schedule": {"type": "cosine", "warmup_epochs": round(epochs / 20, 2)},
     }
-    if info.task == "classification":
+    if info.rules.is_exclusive:
         recipe["label_smoothing"] = 0.1
     if augmentation := _augmentation(info, strong=epochs >= _AUGMENT_FROM_EPOCHS):
         recipe["augmentation"] = augmentation
@@ -110,7 +110,7 @@ def _recipe(info: DatasetInfo, epochs: int) -> dict[str, Any]:
 
 def _augmentation(info: DatasetInfo, *, strong: bool) -> dict[str, Any]:
     """A short training gains little from it. A mirrored photo shows the same thing, but a mirrored letter does not."""
-    if info.task != "classification" or info.kind not in ("images", "audio"):
+    if not info.rules.is_exclusive or info.kind not in ("images", "audio"):
         return {}
     shares = [0.05, 0.1, 0.2] if strong else [0, 0.03, 0.08]
     augmentation: dict[str, Any] = {"shift": {"values": shares, "name": "shift"}}

@@ -13,7 +13,6 @@ from cnntune.spec.network.blueprint import Blueprint, Layer, Residual
 from cnntune.spec.network.layers import ALIASES, LAYERS, parse_layer
 from cnntune.spec.network.layers.base import ImpossibleShapeError, LayerSize, format_shape
 from cnntune.spec.sections.dataset import DatasetInfo, DatasetSpec, Scaling
-from cnntune.spec.tasks import TASKS
 
 Stack = list[Layer | Residual]
 
@@ -30,7 +29,7 @@ class Assembler:
     def __init__(self, dataset: DatasetSpec, info: DatasetInfo, params: Params) -> None:
         self._dataset = dataset
         self._info = info
-        self._task = TASKS[info.task]
+        self._task = info.rules
         self._params = params
         self._names: Counter[str] = Counter()
         self._rank_settled = False

@@ -7,10 +7,11 @@ from pydantic import Field, PositiveInt, field_validator
 from cnntune.spec.base import Payload, Shape, Strict
 from cnntune.spec.sections.audio import AudioInfo, AudioOptions
 from cnntune.spec.sections.quantities import Fraction, Positive
+from cnntune.spec.tasks import TASKS, TaskName
+from cnntune.spec.tasks.base import TaskRules
 from cnntune.spec.text.counting import counted
 
 Kind = Literal["images", "arrays", "audio", "sequences"]
-TaskName = Literal["classification", "multilabel", "regression"]
 Column = Annotated[str, Field(min_length=1)] | PositiveInt
 Label = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 Attached = Annotated[str, Field(min_length=1)]
@@ -293,9 +294,18 @@ class DatasetInfo(Statistics):
         return [f"value_{number}" for number in range(1, self.outputs + 1)]
 
     @property
+    def rules(self) -> TaskRules:
+        return TASKS[self.task]
+
+    @property
+    def is_target_at_last_step(self) -> bool:
+        """A regression on a table's recording predicts the value in a window's last row."""
+        return self.table is not None and not self.rules.has_classes
+
+    @property
     def positive_class(self) -> str | None:
         """Only where each sample has one of two classes. Of two equal ones, it is the second."""
-        if self.task != "classification" or len(self.classes) != 2:
+        if not self.rules.is_exclusive or len(self.classes) != 2:
             return None
         return self.positive or min(reversed(self.classes), key=self.classes.__getitem__)
 

@@ -83,9 +83,10 @@ class Preparation(Strict):
         stride = self.stride or max(self.window // 2, 1)
         if stride > self.window:
             raise ImpossiblePointError("A stride longer than the window would skip steps.", f"{PLACE}.stride")
-        # A recording's target is that of its last step.
-        is_last_only = packed.table is not None and packed.task == "regression"
-        return [*range(0, 0 if is_last_only else steps - self.window, stride), steps - self.window]
+        last = steps - self.window
+        if packed.is_target_at_last_step:
+            return [last]
+        return [*range(0, last, stride), last]
 
     @property
     def _given(self) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.evolution import Genetic
 from cnntune.spec.sections.preparation import Preparation
 from cnntune.spec.sections.quantities import NO_SWITCH, Fraction, NotNegative, Positive, Proportion
-from cnntune.spec.tasks import TASKS
 
 Count = Annotated[int, Field(ge=1, le=1_000_000), NO_SWITCH]
 
@@ -192,16 +191,16 @@ class Recipe(Strict):
 
     def softens_labels(self, info: DatasetInfo) -> bool:
         """Then the task's own loss takes the place of a compiled model's, which may need whole labels."""
-        return TASKS[info.task].has_classes and any((self.label_smoothing, self.augmentation.mixup, self.focal_gamma))
+        return info.rules.has_classes and any((self.label_smoothing, self.augmentation.mixup, self.focal_gamma))
 
     def check(self, info: DatasetInfo) -> None:
         """Raises InputError for what this data set cannot be trained with."""
-        if TASKS[info.task].activation == "sigmoid" and self.class_weights != "none":
+        if info.rules.is_independent and self.class_weights != "none":
             raise InputError("This needs one class for each sample, but these have tags.", "training.class_weights")
-        if not TASKS[info.task].has_classes and (self.label_smoothing or self.class_weights != "none"):
+        if not info.rules.has_classes and (self.label_smoothing or self.class_weights != "none"):
             key = "label_smoothing" if self.label_smoothing else "class_weights"
             raise InputError("The targets are numbers, not classes. Leave this out.", f"training.{key}")
-        if self.focal_gamma and (not TASKS[info.task].has_classes or self.method == "genetic"):
+        if self.focal_gamma and (not info.rules.has_classes or self.method == "genetic"):
             raise InputError("This needs classes or tags, and training by gradient.", "training.focal_gamma")
         for name in self.class_weights if isinstance(self.class_weights, dict) else ():
             if name not in info.classes:

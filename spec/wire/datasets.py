@@ -8,8 +8,9 @@ from pydantic import Field
 from cnntune.spec.base import Payload, Shape, Strict
 from cnntune.spec.errors import Fault
 from cnntune.spec.sections.audio import AudioInfo
-from cnntune.spec.sections.dataset import SkippedFile, TaskName
+from cnntune.spec.sections.dataset import SkippedFile
 from cnntune.spec.states import ImportState
+from cnntune.spec.tasks import TaskName
 
 
 class StoredDataset(Payload):

@@ -13,7 +13,6 @@ from cnntune.spec.wire.input_steps import InputSteps
 CARD_NAME = "cnntune.json"
 CARD_FORMAT = 3
 """An earlier reader would pass over the newer ways to prepare files, such as a background, and so answer wrongly."""
-DEFAULT_THRESHOLD = 0.5
 _APPLIED = ("scaling", "mean", "variance", "target_mean", "target_spread")
 _APPLIED_KEY = "already_in_the_model"
 """Under `data`, a reader would take these for steps of their own, and apply them a second time."""
@@ -50,8 +49,7 @@ class ModelCard(Payload):
     def _thresholds_fit_the_task(self) -> Self:
         if unknown := self.thresholds.keys() - self.data.classes.keys():
             raise ValueError(f"There is a threshold for {min(unknown)!r}, which is not a class.")
-        is_binary = len(self.data.classes) == 2 and len(self.thresholds) == 1
-        if self.thresholds and self.data.task != "multilabel" and not is_binary:
+        if len(self.thresholds) > self.data.rules.most_thresholds(len(self.data.classes)):
             raise ValueError("A threshold is for one of two classes, or for tags.")
         return self
 
@@ -73,21 +71,7 @@ class ModelCard(Payload):
         >>> card.answer("new.jpg", [0.2, 0.8])
         {'path': 'new.jpg', 'label': 'dog', 'confidence': 0.8, 'probabilities': {'cat': 0.2, 'dog': 0.8}}
         """
-        if self.data.task == "regression":
-            return {"path": path, "values": list(output)}
-        answer = self._labelled(path, dict(zip(self.data.classes, output, strict=True)))
-        return answer | {"thresholds": self.thresholds} if self.thresholds else answer
-
-    def _labelled(self, path: str, probabilities: dict[str, float]) -> dict[str, Any]:
-        if self.data.task == "multilabel":
-            tags = [tag for tag, value in probabilities.items() if value >= self.thresholds.get(tag, DEFAULT_THRESHOLD)]
-            return {"path": path, "label": ", ".join(tags), "labels": tags, "probabilities": probabilities}
-        label = self._choose_class(probabilities)
-        return {"path": path, "label": label, "confidence": probabilities[label], "probabilities": probabilities}
-
-    def _choose_class(self, probabilities: dict[str, float]) -> str:
-        if not self.thresholds:
-            return max(probabilities, key=probabilities.__getitem__)
-        [(positive, threshold)] = self.thresholds.items()
-        [negative] = probabilities.keys() - {positive}
-        return positive if probabilities[positive] >= threshold else negative
+        answer = {"path": path} | self.data.rules.answer(output, list(self.data.classes), self.thresholds)
+        if self.thresholds:
+            answer["thresholds"] = self.thresholds
+        return answer

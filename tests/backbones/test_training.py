@@ -19,6 +19,7 @@ from cnntune.spec.backbones.block_range import BlockRange, InputAdapter
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.sections.search import parse_spec
+from cnntune.spec.tasks import TASKS
 from cnntune.spec.wire.model_card import ModelCard
 from cnntune.worker.contract import Assignment
 from cnntune.worker.training.backbones import features
@@ -46,10 +47,10 @@ def pretrained(data, backbone=SMALL, head=None, **training):
 def test_solved_heads_are_ridge_regression_and_discriminant_analysis(width):
     random, rows = np.random.default_rng(0), np.arange(300)
     x = (random.normal(size=(900, width)) + 2 * np.eye(3, width)[np.arange(900) % 3]).astype(np.float32)
-    kernel, bias, _ = solve("regression", x.__getitem__, rows, x[:300, :2] ** 2, np.ones(2), 0.5)
+    kernel, bias, _ = solve(TASKS["regression"], x.__getitem__, rows, x[:300, :2] ** 2, np.ones(2), 0.5)
     np.testing.assert_allclose(x @ kernel + bias, Ridge(150).fit(x[:300], x[:300, :2] ** 2).predict(x), atol=1e-3)
     shrinkage = 1e-4 if width < 300 else 1.0
-    kernel, bias, _ = solve("classification", x.__getitem__, rows, rows % 3, np.ones(3), shrinkage)
+    kernel, bias, _ = solve(TASKS["classification"], x.__getitem__, rows, rows % 3, np.ones(3), shrinkage)
     peer = LinearDiscriminantAnalysis("lsqr", shrinkage=shrinkage / (1 + shrinkage)).fit(x[:300], rows % 3)
     assert np.mean((x[300:] @ kernel + bias).argmax(1) == peer.predict(x[300:])) > 0.97
 
@@ -158,11 +159,11 @@ def test_a_cut_cache_of_features_does_not_change_the_score(trainer, ten_digits):
 
 def test_any_share_holds_every_class_and_tag():
     classes = np.repeat(np.arange(1000), 5)
-    small, large = (stratified_share(np.arange(5000), classes, share, has_classes=True) for share in (0.02, 0.5))
+    small, large = (stratified_share(np.arange(5000), classes, share, TASKS["classification"]) for share in (0.02, 0.5))
     assert np.bincount(classes[small]).tolist() == [2] * 1000
     assert (len(large), set(small) <= set(large)) == (2500, True)
     tags = np.column_stack([np.arange(5000) % 2, np.arange(5000) < 3])
-    chosen = stratified_share(np.arange(5000), tags, 0.01, has_classes=True)
+    chosen = stratified_share(np.arange(5000), tags, 0.01, TASKS["multilabel"])
     assert (tags[chosen, 1].sum(), len(chosen) <= 52) == (2, True)
 
 

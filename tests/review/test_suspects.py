@@ -13,6 +13,7 @@ from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.sections.search import parse_spec
+from cnntune.spec.tasks import TASKS
 from cnntune.worker.contract import Assignment, Trained
 from cnntune.worker.training.backbones.features import FrozenFeatures
 from cnntune.worker.training.backbones.solving import solve
@@ -40,7 +41,7 @@ def test_a_left_out_score_is_that_of_a_head_which_never_saw_the_sample():
     random = np.random.default_rng(0)
     x = random.normal(size=(1100, 12)).astype(np.float32)
     y = x[:, :2] + random.normal(size=(1100, 2)).astype(np.float32)
-    left_out = solve("regression", x.__getitem__, np.arange(1100), y, np.ones(2), 0.1, left_out=1100).left_out
+    left_out = solve(TASKS["regression"], x.__getitem__, np.arange(1100), y, np.ones(2), 0.1, left_out=1100).left_out
     without_last = Ridge(110).fit(x[:-1], y[:-1]).predict(x[-1:])
     np.testing.assert_allclose(left_out[-1:], without_last, atol=3e-3)
 

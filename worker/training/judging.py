@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from cnntune.dataset.grouping.sketches import likeness_vectors, sketch
+from cnntune.dataset.labelling.encoded import LABELS
 from cnntune.dataset.packed import layout
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.dataset.packed.splits import Split
@@ -113,7 +114,7 @@ class Judge:
         if len(labels) < _FEW_SAMPLES:
             yield f"The {side} score rests on only {counted(len(labels), 'sample')}. {mend}"
         elif rules.has_classes:
-            counts = np.bincount(labels, minlength=info.outputs) if labels.ndim == 1 else (labels > 0.5).sum(0)
+            counts = LABELS[info.task].count(labels, info.outputs)
             if few := sorted(pair for pair in zip(counts, info.classes, strict=True) if pair[0] < _FEW_OF_A_KIND):
                 named = ", ".join(f"{count} of {name!r}" for count, name in few[:_NAMED])
                 more = f", and under {_FEW_OF_A_KIND} of {len(few) - _NAMED} more" if len(few) > _NAMED else ""

@@ -108,7 +108,7 @@ class Verdict:
         """The classes or tags that a threshold decides on."""
         info = self.plan.info
         present = [report for report in self.evaluation.classes if report.samples]
-        return [report for report in present if info.task == "multilabel" or report.name == info.positive_class]
+        return [report for report in present if info.rules.is_independent or report.name == info.positive_class]
 
     def _targets(self) -> Iterator[str]:
         targets = self.evaluation.targets

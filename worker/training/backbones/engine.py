@@ -123,8 +123,8 @@ class BackboneEngine(Engine):
 
         places = np.arange(len(labels) * copies)
         weights, shrinkage = self._feed.class_weights(self._recipe), self._model.head.shrinkage
-        kernel, bias, _ = solve(task.info.task, read, places, labels.repeat(copies, axis=0), weights, shrinkage, copies)
-        if body.is_live and task.info.task == "classification":
+        kernel, bias, _ = solve(task.rules, read, places, labels.repeat(copies, axis=0), weights, shrinkage, copies)
+        if body.is_live and task.rules.is_exclusive:
             kernel, bias = kernel * _SOFTENING, bias * _SOFTENING
         return standardise._asdict() | {"kernel": kernel, "bias": bias}
 
@@ -149,7 +149,7 @@ class BackboneEngine(Engine):
         if task.rules.has_classes and not np.isin(labels, (0, 1)).all():
             mend = "Give model.head a `dropout`, or the backbone a `fine_tune`."
             raise FatalSearchError(f"training.pipeline: It blends labels, which a solved head cannot take. {mend}")
-        return np.concatenate(features), labels.argmax(axis=1) if task.info.task == "classification" else labels
+        return np.concatenate(features), labels.argmax(axis=1) if task.rules.is_exclusive else labels
 
     @property
     def _steps(self) -> int:

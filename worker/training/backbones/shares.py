@@ -3,33 +3,34 @@
 import numpy as np
 
 from cnntune.spec.backbones.sections import FEWEST_OF_A_CLASS
+from cnntune.spec.tasks.base import TaskRules
 from cnntune.worker.training.backbones.tensors import Array
 from cnntune.worker.training.data.feed import Feed
 
 
 def rows_to_learn_from(feed: Feed, share: float) -> Array:
     """A refit adds all of the validation samples to the very share that its trial had, so it computes nothing anew."""
-    split, has_classes = feed.split, feed.task.rules.has_classes
+    split, rules = feed.split, feed.task.rules
     rows = split.train
     if share < 1:
         added = np.intersect1d(split.train, split.validation)
         trained = np.setdiff1d(split.train, added)
-        rows = np.union1d(stratified_share(trained, feed.labels(trained), share, has_classes=has_classes), added)
-    return stratified_share(rows, feed.labels(rows), 1.0, has_classes=has_classes)
+        rows = np.union1d(stratified_share(trained, feed.labels(trained), share, rules), added)
+    return stratified_share(rows, feed.labels(rows), 1.0, rules)
 
 
-def stratified_share(rows: Array, labels: Array, share: float, *, has_classes: bool) -> Array:
+def stratified_share(rows: Array, labels: Array, share: float, rules: TaskRules) -> Array:
     """In a fixed random order in which classes take turns, so that a smaller share is part of a larger one.
 
     It grows beyond `share` as far as it must to hold every class or tag.
     """
     order = np.random.default_rng(0).permutation(len(rows))
     is_needed = np.zeros(len(rows), bool)
-    if has_classes and labels.ndim == 1:
+    if rules.is_exclusive:
         ranks = _ranks_in_class(labels[order])
         turns = np.argsort(ranks / np.bincount(labels)[labels[order]], kind="stable")
         order, is_needed = order[turns], ranks[turns] < FEWEST_OF_A_CLASS
-    elif has_classes:
+    elif rules.is_independent:
         for has_tag in labels[order].T:
             is_needed[np.flatnonzero(has_tag)[:FEWEST_OF_A_CLASS]] = True
     is_needed[: max(round(share * len(rows)), FEWEST_OF_A_CLASS)] = True

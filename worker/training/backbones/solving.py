@@ -16,6 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, optimize, special
 
+from cnntune.spec.tasks.base import TaskRules
+
 Array = NDArray[Any]
 Read = Callable[[Array], Array]
 """From sample indices to a row of features for each."""
@@ -69,7 +71,7 @@ class Solution(NamedTuple):
 
 
 def solve(
-    task: str,
+    rules: TaskRules,
     read: Read,
     rows: Array,
     labels: Array,
@@ -82,14 +84,14 @@ def solve(
 
     Each sample may be there as 2 or 4 `copies` in a row, which are then left out together.
     """
-    is_single = task == "classification"
+    is_single = rules.is_exclusive
     targets = (labels[:, None] == np.arange(len(class_weights)) if is_single else labels).astype(np.float32)
     mean = targets.mean(0)
     ridge = _ridge(read, rows, targets - mean, shrinkage, copies, left_out)
     # A head's scores are the ridge's predictions, times `mixing`, plus `offsets`.
     if is_single:
         mixing, offsets = _discriminant(ridge, labels[: len(ridge.left_out)], mean, class_weights)
-    elif task == "multilabel":
+    elif rules.is_independent:
         slopes, offsets = np.array(list(map(_logistic, ridge.left_out.T, targets[: len(ridge.left_out)].T))).T
         mixing = np.diag(slopes)
     else:

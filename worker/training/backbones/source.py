@@ -13,7 +13,6 @@ from cnntune.spec.backbones.sections import Mirror, Pretrained
 from cnntune.spec.backbones.source import Backbones
 from cnntune.spec.base import Params
 from cnntune.spec.footprint import ModelSize
-from cnntune.spec.tasks import TASKS
 from cnntune.worker.contract import Arrays, Workspace
 from cnntune.worker.training.backbones.layers import Builder, Tensor, loaded
 from cnntune.worker.training.backbones.model import FeatureExtractor, adapter_for, prefix_of, pretrained_at
@@ -58,7 +57,7 @@ class BackbonesSource(LayersSource):
         features = layers.Concatenate(name="features")(rows) if len(rows) > 1 else rows[0]
         if len(mirrors) > 1:
             features = ops.mean(ops.reshape(features, (len(mirrors), -1, features.shape[1])), axis=0)
-        whole = keras.Model(inputs, _head(features, stored, TASKS[info.task].activation), name="network")
+        whole = keras.Model(inputs, _head(features, stored, info.rules.activation), name="network")
         for layer in whole.layers:
             if stored_name(layer, 0) in stored:
                 layer.set_weights([stored[stored_name(layer, index)] for index in range(len(layer.weights))])

@@ -47,7 +47,7 @@ class Teacher:
             plain = self._features[0]
             standardise = Standardiser.fit(plain.read(labelled[:_MEASURED_SAMPLES]), [plain.width])
             kernel, bias, _ = solve(
-                task.info.task,
+                task.rules,
                 lambda batch: standardise(plain.read(batch)),
                 labelled,
                 feed.labels(labelled),

@@ -38,12 +38,16 @@ class CardedModel(ABC):
         by_sample = np.split(outputs, np.cumsum([len(sample.inputs) for sample in samples])[:-1])
         return [self._answer(sample, own) for sample, own in zip(samples, by_sample, strict=True)]
 
-    def _answer(self, sample: Sample, outputs: NDArray[Any]) -> dict[str, Any]:
+    def pooled(self, sample: Sample, outputs: NDArray[Any]) -> NDArray[Any]:
         """A long file has a tag if any of its windows has. Otherwise its windows are averaged, the louder for more."""
+        if self.card.data.rules.is_independent:
+            return np.asarray(outputs.max(0))
+        return np.asarray(np.average(outputs, 0, sample.weights))
+
+    def _answer(self, sample: Sample, outputs: NDArray[Any]) -> dict[str, Any]:
         if len(outputs) == 1:
             return self.card.answer(sample.name, outputs[0].tolist())
-        whole = outputs.max(0) if self.card.data.task == "multilabel" else np.average(outputs, 0, sample.weights)
-        return self.card.answer(sample.name, whole.tolist()) | {"windows": len(outputs)}
+        return self.card.answer(sample.name, self.pooled(sample, outputs).tolist()) | {"windows": len(outputs)}
 
 
 class ConvertedModel(CardedModel):

@@ -107,7 +107,7 @@ def _check(
 ) -> None:
     """A file whose numbers are rounded is held to `mean_tolerance`, and any other to Keras on every sample."""
     # Targets may differ in size by many times.
-    size = np.maximum(np.abs(expected).max(axis=0), 1e-6) if card.data.task == "regression" else 1
+    size = 1 if card.data.rules.has_classes else np.maximum(np.abs(expected).max(axis=0), 1e-6)
     if card.data.has_wide_targets:
         size = np.maximum(np.abs(expected - card.data.target_mean).max(axis=0), card.data.target_spread)
     worst = (np.abs(outputs - expected) / size).max(axis=1)
@@ -121,7 +121,7 @@ def _check(
 
 
 def _count_same_labels(outputs: NDArray[Any], expected: NDArray[Any], card: ModelCard) -> int | None:
-    if card.data.task == "regression":
+    if not card.data.rules.has_classes:
         return None
     pairs = zip(outputs.tolist(), expected.tolist(), strict=True)
     return sum(card.answer("", output)["label"] == card.answer("", wanted)["label"] for output, wanted in pairs)

@@ -9,7 +9,7 @@ from keras import KerasTensor, layers, ops
 from cnntune.dataset.decoders.spectrograms import WHISPER_OFFSET, WHISPER_SCALE, mel_filters, power_scale
 from cnntune.spec.sections.audio import Spectrogram
 from cnntune.spec.sections.dataset import DatasetInfo
-from cnntune.worker.training.tasks.regression import Regression
+from cnntune.worker.training.tasks import task_for
 
 _FOURIER, _MEL, _FEATURES = "fourier_basis", "mel_filters", "audio_features"
 AXIS_MATRIX = "axis_matrix"
@@ -64,7 +64,7 @@ def in_target_units(network: keras.Model, info: DatasetInfo) -> keras.Model:
     """Undoes the standardising of a regression's targets."""
     if not info.standardises_targets:
         return network
-    task, inputs = Regression(info), keras.Input(network.input_shape[1:], name="input")
+    task, inputs = task_for(info), keras.Input(network.input_shape[1:], name="input")
     dtype = "float64" if info.has_wide_targets else "float32"
     units = layers.Rescaling(task.scale.tolist(), task.offset.tolist(), dtype=dtype, name="target_units")
     return keras.Model(inputs, units(network(inputs)), name="regression")

@@ -52,9 +52,9 @@ def load_saved_again(path: Path, info: DatasetInfo, code: Sequence[Path] = ()) -
     if outputs.shape != (2, info.outputs):
         raise InputError(f"{path} gives shape {outputs.shape[1:]}, and the card {(info.outputs,)}. {mend}", "--card")
     are_probabilities = outputs.min() >= 0 and outputs.max() <= 1
-    if info.task == "classification":
+    if info.rules.is_exclusive:
         are_probabilities = are_probabilities and np.allclose(outputs.sum(axis=1), 1, atol=0.01)
-    if info.task != "regression" and not are_probabilities:
+    if info.rules.has_classes and not are_probabilities:
         raise InputError(f"{path} does not give probabilities. End it in a softmax, or for tags a sigmoid.", "--card")
     return model
 

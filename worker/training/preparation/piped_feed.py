@@ -11,7 +11,6 @@ from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.preparation.pipeline import Pipeline, raw_labels, refusal
 from cnntune.worker.training.preparation.sets import DerivedSet
 from cnntune.worker.training.tasks.base import Array
-from cnntune.worker.training.tasks.regression import Regression
 
 _MEASURED_SAMPLES = 128
 _BLOCK_VALUES = 400_000
@@ -59,11 +58,11 @@ class PipedFeed(Feed):
                 f"for validation samples of shape {self.info.shape}. Give single samples of that one shape: cnntune "
                 "makes the batches."
             )
-        return self.info.task == "classification" and math.prod(y.shape) > 1
+        return self.info.rules.is_exclusive and math.prod(y.shape) > 1
 
     @property
     def _label_size(self) -> int:
-        return 1 if self.info.task == "classification" else self.info.outputs
+        return 1 if self.info.rules.is_exclusive else self.info.outputs
 
     @cached_property
     def _length(self) -> int:
@@ -125,7 +124,7 @@ class PipedFeed(Feed):
         def batch(step: Any, pair: tuple[Any, Any]) -> tuple[Any, Any, Any]:
             x, targets = self._as_floats(pair[0]), self._targets(pair[1])
             weights = tf.ones_like(targets[:, :1])
-            if self.info.task == "classification":
+            if self.info.rules.is_exclusive:
                 weights = tf.linalg.matvec(targets, values["class_weights"])[:, None]
             targets = self._smoothed(targets, values["smoothing"])
             augmented = self._augmented(values["augmentation"], seed + tf.stack([0, step + 1]), (x, targets, weights))
@@ -151,11 +150,9 @@ class PipedFeed(Feed):
         return tf.ensure_shape(tf.cast(x, tf.float32), [None, *self.info.shape])
 
     def _targets(self, y: Any) -> Any:
-        if self.info.task != "classification" or self.has_target_rows:
+        if not self.info.rules.is_exclusive or self.has_target_rows:
             rows = tf.cast(tf.reshape(y, [-1, self.info.outputs]), tf.float64)
-            if isinstance(self.task, Regression):
-                rows = (rows - self.task.offset) / self.task.scale
-            return tf.cast(rows, tf.float32)
+            return tf.cast((rows - self.task.offset) / self.task.scale, tf.float32)
         numbers = tf.cast(tf.reshape(y, [-1]), tf.float32)
         if self.info.outputs == 2:
             return tf.stack([1 - numbers, numbers], 1)
@@ -163,5 +160,5 @@ class PipedFeed(Feed):
             return tf.one_hot(tf.cast(numbers, tf.int32), self.info.outputs)
 
     def _smoothed(self, targets: Any, smoothing: Any) -> Any:
-        choices = self.info.outputs if self.info.task == "classification" else 2
+        choices = self.info.outputs if self.info.rules.is_exclusive else 2
         return targets * (1 - smoothing) + smoothing / choices

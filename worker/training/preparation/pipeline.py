@@ -119,12 +119,12 @@ class Pipeline:
 
     def _any_labels(self, count: int) -> Array:
         places, outputs = np.arange(count) % self._packed.outputs, self._packed.outputs
-        return places if self._packed.task == "classification" else np.eye(outputs)[places]
+        return places if self._packed.rules.is_exclusive else np.eye(outputs)[places]
 
 
 def raw_labels(y: Array, info: DatasetInfo) -> Array:
     """As the function gets them: a class number, a 0 or 1 for each tag, or the targets in their own units."""
-    if info.task == "classification":
+    if info.rules.is_exclusive:
         return y.astype(np.int32)
     return y.astype(np.float64 if info.has_wide_targets else np.float32)
 

@@ -194,7 +194,7 @@ def _warnings(scored: _Scored, *, is_recorded: bool) -> list[str]:
     if unknown := scored.unknown:
         fate = (
             "They are ignored"
-            if data.task == "multilabel"
+            if data.rules.is_independent
             else f"{counted(sum(unknown.values()), 'sample is', 'samples are')} left out"
         )
         warnings.append(f"The model does not know {some(list(unknown), 10)}. {fate}.")

@@ -49,8 +49,7 @@ def explain_file(model: CardedModel, file: Path, label: str | None, limits: Limi
     """Of a long recording, it takes the window that speaks most for the answer."""
     sample, info = only_sample_in(file, model.card.data, limits), model.card.data
     outputs = model.outputs(sample.inputs)
-    whole = outputs.max(0) if info.task == "multilabel" else np.average(outputs, 0, sample.weights)
-    column = _column(model.card, whole, label)
+    column = _column(model.card, model.pooled(sample, outputs), label)
     explanation = _explain(model.outputs, model, sample.inputs[outputs[:, column].argmax()], column)
     return _on_the_file(explanation, file, model.card) if info.kind == "images" else explanation
 
@@ -81,7 +80,7 @@ def _explain(run: Callable[[Array], Array], model: CardedModel, sample: Array, c
         if not info.classes:
             return np.asarray(-np.abs(own - answer))
         # Log-odds still move where a probability has long been rounded to 1.
-        rest = 1 - own if info.task == "multilabel" else np.delete(outputs, column, axis=1).sum(axis=1)
+        rest = 1 - own if info.rules.is_independent else np.delete(outputs, column, axis=1).sum(axis=1)
         least = _TINY if (rest > 0).any() else 1e-7
         return np.asarray(np.log(own.clip(least)) - np.log(rest.clip(least)))
 
@@ -92,7 +91,7 @@ def _explain(run: Callable[[Array], Array], model: CardedModel, sample: Array, c
 def _column(card: ModelCard, outputs: Array, label: str | None) -> int:
     """The output to explain: the one named, or else the answer, the likeliest tag, or the first target."""
     names = list(card.data.classes) or card.data.target_names
-    if label is None and card.data.task == "classification":
+    if label is None and card.data.rules.is_exclusive:
         label = card.answer("", outputs.tolist())["label"]
     if label is None:
         return int(outputs.argmax()) if card.data.classes else 0

@@ -19,16 +19,14 @@ def learning_curve(read: Read, widths: list[int], train: Array, feed: Feed, obje
     """`read` gives features that have learned nothing from the labels. None where the samples are too few to divide."""
     task, validation = feed.task, feed.split.validation
     name = task.known_metric(objective)
-    parts = [
-        stratified_share(train, feed.labels(train), share, has_classes=task.rules.has_classes) for share in _SHARES
-    ]
+    parts = [stratified_share(train, feed.labels(train), share, task.rules) for share in _SHARES]
     if len({len(part) for part in parts}) < len(parts):
         return None
     standardise = Standardiser.fit(read(parts[-1][:_MEASURED_SAMPLES]), widths)
 
     def score(rows: Array) -> float:
         weights = np.ones(task.info.outputs)
-        head = solve(task.info.task, lambda some: standardise(read(some)), rows, feed.labels(rows), weights, SHRINKAGE)
+        head = solve(task.rules, lambda some: standardise(read(some)), rows, feed.labels(rows), weights, SHRINKAGE)
         scores = np.concatenate([standardise(read(some)) @ head.kernel + head.bias for some in blocks(validation)])
         return task.reported(name, task.measure(name, scores, feed.labels(validation)))
 

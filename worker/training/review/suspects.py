@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cnntune.dataset.labelling.labels import Labels
+from cnntune.dataset.labelling.encoded import LABELS
 from cnntune.spec.wire.reports import Suspect
 from cnntune.worker.training.backbones.solving import Read, Standardiser, blocks, solve
 from cnntune.worker.training.data.feed import Feed
@@ -25,7 +25,7 @@ def unseen_scores(read: Read, widths: list[int], known: Array, others: Array, la
     features = read(known[fitted])
     standardise = Standardiser.fit(features, widths)
     head = solve(
-        task.info.task,
+        task.rules,
         lambda places: standardise(features[places]),
         np.arange(len(fitted)),
         labels[fitted],
@@ -52,7 +52,7 @@ def ranked_suspects(rows: Array, scores: Array, feed: Feed, sides: Array) -> tup
     worst = np.argsort(-doubts, kind="stable")[: min(np.count_nonzero(doubts), _MOST_SUSPECTS)]
     if not len(worst):
         return ()
-    targets, suggested = Labels(feed.info.task, feed.data.y, feed.info.classes), feed.task.likeliest(means[worst])
+    targets, suggested = LABELS[feed.info.task](feed.data.y, feed.info.classes), feed.task.likeliest(means[worst])
     return tuple(
         Suspect(
             sample=samples[place],

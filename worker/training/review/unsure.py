@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cnntune.dataset.decoders.samples import Sample
-from cnntune.spec.wire.model_card import DEFAULT_THRESHOLD
+from cnntune.spec.tasks.multilabel import DEFAULT_THRESHOLD
 from cnntune.worker.training.export.carded import CardedModel
 
 Answer = dict[str, Any]

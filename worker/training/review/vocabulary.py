@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnntune.dataset.labelling.encoded import LABELS
 from cnntune.dataset.labelling.spelling import spelling_key
 from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import DatasetInfo
@@ -30,11 +31,8 @@ def translated(y: Array, data: DatasetInfo, model: DatasetInfo) -> Translated:
     unknown = {
         name: count for (name, count), place in zip(data.classes.items(), places, strict=True) if place < 0 < count
     }
-    if y.ndim == 1:
-        return Translated(places[y].clip(0), places[y] >= 0, unknown)
-    tags = np.zeros((len(y), len(model.classes)), np.uint8)
-    tags[:, places[places >= 0]] = y[:, places >= 0]
-    return Translated(tags, np.full(len(y), (places >= 0).any()), unknown)
+    moved, is_known = LABELS[data.task](y, data.classes).moved(places, len(model.classes))
+    return Translated(moved, is_known, unknown)
 
 
 def _in_order_of_targets(y: Array, data: DatasetInfo, model: DatasetInfo) -> Array:

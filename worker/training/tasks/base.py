@@ -15,11 +15,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from cnntune.dataset.labelling.labels import Labels
+from cnntune.dataset.labelling.encoded import LABELS
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.spec.sections.search import Threshold
-from cnntune.spec.tasks import TASKS
 
 Array = NDArray[Any]
 MISTAKES = 1000
@@ -32,12 +31,14 @@ class Task(ABC):
 
     def __init__(self, info: DatasetInfo) -> None:
         self.info = info
-        self.rules = TASKS[info.task]
+        self.rules = info.rules
         self.metrics = tuple(dict.fromkeys(name.removeprefix("val_") for name in self.rules.metrics))
         """All that `measure` knows, the default objective first."""
         self.focal_gamma = 0.0
         """Of the training loss. `measure` always gives the plain one, so that trials can be compared."""
         self.thresholds: Mapping[str, float] = {}
+        self.offset, self.scale = np.zeros(info.outputs), np.ones(info.outputs)
+        """A label in the user's units is what the network learns, times `scale`, plus `offset`."""
 
     def known_metric(self, objective: str | None) -> str:
         """The objective as one of `metrics` or, where only a user's own code can measure it, the default."""
@@ -109,7 +110,7 @@ class Task(ABC):
 
     def written(self, labels: Array) -> list[str]:
         """As `samples.csv` has them."""
-        targets = Labels(self.info.task, labels, self.info.classes)
+        targets = LABELS[self.info.task](labels, self.info.classes)
         return [targets.written(row) for row in range(len(labels))]
 
     def soft_targets(self, scores: Array) -> Array:

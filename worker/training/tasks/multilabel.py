@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from cnntune.spec.sections.search import Threshold
-from cnntune.spec.wire.model_card import DEFAULT_THRESHOLD
+from cnntune.spec.tasks.multilabel import DEFAULT_THRESHOLD
 from cnntune.spec.wire.reports import ClassReport, Mistake
 from cnntune.worker.training.tasks import focal, ranking
 from cnntune.worker.training.tasks.base import MISTAKES, Array, Task, mean_or, precision_recall_f1

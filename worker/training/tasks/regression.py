@@ -27,8 +27,6 @@ class Regression(Task):
 
     def __init__(self, info: DatasetInfo) -> None:
         super().__init__(info)
-        self.offset, self.scale = np.zeros(info.outputs), np.ones(info.outputs)
-        """A target is its standardised value times `scale`, plus `offset`."""
         if info.standardises_targets:
             spread = np.array(info.target_spread)
             self.offset, self.scale = np.array(info.target_mean), np.where(spread > 0, spread, spread.max() or 1)

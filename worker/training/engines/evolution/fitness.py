@@ -64,7 +64,7 @@ class FitnessEvaluator:
         forward = PopulationPass(network)
         self._keeps_output = forward.keeps_output
         self._outputs = Runner(forward, train, _by_sample, tick, xla=False)
-        summary = None if fitness or forward.keeps_output else _SUMS.get((task.info.task, self._objective))
+        summary = None if fitness or forward.keeps_output else _SUMS.get((task.rules.activation, self._objective))
         self._sums = summary and Runner(forward, train, summary, tick, xla=xla and forward.is_dense)
         self.inference_ms: float | None = None
 
@@ -139,9 +139,9 @@ def _sums(fitness: Any, tie_break: Any) -> Any:
 
 
 _SUMS = {
-    ("classification", "accuracy"): _accuracy,
-    ("classification", "loss"): _cross_entropy,
-    ("regression", "mae"): _absolute_error,
-    ("regression", "loss"): _squared_error,
+    ("softmax", "accuracy"): _accuracy,
+    ("softmax", "loss"): _cross_entropy,
+    (None, "mae"): _absolute_error,
+    (None, "loss"): _squared_error,
 }
-"""The objectives that are sums over samples, and so never leave the graph, by task."""
+"""The objectives that are sums over samples, and so never leave the graph, by the output layer's activation."""

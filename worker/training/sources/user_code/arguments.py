@@ -105,7 +105,7 @@ class Binder:
             fits = isinstance(default, tuple | list) and shape in ((*default, 1), tuple(default[:-1]))
             return default if fits else shape
         if name in _CLASSES or (is_required and name in _MAYBE_CLASSES):
-            is_one_unit = (default, outputs, self._info.task) == (1, 2, "classification")
+            is_one_unit = default == 1 and outputs == 2 and self._info.rules.is_exclusive
             return default if is_one_unit or isinstance(default, list | tuple | dict) else outputs
         sides = (side for names, side in zip(_MAYBE_SIDES, shape, strict=False) if name in names)
         return next(sides, None) if is_required and len(shape) == 3 else None

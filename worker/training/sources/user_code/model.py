@@ -9,7 +9,6 @@ import tensorflow as tf
 from cnntune.spec.base import Shape
 from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import DatasetInfo
-from cnntune.spec.tasks import TASKS
 from cnntune.worker.training.sources.structure import input_shape, parts
 from cnntune.worker.training.sources.user_code.parameters import FIELD
 
@@ -63,9 +62,9 @@ def build_for(model: keras.Model, shape: Shape, info: DatasetInfo, reference: st
 
 
 def _check_output(shape: tuple[int, ...], info: DatasetInfo, reference: str) -> None:
-    if shape == (info.outputs,) or (shape, info.outputs, TASKS[info.task].activation) == ((1,), 2, "softmax"):
+    if shape == (info.outputs,) or (shape == (1,) and info.outputs == 2 and info.rules.is_exclusive):
         return
-    needed = f"{info.outputs} {TASKS[info.task].outputs}"
+    needed = f"{info.outputs} {info.rules.outputs}"
     if len(shape) == 1:
         fault = f"has {shape[0]} outputs, but the data set has {needed}. Give its last layer {info.outputs} units"
     else:
