@@ -17,46 +17,60 @@ def _paths(value: Any) -> Any:
     """Separated by commas, or a JSON list."""
     if not isinstance(value, str):
         return value
-    return json.loads(value) if value.startswith("[") else [part for part in value.split(",") if part]
+    if value.startswith("["):
+        return json.loads(value)
+    return [part for part in value.split(",") if part]
 
 
 Paths = Annotated[list[Path], NoDecode, BeforeValidator(_paths)]
 
 
 class Settings(BaseSettings):
+    """How this process finds the database, the queue and the store, and how patient it is."""
+
     model_config = SettingsConfigDict(env_prefix="CNNTUNE_", env_nested_delimiter="__", env_ignore_empty=True)
 
     home: Path = Field(default_factory=lambda: Path.home() / ".cnntune")
-    """Holds caches and logs and, unless URLs say otherwise, the database and the store."""
+    """The folder for caches and logs and, unless URLs say otherwise, the database and the store. Left out, it is
+    `~/.cnntune`.
+    """
     database_url: SecretStr | None = None
+    """`postgresql://user:password@host/name`, with `?sslmode=require` for TLS. Left out, it is SQLite in the home."""
     redis_url: SecretStr | None = None
-    """Without it, `run` and `serve` start a private Redis; with none installed, jobs come from the database."""
+    """`redis://` or `rediss://`, of Redis or Valkey. Left out, `run` and `serve` start a private one if one is
+    installed, and else workers poll the database.
+    """
     store_url: SecretStr | None = None
+    """A folder, or `s3://bucket/prefix` in a bucket that exists. Left out, it is a folder in the home."""
     pool: str = "default"
+    """Workers train only the searches that were submitted to an API of the same pool."""
 
     limits: Limits = Field(default_factory=Limits)
     data_roots: Paths = []
-    """Folders on the server that a request may name as its data."""
+    """Folders on the server that a request may name as its data, separated by commas."""
     code: Paths = []
-    """Python files, or folders of them, that a worker lets specs name."""
+    """Python files, or folders of them, that specs may name. It is the same as `--code`."""
     cache_gb: PositiveFloat = 50
-    """A worker's copies of packed sets from a remote store, and cached features."""
+    """The most that a home keeps of packed sets from a remote store, and again of cached features."""
     weights: Path | None = None
-    """A folder of weights as `NAME.safetensors`: the catalogue's, where there is no network, and the operator's own."""
+    """A folder of weights as `NAME.safetensors`: the catalogue's, where there is no network, and your own. The API
+    reads it, and a worker only for a hypermodel's backbone.
+    """
 
     lease_seconds: PositiveFloat = 15
-    """How long a silent worker keeps its trial. It renews five times in that span."""
+    """How long a silent worker keeps its trial. Use one value everywhere."""
     hang_seconds: PositiveFloat = 600
-    """How long a trainer may go without finishing a step."""
+    """How long a trainer may go without finishing a step, or showing life in other work."""
     stop_seconds: PositiveFloat = 2
-    """How long a worker that is told to stop may go on, to finish its epoch."""
+    """How long a worker may train on after SIGTERM, to finish its epoch. Allow ten seconds more before SIGKILL."""
     give_way_seconds: PositiveFloat = 20
     """How long a trial runs before it makes room for a search that has less than its share."""
     trainer_growth_mb: PositiveInt = 3000
-    """A trainer that has grown by this much since it loaded is replaced."""
+    """A trainer that has grown by this much is replaced between trials."""
     trainer: str = "cnntune.worker.training.trainer:KerasTrainer"
-    """Tests and benchmarks of scheduling name a scripted one."""
+    """`module:Class` of the trainer. Tests and benchmarks of scheduling name a scripted one."""
     log_format: Literal["text", "json"] = "text"
+    """`json` gives `time`, `level`, `message`, and `worker`, `search` or `dataset` where known."""
 
     @field_validator("code", "data_roots")
     @classmethod
@@ -86,14 +100,19 @@ class Settings(BaseSettings):
     def database(self) -> str:
         if self.database_url:
             return self.database_url.get_secret_value()
-        return f"sqlite:///file:{self.home.absolute().joinpath('cnntune.db').as_uri()[7:].replace('%', '%25')}?uri=true"
+        path = self.home.absolute().joinpath("cnntune.db").as_uri().removeprefix("file://")
+        # SQLAlchemy undoes one level of escaping, and SQLite another.
+        return f"sqlite:///file:{path.replace('%', '%25')}?uri=true"
 
     @property
     def store(self) -> str:
-        return self.store_url.get_secret_value() if self.store_url else str(self.home.absolute() / "store")
+        if self.store_url:
+            return self.store_url.get_secret_value()
+        return str(self.home.absolute() / "store")
 
     @property
     def heartbeat_seconds(self) -> float:
+        """A lease survives four missed heartbeats."""
         return self.lease_seconds / 5
 
     def environment(self) -> dict[str, str]:
@@ -110,5 +129,8 @@ class Settings(BaseSettings):
         return {**os.environ, **values}
 
     def code_files(self) -> dict[str, Path]:
-        files = [file for path in self.code for file in (sorted(path.glob("*.py")) if path.is_dir() else [path])]
+        """The registered Python files, by the name that a spec uses."""
+        files = []
+        for path in self.code:
+            files += sorted(path.glob("*.py")) if path.is_dir() else [path]
         return {file.name: file.resolve() for file in files}

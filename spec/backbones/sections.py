@@ -29,16 +29,18 @@ _MIRRORS: dict[str, tuple[Mirror, ...]] = {
 
 
 class ChosenBackbone(Strict):
-    name: Annotated[str, Field(json_schema_extra={"anyOf": [{"enum": list(CATALOGUE)}, {"pattern": ADDED_NAME}]})]
-    resolution: Annotated[int, Field(ge=0, le=1024), NO_SWITCH] = 224
-    """The side of the square that samples are scaled to. 0 leaves this backbone out.
+    """One backbone of a model, and how it is used."""
 
-    A speech backbone always gets every frame of a clip.
+    name: Annotated[str, Field(json_schema_extra={"anyOf": [{"enum": list(CATALOGUE)}, {"pattern": ADDED_NAME}]})]
+    """One of the catalogue, or `NAME.yours` for weights of your own."""
+    resolution: Annotated[int, Field(ge=0, le=1024), NO_SWITCH] = 224
+    """The side of the square that samples are scaled to, inside the model. 0 leaves this backbone out. A speech
+    backbone always gets all of a clip.
     """
     blocks: Annotated[int, Field(ge=FEWEST_BLOCKS), NO_SWITCH] | Literal["all"] = "all"
     """How many of its first blocks it keeps. The others are cut off, which makes it far smaller."""
     fine_tune: Annotated[int, Field(ge=0), NO_SWITCH] | Literal["all"] = 0
-    """How many of its top blocks are trained."""
+    """How many of its top blocks are trained. The others stay frozen."""
     zoom: Annotated[float, Field(ge=1, le=8), NO_SWITCH] = 1.0
     """Above 1, it sees only the middle of each picture: at 2, half of the height and of the width."""
     fit: Literal["stretch", "crop"] = "stretch"
@@ -117,7 +119,10 @@ class ChosenBackbone(Strict):
 
     @property
     def _cut(self) -> int:
-        return 0 if self.fine_tune == "all" else max(self.block_count - self.fine_tune, 0)
+        """The number of blocks that stay frozen."""
+        if self.fine_tune == "all":
+            return 0
+        return max(self.block_count - self.fine_tune, 0)
 
 
 class Head(Strict):
@@ -126,12 +131,13 @@ class Head(Strict):
     shrinkage: Positive = 1.0
     """The ridge penalty of the solved output layer, in multiples of a feature's variance."""
     units: Annotated[int, Field(ge=0, le=65_536), NO_SWITCH] = 0
-    """Of a hidden ReLU layer. 0 is none."""
+    """The width of a hidden ReLU layer. 0 is none."""
     dropout: Fraction = 0.0
+    """The dropout rate before the output layer."""
     share: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """Of the training samples, to learn from."""
+    """The share of the training samples to learn from. Every class is among them."""
     flips: Literal["none", "horizontal", "horizontal_and_vertical"] = "none"
-    """It also learns from mirrored copies of each sample: two in all, or four. Their frozen features are cached."""
+    """The head also learns from mirrored copies of each sample: two in all, or four."""
     average_flips: bool = True
     """The delivered model averages the features of those copies, which takes two or four times as long."""
 

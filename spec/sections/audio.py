@@ -3,29 +3,31 @@
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from cnntune.spec.base import Payload, Strict
 
 WHISPER_FRAME, WHISPER_RATE, WHISPER_BANDS = 400, 16_000, 80
 _WHISPER_HOP = 160
+_FRAME_SECONDS, _HOPS_A_SECOND, _MOST_BANDS = 0.032, 100, 64
+"""The usual settings for speech and everyday sounds."""
+_SHORTEST_FRAME = 16
+_HIGHEST_AUDIBLE_RATE = 48_000
 _MOST_FRAMES = 256
+"""Longer clips get a longer hop, so that a spectrogram stays the size of a photo."""
 
 
 class AudioOptions(Strict):
     """What is left out is chosen from the clips."""
 
     sample_rate: Annotated[int, Field(ge=100, le=384_000)] | None = None
+    """Left out, it is 16000, or the clips' own if that is lower. It is higher if their sound is."""
     seconds: Annotated[float, Field(gt=0, le=600)] | None = None
-    """Longer clips are cut into several windows, and shorter ones padded with silence."""
+    """A sample's length. Longer clips are cut into several, and shorter ones padded. Left out, it fits all clips but
+    outliers, up to 31.
+    """
     features: Literal["log_mel", "spectrogram", "raw"] = "log_mel"
     """`log_mel` and `spectrogram` suit 2-D networks, `raw` suits 1-D ones."""
-
-    @field_validator("features", mode="before")
-    @classmethod
-    def _accept_usual_spellings(cls, value: object) -> object:
-        spellings = {"log-mel": "log_mel", "logmel": "log_mel", "mel": "log_mel", "waveform": "raw"}
-        return spellings.get(value, value) if isinstance(value, str) else value
 
 
 class Spectrogram(Payload):
@@ -49,10 +51,14 @@ class Spectrogram(Payload):
 
         Above 48 kHz the sound is ultrasound, whose calls are brief, so the frames shrink with the rate.
         """
-        pace = min(rate, 48_000)
-        frame = max(16, 2 ** round(math.log2(pace * 0.032)))
-        hop = min(max(pace // 100, length // _MOST_FRAMES, 1), frame // 2)
-        return cls(frame=frame, hop=hop, mel_bands=min(64, frame * 5 // 32) if mel else None)
+        audible_rate = min(rate, _HIGHEST_AUDIBLE_RATE)
+        # The nearest power of two, which suits the FFT.
+        frame = max(_SHORTEST_FRAME, 2 ** round(math.log2(audible_rate * _FRAME_SECONDS)))
+        hop = min(max(audible_rate // _HOPS_A_SECOND, length // _MOST_FRAMES, 1), frame // 2)
+        if not mel:
+            return cls(frame=frame, hop=hop, mel_bands=None)
+        # A short frame has few frequency bins, and each band needs about three of them.
+        return cls(frame=frame, hop=hop, mel_bands=min(_MOST_BANDS, frame * 5 // 32))
 
     @classmethod
     def whispers(cls, rate: int) -> Self:
@@ -72,6 +78,8 @@ class Spectrogram(Payload):
 
 
 class AudioInfo(Payload):
+    """How a packed set's clips were read."""
+
     sample_rate: int
     length: int
     """The number of values in a waveform."""

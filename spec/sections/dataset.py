@@ -33,11 +33,14 @@ class ImportOptions(Strict):
     """Everything that changes what is packed. The same data with the same options is packed once."""
 
     image_size: tuple[PositiveInt, PositiveInt] | None = None
-    """Height and width, or one number for both. Arrays keep their own size unless this is given."""
+    """Height and width, or one number for both. Left out, it is what the backbones need; for other models 64, or the
+    images' own size if they share a smaller one. Arrays keep theirs.
+    """
     color: Literal["rgb", "grayscale"] | None = None
-    """Left out, it is `grayscale` only if every image is."""
+    """Left out, it is `grayscale` only if every image is grey."""
     fit: Literal["stretch", "crop", "pad"] = "stretch"
-    """How an image of other proportions is brought to `image_size`."""
+    """How an image of other proportions is brought to `image_size`: stretched, cut to its centre, or padded with black.
+    """
     background: Literal["white", "black", "grey"] | None = None
     """What shows through transparent pixels. Left out, it is the one against which the shapes stand out."""
     layout: Literal["image", "signal"] | None = None
@@ -45,23 +48,31 @@ class ImportOptions(Strict):
     channels: Literal["first", "last"] | None = None
     """Where the channel axis of an array's samples is. It is always packed last."""
     window: PositiveInt | None = None
-    """The number of steps in a sample that is drawn from a sequence, or cut from a recording."""
+    """The steps in one sample of a sequence or a recording. Left out, it is the shortest sequence that is no outlier,
+    or up to 128 rows of a recording.
+    """
     stride: PositiveInt | None = None
     """The steps between the windows of a recording. Left out, it is half a window."""
     audio: AudioOptions | None = None
+    """How sound is read."""
     task: TaskName | None = None
+    """Left out, it is `regression` for numbers that are not all whole, `multilabel` for tags, and else
+    `classification`.
+    """
     class_count: Annotated[int, Field(ge=2, le=100_000)] | None = None
-    """The labels are the numbers of so many outputs, from 0. A number that no sample has keeps its output."""
+    """The number of outputs, where labels are output numbers from 0. A number that no sample has keeps its output."""
     labels_from: Literal["folders", "innermost_folders", "names", "table"] | None = None
     """Where the labels are, if the files allow several readings."""
     manifest: str | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
-    """The path of the table to use, or of several that make one, inside the folder or archive."""
+    """The table of labels to use, or a list of several: paths inside the folder or archive."""
     encoding: str | None = None
-    """Of tables and of the names in a zip, such as cp850, where the guess is wrong."""
+    """The text encoding of tables and of the names in a zip, such as cp850. Left out, it is guessed."""
     path_column: Column | None = None
-    """A manifest's column, by its heading or its position from 1."""
+    """The column that names each file: its heading, or its position from 1."""
     label_column: Column | Annotated[tuple[Column, ...], Field(min_length=1)] | None = None
-    """Several columns are tags, one-hot classes or the targets of a regression."""
+    """The column of labels, or a field of the names with `labels_from: names`. Several columns are tags, one-hot
+    classes or a regression's targets.
+    """
     uncertain: Literal["absent", "present", "skip"] | None = None
     """What -1 means in columns of tags that also hold 0 and 1. `skip` leaves such samples out."""
     input_columns: Annotated[tuple[Column, ...], Field(min_length=1)] | None = None
@@ -69,14 +80,17 @@ class ImportOptions(Strict):
     row_shape: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=3)] | None = None
     """In a table of samples, the shape of one row's values, such as [28, 28]."""
     split_column: Column | None = None
+    """The column that says `train`, `val` or `test`."""
     group_by: Column | None = None
-    """A column, an array or a field of the names, such as a patient. Left out, groups are found. `none` is off."""
+    """What tells the subjects that must stay on one side: a column, an array, or a field of the names by position. Left
+    out, subjects and near copies are found. `none` turns that off.
+    """
     redraw: bool = False
     """True ignores the split that came with the data, and draws a new one."""
     labels: dict[Label, Label] | None = None
-    """New names for classes or tags, by their old ones. Those that get one name are merged."""
+    """New names for classes or tags, as `{old: new}` or `{new: [old, old]}`. Those that get one name are merged."""
     corrections: Attached | None = None
-    """A table of samples whose labels are confirmed, changed or dropped."""
+    """A table of samples whose labels are confirmed, changed or dropped, such as `corrections.csv`."""
     sides_from: Attached | None = None
     """The `handover.npz` of an earlier search, whose samples keep their sides. `search.continue_from` sets it."""
     unlabelled: bool = False
@@ -121,16 +135,22 @@ class ImportOptions(Strict):
 
 
 class DatasetSpec(ImportOptions):
+    """The spec's `dataset` section: the data, how it is read, and how it is split."""
+
     source: Annotated[str, Field(min_length=1)]
-    """A path, a stored data set's name or id, or `builtin:NAME`."""
+    """`builtin:NAME`, a path from the spec's file, or a stored data set's name or id, tried in that order.
+    `stored:NAME` is explicit.
+    """
     validation: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """The share of the samples that is drawn for validation."""
     test: Fraction = 0.1
+    """The share that is drawn for the test. 0 is no test split."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the split. It is apart from the search's seed, so that searches on one data set can be compared."""
     scale: Literal["auto", "none"] | Positive = "auto"
-    """What inputs are multiplied by, inside the model."""
+    """How the model scales its input: `auto` suits the data, and a number multiplies it."""
     folds: Annotated[int, Field(ge=2, le=MOST_FOLDS)] | Literal["own"] | None = None
-    """Cross-validation over all but the test split. It honours `group_by`. `own` takes the data's fold column."""
+    """Cross-validation in so many folds, over all but the test split. `own` takes the data's fold column."""
     positive: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     """Of two classes, the one that recall, precision and a threshold are about. Left out, it is the rarer."""
 
@@ -146,6 +166,8 @@ class DatasetSpec(ImportOptions):
 
 
 class SkippedFile(Payload):
+    """A file that could not be used, and why."""
+
     path: str
     reason: str
 

@@ -19,12 +19,13 @@ class Deploy(Strict):
     """
 
     format: FileFormat = "keras"
+    """With `onnx` or `tflite`, the results also hold `best.onnx` or `best.tflite`, and the scores are that file's."""
     integer: bool = False
     """Weights and activations are 8-bit integers, calibrated on training samples. For `onnx` and `tflite`."""
     max_megabytes: Positive | None = None
-    """The file's size, in millions of bytes."""
+    """The file's largest size, in millions of bytes."""
     max_milliseconds: Positive | None = None
-    """For one sample, in the format's own runtime, on one thread of the worker's machine."""
+    """The longest time for one sample: in the format's own runtime, on one thread of the worker's machine."""
     teacher: bool = True
     """With no `model`: a large backbone may teach the small one, where that is expected to pay."""
 

@@ -14,6 +14,8 @@ FITNESS_METRICS = ("val_fitness", "fitness")
 
 
 class Genetic(Strict):
+    """The settings of the genetic algorithm that evolves a network's weights."""
+
     population: Annotated[int, Field(ge=2, le=100_000)] = 100
     """How many networks each generation holds."""
     elites: Annotated[int, Field(ge=0)] = 1
@@ -23,8 +25,11 @@ class Genetic(Strict):
     parents: Annotated[float, Field(gt=0, le=1)] = 0.1
     """The share of the population that breeds under `truncation`."""
     tournament_size: Annotated[int, Field(ge=1, le=1000)] = 8
+    """How many are drawn under `tournament`."""
     crossover: Literal["gene_pool", "uniform", "single_point", "blend", "none"] = "gene_pool"
-    """A child takes each weight from any parent, or from one of two; a run from each of two; a mix; or one's own."""
+    """`gene_pool` takes each of a child's weights from any parent. `uniform`, `single_point` and `blend` combine two
+    parents. `none` copies one.
+    """
     mutation_rate: Proportion = 0.05
     """The share of a child's weights that change."""
     mutation_scale: Positive = 0.5

@@ -18,6 +18,8 @@ Steps = Annotated[int, Field(ge=1), NO_SWITCH]
 
 
 class Preparation(Strict):
+    """How a trial turns packed sound or signals into its network's input. Every value can be searched."""
+
     window: Steps | None = None
     """The network sees so many of a sample's steps at a time. The sample's answer is the mean of its windows'."""
     stride: Steps | None = None
@@ -25,12 +27,15 @@ class Preparation(Strict):
     spectrogram: Literal["log_mel", "whisper"] | None = None
     """`whisper` is the one that speech backbones take. It has no settings."""
     frame_ms: Positive | None = None
-    """Longer frames tell pitch more finely, and time less."""
+    """A spectrogram frame's length, about 32 if left out. Longer frames tell pitch more finely, and time less."""
     bands: Annotated[int, Field(ge=2, le=1024), NO_SWITCH] | None = None
+    """The number of mel bands, up to 64 if left out."""
     lowest_hz: NotNegative | None = None
+    """The lower end of the bands, 0 if left out."""
     highest_hz: Positive | None = None
+    """Their upper end, half the sample rate if left out."""
     range_db: Annotated[float, Field(ge=10, le=120)] | None = None
-    """What lies further than this below a clip's peak is flattened."""
+    """What lies further than this below a clip's peak is flattened. Left out, it is 50."""
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

@@ -25,27 +25,37 @@ Minutes = Annotated[float, Field(gt=0, le=1e6)]
 
 
 class ScratchSpec(Strict):
+    """`model.scratch`: networks without pretrained weights, beside the backbones."""
+
     layers: list[Any]
+    """Their layers, as `model.layers` is written."""
     training: dict[str, Any] = {}
+    """Their recipe, as `training` is written."""
 
 
 class ModelSpec(Strict):
+    """The spec's `model` section. It has exactly one of `layers`, `template`, `backbone` and `hypermodel`."""
+
     layers: list[Any] | None = None
+    """Keras layers and blocks, in order. The input's scaling and the output layer are added."""
     template: TemplateName | None = None
+    """A ready list of layers, sized for the data and the time budget."""
     backbone: Any = None
-    """`auto`, a pretrained backbone's name, `{name, resolution, fine_tune}`, or a list of them to use side by side."""
+    """A pretrained backbone: `auto`, a name, a mapping, or a list of up to eight that work side by side."""
     head: dict[str, Any] | None = None
-    """What makes predictions of the backbones' features."""
+    """The layers that turn the backbones' features into predictions."""
     teacher: Any = None
-    """A frozen backbone, as `backbone` is written, whose solved head the model learns from. It is not delivered."""
+    """A large frozen backbone, written as `backbone` is, whose answers the model learns from. It is not delivered."""
     scratch: ScratchSpec | None = None
     """Networks without pretrained weights, which compete with the backbones."""
     hypermodel: CodeReference | None = None
     """`file.py:name` of a KerasTuner build function or HyperModel, or `file.py:Class.method`."""
     arguments: dict[str, Any] | None = None
-    """For the hypermodel's constructor or function. The input shape and the number of classes come from the data."""
+    """Values for the hypermodel's arguments, or for names at the top of its file. The input shape and the number of
+    classes come from the data.
+    """
     parameters: dict[str, Any] | None = None
-    """By the name that the hypermodel declares: a fixed value, `{values}` or `{min, max}`."""
+    """Replaces parameters that the hypermodel declares, by name: with a fixed value, `{values}` or `{min, max}`."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -59,6 +69,8 @@ class ModelSpec(Strict):
 
 
 class WantedRecall(Strict):
+    """A threshold that is to find this share of the positive samples."""
+
     recall: Annotated[float, Field(gt=0, le=1)]
 
 
@@ -66,49 +78,62 @@ Threshold = Literal["f1", "balanced", "none"] | WantedRecall
 
 
 class SearchOptions(Strict):
+    """The spec's `search` section: the budget, how trials are chosen, and what is delivered."""
+
     algorithm: Algorithm = "auto"
+    """How trials are chosen."""
     objective: Objective | None = None
-    """One of the task's metrics, or any that a hypermodel logs."""
+    """The metric to go by: one of the task's, or any that a hypermodel logs. Left out, it suits the task."""
     direction: Direction | None = None
-    """Needed only where the objective's name does not tell."""
+    """Whether higher or lower is better. Needed only where the objective's name does not tell."""
     max_trials: TrialCount | None = None
+    """How many points may be started, however briefly. With no other budget it is 20, except under `grid`."""
     max_minutes: Minutes | None = None
+    """How long trials and refits may run. Import, queueing and pauses do not count, and the first epoch always ends."""
     target: float | None = None
+    """The search ends as soon as a trial has this score."""
     max_parameters: Annotated[int, Field(ge=1)] | None = None
+    """Models with more weights are skipped."""
     max_flops: Annotated[int, Field(ge=1)] | None = None
-    """For one sample's forward pass."""
+    """Models that take more for one sample are skipped. A multiply-add counts as two."""
     deploy: Deploy | None = None
     """The file to deliver, and its limits in megabytes and milliseconds."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
+    """Seeds the policy and every trial. Left out, one is drawn and stored. The split has `dataset.seed`."""
     priority: Annotated[int, Field(ge=-1000, le=1000)] = 0
+    """A free worker goes to the search with the highest."""
     parallel: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """The most trials that run at once."""
     require_gpu: bool = False
+    """Only workers with a GPU take this search."""
     from_scratch: bool = False
     """With no `model`: use no pretrained weights."""
     start_with: Annotated[list[Params], Field(max_length=1000)] = []
-    """Points to train first. A parameter that one leaves out takes its middle value."""
+    """Points to train first and in full, such as `[{filters: 64}]`. A parameter left out takes its middle value."""
     start_from: str | None = None
-    """The id of an earlier search, whose best points are trained first and whose results inform the policy."""
+    """An earlier search's id. Its three best points that fit this space are trained first, from new weights, and its
+    results inform the policy.
+    """
     continue_from: Annotated[str, Field(min_length=1)] | None = None
-    """An earlier search's folder of results, or its id. Its samples keep their sides, and its winner is trained on."""
+    """An earlier search's folder of results, or its id, to go on from. Its samples keep their sides, and its winner is
+    trained further.
+    """
     repeats: Annotated[int, Field(ge=1, le=10), NO_SWITCH] = 1
     """Each point is trained with this many seeds, and its score is their mean."""
     threshold: Threshold | None = None
-    """For two classes, or tags: chosen on validation data, for the best F1 or balanced accuracy, or to reach a recall.
-
-    Left out, a rare class gets `balanced` and rare tags `f1`. `none` keeps the probability of a half.
+    """For two classes or for tags: chosen on validation data for the best `f1` or `balanced` accuracy, or to reach
+    `{recall: 0.95}`. `none` keeps 0.5. Left out, only a rare class or tag gets one.
     """
     ensemble: Annotated[int, Field(ge=1, le=20), NO_SWITCH] | None = None
     """At most this many models are averaged, chosen among the best trials on validation data."""
     keep: Annotated[int, Field(ge=1, le=1000), NO_SWITCH] | None = None
     """The models of so many of the best trials are kept. Left out, it is 3."""
     prefer_cheaper: bool = False
-    """A far smaller or quicker model wins where validation cannot tell it from the best."""
+    """A far smaller or quicker model wins where validation cannot tell it from the best. On for photos with no `model`.
+    """
     refit: bool | Literal["auto"] = False
-    """The winner, or each member of the ensemble, is trained again on training and validation data.
-
-    `auto` does so only for a winner of one epoch, such as a solved head. With `dataset.folds` it is on unless it is
-    turned off. A model with a threshold is never trained again.
+    """Trains the winner again on training and validation data. `auto` does so only for a winner of one epoch, such as a
+    solved head. On by default with folds; never with a threshold.
     """
 
     @model_validator(mode="after")
@@ -131,21 +156,36 @@ class SearchOptions(Strict):
 
 
 def _section(value: Any) -> Any:
-    return {} if value is None else value
+    """YAML reads a heading with nothing under it as null."""
+    if value is None:
+        return {}
+    return value
+
+
+def _dataset_section(value: Any) -> Any:
+    if isinstance(value, str):
+        return {"source": value}
+    return value
 
 
 class SearchSpec(Strict):
+    """A spec as an object. The SDK takes one wherever it takes a path or a dict.
+
+    Example:
+        >>> SearchSpec(dataset="photos", search={"max_minutes": 5}).document()
+        {'dataset': {'source': 'photos'}, 'search': {'max_minutes': 5.0}}
+    """
+
     name: Annotated[str, Field(min_length=1, max_length=200, coerce_numbers_to_str=True)] | None = None
-    dataset: Annotated[
-        DatasetSpec,
-        BeforeValidator(
-            lambda value: {"source": value} if isinstance(value, str) else value,
-            json_schema_input_type=DatasetSpec | str,
-        ),
-    ]
+    """What lists show the search by."""
+    dataset: Annotated[DatasetSpec, BeforeValidator(_dataset_section, json_schema_input_type=DatasetSpec | str)]
+    """The data, or just its `source`."""
     model: ModelSpec | None = None
+    """What to search among. Left out, cnntune chooses a space that suits the data."""
     training: Annotated[dict[str, Any], BeforeValidator(_section)] = {}
+    """How each trial is trained. Any value in it can be searched."""
     search: Annotated[SearchOptions, BeforeValidator(_section)] = SearchOptions()
+    """The budget, the algorithm, and what is delivered."""
 
     def document(self) -> dict[str, Any]:
         """As a user would write it: plain values, and only the keys that were given."""
@@ -177,18 +217,21 @@ class SearchSpec(Strict):
     @property
     def makes_spectrograms(self) -> bool:
         """Whether some trials make their own, and so need the clips packed as waveforms."""
-        scratch = self.model.scratch.training if self.model and self.model.scratch else {}
-        return names_spectrogram([self.training.get("preparation"), scratch.get("preparation")])
+        recipes = [self.training]
+        if self.model and self.model.scratch:
+            recipes.append(self.model.scratch.training)
+        return names_spectrogram([recipe.get("preparation") for recipe in recipes])
 
     def code_references(self) -> dict[str, str]:
         """The `file.py:name` of each piece of the user's code, by its place."""
-        genetic = self.training.get("genetic")
         references = {
-            "model.hypermodel": self.model.hypermodel if self.model else None,
+            "model.hypermodel": self.model and self.model.hypermodel,
             "training.pipeline": self.training.get("pipeline"),
             "training.callbacks": self.training.get("callbacks"),
-            "training.genetic.fitness": genetic.get("fitness") if isinstance(genetic, dict) else None,
         }
+        genetic = self.training.get("genetic")
+        if isinstance(genetic, dict):
+            references["training.genetic.fitness"] = genetic.get("fitness")
         return {place: reference for place, reference in references.items() if isinstance(reference, str)}
 
 
