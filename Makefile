@@ -9,7 +9,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 GPU ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo 1)
 WORKER := $(if $(filter 1,$(GPU)),gpu,worker)
 
-.PHONY: demo test quick lint install lock
+.PHONY: demo test quick lint docs install lock
 
 demo: install
 	$(BIN)/cnntune run examples/digits.yaml --home $(VENV)/demo-home
@@ -25,6 +25,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	$(BIN)/python docs/generate.py
 
 install: $(VENV)/.$(WORKER)
 
