@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from cnntune.spec.sections.dataset import ATTACHED_OPTIONS
 from tests.dashboard.steps import card, follow, press, state
 from tests.dataset.files import write_image
 from tests.service.conftest import npz
@@ -84,7 +85,8 @@ def test_loose_files_are_named_by_the_user_and_their_tags_are_shown(page, client
     offered = page.request.get(
         f"{scripted_server.url}/v1/spec/import-options.json", headers=scripted_server.headers
     ).json()["properties"]
-    for option in offered:
+    # Those that name a file which the server holds are set by the Labels tab and by going on, and never typed.
+    for option in offered.keys() - set(ATTACHED_OPTIONS):
         expect(page.get_by_role("dialog")).to_contain_text(option.replace("_", " ").capitalize())
 
 
