@@ -4,7 +4,7 @@ import numpy as np
 
 from cnntune.dataset.context import Array, Listing
 from cnntune.dataset.files.names import heading_words
-from cnntune.dataset.labelling.labels import NUMBER
+from cnntune.dataset.labelling.spelling import NUMBER
 from cnntune.spec.errors import Answer, InputError
 from cnntune.spec.tasks import TaskName
 

@@ -7,10 +7,9 @@ import numpy as np
 from cnntune.dataset.context import Array, Listing
 from cnntune.dataset.files.names import clean, natural_key, text_of
 from cnntune.dataset.labelling.encoded import ClassLabels, Labels, NumberLabels, TagLabels
+from cnntune.dataset.labelling.spelling import NUMBER
 from cnntune.spec.errors import Answer, InputError
 from cnntune.spec.tasks import TaskName
-
-NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 def encode(listing: Listing, kept: Array, task: TaskName | None) -> Labels:

@@ -6,7 +6,7 @@ import numpy as np
 
 from cnntune.dataset.files.names import natural_key
 from cnntune.dataset.labelling.encoded import Labels, NumberLabels
-from cnntune.dataset.labelling.labels import NUMBER
+from cnntune.dataset.labelling.spelling import NUMBER
 from cnntune.spec.errors import InputError, suggest
 
 _FIELD = "dataset.labels"

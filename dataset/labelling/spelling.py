@@ -6,10 +6,10 @@ from collections import Counter
 
 from cnntune.dataset.context import ImportContext
 from cnntune.dataset.files.names import some
-from cnntune.dataset.labelling.labels import NUMBER
 from cnntune.spec.errors import InputError
 from cnntune.spec.tasks import TaskName
 
+NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _NO_VALUE = {"na", "n/a", "nan", "null", "none", "-", "?", "inf", "-inf", "#n/a", "#div/0!", "#value!", "#ref!"}
 _DECIMAL_COMMA = re.compile(r"[-+]?([0-9]+|[0-9]{1,3}(\.[0-9]{3})+),[0-9]+([eE][-+]?[0-9]+)?")
 _THOUSANDS_COMMA = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
