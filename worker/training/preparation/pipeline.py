@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,8 @@ from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import DatasetInfo, Scaling
 from cnntune.worker.contract import CodeError, FatalSearchError, Workspace
 from cnntune.worker.training.sources.user_code.loader import explain, load, registered_file
-from cnntune.worker.training.sources.user_code.overriding import overridden
 from cnntune.worker.training.sources.user_code.parameters import OutOfRangeError, TrialParameters
+from cnntune.worker.training.sources.user_code.patches import parallel_maps
 from cnntune.worker.training.sources.weights import contained
 from cnntune.worker.training.tasks.base import Array
 
@@ -48,7 +48,7 @@ class Pipeline:
     def __call__(self, dataset: tf.data.Dataset, *, training: bool, epoch: Any = None) -> tf.data.Dataset:
         """`epoch` is a variable that holds the number of each pass, for a function with a fourth argument."""
         more = [epoch if epoch is not None else tf.constant(0, tf.int64)]
-        with self.explained(), contained(), tf.device("/CPU:0"), self._parallel_maps():
+        with self.explained(), contained(), tf.device("/CPU:0"), parallel_maps(self._threads):
             made = self.function(
                 self.hp, dataset, training, *more[: len(inspect.signature(self.function).parameters) - 3]
             )
@@ -104,18 +104,6 @@ class Pipeline:
             raise CodeError(explain(error, self._file), FIELD) from error
         except Exception as error:
             raise PointError(f"{FIELD}: {explain(error, self._file)}") from error
-
-    def _parallel_maps(self) -> ExitStack:
-        """tf.data runs a `map` that draws random numbers on one thread, unless it is told otherwise."""
-        stack, plain = ExitStack(), tf.data.Dataset.map
-
-        def parallel(dataset: Any, map_func: Any, num_parallel_calls: Any = None, *more: Any, **named: Any) -> Any:
-            calls = num_parallel_calls or (None if named.get("synchronous") else self._threads)
-            return plain(dataset, map_func, calls, *more, **named)
-
-        if self._threads > 1:
-            stack.enter_context(overridden(tf.data.Dataset, "map", parallel))
-        return stack
 
     def _any_labels(self, count: int) -> Array:
         places, outputs = np.arange(count) % self._packed.outputs, self._packed.outputs

@@ -6,20 +6,21 @@ import linecache
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NoReturn
-
-import keras
-import keras_tuner
+from typing import Any
 
 from cnntune.runtime.user_packages import import_root
 from cnntune.spec.errors import InputError, suggest
 from cnntune.worker.contract import CodeError, Workspace
-from cnntune.worker.training.sources.user_code.overriding import overridden
+from cnntune.worker.training.sources.user_code.patches import (
+    WorkStarted,
+    no_arguments_or_bytecode,
+    no_search_or_training,
+)
 from cnntune.worker.training.sources.user_code.script import Script
 from cnntune.worker.training.sources.weights import contained
 
@@ -146,10 +147,6 @@ def explain(error: BaseException, file: Path) -> str:
     return f"{place}: {type(error).__name__}: {' '.join(str(error).split())[:500]}"
 
 
-class _Started(BaseException):
-    """Not an Exception, so that the file's own `except Exception` does not swallow it."""
-
-
 def _execute(file: Path, tree: ast.Module, values: dict[str, Any], field: str) -> ModuleType:
     # A file called random.py must not take the place of a module that is in use.
     is_taken = getattr(sys.modules.get(file.stem), "__file__", None) != str(file) and file.stem in sys.modules
@@ -158,7 +155,7 @@ def _execute(file: Path, tree: ast.Module, values: dict[str, Any], field: str) -
     vars(module).update(values, __file__=str(file), __package__=package)
     sys.modules[module.__name__] = module
     linecache.checkcache()
-    with _faults_named(file, field), _as_a_library(file):
+    with _faults_named(file, field), no_search_or_training(), no_arguments_or_bytecode(file), contained():
         exec(compile(tree, file, "exec", dont_inherit=True), vars(module))
     return module
 
@@ -167,11 +164,11 @@ def _execute(file: Path, tree: ast.Module, values: dict[str, Any], field: str) -
 def _faults_named(file: Path, field: str) -> Iterator[None]:
     try:
         yield
-    except _Started as started:
-        what, frames = started.args
+    except WorkStarted as started:
+        frames = started.frames
         frame = _innermost([frame for frame in frames if frame.name == "<module>"], file) or frames[-1]
         raise CodeError(
-            f"{Path(frame.filename).name}, line {frame.lineno}, starts its own {what} when it is imported: "
+            f"{Path(frame.filename).name}, line {frame.lineno}, starts its own {started.work} when it is imported: "
             f'`{frame.line}`. Move that line, and what depends on it, under `if __name__ == "__main__":`.',
             field,
         ) from None
@@ -180,26 +177,6 @@ def _faults_named(file: Path, field: str) -> Iterator[None]:
         if isinstance(error, OSError) and file.is_file():
             mend = " If the model needs only a value from that line, give it by its name under `model.arguments`."
         raise CodeError(f"{file.name} cannot be imported. {explain(error, file).rstrip('.')}.{mend}", field) from error
-
-
-@contextmanager
-def _as_a_library(file: Path) -> Iterator[None]:
-    def stop(what: str) -> Callable[..., NoReturn]:
-        def refuse(*_: Any, **__: Any) -> NoReturn:
-            raise _Started(what, traceback.extract_stack()[:-1])
-
-        return refuse
-
-    with ExitStack() as stack:
-        # A tuner is stopped as it is made: with `overwrite=True`, its constructor deletes the user's earlier results.
-        stack.enter_context(overridden(keras_tuner.engine.base_tuner.BaseTuner, "__init__", stop("search")))
-        stack.enter_context(overridden(keras.Model, "fit", stop("training")))
-        stack.enter_context(overridden(keras.Model, "train_on_batch", stop("training")))
-        stack.enter_context(overridden(sys, "argv", [str(file)]))
-        # Bytecode is dated to the second, so it could hide an edit.
-        stack.enter_context(overridden(sys, "dont_write_bytecode", True))
-        stack.enter_context(contained())
-        yield
 
 
 def _innermost(frames: Iterable[_Frame], file: Path) -> _Frame | None:
