@@ -13,17 +13,21 @@ from cnntune.worker.training.sources.user_code.hypermodel import HypermodelSourc
 
 
 class Source(Protocol):
+    """Sizes and builds the model at each point of a search's space."""
+
     def size(self, params: Params) -> ModelSize | None:
-        """None if there is no model at this point."""
+        """The size of the model at this point, or None if the point has no model."""
 
     def build(self, params: Params, seed: int, stored: Arrays | None = None) -> Network:
-        """With fresh weights. `stored` is the checkpoint or the weights that are about to be loaded into it."""
+        """Builds the network with fresh weights. `stored` is the checkpoint or the weights that it is about to load."""
 
 
 def source_for(workspace: Workspace, plan: SearchPlan) -> Source:
     if isinstance(plan.source, Backbones):
-        # It builds on this package's modules.
+        # Imported here to avoid a cycle: that module imports this package.
         from cnntune.worker.training.backbones.source import BackbonesSource
 
         return BackbonesSource(plan, workspace)
-    return HypermodelSource(workspace, plan) if plan.source.is_code else LayersSource(plan)
+    if plan.source.is_code:
+        return HypermodelSource(workspace, plan)
+    return LayersSource(plan)

@@ -17,6 +17,8 @@ from cnntune.worker.training.tasks import task_for
 
 @dataclass
 class LayersSource:
+    """The source of models that the spec describes layer by layer."""
+
     plan: SearchPlan
 
     def size(self, params: Params) -> ModelSize:
@@ -38,7 +40,9 @@ def _stack(layers: tuple[Layer | Residual, ...], x: Any) -> Any:
         if isinstance(layer, Residual):
             x = keras.layers.Add(name=name)([_stack(layer.body, x), _stack(layer.shortcut, x)])
         else:
-            # Keras gives max pooling this default, but not average pooling.
-            defaults = {"pool_size": 2} if layer.type.startswith("AveragePooling") else {}
-            x = getattr(keras.layers, layer.type)(name=name, **defaults | layer.arguments)(x)
+            arguments = dict(layer.arguments)
+            if layer.type.startswith("AveragePooling"):
+                # Keras gives max pooling this default, but not average pooling.
+                arguments.setdefault("pool_size", 2)
+            x = getattr(keras.layers, layer.type)(name=name, **arguments)(x)
     return x

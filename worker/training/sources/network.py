@@ -1,4 +1,4 @@
-"""A model as a source built it, with what lies between it and the data set at either end."""
+"""A Keras model as a source built it, with the steps before and after it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,32 +22,41 @@ from cnntune.worker.training.tasks.base import Task
 
 @dataclass
 class Network:
+    """One trial's model, and all that is needed to feed it and to read its output.
+
+    sample -> `front` -> `model` -> `readout` -> the task's predictions
+    """
+
     model: keras.Model
-    """Never wrapped for training, so that all it was compiled with and all it overrides stay in force."""
+    """Engines train it unwrapped, so that what it was compiled with, and any methods that it overrides, apply."""
     task: Task
     front: tuple[keras.Layer, ...] = ()
     """Layers without weights that make the model's input from a sample."""
     hp: keras_tuner.HyperParameters = field(default_factory=keras_tuner.HyperParameters)
     own_fit: OwnFit | None = None
     input_scaling: str = ""
+    """A sentence for the user on how samples are scaled for the model."""
     warnings: tuple[str, ...] = ()
     decisions: Arrays = field(default_factory=dict)
-    """What the source decided in building it. It is stored with the weights, which mean nothing without it."""
+    """What the source decided in building the model, such as whether to scale its input. Stored with the weights."""
     is_loaded: bool = False
-    """It was built with its trained weights in it."""
+    """Whether the source has already put the trained weights in, so that `load` has nothing to do."""
     scorer: Callable[..., Any] | None = None
     """From a feed, indices and `show_life` to those samples' scores, where there is a quicker way than the model."""
 
     def __call__(self, x: Any) -> Any:
         """The model's output for inference, on samples or, where `takes_samples` is false, on prepared ones."""
-        return self.model(self.prepare(x) if self.takes_samples else x, training=False)
+        if self.takes_samples:
+            x = self.prepare(x)
+        return self.model(x, training=False)
 
     def look(self, x: Any) -> Any:
-        """The same, leaving no mark on the model."""
+        """Calls the network, and leaves the model's state as it was."""
         with undisturbed(self.model):
             return self(x)
 
     def prepare(self, x: Any) -> Any:
+        """Makes the model's input from a batch of samples."""
         x = tf.cast(x, tf.float32)
         for layer in self.front:
             x = layer(x)
@@ -60,7 +69,9 @@ class Network:
 
     @property
     def input_shape(self) -> Shape:
-        return (self.own_fit and self.own_fit.prepared_shape) or self.task.info.shape
+        if self.own_fit and self.own_fit.prepared_shape:
+            return self.own_fit.prepared_shape
+        return self.task.info.shape
 
     @cached_property
     def whole(self) -> keras.Model:
@@ -68,8 +79,9 @@ class Network:
         if not self.front and getattr(self.model, "outputs", None):
             return self.model
         inputs = x = keras.Input(self.input_shape, name="sample")
-        for layer in self.front if self.takes_samples else ():
-            x = layer(x)
+        if self.takes_samples:
+            for layer in self.front:
+                x = layer(x)
         return keras.Model(inputs, self.model(x), name="whole")
 
     @cached_property
@@ -93,15 +105,13 @@ class Network:
             load_weights(self.model, weights)
 
     def serving(self) -> keras.Model:
-        """From samples to the task's predictions."""
+        """The model to deliver, from samples to the task's predictions."""
         whole = self.whole
         if whole is not self.model:
             return keras.Model(whole.inputs[0], self.readout.predictions(whole.outputs[0]), name="serving")
-        if (
-            self.own_fit is None
-            and not whole.compiled
-            and self.readout.predictions(whole.outputs[0]) is whole.outputs[0]
-        ):
+        is_bare = self.own_fit is None and not whole.compiled
+        if is_bare and self.readout.predictions(whole.outputs[0]) is whole.outputs[0]:
+            # Its output needs no further layer.
             return whole
         inputs = keras.Input(self.input_shape, name="sample")
         return keras.Model(inputs, self.readout.predictions(whole(inputs)), name="serving")

@@ -1,6 +1,7 @@
 """What a Keras model is made of, and how much work and memory that takes."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -13,13 +14,16 @@ _TRANSPOSED = (keras.layers.Conv1DTranspose, keras.layers.Conv2DTranspose, keras
 
 
 def leaves(model: keras.Model) -> Iterator[keras.Layer]:
-    """Its layers in order, with those of nested models in their place."""
+    """The model's layers in order, with each nested model replaced by its own layers."""
     for layer in model.layers:
-        yield from leaves(layer) if isinstance(layer, keras.Model) else (layer,)
+        if isinstance(layer, keras.Model):
+            yield from leaves(layer)
+        else:
+            yield layer
 
 
 def parts(layer: keras.Layer) -> list[keras.Layer]:
-    """Every layer inside it, at any depth, once."""
+    """Every layer inside this one, at any depth, each listed once."""
     found: dict[int, keras.Layer] = {}
     waiting = [layer]
     while waiting:
@@ -31,15 +35,22 @@ def parts(layer: keras.Layer) -> list[keras.Layer]:
 
 
 def inner_layers(layer: keras.Layer) -> list[keras.Layer]:
-    return list(layer.layers) if isinstance(layer, keras.Model) else attributes(layer, keras.Layer)
+    """The layers directly inside this one."""
+    if isinstance(layer, keras.Model):
+        return list(layer.layers)
+    return attributes(layer, keras.Layer)
 
 
 def attributes(holder: object, kind: Any) -> list[Any]:
-    """Its attributes of one kind, those in lists and dictionaries too."""
-    found, waiting = {}, list(vars(holder).values())
-    for value in waiting:
-        if isinstance(value, list | tuple | dict):
-            waiting.extend(value.values() if isinstance(value, dict) else value)
+    """The holder's attributes that are instances of `kind`, including those inside lists and dictionaries."""
+    found = {}
+    waiting = deque(vars(holder).values())
+    while waiting:
+        value = waiting.popleft()
+        if isinstance(value, dict):
+            waiting.extend(value.values())
+        elif isinstance(value, list | tuple):
+            waiting.extend(value)
         elif isinstance(value, kind) and value is not holder:
             found[id(value)] = value
     return list(found.values())
@@ -56,13 +67,15 @@ def is_graph(model: keras.Model) -> bool:
 
 
 def input_shape(layer: keras.Layer) -> tuple[Any, ...] | None:
-    """That which it was built for, if it has one input."""
+    """The input shape that the layer was built for. None if it has several inputs, or is not built."""
     shape = (layer.get_build_config() or {}).get("input_shape")
-    return tuple(shape) if shape and all(size is None or isinstance(size, int) for size in shape) else None
+    if shape and all(size is None or isinstance(size, int) for size in shape):
+        return tuple(shape)
+    return None
 
 
 def count_flops(model: keras.Model) -> int:
-    """Two for each multiply-add of a convolution or a Dense layer, as for a spec's layers."""
+    """One sample's FLOPs: two for each multiply-add of a convolution or a Dense layer, as for a spec's layers."""
     return sum(_flops(layer) for layer in parts(model))
 
 
@@ -87,22 +100,30 @@ def _output_shapes(layer: keras.Layer) -> list[tuple[Any, ...]]:
         return [tensor.shape for tensor in keras.tree.flatten(layer.output)]
     # In a subclassed model, a layer knows only what it was built for.
     shape = input_shape(layer)
-    return [] if shape is None else [layer.compute_output_shape(shape) if _has_kernel(layer) else shape]
+    if shape is None:
+        return []
+    if _has_kernel(layer):
+        return [layer.compute_output_shape(shape)]
+    return [shape]
 
 
 def _has_kernel(layer: keras.Layer) -> bool:
-    is_kind = isinstance(layer, keras.layers.Dense) or hasattr(layer, "kernel_size")
-    return is_kind and not inner_layers(layer) and any(is_stock(kind) for kind in type(layer).__mro__[:2])
+    """Whether it is one of Keras' convolutions or its Dense layer, or a direct subclass with no layers inside."""
+    is_dense_or_convolution = isinstance(layer, keras.layers.Dense) or hasattr(layer, "kernel_size")
+    class_and_parent = type(layer).__mro__[:2]
+    return is_dense_or_convolution and not inner_layers(layer) and any(map(is_stock, class_and_parent))
 
 
 def _flops(layer: keras.Layer) -> int:
     shape = input_shape(layer)
     if shape is None or not _has_kernel(layer):
         return 0
-    try:
-        # A transposed convolution applies its kernel once for each position of its input.
-        positions = (shape if isinstance(layer, _TRANSPOSED) else layer.compute_output_shape(shape))[1:-1]
-    except NotImplementedError:
-        return 0
+    # A kernel is applied once for each position of the output or, in a transposed convolution, of the input.
+    if not isinstance(layer, _TRANSPOSED):
+        try:
+            shape = layer.compute_output_shape(shape)
+        except NotImplementedError:
+            return 0
+    positions = math.prod(size or 1 for size in shape[1:-1])
     weights = sum(math.prod(weight.shape) for weight in layer.weights if "kernel" in weight.name)
-    return 2 * math.prod(size or 1 for size in positions) * weights
+    return 2 * positions * weights

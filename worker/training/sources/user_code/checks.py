@@ -1,4 +1,4 @@
-"""Holds a user's model against the rest of the spec: what cannot be honoured is refused or said, never dropped."""
+"""Checks a user's model against the rest of the spec. A setting that cannot apply gets an error or a warning."""
 
 from collections.abc import Iterator
 
@@ -9,26 +9,53 @@ from cnntune.worker.training.sources.network import Network
 
 
 def check_against_spec(network: Network, plan: SearchPlan) -> None:
-    training, compilation = plan.spec.training, network.compilation
-    augmentation = training.get("augmentation")
-    asked = {key for key in ("augmentation", "label_smoothing", "schedule") if training.get(key)}
-    asked -= {"schedule"} if training.get("schedule") == "constant" else set()
+    """Raises InputError for a setting that this network cannot honour."""
     if network.own_fit is not None:
-        asked |= {"pipeline"} if plan.spec.has_pipeline else set()
-        for key in sorted(asked | ({"method"} if training.get("method", "gradient") != "gradient" else set())):
+        _check_beside_own_fit(plan)
+    else:
+        _check_soft_targets(network, plan)
+        _check_objective(network, plan)
+
+
+def _check_beside_own_fit(plan: SearchPlan) -> None:
+    training = plan.spec.training
+    is_set = {
+        "augmentation": training.get("augmentation"),
+        "label_smoothing": training.get("label_smoothing"),
+        "method": training.get("method", "gradient") != "gradient",
+        "pipeline": plan.spec.has_pipeline,
+        "schedule": training.get("schedule") and training["schedule"] != "constant",
+    }
+    for key in is_set:
+        if is_set[key]:
             raise InputError(
                 "The hypermodel's own `fit` decides this. Do it there, or remove `fit`.", f"training.{key}"
             )
+
+
+def _check_soft_targets(network: Network, plan: SearchPlan) -> None:
+    """Label smoothing and mixup need cnntune's loss, which a step of the user's own would not use."""
+    augmentation = plan.spec.training.get("augmentation")
+    if plan.spec.training.get("label_smoothing"):
+        key = "label_smoothing"
+    elif isinstance(augmentation, dict) and augmentation.get("mixup"):
+        key = "augmentation.mixup"
+    else:
         return
-    softens = "label_smoothing" in asked or (isinstance(augmentation, dict) and augmentation.get("mixup"))
-    if softens and (own := [name for name in compilation.overridden if name in ("train_step", "compute_loss")]):
-        key = "label_smoothing" if "label_smoothing" in asked else "augmentation.mixup"
-        raise InputError(
-            f"This replaces the loss, but the model has its own `{own[0]}`. Do it there.", f"training.{key}"
-        )
-    logged = [*network.task.rules.metrics, *(side + name for name in compilation.metric_names for side in ("val_", ""))]
+    for method in network.compilation.overridden:
+        if method in ("train_step", "compute_loss"):
+            raise InputError(
+                f"This replaces the loss, but the model has its own `{method}`. Do it there.", f"training.{key}"
+            )
+
+
+def _check_objective(network: Network, plan: SearchPlan) -> None:
+    compilation = network.compilation
+    logged = list(network.task.rules.metrics)
+    for name in compilation.metric_names:
+        logged += [f"val_{name}", name]
     # A step of the user's own may log anything.
-    if plan.objective not in logged and not compilation.overridden and "genetic" not in training:
+    if plan.objective not in logged and not compilation.overridden and "genetic" not in plan.spec.training:
         raise InputError(f"The model logs no {plan.objective}. {suggest(plan.objective, logged)}", "search.objective")
 
 
@@ -39,9 +66,6 @@ def network_warnings(network: Network, plan: SearchPlan) -> Iterator[str]:
             "test score, and best.keras takes samples as `fit` prepares them. Move that step into the model."
         )
     optimizer = getattr(network.model, "optimizer", None)
-    if (
-        optimizer is not None
-        and plan.spec.training.get("schedule", "constant") != "constant"
-        and has_schedule(optimizer)
-    ):
+    asks_for_schedule = plan.spec.training.get("schedule", "constant") != "constant"
+    if optimizer is not None and asks_for_schedule and has_schedule(optimizer):
         yield "The model's optimizer has a schedule of its own, so `training.schedule` is not used."

@@ -30,6 +30,10 @@ _OUR_FOLDERS = (
     Path(sysconfig.get_path("stdlib")),
     *(Path(__file__).parents[4] / each for each in ("worker", "cli", "spec")),
 )
+_LONGEST_MESSAGE = 500
+"""How many characters of an error's text are quoted."""
+_WHOLE_FILE = ""
+"""In the keys of `_Folder._modules`, it marks the module that came from running all of a file."""
 
 
 class _Folder:
@@ -38,6 +42,7 @@ class _Folder:
     def __init__(self, file: Path) -> None:
         self.path = file.parent
         self._foreign = set(sys.modules)
+        """The names of the imported modules that do not come from this folder."""
         self._stamps: dict[Path, tuple[int, int] | None] = {}
         self._modules: dict[tuple[Path, str], ModuleType] = {}
         self._roots = list(dict.fromkeys([self.path, import_root(file)]))
@@ -46,32 +51,41 @@ class _Folder:
 
     def module(self, file: Path, target: str, given: Mapping[str, Any], field: str) -> ModuleType:
         """The whole file or, where that does not import as a library does, the part of it that `target` needs."""
-        part = (file, repr((target, given)))
-        if part not in self._modules:
+        key = (file, repr((target, given)))
+        if key not in self._modules:
             self._stamps[file] = _stamp(file)
-            with _faults_named(file, field):
-                tree = ast.parse(file.read_bytes(), file)
-            script = Script(tree, target, given.keys())
-            values = {name: given[name] for name in script.given}
+            self._modules[key] = self._import(file, target, given, field)
+            self._stamp_new_modules()
+        return self._modules[key]
+
+    def _import(self, file: Path, target: str, given: Mapping[str, Any], field: str) -> ModuleType:
+        with _faults_named(file, field):
+            tree = ast.parse(file.read_bytes(), file)
+        script = Script(tree, target, given.keys())
+        if not script.must_be_cut:
             try:
-                whole = None if script.must_be_cut else self._modules.get((file, "")) or _execute(file, tree, {}, field)
+                if (file, _WHOLE_FILE) not in self._modules:
+                    self._modules[file, _WHOLE_FILE] = _execute(file, tree, {}, field)
+                return self._modules[file, _WHOLE_FILE]
             except CodeError:
+                # The statement that failed may be one that `target` does not need.
                 if not script.defines_target:
                     raise
-                whole = None
-            if whole is not None:
-                self._modules[file, ""] = whole
-            self._modules[part] = whole or _execute(file, script.cut(), values, field)
-            self.is_stale()
-        return self._modules[part]
+        values = {name: given[name] for name in script.given}
+        return _execute(file, script.cut(), values, field)
 
     def is_stale(self) -> bool:
+        """Whether a file that was imported from this folder has changed since."""
+        self._stamp_new_modules()
+        return any(_stamp(file) != stamp for file, stamp in self._stamps.items())
+
+    def _stamp_new_modules(self) -> None:
         for name in self._own_modules():
             if file := getattr(sys.modules[name], "__file__", None):
                 self._stamps.setdefault(Path(file), _stamp(Path(file)))
-        return any(_stamp(file) != stamp for file, stamp in self._stamps.items())
 
     def leave(self) -> None:
+        """Forgets this folder's modules, and takes it off `sys.path`."""
         for name in self._own_modules():
             del sys.modules[name]
         for root in map(str, self._roots):
@@ -86,8 +100,10 @@ class _Folder:
 
     def _holds(self, name: str) -> bool:
         # Judged by the import name, since a virtual environment may lie inside the folder too.
-        known = getattr(sys.modules[name], "__dict__", {})
-        places = [known["__file__"]] if known.get("__file__") else known.get("__path__", ())
+        attributes = getattr(sys.modules[name], "__dict__", {})
+        places = attributes.get("__path__", ())
+        if attributes.get("__file__"):
+            places = [attributes["__file__"]]
         top = name.partition(".")[0]
         return any(
             Path(place).is_relative_to(root / top) or Path(place).parent == root
@@ -100,7 +116,7 @@ _folder: _Folder | None = None
 
 
 def load(workspace: Workspace, reference: str, field: str) -> Any:
-    """What `file.py:name` names."""
+    """Imports and returns the object that a reference such as `file.py:name` or `file.py:Class.method` stands for."""
     name, *inner = reference.rpartition(":")[2].split(".")
     return reduce(getattr, inner, load_names(workspace, reference, field, {})[name])
 
@@ -111,7 +127,8 @@ def load_names(workspace: Workspace, reference: str, field: str, given: Mapping[
     The file is imported again only when it, or a module beside it, has changed.
     """
     global _folder
-    file, name = registered_file(workspace, reference, field), reference.rpartition(":")[2].partition(".")[0]
+    file = registered_file(workspace, reference, field)
+    name = reference.rpartition(":")[2].partition(".")[0]
     if _folder is not None and (_folder.path != file.parent or _folder.is_stale()):
         _folder.leave()
         _folder = None
@@ -130,6 +147,7 @@ def load_names(workspace: Workspace, reference: str, field: str, given: Mapping[
 
 
 def registered_file(workspace: Workspace, reference: str, field: str) -> Path:
+    """The path on this worker of the file in `reference`. `field` is the spec's key, for the error."""
     name = reference.rpartition(":")[0]
     if name not in workspace.code:
         raise CodeError(
@@ -139,18 +157,22 @@ def registered_file(workspace: Workspace, reference: str, field: str) -> Path:
 
 
 def explain(error: BaseException, file: Path) -> str:
-    """The error in one passage, after the line of the user's code that raised it."""
+    """Describes an error in one line, which begins with the place in the user's code that raised it."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"{Path(error.filename).name}, line {error.lineno}: {type(error).__name__}: {error.msg}"
     frame = _innermost(traceback.extract_tb(error.__traceback__), file)
     place = f"{Path(frame.filename).name}, line {frame.lineno}" if frame else file.name
-    return f"{place}: {type(error).__name__}: {' '.join(str(error).split())[:500]}"
+    message = " ".join(str(error).split())[:_LONGEST_MESSAGE]
+    return f"{place}: {type(error).__name__}: {message}"
 
 
 def _execute(file: Path, tree: ast.Module, values: dict[str, Any], field: str) -> ModuleType:
+    """Runs `tree` as the module of `file`, with `values` among its global names from the start."""
+    name = file.stem
     # A file called random.py must not take the place of a module that is in use.
-    is_taken = getattr(sys.modules.get(file.stem), "__file__", None) != str(file) and file.stem in sys.modules
-    module = ModuleType(f"_user_{file.stem}" if is_taken else file.stem)
+    if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(file):
+        name = f"_user_{name}"
+    module = ModuleType(name)
     package = ".".join(file.parent.relative_to(import_root(file)).parts)
     vars(module).update(values, __file__=str(file), __package__=package)
     sys.modules[module.__name__] = module
@@ -162,6 +184,7 @@ def _execute(file: Path, tree: ast.Module, values: dict[str, Any], field: str) -
 
 @contextmanager
 def _faults_named(file: Path, field: str) -> Iterator[None]:
+    """Turns whatever stops the import of `file` into a CodeError that names the line and says what to do."""
     try:
         yield
     except WorkStarted as started:
@@ -173,14 +196,19 @@ def _faults_named(file: Path, field: str) -> Iterator[None]:
             field,
         ) from None
     except (Exception, SystemExit) as error:
-        mend = " Install it where the worker runs." if isinstance(error, ModuleNotFoundError) else ""
-        if isinstance(error, OSError) and file.is_file():
+        mend = ""
+        if isinstance(error, ModuleNotFoundError):
+            mend = " Install it where the worker runs."
+        elif isinstance(error, OSError) and file.is_file():
             mend = " If the model needs only a value from that line, give it by its name under `model.arguments`."
         raise CodeError(f"{file.name} cannot be imported. {explain(error, file).rstrip('.')}.{mend}", field) from error
 
 
 def _innermost(frames: Iterable[_Frame], file: Path) -> _Frame | None:
-    """A function that was sent to the workers lies in no registered folder, so all but libraries are the user's."""
+    """The innermost frame that is in the user's code.
+
+    Any file outside the libraries counts, since a function sent by `cnntune.tune` lies in no registered folder.
+    """
 
     def is_users(name: str) -> bool:
         path = Path(name)
@@ -193,6 +221,7 @@ def _innermost(frames: Iterable[_Frame], file: Path) -> _Frame | None:
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:
+    """The file's modification time and size, or None if it is gone."""
     try:
         status = file.stat()
     except OSError:

@@ -17,13 +17,15 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 
 @dataclass(frozen=True)
 class _Statement:
+    """A top-level statement of the script, with the global names that it uses."""
+
     node: ast.stmt
     reads: frozenset[str]
     binds: frozenset[str]
     changes: frozenset[str]
     """Names whose objects it may alter, as `config["units"] = 3` and `sizes.append(3)` do."""
     is_guarded: bool
-    """It is under `if __name__ == "__main__":`."""
+    """Whether it is under `if __name__ == "__main__":`."""
 
     @property
     def is_import(self) -> bool:
@@ -35,6 +37,7 @@ class _Statement:
 
     @property
     def is_setting(self) -> bool:
+        """Whether it can affect any later code without binding a name that this code reads. It is always kept."""
         if isinstance(self.node, ast.ImportFrom):
             return self.node.module == "__future__" or self.node.names[0].name == "*"
         if not isinstance(self.node, ast.Expr | ast.Assign):
@@ -44,27 +47,40 @@ class _Statement:
 
 
 class Script:
+    """A user's file, analysed for the statements that the name `target` depends on."""
+
     def __init__(self, tree: ast.Module, target: str, given: Collection[str]) -> None:
         """`given` names have values already: their statements are left out."""
         statements = list(_statements(tree.body, is_guarded=False))
-        defined = [index for index, statement in enumerate(statements) if target in statement.binds]
-        # The search sees the names as they stand when its tuner is made.
-        later = (index for index, each in enumerate(statements) if each.makes_tuner and index > max(defined, default=0))
-        self._kept, needed = _needed(statements[: next(later, None)], target, frozenset(given))
-        self.defines_target = bool(defined)
+        self._kept, needed = _needed(_before_tuner(statements, target), target, frozenset(given))
+        self.defines_target = any(target in statement.binds for statement in statements)
         self.given = needed & set(given)
-        unguarded = {name for statement in statements if not statement.is_guarded for name in statement.binds}
-        self.must_be_cut = bool(
-            self.given
-            or any(statement.makes_tuner and not statement.is_guarded for statement in statements)
-            or any(statement.is_guarded and (statement.binds & needed) - unguarded for statement in self._kept)
-        )
+        """Those of the given names that `target` depends on."""
+
+        imported = [statement for statement in statements if not statement.is_guarded]
+        imported_names = {name for statement in imported for name in statement.binds}
+        starts_search = any(statement.makes_tuner for statement in imported)
+        needs_guarded_name = any((statement.binds & needed) - imported_names for statement in self._kept)
+        self.must_be_cut = bool(self.given) or starts_search or needs_guarded_name
+        """Whether a plain import of the whole file would go wrong."""
 
     def cut(self) -> ast.Module:
+        """The script with only the statements that `target` needs."""
         return ast.Module([statement.node for statement in self._kept], [])
 
 
+def _before_tuner(statements: list[_Statement], target: str) -> list[_Statement]:
+    """Those up to the first tuner after `target`'s last definition. A search sees the names as they stand then."""
+    defined_at = max((index for index, statement in enumerate(statements) if target in statement.binds), default=0)
+    for index in range(defined_at + 1, len(statements)):
+        if statements[index].makes_tuner:
+            return statements[:index]
+    return statements
+
+
 def _needed(statements: list[_Statement], target: str, given: frozenset[str]) -> tuple[list[_Statement], set[str]]:
+    """The statements and the names that `target` depends on, directly or through others."""
+    # A call such as `plt.show()` looks like a change to `plt`, but must not be kept for that.
     modules = {name for statement in statements if statement.is_import for name in statement.binds}
     needed = {target}
     kept: list[_Statement] = []
@@ -82,7 +98,7 @@ def _statements(body: list[ast.stmt], *, is_guarded: bool) -> Iterator[_Statemen
         if isinstance(node, ast.If) and ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__"):
             yield from _statements(node.body, is_guarded=True)
         elif isinstance(node, ast.Import | ast.ImportFrom):
-            # One name at a time: an old script's line may hold one that is needed and one that no longer exists.
+            # One name at a time: a line may import one that is needed, and one that the installed library lacks.
             for alias in node.names:
                 single = copy.copy(node)
                 single.names = [alias]
@@ -96,9 +112,10 @@ def _analysed(node: ast.stmt, is_guarded: bool) -> _Statement:
     table = symtable.symtable(ast.unparse(node), "", "exec")
     binds = {symbol.get_name() for symbol in table.get_symbols() if symbol.is_assigned() or symbol.is_imported()}
     reads = {symbol.get_name() for symbol in table.get_symbols() if symbol.is_referenced()}
-    scopes = table.get_children()
-    for scope in scopes:
-        scopes.extend(scope.get_children())
+    inner_scopes = table.get_children()
+    while inner_scopes:
+        scope = inner_scopes.pop()
+        inner_scopes.extend(scope.get_children())
         reads.update(symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global())
     changes = set()
     for part in _run_at_once(node):
@@ -117,6 +134,7 @@ def _analysed(node: ast.stmt, is_guarded: bool) -> _Statement:
 
 
 def _run_at_once(node: ast.AST) -> Iterator[ast.AST]:
+    """The nodes that run when this one does, which leaves out definitions of functions and classes."""
     if not isinstance(node, _DEFINITIONS):
         yield node
         for child in ast.iter_child_nodes(node):
@@ -124,11 +142,20 @@ def _run_at_once(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def _called(node: ast.AST) -> str:
-    return ast.unparse(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else ""
+    """The name that a call calls, such as `Hyperband` for `kt.Hyperband(...)`. Empty for any other node."""
+    if not isinstance(node, ast.Call):
+        return ""
+    return ast.unparse(node.func).rpartition(".")[2]
 
 
 def _root(node: ast.expr) -> str:
-    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
-        is_wrapped = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.args
-        node = node.value if not isinstance(node, ast.Call) else node.args[0] if is_wrapped else node.func
-    return node.id if isinstance(node, ast.Name) else ""
+    """The variable that an expression starts from: `base`, in both `base.layers[0]` and `enumerate(base.layers)`."""
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Attribute | ast.Subscript):
+        return _root(node.value)
+    if not isinstance(node, ast.Call):
+        return ""
+    if isinstance(node.func, ast.Name) and node.args:
+        return _root(node.args[0])
+    return _root(node.func)
