@@ -2,11 +2,21 @@
 
 The pipeline is only run, never read. Each guess is fitted to its outputs, and kept only if it gives the same on real
 samples. Between them they cover scaling, standardising, cropping, padding, any resizing filter and mixing of channels.
+
+The most general guess is that the pipeline f applies a matrix along each axis, as resizing and cropping do:
+
+x    a sample with k axes                 M_a  the matrix of axis a: a row for each input position
+g    f(x) - f(0), the linear part         p_a  a random positive vector as long as axis a
+P    p_1 * ... * p_k (outer product)      h    the value of g(P) that is farthest from zero, at the position `peak`
+
+g(P) is the outer product of the vectors p_a M_a. If p_a is replaced by the unit vector i, the line of outputs along
+axis a through `peak` is row i of M_a, times a constant. Dividing each line by h, and multiplying by h once at the end,
+cancels those constants.
 """
 
 from collections.abc import Callable, Iterator
 from functools import reduce
-from math import prod
+from math import ceil, prod
 
 import keras
 import numpy as np
@@ -19,13 +29,15 @@ Prepare = Callable[[Array], Array]
 Steps = list[keras.Layer]
 
 _TOLERANCE = 2e-4
-"""Of the outputs' range."""
+"""How far a guess may be from the pipeline, as a share of the range of the pipeline's outputs."""
 _LONGEST_AXIS = 2048
+"""No matrix is fitted to a longer axis: it takes a probe for each position, and its size grows with the square."""
 _PROBED_AT_ONCE = 64
+"""How many probes go through the pipeline in one call. It bounds the memory that they take."""
 
 
 def imitate(prepare: Prepare, samples: Array) -> keras.Model | None:
-    """None if no guess holds. `samples` are real ones."""
+    """A model of stock layers that does what `prepare` does to these real samples. None if no guess fits."""
     samples = samples.astype(np.float32)
     made = prepare(samples)
     for steps in _guesses(prepare, samples, made):
@@ -39,7 +51,7 @@ def imitate(prepare: Prepare, samples: Array) -> keras.Model | None:
 
 
 def _guesses(prepare: Prepare, samples: Array, made: Array) -> Iterator[Steps]:
-    """The simplest first."""
+    """Stacks of layers that might turn `samples` into `made`, the simplest first."""
     before, after = samples.shape[1:], made.shape[1:]
     shaping = None
     if prod(before) == prod(after):
@@ -48,47 +60,52 @@ def _guesses(prepare: Prepare, samples: Array, made: Array) -> Iterator[Steps]:
         shaping = layers.Resizing(*after[:2])
     if shaping is not None:
         yield [shaping, _line_through(np.asarray(shaping(samples)), made)]
-        each_alone = layers.LayerNormalization(list(range(1, made.ndim)), 1e-12, center=False, scale=False)
-        yield [shaping, each_alone]
+        sample_axes = list(range(1, made.ndim))
+        yield [shaping, layers.LayerNormalization(sample_axes, epsilon=1e-12, center=False, scale=False)]
     if len(before) == len(after) and max(before) <= _LONGEST_AXIS:
         yield _matrix_for_each_axis(prepare, before, float(np.abs(samples).max()) or 1.0)
 
 
 def _line_through(x: Array, y: Array) -> keras.Layer:
-    """By least squares, for each channel."""
+    """The Rescaling that best turns `x` into `y`, by least squares for each channel."""
     x, y = (values.reshape(-1, values.shape[-1]).astype(np.float64) for values in (x, y))
-    scale = ((x - x.mean(0)) * y).mean(0) / x.var(0).clip(1e-30)
-    return layers.Rescaling(scale.tolist(), (y.mean(0) - scale * x.mean(0)).tolist())
+    covariance = ((x - x.mean(0)) * y).mean(0)
+    scale = covariance / x.var(0).clip(1e-30)
+    offset = y.mean(0) - scale * x.mean(0)
+    return layers.Rescaling(scale.tolist(), offset.tolist())
 
 
 def _matrix_for_each_axis(prepare: Prepare, shape: tuple[int, ...], level: float) -> Steps:
-    """Supposes that f(x) = f(0) + x with a matrix applied along each axis.
-
-    The probes are products of one random profile for each axis. With one profile replaced by a single peak, the line of
-    outputs along that axis is a column of its matrix, times a constant. The constants cancel in the end.
-    """
+    """Fits the matrices that the top of this file describes. The probes are scaled to `level`, like real samples."""
     random = np.random.default_rng(0)
     profiles = [random.uniform(0.5, 1, length) for length in shape]
 
-    def probe(axis: int = -1, place: int = 0) -> Array:
-        chosen = [np.arange(len(own)) == place if at == axis else own for at, own in enumerate(profiles)]
-        return np.asarray(level * reduce(np.multiply.outer, chosen))
+    def probe(vectors: list[Array]) -> Array:
+        return np.asarray(level * reduce(np.multiply.outer, vectors))
 
-    offset, base = prepare(np.stack([np.zeros(shape), probe()]))
-    peak = np.unravel_index(np.abs(base - offset).argmax(), base.shape)
-    height = float((base - offset)[peak]) or 1.0
+    def unit_probe(axis: int, position: int) -> Array:
+        unit = np.arange(shape[axis]) == position
+        return probe([*profiles[:axis], unit, *profiles[axis + 1 :]])
+
+    offset, response = prepare(np.stack([np.zeros(shape), probe(profiles)]))
+    linear_part = response - offset
+    peak = np.unravel_index(np.abs(linear_part).argmax(), linear_part.shape)
+    height = float(linear_part[peak]) or 1.0
     steps: Steps = []
     for axis, length in enumerate(shape):
+        # The first slice is over the probes, and the second along this axis.
         line = (slice(None), *peak[:axis], slice(None), *peak[axis + 1 :])
-        parts = np.array_split(np.arange(length), -(-length // _PROBED_AT_ONCE))
-        matrix = np.concatenate(
-            [(prepare(np.stack([probe(axis, at) for at in part])) - offset)[line] for part in parts]
-        )
-        steps += _along(axis, len(shape), matrix / height)
-    return [*steps, layers.Rescaling(height / level, offset.reshape(-1, offset.shape[-1]).mean(0).tolist())]
+        rows = []
+        for positions in np.array_split(np.arange(length), ceil(length / _PROBED_AT_ONCE)):
+            responses = prepare(np.stack([unit_probe(axis, position) for position in positions]))
+            rows.append((responses - offset)[line])
+        steps += _along(axis, len(shape), np.concatenate(rows) / height)
+    channel_offsets = offset.reshape(-1, offset.shape[-1]).mean(0)
+    return [*steps, layers.Rescaling(height / level, channel_offsets.tolist())]
 
 
 def _along(axis: int, rank: int, matrix: Array) -> Steps:
+    """Layers that apply `matrix` along one axis. Dense works on the last, so any other is swapped there and back."""
     dense = layers.Dense(matrix.shape[1], use_bias=False, trainable=False, name=f"{AXIS_MATRIX}_{axis}")
     dense.build((None, len(matrix)))
     dense.set_weights([matrix])

@@ -21,11 +21,14 @@ from cnntune.worker.training.sources.weights import contained
 from cnntune.worker.training.tasks.base import Array
 
 FIELD = "training.pipeline"
-_SLIPS = (NameError, ImportError, AttributeError)
-"""They say nothing about the point."""
-_BATCH = 64
-_STILL_PIXELS = 4.0
-"""Values whose spread changes by less than this factor, and which stay above zero, have not been scaled."""
+_MISTAKES = (NameError, ImportError, AttributeError)
+"""Errors that come from a bug in the user's code, and not from one point's values."""
+_REPEATED_SAMPLES = 64
+"""How many samples go through the pipeline a second time, to check that it is not random."""
+_PIXEL_FACTOR = 4.0
+"""Pixels count as unscaled if their spread changes by less than this factor, and they do not go far below zero."""
+_ARGUMENTS = 3
+"""The user's function takes `hp`, `dataset` and `training`, and may take the epoch as one more."""
 
 
 class PointError(Exception):
@@ -33,25 +36,34 @@ class PointError(Exception):
 
 
 class Pipeline:
+    """The user's pipeline function, with the parameters of one point."""
+
     def __init__(self, workspace: Workspace, plan: SearchPlan, hp: TrialParameters) -> None:
-        self._reference = reference = plan.spec.code_references()[FIELD]
-        self.function, self.hp = load(workspace, reference, FIELD), hp
-        self._file, self._packed = registered_file(workspace, reference, FIELD), plan.info
+        self._reference = plan.spec.code_references()[FIELD]
+        self.function = load(workspace, self._reference, FIELD)
+        self.hp = hp
+        self._file = registered_file(workspace, self._reference, FIELD)
+        self._packed = plan.info
         self._threads = workspace.share.threads
-        if not callable(self.function) or not 3 <= len(inspect.signature(self.function).parameters) <= 4:
-            raise CodeError(f"{reference} must be a function of `hp`, `dataset` and `training`.", FIELD)
+        arguments = len(inspect.signature(self.function).parameters) if callable(self.function) else 0
+        if arguments not in (_ARGUMENTS, _ARGUMENTS + 1):
+            raise CodeError(f"{self._reference} must be a function of `hp`, `dataset` and `training`.", FIELD)
+        self._takes_epoch = arguments > _ARGUMENTS
 
     @property
     def identity(self) -> object:
+        """For cache keys: the file's content, the function's name, and the values that it has asked for."""
         return hashlib.sha256(self._file.read_bytes()).hexdigest(), self._reference, dict(self.hp.values)
 
     def __call__(self, dataset: tf.data.Dataset, *, training: bool, epoch: Any = None) -> tf.data.Dataset:
-        """`epoch` is a variable that holds the number of each pass, for a function with a fourth argument."""
-        more = [epoch if epoch is not None else tf.constant(0, tf.int64)]
+        """Applies the function. `epoch` is a variable with the number of each pass, for a function that takes it."""
+        arguments = [self.hp, dataset, training]
+        if epoch is None:
+            epoch = tf.constant(0, tf.int64)
+        if self._takes_epoch:
+            arguments.append(epoch)
         with self.explained(), contained(), tf.device("/CPU:0"), parallel_maps(self._threads):
-            made = self.function(
-                self.hp, dataset, training, *more[: len(inspect.signature(self.function).parameters) - 3]
-            )
+            made = self.function(*arguments)
         spec = getattr(made, "element_spec", None)
         if not (isinstance(spec, tuple) and len(spec) == 2 and all(isinstance(each, tf.TensorSpec) for each in spec)):
             raise refusal(f"It must return a tf.data.Dataset of (x, y), but gives {spec or type(made).__name__}.")
@@ -59,17 +71,17 @@ class Pipeline:
 
     def declare(self, samples: Array) -> None:
         """Lets the function ask for the parameters that only training uses."""
-        self(self.dataset_of(samples), training=True)
+        self(self._dataset_of(samples, self._made_up_labels(len(samples))), training=True)
 
-    def dataset_of(self, samples: Array, labels: Array | None = None) -> tf.data.Dataset:
-        labels = self._any_labels(len(samples)) if labels is None else labels
+    def _dataset_of(self, samples: Array, labels: Array) -> tf.data.Dataset:
         with tf.device("/CPU:0"):
             return tf.data.Dataset.from_tensor_slices((samples.astype(np.float32), raw_labels(labels, self._packed)))
 
     def prepare(self, samples: Array, labels: Array | None = None) -> Array:
-        """What it makes of validation samples. Each must come back, in its place and with its label."""
-        labels = self._any_labels(len(samples)) if labels is None else labels
-        made = self(self.dataset_of(samples, labels), training=False)
+        """What the function makes of validation samples. Each must come back, in its place and with its label."""
+        if labels is None:
+            labels = self._made_up_labels(len(samples))
+        made = self(self._dataset_of(samples, labels), training=False)
         with self.explained(), tf.device("/CPU:0"):
             pairs = list(made.take(len(samples) + 1).as_numpy_iterator())
         if len(pairs) != len(samples) or not all(map(_is_same_label, (y for _, y in pairs), labels)):
@@ -82,48 +94,66 @@ class Pipeline:
         return np.stack([x for x, _ in pairs], dtype=np.float32)
 
     def info(self, samples: Array, labels: Array | None = None) -> DatasetInfo:
-        """Describes what it makes of such training samples. Pixels that it has scaled are not scaled again."""
-        made, packed = self.prepare(samples, labels), self._packed
-        if not np.allclose(made[:_BATCH], self.prepare(samples[:_BATCH], None if labels is None else labels[:_BATCH])):
+        """Describes the data set as the function prepares it, measured on these training samples."""
+        if labels is None:
+            labels = self._made_up_labels(len(samples))
+        made = self.prepare(samples, labels)
+        again = self.prepare(samples[:_REPEATED_SAMPLES], labels[:_REPEATED_SAMPLES])
+        if not np.allclose(made[:_REPEATED_SAMPLES], again):
             raise refusal("When `training` is false, it must not be random. Put augmentation under `if training:`.")
+        packed = self._packed
         measured = statistics.with_inputs_like(packed, made)
         if packed.kind != "images":
             return measured
-        change = made.std() / max(samples.std(), 1e-9)
-        if 1 / _STILL_PIXELS < change < _STILL_PIXELS and made.min() > -float(samples.max()) / _STILL_PIXELS:
+        if _are_still_pixels(made, samples):
             return measured.model_copy(update={"dtype": packed.dtype, "scaling": packed.scaling})
+        # The function has scaled the pixels, so they must not be scaled again.
         return measured.model_copy(update={"scaling": Scaling()})
 
     @contextmanager
     def explained(self) -> Iterator[None]:
+        """Turns an error in the user's function into a CodeError or a PointError that names its line."""
         try:
             yield
         except (InputError, FatalSearchError, OutOfRangeError):
             raise
-        except _SLIPS as error:
+        except _MISTAKES as error:
             raise CodeError(explain(error, self._file), FIELD) from error
         except Exception as error:
             raise PointError(f"{FIELD}: {explain(error, self._file)}") from error
 
-    def _any_labels(self, count: int) -> Array:
-        places, outputs = np.arange(count) % self._packed.outputs, self._packed.outputs
-        return places if self._packed.rules.is_exclusive else np.eye(outputs)[places]
+    def _made_up_labels(self, count: int) -> Array:
+        outputs = self._packed.outputs
+        classes = np.arange(count) % outputs
+        if self._packed.rules.is_exclusive:
+            return classes
+        return np.eye(outputs)[classes]
 
 
 def raw_labels(y: Array, info: DatasetInfo) -> Array:
-    """As the function gets them: a class number, a 0 or 1 for each tag, or the targets in their own units."""
+    """Labels as the user's function gets them: a class number, a 0 or 1 for each tag, or targets in their own units."""
     if info.rules.is_exclusive:
         return y.astype(np.int32)
-    return y.astype(np.float64 if info.has_wide_targets else np.float32)
+    if info.has_wide_targets:
+        return y.astype(np.float64)
+    return y.astype(np.float32)
 
 
 def refusal(message: str) -> FatalSearchError:
+    """The error that ends a search whose pipeline breaks a rule."""
     return FatalSearchError(f"{FIELD}: {message}")
 
 
-def _is_same_label(given: Array, own: Array) -> bool:
-    """A class number may have become one-hot, and been smoothed."""
-    given, own = np.ravel(given), np.ravel(own)
-    if given.size > 1 and own.size == 1 and own.dtype.kind in "iu":
-        return bool(given.argmax() == own[0] and abs(given.sum() - 1) < 1e-3)
-    return given.size == own.size and bool(np.allclose(given, own))
+def _are_still_pixels(made: Array, pixels: Array) -> bool:
+    spread_ratio = made.std() / max(pixels.std(), 1e-9)
+    keeps_spread = 1 / _PIXEL_FACTOR < spread_ratio < _PIXEL_FACTOR
+    return bool(keeps_spread and made.min() > -float(pixels.max()) / _PIXEL_FACTOR)
+
+
+def _is_same_label(returned: Array, original: Array) -> bool:
+    """Whether the function has kept a label. It may have made a class number one-hot, and smoothed that."""
+    returned, original = np.ravel(returned), np.ravel(original)
+    is_class_number = original.size == 1 and original.dtype.kind in "iu"
+    if is_class_number and returned.size > 1:
+        return bool(returned.argmax() == original[0] and abs(returned.sum() - 1) < 1e-3)
+    return returned.size == original.size and bool(np.allclose(returned, original))

@@ -22,7 +22,9 @@ from cnntune.worker.training.sources.user_code.parameters import TrialParameters
 
 Kept = TypeVar("Kept")
 
-_KEPT_FEEDS, _KEPT_SPECTROGRAMS = 4, 2
+# Keeping more spares later trials the work of making them again, and takes more memory.
+_KEPT_FEEDS = 4
+_KEPT_SPECTROGRAMS = 2
 NOT_IMITATED = (
     "What the pipeline does to validation samples cannot be put into a Keras model, so best.keras takes samples as the "
     "pipeline prepares them, and `cnntune predict` cannot use it. Move that step into the model's first layers."
@@ -31,20 +33,27 @@ NOT_IMITATED = (
 
 @dataclass
 class Prepared:
+    """One trial's input: `raw` feeds the packed samples, and `feed` what the network gets of them."""
+
     assignment: Assignment
     """Its plan describes the prepared samples."""
     feed: Feed
     raw: Feed
     starts: tuple[int, ...] = ()
-    """Of the windows, if there are any."""
+    """The step at which each window starts. Empty if samples are not cut into windows."""
 
     @cached_property
     def front(self) -> keras.Model | None:
-        """From a packed sample to the network's input, or to what the windows are cut from."""
+        """A model from a packed sample to the network's input, or to what the windows are cut from.
+
+        None if there is no such step, or if no layers can imitate the user's pipeline.
+        """
         if isinstance(self.feed, PipedFeed):
             return imitate(self.feed.pipeline.prepare, self.raw.data.gather(self.feed.measured_rows))
         preparation = self.assignment.plan.recipe(self.assignment.params).preparation
-        return spectrogram_model(preparation.before_windows(self.raw.info)) if preparation.makes_spectrogram else None
+        if preparation.makes_spectrogram:
+            return spectrogram_model(preparation.before_windows(self.raw.info))
+        return None
 
     @property
     def is_repeatable(self) -> bool:
@@ -52,11 +61,12 @@ class Prepared:
         return not isinstance(self.feed, PipedFeed) or self.front is not None
 
     def around(self, network: keras.Model) -> keras.Model:
+        """A model that prepares packed samples, and runs `network` on them."""
         return behind_preparation(network, self.front, self.raw.info.shape[0], self.starts)
 
 
 class Preparer:
-    """Keeps the last few feeds, which trials with the same values share."""
+    """Prepares each trial's input. It keeps the last few feeds, which trials with the same values share."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -64,30 +74,34 @@ class Preparer:
         self._spectrograms: OrderedDict[Hashable, PackedSet] = OrderedDict()
 
     def __call__(self, assignment: Assignment, raw: Feed) -> Prepared:
-        recipe, starts = assignment.plan.recipe(assignment.params), list[int]()
+        recipe = assignment.plan.recipe(assignment.params)
+        preparation = recipe.preparation
+        starts: list[int] = []
         if recipe.pipeline:
-            feed = self._piped(assignment, raw)
-        elif not (preparation := recipe.preparation).is_idle:
-            starts = preparation.window_starts(raw.info) if preparation.window else []
-            key = raw.partition, preparation
-            feed = _recalled(self._feeds, key, lambda: self._made(raw, preparation, starts), _KEPT_FEEDS)
-        else:
+            feed = self._piped_feed(assignment, raw)
+        elif preparation.is_idle:
             return Prepared(assignment, raw, raw)
+        else:
+            if preparation.window:
+                starts = preparation.window_starts(raw.info)
+            key = raw.partition, preparation
+            feed = _cached(self._feeds, key, lambda: self._derived_feed(raw, preparation, starts), _KEPT_FEEDS)
         plan = assignment.plan.on_prepared(feed.info)
         feed.info = plan.info
         return Prepared(replace(assignment, plan=plan), feed, raw, tuple(starts))
 
-    def _made(self, raw: Feed, preparation: Preparation, starts: list[int]) -> Feed:
+    def _derived_feed(self, raw: Feed, preparation: Preparation, starts: list[int]) -> Feed:
+        """A feed of spectrograms, of windows, or of windows of spectrograms."""
         data, split, partition = raw.data, raw.split, raw.partition
         if preparation.makes_spectrogram:
             if raw.info.audio is None or raw.info.audio.spectrogram:
                 raise FatalSearchError("training.preparation needs `dataset.audio.features: raw`.")
-            # That of the search's own split, so that its folds and its refit measure the same.
+            # These come from the search's own split, so that every fold and the refit get the same statistics.
             train = data.split(partition.validation, partition.test, partition.seed).train
             info = preparation.before_windows(raw.info)
             key = replace(partition, fold=None, refit=False), info.audio
             make = partial(spectrograms, data, info, train, self._workspace.show_life)
-            data = _recalled(self._spectrograms, key, make, _KEPT_SPECTROGRAMS)
+            data = _cached(self._spectrograms, key, make, _KEPT_SPECTROGRAMS)
         if preparation.window:
             data = Windows(data, preparation.window, starts)
             split = Split(*(window_rows(side, len(starts)) for side in split))
@@ -95,10 +109,9 @@ class Preparer:
         feed.windows = len(starts) or 1
         return feed
 
-    def _piped(self, assignment: Assignment, raw: Feed) -> Feed:
+    def _piped_feed(self, assignment: Assignment, raw: Feed) -> Feed:
         plan, params = assignment.plan, assignment.params
-        hp = TrialParameters(params, replaced=plan.spec.model.parameters if plan.spec.model else None)
-        pipeline = Pipeline(self._workspace, plan, hp)
+        pipeline = Pipeline(self._workspace, plan, TrialParameters.at(plan, params))
         for key, feed in self._feeds.items():
             if not isinstance(feed, PipedFeed) or feed.partition != raw.partition:
                 continue
@@ -107,10 +120,11 @@ class Preparer:
                 self._feeds.move_to_end(key)
                 return feed
         threads = self._workspace.share.threads
-        return _recalled(self._feeds, pipeline, lambda: PipedFeed(raw, pipeline, threads), _KEPT_FEEDS)
+        return _cached(self._feeds, pipeline, lambda: PipedFeed(raw, pipeline, threads), _KEPT_FEEDS)
 
 
-def _recalled(kept: OrderedDict[Hashable, Kept], key: Hashable, make: Callable[[], Kept], most: int) -> Kept:
+def _cached(kept: OrderedDict[Hashable, Kept], key: Hashable, make: Callable[[], Kept], most: int) -> Kept:
+    """The value under `key`, made if it is missing. The least recently used ones make room for it."""
     if key not in kept:
         while len(kept) >= most:
             kept.popitem(last=False)
