@@ -1,4 +1,4 @@
-"""A model in any format, with its card: it takes prepared samples, and gives answers."""
+"""A delivered model in any format, together with the card that says what its input and its outputs mean."""
 
 import math
 from abc import ABC, abstractmethod
@@ -19,12 +19,14 @@ from cnntune.worker.training.export.formats import module_for, run_on_all_cores
 
 _MOST_SAMPLES = 64
 _MOST_VALUES = 2**21
-"""In one batch. A network's activations are many times its input."""
+"""The most samples, and the most input values, in one batch. A network's activations are many times its input."""
 _CONVERTED_BATCH = 256
 """A runtime takes one sample at a time, and opens the file anew for each batch."""
 
 
 class CardedModel(ABC):
+    """A model and its card. It takes samples that were prepared as the card says, and gives answers."""
+
     def __init__(self, card: ModelCard) -> None:
         self.card = card
         self.batch_size = max(1, min(_MOST_SAMPLES, _MOST_VALUES // math.prod(card.data.input_shape)))
@@ -34,12 +36,13 @@ class CardedModel(ABC):
         """A row of probabilities, or of predicted numbers, for each input."""
 
     def answers(self, samples: Sequence[Sample]) -> list[dict[str, Any]]:
+        """An answer for each sample. That of a long file pools the outputs for its windows."""
         outputs = self.outputs(np.concatenate([sample.inputs for sample in samples]))
         by_sample = np.split(outputs, np.cumsum([len(sample.inputs) for sample in samples])[:-1])
         return [self._answer(sample, own) for sample, own in zip(samples, by_sample, strict=True)]
 
     def pooled(self, sample: Sample, outputs: NDArray[Any]) -> NDArray[Any]:
-        """A long file has a tag if any of its windows has. Otherwise its windows are averaged, the louder for more."""
+        """One output for all of a file's windows: the maximum for tags, and else the mean, weighted by loudness."""
         if self.card.data.rules.is_independent:
             return np.asarray(outputs.max(0))
         return np.asarray(np.average(outputs, 0, sample.weights))

@@ -1,4 +1,4 @@
-"""Writes a delivered model in another format, and holds the result against Keras in that format's own runtime."""
+"""Writes a delivered model in another format, and checks in that format's own runtime that it answers as Keras does."""
 
 import statistics
 import tempfile
@@ -19,6 +19,7 @@ from cnntune.worker.training.export.probes import probe_samples
 from cnntune.worker.training.lone_samples import skip_stored_pairing
 
 _PROBES = 16
+"""How many samples the two models are compared on, if the caller gives none."""
 _TOLERANCE = 1e-3
 """For the largest difference: in a probability, or as a share of the predicted numbers' size."""
 _INT8_TOLERANCE = 0.1
@@ -35,22 +36,24 @@ def convert(
     samples: NDArray[Any] | None = None,
     calibration: NDArray[Any] | None = None,
 ) -> Conversion:
-    """`out` names the format by its suffix, and appears only once it has passed a comparison on `samples`.
+    """Converts the model to the format that the suffix of `out` names.
 
-    Without samples, some are made up. With `calibration`, training samples in a random order, the file is all integers.
+    The file appears only once it has passed a comparison with Keras on `samples`, which by default are made up. `int8`
+    rounds the weights. With `calibration`, which is training samples in a random order, the file is all integers.
     """
     kind = format_of(out)
-    if calibration is not None:
+    is_integer = calibration is not None
+    if is_integer:
         _check_fit_for_integers(model.card)
-        samples = calibration[-_PROBES:].astype(np.float32) if samples is None else samples
     if kind == "tflite" and model.card.data.has_wide_targets:
         raise InputError(
             "LiteRT computes in 32 bits, which are too few for targets with so large an offset. "
             "Export to ONNX, or subtract the offset from the targets and search again."
         )
     writer = module_for(kind)
-    samples = probe_samples(model.card.data, _PROBES) if samples is None else samples
-    expected, is_rounded = model.outputs(samples), int8 or calibration is not None
+    if samples is None:
+        samples = _default_samples(model.card, calibration)
+    expected = model.outputs(samples)
     if kind != "saved_model":
         skip_stored_pairing(model.keras)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -68,20 +71,26 @@ def convert(
         except Exception as error:
             cause = " ".join(str(error).split())[:300]
             raise InputError(f"The model does not convert to {FORMAT_NAMES[kind]}. {cause}") from error
-        tolerance = _INT8_TOLERANCE if calibration is None else _INTEGER_TOLERANCE
-        _check(outputs, expected, model.card, FORMAT_NAMES[kind], tolerance if is_rounded else None)
+        _check_agreement(outputs, expected, model.card, FORMAT_NAMES[kind], int8=int8, integer=is_integer)
         size = sum(file.stat().st_size for file in (draft, *draft.rglob("*")) if file.is_file())
         draft.replace(out)
     return Conversion(
         format=kind,
         int8=int8,
-        integer=calibration is not None,
+        integer=is_integer,
         bytes=size,
         milliseconds=seconds * 1000,
         samples=len(samples),
         difference=float(np.abs(outputs - expected).max()),
         same_labels=_count_same_labels(outputs, expected, model.card),
     )
+
+
+def _default_samples(card: ModelCard, calibration: NDArray[Any] | None) -> NDArray[Any]:
+    if calibration is None:
+        return probe_samples(card.data, _PROBES)
+    # The last ones, since the first ones set the tensors' ranges.
+    return calibration[-_PROBES:].astype(np.float32)
 
 
 def _check_fit_for_integers(card: ModelCard) -> None:
@@ -92,8 +101,8 @@ def _check_fit_for_integers(card: ModelCard) -> None:
 
 
 def run_each(run: Runner, samples: NDArray[Any]) -> tuple[NDArray[Any], float]:
-    """The outputs, and the median seconds for one sample."""
-    run(samples[:1])
+    """Runs the samples one at a time. Returns the outputs, and the median seconds for one sample."""
+    run(samples[:1])  # A warm-up, which is not timed.
     outputs, seconds = [], []
     for sample in samples:
         started = time.perf_counter()
@@ -102,22 +111,34 @@ def run_each(run: Runner, samples: NDArray[Any]) -> tuple[NDArray[Any], float]:
     return np.concatenate(outputs), statistics.median(seconds)
 
 
-def _check(
-    outputs: NDArray[Any], expected: NDArray[Any], card: ModelCard, name: str, mean_tolerance: float | None
+def _check_agreement(
+    outputs: NDArray[Any], expected: NDArray[Any], card: ModelCard, format_name: str, *, int8: bool, integer: bool
 ) -> None:
-    """A file whose numbers are rounded is held to `mean_tolerance`, and any other to Keras on every sample."""
-    # Targets may differ in size by many times.
-    size = 1 if card.data.rules.has_classes else np.maximum(np.abs(expected).max(axis=0), 1e-6)
-    if card.data.has_wide_targets:
-        size = np.maximum(np.abs(expected - card.data.target_mean).max(axis=0), card.data.target_spread)
-    worst = (np.abs(outputs - expected) / size).max(axis=1)
-    if worst.mean() <= mean_tolerance if mean_tolerance else worst.max() <= _TOLERANCE:
+    """Raises unless the outputs are near Keras': on average for a file with rounded numbers, else on every sample."""
+    differences = np.abs(outputs - expected)
+    worst_of_each = (differences / _output_sizes(expected, card)).max(axis=1)
+    if integer:
+        agrees = worst_of_each.mean() <= _INTEGER_TOLERANCE
+    elif int8:
+        agrees = worst_of_each.mean() <= _INT8_TOLERANCE
+    else:
+        agrees = worst_of_each.max() <= _TOLERANCE
+    if agrees:
         return
-    mend = " This model needs its full weights." if mean_tolerance else ""
-    raise CnntuneError(
-        f"Nothing was written: as {name}, the model's outputs differ from Keras' by up to "
-        f"{np.abs(outputs - expected).max():.2g}.{mend}"
-    )
+    largest = differences.max()
+    message = f"Nothing was written: as {format_name}, the model's outputs differ from Keras' by up to {largest:.2g}."
+    if int8 or integer:
+        message += " This model needs its full weights."
+    raise CnntuneError(message)
+
+
+def _output_sizes(expected: NDArray[Any], card: ModelCard) -> Any:
+    """What each output's difference is measured against. A regression's targets may differ in size by many times."""
+    if card.data.has_wide_targets:
+        return np.maximum(np.abs(expected - card.data.target_mean).max(axis=0), card.data.target_spread)
+    if card.data.rules.has_classes:
+        return 1
+    return np.maximum(np.abs(expected).max(axis=0), 1e-6)
 
 
 def _count_same_labels(outputs: NDArray[Any], expected: NDArray[Any], card: ModelCard) -> int | None:

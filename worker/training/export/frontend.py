@@ -11,10 +11,13 @@ from cnntune.spec.sections.audio import Spectrogram
 from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.worker.training.tasks import task_for
 
-_FOURIER, _MEL, _FEATURES = "fourier_basis", "mel_filters", "audio_features"
+# The names of layers that are looked up later, also in stored models.
+_FOURIER = "fourier_basis"
+_MEL = "mel_filters"
+_FEATURES = "audio_features"
 AXIS_MATRIX = "axis_matrix"
 EXACT_LAYERS = f"{_FOURIER}|{_MEL}|{AXIS_MATRIX}"
-"""A pattern for the layers whose weights must not be rounded: the quiet parts of a spectrum would drown."""
+"""A pattern for the layers whose weights must not be rounded. The error would exceed the quiet parts of a spectrum."""
 
 
 def raw_input(info: DatasetInfo, *, fft: bool = True) -> tuple[KerasTensor, KerasTensor]:
@@ -25,8 +28,9 @@ def raw_input(info: DatasetInfo, *, fft: bool = True) -> tuple[KerasTensor, Kera
     raw = keras.Input(info.input_shape, dtype="float32", name="raw_input")
     if info.audio is None:
         return raw, raw
-    settings = info.audio.spectrogram
-    features = raw if settings is None else _log_power(raw, info.audio.sample_rate, settings, fft)
+    features = raw
+    if info.audio.spectrogram is not None:
+        features = _log_power(raw, info.audio.sample_rate, info.audio.spectrogram, fft)
     return raw, layers.Reshape(info.shape, dtype="float32", name=_FEATURES)(features)
 
 
@@ -42,29 +46,39 @@ def spectrogram_model(info: DatasetInfo) -> keras.Model:
 def behind_preparation(
     network: keras.Model, front: keras.Model | None, steps: int, starts: Sequence[int]
 ) -> keras.Model:
-    """Puts `front` before the network. With `starts`, it then averages its answers for those windows of `steps`."""
+    """Puts `front` before the network.
+
+    With `starts`, a sample of `steps` time steps is cut into windows that begin there, and their answers are averaged.
+    """
     if front is None and not starts:
         return network
-    inputs = x = keras.Input(front.input_shape[1:] if front else (steps, *network.input_shape[2:]), name="packed")
-    x = front(x) if front else x
+    if front is None:
+        inputs = x = keras.Input((steps, *network.input_shape[2:]), name="packed")
+    else:
+        inputs = keras.Input(front.input_shape[1:], name="packed")
+        x = front(inputs)
     if not starts:
         return keras.Model(inputs, network(x), name="prepared")
-    # One longer batch, so that all of them pass through the same layers.
+    # The windows form one longer batch, so that the network is called only once.
     windows = ops.concatenate([x[:, start : start + network.input_shape[1]] for start in starts], axis=0)
     answers = ops.reshape(network(windows), (len(starts), -1, network.output_shape[-1]))
     return keras.Model(inputs, ops.mean(answers, axis=0), name="prepared")
 
 
 def with_front_end(network: keras.Model, info: DatasetInfo) -> keras.Model:
+    """Makes a network for sound take a waveform. Any other network is returned as it is."""
     raw, features = raw_input(info)
-    return network if features is raw else keras.Model(raw, network(features), name="exported")
+    if features is raw:
+        return network
+    return keras.Model(raw, network(features), name="exported")
 
 
 def in_target_units(network: keras.Model, info: DatasetInfo) -> keras.Model:
     """Undoes the standardising of a regression's targets."""
     if not info.standardises_targets:
         return network
-    task, inputs = task_for(info), keras.Input(network.input_shape[1:], name="input")
+    task = task_for(info)
+    inputs = keras.Input(network.input_shape[1:], name="input")
     dtype = "float64" if info.has_wide_targets else "float32"
     units = layers.Rescaling(task.scale.tolist(), task.offset.tolist(), dtype=dtype, name="target_units")
     return keras.Model(inputs, units(network(inputs)), name="regression")
@@ -84,6 +98,7 @@ def after_spectrogram(model: keras.Model) -> keras.Model:
 
 
 def _log_power(waveform: KerasTensor, sample_rate: int, settings: Spectrogram, fft: bool) -> KerasTensor:
+    """The log spectrogram in Keras operations. It must match `features` in `dataset/decoders/spectrograms.py`."""
     if settings.is_whispers:
         waveform = ops.pad(waveform, [(0, 0), settings.padding(waveform.shape[1])])
     if fft:
@@ -103,7 +118,9 @@ def _log_power(waveform: KerasTensor, sample_rate: int, settings: Spectrogram, f
 
 
 def _stft_by_convolution(waveform: KerasTensor, settings: Spectrogram) -> list[KerasTensor]:
-    basis = np.fft.rfft(np.diag(np.hanning(settings.frame + 1)[:-1]))
+    """The real and imaginary parts of the short-time Fourier transform, as a convolution with the Fourier basis."""
+    periodic_hann = np.hanning(settings.frame + 1)[:-1]
+    basis = np.fft.rfft(np.diag(periodic_hann))
     kernel = np.concatenate([basis.real, basis.imag], axis=1)[:, None, :]
     fourier = layers.Conv1D(
         kernel.shape[-1], settings.frame, settings.hop, use_bias=False, trainable=False, dtype="float32", name=_FOURIER

@@ -27,23 +27,23 @@ class NeedsCodeError(InputError):
 
 
 def load_model(path: Path, code: Sequence[Path] = ()) -> keras.Model:
-    """A search's model, which takes raw input. `code` is the user's Python files, or folders of them.
+    """Opens a search's model, which takes raw input. `code` is the user's Python files, or folders of them.
 
     >>> load_model(Path("cnntune-out/best.keras"), code=[Path("nets.py")]).predict(pixels)
     """
     path = model_in(path)
     info = read_card(path).data
-    with _as_keras_file(path) as named:
+    with _as_keras_file(path) as keras_file:
         if record := BuildRecord.read(path):
-            return _load_recorded(path, named, info, record, _python_files(code))
-        return _load_described(path, named, _python_files(code))
+            return _load_recorded(path, keras_file, info, record, _python_files(code))
+        return _load_described(path, keras_file, _python_files(code))
 
 
 def load_saved_again(path: Path, info: DatasetInfo, code: Sequence[Path] = ()) -> keras.Model:
-    """A search's model that was saved from plain Keras. It must still take and give what `info` describes."""
+    """Opens a search's model that plain Keras has saved again, and checks that it takes and gives what `info` says."""
     path = model_in(path)
-    with _as_keras_file(path) as named:
-        model = _load_described(path, named, _python_files(code))
+    with _as_keras_file(path) as keras_file:
+        model = _load_described(path, keras_file, _python_files(code))
     mend = "A card fits only a model with the same input and the same outputs."
     try:
         outputs = np.asarray(model(probe_samples(info, 2), training=False))
@@ -60,11 +60,21 @@ def load_saved_again(path: Path, info: DatasetInfo, code: Sequence[Path] = ()) -
 
 
 def _python_files(code: Sequence[Path]) -> list[Path]:
-    return [file for place in code for file in (sorted(place.glob("*.py")) if place.is_dir() else [place])]
+    files = []
+    for place in code:
+        if place.is_dir():
+            files += sorted(place.glob("*.py"))
+        else:
+            files.append(place)
+    return files
 
 
-def _load_recorded(path: Path, named: Path, info: DatasetInfo, record: BuildRecord, files: list[Path]) -> keras.Model:
-    if (model := _if_keras_knows_it(named)) is not None and record.matches(model, info):
+def _load_recorded(
+    path: Path, keras_file: Path, info: DatasetInfo, record: BuildRecord, files: list[Path]
+) -> keras.Model:
+    """Loads a model that the user's code built: by Keras alone if that gives the recorded outputs, else by the code."""
+    model = _load_without_code(keras_file)
+    if model is not None and record.matches(model, info):
         return model
     same_name = [file for file in files if file.name == Path(record.file_name).name]
     # A file that is given alone may have been renamed.
@@ -75,7 +85,7 @@ def _load_recorded(path: Path, named: Path, info: DatasetInfo, record: BuildReco
     changed = f"{file} no longer builds the model in {path}"
     mend = f"Give {record.file_name} as it was during the search."
     try:
-        model.load_weights(named)
+        model.load_weights(keras_file)
     except ValueError as error:
         raise InputError(f"{changed}: the weights do not fit. {mend}") from error
     if not record.matches(model, info):
@@ -83,18 +93,18 @@ def _load_recorded(path: Path, named: Path, info: DatasetInfo, record: BuildReco
     return model
 
 
-def _if_keras_knows_it(named: Path) -> keras.Model | None:
+def _load_without_code(keras_file: Path) -> keras.Model | None:
     try:
-        return keras.saving.load_model(named, compile=False, safe_mode=True)
+        return keras.saving.load_model(keras_file, compile=False, safe_mode=True)
     except (TypeError, ValueError, NotImplementedError):
         return None
 
 
-def _load_described(path: Path, named: Path, files: list[Path]) -> keras.Model:
-    """With no record of the build, the user's classes and functions are found by name."""
+def _load_described(path: Path, keras_file: Path, files: list[Path]) -> keras.Model:
+    """Loads a model that has no record of its build. The user's classes and functions are found by name."""
     own = {name: value for file in files for name, value in _definitions(file).items()}
     try:
-        return keras.saving.load_model(named, custom_objects=own, compile=False, safe_mode=True)
+        return keras.saving.load_model(keras_file, custom_objects=own, compile=False, safe_mode=True)
     except (TypeError, ValueError, NotImplementedError) as error:
         if "Python lambda" in str(error):
             raise NeedsCodeError(
@@ -109,6 +119,7 @@ def _load_described(path: Path, named: Path, files: list[Path]) -> keras.Model:
 
 
 def _definitions(file: Path) -> dict[str, Any]:
+    """The classes and functions that the file itself defines, by name."""
     workspace = Workspace(Share(threads=1), file.parent, {file.name: file})
     names = load_names(workspace, f"{file.name}:__name__", "--code", {})
     return {name: value for name, value in names.items() if getattr(value, "__module__", None) == names["__name__"]}
@@ -116,12 +127,12 @@ def _definitions(file: Path) -> dict[str, Any]:
 
 @contextmanager
 def _as_keras_file(path: Path) -> Iterator[Path]:
-    """Keras insists on the suffix, and would fetch a path that looks like an address."""
+    """A link to the model, for Keras, which insists on the suffix and would fetch a path that looks like a URL."""
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
-        named = Path(scratch, "model.keras")
-        named.symlink_to(path.absolute())
+        keras_file = Path(scratch, "model.keras")
+        keras_file.symlink_to(path.absolute())
         try:
-            yield named
+            yield keras_file
         except (zipfile.BadZipFile, KeyError, OSError) as error:
             raise InputError(f"{path} is damaged ({_brief(error)}). Copy or download it again.") from error
 

@@ -12,17 +12,18 @@ _NEWER_ARGUMENTS: dict[str, Any] = {
     "sliding_window": None,
     "use_gate": False,
 }
-"""With their defaults."""
+"""The arguments that Keras has gained since 3.13, with their defaults."""
 
 
 def without_newer_defaults(config: Any) -> Any:
-    """The same model: only arguments of Keras' own classes that stand at their defaults are left out."""
+    """The same model's description, without those newer arguments of Keras' own classes that are at their defaults."""
     if isinstance(config, list):
         return [without_newer_defaults(item) for item in config]
     if not isinstance(config, dict):
         return config
     config = {key: without_newer_defaults(value) for key, value in config.items()}
-    if str(config.get("module")).startswith("keras.") and isinstance(arguments := config.get("config"), dict):
+    arguments = config.get("config")
+    if str(config.get("module")).startswith("keras.") and isinstance(arguments, dict):
         for name, default in _NEWER_ARGUMENTS.items():
             if name in arguments and arguments[name] == default:
                 del arguments[name]

@@ -21,14 +21,17 @@ from cnntune.worker.training.export.predicting import keras_runner
 from cnntune.worker.training.sources.structure import size_of
 
 _SHAPE = (48, 48, 32)
+"""The input of both timed models. `benchmarks/footprint.py` compares the resulting predictions with real files."""
 _RUNS = 25
+"""Each model's time is the median of this many runs."""
 _LEAST_SHARE = 0.1
-"""Of its usual value. Noise could otherwise put one of the two rates at zero, or below."""
+"""No rate goes below this share of its default. Noise could otherwise put one of the two at zero, or below."""
 
 
 def runtime_pace(deploy: Deploy, cache: Path) -> Pace:
-    """Measured once for each processor, and kept in `cache`."""
-    file, key = cache / "runtime-paces.json", f"{cpu_name()}, {deploy.title}"
+    """How fast the runtime that `deploy` names is here. It is measured once for each processor, and kept in `cache`."""
+    file = cache / "runtime-paces.json"
+    key = f"{cpu_name()}, {deploy.title}"
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(file.with_suffix(".lock")):
         known = {}
@@ -41,7 +44,10 @@ def runtime_pace(deploy: Deploy, cache: Path) -> Pace:
 
 
 def _measure(deploy: Deploy) -> Pace:
-    """One model spends its time on arithmetic, and the other on writing values. That gives two equations."""
+    """Solves seconds = a * FLOPs + b * values written, for the two rates a and b.
+
+    A wide model spends its time on arithmetic, and a narrow one on writing values, which gives two equations.
+    """
     wide = [layers.Conv2D(192, 1, activation="relu"), layers.Conv2D(192, 1), layers.Conv2D(32, 3, padding="same")]
     narrow = [layers.DepthwiseConv2D(kernel, padding="same", activation="relu") for kernel in (3, 5, 3, 5, 3, 3)]
     sizes, seconds = zip(*(_timed(each, deploy) for each in (wide, narrow)), strict=True)
@@ -53,14 +59,17 @@ def _timed(stack: list[keras.Layer], deploy: Deploy) -> tuple[ModelSize, float]:
     model = keras.Sequential([keras.Input(_SHAPE), *stack, layers.MaxPooling2D(_SHAPE[:2]), layers.Flatten()])
     samples = np.random.default_rng(0).normal(size=(_RUNS, *_SHAPE)).astype(np.float32)
     with tempfile.TemporaryDirectory() as folder:
-        return size_of(model), run_each(_runner(model, deploy, Path(folder), samples[:2]), samples)[1]
+        size = size_of(model)
+        _, seconds = run_each(_runner(model, deploy, Path(folder), samples[:2]), samples)
+    return size, seconds
 
 
 def _runner(model: keras.Model, deploy: Deploy, folder: Path, samples: np.ndarray) -> Runner:
     if deploy.format == "keras":
         return keras_runner(model)
-    info = DatasetInfo(kind="arrays", task="regression", samples=0, classes={}, outputs=32, shape=_SHAPE)
-    card, writer = ModelCard(search_id="", trial=0, data=info), module_for(deploy.format)
+    info = DatasetInfo(kind="arrays", task="regression", samples=0, classes={}, outputs=_SHAPE[-1], shape=_SHAPE)
+    card = ModelCard(search_id="", trial=0, data=info)
+    writer = module_for(deploy.format)
     path = folder / f"model.{deploy.format}"
     if deploy.integer:
         writer.write_integers(model, card, path, samples)

@@ -17,7 +17,10 @@ def average(members: Sequence[keras.Model]) -> keras.Model:
 
 
 def all_layers(model: keras.Model) -> Iterator[keras.Layer]:
-    """At any depth, and the model too. A plain layer can hold a model, but does not list it in `layers`."""
+    """The model and every layer in it, at any depth.
+
+    It looks through attributes, since a plain layer can hold a model but has no `layers` that list it.
+    """
     seen: set[int] = set()
     waiting: list[object] = [model]
     while waiting:
@@ -28,12 +31,17 @@ def all_layers(model: keras.Model) -> Iterator[keras.Layer]:
         if isinstance(part, keras.Layer):
             yield part
             waiting += vars(part).values()
-        elif isinstance(part, list | tuple | dict):
-            waiting += part.values() if isinstance(part, dict) else part
+        elif isinstance(part, dict):
+            waiting += part.values()
+        elif isinstance(part, list | tuple):
+            waiting += part
 
 
 def forget_compilation(model: keras.Model) -> None:
-    """Otherwise Keras stores each nested model's optimizer state, and needs its loss and metrics to load it."""
+    """Makes the model, and each model inside it, uncompiled.
+
+    Otherwise Keras stores each one's optimizer state, and needs its loss and metrics to load it.
+    """
     for part in list(all_layers(model)):
         if isinstance(part, keras.Model) and part.compiled:
             # Not the model's own method, which a subclass may have given other arguments.

@@ -20,16 +20,22 @@ from cnntune.worker.training.lone_samples import at_least_two
 
 
 class DeliveredModel(CardedModel):
+    """A search's Keras file, loaded, with its card."""
+
     def __init__(self, path: Path, code: Sequence[Path] = (), card_from: Path | None = None) -> None:
         """`card_from` is the search's own file, for a model that Keras has saved again and so has no card."""
         delivered = model_in(card_from or path)
         super().__init__(read_card(delivered))
-        if (record := BuildRecord.read(delivered)) and not record.takes_samples:
+        record = BuildRecord.read(delivered)
+        if record and not record.takes_samples:
             raise InputError(
                 f"{path} takes samples as {record.preparer} prepared them, which cnntune cannot repeat. "
                 "Move that preparation into the model, or use the model from Python."
             )
-        self.keras = load_model(path, code) if card_from is None else load_saved_again(path, self.card.data, code)
+        if card_from is None:
+            self.keras = load_model(path, code)
+        else:
+            self.keras = load_saved_again(path, self.card.data, code)
         shape = self.card.data.input_shape
         self._traced = tf.function(self._run, input_signature=[tf.TensorSpec((None, *shape))])
         self._is_first_batch = True
@@ -37,10 +43,13 @@ class DeliveredModel(CardedModel):
     def outputs(self, inputs: NDArray[Any]) -> NDArray[Any]:
         starts = range(0, len(inputs), self.batch_size)
         outputs = np.concatenate([self._forward(inputs[start : start + self.batch_size]).numpy() for start in starts])
-        return outputs if outputs.dtype == np.float64 else outputs.astype(np.float32)
+        if outputs.dtype == np.float64:
+            # Targets with a large offset need all 64 bits.
+            return outputs
+        return outputs.astype(np.float32)
 
     def _forward(self, batch: NDArray[Any]) -> tf.Tensor:
-        """Tracing takes longer than one batch, and many commands have only one."""
+        """Runs the first batch eagerly, since tracing takes longer than one batch and many commands have only one."""
         forward = self._run if self._is_first_batch else self._traced
         self._is_first_batch = False
         return forward(tf.constant(batch, tf.float32))
@@ -60,6 +69,6 @@ def open_any_model(path: Path, code: Sequence[Path] = (), card_from: Path | None
 
 
 def keras_runner(model: keras.Model) -> Runner:
-    """Traced, as a server would run it."""
+    """Runs the model as a traced function, as a server would."""
     traced = tf.function(lambda batch: at_least_two(model, batch, training=False), autograph=False)
     return lambda batch: traced(batch).numpy()

@@ -13,7 +13,8 @@ _WAVES = 4
 def probe_samples(info: DatasetInfo, count: int) -> NDArray[np.float32]:
     """Waves and noise in the data's range. Noise alone looks much the same to a network each time.
 
-    Archives hold a model's outputs on these, so they must never change. RandomState's stream does not.
+    Delivered models store their outputs on these samples, so no number in this file may ever change. That is also why
+    it uses RandomState, whose stream NumPy keeps the same.
     """
     random = np.random.RandomState(0)
     samples = np.stack([_pattern(info.input_shape, random) for _ in range(count)])
@@ -30,7 +31,7 @@ def _pattern(shape: tuple[int, ...], random: np.random.RandomState) -> NDArray[A
     places = np.indices(shape, sparse=True)
     pattern = random.normal(random.uniform(-0.5, 0.5), random.uniform(0.02, 0.5), shape)
     for _ in range(_WAVES):
-        # From one cycle along an axis to one in every other value.
+        # Along each axis, a wave has between 1 and size / 2 cycles.
         phase = sum(place * (size / 2) ** random.uniform() / size for place, size in zip(places, shape, strict=True))
         pattern += random.uniform() * np.sin(2 * np.pi * (phase + random.uniform()))
     return pattern

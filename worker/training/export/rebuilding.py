@@ -34,9 +34,15 @@ from cnntune.worker.training.sources.network import Network
 
 RECORD_NAME = "cnntune-build.json"
 _PROBES = 4
+"""A record holds the model's outputs on this many probe samples. Stored models depend on the number."""
+_TOLERANCES = 2e-3, 2e-5
+_HALF_PRECISION_TOLERANCES = 0.1, 0.02
+"""How far a rebuilt model may be from its record: relative to each output, and relative to the largest output."""
 
 
 class BuiltMember(Payload):
+    """All that is needed to build one of a delivered model's networks again."""
+
     params: Params
     seed: int
     decisions: dict[str, Any]
@@ -49,53 +55,66 @@ class BuiltMember(Payload):
 
     @classmethod
     def of(cls, network: Network, prepared: Prepared) -> Self:
-        assignment, is_prepared = prepared.assignment, prepared.feed is not prepared.raw
+        assignment = prepared.assignment
+        data = front = None
+        if prepared.feed is not prepared.raw:
+            data = assignment.plan.info.model_copy(update={"skipped": ()})
+        if prepared.front is not None:
+            front = keras.saving.serialize_keras_object(prepared.front)
         return cls(
             params=assignment.params,
             seed=assignment.seed,
             decisions={name: value.tolist() for name, value in network.decisions.items()},
-            data=assignment.plan.info.model_copy(update={"skipped": ()}) if is_prepared else None,
-            front=prepared.front and keras.saving.serialize_keras_object(prepared.front),
+            data=data,
+            front=front,
             window_starts=prepared.starts,
         )
 
     def build(self, workspace: Workspace, plan: SearchPlan) -> keras.Model:
         stored = {name: np.array(value) for name, value in self.decisions.items()}
-        source = source_for(workspace, plan.on_prepared(self.data) if self.data else plan)
-        serving = source.build(self.params, self.seed, stored).serving()
-        front = self.front and keras.saving.deserialize_keras_object(self.front, safe_mode=True)
-        return behind_preparation(serving, front, plan.info.shape[0], self.window_starts)
+        packed_steps = plan.info.shape[0]
+        if self.data:
+            plan = plan.on_prepared(self.data)
+        serving = source_for(workspace, plan).build(self.params, self.seed, stored).serving()
+        front = None
+        if self.front:
+            front = keras.saving.deserialize_keras_object(self.front, safe_mode=True)
+        return behind_preparation(serving, front, packed_steps, self.window_starts)
 
 
 class BuildRecord(Payload):
-    """How a delivered model was built. The format in its card covers this too."""
+    """How a delivered model was built. It has no version of its own: the `format` in the model's card covers it."""
 
     spec: dict[str, Any]
     members: list[BuiltMember]
     """More than one are averaged."""
     outputs: list[list[float]]
-    """On the probe samples. Empty if they differ from call to call, as with dropout that is left on."""
+    """The model's outputs on the probe samples. Empty if they differ from call to call, as when dropout is left on."""
     takes_samples: bool
     """False if the model takes what the user's own `fit` or pipeline made of them."""
     pairs_lone_samples: bool = False
-    """False in a model of 0.2.0."""
+    """Whether the model was wrapped by `with_stored_pairing`. A model of 0.2.0 was not."""
 
     @classmethod
     def of(
         cls, model: keras.Model, plan: SearchPlan, members: Sequence[tuple[Network, Prepared]], takes_samples: bool
     ) -> Self:
         document = plan.spec.document()
+        outputs = []
+        if takes_samples:
+            outputs = _steady_outputs(model, plan.info)
         return cls(
             # A model is passed on to others, who need not learn where its data is kept.
             spec=document | {"dataset": document["dataset"] | {"source": "data"}},
             members=[BuiltMember.of(*member) for member in members],
-            outputs=_steady_outputs(model, plan.info) if takes_samples else [],
+            outputs=outputs,
             takes_samples=takes_samples,
             pairs_lone_samples=True,
         )
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
+        """The record in a model's file. None if the model was not built by the user's code."""
         with zipfile.ZipFile(path) as archive:
             try:
                 return cls.model_validate_json(archive.read(RECORD_NAME))
@@ -110,20 +129,25 @@ class BuildRecord(Payload):
 
     @property
     def preparer(self) -> str:
-        """In words, where `takes_samples` is false."""
+        """What prepared the model's samples, in words, where `takes_samples` is false."""
         pipeline = self.spec.get("training", {}).get("pipeline")
-        return f"the pipeline {pipeline}" if pipeline else "the hypermodel's `fit`"
+        if pipeline:
+            return f"the pipeline {pipeline}"
+        return "the hypermodel's `fit`"
 
     def matches(self, model: keras.Model, info: DatasetInfo) -> bool:
-        """Weights also fit a model that computes something else, as after an edit to a Lambda."""
+        """Whether the model gives the recorded outputs.
+
+        Weights that load prove little: they also fit a model that computes something else, as after a Lambda's edit.
+        """
         if not self.outputs:
             return True
         is_half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in all_layers(model))
-        relative, absolute = (0.1, 0.02) if is_half else (2e-3, 2e-5)
+        relative, absolute = _HALF_PRECISION_TOLERANCES if is_half else _TOLERANCES
         return bool(np.allclose(_probe(model, info), self.outputs, relative, absolute * np.abs(self.outputs).max()))
 
     def build(self, info: DatasetInfo, file: Path) -> keras.Model:
-        """With its first weights."""
+        """Builds the model from the user's file, with fresh weights."""
         plan = SearchPlan(parse_spec(self.spec), info)
         # Many build functions print a summary.
         with tempfile.TemporaryDirectory() as cache, redirect_stdout(io.StringIO()):
@@ -136,15 +160,21 @@ class BuildRecord(Payload):
             except Exception as error:
                 cause = " ".join(str(error).split())[:300]
                 raise InputError(f"{file} does not build the model. {type(error).__name__}: {cause}") from error
-        model = with_stored_pairing(average(networks)) if self.pairs_lone_samples else average(networks)
-        model = with_front_end(model, info) if self.takes_samples else model
+        model = average(networks)
+        if self.pairs_lone_samples:
+            model = with_stored_pairing(model)
+        if self.takes_samples:
+            model = with_front_end(model, info)
         forget_compilation(model)
         return model
 
 
 def _steady_outputs(model: keras.Model, info: DatasetInfo) -> Any:
+    """The model's outputs on the probe samples, or none if two calls disagree."""
     outputs = _probe(model, info)
-    return outputs.tolist() if np.allclose(outputs, _probe(model, info), atol=1e-6) else []
+    if np.allclose(outputs, _probe(model, info), atol=1e-6):
+        return outputs.tolist()
+    return []
 
 
 def _probe(model: keras.Model, info: DatasetInfo) -> NDArray[Any]:

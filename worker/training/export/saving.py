@@ -22,7 +22,7 @@ from cnntune.worker.training.preparation.prepared import Prepared
 from cnntune.worker.training.sources.network import Network
 
 _WEIGHTS = "model.weights.h5"
-# Keras quotes this in its error.
+# Stored in place of the description of a model that Keras cannot describe. Plain Keras quotes it when it fails to load.
 _NO_DESCRIPTION = {
     "class_name": "ModelWithoutConfig",
     "config": {"help": "Keras cannot describe this model. Give its code to `cnntune predict --code` or `export`."},
@@ -30,22 +30,32 @@ _NO_DESCRIPTION = {
 
 
 def save_model(members: Sequence[tuple[Network, Prepared]], plan: SearchPlan, path: Path) -> None:
-    """The mean of the members, from raw input. This makes their models forget how they were compiled."""
+    """Writes a model from raw input to the mean of the members' answers. Their own models become uncompiled."""
     takes_samples = all(network.takes_samples and prepared.is_repeatable for network, prepared in members)
-    servings = [prepared.around(each.serving()) if takes_samples else each.serving() for each, prepared in members]
+    servings = []
+    for network, prepared in members:
+        serving = network.serving()
+        if takes_samples:
+            serving = prepared.around(serving)
+        servings.append(serving)
     model = finished(average(servings), plan.info, takes_samples=takes_samples)
-    write_model(model, path, BuildRecord.of(model, plan, members, takes_samples) if plan.runs_code else None)
+    record = None
+    if plan.runs_code:
+        record = BuildRecord.of(model, plan, members, takes_samples)
+    write_model(model, path, record)
 
 
 def finished(serving: keras.Model, info: DatasetInfo, *, takes_samples: bool = True) -> keras.Model:
-    """With what the data set dictates at either end."""
-    serving = in_target_units(with_stored_pairing(serving), info)
-    model = with_front_end(serving, info) if takes_samples else serving
+    """Adds what the data set needs at either end: a waveform's spectrogram before, and the targets' units after."""
+    model = in_target_units(with_stored_pairing(serving), info)
+    if takes_samples:
+        model = with_front_end(model, info)
     forget_compilation(model)
     return model
 
 
 def write_model(model: keras.Model, path: Path, record: BuildRecord | None = None) -> None:
+    """Writes a `.keras` archive. A model that Keras cannot describe is stored as its weights and its `record` alone."""
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(path, "w") as archive:
         draft = Path(scratch, "draft.keras")
         try:

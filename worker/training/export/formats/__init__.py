@@ -18,6 +18,7 @@ from cnntune.spec.wire.shipping import Format
 FEWEST_ROUNDED = 4096
 """A layer with fewer weights keeps them in full. Such layers hold little of a model's size, and much of the error."""
 _FEWEST_FOR_A_THREAD = 16
+"""Each thread opens the model anew, which does not pay for fewer samples than this."""
 
 Runner = Callable[[NDArray[Any]], NDArray[Any]]
 """From a batch of one sample to its outputs, both as floats. It uses one thread."""
@@ -26,7 +27,7 @@ Forward = Callable[[Any], Any]
 
 
 def module_for(kind: Format) -> ModuleType:
-    """Imported on demand, since each needs packages of its own."""
+    """The module that writes and runs a format. It is imported on demand, since each needs packages of its own."""
     return import_module(f"{__name__}.{kind}")
 
 

@@ -26,9 +26,17 @@ from cnntune.worker.training.export.integers.ranges import BYTES, Range, choose_
 
 _OPSET = 17
 _INPUT, _OUTPUT = "input", "output"
+_INT8_MAX = 127
+_OUTPUT_CHANNEL_AXES = {"Conv": 0, "MatMul": -1, "Gemm": -1}
+"""For each operator with weights: the axis of those weights that runs over its output channels."""
+_GC_THRESHOLDS = (700, 3, 3)
+"""For `gc.set_threshold`: an older generation is collected after 3 collections of the younger, not Python's 10."""
+_JUST_OVER_ONE = np.float32(1 + 3e-7)
+"""A few steps of float32 above 1."""
 
 
 def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> None:
+    """Converts the model. With `int8`, the weights of its large layers are rounded to 8 bits."""
     network = without_fft(model, card.data)
     converted = _converted(lambda batch: network(batch, training=False), card)
     if int8:
@@ -39,9 +47,10 @@ def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> Non
 def write_integers(
     forward: Forward, card: ModelCard, path: Path, samples: NDArray[Any], keep_floats: Path | None = None
 ) -> None:
-    """In ONNX's standard form: each operator lies between a DequantizeLinear and a QuantizeLinear.
+    """Writes a whole-integer file, calibrated on `samples`. The file takes and gives floats.
 
-    The runtime fuses each such three into one operator on integers. The file takes and gives floats.
+    It has ONNX's standard form, in which each operator lies between a DequantizeLinear and a QuantizeLinear. The
+    runtime fuses those three into one operator on integers.
     """
     _onnxruntime()
     from onnxruntime import quantization
@@ -50,8 +59,11 @@ def write_integers(
     _shorten_names(floats.graph)
     if keep_floats:
         onnx.save(floats, keep_floats)
-    ranges = _ranges(floats, samples) | ({_INPUT: BYTES} if card.data.dtype == "uint8" else {})
+    ranges = _ranges(floats, samples)
+    if card.data.dtype == "uint8":
+        ranges[_INPUT] = BYTES
     overrides = {name: [{"rmin": np.float32(low), "rmax": np.float32(high)}] for name, (low, high) in ranges.items()}
+    # The quantiser insists on data to calibrate with, though the overrides replace what it measures.
     batches = iter([{_INPUT: samples[:2]}])
     reader = SimpleNamespace(get_next=lambda: next(batches, None))
     with _without_advice():
@@ -78,7 +90,7 @@ def run(path: Path) -> Runner:
 
 
 def _onnxruntime() -> Any:
-    # It reads this as it loads. Otherwise it reports its use to its makers.
+    # ONNX Runtime reads this variable as it is imported. Without it, it sends telemetry.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
@@ -92,6 +104,8 @@ def _session(model: Path | bytes) -> Any:
 
 
 def _converted(forward: Forward, card: ModelCard) -> onnx.ModelProto:
+    """Traces `forward`, converts it with tf2onnx, and mends what tf2onnx gets wrong."""
+
     def named(samples: tf.Tensor) -> dict[str, tf.Tensor]:
         with _inlining():
             return {_OUTPUT: forward(samples)}
@@ -129,9 +143,14 @@ def _shorten_names(graph: onnx.GraphProto) -> None:
 
 
 def _ranges(floats: onnx.ModelProto, samples: NDArray[Any]) -> dict[str, Range]:
-    """By tensor name. The quantiser's own calibration takes the extremes, which outliers push far apart."""
-    watched, readers = onnx.ModelProto(), defaultdict(set)
+    """The range to quantise each tensor to, by its name.
+
+    The quantiser's own calibration takes the extremes, which outliers push far apart.
+    """
+    # A copy of the model in which every tensor is an output.
+    watched = onnx.ModelProto()
     watched.CopyFrom(floats)
+    readers = defaultdict(set)
     for node in floats.graph.node:
         watched.graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name != _OUTPUT)
         for name in node.input:
@@ -140,11 +159,13 @@ def _ranges(floats: onnx.ModelProto, samples: NDArray[Any]) -> dict[str, Range]:
     # The range of probabilities is fixed.
     fixed = {name for node in floats.graph.node if node.op_type in ("Softmax", "Sigmoid") for name in node.output}
     names = [each.name for each in session.get_outputs() if each.type == "tensor(float)" and each.name not in fixed]
+
+    def tensors_for(sample: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        values = session.run(names, {_INPUT: sample[None]})
+        return {_INPUT: sample, **dict(zip(names, values, strict=True))}
+
     return choose_ranges(
-        (
-            {_INPUT: sample, **dict(zip(names, session.run(names, {_INPUT: sample[None]}), strict=True))}
-            for sample in samples
-        ),
+        map(tensors_for, samples),
         logits={name for name in names if readers[name] == {"Softmax"}},
         sigmoid_inputs={name for name in names if readers[name] == {"Sigmoid"}},
     )
@@ -152,7 +173,7 @@ def _ranges(floats: onnx.ModelProto, samples: NDArray[Any]) -> dict[str, Range]:
 
 @contextmanager
 def _without_advice() -> Iterator[None]:
-    """The quantiser logs advice for its caller, which is of no use to ours."""
+    """Hides the quantiser's warnings, which are advice for programmers and of no use to cnntune's users."""
     logging.disable(logging.WARNING)
     try:
         yield
@@ -162,7 +183,7 @@ def _without_advice() -> Iterator[None]:
 
 @contextmanager
 def _inlining() -> Iterator[None]:
-    """Keras wraps a grouped convolution in a function for XLA, which the converter cannot look into."""
+    """Inlines nested `tf.function`s. Keras wraps a grouped convolution in one, which the converter cannot look into."""
     before = tf.config.functions_run_eagerly()
     tf.config.run_functions_eagerly(True)
     try:
@@ -173,12 +194,15 @@ def _inlining() -> Iterator[None]:
 
 @contextmanager
 def _collecting_often() -> Iterator[None]:
-    """The converter copies all weights for each of its dozens of passes, and only a full collection frees a copy."""
+    """Collects garbage often, to save memory.
+
+    The converter copies all weights for each of its dozens of passes, and only a full collection frees a copy.
+    """
     thresholds = gc.get_threshold()
     # Python puts off full collections while there are many old objects. Frozen ones do not count.
     gc.freeze()
     gc.collect()
-    gc.set_threshold(700, 3, 3)
+    gc.set_threshold(*_GC_THRESHOLDS)
     try:
         yield
     finally:
@@ -187,7 +211,10 @@ def _collecting_often() -> Iterator[None]:
 
 
 def _embed_captures(graph: onnx.GraphProto, traced: tf.Graph) -> None:
-    """The converter makes an input of each plain tensor that a layer holds, such as a Normalization's mean."""
+    """Stores as constants the plain tensors that layers hold, such as a Normalization's mean.
+
+    The converter makes each of them an input of the model.
+    """
     captured = {placeholder.name: tensor for tensor, placeholder in traced.captures}
     for given in list(graph.input):
         if given.name in captured:
@@ -196,7 +223,7 @@ def _embed_captures(graph: onnx.GraphProto, traced: tf.Graph) -> None:
 
 
 def _replace_erfc(graph: onnx.GraphProto) -> None:
-    """TensorFlow writes GELU with erfc(x), which is 1 - erf(x)."""
+    """Writes erfc(x), which ONNX lacks and TensorFlow's GELU uses, as 1 - erf(x)."""
     for index, node in reversed(list(enumerate(graph.node))):
         if node.op_type == "Erfc":
             one, erf = f"{node.name}/one", f"{node.name}/erf"
@@ -206,31 +233,34 @@ def _replace_erfc(graph: onnx.GraphProto) -> None:
 
 
 def _round_scales_up(graph: onnx.GraphProto) -> None:
-    """A Resize rounds its size down, and in float32 47 times 64/47 is just under 64."""
+    """Raises each fractional scale of a Resize a little.
+
+    A Resize rounds its output's size down, and in float32 47 times 64/47 is just under 64.
+    """
     scales = {node.input[2] for node in graph.node if node.op_type == "Resize"}
     for stored in graph.initializer:
         if stored.name in scales:
             values = numpy_helper.to_array(stored)
-            raised = np.where(values == values.round(), values, values * np.float32(1 + 3e-7))
+            raised = np.where(values == values.round(), values, values * _JUST_OVER_ONE)
             stored.CopyFrom(numpy_helper.from_array(raised, stored.name))
 
 
 def _round_weights(graph: onnx.GraphProto) -> None:
-    """To 8 bits, with a scale for each output channel. A runtime turns them back to floats once, as it loads them.
+    """Rounds large weights to 8 bits, with a scale for each output channel. A runtime makes floats of them on loading.
 
     ONNX Runtime's own dynamic quantisation also rounds the activations, with one scale for a whole tensor.
     """
     channel_axes = {
-        node.input[1]: 0 if node.op_type == "Conv" else -1
+        node.input[1]: _OUTPUT_CHANNEL_AXES[node.op_type]
         for node in graph.node
-        if node.op_type in ("Conv", "MatMul", "Gemm") and not re.search(EXACT_LAYERS, node.name)
+        if node.op_type in _OUTPUT_CHANNEL_AXES and not re.search(EXACT_LAYERS, node.name)
     }
     for stored in list(graph.initializer):
         name, weights = stored.name, numpy_helper.to_array(stored)
         if name not in channel_axes or weights.dtype != np.float32 or weights.size < FEWEST_ROUNDED:
             continue
         others = tuple(axis for axis in range(weights.ndim) if axis != channel_axes[name] % weights.ndim)
-        scale = np.maximum(np.abs(weights).max(axis=others, keepdims=True) / 127, np.finfo(np.float32).tiny)
+        scale = np.maximum(np.abs(weights).max(axis=others, keepdims=True) / _INT8_MAX, np.finfo(np.float32).tiny)
         stored.CopyFrom(numpy_helper.from_array(np.round(weights / scale).astype(np.int8), f"{name}/int8"))
         graph.initializer.append(numpy_helper.from_array(scale, f"{name}/scale"))
         graph.node.insert(0, helper.make_node("Mul", [f"{name}/steps", f"{name}/scale"], [name]))

@@ -29,8 +29,10 @@ _FLOAT = TensorType.FLOAT32
 
 
 def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> None:
+    """Converts the model. With `int8`, the weights of its large layers are rounded to 8 bits."""
     # The built-in operators hold a recurrent layer's loop only for a batch of known size.
-    batch = 1 if any(isinstance(layer, keras.layers.RNN) for layer in all_layers(model)) else None
+    is_recurrent = any(isinstance(layer, keras.layers.RNN) for layer in all_layers(model))
+    batch = 1 if is_recurrent else None
     archive = keras.export.ExportArchive()
     archive.track(model)
     archive.add_endpoint(
@@ -41,7 +43,9 @@ def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> Non
     with tempfile.TemporaryDirectory() as saved:
         archive.write_out(saved, verbose=False)
         converted = _converted(tf.lite.TFLiteConverter.from_saved_model(saved))
-    path.write_bytes(_with_rounded_weights(converted) if int8 else converted)
+    if int8:
+        converted = _with_rounded_weights(converted)
+    path.write_bytes(converted)
     # LiteRT's own metadata tools also append their files as a zip archive.
     add_card(path, card)
 
@@ -49,11 +53,15 @@ def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> Non
 def write_integers(
     forward: Forward, card: ModelCard, path: Path, samples: NDArray[Any], keep_floats: Path | None = None
 ) -> None:
-    """For a batch of one sample, so that no shape is computed at run time."""
+    """Writes a whole-integer file, calibrated on `samples`.
+
+    It takes a batch of one sample, so that no shape is computed at run time.
+    """
     from ai_edge_quantizer import Quantizer, recipe
 
     signature = tf.TensorSpec((1, *card.data.input_shape), name="input")
     traced = tf.function(lambda batch: {"output": forward(batch)}, autograph=False).get_concrete_function(signature)
+    # The converter wants an object that holds the function's variables.
     owner = tf.Module()
     owner.used = list(traced.variables)
     floats = _converted(tf.lite.TFLiteConverter.from_concrete_functions([traced], owner))
@@ -97,16 +105,20 @@ def _converted(converter: tf.lite.TFLiteConverter) -> bytes:
 
 
 def _ranges(floats: bytes, samples: NDArray[Any], *, takes_bytes: bool) -> dict[str, Range]:
-    """By tensor name. The quantiser's own calibration averages the samples' extremes, which clips half of them."""
+    """The range to quantise each tensor to, by its name.
+
+    The quantiser's own calibration averages the samples' extremes, which clips half of them.
+    """
     model = flatbuffer_utils.read_model_from_bytearray(bytearray(floats))
     graph = model.subgraphs[0]
-    [entry], readers = graph.inputs, defaultdict(set)
+    [entry] = graph.inputs
+    readers = defaultdict(set)
     for operator in graph.operators:
         for index in operator.inputs:
             readers[index].add(_operator_name(model, operator))
     written = [entry, *(index for operator in graph.operators for index in operator.outputs)]
     names = {index: graph.tensors[index].name.decode() for index in written if graph.tensors[index].type == _FLOAT}
-    # It warns that keeping every tensor is meant for debugging.
+    # The interpreter warns that keeping every tensor is meant for debugging.
     with warnings.catch_warnings(action="ignore"):
         interpreter = Interpreter(
             model_content=floats,
@@ -125,18 +137,21 @@ def _ranges(floats: bytes, samples: NDArray[Any], *, takes_bytes: bool) -> dict[
         logits={name for index, name in names.items() if readers[index] == {"SOFTMAX"}},
         sigmoid_inputs={name for index, name in names.items() if readers[index] == {"LOGISTIC"}},
     )
-    return ranges | {names[entry]: BYTES} if takes_bytes else ranges
+    if takes_bytes:
+        ranges[names[entry]] = BYTES
+    return ranges
 
 
 def _operators_on_floats(model: Any) -> list[str]:
-    """The quantiser leaves an operator that it does not know in floats, between two conversions."""
+    """The operators that the quantiser did not know, and so left in floats between two conversions."""
     names = {
         _operator_name(model, operator)
         for graph in model.subgraphs
         for operator in graph.operators
         if any(index >= 0 and graph.tensors[index].type == _FLOAT for index in (*operator.inputs, *operator.outputs))
     }
-    return sorted(names - {"QUANTIZE", "DEQUANTIZE"} or names)
+    without_conversions = names - {"QUANTIZE", "DEQUANTIZE"}
+    return sorted(without_conversions or names)
 
 
 def _operator_name(model: Any, operator: Any) -> str:
@@ -147,11 +162,16 @@ def _shorten_names(model: Any) -> None:
     """A tensor's name lists every layer that was fused into it. Together they take a twentieth of a small file."""
     for graph in model.subgraphs:
         for index, tensor in enumerate(graph.tensors):
-            tensor.name = b"input" if index in graph.inputs else b"output" if index in graph.outputs else b"%d" % index
+            if index in graph.inputs:
+                tensor.name = b"input"
+            elif index in graph.outputs:
+                tensor.name = b"output"
+            else:
+                tensor.name = b"%d" % index
 
 
 def _with_rounded_weights(converted: bytes) -> bytes:
-    """The converter's own option also rounds the activations, and cannot spare a layer."""
+    """Rounds large weights to 8 bits. The converter's own option rounds the activations too, and spares no layer."""
     from ai_edge_quantizer import Quantizer, qtyping
 
     weights_only = qtyping.OpQuantizationConfig(
@@ -160,7 +180,9 @@ def _with_rounded_weights(converted: bytes) -> bytes:
         explicit_dequantize=True,
         min_weight_elements=FEWEST_ROUNDED,
     )
-    quantizer, operations = Quantizer(bytearray(converted)), qtyping.TFLOperationName
+    quantizer = Quantizer(bytearray(converted))
+    operations = qtyping.TFLOperationName
+    all_but_exact_layers = f"^(?!.*({EXACT_LAYERS}))"
     for operation in (operations.CONV_2D, operations.DEPTHWISE_CONV_2D, operations.FULLY_CONNECTED):
-        quantizer.update_quantization_recipe(f"^(?!.*({EXACT_LAYERS}))", operation, weights_only)
+        quantizer.update_quantization_recipe(all_but_exact_layers, operation, weights_only)
     return bytes(quantizer.quantize(enable_progress_bar=False, enable_progress_report=False).quantized_model)

@@ -2,6 +2,14 @@
 
 Much of the rounding's error is the same for all samples, or follows from the features, so a linear layer can undo it.
 The aim is the float model's own scores. That needs no labels, and serves every task.
+
+n samples, d features, c outputs
+W  d x c  the layer's kernel
+X  n x d  the rounded features, standardised
+E  n x c  the error in the scores, (exact features - rounded features) W, less its mean
+B  d x c  (X'X + penalty)^-1 X'E, the ridge regression of E on X
+
+B, in the features' own units, is added to the kernel, and the mean error to the bias.
 """
 
 from collections.abc import Callable
@@ -12,6 +20,7 @@ import numpy as np
 
 from cnntune.worker.training.backbones.solving import Standardiser
 from cnntune.worker.training.export.parts import all_layers
+from cnntune.worker.training.sources.user_code.overriding import overridden
 from cnntune.worker.training.tasks.base import Array
 
 _SHRINKAGE = 0.3
@@ -19,35 +28,44 @@ _SHRINKAGE = 0.3
 
 
 def output_layer(model: keras.Model, outputs: int) -> keras.layers.Dense | None:
-    """None unless exactly one dense layer can be it. An ensemble has several."""
+    """The dense layer that gives the model's scores. None unless exactly one can be it: an ensemble has several."""
     dense = [layer for layer in all_layers(model) if type(layer) is keras.layers.Dense and layer.use_bias]
     ends = [layer for layer in dense if layer.units == outputs or (layer.units, outputs) == (1, 2)]
-    return ends[0] if len(ends) == 1 else None
+    if len(ends) != 1:
+        return None
+    return ends[0]
 
 
 def features_for(layer: keras.layers.Dense, forward: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """A function from the input of `forward`, which runs a model, to the input of one of its layers."""
 
     def features(samples: Any) -> Any:
-        seen, call = [], layer.call
-        layer.call = lambda inputs, **options: (seen.append(inputs), call(inputs, **options))[1]  # type: ignore[func-returns-value]
-        try:
+        seen = []
+        call = layer.call
+
+        def recording_call(inputs: Any, **options: Any) -> Any:
+            seen.append(inputs)
+            return call(inputs, **options)
+
+        with overridden(layer, "call", recording_call):
             forward(samples)
-        finally:
-            layer.call = call
         return keras.ops.reshape(seen[0], (-1, seen[0].shape[-1]))
 
     return features
 
 
 def refit(layer: keras.layers.Dense, exact: Array, rounded: Array) -> None:
-    """`exact` and `rounded` are its inputs for the same samples, from floats and from integers."""
+    """Corrects the layer's weights.
+
+    `exact` and `rounded` are its inputs for the same samples, from the model in floats and from that in integers.
+    """
     kernel, bias = layer.get_weights()
     errors = ((exact - rounded) @ kernel).astype(np.float64)
     standardise = Standardiser.fit(rounded, [rounded.shape[1]])
     x = standardise(rounded).astype(np.float64)
-    # By the samples' Gram matrix or the features', whichever is smaller.
-    penalty, centred = _SHRINKAGE * len(x), errors - errors.mean(0)
+    penalty = _SHRINKAGE * len(x)
+    centred = errors - errors.mean(0)
+    # Both give B. The first solves an n x n system, and the second a d x d one.
     if len(x) < x.shape[1]:
         slopes = x.T @ np.linalg.solve(x @ x.T + penalty * np.eye(len(x)), centred)
     else:
