@@ -35,13 +35,17 @@ def few_labels(tmp_path_factory):
         (root / "photos" / "unlabelled" / f"{number}.jpg").write_bytes(file.read_bytes())
     for number, file in enumerate(files[-COPIES:]):
         copy = Image.open(file).resize((100, 90))
-        (ImageOps.mirror(copy) if number % 2 else copy).save(root / "photos" / "unlabelled" / f"copy{number}.jpg")
+        if number % 2:
+            copy = ImageOps.mirror(copy)
+        copy.save(root / "photos" / "unlabelled" / f"copy{number}.jpg")
     import_dataset(root / "photos", ImportOptions(image_size=128, unlabelled=True, group_by="none"), root / "packed")
     return root / "packed"
 
 
 def taught(data, student, teacher, **training):
-    model = {"backbone": student, "head": {"shrinkage": 0.3}} | ({"teacher": teacher} if teacher else {})
+    model = {"backbone": student, "head": {"shrinkage": 0.3}}
+    if teacher:
+        model["teacher"] = teacher
     spec = parse_spec({"dataset": "d", "model": model, "training": {"mixed_precision": False, **training}})
     return Assignment(SearchPlan(spec, PackedSet.open(data).info), data, "trial", {}, 1)
 
@@ -61,10 +65,14 @@ def test_a_solved_head_gains_from_what_a_teacher_labels(trainer, few_labels):
 
 
 def test_fine_tuning_follows_the_teacher_on_every_picture_and_no_held_out_one(trainer, few_labels, monkeypatch):
-    asked, answers = [], Teacher.answers
-    monkeypatch.setattr(
-        Teacher, "answers", lambda self, rows, mirrors: (asked.extend(rows), answers(self, rows, mirrors))[1]
-    )
+    asked = []
+    answers = Teacher.answers
+
+    def noting_rows(self, rows, mirrors):
+        asked.extend(rows)
+        return answers(self, rows, mirrors)
+
+    monkeypatch.setattr(Teacher, "answers", noting_rows)
     [epoch] = train(trainer, taught(few_labels, STUDENT | {"fine_tune": 1}, TEACHER, epochs=1)).curve
     packed = PackedSet.open(few_labels)
     assert sorted(asked) == [*packed.split(0.2, 0.1, 0).train, *packed.unlabelled_rows]

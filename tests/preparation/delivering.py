@@ -19,7 +19,9 @@ def with_model(assignment, model):
 
 
 def on_backbone(data, backbone, head=None, **training):
-    model = {"backbone": backbone} | ({"head": head} if head else {})
+    model = {"backbone": backbone}
+    if head:
+        model["head"] = head
     return with_model(assign(data, mixed_precision=False, **training), model)
 
 
@@ -31,10 +33,10 @@ def deliver(trainer, assignment, path, others=()):
 
 
 def plain_keras_loss(path, data):
-    """On the test split, from raw input."""
+    """The saved model's loss on the test split, from raw input, computed without cnntune's engines."""
     packed = PackedSet.open(data)
     rows, model = packed.split(0.2, 0.1, 0).test, keras.saving.load_model(path)
     outputs = np.asarray(model(packed.gather(rows).astype(np.float32).reshape(-1, *packed.info.input_shape)))
-    if packed.info.task == "regression":
+    if not packed.info.rules.has_classes:
         return np.mean((outputs - packed.y[rows]) ** 2)
     return -np.log(outputs[np.arange(len(rows)), packed.y[rows]]).mean()

@@ -37,6 +37,7 @@ def card(info, **more):
 
 
 def deliver(network, info, path, **more):
+    """Writes the network with its card, as a search would. `more` goes into the card."""
     from cnntune.worker.training.export.saving import finished, write_model
 
     write_model(finished(network, info), path)
@@ -55,7 +56,9 @@ def brightness_model(task="classification"):
     )
     pixels = SIDE * SIDE
     halves = np.repeat(np.eye(2), pixels // 2, axis=0) * 4
-    head.set_weights([(np.tile([-2, 2], (pixels, 1)) if task == "classification" else halves) / pixels])
+    whole = np.tile([-2, 2], (pixels, 1))
+    kernel = whole if task == "classification" else halves
+    head.set_weights([kernel / pixels])
     return model
 
 
@@ -68,11 +71,10 @@ def small_cnn(info, seed=0):
         return keras.initializers.HeNormal(seed + offset)
 
     inputs = keras.Input(info.shape)
-    x = (
-        layers.Rescaling(1 / 128, -1)(inputs)
-        if info.audio is None
-        else layers.Normalization(mean=-8, variance=16)(inputs)
-    )
+    if info.audio is None:
+        x = layers.Rescaling(1 / 128, -1)(inputs)
+    else:
+        x = layers.Normalization(mean=-8, variance=16)(inputs)
     x = layers.Conv2D(32, 3, strides=2, padding="same", kernel_initializer=drawn(1))(layers.RandomFlip()(x))
     x = layers.Conv2D(32, 1, groups=2, kernel_initializer=drawn(7))(x)
     x = layers.Activation("hard_silu")(layers.BatchNormalization()(x))
@@ -84,8 +86,11 @@ def small_cnn(info, seed=0):
 
 
 def picture(path, top, bottom=None):
+    """Writes a grey picture with one shade in its top half, and by default the same in its bottom half."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    halves = np.array([top, top if bottom is None else bottom], np.uint8)
+    if bottom is None:
+        bottom = top
+    halves = np.array([top, bottom], np.uint8)
     Image.fromarray(np.repeat(halves, SIDE * SIDE // 2).reshape(SIDE, SIDE)).save(path, "PNG")
     return path
 

@@ -31,7 +31,12 @@ def stand_in(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setattr(model_process, "_CHILD", "stand_in")
     made = []
-    yield lambda **options: made.append(ModelProcess(**options)) or made[-1]
+
+    def make(**options):
+        made.append(ModelProcess(**options))
+        return made[-1]
+
+    yield make
     for models in made:
         models.close()
 

@@ -61,8 +61,8 @@ def test_reading_takes_no_more_memory_for_a_longer_recording(tmp_path):
 
 
 def test_a_table_has_events_by_its_clock(cnntune, tmp_path):
-    def table(name, stretches, times=None):
-        level = np.repeat([value for value, _ in stretches], [count for _, count in stretches])
+    def table(name, runs, times=None):
+        level = np.repeat([value for value, _ in runs], [count for _, count in runs])
         values = level * (1 + np.random.default_rng(0).normal(0, 0.1, len(level)))
         times = np.arange(len(level)) * 20 if times is None else times
         labels = np.where(level > 0, "up", "down")
@@ -77,14 +77,14 @@ def test_a_table_has_events_by_its_clock(cnntune, tmp_path):
     head = keras.layers.Dense(2, "softmax", use_bias=False)
     network = keras.Sequential([keras.Input(info.shape), keras.layers.GlobalAveragePooling1D(), head])
     head.set_weights([np.array([[-5, 5], [0, 0]])])
-    model, times = (
-        deliver(network, info, tmp_path / "best.keras"),
-        np.arange(600) * 20 + (np.arange(600) >= 500) * 60_000,
-    )
+    model = deliver(network, info, tmp_path / "best.keras")
+    times = np.arange(600) * 20
+    times[500:] += 60_000  # A minute's gap.
     found = events(cnntune, model, table("new.csv", [(1, 200), (0, 100), (-1, 300)], times))
     assert [label for *_, label in found] == ["up", "down", "down"]
     assert np.array([times for *times, _ in found]) == pytest.approx(np.array([[0, 4], [6, 10], [70, 72]]), abs=0.25)
-    (new := tmp_path / "new.csv").write_text(new.read_text().replace("1700000000400", "n/a"))
+    new = tmp_path / "new.csv"
+    new.write_text(new.read_text().replace("1700000000400", "n/a"))
     assert "line 22: 'n/a' is not a time" in " ".join(cnntune("predict", model, new, "--timeline").err.split())
     np.save(tmp_path / "new.npy", np.random.default_rng(0).normal(1, 0.1, (50, 2)))
     assert events(cnntune, model, tmp_path / "new.npy") == [(0, 50, "up")]
