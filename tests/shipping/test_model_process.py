@@ -70,7 +70,7 @@ def test_another_process_answers_as_predict_does(cnntune, light_or_dark, tmp_pat
 
 @pytest.mark.slow
 def test_a_conversion_is_asked_for_as_the_child_expects(light_or_dark, tmp_path, monkeypatch):
-    from cnntune.worker.training.export.answering import reply_to
+    from cnntune.worker.training.answering import reply_to
 
     monkeypatch.setattr(model_process._Child, "_exchange", lambda _, request: json.loads(json.dumps(reply_to(request))))
     conversion = ModelProcess().convert(light_or_dark, tmp_path / "m.onnx", int8=True)
