@@ -1,1 +1,4 @@
-"""The catalogue of pretrained backbones: what each is made of, and where its weights come from."""
+"""The catalogue of pretrained backbones: what each is made of, and where its weights come from.
+
+To add one, start at `families/__init__.py`.
+"""

@@ -3,14 +3,16 @@
 from cnntune.spec.backbones.families import convnext, dinov2, efficientnet, mobilenet, resnet, siglip, whisper
 
 _FAMILIES = (mobilenet, efficientnet, resnet, convnext, dinov2, siglip, whisper)
+"""Each is a module with a tuple `BACKBONES`. Name a new family's here, and the schema and the checks follow."""
 CATALOGUE = {backbone.name: backbone for family in _FAMILIES for backbone in family.BACKBONES}
 FOR_PICTURES = [name for name, backbone in CATALOGUE.items() if not backbone.most_frames]
 
 ADDED_NAME = rf"^({'|'.join(CATALOGUE)})\.[a-z0-9_]{{1,60}}$"
-"""An architecture with weights that the operator added, such as `resnet50.chest_xrays`."""
+"""The pattern for an architecture with weights that an operator added, such as `resnet50.chest_xrays`."""
 
 
 def architecture_of(name: str) -> str:
+    """The catalogue's entry behind a name: `resnet50` for both `resnet50` and `resnet50.chest_xrays`."""
     return name.partition(".")[0]
 
 

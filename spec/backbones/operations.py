@@ -1,6 +1,18 @@
 """The operations that backbones are made of. Sizes, Keras layers and the frozen pass are all derived from these.
 
-A `key` names tensors in the publisher's file: `KEY.weight`, and `KEY.bias` if there is one.
+A `key` names tensors in the publisher's file: `KEY.weight`, and `KEY.bias` if there is one. It also names the Keras
+layer, so an operation without weights needs one too, which is unique in its backbone.
+
+An operation takes a feature map (height, width, channels), a sequence of tokens (steps, channels), or a vector.
+
+A new kind of operation joins `Operation`, and gets a case in each of these:
+
+    block_range.size_after                            its output's shape, its parameters and its FLOPs
+    tensor_shapes._of_operation                       the tensors that it reads
+    worker/training/backbones/layers.py, `_apply`     its Keras layers
+    the same folder's openvino_pass.py, `_apply`      its OpenVINO nodes
+
+The `repr` of an operation is part of the key of cached features, so changing a field invalidates those.
 """
 
 from dataclasses import dataclass
@@ -8,12 +20,15 @@ from typing import Literal
 
 Activation = Literal["relu", "hard_silu", "silu", "gelu", "gelu_tanh", "sigmoid", "hard_sigmoid"] | None
 NORM_EPSILON = 1e-6
+"""Added to the variance in every `LayerNorm`."""
 ROOT_EPSILON = 1e-4
-"""It keeps the slope of a square root finite at zero."""
+"""Keeps the slope of a square root finite at zero."""
 
 
 @dataclass(frozen=True)
 class Conv:
+    """A square convolution of a feature map, with any batch normalisation and activation after it."""
+
     key: str
     filters: int | None
     """None for a depthwise convolution."""
@@ -25,13 +40,15 @@ class Conv:
 
     @property
     def padding(self) -> int:
-        """On every side. Patches that do not overlap have none."""
-        return 0 if self.kernel == self.stride else self.kernel // 2
+        """The zeros on each side. Patches that do not overlap have none."""
+        if self.kernel == self.stride:
+            return 0
+        return self.kernel // 2
 
 
 @dataclass(frozen=True)
 class TimeConv:
-    """Over three steps of a sequence, with one step of padding at each end."""
+    """A convolution over three steps of a sequence, with one step of padding at each end."""
 
     key: str
     filters: int
@@ -48,27 +65,33 @@ class Positions:
 
 @dataclass(frozen=True)
 class Dense:
+    """A linear layer over the channels, at each place of its input."""
+
     key: str
     units: int
     activation: Activation = None
     layer_scale: str | None = None
-    """The tensor that multiplies its output, which is folded in."""
+    """The full name of a tensor that multiplies each output channel. It is folded into the kernel."""
 
 
 @dataclass(frozen=True)
 class LayerNorm:
+    """Layer normalisation over the channels."""
+
     key: str
 
 
 @dataclass(frozen=True)
 class MaxPool:
-    """Three wide, with a stride of two, after a ReLU."""
+    """Max pooling, three wide with a stride of two. It must follow a ReLU, since Keras pads it with zeros."""
 
     key: str
 
 
 @dataclass(frozen=True)
 class Residual:
+    """Adds up what `body` and `shortcut` make of the input, before any activation. An empty block is the identity."""
+
     key: str
     body: "Block"
     shortcut: "Block" = ()
@@ -85,22 +108,27 @@ class Gate:
 
 @dataclass(frozen=True)
 class Tokens:
-    """Lines patches up, behind any class token, and adds their positions."""
+    """Turns a feature map of patches into a sequence, behind any class token, and adds the position embeddings."""
 
     key: str
     has_class_token: bool = True
 
     @property
     def positions(self) -> str:
-        """The name of their tensor."""
-        return f"{self.key}.position_embeddings" if self.has_class_token else f"{self.key}.position_embedding.weight"
+        """The name of the position embeddings' tensor: DINOv2's with a class token, and SigLIP's without."""
+        if self.has_class_token:
+            return f"{self.key}.position_embeddings"
+        return f"{self.key}.position_embedding.weight"
 
 
 @dataclass(frozen=True)
 class Attention:
+    """Multi-head self-attention over a sequence."""
+
     key: str
     heads: int
     layer_scale: str | None
+    """As in `Dense`, for the output projection."""
     projections: tuple[str, ...] = ("attention.query", "attention.key", "attention.value", "output.dense")
     """What the query, the key, the value and the output are called under `key`."""
     has_key_bias: bool = True
@@ -113,11 +141,12 @@ class AttentionPool:
     key: str
     heads: int
     query: str
+    """The full name of the learned query's tensor."""
 
 
 @dataclass(frozen=True)
 class Pool:
-    """The mean of a feature map. Of tokens, any class token followed by the mean of the patches."""
+    """The mean of a feature map, or of a sequence. A class token is kept out of the mean, and put before it."""
 
     key: str
     has_class_token: bool = True
@@ -153,3 +182,4 @@ class Tap:
 _OnSequences = TimeConv | Positions | Tokens | Attention | AttentionPool
 Operation = Conv | Dense | LayerNorm | MaxPool | Residual | Gate | Pool | Covariance | Tap | _OnSequences
 Block = tuple[Operation, ...]
+"""Operations that run one after another."""

@@ -18,25 +18,32 @@ from cnntune.spec.sections.search import SearchSpec
 from cnntune.spec.sources import Layers, Measure, preparation_at
 from cnntune.spec.text.validation import validate
 
-_INTAKE_PASSES = 3
-"""Over a sample's values, to crop, resize and standardise it."""
+_ADAPTER_PASSES = 3
+"""An input adapter goes over a sample's values to crop, to resize and to standardise it."""
+_LAYERS_AROUND_BACKBONES = 8
+"""A rough allowance for the layers that are in neither a backbone nor the head, such as the adapters'."""
+_FRAMES_A_SECOND = 100
+"""In Whisper's spectrogram."""
 
 
 def takes(info: DatasetInfo) -> bool:
+    """Whether a backbone can take these samples: pictures or spectrograms, with 1 or 3 channels."""
     return len(info.shape) == 3 and info.shape[2] in (1, 3) and info.kind != "sequences"
 
 
 def pretrained_size(model: Pretrained, info: DatasetInfo) -> ModelSize:
-    """Of the delivered model, with its head."""
-    passes, sizes = len(model.head.averaged_mirrors), [each.whole.size for each in model.backbones]
-    parts = [
-        ModelSize(
-            size.parameter_count, size.flops, size.channels, size.values, size.curved_values, size.layers
-        ).on_windows(passes)
-        for size in sizes
-    ]
+    """The size of the delivered model, with its head."""
+    passes = len(model.head.averaged_mirrors)
+    sizes = [each.whole.size for each in model.backbones]
+    parts = []
+    for size in sizes:
+        once = ModelSize(size.parameter_count, size.flops, size.channels, size.values, size.curved_values, size.layers)
+        # Each mirror image passes through the same weights, as each window of a recording does.
+        parts.append(once.on_windows(passes))
     width = sum(size.width for size in sizes)
-    parts.append(ModelSize(2 * width, 0, values=passes * len(sizes) * _INTAKE_PASSES * prod(info.shape), layers=8))
+    adapted_values = passes * len(sizes) * _ADAPTER_PASSES * prod(info.shape)
+    # Standardising takes a mean and a variance for each feature.
+    parts.append(ModelSize(2 * width, 0, values=adapted_values, layers=_LAYERS_AROUND_BACKBONES))
     for units in filter(None, (model.head.units, info.outputs)):
         parts.append(ModelSize((width + 1) * units, 2 * width * units, units, units, layers=1))
         width = units
@@ -48,6 +55,8 @@ def _all_left_out() -> ImpossiblePointError:
 
 
 class Backbones:
+    """The model source of a spec with `model.backbone`. It hands the points of `model.scratch` to `Layers`."""
+
     is_code = False
 
     def __init__(self, spec: SearchSpec, info: DatasetInfo, compiled: CompiledBackbones) -> None:
@@ -66,10 +75,12 @@ class Backbones:
         self._info = info
         self.scale = "auto" if compiled.scratch else spec.dataset.scale
         """Beside networks from scratch, `dataset.scale` is theirs: pretrained weights bring their own scaling."""
-        self._scratch = compiled.scratch and Layers(spec, info, compiled.scratch)
+        self._scratch = None
+        if compiled.scratch:
+            self._scratch = Layers(spec, info, compiled.scratch)
 
     def model(self, params: Params) -> Pretrained | None:
-        """None at a point that is trained from scratch."""
+        """The pretrained model at a point. None at a point that is trained from scratch."""
         if self._scratch and params[ORIGIN] == SCRATCH:
             return None
         model = validate(Pretrained, fill(self.compiled.model, params), "model")
@@ -78,6 +89,7 @@ class Backbones:
         return model.model_copy(update={"backbone": tuple(self._on_clips(each, params) for each in model.backbone)})
 
     def _on_clips(self, backbone: ChosenBackbone, params: Params) -> ChosenBackbone:
+        """Checks that the backbone can take these clips. A speech backbone gets their frames as its resolution."""
         preparation = preparation_at(self.compiled.compiled, params)
         if preparation.window:
             raise InputError("A backbone takes whole clips. Leave this out.", "training.preparation.window")
@@ -86,13 +98,16 @@ class Backbones:
         if preparation.spectrogram != "whisper":
             message = f"{backbone.name} takes only its own spectrogram. Leave out `preparation` and `pipeline`."
             raise InputError(message, "training")
-        frames, most = preparation.info(self._info).shape[0], CATALOGUE[backbone.architecture].most_frames
-        if frames > most:
-            raise InputError(f"{backbone.name} takes {most // 100} s at most. Give less.", "dataset.audio.seconds")
+        frames = preparation.info(self._info).shape[0]
+        most_frames = CATALOGUE[backbone.architecture].most_frames
+        if frames > most_frames:
+            seconds = most_frames // _FRAMES_A_SECOND
+            raise InputError(f"{backbone.name} takes {seconds} s at most. Give less.", "dataset.audio.seconds")
         return backbone.model_copy(update={"resolution": frames})
 
     def training(self, params: Params) -> dict[str, Any]:
-        model, written = self.model(params), self.compiled.compiled.training
+        model = self.model(params)
+        written = self.compiled.compiled.training
         if model is None:
             assert self._scratch
             return self._scratch.training(params)
@@ -101,25 +116,19 @@ class Backbones:
         return dict(fill(written, params))
 
     def blueprint(self, params: Params) -> Blueprint:
-        """A backbone stands in it as one layer, so this is for showing and sizing, not for building."""
+        """A point's layers, for showing and sizing. Each backbone is one layer of it, so it cannot be built."""
         if (model := self.model(params)) is None:
             assert self._scratch
             return self._scratch.blueprint(params)
         if not model.backbones:
             raise _all_left_out()
         passes = len(model.head.averaged_mirrors)
-        layers = [
-            Layer(
-                "Backbone",
-                each.name,
-                each.model_dump(exclude={"name"}),
-                (size.width,),
-                size.parameter_count,
-                passes * size.flops,
-            )
-            for each in model.backbones
-            for size in [each.whole.size]
-        ]
+        layers = []
+        for backbone in model.backbones:
+            size = backbone.whole.size
+            options = backbone.model_dump(exclude={"name"})
+            flops = passes * size.flops
+            layers.append(Layer("Backbone", backbone.name, options, (size.width,), size.parameter_count, flops))
         width = sum(layer.output_shape[0] for layer in layers)
         layers.append(Layer("BatchNormalization", "standardised", {}, (width,), 2 * width, 0))
         for name, units in (("hidden", model.head.units), ("output", self._info.outputs)):
@@ -150,7 +159,9 @@ class Backbones:
 
     def pretrained_weights(self, params: Params) -> list[str]:
         model = self.model(params)
-        return list(dict.fromkeys(each.name for each in model.backbones)) if model else []
+        if model is None:
+            return []
+        return list(dict.fromkeys(each.name for each in model.backbones))
 
     def describe(self, params: Params, parameter_count: int) -> str:
         if model := self.model(params):

@@ -16,8 +16,9 @@ def describe_backbones(model: Pretrained) -> str:
     head = "a linear head"
     if model.head.units:
         head = f"a head with a hidden layer of {model.head.units:,} units"
-    *others, last = map(_backbone, model.backbones)
-    backbones = f"{', '.join(others)} and {last}" if others else last
+    *others, backbones = map(_backbone, model.backbones)
+    if others:
+        backbones = f"{', '.join(others)} and {backbones}"
     description = f"{head} on pretrained {backbones}"
     if len(model.head.averaged_mirrors) > 1:
         description += f", averaged over {len(model.head.mirrors)} mirror images"
@@ -31,9 +32,19 @@ def describe_backbones(model: Pretrained) -> str:
 
 
 def _backbone(backbone: ChosenBackbone) -> str:
-    title = CATALOGUE[backbone.architecture].title
-    words = title if is_for_speech(backbone.name) else f"{title} at {backbone.whole.side} pixels"
-    remarks = [f"its first {backbone.block_count} blocks"] if backbone.is_cut_short else []
+    words: str = CATALOGUE[backbone.architecture].title
+    if not is_for_speech(backbone.name):
+        words += f" at {backbone.whole.side} pixels"
+    if remarks := _remarks(backbone):
+        words += f" ({', '.join(remarks)})"
+    return words
+
+
+def _remarks(backbone: ChosenBackbone) -> list[str]:
+    """A phrase for each option that is not the default."""
+    remarks = []
+    if backbone.is_cut_short:
+        remarks.append(f"its first {backbone.block_count} blocks")
     if backbone.fit == "crop":
         remarks.append("cropped square")
     if backbone.pooling == "covariance":
@@ -48,4 +59,4 @@ def _backbone(backbone: ChosenBackbone) -> str:
         remarks.append("top block fine-tuned")
     elif backbone.fine_tune:
         remarks.append(f"top {backbone.fine_tune} blocks fine-tuned")
-    return f"{words} ({', '.join(remarks)})" if remarks else words
+    return remarks

@@ -1,6 +1,11 @@
-"""Records what each publisher's own implementation makes of `pictures()`. It needs torch, timm and transformers.
+"""Records what each publisher's own implementation makes of `pictures()`, for `test_catalogue.py` to compare with.
 
-PYTHONPATH=src python -m tests.backbones.record
+Run it after adding a backbone to the catalogue, and commit `recorded.json`. It needs torch, timm and transformers,
+which the project does not install:
+
+    PYTHONPATH=src python -m tests.backbones.record
+
+A timm backbone that takes ImageNet's mean and deviation needs no change here. Any other needs a case in `features`.
 """
 
 import json
@@ -14,10 +19,11 @@ from cnntune.spec.backbones.catalogue import CATALOGUE
 from tests.backbones.pictures import chirp, pictures
 
 KEPT_FEATURES = 48
+"""About this many evenly spaced features are recorded, with the norm of all."""
 
 
-def heard(backbone):
-    """The mean of the encoder's output. It is cut to one second, where it would pad to thirty."""
+def whisper_features(backbone):
+    """The mean of the encoder's output for `chirp`. The encoder is cut to one second, from its usual thirty."""
     encoder = AutoModel.from_pretrained(backbone.repository, revision=backbone.revision).encoder.eval()
     encoder.config.max_source_positions = 50
     encoder.embed_positions = torch.nn.Embedding.from_pretrained(encoder.embed_positions.weight[:50])
@@ -26,8 +32,9 @@ def heard(backbone):
 
 
 def features(backbone, pixels):
+    """The publisher's vector for each picture: what the backbone's last block gives, without the taps."""
     if backbone.most_frames:
-        return heard(backbone)
+        return whisper_features(backbone)
     if backbone.name.startswith("siglip"):
         source = {"pretrained_model_name_or_path": backbone.repository, "revision": backbone.revision}
         x = AutoImageProcessor.from_pretrained(**source)(list(pixels), do_resize=False, return_tensors="pt")
@@ -37,6 +44,7 @@ def features(backbone, pixels):
     if backbone.repository.startswith("timm/"):
         name = f"hf_hub:{backbone.repository}@{backbone.revision}"
         return timm.create_model(name, pretrained=True, num_classes=0).eval()(x)
+    # DINOv2: the class token, and then the mean of the patches.
     tokens = AutoModel.from_pretrained(backbone.repository, revision=backbone.revision).eval()(x).last_hidden_state
     return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
 
