@@ -34,17 +34,24 @@ Progress = Callable[[int, int, float], None]
 """Rows done, rows wanted, and rows a second."""
 
 _FORMAT = 2
+"""Part of each file's name, so files of another layout are never read."""
 _PACE = struct.Struct("<dI")
 _CHECKSUM = struct.Struct("<I")
 _MISSING = 0
 _SECONDS_A_BATCH = 0.4
 """Short enough for live progress, and for trainers to finish a shared output together."""
-_FIRST_BATCH, _LARGEST_BATCH = 16, 1024
+_FIRST_BATCH = 16
+"""Rows to compute before the pace is known. Later batches are multiples of it."""
+_LARGEST_BATCH = 1024
 _WAIT_SECONDS = 0.05
+"""Between looks at rows that another trainer has locked."""
 
 
 class CachedOutput:
-    """`identity` is whatever decides the values. `load` gives the computation, and is called only for missing rows.
+    """One computation's rows on disk, computed as they are asked for.
+
+    `identity` is whatever decides the values, and its `repr` is hashed into the file's name. `load` gives the
+    computation, and is called only for missing rows. Other outputs are deleted to keep `folder` within `most_bytes`.
 
     >>> squares = CachedOutput(folder, "squares", (100, 1), np.float32, 1e6, lambda: lambda rows: rows[:, None] ** 2)
     >>> squares.read(np.array([3])).tolist()
@@ -61,7 +68,8 @@ class CachedOutput:
         load: Callable[[], Compute],
     ) -> None:
         self._samples, self._width = shape
-        self._dtype, self._load = np.dtype(dtype), load
+        self._dtype = np.dtype(dtype)
+        self._load = load
         self._row_bytes = self._width * self._dtype.itemsize
         self._path = _path_of(folder, identity, shape, self._dtype)
         folder.mkdir(parents=True, exist_ok=True)
@@ -75,7 +83,8 @@ class CachedOutput:
 
         `places` has each sample's index among the other's `samples`, or -1.
         """
-        folder, shape = self._path.parent, (samples, self._width)
+        folder = self._path.parent
+        shape = samples, self._width
         rows = self._missing(np.flatnonzero(places >= 0))
         if not len(rows) or not _path_of(folder, identity, shape, self._dtype).exists():
             return
@@ -84,28 +93,30 @@ class CachedOutput:
             for start in range(0, len(rows), _FIRST_BATCH):
                 batch = rows[start : start + _FIRST_BATCH]
                 values = np.zeros((len(batch), self._width), self._dtype)
-                is_whole = ~np.isin(
-                    np.arange(len(batch)), other._read_into(values, places[batch], np.arange(len(batch)))
-                )
-                self._write(batch[is_whole], values[is_whole])
+                damaged = other._read_into(values, places[batch], np.arange(len(batch)))
+                self._write(np.delete(batch, damaged), np.delete(values, damaged, axis=0))
             if pace := other.seconds_a_row:
-                self._write_at(0, _PACE.pack(pace, _pace_checksum(pace)))
+                self._write_pace(pace)
 
     def close(self) -> None:
         os.close(self._file)
 
     @property
     def seconds_a_row(self) -> float:
-        """As last measured by any trainer. 0 until then."""
+        """The pace of the computation, as last measured by any trainer. 0 until then."""
         seconds, checksum = _PACE.unpack(self._read_at(0, _PACE.size))
-        return float(seconds) if checksum == _pace_checksum(seconds) else 0.0
+        if checksum != _pace_checksum(seconds):
+            return 0.0
+        return float(seconds)
 
     def fill(self, rows: Array, progress: Progress = lambda *_: None) -> None:
-        """Computes those of the samples' rows that are missing, or waits for the trainer that is at them."""
-        batch_size, timed_seconds, timed_rows = _FIRST_BATCH, 0.0, 0
+        """Computes the samples' missing rows, and waits for those that another trainer is computing."""
+        batch_size = _FIRST_BATCH
+        timed_seconds, timed_rows = 0.0, 0
         while len(missing := self._missing(rows)):
             pace = self.seconds_a_row
-            progress(len(rows) - len(missing), len(rows), 1 / pace if pace else 0.0)
+            rows_a_second = 1 / pace if pace else 0.0
+            progress(len(rows) - len(missing), len(rows), rows_a_second)
             computed, seconds = self._compute_some(missing, batch_size)
             if not computed:
                 time.sleep(_WAIT_SECONDS)
@@ -113,9 +124,10 @@ class CachedOutput:
             if timed_rows <= _FIRST_BATCH:
                 # The first batch also paid for warming up.
                 timed_seconds, timed_rows = 0.0, 0
-            timed_seconds, timed_rows = timed_seconds + seconds, timed_rows + computed
+            timed_seconds += seconds
+            timed_rows += computed
             pace = timed_seconds / timed_rows
-            self._write_at(0, _PACE.pack(pace, _pace_checksum(pace)))
+            self._write_pace(pace)
             multiples = int(_SECONDS_A_BATCH / pace // _FIRST_BATCH)
             batch_size = min(max(multiples, 2) * _FIRST_BATCH, _LARGEST_BATCH)
 
@@ -134,7 +146,7 @@ class CachedOutput:
         return values.astype(np.float32, copy=False)
 
     def _read_into(self, values: Array, rows: Array, places: Array) -> Array:
-        """Returns those of the `places` whose rows do not match their checksums."""
+        """Reads `rows[places]` into `values[places]`, and returns the places whose checksums do not match."""
         failed = []
         for place, row in zip(places.tolist(), rows[places].tolist(), strict=True):
             (stored,) = _CHECKSUM.unpack(self._read_at(self._checksum_offset(row), _CHECKSUM.size))
@@ -162,6 +174,7 @@ class CachedOutput:
             fcntl.lockf(self._file, fcntl.LOCK_UN)
 
     def _lock(self, rows: Array, most: int) -> Array:
+        """Locks up to `most` of the rows, passing over those that another trainer holds, and returns them."""
         locked: list[int] = []
         for row in map(int, rows):
             with suppress(BlockingIOError, PermissionError):
@@ -176,12 +189,16 @@ class CachedOutput:
             self._write_at(self._row_offset(row), value.tobytes())
             self._write_at(self._checksum_offset(row), _CHECKSUM.pack(_row_checksum(row, value)))
 
+    def _write_pace(self, seconds: float) -> None:
+        self._write_at(0, _PACE.pack(seconds, _pace_checksum(seconds)))
+
     def _in_range(self, values: Array) -> Array:
+        """The values in the stored type, clipped so that none becomes infinite."""
         largest = np.finfo(self._dtype).max
         return np.ascontiguousarray(values.clip(-largest, largest), self._dtype)
 
     def _read_at(self, offset: int, size: int) -> bytes:
-        """What a file that was cut short lacks reads as missing."""
+        """Bytes beyond the end of a truncated file read as zeros, which marks their rows as missing."""
         return os.pread(self._file, size, offset).ljust(size, b"\0")
 
     def _write_at(self, offset: int, data: bytes) -> None:
@@ -205,7 +222,7 @@ def _path_of(folder: Path, identity: object, shape: tuple[int, int], dtype: np.d
 
 
 def _row_checksum(row: int, values: Array) -> int:
-    """It depends on the sample too, so a row that has slipped to another place fails."""
+    """Never `_MISSING`. The row's number is its seed, so a row that has slipped to another place fails."""
     return zlib.crc32(values.data, row + 1) or _MISSING + 1
 
 
@@ -214,7 +231,7 @@ def _pace_checksum(seconds: float) -> int:
 
 
 def _make_room(folder: Path, most_bytes: float, keep: Path) -> None:
-    """Deletes the least lately used outputs first. A trainer that has a deleted one open goes on with it."""
+    """Deletes the least recently used outputs first. A trainer that has a deleted one open goes on with it."""
     outputs = []
     for path in set(folder.glob("*.rows")) - {keep}:
         with suppress(FileNotFoundError):

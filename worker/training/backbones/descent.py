@@ -1,5 +1,6 @@
 """Gradient descent on a head and on the blocks below it that are fine-tuned."""
 
+import math
 from copy import copy
 from typing import Any
 
@@ -19,15 +20,23 @@ from cnntune.worker.training.device import is_out_of_memory
 from cnntune.worker.training.engines.fast.updates import make_optimizer
 from cnntune.worker.training.sources.weights import name_arrays, named_arrays
 
-_FIXED = ("mean", "spread")
+_STANDARDISER_KEYS = ("mean", "spread")
+"""The arrays of a head that are not trained."""
 _HEAD_SCALE_BESIDE_LIVE_BLOCKS = 0.1
-"""The head then moves a tenth as fast as the blocks. At their rate, its thousands of inputs would undo its solution."""
+"""The head moves a tenth as fast as live blocks. It has thousands of inputs, so their rate would undo its solution."""
+_MICRO_BATCH_SEED_SHIFT = 40
+"""A micro-batch's offset goes into the seed above the bits of the step, so that no two share a dropout mask."""
 
 
 class Descent:
+    """Takes optimizer steps on the head and the tuned blocks, and holds their variables.
+
+    The head's variables are its weights divided by `_head_scale`, which gives it a lower rate within one optimizer.
+    """
+
     def __init__(
         self,
-        body: FeatureExtractor,
+        extractor: FeatureExtractor,
         head: Arrays,
         dropout: float,
         recipe: Recipe,
@@ -35,12 +44,17 @@ class Descent:
         teacher: Teacher | None = None,
     ) -> None:
         self._teacher = teacher
-        self._body, self._dropout, self._recipe, self._feed = body, dropout, recipe, feed
-        self._standardise = Standardiser(*(head[name] for name in _FIXED))
-        self._head_scale = _HEAD_SCALE_BESIDE_LIVE_BLOCKS if body.is_live else 1.0
-        learned = sorted(head.keys() - set(_FIXED))
+        self._extractor = extractor
+        self._dropout = dropout
+        self._recipe = recipe
+        self._feed = feed
+        self._standardise = Standardiser(*(head[name] for name in _STANDARDISER_KEYS))
+        self._head_scale = _HEAD_SCALE_BESIDE_LIVE_BLOCKS if extractor.is_live else 1.0
+        learned = sorted(head.keys() - set(_STANDARDISER_KEYS))
         self._head = {name: keras.Variable(head[name] / self._head_scale) for name in learned}
-        self._variables = [*self._head.values(), *(each for blocks in body.tuned.values() for each in blocks.variables)]
+        self._variables = list(self._head.values())
+        for tuned in extractor.tuned.values():
+            self._variables += tuned.variables
         self._optimizer = make_optimizer(recipe.optimizer)
         self._optimizer.build(self._variables)
         self._strengths = strengths(recipe.augmentation)
@@ -50,35 +64,40 @@ class Descent:
         self.micro_batch_size = feed.epoch_samples
         self._gradients = tf.function(self._differentiate, reduce_retracing=True, autograph=False)
         self._update = tf.function(self._apply, autograph=False)
-        self._batch = tf.function(self._labelled, reduce_retracing=True, autograph=False)
+        self._batch = tf.function(self._targets_and_augmentation, reduce_retracing=True, autograph=False)
 
     def step(self, rows: Array, rate: float, seed: Array) -> tuple[float, float]:
-        """The batch's summed loss and merit. Frozen layers run again only on samples that augmentation changes."""
+        """Trains on the samples at `rows`, and returns their summed loss and merit."""
+        # Without augmentation the cached features serve, and the samples are not read.
         samples = self._feed.data.gather(rows) if self._strengths else None
         if self._teacher:
-            labels, answers = self._teacher.labels(rows), self._teacher.answers(rows, self._mirrors(len(rows), seed))
+            labels = self._teacher.labels(rows)
+            answers = self._teacher.answers(rows, self._mirrors(len(rows), seed))
         else:
-            labels, answers = self._feed.labels(rows), None
+            labels = self._feed.labels(rows)
+            answers = None
         with tf.device("/CPU:0"):
             x, targets, weights = self._batch(samples, labels, answers, seed)
         return self._step(rows, (x, targets, weights / len(rows)), rate, seed)
 
     def step_on(self, batch: tuple[Any, Any, Any], rate: float, seed: Array) -> tuple[float, float]:
-        """The same, for a batch of the feed's."""
+        """As `step`, for a batch from the user's pipeline: samples, targets, and each one's share of the loss."""
         return self._step(np.arange(len(batch[0])), batch, rate, seed)
 
     def _step(self, rows: Array, batch: tuple[Any, Any, Any], rate: float, seed: Array) -> tuple[float, float]:
         x, targets, shares = batch
-        frozen = self._body.frozen_for_step(rows, None if x is None else x.numpy(), self._mirrors(len(rows), seed))
-        loss, merit, *gradients = self._summed(frozen, targets, shares, seed)
+        augmented = None if x is None else x.numpy()
+        frozen = self._extractor.frozen_for_step(rows, augmented, self._mirrors(len(rows), seed))
+        loss, merit, *gradients = self._summed_over_micro_batches(frozen, targets, shares, seed)
         self._update(gradients, tf.constant(rate, tf.float32))
         return float(loss) * len(rows), float(merit)
 
     def _mirrors(self, count: int, seed: Array) -> Array:
         """Which mirror image each sample of the step is shown as."""
-        return np.random.default_rng(seed).integers(len(self._body.frozen), size=count)
+        return np.random.default_rng(seed).integers(len(self._extractor.frozen), size=count)
 
     def head(self) -> Arrays:
+        """The head's arrays as they stand."""
         return self._standardise._asdict() | {name: value.numpy() for name, value in self._scaled_head().items()}
 
     def state(self) -> Arrays:
@@ -92,10 +111,10 @@ class Descent:
         return {name: variable.value * self._head_scale for name, variable in self._head.items()}
 
     def _all_variables(self) -> list[Any]:
-        statistics = [each for blocks in self._body.tuned.values() for each in blocks.statistics]
+        statistics = [each for blocks in self._extractor.tuned.values() for each in blocks.statistics]
         return [*self._variables, *self._optimizer.variables, *statistics]
 
-    def _labelled(self, x: Any, labels: Any, answers: Any, seed: Any) -> tuple[Any, Any, Any]:
+    def _targets_and_augmentation(self, x: Any, labels: Any, answers: Any, seed: Any) -> tuple[Any, Any, Any]:
         task = self._feed.task
         targets = task.targets(labels, self._recipe.label_smoothing)
         if answers is not None:
@@ -106,28 +125,30 @@ class Descent:
         values = {name: tf.constant(value, tf.float32) for name, value in self._strengths.items()}
         return Augmenter(values, seed, is_image=self._feed.info.kind != "audio")(x, targets, weights)
 
-    def _summed(self, frozen: list[Any], targets: Any, shares: Any, seed: Array) -> list[Any]:
-        """Over micro-batches, which are halved whenever memory runs out."""
+    def _summed_over_micro_batches(self, frozen: list[Any], targets: Any, shares: Any, seed: Array) -> list[Any]:
+        """The loss, the merit and the gradients of a batch. The micro-batches are halved whenever memory runs out."""
         while True:
             try:
                 sums: list[Any] = []
                 for start in range(0, len(shares), self.micro_batch_size):
                     part = slice(start, start + self.micro_batch_size)
                     micro = [rows[part] for rows in frozen], targets[part], shares[part]
-                    results = self._gradients(*micro, seed + np.array([0, start << 40]))
-                    sums = list(map(tf.add, sums, results)) if sums else results
+                    results = self._gradients(*micro, seed + np.array([0, start << _MICRO_BATCH_SEED_SHIFT]))
+                    if sums:
+                        results = list(map(tf.add, sums, results))
+                    sums = results
                 return sums
             except tf.errors.OpError as error:
                 if not is_out_of_memory(error):
                     raise
             if self.micro_batch_size == 1:
                 raise OutOfMemoryError("Not even one sample fits in memory. Lower `fine_tune` or the resolution.")
-            self.micro_batch_size = -(-self.micro_batch_size // 2)
+            self.micro_batch_size = math.ceil(self.micro_batch_size / 2)
 
     def _differentiate(self, frozen: list[Any], targets: Any, shares: Any, seed: Any) -> list[Any]:
         with tf.GradientTape() as tape:
             head = self._scaled_head()
-            x = self._standardise(self._body.above(frozen, training=True))
+            x = self._standardise(self._extractor.above(frozen, training=True))
             if "hidden_kernel" in head:
                 x = tf.nn.relu(x @ head["hidden_kernel"] + head["hidden_bias"])
             if self._dropout:

@@ -15,7 +15,7 @@ from cnntune.worker.contract import Arrays, FatalSearchError
 from cnntune.worker.training.backbones.descent import Descent
 from cnntune.worker.training.backbones.model import FeatureExtractor, pretrained_at
 from cnntune.worker.training.backbones.shares import rows_to_learn_from
-from cnntune.worker.training.backbones.solving import Standardiser, blocks, solve
+from cnntune.worker.training.backbones.solving import MEASURED_SAMPLES, Read, Standardiser, blocks, solve
 from cnntune.worker.training.backbones.teacher import Teacher
 from cnntune.worker.training.backbones.tensors import Array
 from cnntune.worker.training.engines.base import Engine, EpochControl, TrialSetup
@@ -24,17 +24,26 @@ from cnntune.worker.training.engines.predictor import Prediction
 from cnntune.worker.training.engines.schedule import rate_factors
 
 _AUTO_BATCH = 32
+"""What `batch_size: auto` means for a pretrained model."""
 _KEPT_VALUES = 64 << 20
-"""Features up to this many values are read only once for solving."""
-_MEASURED_SAMPLES = 2048
-_PIPED_SAMPLES_MEASURED = 128
-"""Their features are computed for that alone."""
+"""Features up to this many values, which is 256 MB, stay in memory for solving. More are read block by block."""
+_SCORED_SAMPLES = 2048
+"""How many training samples a solved head's training metrics are measured on."""
+_SCORED_PIPED_SAMPLES = 128
+"""The same with a user's pipeline. Those features are not cached, so each of these samples costs a forward pass."""
 _SOFTENING = 0.2
-"""Live blocks soon leave the features that the head was solved on, and a sure head would then mislead them."""
+"""Scales down a solved head above live blocks. Their features soon change, and a confident head would mislead them."""
 _HEAD_KEYS = ("mean", "spread", "kernel", "bias", "hidden_kernel", "hidden_bias")
+"""A head's arrays: the `Standardiser`, the output layer, and any hidden layer."""
 
 
 class BackboneEngine(Engine):
+    """The engine for `model.backbone`.
+
+    It caches the frozen features and makes a first head. A solved head is then finished, and reports one epoch. With a
+    hidden layer, dropout or fine-tuned blocks, `Descent` trains on from there.
+    """
+
     name = "backbone"
 
     def __init__(self, setup: TrialSetup) -> None:
@@ -42,50 +51,66 @@ class BackboneEngine(Engine):
         plan, params = setup.assignment.plan, setup.assignment.params
         model = pretrained_at(plan, params)
         assert model is not None
-        self._model, self._feed, self._recipe = model, setup.feed, setup.recipe
+        self._model = model
+        self._feed = setup.feed
+        self._recipe = setup.recipe
+        self._seed = setup.assignment.seed % 2**63
+        """Within the range of TensorFlow's int64."""
         self._body = FeatureExtractor(plan, params, setup.feed, setup.workspace, setup.workspace.share.threads, None)
         self._rows = self._labelled_rows = rows_to_learn_from(setup.feed, model.head.share)
         self._teacher: Teacher | None = None
         unlabelled = setup.feed.data.unlabelled_rows
         # A solved head has no use for soft targets. It gains only the pictures that the teacher labels.
         if model.taught_by and (len(unlabelled) or not model.is_solved):
-            self._teacher = Teacher(model.taught_by, model.head.mirrors[: 1 if model.is_solved else None], setup)
+            mirrors = model.head.mirrors[:1] if model.is_solved else model.head.mirrors
+            self._teacher = Teacher(model.taught_by, mirrors, setup)
             self._rows = np.concatenate([self._labelled_rows, unlabelled])
         batch_size = self._recipe.batch_size
-        self._batch_size = min(_AUTO_BATCH if batch_size == "auto" else batch_size, len(self._rows))
+        if batch_size == "auto":
+            batch_size = _AUTO_BATCH
+        self._batch_size = min(batch_size, len(self._rows))
         self._head: Arrays = {}
         self._tuned_seconds = 0.0
-        """For one prediction, as timed in the last validation."""
+        """What the tuned blocks take for one prediction, as timed in the last validation."""
         self._descent: Descent | None = None
 
     def run(self, loop: EpochControl) -> None:
         with self._body.opened(), threadpool_limits(self.setup.workspace.share.threads, "blas"):
             with self.setup.watch("input_wait"):
-                cached = self._rows[:0] if self._recipe.pipeline and self._model.is_solved else self._rows
+                cached = self._rows[:0] if self._solves_on_pipeline else self._rows
                 self._body.prepare(cached, self._feed.split.validation, loop.on_steps)
                 if self._teacher:
                     self._teacher.study(self._labelled_rows, loop.on_steps)
             with self.setup.watch("compute"):
-                stored = self.setup.checkpoint
-                self._head = (
-                    {key: stored[key] for key in _HEAD_KEYS if key in stored} if stored else self._first_head(loop)
-                )
+                if checkpoint := self.setup.checkpoint:
+                    self._head = {key: checkpoint[key] for key in _HEAD_KEYS if key in checkpoint}
+                else:
+                    self._head = self._first_head(loop)
             if self._model.is_solved:
                 self._report_solved(loop)
             else:
                 self._descend(loop)
 
     def state(self) -> Arrays:
-        return self._head | (self._descent.state() if self._descent else {})
+        if self._descent is None:
+            return dict(self._head)
+        return self._head | self._descent.state()
 
     def weights(self) -> Arrays:
-        return self._head | {key: value for each in self._body.tuned.values() for key, value in each.weights().items()}
+        weights = dict(self._head)
+        for tuned in self._body.tuned.values():
+            weights |= tuned.weights()
+        return weights
 
     def profile(self) -> dict[str, Any]:
         milliseconds = 1000 * (self._body.frozen_seconds + self._tuned_seconds)
+        batch_size = 0 if self._model.is_solved else self._batch_size
+        micro_batch_size = 0
+        if self._descent:
+            micro_batch_size = min(self._descent.micro_batch_size, self._batch_size)
         return {
-            "batch_size": 0 if self._model.is_solved else self._batch_size,
-            "micro_batch_size": min(self._descent.micro_batch_size, self._batch_size) if self._descent else 0,
+            "batch_size": batch_size,
+            "micro_batch_size": micro_batch_size,
             "mixed_precision": self._body.frozen[0][0].bfloat16,
             "inference_ms": milliseconds or None,
         }
@@ -93,43 +118,71 @@ class BackboneEngine(Engine):
     def samples_trained(self, epochs: int) -> int:
         return epochs * len(self._rows)
 
+    @property
+    def _solves_on_pipeline(self) -> bool:
+        """Whether the head is solved on what the user's pipeline yields, in place of the cached features."""
+        return bool(self._recipe.pipeline) and self._model.is_solved
+
     def _first_head(self, loop: EpochControl) -> Arrays:
-        body, rows, task, units = self._body, self._rows, self._feed.task, self._model.head.units
+        """The head before any descent: solved, unless it has a hidden layer."""
+        extractor, rows = self._body, self._rows
         if not self._start_from_parent():
-            body.adapt_statistics(rows, loop.show_life)
-        # A head that descent goes on from is solved on the samples as they are: copies would only cost time.
-        copies = body.copies if self._model.is_solved else 1
-        read_rows = partial(body.read_copies if self._model.is_solved else body.read_plain, show_life=loop.show_life)
-        if self._recipe.pipeline and self._model.is_solved:
-            is_kept, (first, labels) = True, self._one_pass(loop)
+            extractor.adapt_statistics(rows, loop.show_life)
+        if self._model.is_solved:
+            copies = extractor.copies
+            read_samples = partial(extractor.read_copies, show_life=loop.show_life)
         else:
-            is_kept, labels = (
-                len(rows) * copies * sum(body.widths) <= _KEPT_VALUES,
-                (self._teacher or self._feed).labels(rows),
-            )
-            first = read_rows(rows if is_kept else rows[: _MEASURED_SAMPLES // copies])
-        standardise = Standardiser.fit(first, body.widths)
-        if units:
-            random, sizes = np.random.default_rng(self.setup.assignment.seed), (first.shape[1], units)
-            hidden = random.normal(0, sizes[0] ** -0.5, sizes).astype(np.float32)
-            kernel, bias = np.zeros((units, task.info.outputs), np.float32), np.zeros(task.info.outputs, np.float32)
-            bias += 0 if task.rules.has_classes else labels.mean(0)
-            more = {"hidden_kernel": hidden, "hidden_bias": np.zeros(units, np.float32)}
-            return standardise._asdict() | more | {"kernel": kernel, "bias": bias}
+            # Descent will show the head the mirror images, so solving on them too would only cost time.
+            copies = 1
+            read_samples = partial(extractor.read_plain, show_life=loop.show_life)
+
+        if self._solves_on_pipeline:
+            all_in_memory = True
+            features, labels = self._one_pass(loop)
+        else:
+            all_in_memory = len(rows) * copies * sum(extractor.widths) <= _KEPT_VALUES
+            labels = (self._teacher or self._feed).labels(rows)
+            count = len(rows) if all_in_memory else MEASURED_SAMPLES // copies
+            features = read_samples(rows[:count])
+        standardise = Standardiser.fit(features, extractor.widths)
+        if self._model.head.units:
+            return standardise._asdict() | self._untrained_layers(features.shape[1], labels)
 
         def read(places: Array) -> Array:
+            """Each sample has `copies` consecutive places."""
             loop.show_life()
-            return standardise(first[places] if is_kept else read_rows(rows[places[::copies] // copies]))
+            if all_in_memory:
+                return standardise(features[places])
+            return standardise(read_samples(rows[places[::copies] // copies]))
 
+        return standardise._asdict() | self._solved_layer(read, labels, copies)
+
+    def _solved_layer(self, read: Read, labels: Array, copies: int) -> Arrays:
+        rules = self._feed.task.rules
         places = np.arange(len(labels) * copies)
-        weights, shrinkage = self._feed.class_weights(self._recipe), self._model.head.shrinkage
-        kernel, bias, _ = solve(task.rules, read, places, labels.repeat(copies, axis=0), weights, shrinkage, copies)
-        if body.is_live and task.rules.is_exclusive:
+        class_weights = self._feed.class_weights(self._recipe)
+        shrinkage = self._model.head.shrinkage
+        kernel, bias, _ = solve(rules, read, places, labels.repeat(copies, axis=0), class_weights, shrinkage, copies)
+        if self._body.is_live and rules.is_exclusive:
             kernel, bias = kernel * _SOFTENING, bias * _SOFTENING
-        return standardise._asdict() | {"kernel": kernel, "bias": bias}
+        return {"kernel": kernel, "bias": bias}
+
+    def _untrained_layers(self, width: int, labels: Array) -> Arrays:
+        """A random hidden layer (LeCun's initialisation), and an output layer that gives the same for every sample."""
+        task, units = self._feed.task, self._model.head.units
+        random = np.random.default_rng(self.setup.assignment.seed)
+        bias = np.zeros(task.info.outputs, np.float32)
+        if not task.rules.has_classes:
+            bias += labels.mean(0)
+        return {
+            "hidden_kernel": random.normal(0, width**-0.5, (width, units)).astype(np.float32),
+            "hidden_bias": np.zeros(units, np.float32),
+            "kernel": np.zeros((units, task.info.outputs), np.float32),
+            "bias": bias,
+        }
 
     def _start_from_parent(self) -> bool:
-        """The tuned blocks take the earlier winner's weights. The head is solved anew, since the classes may differ."""
+        """Loads an earlier winner's tuned blocks, if it has them all. The head is not taken: the classes may differ."""
         parent, tuned = self.setup.parent_weights, self._body.tuned.values()
         if not parent or any(not each.weights().keys() <= parent.keys() for each in tuned):
             return False
@@ -139,72 +192,93 @@ class BackboneEngine(Engine):
 
     def _one_pass(self, loop: EpochControl) -> tuple[Array, Array]:
         """The features and the labels of one epoch of the user's pipeline."""
-        features, answers = [], []
-        plain = self._recipe.model_copy(update={"class_weights": "none"})
-        for x, targets, _ in self._piped_batches(plain, 0):
+        features, targets = [], []
+        unweighted = self._recipe.model_copy(update={"class_weights": "none"})
+        for x, batch_targets, _ in self._piped_batches(unweighted, 0):
             features.append(self._body.copies_of(x.numpy()))
-            answers.append(targets.numpy())
+            targets.append(batch_targets.numpy())
             loop.show_life()
-        labels, task = np.concatenate(answers), self._feed.task
-        if task.rules.has_classes and not np.isin(labels, (0, 1)).all():
+        labels = np.concatenate(targets)
+        rules = self._feed.task.rules
+        if rules.has_classes and not np.isin(labels, (0, 1)).all():
             mend = "Give model.head a `dropout`, or the backbone a `fine_tune`."
             raise FatalSearchError(f"training.pipeline: It blends labels, which a solved head cannot take. {mend}")
-        return np.concatenate(features), labels.argmax(axis=1) if task.rules.is_exclusive else labels
+        if rules.is_exclusive:
+            labels = labels.argmax(axis=1)
+        return np.concatenate(features), labels
 
     @property
-    def _steps(self) -> int:
-        """In one epoch."""
-        samples = self._model.head.share * self._feed.epoch_samples if self._recipe.pipeline else len(self._rows)
-        return math.ceil(samples / self._batch_size)
+    def _steps_per_epoch(self) -> int:
+        if self._recipe.pipeline:
+            return math.ceil(self._model.head.share * self._feed.epoch_samples / self._batch_size)
+        return math.ceil(len(self._rows) / self._batch_size)
 
     def _piped_batches(self, recipe: Recipe, epoch: int) -> Iterator[Any]:
-        batches = self._feed.training(recipe, self._batch_size, self.setup.assignment.seed % 2**63, epoch)
-        return islice(batches, self._steps)
+        batches = self._feed.training(recipe, self._batch_size, self._seed, epoch)
+        return islice(batches, self._steps_per_epoch)
 
     def _report_solved(self, loop: EpochControl) -> None:
         with self.setup.watch("validation"):
-            measured = _PIPED_SAMPLES_MEASURED if self._recipe.pipeline else _MEASURED_SAMPLES
-            metrics = self._metrics(self._labelled_rows[:measured], "", loop) | self._validation(loop)
+            count = _SCORED_PIPED_SAMPLES if self._recipe.pipeline else _SCORED_SAMPLES
+            metrics = self._metrics(self._labelled_rows[:count], "", loop) | self._validation(loop)
         loop.end_epoch(metrics)
 
     def _descend(self, loop: EpochControl) -> None:
-        recipe, seed = self._recipe, self.setup.assignment.seed % 2**63
-        self._descent = descent = Descent(
-            self._body, self._head, self._model.head.dropout, recipe, self._feed, self._teacher
-        )
+        """Trains epoch after epoch, until `loop` raises."""
+        descent = Descent(self._body, self._head, self._model.head.dropout, self._recipe, self._feed, self._teacher)
         descent.micro_batch_size = first_micro_batch(self._batch_size, self._batch_size, self.setup.assignment)
+        self._descent = descent
         if self.setup.checkpoint:
             descent.restore(self.setup.checkpoint)
         while True:
-            order = np.random.default_rng([seed, loop.epoch]).permutation(self._rows)
-            batches = self._piped_batches(recipe, loop.epoch) if recipe.pipeline else blocks(order, self._batch_size)
-            count, totals, seen = self._steps, np.zeros(2), 0
-            steps = loop.epoch * count + np.arange(count)
-            rates = rate_factors(recipe.schedule, steps, count, recipe.epochs) * loop.rate_scale
-            started = time.perf_counter()
-            for done, (step, rate) in enumerate(zip(steps, rates * recipe.optimizer.learning_rate, strict=True), 1):
-                with self.setup.watch("input_wait"):
-                    batch: Any = next(batches)
-                with self.setup.watch("compute"):
-                    take_step = descent.step_on if recipe.pipeline else descent.step
-                    totals += take_step(batch, rate, np.array([seed, step], np.int64))
-                seen += len(batch[0] if recipe.pipeline else batch)
-                loop.check_loss(totals[0], seen, self._batch_size)
-                loop.show_life(done, count, seen / (time.perf_counter() - started))
+            metrics = self._train_epoch(descent, loop)
             self._head = descent.head()
             with self.setup.watch("validation"):
-                metrics = {"loss": totals[0] / seen, self._feed.task.merit: totals[1] / seen} | self._validation(loop)
+                metrics |= self._validation(loop)
             loop.end_epoch(metrics)
 
+    def _train_epoch(self, descent: Descent, loop: EpochControl) -> dict[str, float]:
+        """Returns the mean loss and merit of the epoch's samples."""
+        recipe, step_count = self._recipe, self._steps_per_epoch
+        if recipe.pipeline:
+            batches = self._piped_batches(recipe, loop.epoch)
+        else:
+            order = np.random.default_rng([self._seed, loop.epoch]).permutation(self._rows)
+            batches = blocks(order, self._batch_size)
+        steps = loop.epoch * step_count + np.arange(step_count)
+        factors = rate_factors(recipe.schedule, steps, step_count, recipe.epochs) * loop.rate_scale
+        rates = factors * recipe.optimizer.learning_rate
+        totals = np.zeros(2)
+        seen = 0
+        started = time.perf_counter()
+        for done, (step, rate) in enumerate(zip(steps, rates, strict=True), 1):
+            with self.setup.watch("input_wait"):
+                batch = next(batches)
+            with self.setup.watch("compute"):
+                step_seed = np.array([self._seed, step], np.int64)
+                if recipe.pipeline:
+                    totals += descent.step_on(batch, rate, step_seed)
+                    seen += len(batch[0])
+                else:
+                    totals += descent.step(batch, rate, step_seed)
+                    seen += len(batch)
+            loop.check_loss(totals[0], seen, self._batch_size)
+            loop.show_life(done, step_count, seen / (time.perf_counter() - started))
+        loss, merit = totals / seen
+        return {"loss": loss, self._feed.task.merit: merit}
+
     def _validation(self, loop: EpochControl) -> dict[str, float]:
-        started, rows = time.perf_counter(), self._feed.split.validation
+        started = time.perf_counter()
+        rows = self._feed.split.validation
         metrics = self._metrics(rows, "val_", loop)
         if self._body.tuned:
             self._tuned_seconds = (time.perf_counter() - started) / len(rows)
         return metrics
 
     def _metrics(self, rows: Array, prefix: str, loop: EpochControl) -> dict[str, float]:
-        scores, name = self._body.scores(self._head, rows, loop.show_life), self.setup.assignment.plan.objective
+        """The head's metrics on those samples. `prefix` is "val_" for the validation side, and else empty."""
+        scores = self._body.scores(self._head, rows, loop.show_life)
+        objective = self.setup.assignment.plan.objective.removeprefix("val_")
         self.setup.validation_scores = scores if prefix else None
         prediction = Prediction(self._feed.task, scores, self._feed.labels(rows), None, {}, 0.0, 0.0)
-        return {prefix + key: value for key, value in prediction.metrics(name.removeprefix("val_")).items()}
+        return {prefix + key: value for key, value in prediction.metrics(objective).items()}

@@ -1,4 +1,4 @@
-"""One frozen stretch's features for one mirror image of the samples: from the cache, or computed when asked for."""
+"""The output of one backbone's frozen blocks, from the cache or computed when asked for."""
 
 import math
 from collections.abc import Iterator
@@ -23,11 +23,15 @@ from cnntune.worker.training.data.relatives import relatives
 from cnntune.worker.training.device import cpu_has_bfloat16
 
 _KEPT_PASSES = 3
+"""Compiled passes that a trainer keeps between trials. Each saves a compilation, and holds a backbone's weights."""
 _UNCACHED_BATCH = 32
 
 
 class FrozenFeatures:
-    """Usable inside `opened`."""
+    """One backbone's frozen features, for one mirror image of a data set's samples. Use it inside `opened`.
+
+    `half` allows bfloat16, which is used only on a CPU that has it, with OpenVINO.
+    """
 
     def __init__(
         self,
@@ -41,8 +45,12 @@ class FrozenFeatures:
         threads: int,
     ) -> None:
         self._mirror = mirror
-        self._backbone, self._adapter, self._feed, self._workspace = backbone, adapter, feed, workspace
-        self._block_range, self._threads = backbone.frozen, threads
+        self._backbone = backbone
+        self._adapter = adapter
+        self._feed = feed
+        self._workspace = workspace
+        self._block_range = backbone.frozen
+        self._threads = threads
         self.bfloat16 = half and not feed.device.is_gpu and cpu_has_bfloat16() and load_openvino() is not None
         self._cached: CachedOutput | None = None
         self.width = self._block_range.size.width
@@ -50,27 +58,19 @@ class FrozenFeatures:
 
     @contextmanager
     def opened(self) -> Iterator["FrozenFeatures"]:
-        data, block_range, name = self._feed.data, self._block_range, self._backbone.name
-        # Feature maps are large, and the blocks above them learn to live with the rounding.
-        dtype = np.dtype(np.float16 if self._backbone.fine_tune and self.bfloat16 else np.float32)
+        """Opens the cache, unless no block is frozen or the features would not fit in it."""
+        data, most_bytes = self._feed.data, self._workspace.cache_bytes
+        dtype: np.dtype[Any] = np.dtype(np.float32)
+        if self._backbone.fine_tune and self.bfloat16:
+            # Feature maps are large, and the tuned blocks above them adapt to the rounding.
+            dtype = np.dtype(np.float16)
         shape = len(data.y) + data.info.unlabelled, self.width
-        if block_range.operations and math.prod(shape) * dtype.itemsize <= self._workspace.cache_bytes:
-            computation = (
-                data.derivation,
-                CATALOGUE[block_range.name].sha256,
-                # An operator may have cleared a name from the store, and used it again.
-                name if name in CATALOGUE else (name, self._workspace.weights(name).stat().st_mtime_ns),
-                block_range.side,
-                block_range.operations,
-                self._adapter,
-                self._mirror,
-                self.bfloat16,
-            )
+        if self._block_range.operations and math.prod(shape) * dtype.itemsize <= most_bytes:
             folder = self._workspace.cache / "features"
-            identity, most_bytes = (data.identity, computation), self._workspace.cache_bytes
-            self._cached = CachedOutput(folder, identity, shape, dtype, most_bytes, self._computation)
+            key = self._cache_key()
+            self._cached = CachedOutput(folder, (data.identity, key), shape, dtype, most_bytes, self._computation)
             for other in relatives(folder / "data-sets", data):
-                self._cached.take_over((other.identity, computation), other.rows, other.places)
+                self._cached.take_over((other.identity, key), other.rows, other.places)
         try:
             yield self
         finally:
@@ -78,7 +78,26 @@ class FrozenFeatures:
                 self._cached.close()
             self._cached = None
 
+    def _cache_key(self) -> tuple[object, ...]:
+        """All that decides a sample's features, beside the sample. Its `repr` is hashed into the file's name."""
+        name = self._backbone.name
+        weights: object = name
+        if name not in CATALOGUE:
+            # An operator may have removed their own weights from the store, and added others under the same name.
+            weights = name, self._workspace.weights(name).stat().st_mtime_ns
+        return (
+            self._feed.data.derivation,
+            CATALOGUE[self._block_range.name].sha256,
+            weights,
+            self._block_range.side,
+            self._block_range.operations,
+            self._adapter,
+            self._mirror,
+            self.bfloat16,
+        )
+
     def prepare(self, rows: Array, progress: Progress) -> None:
+        """Fills the cache for those samples."""
         if self._cached:
             self._cached.fill(rows, progress)
             self.seconds_a_sample = self._cached.seconds_a_row
@@ -93,6 +112,7 @@ class FrozenFeatures:
         return np.concatenate(computed)
 
     def of(self, samples: Array) -> Array:
+        """The features of samples that are given as values. They are not cached."""
         return self._pass(samples.dtype)(np.flip(samples, self._mirror))
 
     def _computation(self) -> FrozenPass:

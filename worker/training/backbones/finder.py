@@ -1,4 +1,4 @@
-"""Where a user's own code finds pretrained weights: in a trainer, wherever its worker does."""
+"""Finds the weights for `cnntune.backbone`, which a user's own code calls with no workspace at hand."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,10 +10,13 @@ _finders: list[Callable[[str], Path]] = [lambda name: fetch(name, Settings.load(
 
 
 def use(finder: Callable[[str], Path]) -> None:
+    """Replaces the plain download. A trainer calls this, so that user code gets its worker's weights."""
     _finders[:] = [finder]
 
 
 def find(name: str) -> Path:
-    # The API checks only the names in a spec.
-    check_unchanged(name, file := _finders[0](name), Settings.load().weights)
+    """The file of a backbone's weights."""
+    file = _finders[0](name)
+    # The API checks the backbones that a spec names, but cannot see those that code asks for.
+    check_unchanged(name, file, Settings.load().weights)
     return file

@@ -15,9 +15,11 @@ from cnntune.worker.training.device import is_out_of_memory
 from cnntune.worker.training.lone_samples import at_least_two
 
 FrozenPass = Callable[[Array], Array]
-"""From any number of samples to a row of float32 features for each, from a stretch that starts at the first block."""
+"""From any number of samples to a row of float32 features for each. Its `BlockRange` starts at the first block."""
 
-_CPU_BATCH, _GPU_BATCH = 8, 64
+_CPU_BATCH = 8
+_GPU_BATCH = 64
+"""The first batch sizes of a `TensorFlowPass`. A larger batch keeps the device busier, and takes more memory."""
 
 
 def frozen_pass(
@@ -30,8 +32,11 @@ def frozen_pass(
     on_gpu: bool,
     bfloat16: bool,
 ) -> FrozenPass:
-    if on_gpu or load_openvino() is None:
-        return TensorFlowPass(block_range, adapter, tensors, _GPU_BATCH if on_gpu else _CPU_BATCH)
+    """OpenVINO's pass on a CPU, if it is installed, and else TensorFlow's. `dtype` is the samples'."""
+    if on_gpu:
+        return TensorFlowPass(block_range, adapter, tensors, _GPU_BATCH)
+    if load_openvino() is None:
+        return TensorFlowPass(block_range, adapter, tensors, _CPU_BATCH)
     return OpenVinoPass(block_range, adapter, tensors, dtype, threads, bfloat16=bfloat16)
 
 
@@ -43,6 +48,8 @@ def keras_model(block_range: BlockRange, adapter: InputAdapter, tensors: Tensors
 
 
 class TensorFlowPass:
+    """A `FrozenPass` through Keras layers. It halves its batch whenever memory runs out."""
+
     def __init__(self, block_range: BlockRange, adapter: InputAdapter, tensors: Tensors, batch: int) -> None:
         model = keras_model(block_range, adapter, tensors)
         self._batch = batch

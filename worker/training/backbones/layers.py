@@ -19,13 +19,16 @@ class Builder:
     """Applies one backbone's layers, with their pretrained weights, to Keras tensors."""
 
     def __init__(self, tensors: Tensors, prefix: str) -> None:
-        self._tensors, self._prefix = tensors, prefix
+        self._tensors = tensors
+        self._prefix = prefix
         self._trainable = False
         self.taps: list[Tensor] = []
+        """The outputs of the `Tap` operations so far."""
         self.folded: dict[str, Array | float] = {}
         """By layer name: what each output channel of its last kernel was multiplied by."""
 
     def adapter(self, x: Tensor, adapter: InputAdapter, side: int) -> Tensor:
+        """Turns raw samples into the backbone's input, of `side` by `side` pixels."""
         if adapter.is_speech:
             return layers.Reshape(adapter.shape[:2], name=self._name("frames"))(x)
         if any(adapter.margins):
@@ -43,9 +46,12 @@ class Builder:
         return self._through(block_range.operations, x)
 
     def row(self, x: Tensor) -> Tensor:
-        """The taps so far and `x`, side by side."""
-        flat = x if len(x.shape) == 2 else layers.Flatten(name=self._name("flat"))(x)
-        return layers.Concatenate(name=self._name("features"))([*self.taps, flat]) if self.taps else flat
+        """One row of features for each sample: the taps so far, and then `x`, flattened."""
+        if len(x.shape) != 2:
+            x = layers.Flatten(name=self._name("flat"))(x)
+        if not self.taps:
+            return x
+        return layers.Concatenate(name=self._name("features"))([*self.taps, x])
 
     def _through(self, block: op.Block, x: Tensor) -> Tensor:
         for operation in block:
@@ -80,11 +86,7 @@ class Builder:
                 # No value is below zero here, so zeros pad as well as minus infinity would.
                 return layers.MaxPooling2D(3, 2, **self._options(key))(self._padded(x, 1, key))
             case op.Residual():
-                x = layers.Add(**self._options(key))(
-                    [self._through(operation.body, x), self._through(operation.shortcut, x)]
-                )
-                activation = operation.activation
-                return layers.Activation(activation, **self._options(f"{key}.{activation}"))(x) if activation else x
+                return self._residual(operation, x)
             case op.Gate():
                 means = layers.GlobalAveragePooling2D(keepdims=True, **self._options(f"{key}.pool"))(x)
                 return layers.Multiply(**self._options(key))([x, self._through(operation.body, means)])
@@ -93,6 +95,7 @@ class Builder:
             case op.Attention():
                 return self._attention(operation, x, x)
             case op.AttentionPool():
+                # The query's kernel is zero, so any one token can stand in for it.
                 any_token = layers.Cropping1D((0, x.shape[1] - 1), **self._options(f"{key}.query"))(x)
                 return layers.Flatten(**self._options(f"{key}.flat"))(self._attention(operation, any_token, x))
             case op.Covariance():
@@ -101,6 +104,16 @@ class Builder:
                 return layers.GlobalAveragePooling2D(**self._options(key))(x)
             case op.Pool(has_class_token=False):
                 return layers.GlobalAveragePooling1D(**self._options(key))(x)
+        return self._class_token_and_mean(key, x)
+
+    def _residual(self, residual: op.Residual, x: Tensor) -> Tensor:
+        key, activation = residual.key, residual.activation
+        x = layers.Add(**self._options(key))([self._through(residual.body, x), self._through(residual.shortcut, x)])
+        if activation is None:
+            return x
+        return layers.Activation(activation, **self._options(f"{key}.{activation}"))(x)
+
+    def _class_token_and_mean(self, key: str, x: Tensor) -> Tensor:
         cuts = {f"{key}.class": (0, x.shape[1] - 1), f"{key}.patches": (1, 0)}
         parts = {name: layers.Cropping1D(cut, **self._options(name))(x) for name, cut in cuts.items()}
         pooled = [layers.GlobalAveragePooling1D(**self._options(f"{name}.mean"))(part) for name, part in parts.items()]
@@ -111,11 +124,14 @@ class Builder:
         return self._affine(layer, x, self._tensors.conv(conv))
 
     def _conv_layer(self, conv: op.Conv, x: Tensor, **options: Any) -> tuple[keras.Layer, Tensor]:
-        """The layer, and the input that it takes."""
-        # With a stride, Keras' `same` pads one side only. On a map lower than the kernel, oneDNN trains it slowly.
-        is_same = conv.stride == 1 and not (self._trainable and x.shape[1] <= conv.kernel)
-        x = x if is_same else self._padded(x, conv.padding, conv.key)
-        options |= {"strides": conv.stride, "padding": "same" if is_same else "valid", **self._options(conv.key)}
+        """The layer, and its input with any padding that the layer does not add itself."""
+        # With a stride, Keras' `same` pads one side only. On a map no higher than the kernel, oneDNN trains it slowly.
+        if conv.stride == 1 and not (self._trainable and x.shape[1] <= conv.kernel):
+            padding = "same"
+        else:
+            padding = "valid"
+            x = self._padded(x, conv.padding, conv.key)
+        options |= {"strides": conv.stride, "padding": padding, **self._options(conv.key)}
         if conv.filters is None:
             return layers.DepthwiseConv2D(conv.kernel, **options), x
         return layers.Conv2D(conv.filters, conv.kernel, **options), x
@@ -138,7 +154,7 @@ class Builder:
         )
         projections = self._tensors.attention(attention)
         self.folded[layer.name] = projections[-1].folded
-        return loaded(layer, [array for each in projections for array in each[:2]], queries, x)
+        return loaded(layer, [array for each in projections for array in (each.kernel, each.bias)], queries, x)
 
     def _covariance(self, covariance: op.Covariance, x: Tensor) -> Tensor:
         places, channels = math.prod(x.shape[1:-1]), covariance.channels
@@ -150,10 +166,12 @@ class Builder:
 
     def _affine(self, layer: keras.Layer, x: Tensor, weights: Affine) -> Tensor:
         self.folded[layer.name] = weights.folded
-        return loaded(layer, weights[:2], x)
+        return loaded(layer, [weights.kernel, weights.bias], x)
 
     def _padded(self, x: Tensor, padding: int, key: str) -> Tensor:
-        return layers.ZeroPadding2D(padding, **self._options(f"{key}.pad"))(x) if padding else x
+        if not padding:
+            return x
+        return layers.ZeroPadding2D(padding, **self._options(f"{key}.pad"))(x)
 
     def _options(self, key: str) -> dict[str, Any]:
         return {"name": self._name(key), "trainable": self._trainable}
@@ -163,11 +181,13 @@ class Builder:
 
 
 def loaded(layer: keras.Layer, arrays: Any, *inputs: Tensor) -> Tensor:
-    # Drawing first weights only to replace them would take most of the time. The layer's config keeps the default.
-    drawn = {name: value for name, value in vars(layer).items() if name.endswith("initializer") and value}
-    vars(layer).update(dict.fromkeys(drawn, keras.initializers.Zeros()))
+    """Applies a new layer to `inputs`, gives it `arrays` as its weights, and returns its output."""
+    # Random first weights would take most of the time, so the layer is built with zeros. Its initializers are then
+    # put back, so that its saved config is the usual one.
+    initializers = {name: value for name, value in vars(layer).items() if name.endswith("initializer") and value}
+    vars(layer).update(dict.fromkeys(initializers, keras.initializers.Zeros()))
     output = layer(*inputs)
-    vars(layer).update(drawn)
+    vars(layer).update(initializers)
     for weight, array in zip(layer.weights, arrays, strict=True):
         weight.assign(np.reshape(array, weight.shape))
     return output

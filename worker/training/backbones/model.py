@@ -23,24 +23,29 @@ from cnntune.worker.training.backbones.tuned import FoldedBlocks, LiveBlocks, Tu
 from cnntune.worker.training.cached_output import Progress
 from cnntune.worker.training.data.feed import Feed
 
-_TUNED_BATCH, _FROZEN_BATCH = 16, 512
+_TUNED_BATCH = 16
+"""Samples in one pass through tuned blocks, whose feature maps are large."""
+_FROZEN_BATCH = 512
+"""Samples that are read at once where every backbone is frozen, and gives only a vector."""
 _ADAPTING_BATCHES = 24
-"""After these, under a tenth of the pretrained statistics is left."""
+"""At the live blocks' momentum of 0.9, this many batches leave under a tenth of the pretrained statistics."""
 
 
 def pretrained_at(plan: SearchPlan, params: Params) -> Pretrained | None:
-    return plan.source.model(params) if isinstance(plan.source, Backbones) else None
+    """The pretrained model at a point, or None if the point has none."""
+    if isinstance(plan.source, Backbones):
+        return plan.source.model(params)
+    return None
 
 
 def adapter_for(plan: SearchPlan, backbone: ChosenBackbone) -> InputAdapter:
     assert isinstance(plan.source, Backbones)
-    return replace(
-        InputAdapter.of(plan.info, CATALOGUE[backbone.architecture], plan.source.scale), zoom=backbone.zooms(plan.info)
-    )
+    adapter = InputAdapter.of(plan.info, CATALOGUE[backbone.architecture], plan.source.scale)
+    return replace(adapter, zoom=backbone.zooms(plan.info))
 
 
 def prefix_of(index: int, backbone: ChosenBackbone) -> str:
-    """It starts the names of that backbone's layers, and so of their stored weights."""
+    """What the names of a backbone's layers start with, and so those of their stored weights."""
     return f"{backbone.architecture}_{index + 1}"
 
 
@@ -61,22 +66,26 @@ class FeatureExtractor:
             ]
             for mirror in model.head.mirrors
         ]
-        """For each mirror image, each backbone's."""
+        """By mirror image, and then by backbone."""
         self._averaged = len(model.head.averaged_mirrors)
+        """How many of the first mirror images a prediction averages."""
         self.copies = len(self.frozen) // self._averaged
         """How many rows each sample gives a solved head to learn from."""
         self.tuned: dict[int, TunedBlocks] = {}
-        for index, each in enumerate(model.backbones):
-            if not each.fine_tune:
+        """By the backbone's index, for those that are fine-tuned."""
+        for index, backbone in enumerate(model.backbones):
+            if not backbone.fine_tune:
                 continue
-            parts = each, Tensors(workspace.weights(each.name)), prefix_of(index, each)
-            if each.has_live_norms and trained is None:
-                self.tuned[index] = LiveBlocks(*parts, onednn=feed.device.onednn)
+            tensors = Tensors(workspace.weights(backbone.name))
+            prefix = prefix_of(index, backbone)
+            if backbone.has_live_norms and trained is None:
+                self.tuned[index] = LiveBlocks(backbone, tensors, prefix, onednn=feed.device.onednn)
             else:
-                self.tuned[index] = folded = FoldedBlocks(*parts)
+                self.tuned[index] = FoldedBlocks(backbone, tensors, prefix)
                 if trained:
-                    folded.load(trained)
+                    self.tuned[index].load(trained)
         self.is_live = any(each.statistics for each in self.tuned.values())
+        """Whether any batch normalisation follows the data."""
         self.widths = [each.whole.size.width for each in model.backbones]
         self._traced = tf.function(self.above, reduce_retracing=True, autograph=False)
 
@@ -88,14 +97,17 @@ class FeatureExtractor:
             yield
 
     def prepare(self, trained_on: Array, predicted: Array, progress: Progress) -> None:
-        """Computes the frozen features that those samples need."""
-        for place, of_backbones in enumerate(self.frozen):
+        """Caches the frozen features: of every mirror image for training, and of the averaged ones for predicting."""
+        for mirror, of_backbones in enumerate(self.frozen):
+            rows = trained_on
+            if mirror < self._averaged:
+                rows = np.union1d(trained_on, predicted)
             for features in of_backbones:
-                features.prepare(np.union1d(trained_on, predicted) if place < self._averaged else trained_on, progress)
+                features.prepare(rows, progress)
 
     @property
     def frozen_seconds(self) -> float:
-        """As measured, for one prediction."""
+        """What the frozen blocks take for one prediction, as measured."""
         return sum(features.seconds_a_sample for features in chain(*self.frozen[: self._averaged]))
 
     def frozen_for_step(self, rows: Array, augmented: Array | None, mirrors: Array) -> list[Array]:
@@ -107,17 +119,21 @@ class FeatureExtractor:
         for mirror in np.unique(mirrors):
             chosen = mirrors == mirror
             for batch, features in zip(batches, self.frozen[mirror], strict=True):
-                batch[chosen] = features.read(rows[chosen]) if augmented is None else features.of(augmented[chosen])
+                if augmented is None:
+                    batch[chosen] = features.read(rows[chosen])
+                else:
+                    batch[chosen] = features.of(augmented[chosen])
         return batches
 
     def above(self, frozen: list[Any], training: bool = False) -> Any:
-        parts = [
-            self.tuned[at](rows, training=training) if at in self.tuned else rows for at, rows in enumerate(frozen)
-        ]
+        """The head's input, from each backbone's frozen features, through any tuned blocks above them."""
+        parts = list(frozen)
+        for index, tuned in self.tuned.items():
+            parts[index] = tuned(frozen[index], training=training)
         return tf.concat(parts, 1)
 
     def adapt_statistics(self, rows: Array, show_life: Any) -> None:
-        """Live batch normalisation moves the features far. That has to happen before a head is solved on them."""
+        """Lets live batch normalisation settle on the data. That changes the features, so it precedes any solving."""
         if self.is_live:
             for batch in blocks(np.resize(rows, _ADAPTING_BATCHES * _TUNED_BATCH), _TUNED_BATCH):
                 self._traced([features.read(batch) for features in self.frozen[0]], True)
@@ -126,13 +142,16 @@ class FeatureExtractor:
     def read(self, rows: Array, show_life: Any) -> Array:
         """The head's input in a prediction."""
         mirrored = [self._read(rows, mirror, show_life) for mirror in range(self._averaged)]
-        return np.mean(mirrored, axis=0) if len(mirrored) > 1 else mirrored[0]
+        if len(mirrored) == 1:
+            return mirrored[0]
+        return np.asarray(np.mean(mirrored, axis=0))
 
     def read_plain(self, rows: Array, show_life: Any) -> Array:
+        """The head's input for the samples as they are, with no mirror image."""
         return self._read(rows, 0, show_life)
 
     def read_copies(self, rows: Array, show_life: Any) -> Array:
-        """What a solved head learns from: `copies` rows in a row for each sample."""
+        """What a solved head learns from: `copies` consecutive rows for each sample."""
         if self.copies == 1:
             return self.read(rows, show_life)
         mirrored = [self._read(rows, mirror, show_life) for mirror in range(self.copies)]
@@ -141,10 +160,14 @@ class FeatureExtractor:
     def copies_of(self, samples: Array) -> Array:
         """As `read_copies`, for samples that are in no data set."""
         mirrored = np.stack([np.hstack([each.of(samples) for each in of_backbones]) for of_backbones in self.frozen], 1)
-        return np.asarray(mirrored.mean(axis=1) if self.copies == 1 else mirrored.reshape(-1, mirrored.shape[-1]))
+        if self.copies == 1:
+            return np.asarray(mirrored.mean(axis=1))
+        return mirrored.reshape(-1, mirrored.shape[-1])
 
     def scores(self, head: Arrays, rows: Array, show_life: Any) -> Array:
-        standardise, parts = Standardiser(head["mean"], head["spread"]), []
+        """What `head` gives for the samples at `rows`."""
+        standardise = Standardiser(head["mean"], head["spread"])
+        parts = []
         for batch in blocks(rows):
             x = standardise(self.read(batch, show_life))
             if "hidden_kernel" in head:
@@ -154,8 +177,12 @@ class FeatureExtractor:
 
     def _read(self, rows: Array, mirror: int, show_life: Any) -> Array:
         parts = []
-        for batch in blocks(rows, _TUNED_BATCH if self.tuned else _FROZEN_BATCH):
+        batch_size = _TUNED_BATCH if self.tuned else _FROZEN_BATCH
+        for batch in blocks(rows, batch_size):
             frozen = [features.read(batch) for features in self.frozen[mirror]]
-            parts.append(self._traced(frozen).numpy() if self.tuned else np.hstack(frozen))
+            if self.tuned:
+                parts.append(self._traced(frozen).numpy())
+            else:
+                parts.append(np.hstack(frozen))
             show_life()
         return np.concatenate(parts)

@@ -1,4 +1,4 @@
-"""`cnntune.backbone`."""
+"""`cnntune.backbone`: a pretrained backbone for a user's own Keras code."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -27,14 +27,15 @@ def backbone(
     ...     base = cnntune.backbone("mobilenet_v3_large", input_shape, resolution=hp.Choice("side", [128, 224]))
     ...     return keras.Sequential([keras.Input(input_shape), base, keras.layers.Dense(num_classes, "softmax")])
     """
+    # In a spec a resolution of 0 leaves the backbone out. Here it has to be refused, as -1 is.
     chosen = validate(ChosenBackbone, {"name": name, "resolution": resolution or -1, "fine_tune": fine_tune})
     if is_for_speech(name):
         raise InputError(f"{name} takes sound. Name it in a spec, as `model.backbone`.", "name")
     if len(input_shape) != 3 or input_shape[2] not in (1, 3):
         raise InputError(f"Give height, width and 1 or 3 channels, not {tuple(input_shape)}.", "input_shape")
-    builder, inputs = Builder(Tensors(finder.find(name)), chosen.architecture), keras.Input(input_shape)
+    builder = Builder(Tensors(finder.find(name)), chosen.architecture)
+    inputs = keras.Input(input_shape)
     adapter = InputAdapter.of_pixels(tuple(input_shape), CATALOGUE[chosen.architecture])
     x = builder.block_range(chosen.frozen, builder.adapter(inputs, adapter, chosen.whole.side))
-    return keras.Model(
-        inputs, builder.row(builder.block_range(chosen.tuned, x, trainable=True)), name=chosen.architecture
-    )
+    x = builder.block_range(chosen.tuned, x, trainable=True)
+    return keras.Model(inputs, builder.row(x), name=chosen.architecture)

@@ -9,27 +9,32 @@ from cnntune.worker.training.data.feed import Feed
 
 
 def rows_to_learn_from(feed: Feed, share: float) -> Array:
-    """A refit adds all of the validation samples to the very share that its trial had, so it computes nothing anew."""
+    """That share of the training samples, in the random order that `solve` needs.
+
+    A refit gets the share that its trial had and all of the validation samples, so its features are already cached.
+    """
     split, rules = feed.split, feed.task.rules
     rows = split.train
     if share < 1:
-        added = np.intersect1d(split.train, split.validation)
-        trained = np.setdiff1d(split.train, added)
-        rows = np.union1d(stratified_share(trained, feed.labels(trained), share, rules), added)
+        added_by_refit = np.intersect1d(split.train, split.validation)
+        of_trial = np.setdiff1d(split.train, added_by_refit)
+        rows = np.union1d(stratified_share(of_trial, feed.labels(of_trial), share, rules), added_by_refit)
     return stratified_share(rows, feed.labels(rows), 1.0, rules)
 
 
 def stratified_share(rows: Array, labels: Array, share: float, rules: TaskRules) -> Array:
-    """In a fixed random order in which classes take turns, so that a smaller share is part of a larger one.
+    """A share of `rows` with the classes in their proportions, and at least `FEWEST_OF_A_CLASS` of each class or tag.
 
-    It grows beyond `share` as far as it must to hold every class or tag.
+    The order is random but fixed, so a smaller share is part of a larger one.
     """
     order = np.random.default_rng(0).permutation(len(rows))
     is_needed = np.zeros(len(rows), bool)
     if rules.is_exclusive:
         ranks = _ranks_in_class(labels[order])
+        # Sorting by how far through its class each sample is spreads every class evenly along the order.
         turns = np.argsort(ranks / np.bincount(labels)[labels[order]], kind="stable")
-        order, is_needed = order[turns], ranks[turns] < FEWEST_OF_A_CLASS
+        order = order[turns]
+        is_needed = ranks[turns] < FEWEST_OF_A_CLASS
     elif rules.is_independent:
         for has_tag in labels[order].T:
             is_needed[np.flatnonzero(has_tag)[:FEWEST_OF_A_CLASS]] = True

@@ -24,10 +24,13 @@ from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.tasks import task_for
 
 _EPSILON = 1e-12
+"""Batch normalisation adds this to the variance, so `_head` takes it off first."""
 
 
 @dataclass
 class BackbonesSource(LayersSource):
+    """The model source for `model.backbone`. It leaves the points of `model.scratch` to its base class."""
+
     workspace: Workspace
 
     def size(self, params: Params) -> ModelSize:
@@ -43,18 +46,22 @@ class BackbonesSource(LayersSource):
         return Network(self._whole(model, stored), task_for(self.plan.info), is_loaded=True, scorer=scorer)
 
     def _whole(self, model: Pretrained, stored: Arrays) -> keras.Model:
-        info, rows = self.plan.info, []
+        """The model that is delivered: the input adapters, every backbone and the head."""
+        info = self.plan.info
         inputs = keras.Input(info.shape, name="input")
         mirrors = model.head.averaged_mirrors
         samples = _with_mirror_images(inputs, mirrors)
-        for index, each in enumerate(model.backbones):
-            builder = Builder(Tensors(self.workspace.weights(each.name)), prefix_of(index, each))
-            x = builder.adapter(samples, adapter_for(self.plan, each), each.whole.side)
-            rows.append(
-                builder.row(builder.block_range(each.tuned, builder.block_range(each.frozen, x), trainable=True))
-            )
+        rows = []
+        for index, backbone in enumerate(model.backbones):
+            builder = Builder(Tensors(self.workspace.weights(backbone.name)), prefix_of(index, backbone))
+            x = builder.adapter(samples, adapter_for(self.plan, backbone), backbone.whole.side)
+            x = builder.block_range(backbone.frozen, x)
+            x = builder.block_range(backbone.tuned, x, trainable=True)
+            rows.append(builder.row(x))
             self.workspace.show_life()
-        features = layers.Concatenate(name="features")(rows) if len(rows) > 1 else rows[0]
+        features = rows[0]
+        if len(rows) > 1:
+            features = layers.Concatenate(name="features")(rows)
         if len(mirrors) > 1:
             features = ops.mean(ops.reshape(features, (len(mirrors), -1, features.shape[1])), axis=0)
         whole = keras.Model(inputs, _head(features, stored, info.rules.activation), name="network")
@@ -64,20 +71,24 @@ class BackbonesSource(LayersSource):
         return whole
 
     def _scores(self, params: Params, stored: Arrays, feed: Feed, rows: Array, show_life: Callable[[], None]) -> Array:
+        """The model's scores from the cached features, which is far quicker than running all of it."""
         # The search is over, so the other workers' cores are free.
-        body = FeatureExtractor(self.plan, params, feed, self.workspace, usable_cores(), stored)
-        with body.opened():
-            body.prepare(rows[:0], rows, lambda *_: show_life())
-            return body.scores(stored, rows, show_life)
+        extractor = FeatureExtractor(self.plan, params, feed, self.workspace, usable_cores(), stored)
+        with extractor.opened():
+            extractor.prepare(rows[:0], rows, lambda *_: show_life())
+            return extractor.scores(stored, rows, show_life)
 
 
 def _with_mirror_images(samples: Tensor, mirrors: tuple[Mirror, ...]) -> Tensor:
-    """One longer batch, so that all of them pass through the same layers."""
+    """Joins the samples' mirror images into one longer batch, so that they all pass through the same layers."""
     images = [reduce(ops.flip, mirror, samples) for mirror in mirrors]
-    return ops.concatenate(images, axis=0) if len(images) > 1 else samples
+    if len(images) == 1:
+        return samples
+    return ops.concatenate(images, axis=0)
 
 
 def _head(x: Tensor, head: Arrays, activation: str | None) -> Tensor:
+    """A head's arrays as Keras layers. A frozen batch normalisation does the work of the `Standardiser`."""
     fixed = layers.BatchNormalization(center=False, scale=False, epsilon=_EPSILON, trainable=False, name="standardised")
     x = loaded(fixed, [head["mean"], np.maximum(head["spread"] ** 2 - _EPSILON, 0)], x)
     if "hidden_kernel" in head:

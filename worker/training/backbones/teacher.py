@@ -12,23 +12,25 @@ import numpy as np
 from cnntune.spec.backbones.sections import ChosenBackbone, Mirror
 from cnntune.worker.training.backbones.features import FrozenFeatures
 from cnntune.worker.training.backbones.model import adapter_for
-from cnntune.worker.training.backbones.solving import Standardiser, blocks, solve
+from cnntune.worker.training.backbones.solving import MEASURED_SAMPLES, Standardiser, blocks, solve
 from cnntune.worker.training.backbones.tensors import Array
 from cnntune.worker.training.cached_output import Progress
 from cnntune.worker.training.engines.base import TrialSetup
 
 _SHRINKAGE = 0.5
-_MEASURED_SAMPLES = 2048
-_WEIGHT = 0.5
-"""Of the teacher's answer in a target. The rest is the sample's label."""
+"""As `head.shrinkage`, for the teacher's own head, which is not searched."""
+_TEACHER_WEIGHT = 0.5
+"""The share of the teacher's answer in a target. The rest is the sample's label."""
 
 
 class Teacher:
-    """It answers for the given mirror images of each sample, and of each picture without a label."""
+    """Scores the given mirror images of each training sample, and of each picture without a label."""
 
     def __init__(self, backbone: ChosenBackbone, mirrors: Sequence[Mirror], setup: TrialSetup) -> None:
-        self._feed, workspace = setup.feed, setup.workspace
-        adapter, half = adapter_for(setup.assignment.plan, backbone), setup.recipe.mixed_precision is not False
+        self._feed = setup.feed
+        workspace = setup.workspace
+        adapter = adapter_for(setup.assignment.plan, backbone)
+        half = setup.recipe.mixed_precision is not False
         self._features = [
             FrozenFeatures(backbone, adapter, mirror, setup.feed, workspace, half=half, threads=workspace.share.threads)
             for mirror in mirrors
@@ -37,7 +39,7 @@ class Teacher:
         """By mirror image and row."""
 
     def study(self, labelled: Array, progress: Progress) -> None:
-        """Solves its head on those samples, which must be all that its student has labels for."""
+        """Solves the teacher's head on `labelled`, which are all of the student's samples, and works out its scores."""
         feed, task = self._feed, self._feed.task
         rows = np.concatenate([labelled, feed.data.unlabelled_rows])
         self._scores = np.zeros((len(self._features), rows.max() + 1, task.info.outputs), np.float32)
@@ -45,7 +47,7 @@ class Teacher:
             for features in self._features:
                 features.prepare(rows, progress)
             plain = self._features[0]
-            standardise = Standardiser.fit(plain.read(labelled[:_MEASURED_SAMPLES]), [plain.width])
+            standardise = Standardiser.fit(plain.read(labelled[:MEASURED_SAMPLES]), [plain.width])
             kernel, bias, _ = solve(
                 task.rules,
                 lambda batch: standardise(plain.read(batch)),
@@ -66,7 +68,7 @@ class Teacher:
         return labels
 
     def answers(self, rows: Array, mirrors: Array) -> Array:
-        """As targets for a loss, for one mirror image of each row."""
+        """The teacher's soft targets, for the mirror image that `mirrors` numbers for each row."""
         return self._feed.task.soft_targets(self._scores[mirrors, rows]).astype(np.float32)
 
     @contextmanager
@@ -79,4 +81,4 @@ class Teacher:
 
 def blended(targets: Any, answers: Any) -> Any:
     """What a student is trained towards: part its labels, part the teacher's answers."""
-    return (1 - _WEIGHT) * targets + _WEIGHT * answers
+    return (1 - _TEACHER_WEIGHT) * targets + _TEACHER_WEIGHT * answers

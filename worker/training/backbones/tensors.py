@@ -11,11 +11,15 @@ from cnntune.spec.backbones import operations as op
 
 Array = NDArray[Any]
 BATCH_NORM_EPSILON = 1e-5
+"""PyTorch's default, which the publishers trained with."""
 _BATCH_NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
 _CUBIC = -0.75
+"""The parameter a of Keys' cubic kernel in PyTorch. TensorFlow's is -0.5."""
 
 
 class Affine(NamedTuple):
+    """The kernel and the bias of a convolution or a dense layer."""
+
     kernel: Array
     """Its last axis is the output channel."""
     bias: Array
@@ -24,6 +28,8 @@ class Affine(NamedTuple):
 
 
 class Tensors:
+    """Reads each operation's weights from a safetensors file in PyTorch's layout."""
+
     def __init__(self, file: Path) -> None:
         self._file = safe_open(file, "np")
         self._names = set(self._file.keys())  # type: ignore[no-untyped-call]
@@ -33,7 +39,7 @@ class Tensors:
 
     def conv(self, conv: op.Conv) -> Affine:
         kernel = self[f"{conv.key}.weight"].transpose(2, 3, 1, 0)
-        bias = self[f"{conv.key}.bias"] if f"{conv.key}.bias" in self._names else np.zeros(kernel.shape[-1], np.float32)
+        bias = self._bias(conv.key, kernel.shape[-1])
         if (norm := conv.batch_norm) is None:
             return Affine(kernel, bias)
         return folded(kernel, *self.batch_norm(norm, bias))
@@ -48,7 +54,7 @@ class Tensors:
 
     def dense(self, key: str, layer_scale: str | None = None) -> Affine:
         kernel = self[f"{key}.weight"]
-        bias = self[f"{key}.bias"] if f"{key}.bias" in self._names else np.zeros(len(kernel), np.float32)
+        bias = self._bias(key, len(kernel))
         kernel = kernel.reshape(len(kernel), -1).T
         if layer_scale is None:
             return Affine(kernel, bias)
@@ -64,13 +70,14 @@ class Tensors:
         if isinstance(attention, op.Attention):
             *inputs, output = (f"{key}.{part}" for part in attention.projections)
             return [*map(self.dense, inputs), self.dense(output, attention.layer_scale)]
-        kernels, biases = np.split(self[f"{key}.in_proj_weight"].T, 3, 1), np.split(self[f"{key}.in_proj_bias"], 3)
+        kernels = np.split(self[f"{key}.in_proj_weight"].T, 3, 1)
+        biases = np.split(self[f"{key}.in_proj_bias"], 3)
         # The learned query is the same for every sample, so it is all bias.
         query = Affine(np.zeros_like(kernels[0]), self[attention.query][0, 0] @ kernels[0] + biases[0])
         return [query, Affine(kernels[1], biases[1]), Affine(kernels[2], biases[2]), self.dense(f"{key}.out_proj")]
 
     def positions(self, tokens: op.Tokens, side: int) -> Array:
-        """What is added to any empty class token, followed by `side` rows of `side` patches."""
+        """The position embeddings, resampled to `side` by `side` patches. A first row holds any class token too."""
         stored = self[tokens.positions].squeeze()
         of_class, of_patches = np.split(stored, [int(tokens.has_class_token)])
         stored_side = round(len(of_patches) ** 0.5)
@@ -80,6 +87,11 @@ class Tensors:
             of_class = of_class + self[f"{tokens.key}.cls_token"][0]
         return np.vstack([of_class, patches.reshape(side**2, -1)])
 
+    def _bias(self, key: str, outputs: int) -> Array:
+        if f"{key}.bias" in self._names:
+            return self[f"{key}.bias"]
+        return np.zeros(outputs, np.float32)
+
 
 def folded(kernel: Array, gamma: Array, beta: Array, mean: Array, variance: Array) -> Affine:
     """One convolution that does the work of `kernel` and of the batch normalisation after it."""
@@ -88,12 +100,16 @@ def folded(kernel: Array, gamma: Array, beta: Array, mean: Array, variance: Arra
 
 
 def _bicubic(old: int, new: int) -> Array:
-    """The matrix that resamples `old` values to `new` ones as PyTorch does: TensorFlow's cubic is another."""
+    """The matrix that resamples `old` values to `new` ones as PyTorch does.
+
+    Each new value weighs its four nearest old ones, by their distance t and with a = `_CUBIC`:
+    (a + 2) t^3 - (a + 3) t^2 + 1 up to t = 1, and a (t^3 - 5 t^2 + 8 t - 4) beyond.
+    """
     centres = (np.arange(new) + 0.5) * old / new - 0.5
-    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
-    away = np.abs(taps - centres[:, None])
-    near = ((_CUBIC + 2) * away - (_CUBIC + 3)) * away**2 + 1
-    far = _CUBIC * (((away - 5) * away + 8) * away - 4)
+    neighbours = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
+    distance = np.abs(neighbours - centres[:, None])
+    near = ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance**2 + 1
+    far = _CUBIC * (((distance - 5) * distance + 8) * distance - 4)
     matrix = np.zeros((new, old), np.float32)
-    np.add.at(matrix, (np.arange(new)[:, None], taps.clip(0, old - 1)), np.where(away <= 1, near, far))
+    np.add.at(matrix, (np.arange(new)[:, None], neighbours.clip(0, old - 1)), np.where(distance <= 1, near, far))
     return matrix

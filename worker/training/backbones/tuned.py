@@ -23,19 +23,23 @@ from cnntune.worker.training.lone_samples import at_least_two
 from cnntune.worker.training.sources.weights import name_arrays, named_arrays
 
 _SMALLEST_FOLD = 1e-12
+"""A kernel is not divided by a folded scale that is this near to 0."""
 _MOMENTUM = 0.9
-"""Fine-tuning can be over in a hundred steps, which Keras' 0.99 would hardly notice."""
+"""Fine-tuning can be over in a hundred steps, too few for the statistics to settle at Keras' 0.99."""
 
 
 def stored_name(layer: keras.Layer, index: int) -> str:
+    """The key of one of a layer's weights among a trial's stored arrays."""
     return f"{layer.name}_{index}"
 
 
 class TunedBlocks(ABC):
+    """The fine-tuned blocks of one backbone. The taps of the frozen blocks below pass through unchanged."""
+
     variables: list[keras.Variable]
     """What the optimizer changes."""
     statistics: list[keras.Variable]
-    """What training changes besides."""
+    """The moving means and variances of any live batch normalisation."""
 
     def __init__(self, backbone: ChosenBackbone, builder: Builder) -> None:
         self._below = backbone.frozen.size
@@ -48,32 +52,39 @@ class TunedBlocks(ABC):
         return tf.concat([taps, at_least_two(self._forward, maps, training)], 1)
 
     @abstractmethod
-    def weights(self) -> Arrays: ...
+    def weights(self) -> Arrays:
+        """The weights to store, by `stored_name`."""
 
     @abstractmethod
     def load(self, weights: Arrays) -> None:
-        """From what `weights` gave."""
+        """Takes over the arrays that `weights` gave."""
 
     @abstractmethod
     def _forward(self, maps: Any, training: bool) -> Any: ...
 
 
 class FoldedBlocks(TunedBlocks):
-    """Batch normalisation keeps its statistics.
+    """Tuned blocks whose batch normalisation keeps its pretrained statistics.
 
-    Its variables are the kernels as the publisher trained them, without what is folded in: an optimizer's step would
-    be far too long for a kernel that a small scale has been folded into.
+    The variables are the kernels as the publisher trained them, and each pass multiplies them by the folded scales. An
+    optimizer's step would be far too long for a kernel that a small scale has been folded into.
     """
 
     def __init__(self, backbone: ChosenBackbone, tensors: Tensors, prefix: str) -> None:
-        super().__init__(backbone, builder := Builder(tensors, prefix))
+        builder = Builder(tensors, prefix)
+        super().__init__(backbone, builder)
         names: dict[int, str] = {}
         folds = {}
         for layer in self._model.layers:
             names |= {id(weight): stored_name(layer, index) for index, weight in enumerate(layer.weights)}
-            if np.ndim(fold := builder.folded.get(layer.name, 1.0)):
-                shape = (-1, 1) if isinstance(layer, keras.layers.DepthwiseConv2D) else (-1,)
-                folds[id(layer.weights[-2])] = np.where(np.abs(fold) < _SMALLEST_FOLD, 1, fold).reshape(shape)
+            fold = builder.folded.get(layer.name, 1.0)
+            if np.ndim(fold):
+                fold = np.where(np.abs(fold) < _SMALLEST_FOLD, 1, fold)
+                if isinstance(layer, keras.layers.DepthwiseConv2D):
+                    # A depthwise kernel has its channels on the last axis but one.
+                    fold = fold[:, None]
+                last_kernel = layer.weights[-2]
+                folds[id(last_kernel)] = fold
         weights = self._model.trainable_variables
         self._names = [names[id(weight)] for weight in weights]
         self._folds = [folds.get(id(weight), np.float32(1)) for weight in weights]
@@ -96,19 +107,23 @@ class FoldedBlocks(TunedBlocks):
 
 
 class LiveBlocks(TunedBlocks):
-    """Batch normalisation follows the data, which allows a far higher learning rate."""
+    """Tuned blocks whose batch normalisation follows the data, which allows a far higher learning rate."""
 
     def __init__(self, backbone: ChosenBackbone, tensors: Tensors, prefix: str, *, onednn: bool) -> None:
-        super().__init__(backbone, builder := _LiveBuilder(tensors, prefix, onednn=onednn))
-        self._norms, self._unfolded = builder.norms, f"{prefix}_unfolded"
+        builder = _LiveBuilder(tensors, prefix, onednn=onednn)
+        super().__init__(backbone, builder)
+        self._norms = builder.norms
+        self._unfolded = f"{prefix}_unfolded"
         self.variables = self._model.trainable_variables
         self.statistics = self._model.non_trainable_variables
 
     def weights(self) -> Arrays:
-        # Only a later search needs the unfolded ones, to train on from here.
+        # The unfolded weights are stored too, for a later search that trains on from them.
         weights = name_arrays(self._unfolded, self._model.get_weights())
         for layer in self._model.layers:
-            arrays = [] if isinstance(layer, _FusedNorm) else layer.get_weights()
+            if isinstance(layer, _FusedNorm):
+                continue
+            arrays = layer.get_weights()
             if norm := self._norms.get(layer.name):
                 [kernel] = arrays
                 # A depthwise kernel has its channels on the last axis but one.
@@ -126,6 +141,8 @@ class LiveBlocks(TunedBlocks):
 
 
 class _FusedNorm(layers.BatchNormalization):
+    """Batch normalisation by the fast engine's kernel."""
+
     onednn = True
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
@@ -133,6 +150,8 @@ class _FusedNorm(layers.BatchNormalization):
 
 
 class _LiveBuilder(Builder):
+    """Gives each batch normalisation a layer of its own, in place of folding it in."""
+
     def __init__(self, tensors: Tensors, prefix: str, *, onednn: bool) -> None:
         super().__init__(tensors, prefix)
         self._onednn = onednn
@@ -147,4 +166,6 @@ class _LiveBuilder(Builder):
         norm = self.norms[layer.name] = _FusedNorm(momentum=_MOMENTUM, epsilon=BATCH_NORM_EPSILON)
         norm.onednn = self._onednn
         x = loaded(norm, self._tensors.batch_norm(conv.batch_norm, bias), loaded(layer, [kernel], x))
-        return layers.Activation(conv.activation)(x) if conv.activation else x
+        if conv.activation is None:
+            return x
+        return layers.Activation(conv.activation)(x)
