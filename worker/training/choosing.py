@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,34 +27,52 @@ class HeldOut:
         return cls(rows[order], np.concatenate([fit.predictions for fit in fits])[order])
 
 
+class _Ensemble(NamedTuple):
+    """Some candidates, with the metrics of their mean. Ensembles sort by their loss."""
+
+    loss: float
+    gain: float
+    """The objective, with the sign that makes higher better."""
+    members: list[int]
+
+
 def choose(
     candidates: dict[int, Array], labels: Array, task: Task, plan: SearchPlan, allowed: Callable[[Sequence[int]], bool]
 ) -> Selection:
-    """From the first candidate on, adds the one that lowers the loss most, while the objective holds.
+    """Builds an ensemble by greedy forward selection, and chooses any thresholds on its mean.
 
-    On a few hundred samples, a choice by the objective itself would mostly fit their noise.
+    `candidates` has each trial's held-out predictions, the winner's first. Each round adds the one that lowers the loss
+    most, unless the objective would fall clearly below the winner's. The loss decides because on a few hundred samples,
+    a choice by the objective itself would mostly fit their noise.
     """
-    objective, sign = plan.objective.removeprefix("val_"), 1 if plan.maximize else -1
-    is_known = objective in task.metrics and objective != plan.objective
+    objective = plan.objective.removeprefix("val_")
+    can_measure_objective = objective in task.metrics and plan.objective.startswith("val_")
+    sign = 1 if plan.maximize else -1
 
     def scores(members: Sequence[int]) -> Array:
         return task.scores(np.mean([candidates[member] for member in members], axis=0))
 
-    def judge(members: Sequence[int]) -> tuple[float, float]:
+    def measured(members: list[int]) -> _Ensemble:
         mean = scores(members)
-        return task.measure("loss", mean, labels), sign * task.measure(objective, mean, labels) if is_known else 0.0
+        gain = 0.0
+        if can_measure_objective:
+            gain = sign * task.measure(objective, mean, labels)
+        return _Ensemble(task.measure("loss", mean, labels), gain, members)
 
-    members = [next(iter(candidates))]
-    loss, gain = judge(members)
-    least_gain = gain - near_tie(plan.objective, len(labels))
+    best = measured([next(iter(candidates))])
+    least_gain = best.gain - near_tie(plan.objective, len(labels))
     while True:
-        offers = [
-            (*judge([*members, new]), new) for new in candidates if new not in members and allowed([*members, new])
-        ]
-        if not (better := [offer for offer in offers if offer[0] < loss and offer[1] >= least_gain]):
+        larger = [[*best.members, new] for new in candidates if new not in best.members]
+        offers = map(measured, filter(allowed, larger))
+        better = [offer for offer in offers if offer.loss < best.loss and offer.gain >= least_gain]
+        if not better:
             break
-        loss, gain, new = min(better)
-        members.append(new)
-    rule = plan.spec.search.threshold_rule
-    thresholds = task.choose_thresholds(scores(members), labels, rule) if rule else {}
-    return Selection(tuple(members), thresholds, task.reported(objective, sign * gain) if is_known else None)
+        best = min(better)
+
+    thresholds: dict[str, float] = {}
+    if rule := plan.spec.search.threshold_rule:
+        thresholds = task.choose_thresholds(scores(best.members), labels, rule)
+    score = None
+    if can_measure_objective:
+        score = task.reported(objective, sign * best.gain)
+    return Selection(tuple(best.members), thresholds, score)

@@ -1,4 +1,17 @@
-"""How well a score puts the samples that have a class or tag above the others, and where to cut it."""
+"""How well a score puts the samples that have a class or tag above the others, and where to put its threshold.
+
+`has` is true for the P positives, and false for the N negatives. TP positives and FP negatives reach a threshold.
+
+    recall = TP / P        precision = TP / (TP + FP)        false positive rate = FP / N
+
+The rules for a threshold:
+
+    f1           the highest 2 TP / (TP + FP + P)
+    balanced     the highest recall - false positive rate (Youden's J), which is the highest balanced accuracy
+    {recall: r}  a one-sided tolerance limit: with the chance `_CONFIDENCE`, a share r of new positives reaches it
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -9,68 +22,121 @@ from cnntune.worker.training.tasks.base import Array
 
 MOST_CURVES = 100
 _CURVE_POINTS = 100
+"""These two bound the size of a report: the classes that get curves, and the points on each."""
 _CONFIDENCE = 0.9
+"""A higher one would miss a wanted recall less often, at the price of more false positives."""
 _HIGHEST_RECALL = 0.995
-"""What a wanted recall of 1 is taken for, beyond the positives that were seen."""
+"""Stands in for a wanted recall of 1, which no limit under a normal distribution can promise."""
+
+
+class _Cuts(NamedTuple):
+    """What each distinct score would give as the threshold, from the highest score to the lowest."""
+
+    scores: Array
+    true_positives: Array
+    predicted: Array
+    """TP + FP."""
+
+    @property
+    def positives(self) -> int:
+        return int(self.true_positives[-1])
+
+    @property
+    def recall(self) -> Array:
+        return self.true_positives / self.positives
+
+    @property
+    def false_positive_rate(self) -> Array:
+        false_positives = self.predicted - self.true_positives
+        return np.asarray(false_positives / false_positives[-1])
+
+    def threshold_finding(self, positives: int) -> float:
+        """The highest threshold that so many positives reach."""
+        return _just_below(self.scores, int(np.argmax(self.true_positives >= positives)))
+
+
+def is_mixed(has: Array) -> bool:
+    """Whether there are both positives and negatives."""
+    return bool(has.any() and not has.all())
 
 
 def area_under_roc(positives: Array, negatives: Array) -> float:
+    """The chance that a positive scores above a negative. A tie counts as a half."""
     ordered = np.sort(negatives)
     below = np.searchsorted(ordered, positives, "left") + np.searchsorted(ordered, positives, "right")
     return float(below.mean() / (2 * len(ordered)))
 
 
 def average_precision(scores: Array, has: Array) -> float:
-    """The mean, over the samples that have it, of the precision among all that score at least as high."""
+    """The mean, over the positives, of the precision among all samples that score at least as high."""
     everyone, positives = np.sort(scores), np.sort(scores[has])
-    at_least = len(everyone) - np.searchsorted(everyone, positives)
-    return float(np.mean((len(positives) - np.searchsorted(positives, positives)) / at_least))
+    predicted = len(everyone) - np.searchsorted(everyone, positives)
+    true_positives = len(positives) - np.searchsorted(positives, positives)
+    return float(np.mean(true_positives / predicted))
 
 
 def curves(name: str, scores: Array, has: Array) -> Curves:
-    _, right, chosen = _cuts(scores, has)
-    recall, false_rate = right / right[-1], (chosen - right) / (chosen - right)[-1]
-    # Evenly along the ROC curve, so that a few positives among many negatives keep their steps.
-    kept = np.unique(np.searchsorted(recall + false_rate, np.linspace(0, 2, _CURVE_POINTS)))
-    points = np.column_stack([false_rate, recall, right / chosen])[kept].round(4).tolist()
+    """One class's ROC curve and precision-recall curve."""
+    cuts = _cuts(scores, has)
+    # The points lie evenly along the ROC curve, so that a few positives among many negatives keep their steps.
+    along = cuts.recall + cuts.false_positive_rate
+    kept = np.unique(np.searchsorted(along, np.linspace(0, 2, _CURVE_POINTS)))
+    precisions = cuts.true_positives / cuts.predicted
+    points = np.column_stack([cuts.false_positive_rate, cuts.recall, precisions])[kept].round(4).tolist()
     return Curves(
         name=name,
-        roc=((0.0, 0.0), *((x, y) for x, y, _ in points)),
-        precision_recall=tuple((x, y) for _, x, y in points),
+        roc=((0.0, 0.0), *((rate, recall) for rate, recall, _ in points)),
+        precision_recall=tuple((recall, precision) for _, recall, precision in points),
     )
 
 
 def choose_threshold(probabilities: Array, has: Array, rule: Threshold) -> float:
+    """The threshold that suits `rule` on these samples, which need both positives and negatives."""
     if isinstance(rule, WantedRecall):
         return _for_recall(probabilities, has, rule.recall)
-    values, right, chosen = _cuts(probabilities.astype(np.float32), has)
+    cuts = _cuts(probabilities.astype(np.float32), has)
     if rule == "f1":
-        return _below(values, int(np.argmax(right / (chosen + right[-1]))))
-    return _below(values, int(np.argmax(right / right[-1] - (chosen - right) / (chosen - right)[-1])))
+        quality = cuts.true_positives / (cuts.predicted + cuts.positives)
+    else:
+        quality = cuts.recall - cuts.false_positive_rate
+    return _just_below(cuts.scores, int(np.argmax(quality)))
 
 
 def _for_recall(probabilities: Array, has: Array, recall: float) -> float:
-    """One that reaches `recall` on new data with the chance `_CONFIDENCE`, however few the positives are."""
-    values, right, _ = _cuts(probabilities.astype(np.float32), has)
-    positives = int(right[-1])
-    # If the true recall were just the wanted one, the number of positives below the threshold would be binomial.
-    chances = special.bdtr(np.arange(positives), positives, 1 - recall)
-    if tolerable := int((chances <= 1 - _CONFIDENCE).sum()):
-        return _below(values, int(np.argmax(right >= positives - (tolerable - 1))))
-    # Even the lowest positive is too high to be sure of. Their log-odds are taken as normal, to reach further down.
-    odds = special.logit(probabilities.astype(np.float64).clip(1e-30, 1 - 1e-7))
-    spread = odds[has].std(ddof=1) if positives > 2 else max(odds[has].std(), odds[~has].std())
-    freedom = positives - 1 if positives > 2 else max(len(odds) - 2, 2)
+    """A threshold that reaches `recall` on new data with the chance `_CONFIDENCE`, however few the positives are."""
+    cuts = _cuts(probabilities.astype(np.float32), has)
+    # If the true recall were only the wanted one, the number of missed positives would be binomial. The threshold may
+    # miss as many as still rules that out, with the chance `_CONFIDENCE` (Wilks' limit).
+    chance_of_so_few = special.bdtr(np.arange(cuts.positives), cuts.positives, 1 - recall)
+    allowed_misses = int((chance_of_so_few <= 1 - _CONFIDENCE).sum()) - 1
+    if allowed_misses >= 0:
+        return cuts.threshold_finding(cuts.positives - allowed_misses)
+    # With so few positives, even missing none is not enough. The threshold has to go below the lowest of them.
+    return min(cuts.threshold_finding(cuts.positives), _normal_tolerance_limit(probabilities, has, recall))
+
+
+def _normal_tolerance_limit(probabilities: Array, has: Array, recall: float) -> float:
+    """The limit if the positives' log-odds are normal: their mean, less a factor times their spread."""
+    positives = int(has.sum())
+    log_odds = special.logit(probabilities.astype(np.float64).clip(1e-30, 1 - 1e-7))
+    if positives > 2:
+        spread = log_odds[has].std(ddof=1)
+        degrees_of_freedom = positives - 1
+    else:
+        # One or two positives tell little of their spread, so the negatives' serves where it is wider.
+        spread = max(log_odds[has].std(), log_odds[~has].std())
+        degrees_of_freedom = max(len(log_odds) - 2, 2)
     quantile = special.ndtri(min(recall, _HIGHEST_RECALL))
     # The one-sided tolerance factor, from the noncentral t distribution.
-    reach = special.nctdtrit(freedom, quantile * np.sqrt(positives), _CONFIDENCE) / np.sqrt(positives)
-    return min(
-        _below(values, int(np.argmax(right >= positives))), float(special.expit(odds[has].mean() - reach * spread))
-    )
+    factor = special.nctdtrit(degrees_of_freedom, quantile * np.sqrt(positives), _CONFIDENCE) / np.sqrt(positives)
+    return float(special.expit(log_odds[has].mean() - factor * spread))
 
 
-def _below(values: Array, cut: int) -> float:
-    """Halfway to the next lower sample in log-odds, so that rounding in another runtime moves no sample across."""
+def _just_below(values: Array, cut: int) -> float:
+    """A threshold halfway in log-odds from `values[cut]` to the next lower value.
+
+    With that margin, another runtime's rounding moves no sample across.
+    """
     if cut == len(values) - 1:
         return float(values[cut] / 2)
     pair = values[cut : cut + 2].astype(np.float64)
@@ -79,13 +145,12 @@ def _below(values: Array, cut: int) -> float:
 
 
 def reaches(probabilities: Array, thresholds: Array | float) -> Array:
-    """As the exported model's output would, which has 32 bits."""
+    """Whether each probability reaches its threshold, once it is rounded to 32 bits as the exported model's is."""
     return np.asarray(probabilities.astype(np.float32).astype(np.float64) >= thresholds)
 
 
-def _cuts(scores: Array, has: Array) -> tuple[Array, Array, Array]:
-    """For each distinct score, from the highest: itself, and how many positives and samples reach it."""
+def _cuts(scores: Array, has: Array) -> _Cuts:
     order = np.argsort(-scores, kind="stable")
     ordered = scores[order]
-    last = np.flatnonzero(np.append(ordered[1:] != ordered[:-1], True))
-    return ordered[last], has[order].cumsum()[last], last + 1
+    last_of_ties = np.flatnonzero(np.append(ordered[1:] != ordered[:-1], True))
+    return _Cuts(ordered[last_of_ties], has[order].cumsum()[last_of_ties], last_of_ties + 1)

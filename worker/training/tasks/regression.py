@@ -17,19 +17,25 @@ from cnntune.spec.text.amounts import format_amount
 from cnntune.spec.wire.reports import Mistake, Scatter, TargetReport
 from cnntune.worker.training.tasks.base import MISTAKES, Array, Task
 
-_SCATTERS, _POINTS = 4, 400
+_SCATTERS = 4
+_POINTS = 400
+"""These two bound the size of a report: the targets that get a scatter plot, and the points in each."""
 _OUTLYING = 4.5
-"""Times the median error. Of normal errors, that is three standard deviations."""
+"""An error is an outlier from this many times the median error. Of normal errors, that is three deviations."""
 
 
 class Regression(Task):
+    """Linear outputs and the mean squared error. A label is a row of standardised numbers."""
+
     merit = "mae"
 
     def __init__(self, info: DatasetInfo) -> None:
         super().__init__(info)
         if info.standardises_targets:
             spread = np.array(info.target_spread)
-            self.offset, self.scale = np.array(info.target_mean), np.where(spread > 0, spread, spread.max() or 1)
+            self.offset = np.array(info.target_mean)
+            # A constant target has no spread to divide by, and borrows the widest.
+            self.scale = np.where(spread > 0, spread, spread.max() or 1)
 
     def labels(self, y: Array) -> Array:
         return self.scores(y.reshape(len(y), -1)).astype(np.float32)
@@ -62,14 +68,15 @@ class Regression(Task):
         return np.asarray((predictions - self.offset) / self.scale)
 
     def doubts(self, scores: Array, labels: Array) -> Array:
-        """Its largest error in standard deviations of the target, if that is far beyond the usual errors."""
+        """A sample's largest outlying error, in standard deviations of the target."""
         errors = np.abs(scores - labels) / np.where(labels.std(0) > 0, labels.std(0), 1)
         is_outlier = errors > _OUTLYING * np.median(errors, axis=0)
-        return np.asarray((errors * is_outlier).max(axis=1))
+        return np.asarray(np.where(is_outlier, errors, 0).max(axis=1))
 
     def written(self, labels: Array) -> list[str]:
-        """To the seven digits that a float32 holds of each target's spread."""
-        decimals = np.ceil(6 - np.log10(np.maximum(self.scale, np.abs(labels * self.scale).max(0)))).astype(int)
+        """Rounded to the seven digits that a standardised float32 holds."""
+        largest = np.maximum(self.scale, np.abs(labels * self.scale).max(0))
+        decimals = np.ceil(6 - np.log10(largest)).astype(int)
         values = self.predictions(labels.astype(np.float64))
         return super().written(np.column_stack(list(map(np.round, values.T, decimals))))
 
@@ -82,10 +89,12 @@ class Regression(Task):
     def report(
         self, scores: Array, labels: Array, indices: Array, source: Callable[[int], str | None]
     ) -> dict[str, Any]:
-        true, predicted, names = self.predictions(labels), self.predictions(scores), self.info.target_names
-        spreads, means = true.std(0), np.array(self.info.target_mean or true.mean(0))
+        names = self.info.target_names
+        true, predicted = self.predictions(labels), self.predictions(scores)
+        spreads = true.std(0)
+        means = np.array(self.info.target_mean or true.mean(0))
         errors = predicted - true
-        sizes = np.abs(errors / np.where(spreads > 0, spreads, 1)).max(1)
+        worst_errors = np.abs(errors / np.where(spreads > 0, spreads, 1)).max(1)
         shown = np.unique(np.linspace(0, len(true) - 1, _POINTS).astype(int))
 
         def written(values: Array) -> str:
@@ -95,7 +104,7 @@ class Regression(Task):
             "targets": tuple(
                 TargetReport(
                     name=name,
-                    r2=1 - np.mean(errors[:, column] ** 2) / spreads[column] ** 2 if spreads[column] else 0,
+                    r2=_r_squared(errors[:, column], spreads[column]),
                     mae=np.abs(errors[:, column]).mean(),
                     guess_mae=np.abs(true[:, column] - means[column]).mean(),
                 )
@@ -112,6 +121,12 @@ class Regression(Task):
                     label=written(true[row]),
                     predicted=written(predicted[row]),
                 )
-                for row in np.argsort(-sizes, kind="stable")[:MISTAKES]
+                for row in np.argsort(-worst_errors, kind="stable")[:MISTAKES]
             ),
         }
+
+
+def _r_squared(errors: Array, spread: float) -> float:
+    if not spread:
+        return 0.0
+    return float(1 - np.mean(errors**2) / spread**2)
