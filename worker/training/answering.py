@@ -25,19 +25,21 @@ from cnntune.worker.training.review.unsure import least_sure
 Request = dict[str, Any]
 
 _KEPT_MODELS = 4
+"""Models that stay loaded between requests. More would save loading, and take more memory."""
 
 
 def reply_to(request: Request) -> dict[str, Any]:
+    """The result, or a refusal. It never raises, since other requests wait for this process."""
     try:
         return {"result": _carry_out(request)}
     except Exception as error:
         if not Path(request["model"]).exists():
             return _refusal(NotFoundError("The model was deleted while it was in use."))
-        return _explained(error, request)
+        return _refusal_for(error, request)
 
 
-def _explained(error: Exception, request: Request) -> dict[str, Any]:
-    """One request's trouble must not end the process that other requests wait for."""
+def _refusal_for(error: Exception, request: Request) -> dict[str, Any]:
+    """The refusal that tells the user what went wrong, with no path of the server's in it."""
     if isinstance(error, NeedsCodeError):
         return _refusal(
             ConflictError(
@@ -48,10 +50,12 @@ def _explained(error: Exception, request: Request) -> dict[str, Any]:
     if not isinstance(error, CnntuneError):
         traceback.print_exception(error)
         return _refusal(UnavailableError("The model gave no answer. The server's log has the cause."))
-    # The server's own paths mean nothing to the user.
     message = str(error).replace(request["model"], "The model")
-    message = message.replace(request["file"], request["name"]) if "file" in request else message
-    return _refusal((TooLargeError if isinstance(error, TooLargeError) else InputError)(message))
+    if "file" in request:
+        message = message.replace(request["file"], request["name"])
+    if isinstance(error, TooLargeError):
+        return _refusal(TooLargeError(message))
+    return _refusal(InputError(message))
 
 
 def _carry_out(request: Request) -> dict[str, Any]:
@@ -74,7 +78,8 @@ def _predict(model: DeliveredModel, request: Request) -> dict[str, Any]:
 
 def _timeline(model: DeliveredModel, request: Request) -> dict[str, Any]:
     timeline = Timeline(model, Path(request["file"]), request["name"])
-    events, recording = list(timeline), timeline.recording
+    events = list(timeline)
+    recording = timeline.recording
     return {"path": request["name"], "length": recording.length, "unit": recording.unit, "events": events}
 
 
@@ -98,8 +103,11 @@ def _least_sure(model: DeliveredModel, request: Request) -> dict[str, Any]:
 
 
 def _evaluate(model: DeliveredModel, request: Request) -> dict[str, Any]:
-    models = [(Path(request["model"]), model), *((path, _model_at(path)) for path in map(Path, request["against"]))]
-    source = request["source"] if request["source"].startswith("builtin:") else Path(request["source"])
+    models = [(Path(request["model"]), model)]
+    models += [(path, _model_at(path)) for path in map(Path, request["against"])]
+    source = request["source"]
+    if not source.startswith("builtin:"):
+        source = Path(source)
     return assess(models, source, request["options"], Limits(**request["limits"])).model_dump(mode="json")
 
 
@@ -114,6 +122,7 @@ def _model_at(path: Path) -> DeliveredModel:
 
 @lru_cache(_KEPT_MODELS)
 def _open(path: Path, *_version: int) -> DeliveredModel:
+    """`_version` is only part of the cache's key, so that a file which has changed is loaded again."""
     return DeliveredModel(path)
 
 
@@ -122,7 +131,7 @@ def _refusal(error: CnntuneError) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    # The converters print.
+    # The converters print, which would garble the replies. Those get the real standard output to themselves.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     for line in sys.stdin:

@@ -23,10 +23,11 @@ from cnntune.worker.training.export.probes import probe_samples
 from cnntune.worker.training.tasks.base import Array
 
 _TIMED_SAMPLES = 32
+"""How many single predictions a file's latency is measured on."""
 
 
 def write_file(plan: SearchPlan, keras_file: Path, out: Path, feed: Feed, workspace: Workspace) -> Footprint:
-    """Returns what was measured of it. For the format `keras`, the two paths are one."""
+    """Converts `keras_file` to `out`, and returns its size and latency. For the format `keras`, both are one path."""
     deploy = plan.spec.search.deploy
     assert deploy is not None
     model = DeliveredModel(keras_file, list(workspace.code.values()))
@@ -36,14 +37,19 @@ def write_file(plan: SearchPlan, keras_file: Path, out: Path, feed: Feed, worksp
     else:
         samples = probe_samples(feed.info, _TIMED_SAMPLES)
     if deploy.format == "keras":
-        return Footprint(keras_file.stat().st_size / 1e6, 1000 * run_each(keras_runner(model.keras), samples)[1])
-    calibration = _inputs(feed, rows[: samples_wanted(model.card)]) if deploy.integer else None
+        _, seconds = run_each(keras_runner(model.keras), samples)
+        return Footprint(keras_file.stat().st_size / 1e6, 1000 * seconds)
+    calibration = None
+    if deploy.integer:
+        calibration = _inputs(feed, rows[: samples_wanted(model.card)])
     conversion = convert(model, out, samples=samples, calibration=calibration)
     return Footprint(conversion.bytes / 1e6, conversion.milliseconds)
 
 
 def file_scores(file: Path, feed: Feed, rows: Array, workspace: Workspace) -> Array:
-    model, outputs = ConvertedModel(file), []
+    """A converted file's scores for the samples at `rows`."""
+    model = ConvertedModel(file)
+    outputs = []
     for batch in blocks(rows, model.batch_size):
         outputs.append(model.outputs(_inputs(feed, batch)))
         workspace.show_life()
@@ -53,17 +59,20 @@ def file_scores(file: Path, feed: Feed, rows: Array, workspace: Workspace) -> Ar
 def evaluate_file(
     file: Path, members: Sequence[Assignment], thresholds: Mapping[str, float], feed: Feed, workspace: Workspace
 ) -> Evaluation | None:
-    """Chooses any threshold anew, on the file's own answers, and puts it into the file's card.
+    """Evaluates a converted file. First any thresholds are chosen anew on its own answers, and put into its card.
 
     None where the samples cannot be given to the file, or none is left that it has not learned from.
     """
-    plan, rows = members[0].plan, evaluation.unseen_rows(members, feed)
+    plan = members[0].plan
+    rule = plan.spec.search.threshold_rule
     # The models of several folds have learned from each other's validation samples, so their thresholds stay.
-    if (rule := plan.spec.search.threshold_rule) and _holds_inputs(feed) and not plan.spec.dataset.folds:
+    if rule and _holds_inputs(feed) and not plan.spec.dataset.folds:
         scores = file_scores(file, feed, feed.split.validation, workspace)
         thresholds = feed.task.choose_thresholds(scores, feed.labels(feed.split.validation), rule)
-    if (card := read_card(file)).thresholds != thresholds:
+    card = read_card(file)
+    if card.thresholds != thresholds:
         module_for(format_of(file)).replace_card(file, card.model_copy(update={"thresholds": thresholds}))
+    rows = evaluation.unseen_rows(members, feed)
     if not (_holds_inputs(feed) and len(rows)):
         return None
     scores = file_scores(file, feed, rows, workspace)
@@ -71,10 +80,10 @@ def evaluate_file(
 
 
 def _inputs(feed: Feed, rows: Array) -> Array:
-    """A waveform is packed with an axis for its one channel, which a delivered model does not take."""
+    """The samples as a delivered model takes them. It takes a waveform without the packed axis for its one channel."""
     return feed.data.gather(rows).reshape(len(rows), *feed.info.input_shape)
 
 
 def _holds_inputs(feed: Feed) -> bool:
-    """A set of packed spectrograms lacks the waveforms that a delivered model takes."""
+    """Whether the packed set holds what a delivered model takes. A set of spectrograms lacks the waveforms."""
     return feed.info.audio is None or feed.info.audio.spectrogram is None

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -17,9 +18,15 @@ from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.tasks.base import Array, Task
 
 _INTEGER_STEP = 1 / 256
+"""The probabilities that an 8-bit file gives are multiples of this."""
+_DEFAULT_BATCH = 32
+_LARGEST_BATCH = 1024
+"""A prediction takes the trial's own micro-batch size, which is known to fit in memory, up to this."""
 
 
 class Scored(NamedTuple):
+    """A delivered model's evaluation, with the samples that it rests on."""
+
     evaluation: Evaluation
     rows: Array
     outputs: Array
@@ -27,45 +34,53 @@ class Scored(NamedTuple):
 
 
 def predict(network: Network, prepared: Prepared, indices: Array, workspace: Workspace) -> Prediction:
-    """`indices` are those of packed samples."""
+    """Runs a trained network on the packed samples at `indices`."""
     assignment, feed = prepared.assignment, prepared.feed
     recipe = assignment.plan.recipe(assignment.params)
     predictor = Predictor(network, feed.device, own_loss=not recipe.softens_labels(feed.info))
-    batch_size = (assignment.profile and assignment.profile.micro_batch_size) or 32
-    return predictor(feed, feed.rows_of(indices), min(batch_size, 1024), workspace.show_life)
+    batch_size = _DEFAULT_BATCH
+    if assignment.profile and assignment.profile.micro_batch_size:
+        batch_size = min(assignment.profile.micro_batch_size, _LARGEST_BATCH)
+    return predictor(feed, feed.rows_of(indices), batch_size, workspace.show_life)
 
 
 def evaluate(
     members: Sequence[tuple[Network, Prepared]], thresholds: Mapping[str, float], feed: Feed, workspace: Workspace
 ) -> Scored | None:
-    """Of the members' mean, with classes chosen as `cnntune predict` chooses them."""
-    (network, first), indices = members[0], unseen_rows([own.assignment for _, own in members], feed)
-    assignment = first.assignment
+    """Evaluates the mean of the members' predictions, with classes chosen as `cnntune predict` chooses them.
+
+    None where no unseen sample is left, or the network cannot be given samples.
+    """
+    network, first = members[0]
+    plan = first.assignment.plan
+    indices = unseen_rows([prepared.assignment for _, prepared in members], feed)
     if not len(indices) or not network.takes_samples:
         return None
-    prediction = _mean([predict(each, own, indices, workspace) for each, own in members], network)
-    task, fitness_code = (
-        feed.task.with_thresholds(thresholds),
-        assignment.plan.recipe(assignment.params).genetic.fitness,
-    )
-    # The user's own recall or precision knows nothing of a threshold.
-    overruled = set(task.metrics) - {"loss"} if thresholds else set()
-    own = {name: value for name, value in prediction.own_metrics.items() if name not in overruled}
-    prediction = replace(prediction, task=task, own_metrics=own)
-    scores, labels, metrics = prediction.scores, prediction.labels, prediction.metrics(*task.metrics)
-    name = objective = assignment.plan.objective.removeprefix("val_")
+    prediction = _mean([predict(each, prepared, indices, workspace) for each, prepared in members], network)
+    prediction = _with_thresholds(prediction, feed.task, thresholds)
+    task, scores, labels = prediction.task, prediction.scores, prediction.labels
+    metrics = prediction.metrics(*task.metrics)
+
+    name = objective = plan.objective.removeprefix("val_")
+    fitness_code = plan.recipe(first.assignment.params).genetic.fitness
+    measure: Measure | None
     if name == "fitness" and fitness_code is not None:
         fitness = load_fitness(workspace, fitness_code, task)
         metrics[name] = fitness(scores, labels)
-        measure: Measure | None = lambda rows: fitness(scores[rows], labels[rows])  # noqa: E731
-    elif (measure := _measure(name, prediction, network)) is None:
-        # Only the user's own loop or step knows the objective.
+        measure = _on_rows(fitness, prediction)
+    else:
+        measure = _measure(name, prediction, network)
+    if measure is None:
+        # Only the user's own loop or step knows the objective, so the task's default metric stands in.
         name = task.metrics[0]
         measure = _measure(name, prediction, network)
     assert measure is not None
-    # Waveforms that sound alike do not look alike.
-    compared = first.feed if feed.info.audio and first.feed.windows == 1 else feed
-    judge = Judge(prediction, indices, feed, compared.data, workspace.show_life)
+
+    compared = feed.data
+    if feed.info.audio and first.feed.windows == 1:
+        # Waveforms that sound alike do not look alike, so likeness is judged on what the network was given.
+        compared = first.feed.data
+    judge = Judge(prediction, indices, feed, compared, workspace.show_life)
     return Scored(_report(judge, metrics, name, objective, measure), indices, task.predictions(scores))
 
 
@@ -77,29 +92,28 @@ def evaluate_scores(
     feed: Labelled,
     show_life: Callable[[], None],
 ) -> Evaluation:
-    """The same for a model of which only the scores for the samples at `indices` are known."""
-    task, labels, objective = (
-        feed.task.with_thresholds(thresholds),
-        feed.labels(indices),
-        objective.removeprefix("val_"),
-    )
-    prediction = Prediction(task, scores, labels, None, {}, 0.0, 0.0)
+    """Evaluates a model of which only the scores for the samples at `indices` are known."""
+    task = feed.task.with_thresholds(thresholds)
+    objective = objective.removeprefix("val_")
+    prediction = Prediction(task, scores, feed.labels(indices), None, {}, 0.0, 0.0)
     name = task.known_metric(objective)
     judge = Judge(prediction, indices, feed, feed.data, show_life)
     metrics = prediction.metrics(*task.metrics)
-    return _report(judge, metrics, name, objective, lambda rows: task.measure(name, scores[rows], labels[rows]))
+    return _report(judge, metrics, name, objective, _on_rows(partial(task.measure, name), prediction))
 
 
 def unseen_rows(members: Sequence[Assignment], feed: Feed) -> Array:
-    """The test split. Without one, the validation samples serve, unless some member has learned from them."""
+    """The test samples. Without any, the validation samples serve, unless some member has learned from them."""
     if len(feed.split.test) or any(each.refit or each.fold is not None for each in members):
         return feed.split.test
     return feed.split.validation
 
 
 def scores_of(outputs: Array, task: Task) -> Array:
-    """From a delivered model's outputs. An integer file rounds a small probability to 0, which has no logarithm."""
-    if task.rules.has_classes and not ((outputs > 0) & (outputs < _INTEGER_STEP)).any():
+    """The scores behind a delivered model's outputs."""
+    may_be_rounded = not ((outputs > 0) & (outputs < _INTEGER_STEP)).any()
+    if task.rules.has_classes and may_be_rounded:
+        # An integer file rounds a small probability to 0, which has no logarithm.
         outputs = outputs.clip(_INTEGER_STEP / 2, 1 - _INTEGER_STEP / 2)
     return task.scores(outputs.astype(np.float64))
 
@@ -108,16 +122,22 @@ def _report(judge: Judge, metrics: dict[str, float], name: str, objective: str, 
     """`name` is the metric that stands for the objective, and `measure` measures it."""
     prediction, feed, indices = judge.prediction, judge.feed, judge.indices
     task, scores, labels = prediction.task, prediction.scores, prediction.labels
-    is_users_own = name in prediction.own_metrics and name != task.merit
-    interval = judge.interval(measure, metrics[name], None if is_users_own else task.share_of(name, scores, labels))
+    if _is_users_own(name, prediction):
+        interval = judge.interval(measure, metrics[name], None)
+        guess = judge.guess(name, None)
+    else:
+        interval = judge.interval(measure, metrics[name], task.share_of(name, scores, labels))
+        guess = judge.guess(name, interval)
+    side: Literal["test", "validation"] = "test" if len(feed.split.test) else "validation"
+    stand_in = None if name == objective else name
     return Evaluation(
-        split="test" if len(feed.split.test) else "validation",
+        split=side,
         samples=len(labels),
         score=task.reported(name, metrics[name]),
-        metric=None if name == objective else name,
+        metric=stand_in,
         interval=(task.reported(name, interval[0]), task.reported(name, interval[1])),
         metrics={key: task.reported(key, value) for key, value in metrics.items() if np.isfinite(value)},
-        guess=judge.guess(name, None if is_users_own else interval),
+        guess=guess,
         unfamiliar=judge.unfamiliar(name, measure),
         warnings=tuple(judge.warnings()),
         **task.report(scores, labels, indices, feed.data.source),
@@ -125,21 +145,45 @@ def _report(judge: Judge, metrics: dict[str, float], name: str, objective: str, 
 
 
 def _mean(predictions: Sequence[Prediction], network: Network) -> Prediction:
-    first, readout = predictions[0], network.readout
+    """An ensemble's prediction. The user's own metrics are measured anew, where they can be."""
+    first = predictions[0]
     if len(predictions) == 1:
         return first
     mean = np.mean([first.task.predictions(each.scores) for each in predictions], axis=0)
-    scores, outputs, own = first.task.scores(mean), None, {}
+    outputs = None
+    own_metrics = {}
     if first.outputs is not None:
-        outputs = readout.outputs(mean)
+        outputs = network.readout.outputs(mean)
         measured = network.compilation.measure(outputs, first.labels)
-        own = {name: value for name, value in measured.items() if name in first.own_metrics}
-    return replace(first, scores=scores, outputs=outputs, own_metrics=own, penalty=0.0)
+        own_metrics = {name: value for name, value in measured.items() if name in first.own_metrics}
+    return replace(first, scores=first.task.scores(mean), outputs=outputs, own_metrics=own_metrics, penalty=0.0)
+
+
+def _with_thresholds(prediction: Prediction, task: Task, thresholds: Mapping[str, float]) -> Prediction:
+    own_metrics = prediction.own_metrics
+    if thresholds:
+        # The user's own recall or precision knows nothing of a threshold, so the task's takes its place.
+        overruled = set(task.metrics) - {"loss"}
+        own_metrics = {name: value for name, value in own_metrics.items() if name not in overruled}
+    return replace(prediction, task=task.with_thresholds(thresholds), own_metrics=own_metrics)
+
+
+def _is_users_own(name: str, prediction: Prediction) -> bool:
+    """Whether the user's own code measured that metric. The merit is always the task's."""
+    return name in prediction.own_metrics and name != prediction.task.merit
+
+
+def _on_rows(metric: Callable[[Array, Array], float], prediction: Prediction) -> Measure:
+    """A `Measure`, from a function of scores and labels."""
+    return lambda rows: metric(prediction.scores[rows], prediction.labels[rows])
 
 
 def _measure(name: str, prediction: Prediction, network: Network) -> Measure | None:
-    task, compilation, outputs, labels = prediction.task, network.compilation, prediction.outputs, prediction.labels
-    is_own = name != task.merit and name in prediction.own_metrics
-    if is_own and outputs is not None and name in compilation.measure(outputs, labels):
+    """That metric as the user's compiled model measures it, or else as the task does. None if neither can."""
+    compilation = network.compilation
+    outputs, labels = prediction.outputs, prediction.labels
+    if _is_users_own(name, prediction) and outputs is not None and name in compilation.measure(outputs, labels):
         return lambda rows: compilation.measure(outputs[rows], labels[rows]).get(name, np.nan)
-    return (lambda rows: task.measure(name, prediction.scores[rows], labels[rows])) if name in task.metrics else None
+    if name in prediction.task.metrics:
+        return _on_rows(partial(prediction.task.measure, name), prediction)
+    return None

@@ -29,6 +29,7 @@ from cnntune.spec.wire.reports import Assessment, Comparison, Subset
 from cnntune.worker.training.backbones.solving import blocks
 from cnntune.worker.training.evaluation import evaluate_scores, scores_of
 from cnntune.worker.training.export.carded import CardedModel
+from cnntune.worker.training.judging import units_of
 from cnntune.worker.training.review.comparing import Answers, compare
 from cnntune.worker.training.review.vocabulary import translated
 from cnntune.worker.training.tasks import task_for
@@ -38,14 +39,14 @@ Progress = Callable[[int, int], None]
 """Samples done, and in all."""
 
 _PREPARATION = ("fit", "background", "color", "window", "stride", "row_shape", "task")
-"""Options that have to be the model's own."""
+"""Import options that shape a sample. The model's own always hold."""
 _READING = ("labels_from", "label_column", "labels", "uncertain", "layout", "channels")
-"""Options that suit data which is laid out as the training data was."""
+"""Import options that say how the data is laid out. The model's own are tried first."""
 
 
 @dataclass
 class _Scored:
-    """A data set with its labels in one model's terms, and that model's scores for the samples that it can be asked."""
+    """A data set with its labels in one model's terms, and that model's scores for the samples in `split.test`."""
 
     info: DatasetInfo
     data: PackedSet
@@ -54,6 +55,7 @@ class _Scored:
     y: Array
     scores: Array
     unknown: dict[str, int]
+    """The classes or tags that the model lacks, with their numbers of samples."""
 
     def labels(self, indices: Any) -> Array:
         return self.task.labels(self.y[indices])
@@ -70,17 +72,24 @@ def assess(
     limits: Limits,
     progress: Progress = lambda done, total: None,
 ) -> Assessment:
-    """Of the first model, beside any second. `options` are import options, for data that is laid out otherwise."""
+    """Evaluates the first model on `source`, and compares it with any second.
+
+    `options` are import options, for data that is not laid out as the training data was.
+    """
     with tempfile.TemporaryDirectory(prefix="cnntune-") as folder:
-        own, *others = (
-            _score(model, _packed(source, options, model.card.data, Path(folder, str(number)), limits), progress)
-            for number, (_, model) in enumerate(models)
-        )
+        scored = []
+        for number, (_, model) in enumerate(models):
+            data = _packed(source, options, model.card.data, Path(folder, str(number)), limits)
+            scored.append(_score(model, data, progress))
+        own, *others = scored
         path, model = models[0]
-        name, rows = own.task.known_metric(model.card.objective), own.split.test
-        report = evaluate_scores(own.scores, rows, name, model.card.thresholds, own, lambda: None)
+        name = own.task.known_metric(model.card.objective)
+        report = evaluate_scores(own.scores, own.split.test, name, model.card.thresholds, own, lambda: None)
         seen = _seen_and_unseen(own, path, name)
-        comparison = _compare(own, others[0], name) if others else None
+        comparison = None
+        if others:
+            comparison = _compare(own, others[0], name)
+    # The advice to raise `dataset.test` is for a search. Here every sample is scored already.
     warnings = (
         *_warnings(own, is_recorded=bool(seen)),
         *(each for each in report.warnings if "dataset.test" not in each),
@@ -92,15 +101,8 @@ def assess(
 def _packed(
     source: Path | str, options: Mapping[str, Any], like: DatasetInfo, folder: Path, limits: Limits
 ) -> PackedSet:
-    prepared = like.options.model_dump(include=set(_PREPARATION), exclude_none=True) | {"redraw": True}
-    prepared |= {"task": like.task, "image_size": like.shape[:2] if like.kind == "images" else None}
-    if like.audio:
-        rate = like.audio.sample_rate
-        prepared["audio"] = {"sample_rate": rate, "seconds": like.audio.length / rate, "features": "raw"}
-    if like.table:
-        prepared["input_columns"] = [
-            int(name) if name.isdecimal() and like.table.columns[0] == "1" else name for name in like.table.columns
-        ]
+    """Imports `source` into `folder`, with its samples prepared as those of `like` were."""
+    prepared = _preparation_of(like)
 
     def pack(reading: Mapping[str, Any]) -> None:
         given = validate(ImportOptions, {**reading, **options, **prepared}, "dataset")
@@ -109,6 +111,7 @@ def _packed(
     try:
         pack(like.options.model_dump(include=set(_READING), exclude_none=True))
     except InputError:
+        # The data is laid out in another way, so only the renaming of labels carries over.
         pack(like.options.model_dump(include={"labels"}, exclude_none=True))
     data = PackedSet.open(folder)
     if data.info.kind != like.kind or (not like.audio and data.info.shape != like.shape):
@@ -117,54 +120,92 @@ def _packed(
     return data
 
 
+def _preparation_of(like: DatasetInfo) -> dict[str, Any]:
+    """The import options that give samples of the same form as that data set's."""
+    options = like.options.model_dump(include=set(_PREPARATION), exclude_none=True)
+    options |= {"redraw": True, "task": like.task, "image_size": None}
+    if like.kind == "images":
+        options["image_size"] = like.shape[:2]
+    if like.audio:
+        rate = like.audio.sample_rate
+        options["audio"] = {"sample_rate": rate, "seconds": like.audio.length / rate, "features": "raw"}
+    if like.table:
+        columns = like.table.columns
+        options["input_columns"] = [_column_option(name, is_numbered=columns[0] == "1") for name in columns]
+    return options
+
+
+def _column_option(name: str, *, is_numbered: bool) -> int | str:
+    """The columns of a table without a header are named "1", "2" and so on. An option gives those as numbers."""
+    if is_numbered and name.isdecimal():
+        return int(name)
+    return name
+
+
 def _score(model: CardedModel, data: PackedSet, progress: Progress) -> _Scored:
     info = model.card.data.model_copy(update={"positive": next(iter(model.card.thresholds), None)})
     y, is_known, unknown = translated(data.y, data.info, info)
-    rows = np.flatnonzero(is_known & (np.load(data.folder / layout.SPLIT)[2] != layout.LEFT_OUT))
+    _, _, sides = np.load(data.folder / layout.SPLIT)
+    rows = np.flatnonzero(is_known & (sides != layout.LEFT_OUT))
     if not len(rows):
         raise InputError(
             f"The model knows none of these labels: {some(list(unknown))}. It has {some(list(info.classes))}. "
             "Rename them with the option `labels`."
         )
-    outputs, factor = [], _brightest(info) / _brightest(data.info)
+    factor = _brightest(info) / _brightest(data.info)
+    outputs = []
     for batch in blocks(rows, model.batch_size):
         outputs.append(model.outputs(factor * data.gather(batch).reshape(len(batch), *info.input_shape)))
         progress(sum(map(len, outputs)), len(rows))
     task = task_for(info).with_thresholds(model.card.thresholds)
-    return _Scored(info, data, Split(rows, rows[:0], rows), task, y, scores_of(np.concatenate(outputs), task), unknown)
+    # The samples stand on the training side too, since the guess that the model is held against needs their labels.
+    split = Split(rows, rows[:0], rows)
+    return _Scored(info, data, split, task, y, scores_of(np.concatenate(outputs), task), unknown)
 
 
 def _brightest(info: DatasetInfo) -> float:
-    """Arrays of pixels may run to 1, where picture files run to 255."""
-    return 1.0 if info.kind != "images" or info.levels or info.scaling == Scaling() else 255.0
+    """The value of white: 255 in a picture file, but an array of pixels may run to 1. It is 1 for all other data."""
+    if info.kind != "images" or info.levels or info.scaling == Scaling():
+        return 1.0
+    return 255.0
 
 
 def _seen_and_unseen(scored: _Scored, model: Path, name: str) -> dict[str, Subset | None]:
-    """Empty if there is no record of the model's training samples."""
+    """The scores of the samples that the model was trained on, and of those that its search never saw.
+
+    Empty if there is no record of the model's samples.
+    """
     if (record := _record_of(model)) is None:
         return {}
-    rows, audio = scored.split.test, scored.info.audio
+    rows = scored.split.test
+    audio = scored.info.audio
     digests = scored.data.digests[rows]
     if audio and audio.spectrogram:
         digests = digests_of(features(scored.data.x[row, :, 0], audio).astype(np.float32) for row in rows)
     is_trained_on = np.isin(digests, record.trained_on)
     parts = {"trained_on": is_trained_on, "unseen": ~is_trained_on & ~np.isin(digests, record.chosen_on)}
-    return {
-        key: Subset(samples=part.sum(), score=scored.answers.at(part).measure(name)) if part.any() else None
-        for key, part in parts.items()
-    }
+    subsets: dict[str, Subset | None] = dict.fromkeys(parts)
+    for key, part in parts.items():
+        if part.any():
+            subsets[key] = Subset(samples=part.sum(), score=scored.answers.at(part).measure(name))
+    return subsets
 
 
 def _record_of(model: Path) -> SampleRecord | None:
-    """A converted file goes by the `best.keras` beside it, if that is the same model."""
+    """The model's record of its samples. A converted file uses that of the same trial's `best.keras` beside it."""
     model = model_in(model)
-    if (record := SampleRecord.read(model)) or not (original := model_in(model.parent)).is_file():
+    if record := SampleRecord.read(model):
         return record
+    original = model_in(model.parent)
+    if not original.is_file():
+        return None
     try:
-        own, its = read_card(model), read_card(original)
+        card, original_card = read_card(model), read_card(original)
     except InputError:
         return None
-    return SampleRecord.read(original) if (own.search_id, own.trial) == (its.search_id, its.trial) else None
+    if (card.search_id, card.trial) != (original_card.search_id, original_card.trial):
+        return None
+    return SampleRecord.read(original)
 
 
 def _compare(own: _Scored, other: _Scored, name: str) -> Comparison:
@@ -175,14 +216,16 @@ def _compare(own: _Scored, other: _Scored, name: str) -> Comparison:
     if not shared:
         raise InputError("The two models cut the data into different samples, or share no class.", "--against")
     places, other_places = (np.array([found[key] for key in shared]) for found in (mine, theirs))
-    units = np.load(own.data.folder / layout.SPLIT)[1][own.split.test[places]]
+    units = units_of(own.data)[own.split.test[places]]
     return compare(own.answers.at(places), other.answers.at(other_places), name, [key[0] for key in shared], units)
 
 
 def _by_source(scored: _Scored) -> dict[tuple[str | None, int, int], int]:
     """Each scored sample's place, by its file, which of the file's windows it is, and how many those are."""
     sources = [scored.data.source(row) for row in scored.split.test.tolist()]
-    totals, so_far, places = Counter(sources), Counter[str | None](), {}
+    totals = Counter(sources)
+    so_far: Counter[str | None] = Counter()
+    places = {}
     for place, source in enumerate(sources):
         places[source, so_far[source], totals[source]] = place
         so_far[source] += 1
@@ -190,13 +233,13 @@ def _by_source(scored: _Scored) -> dict[tuple[str | None, int, int], int]:
 
 
 def _warnings(scored: _Scored, *, is_recorded: bool) -> list[str]:
-    warnings, data = [], scored.data.info
+    data = scored.data.info
+    warnings = []
     if unknown := scored.unknown:
-        fate = (
-            "They are ignored"
-            if data.rules.is_independent
-            else f"{counted(sum(unknown.values()), 'sample is', 'samples are')} left out"
-        )
+        if data.rules.is_independent:
+            fate = "They are ignored"
+        else:
+            fate = f"{counted(sum(unknown.values()), 'sample is', 'samples are')} left out"
         warnings.append(f"The model does not know {some(list(unknown), 10)}. {fate}.")
     if data.skipped_count:
         first = data.skipped[0]

@@ -12,6 +12,7 @@ from cnntune.dataset.decoders.samples import only_sample_in
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.errors import InputError, suggest
 from cnntune.spec.limits import Limits
+from cnntune.spec.tasks.base import TaskRules
 from cnntune.spec.wire.model_card import ModelCard
 from cnntune.worker.training.export.carded import CardedModel
 from cnntune.worker.training.export.frontend import after_spectrogram
@@ -22,12 +23,21 @@ from cnntune.worker.training.tasks.base import Array
 
 _SHOWN_SIDES = (384, 1024)
 """The least and the most that the longer side of a drawing has."""
-_HEAT_COLOUR, _MOST_COVER, _DIMMING = (255, 40, 0), 0.6, 0.45
-_TINY = 1e-38
+_HEAT_COLOUR = (255, 40, 0)
+_MOST_COVER = 0.6
+"""The opacity of the colour at the hottest place, where the picture must still show through."""
+_DIMMING = 0.45
+"""The share of its brightness that a place without heat loses."""
+_SMALLEST_PROBABILITY = 1e-38
+"""About the least that float32 holds. It stands in for 0, which has no logarithm."""
+_ROUNDING = 1e-7
+"""About the least that float32 can take off 1. It stands in where every probability of the rest was rounded to 0."""
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """A heat map for one of a model's outputs on one sample, with the picture to draw it on."""
+
     label: str
     """The class, tag or target that it is about."""
     heat: Array
@@ -46,17 +56,20 @@ class Explanation:
 
 
 def explain_file(model: CardedModel, file: Path, label: str | None, limits: Limits) -> Explanation:
-    """Of a long recording, it takes the window that speaks most for the answer."""
-    sample, info = only_sample_in(file, model.card.data, limits), model.card.data
+    """Explains the answer for a file, or the output `label`. Of a long recording, it takes the strongest window."""
+    sample = only_sample_in(file, model.card.data, limits)
     outputs = model.outputs(sample.inputs)
     column = _column(model.card, model.pooled(sample, outputs), label)
     explanation = _explain(model.outputs, model, sample.inputs[outputs[:, column].argmax()], column)
-    return _on_the_file(explanation, file, model.card) if info.kind == "images" else explanation
+    if model.card.data.kind == "images":
+        return _on_the_file(explanation, file, model.card)
+    return explanation
 
 
 def explain_sample(model: DeliveredModel, data: PackedSet, index: int, label: str | None) -> Explanation:
-    """For a sample of the model's own data set."""
-    sample, info = data.gather([index])[0].astype(np.float32), model.card.data
+    """Explains the answer for a sample of the model's own data set, or the output `label`."""
+    info = model.card.data
+    sample = data.gather([index])[0].astype(np.float32)
     run: Callable[[Array], Array] = model.outputs
     if info.audio and info.audio.spectrogram:
         run = _runner_of(after_spectrogram(model.keras))
@@ -70,22 +83,30 @@ def _runner_of(network: keras.Model) -> Callable[[Array], Array]:
 
 
 def _explain(run: Callable[[Array], Array], model: CardedModel, sample: Array, column: int) -> Explanation:
-    info, canvas = model.card.data, canvas_for(sample, model.card.data)
+    info = model.card.data
+    canvas = canvas_for(sample, info)
     answer = run(sample[None])[0, column]
 
     def evidence(boxes: list[Box]) -> Array:
         batches = (boxes[start : start + model.batch_size] for start in range(0, len(boxes), model.batch_size))
         outputs = np.concatenate([run(np.stack(list(map(canvas.without, batch)))) for batch in batches]).astype(float)
-        own = outputs[:, column]
-        if not info.classes:
-            return np.asarray(-np.abs(own - answer))
-        # Log-odds still move where a probability has long been rounded to 1.
-        rest = 1 - own if info.rules.is_independent else np.delete(outputs, column, axis=1).sum(axis=1)
-        least = _TINY if (rest > 0).any() else 1e-7
-        return np.asarray(np.log(own.clip(least)) - np.log(rest.clip(least)))
+        if not info.rules.has_classes:
+            # Any change of a predicted number counts against it.
+            return np.asarray(-np.abs(outputs[:, column] - answer))
+        return _log_odds(outputs, column, info.rules)
 
     names = list(info.classes) or info.target_names
     return Explanation(names[column], heat_map(canvas.shape, evidence), canvas.picture())
+
+
+def _log_odds(outputs: Array, column: int, rules: TaskRules) -> Array:
+    """One output's log-odds. Taken against the other classes, they still move where its probability is rounded to 1."""
+    own = outputs[:, column]
+    rest = 1 - own
+    if rules.is_exclusive:
+        rest = np.delete(outputs, column, axis=1).sum(axis=1)
+    least = _SMALLEST_PROBABILITY if (rest > 0).any() else _ROUNDING
+    return np.asarray(np.log(own.clip(least)) - np.log(rest.clip(least)))
 
 
 def _column(card: ModelCard, outputs: Array, label: str | None) -> int:
@@ -93,8 +114,10 @@ def _column(card: ModelCard, outputs: Array, label: str | None) -> int:
     names = list(card.data.classes) or card.data.target_names
     if label is None and card.data.rules.is_exclusive:
         label = card.answer("", outputs.tolist())["label"]
+    if label is None and card.data.rules.has_classes:
+        return int(outputs.argmax())
     if label is None:
-        return int(outputs.argmax()) if card.data.classes else 0
+        return 0
     if label not in names:
         raise InputError(f"The model has no {label!r}. {suggest(label, names)}", "label")
     return names.index(label)
@@ -109,10 +132,14 @@ def _on_the_file(explanation: Explanation, file: Path, card: ModelCard) -> Expla
             photo = ImageOps.exif_transpose(stored).convert("RGB")
     except UnidentifiedImageError:
         return explanation
-    (height, width), fit = explanation.heat.shape, card.data.options.fit
-    ratios = photo.width / width, photo.height / height
-    across, down = ratios if fit == "stretch" else [(min if fit == "crop" else max)(ratios)] * 2
+    height, width = explanation.heat.shape
+    across, down = photo.width / width, photo.height / height
+    if card.data.options.fit == "crop":
+        across = down = min(across, down)
+    elif card.data.options.fit != "stretch":
+        across = down = max(across, down)
     seen = Image.fromarray(_resized(explanation.heat, (round(width * across), round(height * down))))
+    # Cropping beyond the edge fills in zeros, for the parts of the photo that the model did not see.
     left, top = (seen.width - photo.width) // 2, (seen.height - photo.height) // 2
     heat = np.asarray(seen.crop((left, top, left + photo.width, top + photo.height)))
     return Explanation(explanation.label, heat, photo)

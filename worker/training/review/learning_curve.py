@@ -6,23 +6,28 @@ from cnntune.spec.noise import paired_deviation
 from cnntune.spec.objectives import is_maximized
 from cnntune.spec.wire.reports import LearningCurve
 from cnntune.worker.training.backbones.shares import stratified_share
-from cnntune.worker.training.backbones.solving import Read, Standardiser, blocks, solve
+from cnntune.worker.training.backbones.solving import MEASURED_SAMPLES, Read, Standardiser, blocks, solve
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.review.suspects import SHRINKAGE
 from cnntune.worker.training.tasks.base import Array
 
 _SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
-_MEASURED_SAMPLES = 2048
+_DEVIATIONS = 2
+"""The curve is rising if going from a quarter of the samples to all gains more than so many standard errors."""
 
 
 def learning_curve(read: Read, widths: list[int], train: Array, feed: Feed, objective: str) -> LearningCurve | None:
-    """`read` gives features that have learned nothing from the labels. None where the samples are too few to divide."""
-    task, validation = feed.task, feed.split.validation
+    """The validation score of a head that is solved on each of `_SHARES`. None if the samples are too few to divide.
+
+    `read` must give features that have learned nothing from the labels.
+    """
+    task = feed.task
+    validation = feed.split.validation
     name = task.known_metric(objective)
     parts = [stratified_share(train, feed.labels(train), share, task.rules) for share in _SHARES]
     if len({len(part) for part in parts}) < len(parts):
         return None
-    standardise = Standardiser.fit(read(parts[-1][:_MEASURED_SAMPLES]), widths)
+    standardise = Standardiser.fit(read(parts[-1][:MEASURED_SAMPLES]), widths)
 
     def score(rows: Array) -> float:
         weights = np.ones(task.info.outputs)
@@ -31,6 +36,9 @@ def learning_curve(read: Read, widths: list[int], train: Array, feed: Feed, obje
         return task.reported(name, task.measure(name, scores, feed.labels(validation)))
 
     scores = tuple(map(score, parts))
-    gain = (scores[-1] - scores[-3]) * (1 if is_maximized(name) else -1)
-    chance = 2 * paired_deviation(f"val_{name}", scores[-1], len(validation))
+    _, of_quarter, _, of_all = scores
+    gain = of_all - of_quarter
+    if not is_maximized(name):
+        gain = -gain
+    chance = _DEVIATIONS * paired_deviation(f"val_{name}", of_all, len(validation))
     return LearningCurve(metric=name, samples=tuple(map(len, parts)), scores=scores, is_rising=gain > chance)

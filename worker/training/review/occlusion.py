@@ -1,6 +1,6 @@
 """Finds where the evidence for an answer lies, by hiding one part of a sample after another (Zeiler and Fergus, 2014).
 
-It only asks the model, so it serves every kind and format alike, and sees through any crop that the model makes.
+It needs only the model's outputs, so it serves every kind of data and every format, whatever the model crops.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,28 +18,37 @@ Evidence = Callable[[list[Box]], Array]
 _COARSE_STEPS, _FINE_STEPS = 8, 16
 """A box is two steps wide. Coarse boxes cover all of the sample, and fine ones the part that matters most."""
 _FINE_REACH = 3
-"""In fine steps, to each side of the peak."""
+"""Fine boxes are tried up to so many fine steps from the coarse peak. A wider reach costs more passes of the model."""
 _BLUR = 0.6
-"""In fine steps."""
+"""The deviation of the Gaussian blur, in fine steps."""
 
 
 def heat_map(shape: tuple[int, int], evidence: Evidence) -> Array:
     """From 0 to 1: how much of its evidence the answer loses where that place is hidden."""
     coarse = list(_boxes(shape, _COARSE_STEPS))
-    whole, *hidden = evidence([(slice(0), slice(0)), *coarse])
-    heat = _spread(shape, coarse, whole - np.array(hidden))[0]
+    nothing = slice(0), slice(0)
+    whole, *hidden = evidence([nothing, *coarse])
+    heat = _mean_losses(shape, coarse, whole - np.array(hidden))
     peak = ndimage.center_of_mass(heat == heat.max())
     fine = [box for box in _boxes(shape, _FINE_STEPS) if _is_near(box, peak, shape)]
     if fine:
-        closer, is_covered = _spread(shape, fine, whole - evidence(fine))
-        # The fine boxes add detail. They count on top, since a wide mark survives each of them.
-        heat += closer * is_covered
-    # Blurring also puts the peak in the middle of a stretch where all boxes count alike.
-    heat = ndimage.gaussian_filter(heat, [_BLUR * side / _FINE_STEPS * (side > _COARSE_STEPS) for side in shape])
+        # The fine heat is added to the coarse, and does not replace it: no fine box hides all of a wide mark.
+        heat += _mean_losses(shape, fine, whole - evidence(fine))
+    # Blurring also puts the peak in the middle of a region where all boxes count alike.
+    heat = ndimage.gaussian_filter(heat, [_blur_along(side) for side in shape])
     return np.asarray(heat / (heat.max() or 1), np.float32)
 
 
+def _blur_along(side: int) -> float:
+    if side <= _COARSE_STEPS:
+        # These are a signal's few channels, or the like. Each has its own boxes, and is not blurred into the next.
+        return 0.0
+    return _BLUR * side / _FINE_STEPS
+
+
 def _boxes(shape: tuple[int, int], steps: int) -> Iterator[Box]:
+    """Boxes that overlap by half and cover the shape. Along a side no longer than `steps`, each is one place wide."""
+
     def spans(side: int) -> list[slice]:
         if side <= steps:
             return [slice(start, start + 1) for start in range(side)]
@@ -56,10 +65,10 @@ def _is_near(box: Box, peak: tuple[float, ...], shape: tuple[int, int]) -> bool:
     )
 
 
-def _spread(shape: tuple[int, int], boxes: list[Box], losses: Array) -> tuple[Array, Array]:
-    """For each place: the mean loss of the boxes that hold it, and whether any does."""
+def _mean_losses(shape: tuple[int, int], boxes: list[Box], losses: Array) -> Array:
+    """For each place: the mean loss of evidence of the boxes that hold it, or 0 if none does."""
     totals, counts = np.zeros(shape), np.zeros(shape)
     for box, loss in zip(boxes, losses.clip(0), strict=True):
         totals[box] += loss
         counts[box] += 1
-    return totals / counts.clip(1), counts > 0
+    return np.asarray(totals / counts.clip(1))

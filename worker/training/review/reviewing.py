@@ -1,4 +1,4 @@
-"""Looks back on a search's data with its winner: doubtful labels, the worth of more, and the earlier search's model."""
+"""Reviews a search's data with its winner: doubtful labels, a learning curve, and a comparison with an older model."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from cnntune.dataset.grouping.continuing import earlier_places
-from cnntune.dataset.packed import layout
 from cnntune.dataset.packed.handover import Handover, places_in
 from cnntune.dataset.packed.sample_record import SampleRecord
 from cnntune.runtime.hardware import usable_cores
@@ -22,6 +21,7 @@ from cnntune.worker.training.backbones.solving import Read
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.evaluation import scores_of
 from cnntune.worker.training.export.integers.refitting import features_for, output_layer
+from cnntune.worker.training.judging import units_of
 from cnntune.worker.training.lone_samples import at_least_two
 from cnntune.worker.training.preparation.prepared import Prepared
 from cnntune.worker.training.review.comparing import Answers, compare
@@ -40,26 +40,28 @@ class HeadInput(NamedTuple):
 
     read: Read
     widths: list[int]
+    """How many of the features each backbone gives."""
     train: Array
-    """The training samples that it can be had for at no great cost."""
+    """The training samples to use. Of a pretrained model, those are the share whose features are cached."""
 
 
 @contextmanager
 def backbone_features(prepared: Prepared, weights: Arrays | None, workspace: Workspace) -> Iterator[HeadInput]:
-    """`weights` are those of any tuned blocks."""
+    """The head's input in a pretrained model. `weights` are those of any tuned blocks."""
     assignment = prepared.assignment
     model = pretrained_at(assignment.plan, assignment.params)
     assert model is not None
     # The search is over, so the other workers' cores are free.
-    body = FeatureExtractor(assignment.plan, assignment.params, prepared.feed, workspace, usable_cores(), weights)
-    with body.opened():
+    extractor = FeatureExtractor(assignment.plan, assignment.params, prepared.feed, workspace, usable_cores(), weights)
+    with extractor.opened():
         train = np.sort(rows_to_learn_from(prepared.feed, model.head.share))
-        yield HeadInput(lambda rows: body.read(rows, workspace.show_life), body.widths, train)
+        yield HeadInput(lambda rows: extractor.read(rows, workspace.show_life), extractor.widths, train)
 
 
 def network_features(network: Network, prepared: Prepared, show_life: Callable[[], None]) -> HeadInput | None:
-    """None for a model that does not end in one dense layer."""
-    feed, layer = prepared.feed, output_layer(network.model, prepared.feed.info.outputs)
+    """The last layer's input in any other model. None if it does not end in one dense layer."""
+    feed = prepared.feed
+    layer = output_layer(network.model, feed.info.outputs)
     if layer is None or not network.takes_samples:
         return None
     forward = tf.function(features_for(layer, network), reduce_retracing=True)
@@ -69,13 +71,17 @@ def network_features(network: Network, prepared: Prepared, show_life: Callable[[
         for batch in feed.samples(feed.rows_of(rows), _BATCH):
             parts.append(at_least_two(forward, batch).numpy())
             show_life()
-        return np.asarray(np.concatenate(parts).reshape(len(rows), -1, parts[0].shape[1]).mean(axis=1), np.float32)
+        by_window = np.concatenate(parts).reshape(len(rows), -1, parts[0].shape[1])
+        return np.asarray(by_window.mean(axis=1), np.float32)
 
     return HeadInput(read, [layer.kernel.shape[0]], prepared.raw.split.train)
 
 
 def suspects_of(features: HeadInput, feed: Feed) -> tuple[Suspect, ...]:
-    """The test split's labels have no part in it, so correcting the others cannot carry them into training."""
+    """The samples whose labels are most in doubt, on every side.
+
+    No test label is learned from, so correcting the other labels cannot leak the test side into training.
+    """
     split = feed.split
     known = np.union1d(features.train, split.validation)
     scores = unseen_scores(features.read, features.widths, known, split.test, feed.labels(known), feed.task)
@@ -87,23 +93,30 @@ def curve_of(features: HeadInput, feed: Feed, objective: str) -> LearningCurve |
 
 
 def against_earlier(keras_file: Path, handover: Path, feed: Feed) -> Comparison | None:
-    """On the samples that both models were scored on, with today's labels. Neither model is run again."""
-    earlier, record, card = Handover.read(handover), SampleRecord.read(keras_file), read_card(keras_file)
+    """Compares the winner with the earlier search's model, on the samples that both were scored on.
+
+    It goes by the present labels and by stored outputs, so neither model is run. None if they share no sample.
+    """
+    earlier = Handover.read(handover)
+    record = SampleRecord.read(keras_file)
+    card = read_card(keras_file)
     if record is None or not len(record.scored_rows) or not len(earlier.test_rows):
         return None
-    rows, before = record.scored_rows, earlier.summary.data
+    rows = record.scored_rows
+    earlier_info = earlier.summary.data
     sources = [feed.data.source(row) or "" for row in rows.tolist()]
     places = places_in(earlier.test_rows, earlier_places(earlier, feed.data.digests[rows], sources))
-    in_its_terms = translated(feed.data.y[rows], feed.info, before)
+    in_its_terms = translated(feed.data.y[rows], feed.info, earlier_info)
     shared = np.flatnonzero((places >= 0) & in_its_terms.is_known)
     if not len(shared):
         return None
-    task, earlier_task = feed.task.with_thresholds(card.thresholds), task_for(before)
+    task = feed.task.with_thresholds(card.thresholds)
+    earlier_task = task_for(earlier_info)
     own = Answers(task, scores_of(record.outputs, task), feed.labels(rows)).at(shared)
     other = Answers(
         earlier_task.with_thresholds(earlier.summary.thresholds),
         scores_of(earlier.test_outputs[places[shared]], earlier_task),
         earlier_task.labels(in_its_terms.y[shared]),
     )
-    units = np.load(feed.data.folder / layout.SPLIT)[1][rows[shared]]
+    units = units_of(feed.data)[rows[shared]]
     return compare(own, other, task.known_metric(card.objective), [sources[place] for place in shared], units)

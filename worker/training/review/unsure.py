@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from cnntune.dataset.decoders.samples import Sample
+from cnntune.spec.tasks.base import TaskRules
 from cnntune.spec.tasks.multilabel import DEFAULT_THRESHOLD
 from cnntune.worker.training.export.carded import CardedModel
 
 Answer = dict[str, Any]
 
 _NOISE = 0.05
-"""Of a sample's own standard deviation."""
+"""The noise that a regression is shaken with, as a share of the sample's own standard deviation."""
 
 
 def least_sure(model: CardedModel, samples: Iterable[Sample], count: int) -> list[Answer]:
@@ -23,24 +24,31 @@ def least_sure(model: CardedModel, samples: Iterable[Sample], count: int) -> lis
 
 
 def _with_doubts(model: CardedModel, samples: Iterator[Sample]) -> Iterator[Answer]:
+    rules = model.card.data.rules
     while batch := list(islice(samples, model.batch_size)):
         answers = model.answers(batch)
-        doubts = map(_nearness_to_a_tie, answers) if model.card.data.classes else _instability(model, batch, answers)
+        doubts: Iterable[float]
+        if rules.has_classes:
+            doubts = [_nearness_to_a_tie(answer, rules) for answer in answers]
+        else:
+            doubts = _instability(model, batch, answers)
         yield from (answer | {"doubt": float(doubt)} for answer, doubt in zip(answers, doubts, strict=True))
 
 
-def _nearness_to_a_tie(answer: Answer) -> float:
+def _nearness_to_a_tie(answer: Answer, rules: TaskRules) -> float:
     """1 where the two likeliest classes tie, or a probability lies at its threshold."""
-    chances, thresholds = answer["probabilities"], answer.get("thresholds", {})
-    if thresholds or "labels" in answer:
-        decided = chances if "labels" in answer else thresholds
-        return float(1 - min(abs(chances[name] - thresholds.get(name, DEFAULT_THRESHOLD)) for name in decided))
-    first, second = heapq.nlargest(2, chances.values())
+    probabilities = answer["probabilities"]
+    thresholds = answer.get("thresholds", {})
+    if rules.is_independent:
+        thresholds = {name: thresholds.get(name, DEFAULT_THRESHOLD) for name in probabilities}
+    if thresholds:
+        return float(1 - min(abs(probabilities[name] - threshold) for name, threshold in thresholds.items()))
+    first, second = heapq.nlargest(2, probabilities.values())
     return float(1 - (first - second))
 
 
 def _instability(model: CardedModel, batch: list[Sample], answers: list[Answer]) -> Iterator[float]:
-    """A number comes with no confidence. How far slight noise moves it, in the target's deviations, stands in."""
+    """How far slight noise moves each answer, in the target's deviations. A regression has no confidence to go by."""
 
     def with_noise(sample: Sample) -> Sample:
         noise = np.random.default_rng(0).normal(0, _NOISE * sample.inputs.std(), sample.inputs.shape)
