@@ -29,9 +29,8 @@ def tensors_of(name):
 def openvino(block_range, adapter, samples, bfloat16=False):
     from cnntune.worker.training.backbones.openvino_pass import OpenVinoPass
 
-    return OpenVinoPass(block_range, adapter, tensors_of(block_range.name), samples.dtype, 1, bfloat16=bfloat16)(
-        samples
-    )
+    run = OpenVinoPass(block_range, adapter, tensors_of(block_range.name), samples.dtype, 1, bfloat16=bfloat16)
+    return run(samples)
 
 
 def error(found, expected):
@@ -42,11 +41,9 @@ def error(found, expected):
 def test_both_runtimes_give_the_publishers_features(name):
     from cnntune.worker.training.backbones.frozen import keras_model
 
-    block_range, adapter, recorded = (
-        BlockRange(name, SIDE),
-        InputAdapter.of_pixels((SIDE, SIDE, 3), CATALOGUE[name]),
-        RECORDED[name],
-    )
+    block_range = BlockRange(name, SIDE)
+    adapter = InputAdapter.of_pixels((SIDE, SIDE, 3), CATALOGUE[name])
+    recorded = RECORDED[name]
     model = keras_model(block_range, adapter, tensors_of(name))
     rows = model(pictures().astype("float32")).numpy(), openvino(block_range, adapter, pictures())
     assert error(*rows) < 1e-3
@@ -118,10 +115,8 @@ def test_faint_detail_on_a_high_level_survives_an_input_in_bfloat16():
     from cnntune.worker.training.backbones.openvino_pass import OpenVinoPass
 
     samples = 30_000 + pictures(64)[..., :1].astype(np.float32)
-    block_range, adapter = (
-        BlockRange("mobilenet_v3_small", 64),
-        InputAdapter((64, 64, 1), (1 / 64,) * 3, (-30_128 / 64,) * 3),
-    )
+    block_range = BlockRange("mobilenet_v3_small", 64)
+    adapter = InputAdapter((64, 64, 1), (1 / 64,) * 3, (-30_128 / 64,) * 3)
     run = OpenVinoPass(block_range, adapter, tensors_of(block_range.name), samples.dtype, 1, bfloat16=False)
     queue = run._queue
 

@@ -179,10 +179,8 @@ def test_a_refit_adds_the_validation_samples_to_the_share_that_its_trial_had(tra
 def test_a_sample_is_left_out_with_its_copies(width, copies):
     random = np.random.default_rng(0)
     x = random.normal(size=(120 // copies, width)).repeat(copies, 0) + 0.1 * random.normal(size=(120, width))
-    x, y = (
-        (x - x.mean(0)).astype(np.float32),
-        random.normal(size=(120 // copies, 1)).repeat(copies, 0).astype(np.float32),
-    )
+    x = (x - x.mean(0)).astype(np.float32)
+    y = random.normal(size=(120 // copies, 1)).repeat(copies, 0).astype(np.float32)
     without_first = Ridge(120, fit_intercept=False).fit(x[copies:], y[copies:, 0])
     left_out = _ridge(x.__getitem__, np.arange(120), y, 1.0, copies).left_out
     np.testing.assert_allclose(left_out[:copies, 0], without_first.predict(x[:copies]), atol=0.01)
@@ -205,10 +203,11 @@ def test_mirrored_copies_teach_what_the_samples_do_not_show(trainer, ten_digits,
 def test_a_step_sees_each_sample_in_one_of_its_mirrors(trainer, ten_digits, is_augmented):
     assignment, rows = pretrained(ten_digits, SMALL | {"fine_tune": 1}, {"flips": "horizontal"}), np.arange(20)
     feed = trainer._feed(assignment)
-    body, samples = FeatureExtractor(assignment.plan, {}, feed, trainer._workspace, 1, None), feed.data.gather(rows)
-    with body.opened():
-        [seen] = body.frozen_for_step(rows, samples if is_augmented else None, rows % 2)
-        plain, mirrored = (body.frozen[0][0].of(each) for each in (samples, samples[:, :, ::-1]))
+    extractor = FeatureExtractor(assignment.plan, {}, feed, trainer._workspace, 1, None)
+    samples = feed.data.gather(rows)
+    with extractor.opened():
+        [seen] = extractor.frozen_for_step(rows, samples if is_augmented else None, rows % 2)
+        plain, mirrored = (extractor.frozen[0][0].of(each) for each in (samples, samples[:, :, ::-1]))
     is_plain, is_mirrored = (np.isclose(seen, each, atol=1e-3).all(1) for each in (plain, mirrored))
     assert (is_plain != is_mirrored).all()
     assert is_mirrored.tolist() == (rows % 2 == 1).tolist()

@@ -86,12 +86,14 @@ def reddest(task):
 )
 def test_every_task_and_fit_points_at_the_place_in_the_file(task, fit, cnntune, tmp_path):
     changes = {"task": task, "shape": (SIDE, SIDE, 3), "options": ImportOptions(fit=fit)}
-    info = PICTURES.model_copy(update=changes | ({"classes": {}} if task == "regression" else {}))
+    options = []
+    if task == "regression":
+        changes["classes"] = {}
+        options = ["--label", "value_2"]
+    info = PICTURES.model_copy(update=changes)
     model = deliver(reddest(task), info, tmp_path / "best.keras")
     Image.fromarray(marked(np.random.default_rng(0), (20, 120), (100, 200), 14)).save(tmp_path / "wide.png")
-    shape, (row, column) = peak(
-        cnntune, model, tmp_path / "wide.png", *(["--label", "value_2"] * (task == "regression"))
-    )
+    shape, (row, column) = peak(cnntune, model, tmp_path / "wide.png", *options)
     assert (shape, abs(row - 27) < 12, abs(column - 127) < 12) == ((100, 200), True, True)
     assert cnntune("explain", model, tmp_path / "wide.png", "--out", tmp_path / "why.png").status == 0
     assert Image.open(tmp_path / "why.png").size == (384, 192)

@@ -17,13 +17,14 @@ from cnntune.worker.jobs import fits
 from tests.training.trials import Recorder, assign, train
 
 
-def scans(folder, **options):
+def scans(folder, own=False, **options):
     """20 patients with 6 scans each. Every fourth patient is ill, and the table's folds keep patients whole."""
-    random, lines = np.random.default_rng(0), [f"path,label,patient{',fold' * options.pop('own', False)}"]
+    random = np.random.default_rng(0)
+    lines = ["path,label,patient,fold"] if own else ["path,label,patient"]
     (folder / "scans").mkdir()
     for n in range(120):
         Image.fromarray(random.integers(256, size=(8, 8), dtype=np.uint8)).save(folder / "scans" / f"{n}.png")
-        fold = f",{n // 6 % 3}" if lines[0].endswith("fold") else ""
+        fold = f",{n // 6 % 3}" if own else ""
         lines.append(f"{n}.png,{'ill' if n // 6 % 4 == 0 else 'well'},p{n // 6}{fold}")
     (folder / "scans" / "labels.csv").write_text("\n".join(lines))
     import_dataset(folder / "scans", ImportOptions(**options), folder / "packed")

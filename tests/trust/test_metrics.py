@@ -1,4 +1,4 @@
-"""The objectives for imbalanced data, against scikit-learn's; thresholds; and the choice of an ensemble."""
+"""The objectives for imbalanced data, against scikit-learn's; thresholds; and the selection of an ensemble."""
 
 import numpy as np
 import pytest
@@ -66,10 +66,10 @@ def test_an_ensemble_takes_those_that_help_and_keeps_to_its_limit():
     task, labels = task_for(plan.info), noisy(4)[1]
     candidates = {seed: task.predictions(3 * noisy(4, seed)[0]) for seed in (0, 2, 3, 4)}
     candidates[1] = np.roll(candidates[0], 1, axis=1)
-    choice = choose(candidates, labels, task, plan, lambda members: len(members) <= 3)
-    assert (choice.members[0], len(choice.members), 1 in choice.members) == (0, 3, False)
-    assert choice.score == np.mean(np.sum([candidates[k] for k in choice.members], 0).argmax(1) == labels)
-    assert choice.score > np.mean(candidates[0].argmax(1) == labels) + 0.05
+    selection = choose(candidates, labels, task, plan, lambda members: len(members) <= 3)
+    assert (selection.members[0], len(selection.members), 1 in selection.members) == (0, 3, False)
+    assert selection.score == np.mean(np.sum([candidates[k] for k in selection.members], 0).argmax(1) == labels)
+    assert selection.score > np.mean(candidates[0].argmax(1) == labels) + 0.05
 
 
 @pytest.mark.parametrize("data", ["odd_or_even", "tagged"])
