@@ -8,4 +8,7 @@ To add a backbone:
 2. Add a `Backbone` to that file's `BACKBONES`. For a new family, name the file in `catalogue._FAMILIES`.
 3. Run `tests/backbones/record.py`, which records the features that the publisher's own code gives.
 4. Run `tests/backbones/test_catalogue.py`, which holds Keras and OpenVINO to those features.
+
+A spec can then name it. For a search with no spec to try it, list it in `spec/defaults/backbones.py`. A line in
+`worker/search/pretrained/effects.json` tells `auto` how good to expect it to be.
 """
