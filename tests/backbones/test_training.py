@@ -27,7 +27,7 @@ from cnntune.worker.training.backbones.frozen import TensorFlowPass
 from cnntune.worker.training.backbones.model import FeatureExtractor
 from cnntune.worker.training.backbones.openvino_pass import OpenVinoPass
 from cnntune.worker.training.backbones.shares import rows_to_learn_from, stratified_share
-from cnntune.worker.training.backbones.solving import _ridge, solve
+from cnntune.worker.training.backbones.solving import Standardiser, _ridge, solve
 from cnntune.worker.training.backbones.tensors import Tensors
 from cnntune.worker.training.export.converting import convert
 from cnntune.worker.training.export.formats import onnx, tflite
@@ -197,6 +197,20 @@ def test_mirrored_copies_teach_what_the_samples_do_not_show(trainer, ten_digits,
         accuracy_in_a_mirror({"flips": "horizontal_and_vertical", "average_flips": False})
         > accuracy_in_a_mirror(None) + 0.15
     )
+
+
+def test_a_trial_solves_with_its_shrinkage_and_leaves_mirrored_copies_out_together(trainer, ten_digits):
+    head = {"shrinkage": 0.1, "share": 0.2, "flips": "horizontal", "average_flips": False}
+    assignment = pretrained(ten_digits, SMALL, head)
+    trained = train(trainer, assignment).weights
+    feed = trainer._feed(assignment)
+    rows = rows_to_learn_from(feed, 0.2)
+    extractor = FeatureExtractor(assignment.plan, {}, feed, trainer._workspace, 1, None)
+    with extractor.opened():
+        x = Standardiser(trained["mean"], trained["spread"])(extractor.read_copies(rows, lambda: None))
+    labels = feed.labels(rows).repeat(2)
+    expected = solve(TASKS["classification"], x.__getitem__, np.arange(len(x)), labels, np.ones(10), 0.1, copies=2)
+    np.testing.assert_allclose(trained["kernel"], expected.kernel, atol=1e-4)
 
 
 @pytest.mark.parametrize("is_augmented", [False, True])

@@ -8,7 +8,7 @@ from sklearn import metrics
 from cnntune.spec.sections.search import WantedRecall
 from cnntune.worker.training.choosing import choose
 from cnntune.worker.training.tasks import task_for
-from cnntune.worker.training.tasks.ranking import choose_threshold
+from cnntune.worker.training.tasks.ranking import choose_threshold, reaches
 from tests.spec.plans import info_of, plan_of
 from tests.training.trials import assign, train
 
@@ -59,6 +59,39 @@ def test_a_wanted_recall_holds_on_new_data_however_few_the_positives(positives):
     true_recalls = special.ndtr(1.5 - special.logit(chosen))
     assert (true_recalls >= 0.9).mean() > 0.85
     assert np.median(true_recalls) < (0.92 if positives == 1000 else 0.995)
+
+
+@pytest.mark.parametrize(("positives", "missed"), [(22, 0), (37, 0), (38, 1), (52, 2)])
+def test_a_wanted_recall_misses_as_many_positives_as_wilks_table_allows(positives, missed):
+    """For 90% of a population with 90% confidence, the three lowest values need samples of 22, 38 and 52."""
+    probabilities = np.linspace(0.1, 0.9, positives + 1)
+    has = np.arange(positives + 1) > 0
+    threshold = choose_threshold(probabilities, has, WantedRecall(recall=0.9))
+    assert np.sum(probabilities[has] < threshold) == missed
+
+
+def test_a_probability_is_rounded_to_32_bits_before_it_meets_a_threshold():
+    # In 32 bits, 0.7 is a little less and 0.3 a little more.
+    probabilities = np.array([0.7, 0.3, 0.5])
+    assert reaches(probabilities, probabilities).tolist() == [False, True, True]
+
+
+def test_each_tag_gets_its_own_threshold_and_is_decided_by_it():
+    task = task_for(info_of(classes=3).model_copy(update={"task": "multilabel"}))
+    scores = special.logit([[0.1, 0.9, 0.6], [0.4, 0.6, 0.4]])
+    labels = np.array([[0, 1, 0], [1, 0, 0]])
+    thresholds = task.choose_thresholds(scores, labels, "f1")
+    # Each lies halfway in log-odds between its two samples. The last tag has no positive, and stays at a half.
+    assert thresholds == pytest.approx({"0": 0.2139, "1": 0.7861}, abs=1e-4)
+    assert task.with_thresholds(thresholds).likeliest(scores).tolist() == [[0, 1, 1], [1, 0, 0]]
+
+
+def test_an_ensembles_threshold_is_chosen_on_its_mean():
+    plan = plan_of([], RARE_FIRST, search={"threshold": "f1"})
+    candidates = {0: np.array([[0.6, 0.4], [0.2, 0.8]]), 1: np.array([[1.0, 0.0], [0.2, 0.8]])}
+    selection = choose(candidates, np.array([0, 1]), task_for(RARE_FIRST), plan, lambda members: True)
+    # The mean gives the ill sample 0.8 and the other 0.2.
+    assert (selection.members, selection.thresholds) == ((0, 1), pytest.approx({"ill": 0.5}))
 
 
 def test_an_ensemble_takes_those_that_help_and_keeps_to_its_limit():
