@@ -4,32 +4,38 @@ import json
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from cnntune.dataset.context import Array, Clue
-from cnntune.dataset.grouping import clues
 from cnntune.dataset.grouping.subjects import SampleFacts, Subjects, spans_sides
-from cnntune.dataset.grouping.units import can_split, join, last_side, merge, units_of
+from cnntune.dataset.grouping.units import can_split, count_units, join, merge, most_held_out_side, units_of
 from cnntune.dataset.packed import layout
-from cnntune.dataset.packed.layout import LEFT_OUT, TRAIN, VALIDATION
+from cnntune.dataset.packed.layout import LEFT_OUT, SIDE_NAMES, TRAIN, VALIDATION
 from cnntune.spec.sections.dataset import Grouping
 
-_SPARED = 0.1
-"""Up to this share of the training samples is left out to keep a held-out subject unseen."""
-_PLENTY = 10
-"""With fewer subjects, a split that shares them is taken to be meant, and the score says what it covers."""
+# These trade keeping the data's own split against keeping its training samples.
+_MOST_LOST_TO_SUBJECTS = 0.1
+"""Up to this share of the training samples is left out to keep held-out subjects unseen."""
+_MOST_LOST_TO_COPIES = 0.5
+"""The same for held-out copies."""
+_FEWEST_SUBJECTS_TO_REDRAW = 10
+"""With fewer subjects, an own split that shares them is taken to be meant, and the verdict says so."""
 
 
 @dataclass
 class Arrangement:
+    """Which samples stay together, and the sides that they have before a split is drawn."""
+
     units: Array
     sides: Array
+    """Those that came with the data, after any mending. Without an own split, all are TRAIN."""
     groups: Array | None
-    """Each sample's place in `group_names`, if a split keeps groups whole."""
+    """Each sample's index in `group_names`, if a split keeps groups whole."""
     group_names: list[str]
     grouping: Grouping
+    """What the user is told of it."""
 
     def save(self, folder: Path, strata: Array) -> None:
         np.save(folder / layout.SPLIT, np.stack([strata, self.units, self.sides]).astype(np.int32))
@@ -47,86 +53,134 @@ class Arrangement:
         return cls(units, sides, np.load(folder / layout.GROUPS), names, grouping)
 
 
-def arrange(samples: SampleFacts, subjects: Subjects | None, near: Array, *, is_found: bool) -> Arrangement:
-    """`near` are pairs of near copies. Subjects that were found, and not asked for, give way where they have to."""
-    sides, why_redrawn, is_shared = samples.sides, "", False
-    if subjects and (last_side(subjects.units, sides) != sides).any():
-        if is_found and not spans_sides(subjects, samples):
-            subjects = subjects._replace(units=units_of(subjects.units * 3 + sides))
-        elif is_found and (spared := _without_leaks(subjects.units, samples, _SPARED)) is not None:
-            sides = spared
-        elif is_found and (_count(subjects.units) < _PLENTY or not can_split(subjects.units, samples.classes)):
-            is_shared = True
+class _OwnSplit(NamedTuple):
+    """The split that came with the data, as far as it is kept."""
+
+    sides: Array
+    why_redrawn: str = ""
+    """Completes "The data's own split ...", if it is given up."""
+
+
+def arrange(samples: SampleFacts, subjects: Subjects | None, near_copies: Array, *, is_found: bool) -> Arrangement:
+    """Makes units of the subjects and the pairs of `near_copies`, and mends an own split that divides them.
+
+    `is_found` says that the import found the subjects, and nobody asked for them. Such subjects may be shared among
+    the sides where they cannot be kept whole. Subjects that were asked for are always kept whole.
+    """
+    own = _OwnSplit(samples.sides)
+    is_shared = False
+    if subjects and _divides(own.sides, subjects.units):
+        if not is_found:
+            own = _redrawn_for(subjects)
+        elif spans_sides(subjects, samples):
+            own, is_shared = _mend_for_found_subjects(subjects, samples)
         else:
-            sides, why_redrawn = (
-                np.full_like(sides, TRAIN),
-                f"puts one {subjects.clue.noun or 'group'} on several sides",
-            )
-    if subjects and is_found and _count(subjects.units) == len(sides):
-        subjects = None
-    if subjects and is_found and not is_shared:
-        is_shared = not _is_drawable(merge(subjects.units, samples.duplicates), sides, samples)
-    whole = subjects if subjects and not is_shared else None
+            # The numbering starts again on each side, so one number on two sides is two subjects.
+            subjects = subjects._replace(units=units_of(subjects.units * len(SIDE_NAMES) + own.sides))
+    if subjects and is_found:
+        if count_units(subjects.units) == len(own.sides):
+            subjects = None  # Each has only one sample.
+        elif not is_shared:
+            is_shared = not _is_drawable(merge(subjects.units, samples.duplicates), own.sides, samples)
 
-    base = merge(whole.units, samples.duplicates) if whole else samples.duplicates
-    copies = join(samples.duplicates, near)
-    if len(near) and not _is_drawable(merge(base, copies), sides, samples):
-        # Nearly everything is a copy of a few scenes. The score can then only say that it covers those.
+    kept_whole = None
+    units = samples.duplicates
+    if subjects and not is_shared:
+        kept_whole = subjects
+        units = merge(subjects.units, samples.duplicates)
+
+    copies = join(samples.duplicates, near_copies)
+    if len(near_copies) and not _is_drawable(merge(units, copies), own.sides, samples):
+        # Nearly everything is a copy of a few scenes, which the sides have to share. Only exact copies stay together.
         if subjects is None:
-            subjects, is_shared = Subjects(Clue("samples that look alike", [], "scene"), copies), True
+            subjects = Subjects(Clue("samples that look alike", [], "scene"), copies)
+            is_shared = True
         copies = samples.duplicates
-    if (last_side(copies, sides) != sides)[sides != LEFT_OUT].any():
-        if (spared := _without_leaks(copies, samples, 0.5, sides)) is None:
-            spared, why_redrawn = np.full_like(sides, TRAIN), "has copies of most samples on several sides"
-        sides = spared
+    own = _mend_for_copies(copies, own, samples)
 
-    grouping = Grouping(
-        origin=subjects.clue.origin if subjects else "",
-        noun=(subjects and subjects.clue.noun) or "group",
-        count=_count(subjects.units) if subjects else 0,
-        is_found=is_found and subjects is not None,
-        is_shared=is_shared,
-        copies=_count(samples.files) - _count(copies),
-        why_redrawn=why_redrawn,
-    )
-    if whole is None:
-        return Arrangement(copies, sides, None, [], grouping)
-    firsts, groups = np.unique(whole.units, return_inverse=True)
-    names = [str(whole.clue.values[row]) for row in firsts]
-    # Where the numbering starts again on each side, one name stands for several groups.
-    uses = Counter(names)
-    names = [f"{name} ({group + 1})" if name and uses[name] > 1 else name for group, name in enumerate(names)]
-    return Arrangement(merge(base, copies), sides, groups, names, grouping)
+    copy_count = count_units(samples.files) - count_units(copies)
+    grouping = Grouping(origin="", noun="group", count=0, copies=copy_count, why_redrawn=own.why_redrawn)
+    if subjects:
+        grouping = Grouping(
+            origin=subjects.clue.origin,
+            noun=_noun(subjects),
+            count=count_units(subjects.units),
+            is_found=is_found,
+            is_shared=is_shared,
+            copies=copy_count,
+            why_redrawn=own.why_redrawn,
+        )
+    if kept_whole is None:
+        return Arrangement(copies, own.sides, None, [], grouping)
+    groups, names = _named_groups(kept_whole)
+    return Arrangement(merge(units, copies), own.sides, groups, names, grouping)
 
 
-def same_original(samples: SampleFacts) -> Array:
-    """Pairs of files whose names say that they are altered copies of one photo."""
-    if not (names := clues.originals(samples.paths)):
-        return np.empty((0, 2), np.intp)
-    numbers = clues.numbers_of(names)
-    # Photos of different classes often have the same name.
-    units = units_of(np.where(numbers < 0, -1, numbers * (samples.classes.max() + 1) + samples.classes))
-    return np.column_stack([np.arange(len(units)), units])
+def _divides(sides: Array, units: Array) -> bool:
+    """Whether some unit lies on several sides. Samples that are left out do not count."""
+    is_leak = most_held_out_side(units, sides) != sides
+    return bool(is_leak[sides != LEFT_OUT].any())
 
 
-def _without_leaks(units: Array, samples: SampleFacts, most: float, sides: Array | None = None) -> Array | None:
-    """Keeps each unit on its most held-out side. None if training would lose a class, or more than `most` of itself."""
-    sides = samples.sides if sides is None else sides
-    spared = np.where(last_side(units, sides) != sides, LEFT_OUT, sides)
-    before, after = sides == TRAIN, spared == TRAIN
-    if after.sum() < (1 - most) * before.sum() or set(samples.classes[before]) != set(samples.classes[after]):
+def _mend_for_found_subjects(subjects: Subjects, samples: SampleFacts) -> tuple[_OwnSplit, bool]:
+    """What becomes of an own split that divides subjects, and whether its sides still share them afterwards."""
+    mended = _without_leaks(subjects.units, samples.sides, samples.classes, _MOST_LOST_TO_SUBJECTS)
+    if mended is not None:
+        return _OwnSplit(mended), False
+    if count_units(subjects.units) < _FEWEST_SUBJECTS_TO_REDRAW or not can_split(subjects.units, samples.classes):
+        return _OwnSplit(samples.sides), True
+    return _redrawn_for(subjects), False
+
+
+def _mend_for_copies(copies: Array, own: _OwnSplit, samples: SampleFacts) -> _OwnSplit:
+    if not _divides(own.sides, copies):
+        return own
+    mended = _without_leaks(copies, own.sides, samples.classes, _MOST_LOST_TO_COPIES)
+    if mended is None:
+        return _OwnSplit(np.full_like(own.sides, TRAIN), "has copies of most samples on several sides")
+    return own._replace(sides=mended)
+
+
+def _redrawn_for(subjects: Subjects) -> _OwnSplit:
+    return _OwnSplit(np.full(len(subjects.units), TRAIN), f"puts one {_noun(subjects)} on several sides")
+
+
+def _noun(subjects: Subjects) -> str:
+    return subjects.clue.noun or "group"
+
+
+def _without_leaks(units: Array, sides: Array, classes: Array, most_lost: float) -> Array | None:
+    """The sides with each unit kept only on its most held-out side, and its other samples left out.
+
+    None if training would lose a class, or more than the share `most_lost` of its samples.
+    """
+    mended = np.where(most_held_out_side(units, sides) != sides, LEFT_OUT, sides)
+    trained_before = sides == TRAIN
+    trained_after = mended == TRAIN
+    loses_too_many = trained_after.sum() < (1 - most_lost) * trained_before.sum()
+    if loses_too_many or set(classes[trained_before]) != set(classes[trained_after]):
         return None
-    if (spared == VALIDATION).sum() * 2 < (sides == VALIDATION).sum():
-        # The validation samples are mostly the test samples again, so validation is drawn from training.
-        spared[spared == VALIDATION] = TRAIN
-    return spared
+    if (mended == VALIDATION).sum() * 2 < (sides == VALIDATION).sum():
+        # Most validation samples were test samples too. The rest join training, from which validation is then drawn.
+        mended[mended == VALIDATION] = TRAIN
+    return mended
 
 
 def _is_drawable(units: Array, sides: Array, samples: SampleFacts) -> bool:
     """Whether the sides that the data lacks can be drawn from its training samples, unit by unit."""
-    pool = sides == TRAIN
-    return bool((sides == VALIDATION).any()) or can_split(units[pool], samples.classes[pool])
+    if (sides == VALIDATION).any():
+        return True
+    in_pool = sides == TRAIN
+    return can_split(units[in_pool], samples.classes[in_pool])
 
 
-def _count(units: Array) -> int:
-    return int(np.count_nonzero(units == np.arange(len(units))))
+def _named_groups(subjects: Subjects) -> tuple[Array, list[str]]:
+    """Each sample's group, from 0, and each group's name."""
+    first_samples, groups = np.unique(subjects.units, return_inverse=True)
+    names = [str(subjects.clue.values[row]) for row in first_samples]
+    # Where the numbering starts again on each side, one name stands for several groups.
+    uses = Counter(names)
+    for group, name in enumerate(names):
+        if name and uses[name] > 1:
+            names[group] = f"{name} ({group + 1})"
+    return groups, names

@@ -1,6 +1,10 @@
 """Sums up each sample in a few numbers, so that samples can be compared in bulk.
 
-A sketch is the lowest frequencies of a sample's cosine transform: its coarse layout, whatever its size.
+A sketch is the lowest frequencies of a sample's cosine transform (DCT-II): its coarse layout, whatever its size.
+
+P    h x w  one plane of a sample
+C_n  n x f  cosines: C_n[i, k] = cos(pi (i + 1/2) k / n) / n, for the f lowest frequencies k
+S    f x f  the sketch, C_h' P C_w. S[0, 0] is the plane's mean.
 """
 
 from functools import cache
@@ -15,37 +19,48 @@ _LARGEST_SIDE = 64
 """Of a larger picture, only every few pixels are read."""
 _BLOCK_VALUES = 2**18
 """Samples are converted to floats a block at a time, which keeps the work in the processor's cache."""
+_TINY = 1e-12
+"""The least divisor, for a vector or a frequency that is all zeros."""
 
 
 def sketch(samples: Array, frequencies: int = COARSE, rows: Array | None = None) -> Array:
-    """(n, frequencies, frequencies) for all `samples`, or for those at `rows`. The first number is the mean level."""
+    """The sketches of all `samples`, or of those at `rows`, with shape (n, frequencies, frequencies)."""
     planes = _planes(samples)
     height, width = planes.shape[1:]
-    down, across = _cosines(height, frequencies).T, _cosines(width, frequencies)
+    down = _cosines(height, frequencies).T
+    across = _cosines(width, frequencies)
     count = len(planes) if rows is None else len(rows)
     sketches = np.empty((count, frequencies, frequencies), np.float32)
     step = max(1, _BLOCK_VALUES // (height * width))
     for start in range(0, count, step):
-        block = planes[start : start + step] if rows is None else planes[rows[start : start + step]]
+        part = slice(start, start + step)
+        block = planes[part] if rows is None else planes[rows[part]]
         lines = block.astype(np.float32).reshape(-1, width) @ across
-        np.matmul(down, lines.reshape(len(block), height, frequencies), out=sketches[start : start + step])
+        np.matmul(down, lines.reshape(len(block), height, frequencies), out=sketches[part])
     return sketches
 
 
 def likeness_vectors(sketches: Array) -> Array:
-    """Unit vectors whose dot product says how alike two samples look, beside the other samples."""
+    """Unit vectors whose dot product says how alike two samples look, relative to the rest of the data set."""
     centred = sketches.reshape(len(sketches), -1) - sketches.mean(axis=0).ravel()
-    # Dividing by the whole spread would drown the layout in noise, and without it brightness alone would decide.
-    return unit_length(centred / np.sqrt(centred.std(axis=0).clip(1e-12)))
+    # Each frequency is divided by the root of its spread. With no division, brightness alone would decide. Dividing by
+    # the whole spread would give noise as much weight as the layout.
+    return unit_length(centred / np.sqrt(centred.std(axis=0).clip(_TINY)))
 
 
 def unit_length(vectors: Array) -> Array:
+    """Scales each row to length 1."""
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-    return np.asarray(vectors / lengths.clip(1e-12)[:, None])
+    return np.asarray(vectors / lengths.clip(_TINY)[:, None])
+
+
+def spaced_rows(count: int, most: int) -> Array:
+    """The indices of up to `most` of `count` rows, evenly spaced from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).astype(np.intp)
 
 
 def _planes(samples: Array) -> Array:
-    """A view with one plane for each sample: of a picture, its middle channel, which is green in a photo."""
+    """One plane for each sample, without copying. Of a picture it is the middle channel, which is green in a photo."""
     if samples.ndim == 2:
         return samples[:, :, None]
     if samples.ndim == 3:
@@ -56,6 +71,9 @@ def _planes(samples: Array) -> Array:
 
 @cache
 def _cosines(length: int, frequencies: int) -> Array:
-    """A column for each frequency. Those that `length` values cannot hold are zero."""
-    positions, waves = np.arange(length)[:, None] + 0.5, np.arange(frequencies)
-    return np.asarray(np.cos(np.pi * positions * waves / length) * (waves < length) / length, np.float32)
+    """C_length. The frequencies that are too high for so few values get columns of zeros."""
+    positions = np.arange(length)[:, None] + 0.5
+    waves = np.arange(frequencies)
+    cosines = np.cos(np.pi * positions * waves / length) / length
+    cosines[:, length:] = 0
+    return np.asarray(cosines, np.float32)

@@ -1,4 +1,4 @@
-"""Says what was grouped."""
+"""Tells the user what was grouped."""
 
 from cnntune.spec.sections.dataset import TIME_BLOCKS, Grouping
 from cnntune.spec.text.counting import counted
