@@ -21,6 +21,8 @@ _ARRAYS = ("digests", "sides", "test_rows", "test_outputs")
 
 
 class Summary(Payload):
+    """The part of a handover that is stored as JSON."""
+
     format: int = FORMAT
     search_id: str
     spec: dict[str, Any]
@@ -34,18 +36,21 @@ class Summary(Payload):
 
 @dataclass(frozen=True)
 class Handover:
+    """An earlier search's spec, split, winner and weights, from which a later search continues."""
+
     summary: Summary
     digests: Array
+    """Each sample's hash."""
     sides: Array
-    """Each sample's, as `layout` numbers them."""
+    """Each sample's side, as `layout` numbers them."""
     test_rows: Array
     test_outputs: Array
     """What the delivered model gave for the samples at `test_rows`. Both may be empty."""
     weights: dict[str, Array]
-    """The winning trial's."""
+    """The winning trial's weights, by name."""
 
     def write(self, path: Path) -> None:
-        """The same search always gives the same bytes, so that a command which names it is the same command again."""
+        """Writes the file. It has no time stamps, so one search always gives the same bytes and the same checksum."""
         arrays = {name: getattr(self, name) for name in _ARRAYS}
         arrays |= {_WEIGHTS + name: array for name, array in self.weights.items()}
         with zipfile.ZipFile(path, "w") as archive:
@@ -70,7 +75,8 @@ class Handover:
             if document["format"] > FORMAT:
                 raise InputError("These results were written by a newer cnntune. Upgrade to go on from them.")
             weights = {name.removeprefix(_WEIGHTS): stored[name] for name in stored if name.startswith(_WEIGHTS)}
-            return cls(Summary.model_validate(document), *(stored[name] for name in _ARRAYS), weights=weights)  # type: ignore[misc]
+            arrays = {name: stored[name] for name in _ARRAYS}
+            return cls(summary=Summary.model_validate(document), weights=weights, **arrays)
 
 
 def places_in(known: Array, wanted: Array) -> Array:
@@ -78,5 +84,6 @@ def places_in(known: Array, wanted: Array) -> Array:
     if not len(known):
         return np.full(len(wanted), -1)
     order = np.argsort(known, kind="stable")
-    found = order[np.searchsorted(known, wanted, sorter=order).clip(max=len(known) - 1)]
+    ranks = np.searchsorted(known, wanted, sorter=order).clip(max=len(known) - 1)
+    found = order[ranks]
     return np.where(known[found] == wanted, found, -1)

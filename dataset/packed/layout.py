@@ -12,8 +12,11 @@ none of SOURCES, GROUPS and FOLDS.
 """
 
 INFO = "info.json"
+"""The format's number and the set's description, a `DatasetInfo`."""
 X = "x.npy"
+"""The samples."""
 Y = "y.npy"
+"""Their labels."""
 UNLABELLED = "unlabelled.npy"
 """Pictures without a label, like the rows of X. It is there only if the description counts some."""
 OFFSETS = "offsets.npy"
@@ -26,18 +29,20 @@ A unit is a set of samples that must stay together: copies, or a group. The side
 SOURCES = "sources.jsonl"
 """A line for each sample: its file or row, as a JSON string."""
 DIGESTS = "digests.npy"
-"""A 64-bit hash of each sample, by which it is known again in other data. A set of format 1 or 2 has none."""
+"""A 64-bit hash of each sample, by which it is recognised in other data. A set of format 1 or 2 has none."""
 CONFIRMED = "confirmed.npy"
 """The indices of the samples whose labels a user has looked at. It is there only with `corrections`."""
 GROUPS = "groups.npy"
+"""Each sample's group, from 0. It is there only if the data has groups."""
 GROUP_NAMES = "group_names.json"
 FOLDS = "folds.npy"
-"""This and GROUPS number each sample's fold or group from 0. They are there only if the data has such."""
+"""Each sample's fold, from 0. It is there only if folds came with the data."""
 
 ARRANGEMENT_FILES = (INFO, SPLIT, SOURCES, GROUPS, GROUP_NAMES)
-"""What says which samples belong together, and on which side."""
+"""The files that say which samples belong together, and on which side."""
 
 LEFT_OUT, TRAIN, VALIDATION, TEST = -1, 0, 1, 2
+"""The sides, as they are stored. The higher the number, the more held out the side."""
 SIDE_NAMES = ("train", "validation", "test")
 
 

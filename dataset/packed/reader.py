@@ -15,7 +15,7 @@ from cnntune.dataset.packed.writer import digests_of
 
 
 class PackedSet:
-    """Memory-mapped, so every trainer on a machine shares one copy of it.
+    """An opened packed set. Its samples are memory-mapped, so every trainer on a machine shares one copy of them.
 
     `y` holds class indices (int32), a row of 0 or 1 for each tag (uint8), or a row of targets (float64).
 
@@ -24,19 +24,21 @@ class PackedSet:
     """
 
     derivation: object = None
-    """How its samples were made from those in its folder, if they were."""
+    """Set on a copy whose samples differ from those in the folder. It says how they were made."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.info = layout.read_info(folder)
-        # A plain view of the mapping: indexing the memmap subclass runs Python code for each batch.
+        # A plain array over the mapping: indexing the memmap subclass runs Python code for each batch.
         self.x: NDArray[Any] = np.asarray(np.load(folder / layout.X, mmap_mode="r"))
         self.y: NDArray[Any] = np.load(folder / layout.Y)
         self.offsets: NDArray[np.int64] | None = None
         if self.info.kind == "sequences":
             self.offsets = np.load(folder / layout.OFFSETS)
-            shape = (len(self.x) - self.info.shape[0] + 1, *self.info.shape)
-            self._windows = as_strided(self.x, shape, (self.x.strides[0], *self.x.strides), writeable=False)
+            # Row i is the window that starts at step i. The windows overlap in memory, so nothing is copied.
+            window_count = len(self.x) - self.info.shape[0] + 1
+            strides = (self.x.strides[0], *self.x.strides)
+            self._windows = as_strided(self.x, (window_count, *self.info.shape), strides, writeable=False)
 
     @classmethod
     def open(cls, folder: Path | str) -> Self:
@@ -44,14 +46,14 @@ class PackedSet:
 
     @property
     def identity(self) -> str:
-        """What decides its samples. A packed set never changes, and its folder is named after what it was made from."""
+        """A cache key for its samples. A packed set never changes, and its folder is named after its input."""
         return f"{self.folder.resolve()} {self.info.model_dump_json(include={'options', 'samples'})}"
 
     def split(self, validation: float, test: float, seed: int) -> Split:
         return load_split(self.folder, validation, test, seed)
 
     def source(self, index: int) -> str | None:
-        """The sample's file or row, such as `cats/7.jpg` or `train.csv, line 9`. A set of format 1 does not know."""
+        """The sample's file or row, such as `cats/7.jpg` or `train.csv, line 9`. None in a set of format 1."""
         if self._sources is None:
             return None
         text, starts = self._sources
@@ -72,13 +74,17 @@ class PackedSet:
         """A hash of each sample. Equal samples have equal ones, in any data set that is packed at the same size."""
         if (self.folder / layout.DIGESTS).exists():
             return np.asarray(np.load(self.folder / layout.DIGESTS))
-        return digests_of(self.x if self.offsets is None else np.split(self.x, self.offsets[1:-1]))
+        if self.offsets is None:
+            return digests_of(self.x)
+        return digests_of(np.split(self.x, self.offsets[1:-1]))
 
     @cached_property
     def confirmed(self) -> NDArray[np.int32]:
         """The samples whose labels a user has confirmed or corrected."""
         stored = self._optional(layout.CONFIRMED)
-        return np.empty(0, np.int32) if stored is None else stored
+        if stored is None:
+            return np.empty(0, np.int32)
+        return stored
 
     @property
     def unlabelled_rows(self) -> NDArray[np.intp]:
@@ -86,10 +92,13 @@ class PackedSet:
         return len(self.y) + np.arange(self.info.unlabelled)
 
     def _optional(self, name: str) -> NDArray[np.int32] | None:
-        return np.load(self.folder / name) if (self.folder / name).exists() else None
+        if not (self.folder / name).exists():
+            return None
+        return np.asarray(np.load(self.folder / name))
 
     @cached_property
     def _sources(self) -> tuple[NDArray[np.uint8], NDArray[np.intp]] | None:
+        """The bytes of the file of sources, and where each of its lines starts."""
         if not (self.folder / layout.SOURCES).exists():
             return None
         text = np.memmap(self.folder / layout.SOURCES, np.uint8, "r")
@@ -98,13 +107,19 @@ class PackedSet:
     def gather(self, indices: ArrayLike, random: np.random.Generator | None = None) -> NDArray[Any]:
         """A batch of shape (n, *info.shape). A sequence gives a random window with `random`, else its middle one."""
         rows = np.asarray(indices, dtype=np.intp)
-        if self.info.unlabelled and (is_extra := rows >= len(self.x)).any():
-            pictures = self.x.take(np.where(is_extra, 0, rows), axis=0)
-            pictures[is_extra] = np.load(self.folder / layout.UNLABELLED, mmap_mode="r")[rows[is_extra] - len(self.x)]
-            return pictures
+        if self.info.unlabelled and (rows >= len(self.x)).any():
+            return self._gather_with_unlabelled(rows)
         if self.offsets is None:
             return self.x.take(rows, axis=0)
         starts = self.offsets[rows]
-        slack = self.offsets[rows + 1] - starts - self.info.shape[0]
-        batch: NDArray[Any] = self._windows[starts + (slack // 2 if random is None else random.integers(slack + 1))]
+        spare_steps = self.offsets[rows + 1] - starts - self.info.shape[0]
+        shifts = spare_steps // 2 if random is None else random.integers(spare_steps + 1)
+        batch: NDArray[Any] = self._windows[starts + shifts]
         return batch
+
+    def _gather_with_unlabelled(self, rows: NDArray[np.intp]) -> NDArray[Any]:
+        is_unlabelled = rows >= len(self.x)
+        pictures = self.x.take(np.where(is_unlabelled, 0, rows), axis=0)
+        unlabelled = np.load(self.folder / layout.UNLABELLED, mmap_mode="r")
+        pictures[is_unlabelled] = unlabelled[rows[is_unlabelled] - len(self.x)]
+        return pictures

@@ -20,33 +20,35 @@ _SIDES = ("train", "val", "test")
 
 
 def roster_csv(folder: Path, section: DatasetSpec) -> str:
-    """A row for each sample that the spec's split uses. A sample that stands alone has no group."""
-    return csv_text(
-        chain([_COLUMNS], _rows(folder, load_split(folder, section.validation, section.test, section.seed)))
-    )
+    """`samples.csv`: a row for each sample that the spec's split uses. A sample that stands alone has no group."""
+    split = load_split(folder, section.validation, section.test, section.seed)
+    return csv_text(chain([_COLUMNS], _rows(folder, split)))
 
 
 def _rows(folder: Path, split: Split) -> Iterator[tuple[str, str, str, str]]:
-    info, y = layout.read_info(folder), np.load(folder / layout.Y)
-    sources, targets = sources_in(folder, len(y)), LABELS[info.task](y, info.classes)
+    info = layout.read_info(folder)
+    labels = LABELS[info.task](np.load(folder / layout.Y), info.classes)
+    sources = sources_in(folder, len(labels.y))
     sides = {row: side for side, rows in zip(_SIDES, split, strict=True) for row in rows.tolist()}
-    groups = _groups(folder, sources)
+    groups = _group_names(folder, sources)
     for row in sorted(sides):
-        yield sources[row], targets.written(row), sides[row], groups[row]
+        yield sources[row], labels.written(row), sides[row], groups[row]
 
 
 def sources_in(folder: Path, count: int) -> list[str]:
+    """Each sample's file or row. A set of format 1 did not store them, so its `count` samples are named by number."""
     if not (folder / layout.SOURCES).exists():
         return [f"sample {row}" for row in range(count)]
     return list(map(json.loads, (folder / layout.SOURCES).read_bytes().splitlines()))
 
 
-def _groups(folder: Path, sources: list[str]) -> list[str]:
-    """Groups that copies join go by the name of the first, and mere copies by their first file."""
+def _group_names(folder: Path, sources: list[str]) -> list[str]:
+    """The name of each sample's unit: the group of its first sample or, for mere copies, that sample's source."""
     units = np.load(folder / layout.SPLIT)[1]
-    sizes = np.bincount(units)
     names = [""] * len(units)
     if (folder / layout.GROUP_NAMES).exists():
-        written = json.loads((folder / layout.GROUP_NAMES).read_bytes())
-        names = [written[group] for group in np.load(folder / layout.GROUPS)]
-    return [names[unit] or (sources[unit] if sizes[unit] > 1 else "") for unit in units.tolist()]
+        stored = json.loads((folder / layout.GROUP_NAMES).read_bytes())
+        names = [stored[group] for group in np.load(folder / layout.GROUPS)]
+    for unit in np.flatnonzero(np.bincount(units) > 1):
+        names[unit] = names[unit] or sources[unit]
+    return [names[unit] for unit in units.tolist()]

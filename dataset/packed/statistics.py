@@ -1,11 +1,12 @@
 """Measures the training samples of a split, for scaling a model's input and its targets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from cnntune.dataset.context import Array
+from cnntune.dataset.grouping.sketches import spaced_rows
 from cnntune.spec.sections.dataset import DatasetInfo, Scaling, Statistics
 
 Rows = Callable[[int, int], Array]
@@ -14,41 +15,60 @@ Rows = Callable[[int, int], Array]
 _BLOCKS = 64
 """A large set is read in this many places, spread evenly."""
 _VALUES = 2**24
+"""About how many values are read in all. More would give finer statistics, and take longer."""
 _PIXEL_VALUES = 2**19
-"""Pixels have a fixed scaling, so their statistics can be rougher."""
+"""The same for pixels. They have a fixed scaling, so their statistics can be rougher."""
 _CALMEST = 0.01
 """The share of the windows that may be calmer than `least_movement`."""
+_LEAST_VARIANCE = 1e-60
+"""A channel with less variance is constant."""
 
 
 def measure(info: DatasetInfo, rows: Rows, y: Array, train: Array, offsets: Array | None = None) -> Statistics:
-    """Of the samples at `train`. `offsets` says where each sequence starts, if the rows are steps."""
-    is_training = np.zeros(info.samples, bool)
-    is_training[train] = True
-    if offsets is not None:
-        is_training = is_training.repeat(np.diff(offsets))
-    row_values = int(np.prod(info.shape if offsets is None else info.shape[1:]))
-    size = max(1, (_PIXEL_VALUES if info.kind == "images" else _VALUES) // _BLOCKS // row_values)
-    blocks = np.unique(np.flatnonzero(is_training) // size)
-    moments, spreads = _Moments(), []
-    for block in blocks[np.linspace(0, len(blocks) - 1, min(len(blocks), _BLOCKS)).astype(int)].tolist():
-        wanted = is_training[block * size : (block + 1) * size]
-        moments.add(values := rows(block * size, len(wanted))[wanted])
+    """The statistics of the samples at `train`. `offsets` says where each sequence starts, if the rows are steps."""
+    moments = _Moments()
+    window_spreads = []
+    for values in _training_blocks(info, rows, train, offsets):
+        moments.add(values)
         if info.is_recorded and info.audio is None:
-            spreads.append(_whole_windows(values, info).std(axis=1, dtype=np.float64))
+            window_spreads.append(_whole_windows(values, info).std(axis=1, dtype=np.float64))
     mean, variance = moments.result()
-    targets = np.empty((1, 0)) if info.rules.has_classes else y[train]
+
+    scaling = info.scaling
+    if info.kind != "images":
+        scaling = _standardising(mean, variance)
+    targets = np.empty((1, 0))
+    if not info.rules.has_classes:
+        targets = y[train]
     return Statistics(
-        scaling=info.scaling if info.kind == "images" else _standardising(mean, variance),
+        scaling=scaling,
         mean=_rounded(mean),
         variance=_rounded(variance),
-        least_movement=_least_movement(spreads, variance),
+        least_movement=_least_movement(window_spreads, variance),
         target_mean=tuple(targets.mean(0, np.float64).tolist()),
         target_spread=tuple(targets.std(0, np.float64).tolist()),
     )
 
 
+def _training_blocks(info: DatasetInfo, rows: Rows, train: Array, offsets: Array | None) -> Iterator[Array]:
+    """The training rows of up to `_BLOCKS` blocks of consecutive rows."""
+    is_training = np.zeros(info.samples, bool)
+    is_training[train] = True
+    row_shape = info.shape
+    if offsets is not None:
+        is_training = is_training.repeat(np.diff(offsets))
+        row_shape = info.shape[1:]
+    most_values = _PIXEL_VALUES if info.kind == "images" else _VALUES
+    block_rows = max(1, most_values // _BLOCKS // int(np.prod(row_shape)))
+    blocks = np.unique(np.flatnonzero(is_training) // block_rows)
+    for block in blocks[spaced_rows(len(blocks), _BLOCKS)].tolist():
+        first = block * block_rows
+        is_wanted = is_training[first : first + block_rows]
+        yield rows(first, len(is_wanted))[is_wanted]
+
+
 def with_inputs_like(info: DatasetInfo, samples: Array) -> DatasetInfo:
-    """`info`, with the shape and the statistics of these training samples. They are to be standardised."""
+    """`info`, with the shape and the statistics of these training samples, and a scaling that standardises them."""
     moments = _Moments()
     moments.add(samples)
     mean, variance = moments.result()
@@ -57,19 +77,26 @@ def with_inputs_like(info: DatasetInfo, samples: Array) -> DatasetInfo:
 
 
 def movement(spreads: Array, variance: Any) -> Array:
-    """For each window, from the standard deviations of its channels: their mean share of those of all the data."""
-    shares = spreads / np.sqrt(np.maximum(variance, 1e-60))
+    """How much each window moves: the mean over its channels of their standard deviation, relative to the data set's.
+
+    `spreads` has a row of standard deviations for each window, and `variance` is the data set's for each channel.
+    """
+    shares = spreads / np.sqrt(np.maximum(variance, _LEAST_VARIANCE))
     return np.asarray(shares.mean(axis=tuple(range(1, shares.ndim))))
 
 
 def _least_movement(spreads: list[Array], variance: Array) -> float:
-    moved = movement(np.concatenate(spreads), variance) if spreads else np.empty(0)
-    return float(f"{np.quantile(moved, _CALMEST):.3g}") if len(moved) else 0.0
+    if not any(map(len, spreads)):
+        return 0.0
+    movements = movement(np.concatenate(spreads), variance)
+    return float(f"{np.quantile(movements, _CALMEST):.3g}")
 
 
 def _whole_windows(rows: Array, info: DatasetInfo) -> Array:
+    """Cuts the steps in `rows` into windows that do not overlap, and drops what is left over."""
     steps = rows.reshape(-1, *info.shape[1:])
-    return steps[: len(steps) // info.shape[0] * info.shape[0]].reshape(-1, *info.shape)
+    length = info.shape[0]
+    return steps[: len(steps) // length * length].reshape(-1, *info.shape)
 
 
 class _Moments:
@@ -102,6 +129,9 @@ def _rounded(values: Array) -> tuple[float, ...]:
 
 
 def _standardising(mean: Array, variance: Array) -> Scaling:
-    scale = 1 / np.sqrt(np.where(variance > 1e-60, variance, 1))
+    """The scaling that gives each channel a mean of 0 and, unless it is constant, a variance of 1."""
+    scale = 1 / np.sqrt(np.where(variance > _LEAST_VARIANCE, variance, 1))
     scales, offsets = _rounded(scale), _rounded(-mean * scale)
-    return Scaling(scale=scales, offset=offsets) if len(scales) > 1 else Scaling(scale=scales[0], offset=offsets[0])
+    if len(scales) == 1:
+        return Scaling(scale=scales[0], offset=offsets[0])
+    return Scaling(scale=scales, offset=offsets)

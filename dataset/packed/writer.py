@@ -15,29 +15,35 @@ from cnntune.dataset.packed import layout
 from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import Kind, Scaling
 
+_DIGEST_BYTES = 16
+_DIGEST_DTYPE = f"V{_DIGEST_BYTES}"
+
 
 def _digest(sample: Array) -> bytes:
-    return hashlib.sha256(np.ascontiguousarray(sample).data).digest()[:16]
+    return hashlib.sha256(np.ascontiguousarray(sample).data).digest()[:_DIGEST_BYTES]
 
 
 def short_digests(digests: Array) -> Array:
-    """As they are stored: 64 bits tell the samples of any two data sets apart."""
+    """The first 64 bits of each digest, as they are stored. So many tell the samples of any two data sets apart."""
     return digests.view("<u8")[::2].copy()
 
 
 def digests_of(samples: Iterable[Array]) -> Array:
-    """Those that an import stores for these samples."""
-    return short_digests(np.frombuffer(b"".join(map(_digest, samples)), "V16"))
+    """The digests that an import would store for these samples."""
+    return short_digests(np.frombuffer(b"".join(map(_digest, samples)), _DIGEST_DTYPE))
 
 
 class Writer:
-    """Writes an .npy file whose number of rows is known only at the end."""
+    """Writes the samples' .npy file, whose number of rows is known only at the end."""
 
     def __init__(
         self, context: ImportContext, row_shape: tuple[int, ...], dtype: DTypeLike, scaling: Scaling | None = None
     ) -> None:
         """Only images have a fixed `scaling`. Other samples are standardised once the split is known."""
-        self._context, self._row_shape, self._dtype, self._scaling = context, row_shape, np.dtype(dtype), scaling
+        self._context = context
+        self._row_shape = row_shape
+        self._dtype = np.dtype(dtype)
+        self._scaling = scaling
         self._rows = 0
         self._kept = array("q")
         self._digests = bytearray()
@@ -51,22 +57,25 @@ class Writer:
         self._file.close()
 
     def expect(self, rows: int) -> None:
+        """Refuses a data set whose `rows` would exceed the size limit, before they are read."""
         size = rows * int(np.prod(self._row_shape, dtype=object)) * self._dtype.itemsize
         self._context.limits.check("unpacked_bytes", size, "The packed data set")
 
     def add_samples(self, positions: Array, samples: Array) -> None:
+        """Appends samples of one row each. `positions` are their places in the listing."""
         samples = np.ascontiguousarray(samples, self._dtype)
         self._kept.extend(positions.tolist())
         self._digests += b"".join(map(_digest, samples))
         self._write(samples)
 
     def add_sample(self, position: int, rows: Array) -> None:
-        """One sample, as one row or, for a sequence, as one row for each step."""
+        """Appends one sample: one row or, for a sequence, one row for each step."""
         self._kept.append(position)
         self._digests += _digest(rows)
         self._write(np.ascontiguousarray(rows, self._dtype))
 
     def finish(self, kind: Kind) -> Packed:
+        """Writes the final number of rows into the header, and says what was packed."""
         self._context.refuse_if_mostly_failed(len(self._kept))
         if not self._kept:
             raise InputError("The data set holds no samples.")
@@ -79,7 +88,7 @@ class Writer:
             dtype=self._dtype,
             scaling=self._scaling or Scaling(),
             kept=np.array(self._kept),
-            digests=np.frombuffer(self._digests, "V16"),
+            digests=np.frombuffer(self._digests, _DIGEST_DTYPE),
         )
 
     def _write(self, rows: Array) -> None:
