@@ -14,7 +14,7 @@ _FILTER = "The filter is Pillow's BILINEAR, which averages as it shrinks. OpenCV
 
 
 class InputSteps(Payload):
-    """The card's `input`.
+    """The steps from a file to a model's input, in words. They are the `input` of the model's card.
 
     >>> InputSteps.of(card.data).steps[0]
     'Turn the picture upright by its EXIF orientation, and lay any transparency over white.'
@@ -28,6 +28,7 @@ class InputSteps(Payload):
 
     @classmethod
     def of(cls, info: DatasetInfo, *, as_integers: bool = False) -> "InputSteps":
+        """The steps for a model of this data set. `as_integers` is for a file whose input is int8."""
         shape = ", ".join(map(str, info.input_shape))
         given = f"Give float32 of shape (batch, {shape})."
         if as_integers:
@@ -36,18 +37,34 @@ class InputSteps(Payload):
         if info.audio:
             return cls(reads="sound", steps=(*_sound_steps(info), last))
         if info.kind == "images" and not info.levels and info.shape[2] in (1, 3):
-            divisor = 255 if info.scaling == Scaling() else 1
-            return cls(reads="picture", pixel_divisor=divisor, steps=(*_picture_steps(info, divisor), last))
+            return cls(reads="picture", pixel_divisor=pixel_divisor(info), steps=(*_picture_steps(info), last))
         return cls(reads="array", steps=(*_array_steps(info), last))
 
 
-def _picture_steps(info: DatasetInfo, divisor: int) -> list[str]:
+def pixel_divisor(info: DatasetInfo) -> int:
+    """What a picture file's pixels are divided by, before a model of this set of images takes them.
+
+    Only arrays of pixels from 0 to 1 are packed without a scaling, and their model expects that range. A raster is read
+    straight into the units of its `levels`.
+    """
+    if info.scaling == Scaling() and not info.levels:
+        return 255
+    return 1
+
+
+def _picture_steps(info: DatasetInfo) -> list[str]:
     background = info.options.background or "white"
+    colors = "Convert it to grey, as Pillow's mode L."
+    if info.shape[2] == 3:
+        colors = "Convert it to RGB, in that order."
+    values = "Keep the values from 0 to 255."
+    if pixel_divisor(info) != 1:
+        values = f"Divide the values by {pixel_divisor(info)}."
     return [
         f"Turn the picture upright by its EXIF orientation, and lay any transparency over {background}.",
-        "Convert it to RGB, in that order." if info.shape[2] == 3 else "Convert it to grey, as Pillow's mode L.",
+        colors,
         _resizing(info),
-        "Keep the values from 0 to 255." if divisor == 1 else "Divide the values by 255.",
+        values,
     ]
 
 
@@ -68,11 +85,14 @@ def _array_steps(info: DatasetInfo) -> list[str]:
     if info.levels:
         return ["Keep the raster's values in their own units, with the bands last.", _resizing(info)]
     if info.table:
-        rows = f"{info.shape[0]} rows in a row" if info.table.stride else "one row"
+        rows = "one row"
+        if info.table.stride:
+            rows = f"{info.shape[0]} rows in a row"
         return [f"From {rows}, take the columns of `data.table.columns`, in that order and in their own units."]
     return ["Keep the values in the units of the training data, with any channels last."]
 
 
 def _resizing(info: DatasetInfo) -> str:
     height, width = info.shape[:2]
-    return f"{_FITS[info.options.fit].format(size=f'{width} pixels wide by {height} high')}. {_FILTER}"
+    fitting = _FITS[info.options.fit].format(size=f"{width} pixels wide by {height} high")
+    return f"{fitting}. {_FILTER}"
