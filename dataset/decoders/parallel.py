@@ -18,17 +18,24 @@ Reader = Callable[[str], Array]
 Results = list[Array | str]
 """Each sample, or the reason why it cannot be used."""
 
+# The most in one task. Larger tasks have less overhead, and hold more memory.
 _CHUNK_SAMPLES = 32
 _CHUNK_BYTES = 2**20
 _CHUNKS_WORTH_A_PROCESS = 4
+_PENDING_PER_CORE = 3
+"""How many tasks are submitted ahead, so that no core waits while results are written."""
 
 _inherited: Reader
+"""In a child process, the reader that it got by the fork. A closure cannot be sent along with each task."""
 
 
 def read_samples(
     read: Reader, paths: list[str], context: ImportContext, sample_bytes: int, *, decodes: bool = True
 ) -> Iterator[tuple[int, Array]]:
-    """Yields each readable sample with its position in `paths`, and reports the others to the context."""
+    """Yields each readable sample with its position in `paths`, and reports the others to the context.
+
+    `sample_bytes` is about the size of one result. `decodes` is false where reading is too cheap to need processes.
+    """
     step = max(1, min(_CHUNK_SAMPLES, _CHUNK_BYTES // sample_bytes))
     position = 0
     chunks = [paths[start : start + step] for start in range(0, len(paths), step)]
@@ -43,7 +50,7 @@ def read_samples(
 
 
 def _map(read: Reader, chunks: list[list[str]], cores: int | None, decodes: bool) -> Iterator[Results]:
-    cores = cores or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    cores = cores or _usable_cores()
     processes = min(cores, len(chunks) // _CHUNKS_WORTH_A_PROCESS)
     pool: Executor
     task: Callable[[list[str]], Results]
@@ -52,18 +59,26 @@ def _map(read: Reader, chunks: list[list[str]], cores: int | None, decodes: bool
         pool = ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _start_child, (read,))
         task = _read_in_child
     else:
-        pool, task = ThreadPoolExecutor(cores), partial(_read_chunk, read)
+        pool = ThreadPoolExecutor(cores)
+        task = partial(_read_chunk, read)
     pending: deque[Future[Results]] = deque()
     with pool:
         for chunk in chunks:
             pending.append(pool.submit(task, chunk))
-            if len(pending) > 3 * cores:
+            if len(pending) > _PENDING_PER_CORE * cores:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
 
 
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 def _can_fork() -> bool:
+    """A fork would keep the locks of other threads, and a daemon process may not have children."""
     return sys.platform == "linux" and threading.active_count() == 1 and not multiprocessing.current_process().daemon
 
 

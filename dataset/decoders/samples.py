@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from cnntune.dataset.context import NOT_FINITE, Array, ImportContext, SampleError
-from cnntune.dataset.decoders.arrays import arrange
+from cnntune.dataset.decoders.arrays import AXES, as_packed
 from cnntune.dataset.decoders.sequences import read_sequence
 from cnntune.dataset.files.arrayfiles import ArrayFile
 from cnntune.dataset.files.kinds import kind_of
@@ -20,7 +20,8 @@ from cnntune.dataset.files.sources import open_source
 from cnntune.dataset.files.streams import file_opener, read_failure
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import DEFAULT_LIMITS, Limits
-from cnntune.spec.sections.dataset import DatasetInfo, ImportOptions, Scaling
+from cnntune.spec.sections.dataset import DatasetInfo, ImportOptions
+from cnntune.spec.wire.input_steps import pixel_divisor
 
 
 class Sample(NamedTuple):
@@ -34,6 +35,7 @@ class Sample(NamedTuple):
 
 
 def samples_in(path: Path | str, info: DatasetInfo, limits: Limits = DEFAULT_LIMITS) -> Iterator[Sample]:
+    """The samples in a file: each row or window of a table, or the one sample that any other file holds."""
     if info.table and not _is_array_or_image(Path(path)):
         from cnntune.dataset.tabular.predicting import table_samples
 
@@ -44,7 +46,7 @@ def samples_in(path: Path | str, info: DatasetInfo, limits: Limits = DEFAULT_LIM
 
 
 def samples_in_archive(archive: Path, info: DatasetInfo, limits: Limits) -> Iterator[Sample]:
-    """Of a zip or a tar, by their names in it. A member that cannot be read is passed over."""
+    """The samples in a zip or a tar, named as they are in it. A member that cannot be read is passed over."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cnntune-")))
         tree, _ = open_source(archive, ImportContext(ImportOptions(), limits, folder, lambda done, total: None), stack)
@@ -58,6 +60,7 @@ def samples_in_archive(archive: Path, info: DatasetInfo, limits: Limits) -> Iter
 
 
 def only_sample_in(path: Path, info: DatasetInfo, limits: Limits = DEFAULT_LIMITS) -> Sample:
+    """The sample in a file that must hold exactly one."""
     samples = list(islice(samples_in(path, info, limits), 2))
     if len(samples) != 1:
         raise InputError(f"{path} must hold one sample. `cnntune predict` takes a file that holds several.")
@@ -65,7 +68,7 @@ def only_sample_in(path: Path, info: DatasetInfo, limits: Limits = DEFAULT_LIMIT
 
 
 def read_sample(path: Path | str, info: DatasetInfo, limits: Limits = DEFAULT_LIMITS) -> Sample:
-    """A file that holds one sample. Its windows cover all of it."""
+    """Reads a file that holds one sample. A long clip or sequence gives windows that cover all of it."""
     with named_failure(path):
         if info.audio:
             from cnntune.dataset.decoders.audio import read_windows
@@ -82,6 +85,7 @@ def read_sample(path: Path | str, info: DatasetInfo, limits: Limits = DEFAULT_LI
 
 @contextmanager
 def named_failure(path: Path | str) -> Iterator[None]:
+    """Turns a failure to read a sample into an `InputError` that names its file."""
     try:
         yield
     except SampleError as error:
@@ -96,36 +100,50 @@ def _is_array_or_image(path: Path) -> bool:
 
 
 def _windows(steps: Array, length: int) -> Array:
-    """Half a window apart. The last one ends with the sequence."""
+    """Windows that lie half a window apart. The last one ends with the sequence."""
     starts = [*range(0, len(steps) - length, max(1, length // 2)), len(steps) - length]
     return np.stack([steps[start : start + length] for start in starts])
 
 
 def _read(path: Path, info: DatasetInfo, limits: Limits) -> Array:
+    """One sample from a picture file or an .npy file."""
+    magic = np.lib.format.MAGIC_PREFIX
     with path.open("rb") as file:
-        is_array = file.read(6) == np.lib.format.MAGIC_PREFIX
+        is_array = file.read(len(magic)) == magic
         file.seek(0)
-        if info.kind == "images" and not is_array and (info.levels or info.shape[2] in (1, 3)):
-            from cnntune.dataset.decoders.imagesets import Look
-
-            look = {"image_size": info.shape[:2], "color": "rgb" if info.shape[2] == 3 else "grayscale"}
-            options = info.options.model_copy(update=look)
-            pixels = Look(options, info.shape[2], info.levels, info.dtype).read(file, limits, str(path))
-            return pixels / 255 if info.scaling == Scaling() and not info.levels else pixels
+        takes_pictures = info.kind == "images" and (info.levels or info.shape[2] in (1, 3))
+        if takes_pictures and not is_array:
+            return _read_picture(file, info, limits, str(path))
     return _read_array(ArrayFile.open(path.name, file_opener(path)), info)
+
+
+def _read_picture(file: IO[bytes], info: DatasetInfo, limits: Limits, name: str) -> Array:
+    from cnntune.dataset.decoders.imagesets import ImageReader
+
+    height, width, bands = info.shape
+    color = "rgb" if bands == 3 else "grayscale"
+    options = info.options.model_copy(update={"image_size": (height, width), "color": color})
+    pixels = ImageReader(options, bands, info.levels, info.dtype).read(file, limits, name)
+    return pixels / pixel_divisor(info)
 
 
 def _read_array(array: ArrayFile, info: DatasetInfo) -> Array:
     mismatch = SampleError(f"it holds {array.dtype} of shape {array.shape}, but the model takes shape {info.shape}")
-    if array.dtype.kind in "SU" or not array.size or len(info.shape) - len(array.shape) not in (0, 1):
+    # Only the axis of the channels may be left out.
+    missing_axes = len(info.shape) - len(array.shape)
+    if array.dtype.kind in "SU" or not array.size or missing_axes not in (0, 1):
         raise mismatch
     values = array.read()
     if not np.isfinite(values).all():
         raise SampleError(NOT_FINITE)
     if values.shape == info.shape:
         return values
-    options = info.options.model_copy(update={"layout": "image"}) if len(info.shape) == 3 else info.options
-    sample: Array = arrange(values[None].astype(info.dtype), options)[0] if values.ndim else values
+    if not values.ndim:
+        raise mismatch
+    options = info.options
+    if len(info.shape) == AXES["image"]:
+        options = options.model_copy(update={"layout": "image"})
+    sample: Array = as_packed(values[None].astype(info.dtype), options)[0]
     if sample.shape != info.shape:
         raise mismatch
     return sample

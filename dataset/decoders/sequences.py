@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from cnntune.dataset.context import NOT_FINITE, Array, ImportContext, Listing, Packed, SampleError
+from cnntune.dataset.decoders.arrays import MOST_AXES
 from cnntune.dataset.decoders.parallel import read_samples
 from cnntune.dataset.files.arrayfiles import ArrayFile
 from cnntune.dataset.files.streams import Opener
@@ -17,6 +18,7 @@ from cnntune.spec.errors import InputError
 
 
 def pack_sequences(tree: Tree, listing: Listing, context: ImportContext) -> Packed:
+    """Chooses the window, and packs every sequence that is long enough for it and has steps of the usual shape."""
     shapes = _survey(tree, listing.paths)
     step_shape = Counter(shape[1:] for shape in shapes).most_common(1)[0][0]
     lengths = np.array([shape[0] for shape in shapes if shape[1:] == step_shape])
@@ -32,17 +34,20 @@ def pack_sequences(tree: Tree, listing: Listing, context: ImportContext) -> Pack
     context.choose(window=window)
     shape = (window, *step_shape)
     kept_lengths = [0]
+
+    def read(path: str) -> Array:
+        return read_sequence(path, tree.files[path], shape)
+
     with Writer(context, step_shape, np.float32) as writer:
         writer.expect(int(lengths.sum()))
-        size = int(lengths.mean() * np.prod(step_shape) * 4) + 1
-        for position, steps in read_samples(
-            lambda path: read_sequence(path, tree.files[path], shape), listing.paths, context, size, decodes=False
-        ):
+        mean_bytes = int(lengths.mean() * np.prod(step_shape) * np.float32().itemsize) + 1
+        for position, steps in read_samples(read, listing.paths, context, mean_bytes, decodes=False):
             writer.add_sample(position, steps)
             kept_lengths.append(len(steps))
         np.save(context.folder / layout.OFFSETS, np.cumsum(kept_lengths, dtype=np.int64))
         packed = replace(writer.finish("sequences"), shape=shape)
-    if short := int((lengths < window).sum()):
+    short = int((lengths < window).sum())
+    if short:
         context.warnings.append(f"{short:,} sequences are too short for the window of {window} steps.")
     return packed
 
@@ -63,13 +68,17 @@ def read_sequence(name: str, opener: Opener, shape: Shape) -> Array:
 
 
 def _sequence_shape(array: ArrayFile) -> Shape:
-    if array.dtype.kind in "SU" or not 1 <= len(array.shape) <= 3 or not array.size:
+    if array.dtype.kind in "SU" or not 1 <= len(array.shape) <= MOST_AXES or not array.size:
         raise SampleError(f"it holds {array.dtype} of shape {array.shape}, not numbers of shape (time, features)")
-    return array.shape if len(array.shape) > 1 else (*array.shape, 1)
+    if len(array.shape) == 1:
+        return (*array.shape, 1)
+    return array.shape
 
 
 def _survey(tree: Tree, paths: list[str]) -> list[Shape]:
-    shapes, reason = [], ""
+    """The shapes of the usable sequences, from their headers."""
+    shapes = []
+    reason = ""
     for path in paths:
         try:
             shapes.append(_sequence_shape(ArrayFile.open(path, tree.files[path])))
@@ -82,4 +91,5 @@ def _survey(tree: Tree, paths: list[str]) -> list[Shape]:
 
 def _choose_window(lengths: Array) -> int:
     """The shortest length, leaving aside a few that are far shorter than the rest."""
-    return int(lengths[lengths >= np.quantile(lengths, 0.1) / 2].min())
+    least_length = np.quantile(lengths, 0.1) / 2
+    return int(lengths[lengths >= least_length].min())

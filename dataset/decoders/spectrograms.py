@@ -1,4 +1,12 @@
-"""Turns a waveform into features. The exported model's front end repeats these steps with Keras operations."""
+"""Turns a waveform into features. The exported model's front end repeats these steps with Keras operations.
+
+w      frame           a periodic Hann window
+P      frames x bins   |rfft(w * each frame of the waveform)|^2 * `power_scale`
+M      bins x bands    `mel_filters`. With mel bands, P M takes the place of P.
+floor                  max(P) * relative_floor + floor, from the settings
+
+The features are log(P + floor) or, for Whisper, log(max(P, floor)) * WHISPER_SCALE + WHISPER_OFFSET.
+"""
 
 from functools import cache
 
@@ -10,10 +18,16 @@ from cnntune.spec.sections.audio import WHISPER_FRAME, WHISPER_RATE, AudioInfo, 
 
 Floats = NDArray[np.float32]
 
-WHISPER_SCALE, WHISPER_OFFSET = float(1 / (4 * np.log(10))), 1.0
-"""From the natural logarithm of the power to about -1 to 1."""
-_KNEE_HZ, _KNEE_MEL, _LOG_STEP = 1000.0, 15.0, np.log(6.4) / 27
-"""Slaney's mel scale, which Whisper uses, is linear up to its knee and logarithmic above."""
+# From the natural logarithm of the power to about -1 to 1. It is Whisper's (log10(power) + 4) / 4.
+WHISPER_SCALE = float(1 / (4 * np.log(10)))
+WHISPER_OFFSET = 1.0
+
+# Slaney's mel scale, which Whisper uses, is linear up to its knee and logarithmic above.
+_KNEE_HZ = 1000.0
+_KNEE_MEL = 15.0
+_LOG_STEP = np.log(6.4) / 27
+_HTK_BREAK_HZ = 700
+"""HTK's mel scale, which all other spectrograms use, is proportional to log(1 + hertz / 700)."""
 
 
 def features(waveform: Floats, audio: AudioInfo) -> Floats:
@@ -23,7 +37,8 @@ def features(waveform: Floats, audio: AudioInfo) -> Floats:
         return waveform[:, None]
     if settings.is_whispers:
         waveform = np.pad(waveform, settings.padding(len(waveform)))
-    spectrum = np.fft.rfft(sliding_window_view(waveform, settings.frame)[:: settings.hop] * _hann(settings.frame))
+    frames = sliding_window_view(waveform, settings.frame)[:: settings.hop]
+    spectrum = np.fft.rfft(frames * _hann(settings.frame))
     power = (spectrum.real**2 + spectrum.imag**2) * power_scale(settings)
     if settings.mel_bands:
         power = power @ mel_filters(audio.sample_rate, settings)
@@ -35,7 +50,10 @@ def features(waveform: Floats, audio: AudioInfo) -> Floats:
 
 def power_scale(settings: Spectrogram) -> float:
     """Brings the peak of a full-scale sine to 1 or, for Whisper, to what it would be at Whisper's own rate."""
-    return ((WHISPER_FRAME if settings.is_whispers else 4) / settings.frame) ** 2
+    if settings.is_whispers:
+        return (WHISPER_FRAME / settings.frame) ** 2
+    # Under a Hann window, such a sine's peak has the magnitude frame / 4.
+    return (4 / settings.frame) ** 2
 
 
 @cache
@@ -45,10 +63,11 @@ def mel_filters(sample_rate: int, settings: Spectrogram) -> Floats:
     if settings.is_whispers:
         mels = np.linspace(0, _KNEE_MEL + np.log(WHISPER_RATE / 2 / _KNEE_HZ) / _LOG_STEP, settings.mel_bands + 2)
         edges = _KNEE_HZ * np.where(mels < _KNEE_MEL, mels / _KNEE_MEL, np.exp(_LOG_STEP * (mels - _KNEE_MEL)))
-        heights = 2 / (edges[2:] - edges[:-2])
+        heights = 2 / (edges[2:] - edges[:-2])  # Each triangle has an area of 1.
     else:
-        lowest, highest = np.log1p(np.array([settings.lowest_hz, settings.highest_hz or sample_rate / 2]) / 700)
-        edges = 700 * np.expm1(np.linspace(lowest, highest, settings.mel_bands + 2))
+        range_hz = np.array([settings.lowest_hz, settings.highest_hz or sample_rate / 2])
+        lowest, highest = np.log1p(range_hz / _HTK_BREAK_HZ)
+        edges = _HTK_BREAK_HZ * np.expm1(np.linspace(lowest, highest, settings.mel_bands + 2))
         heights = np.ones(settings.mel_bands)
     bins = np.fft.rfftfreq(settings.frame, 1 / sample_rate)
     triangles = [np.interp(bins, edges[band : band + 3], [0, height, 0]) for band, height in enumerate(heights)]

@@ -22,56 +22,80 @@ from cnntune.dataset.readings.manifests import asked_tables
 from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import Kind
 
+_NAME_HEADINGS = PATHS[:4]
+"""Columns that only name the embedded file. They are left out, so that the manifest has one column of paths."""
+_LONGEST_CELL = 2000
+"""Longer text, such as a transcript, is cut off in the manifest."""
+_HEAD_BYTES = 16
+"""Enough to tell a file's kind."""
+
 
 class Unpacked(NamedTuple):
+    """The embedded files of some tables, and a manifest of the other columns, as a tree that the readings can take."""
+
     tree: Tree
     kinds: dict[str, Kind]
     """The files, named for their rows and in their order."""
     manifest: str
+    """The manifest's name in the tree."""
     tables: str
+    """The tables' names, which messages give in place of the manifest's."""
     class_order: dict[str, list[str]]
+    """By column, the order of the classes, where the tables' metadata has one."""
     file_names: dict[str, str]
     """The name that each file had before it went into its table. Empty unless all have one."""
 
 
 def unpack_embedded(tree: Tree, context: ImportContext, stack: ExitStack) -> Unpacked | None:
-    """None unless tables hold files. These are copied end to end into one file without a name."""
-    names = [name for name in asked_tables(tree, context) or sorted(tree.files) if suffix(name) in arrow.SUFFIXES]
-    firsts = {name: next(arrow.records(name, tree.files[name], context.limits), {}) for name in names}
-    names = [name for name in names if any(map(_is_file, firsts[name].values()))]
+    """Copies the files that tables hold end to end into one temporary file. None if no table holds files."""
+    candidates = [name for name in asked_tables(tree, context) or sorted(tree.files) if suffix(name) in arrow.SUFFIXES]
+    first_rows = {name: next(arrow.records(name, tree.files[name], context.limits), {}) for name in candidates}
+    names = [name for name in candidates if any(map(_is_file, first_rows[name].values()))]
     if not names:
         return None
     names.sort(key=lambda name: path_side(name) or TRAIN)
-    first = firsts[names[0]]
-    column = _file_column(names[0], first, context)
-    others = [key for key, value in first.items() if not _is_file(value) and key_of(key) not in PATHS[:4]]
-    has_sides = "split" not in map(key_of, others) and any(map(path_side, names))
+    first_row = first_rows[names[0]]
+    column = _file_column(names[0], first_row, context)
+    others = [key for key, value in first_row.items() if not _is_file(value) and key_of(key) not in _NAME_HEADINGS]
+    names_give_sides = "split" not in map(key_of, others) and any(map(path_side, names))
+
     copy = stack.enter_context(TemporaryFile(dir=context.folder))  # noqa: SIM115
-    inner, kinds, manifest = Tree(context.limits), {}, io.StringIO()
+    unpacked = Tree(context.limits)
+    manifest = io.StringIO()
+    kinds: dict[str, Kind] = {}
     file_names: dict[str, str] = {}
     for name in names:
         for number, record in enumerate(arrow.records(name, tree.files[name], context.limits), 1):
-            path, data = f"{name}, row {number}", _content(record.get(column))
-            inner.count(len(data))
-            inner.files[path] = partial(open_span, copy, copy.tell(), len(data))
+            path = f"{name}, row {number}"
+            data = _content(record.get(column))
+            unpacked.count(len(data))
+            unpacked.files[path] = partial(open_span, copy, copy.tell(), len(data))
             copy.write(data)
-            kinds[path] = kind_of(data[:16]) or "images"
-            file_names[path] = cell_of(record.get(column)).replace("\\", "/") if _has_path(record.get(column)) else ""
-            row = {column: path} | {key: " ".join(cell_of(record.get(key)).split())[:2000] for key in others}
-            if has_sides:
+            kinds[path] = kind_of(data[:_HEAD_BYTES]) or "images"
+            file_names[path] = _original_name(record.get(column))
+            row = {column: path} | {key: _one_line(record.get(key)) for key in others}
+            if names_give_sides:
                 row["split"] = SIDE_NAMES[path_side(name) or TRAIN]
             manifest.write(json.dumps(row) + "\n")
     copy.flush()
-    title = some(names, 3)
-    listing = f"{names[0]}.jsonl".replace("/", " ")
-    inner.files[listing] = partial(_opened, manifest.getvalue().encode())
+
+    manifest_name = f"{names[0]}.jsonl".replace("/", " ")
+    unpacked.files[manifest_name] = partial(_opened, manifest.getvalue().encode())
     context.choose(path_column=column)
     class_order = arrow.class_order(tree.files[names[0]])
-    return Unpacked(inner, kinds, listing, title, class_order, file_names if all(file_names.values()) else {})
+    if not all(file_names.values()):
+        file_names = {}
+    return Unpacked(unpacked, kinds, manifest_name, some(names, 3), class_order, file_names)
 
 
-def _has_path(value: object) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("path"), str)
+def _original_name(value: object) -> str:
+    if isinstance(value, dict) and isinstance(value.get("path"), str):
+        return cell_of(value).replace("\\", "/")
+    return ""
+
+
+def _one_line(value: object) -> str:
+    return " ".join(cell_of(value).split())[:_LONGEST_CELL]
 
 
 def _opened(data: bytes) -> IO[bytes]:
@@ -92,15 +116,19 @@ def _file_column(name: str, record: dict[str, Any], context: ImportContext) -> s
 def _is_file(value: object) -> bool:
     if isinstance(value, dict):
         return isinstance(value.get("bytes"), bytes) or value.keys() >= {"array", "sampling_rate"}
-    return isinstance(value, bytes) and kind_of(value[:16]) is not None
+    return isinstance(value, bytes) and kind_of(value[:_HEAD_BYTES]) is not None
 
 
 def _content(value: Any) -> bytes:
+    """The bytes of the file in a cell. Decoded audio is written as a WAV file, and a cell without a file gives none."""
     if isinstance(value, dict) and value.get("array") and value.get("sampling_rate"):
         import soundfile
 
         wave = io.BytesIO()
         soundfile.write(wave, np.array(value["array"], np.float32), int(value["sampling_rate"]), "FLOAT", format="WAV")
         return wave.getvalue()
-    value = value.get("bytes") if isinstance(value, dict) else value
-    return value if isinstance(value, bytes) else b""
+    if isinstance(value, dict):
+        value = value.get("bytes")
+    if isinstance(value, bytes):
+        return value
+    return b""

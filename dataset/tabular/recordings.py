@@ -1,34 +1,47 @@
 """Cuts recordings into windows, and groups the windows so that no row is on two sides of a split."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import numpy as np
 
 from cnntune.dataset.context import ImportContext
 from cnntune.dataset.labelling.spelling import spelling_key
+from cnntune.dataset.packed.layout import SIDE_NAMES
 from cnntune.dataset.readings.reading import Entry
 from cnntune.dataset.tabular.numbers import number
 from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import TIME_BLOCKS
 
 USUAL_WINDOW = 128
-_GAP = 10
-"""A pause of this many steps starts another stretch."""
+"""In rows. It is the window unless the spec gives one, or the segments are shorter."""
+_PAUSE_STEPS = 10
+"""A pause of more than this many usual steps starts another segment."""
+_RESTART_STEPS = 1.5
+"""So does a time that lies this many steps before the last. Less is taken for jitter."""
+_FEWEST_PRECUT = 10
+_LONGEST_PRECUT = 1024
+"""So many segments of one length, and no longer than this, were cut into samples already."""
+_MOST_CLASSES = 20
+"""More distinct labels than this, and than half of the segments, are taken for amounts."""
+_WANTED_BLOCKS = 10
+_MOST_WINDOWS_IN_A_BLOCK = 16
+"""A segment is divided into blocks of time. Small blocks give exacter shares, but no window spans two."""
 
 
 @dataclass(slots=True)
 class Segment:
-    """Rows that follow on without a gap, and share their label, side and group."""
+    """Consecutive rows without a gap in time, which share their label, side and group."""
 
-    about: Entry
-    """Its `path` is the table's."""
+    entry: Entry
+    """Their label, side and group. Its `path` is the table's."""
     subject: str
     ids: tuple[str, ...]
     start: int
+    """The first row, in the spool."""
     length: int = 1
 
 
@@ -38,16 +51,22 @@ class GapDetector:
     def __init__(self, first_cells: list[str]) -> None:
         steps = np.diff([seconds_in(cell) for cell in first_cells])
         steps = steps[np.isfinite(steps) & (steps != 0)]
-        self.step = float(np.median(steps)) if len(steps) else float("nan")
+        self.step = float("nan")
+        """The usual time from one row to the next."""
+        if len(steps):
+            self.step = float(np.median(steps))
         self._last = float("nan")
 
     def jumps(self, cell: str) -> bool:
-        before, self._last = self._last, seconds_in(cell)
-        steps = (self._last - before) / (self.step or 1)
-        return steps > _GAP or steps < -1.5
+        """Takes the next row's time, and tells whether a gap lies before that row."""
+        time = seconds_in(cell)
+        steps = (time - self._last) / (self.step or 1)
+        self._last = time
+        return steps > _PAUSE_STEPS or steps < -_RESTART_STEPS
 
 
 def seconds_in(cell: str) -> float:
+    """The time in a cell: an ISO date and time as seconds since 1970, a number as it is, and anything else as NaN."""
     if ":" in cell:
         with suppress(ValueError):
             return datetime.fromisoformat(cell).replace(tzinfo=UTC).timestamp()
@@ -55,12 +74,17 @@ def seconds_in(cell: str) -> float:
 
 
 def choose_window(segments: list[Segment], context: ImportContext) -> tuple[int, int]:
-    """The window and the stride."""
+    """Chooses the window and the stride, in rows, and records them in the context."""
     lengths = np.sort([segment.length for segment in segments])
-    # Nine rows in ten lie in a stretch of at least this length.
+    # Nine rows in ten lie in a segment of at least this length.
     usual = int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 10)])
-    is_precut = len(lengths) >= 10 and lengths[0] == lengths[-1] <= 1024
-    window = context.options.window or (usual if is_precut else min(USUAL_WINDOW, usual))
+    is_precut = len(lengths) >= _FEWEST_PRECUT and lengths[0] == lengths[-1] <= _LONGEST_PRECUT
+    if context.options.window:
+        window = context.options.window
+    elif is_precut:
+        window = usual
+    else:
+        window = min(USUAL_WINDOW, usual)
     unused = int(lengths[lengths < window].sum())
     if unused * 2 > lengths.sum() or window < 2:
         raise InputError(
@@ -81,47 +105,58 @@ def choose_window(segments: list[Segment], context: ImportContext) -> tuple[int,
 
 
 def cut(
-    segments: list[Segment], window: int, stride: int, subjects: str, context: ImportContext
+    segments: list[Segment], window: int, stride: int, subject_heading: str, context: ImportContext
 ) -> tuple[str, Iterator[tuple[Entry, int]]]:
-    """What the windows are grouped by, and each window's entry and first row."""
+    """What the windows are grouped by, and each window's entry and first row.
+
+    Groups that the spec or the data gives are kept. Otherwise the coarsest grouping that allows a split is taken.
+    """
     segments = [segment for segment in segments if segment.length >= window]
-    if context.options.group_by or any(segment.about.fold or segment.about.group for segment in segments):
-        return "", ((own.about, start) for own in segments for start in _starts(own.start, own.length, window, stride))
-    ways: dict[str, Callable[[Segment], object]] = {
-        subjects: lambda segment: segment.subject,
-        "file": lambda segment: segment.about.path,
-        "recording": lambda segment: (segment.about.path, segment.subject, segment.ids),
+    if context.options.group_by or any(segment.entry.fold or segment.entry.group for segment in segments):
+        return "", _windows(segments, window, stride)
+    groupings: dict[str, Callable[[Segment], object]] = {
+        subject_heading: lambda segment: segment.subject,
+        "file": lambda segment: segment.entry.path,
+        "recording": lambda segment: (segment.entry.path, segment.subject, segment.ids),
         "unbroken stretch": lambda segment: segment.start,
     }
-    # Even with `group_by: none`, windows that share rows stay together, in blocks of time.
-    for name, key in ways.items() if context.finds_groups else ():
-        if _can_split(segments, key):
-            return name, (
-                (own.about._replace(group=f"{own.about.side} {key(own)}"), start)
-                for own in segments
-                for start in _starts(own.start, own.length, window, stride)
-            )
-    return TIME_BLOCKS, (found for segment in segments for found in _in_blocks(segment, window, stride))
+    if context.finds_groups:
+        for name, key in groupings.items():
+            if _can_split(segments, key):
+                grouped = (_in_group(segment, f"{segment.entry.side} {key(segment)}") for segment in segments)
+                return name, _windows(grouped, window, stride)
+    # Even with `group_by: none`, windows that share rows must stay together.
+    blocks = (block for segment in segments for block in _time_blocks(segment, window))
+    return TIME_BLOCKS, _windows(blocks, window, stride)
 
 
 def _can_split(segments: list[Segment], key: Callable[[Segment], object]) -> bool:
-    """Whether nearly every class lies in three groups or more."""
-    groups = defaultdict(set)
+    """Whether, in training, every class lies in two groups or more, and most classes in one for each side."""
+    groups_by_label = defaultdict(set)
     for segment in segments:
-        if not segment.about.side:
-            groups[tuple(map(spelling_key, segment.about.labels))].add(key(segment))
-    counts = [len(own) for own in groups.values()] or [0]
-    if len(groups) > max(20, len(segments) / 2):
-        return len(set().union(*groups.values())) >= 3
-    return min(counts) >= 2 and float(np.median(counts)) >= 3
+        if not segment.entry.side:
+            groups_by_label[tuple(map(spelling_key, segment.entry.labels))].add(key(segment))
+    if len(groups_by_label) > max(_MOST_CLASSES, len(segments) / 2):
+        return len(set().union(*groups_by_label.values())) >= len(SIDE_NAMES)
+    counts = [len(groups) for groups in groups_by_label.values()]
+    return min(counts, default=0) >= 2 and float(np.median(counts)) >= len(SIDE_NAMES)
 
 
-def _starts(start: int, length: int, window: int, stride: int) -> range:
-    return range(start, start + length - window + 1, stride)
+def _in_group(segment: Segment, group: str) -> Segment:
+    return replace(segment, entry=segment.entry._replace(group=group))
 
 
-def _in_blocks(segment: Segment, window: int, stride: int) -> Iterator[tuple[Entry, int]]:
-    block, end = window * min(16, max(1, segment.length // (10 * window))), segment.start + segment.length
-    for first in range(segment.start, end, block):
-        entry = segment.about._replace(group=str(first))
-        yield from ((entry, start) for start in _starts(first, min(block, end - first), window, stride))
+def _time_blocks(segment: Segment, window: int) -> Iterator[Segment]:
+    """Cuts a segment into shorter ones, each of which is a group."""
+    windows_in_a_block = min(_MOST_WINDOWS_IN_A_BLOCK, max(1, segment.length // (_WANTED_BLOCKS * window)))
+    length = windows_in_a_block * window
+    end = segment.start + segment.length
+    for start in range(segment.start, end, length):
+        yield replace(_in_group(segment, str(start)), start=start, length=min(length, end - start))
+
+
+def _windows(segments: Iterable[Segment], window: int, stride: int) -> Iterator[tuple[Entry, int]]:
+    for segment in segments:
+        last_start = segment.start + segment.length - window
+        for start in range(segment.start, last_start + 1, stride):
+            yield segment.entry, start

@@ -14,10 +14,11 @@ from cnntune.spec.limits import Limits
 
 
 class Spool:
-    """Rows of `size` floats, each with the line that it came from."""
+    """A temporary file of rows of `size` floats, each with the line that it came from."""
 
     def __init__(self, file: IO[bytes], size: int, limits: Limits) -> None:
-        self._file, self._limits = file, limits
+        self._file = file
+        self._limits = limits
         self._record = np.dtype([("line", "<i8"), ("values", "<f4", (size,))])
         self.rows = 0
 
@@ -28,7 +29,7 @@ class Spool:
             self._limits.check("unpacked_bytes", self._record.itemsize * self.rows, "The unpacked data set")
 
     def take(self, start: int, count: int) -> Array:
-        """Records of `line` and `values`."""
+        """`count` rows from `start`, as records with the fields `line` and `values`."""
         self._file.flush()
         size = self._record.itemsize
         return np.frombuffer(os.pread(self._file.fileno(), count * size, start * size), self._record)
@@ -36,7 +37,7 @@ class Spool:
 
 @dataclass
 class SpooledSamples(StoredArray):
-    """Each is `steps` rows of the spool, from one of the `starts`."""
+    """An array of samples in a spool. Each sample is `steps` rows, from one of the `starts`."""
 
     spool: Spool
     starts: list[int]

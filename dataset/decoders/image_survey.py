@@ -1,0 +1,84 @@
+"""Looks at some of a data set's image files, to choose the size, the colour mode and the background of all."""
+
+from contextlib import suppress
+from statistics import median_low
+
+import numpy as np
+from PIL import Image
+
+from cnntune.dataset.context import ImportContext, SampleError
+from cnntune.dataset.decoders.images import open_image, orientation
+from cnntune.dataset.files.streams import READ_ERRORS
+from cnntune.dataset.files.trees import Tree
+
+_GREY_MODES = {"1", "L", "LA", "La", "I", "I;16", "I;16B", "I;16L", "I;16N", "F"}
+_SIDEWAYS = (5, 6, 7, 8)
+"""The EXIF orientations that swap width and height."""
+_MEASURED_FILES = 32
+"""About how many files the aspect ratio is taken from."""
+_SHAPE_SIZE = (32, 32)
+"""The size at which a transparent picture's shape is looked at."""
+_SHAPE_QUANTILES = (0.1, 0.9)
+"""Of a shape's grey levels: its darkest and its lightest, leaving aside a few stray pixels."""
+_INVISIBLE = 40
+"""A shape within this many grey levels of the background can hardly be seen."""
+
+
+def choose_background(tree: Tree, paths: list[str], context: ImportContext) -> None:
+    """Leaves the background white, unless some shape on a transparent ground would vanish against white."""
+    levels = []
+    for path in paths:
+        with suppress(SampleError, *READ_ERRORS), tree.open(path) as file, open_image(file) as image:
+            if image.has_transparency_data and image.width * image.height <= context.limits.pixels:
+                small = image.resize(_SHAPE_SIZE, Image.Resampling.NEAREST).convert("RGBA")
+                level, alpha = np.asarray(small.convert("LA")).reshape(-1, 2).T
+                has_clear_parts = alpha.min() < 128
+                if has_clear_parts and alpha.any():
+                    levels.append(np.quantile(level[alpha >= alpha.max() / 2], _SHAPE_QUANTILES))
+    has_white_shapes = any(darkest > 255 - _INVISIBLE for darkest, _ in levels)
+    has_black_shapes = any(lightest < _INVISIBLE for _, lightest in levels)
+    if has_white_shapes and has_black_shapes:
+        context.choose(background="grey")
+    elif has_white_shapes:
+        context.choose(background="black")
+
+
+def usual_aspect(tree: Tree, paths: list[str]) -> float | None:
+    """The median width over height, as a viewer shows them, from the headers of a few files."""
+    aspects = []
+    for path in paths[:: max(1, len(paths) // _MEASURED_FILES)]:
+        with suppress(SampleError, *READ_ERRORS), tree.open(path) as file, open_image(file) as image:
+            if orientation(image) in _SIDEWAYS:
+                aspects.append(image.height / image.width)
+            else:
+                aspects.append(image.width / image.height)
+    if not aspects:
+        return None
+    return median_low(aspects)
+
+
+def choose_size_and_color(tree: Tree, paths: list[str], context: ImportContext, default_side: int) -> None:
+    """Keeps the files' own size if all have one that is small enough, and grey if all are grey.
+
+    It reads headers only until both are settled, which for colour photos is after the first.
+    """
+    default = (default_side, default_side)
+    size = context.options.image_size
+    color = context.options.color
+    first_size = None
+    for path in paths:
+        if size and color:
+            break
+        try:
+            with tree.open(path) as file, open_image(file) as image:
+                own_size = (image.height, image.width)
+                is_grey = image.mode in _GREY_MODES
+        except (SampleError, *READ_ERRORS):
+            continue
+        first_size = first_size or own_size
+        context.photo_side = max(context.photo_side or 0, min(own_size))
+        if size is None and (own_size != first_size or max(own_size) > default_side):
+            size = default
+        if color is None and not is_grey:
+            color = "rgb"
+    context.choose(image_size=size or first_size or default, color=color or "grayscale")
