@@ -10,11 +10,14 @@ from cnntune.spec.sections.dataset import DatasetInfo
 
 
 def check_timeline(info: DatasetInfo) -> None:
-    if not info.is_recorded or not info.classes:
-        kind = "predicts numbers" if info.is_recorded else f"takes {info.kind}"
-        raise InputError(
-            f"A timeline is of the classes or tags in sound or a signal, but this model {kind}.", "timeline"
-        )
+    """Refuses a model that cannot give a timeline."""
+    if not info.is_recorded:
+        fault = f"takes {info.kind}"
+    elif not info.rules.has_classes:
+        fault = "predicts numbers"
+    else:
+        return
+    raise InputError(f"A timeline is of the classes or tags in sound or a signal, but this model {fault}.", "timeline")
 
 
 def open_recording(path: Path, info: DatasetInfo) -> Recording:

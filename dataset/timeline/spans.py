@@ -8,7 +8,7 @@ from cnntune.dataset.context import Array
 
 
 class Span(NamedTuple):
-    """A window as the model takes it, and the time that it speaks for. Spans never overlap."""
+    """A window as the model takes it, and the time that the model's answer stands for. Those times never overlap."""
 
     start: float
     end: float
@@ -17,7 +17,9 @@ class Span(NamedTuple):
 
 @dataclass
 class Recording:
+    """A recording's spans, which are read as they are iterated over."""
+
     spans: Iterator[Span]
     unit: Literal["seconds", "steps"]
     length: float = 0.0
-    """It is known once the spans have been read."""
+    """In the `unit`. That of a signal is known only once its spans have been read."""
