@@ -3,10 +3,12 @@
 import json
 import math
 import re
+from contextlib import suppress
 
 import numpy as np
 
 from cnntune.dataset.context import Array, ImportContext
+from cnntune.dataset.decoders.arrays import MOST_AXES
 from cnntune.dataset.files.tables import Row
 from cnntune.dataset.tabular.numbers import is_list, items, number
 from cnntune.dataset.tabular.recordings import USUAL_WINDOW
@@ -98,7 +100,7 @@ def row_shape(survey: Survey, roles: Roles, context: ImportContext) -> Shape:
             raise InputError(f"A row has {size:,} values, which do not fill {options.row_shape}.", "dataset.row_shape")
         return options.row_shape
     if first_cell.startswith("[[") and len(roles.inputs) == 1:
-        return tuple(np.shape(json.loads(first_cell)))
+        return _nested_shape(first_cell, survey.table.name)
 
     # Each of several lists, or of several series of columns, is a channel of a signal.
     has_lists = size != len(roles.inputs)
@@ -120,6 +122,19 @@ def row_shape(survey: Survey, roles: Roles, context: ImportContext) -> Shape:
     if has_lists or roles.series or (not survey.table.is_headed and size >= _SHORTEST_SIGNAL):
         context.choose(layout="signal")
     return (size,)
+
+
+def _nested_shape(cell: str, table_name: str) -> Shape:
+    """The shape of the nested JSON lists in a cell."""
+    with suppress(ValueError):
+        shape = np.shape(json.loads(cell))
+        if len(shape) <= MOST_AXES:
+            return shape
+    raise InputError(
+        f"The nested lists in {table_name} are not JSON lists of equal lengths, at most {MOST_AXES} deep. "
+        "Give a sample's shape.",
+        "dataset.row_shape",
+    )
 
 
 def _image_shape(survey: Survey, roles: Roles, size: int, context: ImportContext) -> Shape | None:
