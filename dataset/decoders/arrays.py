@@ -30,6 +30,7 @@ _FEW_CHANNELS = 4
 _MANY_BANDS = 16
 """A last axis of this length is as likely a volume's depth as a picture's bands."""
 _LONG_SIGNAL = 32
+"""A signal's last axis of this length holds steps, if its first is short enough for channels."""
 _OBLONG_PICTURES: dict[ValueRange, tuple[int, int]] = {
     "bytes": (5, 8),
     "0-255": (8, 4),

@@ -40,6 +40,7 @@ _SURVEYED = 1000
 _DECODED = 32
 """How many clips are decoded, to measure their frequencies or their loudness."""
 _MOST_CLASSES = 100
+"""Of up to this many classes, one more clip is decoded."""
 
 # The spectrum by which the rate is chosen: the values in a frame, and how many frames are averaged.
 _FRAME = 512

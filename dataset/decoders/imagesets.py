@@ -36,7 +36,7 @@ _MEASURED_VALUES = 2**14
 _RANGE_QUANTILES = (0.001, 0.999)
 """A raster's low and high value. A few hot pixels must not set the scale."""
 _BYTES_PER_MEASUREMENT = 2**15
-"""Given to `read_samples` as the sample_bytes of a result. It sets how many files make one task."""
+"""Given to `read_samples` as the size of a result. It sets how many files make one task."""
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,8 @@ _HYPERPLANES = 24
 _PARTNERS = 2
 """How many of its most alike samples each sample is paired with in one block. Chains of pairs join the rest."""
 _COMPARISONS_AT_ONCE = 2**18
+"""It bounds the memory."""
+# The sizes at which `_search_effort` changes.
 _LARGE_SAMPLE_VALUES = 64 * 64
 _MANY_SAMPLES = 20_000
 

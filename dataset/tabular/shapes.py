@@ -127,7 +127,7 @@ def row_shape(survey: Survey, roles: Roles, context: ImportContext) -> Shape:
 def _nested_shape(cell: str, table_name: str) -> Shape:
     """The shape of the nested JSON lists in a cell."""
     with suppress(ValueError):
-        shape = np.shape(json.loads(cell))
+        shape: Shape = np.shape(json.loads(cell))
         if len(shape) <= MOST_AXES:
             return shape
     raise InputError(
