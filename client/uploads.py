@@ -14,11 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cnntune.spec.errors import InputError
-from cnntune.spec.text.decoding import encoding_of
+from cnntune.spec.text.decoding import EXAMINED_BYTES, EncodingError, encoding_of
 from cnntune.spec.wire.bundles import bundled_with, is_manifest, stands_alone
 
 _CHUNK_BYTES = 1 << 20
-_LOOKED_AT_BYTES = 1 << 26
 _ESCAPED_WORD = re.compile(r"(?:[^\W_]|\\u[0-9a-fA-F]{4})+")
 # Often kept beside the data and often changed: they would make the same data look new.
 _NOT_DATA = (".yaml", ".yml", ".py", ".pyc", ".ipynb", ".keras", ".html", ".log", ".out", ".err")
@@ -93,8 +92,8 @@ def _named_by(manifest: Path, files: list[Path], encoding: str | None) -> list[P
     folder = manifest.parent.resolve()
 
     def words_of(file: Path) -> set[str]:
-        raw = os.fsencode(file.stem)
-        return _words(file.stem if file.stem.isprintable() else raw.decode(encoding_of(raw), "replace"))
+        # A name that is not UTF-8 has no words to look for, so its file is always sent.
+        return _words(file.stem) if file.stem.isprintable() else set()
 
     known = _mentioned(manifest, encoding, {word for file in files if file != manifest for word in words_of(file)})
     return [f for f in files if f == manifest or (words_of(f) <= known and f.resolve().is_relative_to(folder))]
@@ -105,23 +104,44 @@ def _words(text: str) -> set[str]:
 
 
 def _mentioned(manifest: Path, encoding: str | None, wanted: set[str]) -> set[str]:
-    """The `wanted` words that the manifest holds. It can be a table of samples, so its own words are not kept."""
+    """The `wanted` words that the manifest holds. It can be a huge table of samples, so its own words are not kept."""
+    if not wanted:
+        return set()
     found: set[str] = set()
+    for block in _text_blocks(manifest, encoding):
+        found |= wanted & _words(" ".join([block, *_unescaped_words(block)]))
+    return found
+
+
+def _text_blocks(manifest: Path, encoding: str | None) -> Iterator[str]:
+    """The manifest's text, in blocks of whole lines."""
+    open_file = gzip.open if manifest.suffix == ".gz" else open
+    lines_read = 0
     try:
-        with gzip.open(manifest) if manifest.suffix == ".gz" else manifest.open("rb") as file:
-            encoding = encoding or encoding_of(file.read(_LOOKED_AT_BYTES))
-            file.seek(0)
-            text = io.TextIOWrapper(file, encoding, "replace")
-            while wanted and (lines := "".join(text.readlines(_CHUNK_BYTES))):
-                unescaped = (
-                    (json.loads(f'"{word}"') for word in _ESCAPED_WORD.findall(lines) if "\\" in word)
-                    if "\\u" in lines
-                    else ()
-                )
-                found |= wanted & _words(" ".join([lines, *unescaped]))
+        with open_file(manifest, "rb") as file:
+            encoding = encoding or encoding_of(file.read(EXAMINED_BYTES))
+        if encoding is None:
+            raise EncodingError.at(str(manifest), None)
+        block = io.StringIO()
+        with open_file(manifest, "rt", encoding=encoding) as text:
+            for line in text:
+                lines_read += 1
+                block.write(line)
+                if block.tell() >= _CHUNK_BYTES:
+                    yield block.getvalue()
+                    block = io.StringIO()
+        yield block.getvalue()
+    except UnicodeError as error:
+        raise EncodingError.in_lines(str(manifest), encoding, lines_read, error) from None
     except (OSError, EOFError) as error:
         raise InputError(f"{manifest} cannot be read: {error}.", "dataset") from None
-    return found
+
+
+def _unescaped_words(text: str) -> list[str]:
+    """The words that JSON has written with escapes for their accents, as they are spelled in a file's name."""
+    if "\\u" not in text:
+        return []
+    return [json.loads(f'"{word}"') for word in _ESCAPED_WORD.findall(text) if "\\" in word]
 
 
 def _is_keras_model(entry: os.DirEntry[str]) -> bool:

@@ -2,10 +2,8 @@
 
 import re
 import unicodedata
-from functools import lru_cache
 
 from cnntune.dataset.packed.layout import TEST, TRAIN, VALIDATION
-from cnntune.spec.text.decoding import encoding_of
 
 CONTAINER_WORDS = frozenset(
     {"image", "images", "img", "imgs", "jpg", "jpeg", "png", "photo", "photos", "pictures", "audio", "wav", "clips"}
@@ -32,7 +30,6 @@ _SIDES = {
 _SIDE = "|".join(sorted(_SIDES, key=len, reverse=True))
 _GLUED = re.compile(rf"(x|y)?({_SIDE})(x|y|set|list|data|images|labels|files)?(\d*)")
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
-_UNDECODED = re.compile("[\udc80-\udcff]")
 _PAPERWORK = re.compile(r"(licen[cs]e|readme|copying|notice|citation)s?(([-_. ].*)?\.(txt|md|rst|html|pdf|cff))?")
 
 
@@ -108,17 +105,8 @@ def without_side(name: str) -> list[str]:
 
 
 def clean(name: str) -> str:
-    """One spelling for a name, whichever system wrote it, that can always be written as UTF-8."""
-    if name.isascii():
-        return name
-    if _UNDECODED.search(name):
-        name = "/".join(text_of(part.encode(errors="surrogateescape")) for part in name.split("/"))
+    """One spelling for a name, whichever system wrote it: macOS stores an accent apart from its letter."""
     return unicodedata.normalize("NFC", name)
-
-
-@lru_cache(maxsize=1024)
-def text_of(raw: bytes) -> str:
-    return raw.decode(encoding_of(raw), "replace")
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:

@@ -8,7 +8,7 @@ from typing import IO
 from cnntune.dataset.context import ImportContext
 from cnntune.dataset.files import hdf5, streams, trees
 from cnntune.dataset.files.arrayfiles import Arrays, array_files
-from cnntune.dataset.files.names import clean, suffix
+from cnntune.dataset.files.names import suffix
 from cnntune.dataset.files.trees import Tree
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import Limits
@@ -23,20 +23,21 @@ def open_source(path: Path, context: ImportContext, stack: ExitStack) -> tuple[T
 
     Only its name makes a file bring in its neighbours. An upload has none, and so never reaches other uploads.
     """
-    limits = context.limits
+    limits, encoding = context.limits, context.options.encoding
     if path.is_dir():
-        return trees.folder_tree(path, limits), None
+        return trees.folder_tree(path, limits, encoding), None
     if not path.is_file():
         raise InputError(f"There is no file or folder at {path}.")
     file = stack.enter_context(path.open("rb"))
     if tree := _open_archive(file, context, stack) or _open_container(file, path, limits):
+        context.warnings += tree.warnings
         return tree, None
     if is_array_file(path.name):
-        return trees.files_tree(_like_neighbours(path), limits), None
+        return trees.files_tree(_like_neighbours(path), limits, encoding), None
     if is_manifest(path.name):
-        tree = trees.folder_tree(path.parent, limits, confined=True)
-        tree.files[clean(path.name)] = streams.file_opener(path)
-        return tree, clean(path.name)
+        tree = trees.folder_tree(path.parent, limits, encoding, confined=True)
+        tree.files[tree.spelled(path.name)] = streams.file_opener(path)
+        return tree, tree.spelled(path.name)
     raise InputError(
         "The file is not a zip, a tar or an .npz, Parquet or HDF5 file, and one file of another kind is not a data "
         "set. Give a folder or an archive with the samples and their labels. Save a spreadsheet as CSV."
@@ -61,15 +62,17 @@ def _open_container(file: IO[bytes], path: Path, limits: Limits) -> Tree | None:
 
 
 def _open_archive(file: IO[bytes], context: ImportContext, stack: ExitStack) -> Tree | None:
-    limits, scratch = context.limits, context.folder
+    limits, scratch, encoding = context.limits, context.folder, context.options.encoding
     try:
         plain = streams.decompressed(file)
         head = plain.read(512)
         plain.seek(0)
         if head[257:262] == b"ustar":
-            return trees.tar_tree(file if plain is file else streams.spool(plain, limits, scratch, stack), limits)
+            return trees.tar_tree(
+                file if plain is file else streams.spool(plain, limits, scratch, stack), limits, encoding
+            )
         if plain is file and head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-            return trees.zip_tree(streams.open_span(file), limits, context.options.encoding)
+            return trees.zip_tree(streams.open_span(file), limits, encoding)
     except streams.READ_ERRORS as error:
         if getattr(error, "errno", None):
             raise

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import tarfile
 import zipfile
 from collections.abc import Iterable
@@ -11,23 +12,30 @@ from typing import IO
 
 from cnntune.dataset.files.names import clean, is_clutter, is_paperwork
 from cnntune.dataset.files.streams import Opener, file_opener, open_span
+from cnntune.dataset.files.texts import decode_names
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import Limits
-from cnntune.spec.text.decoding import encoding_of
+from cnntune.spec.text.decoding import EncodingError, printable
 
 _UNIX = 3
 """In a zip, the number of the system that wrote a member."""
+_UTF8_NAME = 0x800
+"""In a zip, the flag of a member whose name is declared to be UTF-8."""
+_RAW_BYTE = re.compile("[\udc80-\udcff]")
+"""How Python hands over a byte of a file's name that is not UTF-8."""
 _OUTSIDE = "it is a link to something outside the data set"
 
 
 class Tree:
     """Files by their path from the root, with forward slashes, less clutter."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, encoding: str | None = None) -> None:
         self.files: dict[str, Opener] = {}
         self.refused: dict[str, str] = {}
         """Why some paths will not be read."""
+        self.warnings: list[str] = []
         self._limits = limits
+        self._encoding = encoding
         self._count = self._bytes = 0
 
     def open(self, name: str) -> IO[bytes]:
@@ -46,26 +54,44 @@ class Tree:
     def add(self, name: str, opener: Opener) -> None:
         parts = name.split("/")
         if not any(map(is_clutter, parts)) and not is_paperwork(parts[-1]):
-            self.files[clean(name)] = opener
+            self.files[self.spelled(name)] = opener
+
+    def refuse(self, name: str, reason: str) -> None:
+        self.refused[clean(printable(name))] = reason
+
+    def spelled(self, name: str) -> str:
+        """A path as the tree spells it. Names on a disk or in a tar are UTF-8, or in the encoding that is given."""
+        if name.isascii():
+            return name
+        return clean("/".join(self._as_text(part, name) for part in name.split("/")))
+
+    def _as_text(self, part: str, path: str) -> str:
+        if not _RAW_BYTE.search(part):
+            return part
+        encoding = self._encoding or "utf-8"
+        try:
+            return os.fsencode(part).decode(encoding)
+        except UnicodeError as error:
+            raise EncodingError.at(f"The name {path}", encoding) from error
 
 
-def files_tree(paths: Iterable[Path], limits: Limits) -> Tree:
-    tree = Tree(limits)
+def files_tree(paths: Iterable[Path], limits: Limits, encoding: str | None) -> Tree:
+    tree = Tree(limits, encoding)
     for path in paths:
         tree.count(path.stat().st_size)
         tree.add(path.name, file_opener(path))
     return tree
 
 
-def folder_tree(root: Path, limits: Limits, *, confined: bool = False) -> Tree:
+def folder_tree(root: Path, limits: Limits, encoding: str | None, *, confined: bool = False) -> Tree:
     """People make class folders out of links, so those are followed unless the tree is `confined`."""
-    tree = Tree(limits)
+    tree = Tree(limits, encoding)
     root = root.resolve()
     pending: list[tuple[str, str, tuple[Path, ...]]] = [(str(root), "", (root,))]
     while pending:
         folder, prefix, followed = pending.pop()
         if prefix and not os.access(folder, os.R_OK | os.X_OK):
-            tree.refused[clean(prefix)] = "permission to open it is denied"
+            tree.refuse(prefix, "permission to open it is denied")
             continue
         with os.scandir(folder) as entries:
             for entry in entries:
@@ -74,7 +100,7 @@ def folder_tree(root: Path, limits: Limits, *, confined: bool = False) -> Tree:
                 if is_clutter(entry.name):
                     continue
                 if target and (not target.exists() or (confined and not target.is_relative_to(root))):
-                    tree.refused[clean(name)] = _OUTSIDE
+                    tree.refuse(name, _OUTSIDE)
                 elif entry.is_file():
                     tree.count(entry.stat().st_size)
                     tree.add(name, file_opener(entry.path))
@@ -87,7 +113,16 @@ def folder_tree(root: Path, limits: Limits, *, confined: bool = False) -> Tree:
 def zip_tree(file: IO[bytes], limits: Limits, encoding: str | None = None) -> Tree:
     tree = Tree(limits)
     archive = zipfile.ZipFile(file)
-    for member, written in zip(archive.infolist(), _zip_names(archive.infolist(), encoding), strict=True):
+    # Many tools write names in UTF-8, or in their machine's code page, without saying so.
+    undeclared = [member for member in archive.infolist() if _has_undeclared_name(member)]
+    # zipfile reads such names as cp437, which keeps every byte.
+    decoded = decode_names(
+        [member.orig_filename.encode("cp437") for member in undeclared], "The zip's list of names", encoding
+    )
+    names = dict(zip(undeclared, decoded.names, strict=True))
+    tree.warnings += decoded.warnings
+    for member in archive.infolist():
+        written = names.get(member, member.filename)
         tree.count(member.file_size)
         # Windows' tools part folders with backslashes. On Unix, a backslash is a letter like any other.
         is_from_unix = member.create_system == _UNIX and "/" in written
@@ -96,14 +131,14 @@ def zip_tree(file: IO[bytes], limits: Limits, encoding: str | None = None) -> Tr
             raise InputError("The zip is protected by a password. Zip the data again without one.")
         if member.external_attr >> 28 == 0o12:
             tree.refused[name] = "it is a link"
-        elif not member.filename.endswith(("/", "\\")):
+        elif not written.endswith(("/", "\\")):
             tree.add(name, partial(archive.open, member))
     return tree
 
 
-def tar_tree(file: IO[bytes], limits: Limits) -> Tree:
+def tar_tree(file: IO[bytes], limits: Limits, encoding: str | None) -> Tree:
     """`file` is an uncompressed tar, and stays open for as long as the tree is used."""
-    tree = Tree(limits)
+    tree = Tree(limits, encoding)
     links = {}
     with tarfile.open(fileobj=file, mode="r:") as archive:
         while member := archive.next():
@@ -112,9 +147,9 @@ def tar_tree(file: IO[bytes], limits: Limits) -> Tree:
             name = _member_path(member.name)
             if member.issym() or member.islnk():
                 start = posixpath.dirname(name) if member.issym() else ""
-                links[name] = clean(posixpath.normpath(posixpath.join(start, member.linkname)))
+                links[name] = tree.spelled(posixpath.normpath(posixpath.join(start, member.linkname)))
             elif member.issparse():
-                tree.refused[clean(name)] = "it is stored as a sparse file; make the tar without --sparse"
+                tree.refuse(name, "it is stored as a sparse file; make the tar without --sparse")
             elif member.isfile():
                 tree.add(name, partial(open_span, file, member.offset_data, member.size))
         # tarfile takes a damaged or missing header for the end.
@@ -124,15 +159,12 @@ def tar_tree(file: IO[bytes], limits: Limits) -> Tree:
         if target in tree.files:
             tree.add(name, tree.files[target])
         else:
-            tree.refused[clean(name)] = _OUTSIDE
+            tree.refuse(name, _OUTSIDE)
     return tree
 
 
-def _zip_names(members: list[zipfile.ZipInfo], encoding: str | None) -> list[str]:
-    """Many tools write names in UTF-8, or in their machine's code page, without saying so."""
-    unmarked = {m.filename: m.filename.encode("cp437") for m in members if not m.flag_bits & 0x800}
-    encoding = encoding or encoding_of(b"\n".join(raw for raw in unmarked.values() if not raw.isascii()))
-    return [m.filename if m.flag_bits & 0x800 else unmarked[m.filename].decode(encoding, "replace") for m in members]
+def _has_undeclared_name(member: zipfile.ZipInfo) -> bool:
+    return not member.flag_bits & _UTF8_NAME and not member.orig_filename.isascii()
 
 
 def _member_path(name: str) -> str:

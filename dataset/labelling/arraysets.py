@@ -10,7 +10,8 @@ import numpy as np
 
 from cnntune.dataset.context import Array, Clue, ImportContext, Listing, SampleError
 from cnntune.dataset.files.arrayfiles import Arrays, StoredArray
-from cnntune.dataset.files.names import path_side, some, stem, subject_noun, suffix, text_of, without_side, words
+from cnntune.dataset.files.names import clean, path_side, some, stem, subject_noun, suffix, without_side, words
+from cnntune.dataset.files.texts import decode_names, has_lost_character, lost_character
 from cnntune.dataset.labelling.amounts import ask_about_amounts
 from cnntune.dataset.packed.layout import SIDE_NAMES, TRAIN
 from cnntune.spec.errors import InputError
@@ -74,7 +75,23 @@ def list_arrays(arrays: Arrays, context: ImportContext) -> tuple[Parts, Listing]
         listing.class_names = _class_names(named[0], arrays, context)
     listing.clues = list(_clues(arrays, context, [side for _, side in parts], sides))
     ask_about_amounts(listing, context.options.task)
+    listing.labels = _with_text_decoded(listing.labels, listing.label_origin, context)
     return parts, listing
+
+
+def _with_text_decoded(labels: Array, origin: str, context: ImportContext) -> Array:
+    """HDF5 files, and some .npy files, hold text as bytes."""
+    if labels.dtype.kind not in "SU":
+        return labels
+    distinct, inverse = np.unique(labels, return_inverse=True)
+    names = distinct.tolist()
+    if labels.dtype.kind == "S":
+        decoded = decode_names(names, origin, context.options.encoding)
+        context.warnings += decoded.warnings
+        names = list(map(clean, decoded.names))
+    if damaged := next(filter(has_lost_character, names), None):
+        raise lost_character(origin, damaged)
+    return np.array(names, str)[inverse].reshape(labels.shape)
 
 
 def _row_namer(counts: list[tuple[str, int]]) -> Callable[[int], str]:
@@ -173,11 +190,11 @@ def _check_pair(x: StoredArray, y: Array, y_name: str, first: StoredArray) -> No
 
 def _class_names(name: str, arrays: Arrays, context: ImportContext) -> list[str] | None:
     try:
-        values = _read(name, arrays, context).ravel().tolist()
+        values = _read(name, arrays, context).ravel()
     except InputError as error:
         context.warnings.append(f"Classes keep their numbers, because {error}")
         return None
-    return [text_of(value) if isinstance(value, bytes) else str(value) for value in values]
+    return list(map(str, _with_text_decoded(values, name, context).tolist()))
 
 
 def _clues(arrays: Arrays, context: ImportContext, order: list[int], sides: Array) -> Iterator[Clue]:

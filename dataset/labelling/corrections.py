@@ -36,7 +36,7 @@ def read_corrections(file: Path, limits: Limits) -> list[Correction]:
     """From `corrections.csv`, or from a `suspects.csv` whose `suggested` labels are to be taken."""
     if not file.is_file():
         raise InputError(f"There is no file {file}.", _FIELD)
-    sheet = Sheet("corrections.csv", file_opener(file), None, limits, whole=True)
+    sheet = Sheet("corrections.csv", file_opener(file), None, limits)
     rows = sheet.rows(lambda text: choose_delimiter(text, lambda cell: cell.casefold() in COLUMNS)[0])
     header = [heading.strip().casefold() for heading in next(rows, (0, []))[1]]
     new = next((heading for heading in ("corrected", "suggested") if heading in header), None)

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from cnntune.dataset.context import Array, Listing
-from cnntune.dataset.files.names import clean, natural_key, text_of
+from cnntune.dataset.files.names import natural_key
 from cnntune.dataset.labelling.encoded import ClassLabels, Labels, NumberLabels, TagLabels
 from cnntune.dataset.labelling.spelling import NUMBER
 from cnntune.spec.errors import Answer, InputError
@@ -18,9 +18,6 @@ def encode(listing: Listing, kept: Array, task: TaskName | None) -> Labels:
         return _multilabel(labels, listing.class_names)
     if labels.ndim == 2 and labels.shape[1] == 1 and (task != "multilabel" or listing.labels_are_names):
         labels = labels[:, 0]
-    if labels.dtype.kind == "S":
-        distinct, inverse = np.unique(labels, return_inverse=True)
-        labels = np.array([clean(text_of(label)) for label in distinct.tolist()])[inverse]
     numbers = _as_numbers(labels)
     if task == "regression":
         return _regression(labels, numbers)

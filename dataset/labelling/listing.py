@@ -6,6 +6,7 @@ import numpy as np
 
 from cnntune.dataset.context import Clue, ImportContext, Listing
 from cnntune.dataset.files.names import clean, natural_key
+from cnntune.dataset.files.texts import has_lost_character, lost_character
 from cnntune.dataset.labelling.amounts import ask_about_amounts
 from cnntune.dataset.labelling.spelling import missing_labels, one_spelling, plain_numbers
 from cnntune.dataset.labelling.tags import Tags, split_tags
@@ -19,6 +20,7 @@ _FEWEST_PLACEHOLDERS = 4
 
 def list_entries(reading: Reading, context: ImportContext) -> Listing:
     """Leaves in `reading.entries` those that have a label, in the listing's order."""
+    _refuse_lost_characters(reading)
     is_declared = _is_declared(reading)
     if is_declared:
         _drop_unlabelled(reading, context)
@@ -41,6 +43,16 @@ def list_entries(reading: Reading, context: ImportContext) -> Listing:
     if not context.options.labels:
         ask_about_amounts(listing, context.options.task)
     return listing
+
+
+def _refuse_lost_characters(reading: Reading) -> None:
+    # The headings of several columns become the names of tags or classes.
+    if len(reading.headings) > 1 and (heading := next(filter(has_lost_character, reading.headings), None)):
+        raise lost_character(f"The header of {reading.origin}", heading)
+    damaged = {labels for labels in reading.classes if any(map(has_lost_character, labels))}
+    if damaged:
+        first = next(entry for entry in reading.entries if entry.labels in damaged)
+        raise lost_character(first.place, next(filter(has_lost_character, first.labels)))
 
 
 def _is_declared(reading: Reading) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from cnntune.dataset.files.names import natural_key
+from cnntune.dataset.files.texts import has_lost_character, lost_character
 from cnntune.dataset.labelling.encoded import Labels, NumberLabels
 from cnntune.dataset.labelling.spelling import NUMBER
 from cnntune.spec.errors import InputError, suggest
@@ -18,6 +19,8 @@ def renamed(targets: Labels, mapping: Mapping[str, str], *, as_numbers: bool, is
         raise InputError("This renames classes or tags, but each sample has several numbers. Leave it out.", _FIELD)
     new_names = dict(zip(targets.classes, targets.classes, strict=True))
     for old, new in mapping.items():
+        if has_lost_character(new):
+            raise lost_character(_FIELD, new)
         meant = _meant(old, targets.classes)
         if is_strict and not meant:
             raise InputError(f"No sample has the label {old!r}. {suggest(old, targets.classes)}", _FIELD)

@@ -12,7 +12,7 @@ from cnntune.dataset.context import ImportContext, SampleError
 from cnntune.dataset.files import tables
 from cnntune.dataset.files.kinds import has_sample_suffix
 from cnntune.dataset.files.locator import Locator
-from cnntune.dataset.files.names import clean, side_of, stem, table_stem, words
+from cnntune.dataset.files.names import clean, side_of, stem, suffix, table_stem, words
 from cnntune.dataset.files.sheets import Sheet, is_table
 from cnntune.dataset.files.tables import Row
 from cnntune.dataset.files.trees import Tree
@@ -22,6 +22,7 @@ from cnntune.dataset.readings.columns import Table
 from cnntune.dataset.readings.places import Places
 from cnntune.dataset.readings.reading import Entry
 from cnntune.spec.errors import InputError
+from cnntune.spec.text.decoding import EncodingError, printable
 
 _MOST_CANDIDATES = 40
 _WIDE = 16
@@ -79,7 +80,7 @@ class Manifest:
             try:
                 path = self.locator.find(written, folder, lambda name, likely=likely: self._fit(name, likely))  # type: ignore[misc]
             except SampleError as error:
-                failures.append((written[:500] or f"{unit} {row.line}", f"{error} ({unit} {row.line})"))
+                failures.append((printable(written[:500]) or f"{unit} {row.line}", f"{error} ({unit} {row.line})"))
                 continue
             group = "" if table.group is None else group_name(row.cell(table.group))
             fold = "" if table.fold is None else headings.fold_name(row.cell(table.fold))
@@ -127,7 +128,7 @@ def find_manifests(tree: Tree, samples: list[str], places: Places, context: Impo
     locator, options = Locator(dict.fromkeys(samples)), context.options
 
     def open_manifest(name: str) -> Manifest:
-        sheet = Sheet(name, tree.files[name], options.encoding, context.limits, whole=True)
+        sheet = Sheet(name, tree.files[name], options.encoding, context.limits)
         folder = posixpath.dirname(name)
         rows = list(sheet.rows(lambda text: _delimiter(text, folder, locator)[0]))
         table = Table(name, rows, lambda cell: locator.knows(cell, folder), options, headed=not sheet.is_delimited)
@@ -150,6 +151,11 @@ def lists_files(sheet: Sheet, locator: Locator) -> bool:
         else:
             rows = [row.cells for row in islice(sheet.rows(), 200)]
             weight = sum(max(_weight(cell, folder, locator) for cell in cells) for cells in rows)
+    except EncodingError:
+        # To pass over a manifest would lose its labels. Only a binary file, such as a .dat, is surely none.
+        if sheet.encoding or suffix(sheet.name) in ("csv", "tsv"):
+            raise
+        return False
     except InputError:
         return table_stem(sheet.name).lower() in ("metadata", "labels") and sheet.name.endswith(".jsonl")
     if weight < 4 or len(rows[-1]) < _WIDE or any(map(has_sample_suffix, rows[-1])):

@@ -85,9 +85,18 @@ def _too_many() -> TooLargeError:
 
 def _decode(content: bytes) -> str:
     encoding = encoding_of(content)
+    if encoding is None:
+        raise _not_text()
     if is_guess(encoding):
         log.warning("warning: The spec was read as %s. If its words look wrong, save it as UTF-8.", encoding)
-    return content.decode(encoding, "replace")
+    try:
+        return content.decode(encoding)
+    except UnicodeError:
+        raise InputError(f"The spec is not {encoding} text throughout. Save it as UTF-8.") from None
+
+
+def _not_text() -> InputError:
+    return InputError("This is not a YAML or JSON text. Is this file the data, and not the spec?")
 
 
 def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -110,7 +119,7 @@ def _read_yaml(text: str) -> Any:
             mend = "Comments start with #, not // or /*."
         raise InputError(f"Not valid YAML or JSON: {error.problem}. {mend}", _position(mark)) from None
     except (yaml.YAMLError, UnicodeError):
-        raise InputError("This is not a YAML or JSON text. Is this file the data, and not the spec?") from None
+        raise _not_text() from None
 
 
 def _position(mark: Any) -> str:
