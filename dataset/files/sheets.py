@@ -82,12 +82,12 @@ class Sheet:
     def unit(self) -> str:
         return "row" if self.is_arrow or suffix(self.name) == "json" else "line"
 
-    def rows(self, choose_delimiter: Callable[[str], str] = tables.numbers_delimiter) -> Iterator[Row]:
+    def rows(self, choose_delimiter: Callable[[str], tables.Delimiter] = tables.choose_delimiter) -> Iterator[Row]:
         """Streamed, but for a .json file."""
         if self.is_arrow:
             return _as_rows(enumerate(arrow.records(self.name, self.opener, self._limits), 1))
         if self.is_delimited:
-            return tables.rows(self._lines(), choose_delimiter(self.head), self.name)
+            return tables.rows(self._lines(), choose_delimiter(self.head).character, self.name)
         return _as_rows(self._json_records())
 
     def _json_records(self) -> Iterator[tuple[int, Any]]:

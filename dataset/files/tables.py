@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from cnntune.spec.errors import InputError
 
-_DELIMITERS = (",", ";", "\t", "|", " ")
+_DELIMITERS = ("\t", ";", "|", ",", " ")
+"""In order of preference: a comma can be a decimal mark, and a space can lie inside a cell."""
 _PADDING = " \t\r\n\xa0\u3000\u200b\ufeff\x1a\0"
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 # In a line split by spaces, a leading path runs up to its suffix, even across spaces.
 _LEADING_PATH = re.compile(
     r'\s*([^"\s#].*?\.(?:jpe?g|png|bmp|gif|webp|tiff?|heic|wav|flac|ogg|mp3|npy))\s+(.*)', re.IGNORECASE
 )
-_SAMPLED_ROWS = 200
 
 
 class Row(NamedTuple):
@@ -28,29 +28,45 @@ class Row(NamedTuple):
         return self.cells[column] if column < len(self.cells) else ""
 
 
-def choose_delimiter(text: str, weight: Callable[[str], int]) -> tuple[str, int]:
-    """The delimiter that sets apart the cells of most `weight`, and that weight."""
+class Delimiter(NamedTuple):
+    """A character that may part a table's cells, and how well it parts the first rows."""
 
-    def merit(delimiter: str) -> tuple[int, int]:
-        sample = _first_rows(text[: 2**16], delimiter, _SAMPLED_ROWS)
-        weights = [(max(map(weight, cells)), len(cells) > 1) for cells in sample]
-        return sum(value for value, is_split in weights if is_split), sum(value for value, _ in weights)
-
-    merits = {delimiter: merit(delimiter) for delimiter in _DELIMITERS}
-    # In a plain list of files, a space is part of a name.
-    best = max(merits, key=lambda delimiter: (merits[delimiter][0] * 2 >= merits[delimiter][1]) * merits[delimiter][0])
-    if not merits[best][0] or merits[best][0] * 2 < merits[best][1]:
-        best = max(merits, key=lambda delimiter: merits[delimiter][1])
-    return best, merits[best][1]
+    character: str
+    splits_most_rows: bool
+    weight: int
+    """The sum over the rows of each one's heaviest cell."""
+    split_weight: int
+    """The same sum over the rows that it splits, or 0 if those hold less than half of the weight."""
 
 
-def numbers_delimiter(text: str) -> str:
-    """For a table of numbers, where a comma can be a decimal mark and a space can lie inside a cell."""
-    for delimiter in ("\t", ";", "|", ",", " "):
-        sample = _first_rows(text, delimiter, 30)
-        if sum(len(cells) > 1 for cells in sample) * 2 > len(sample):
-            return delimiter
-    return ","
+def choose_delimiter(text: str, weigh: Callable[[str], int] = lambda cell: 0, row_count: int = 30) -> Delimiter:
+    """The delimiter of the table that starts with `text`, judged by its first `row_count` rows.
+
+    `weigh` tells how surely a cell is one that the caller expects, such as the name of a file. The delimiter that sets
+    the most such cells apart wins. Among equals, it is the first that splits most rows, or else the comma.
+
+    >>> choose_delimiter("1,5;2,5").character
+    ';'
+    """
+    tried = {character: _try_delimiter(text, character, weigh, row_count) for character in _DELIMITERS}
+    splitting = [delimiter for delimiter in tried.values() if delimiter.splits_most_rows]
+    by_preference = [*splitting, tried[","], *tried.values()]
+    return max(by_preference, key=lambda delimiter: (delimiter.split_weight, delimiter.weight))
+
+
+def _try_delimiter(text: str, character: str, weigh: Callable[[str], int], row_count: int) -> Delimiter:
+    sample = _first_rows(text, character, row_count)
+    weight = split_weight = split_rows = 0
+    for cells in sample:
+        heaviest = max(map(weigh, cells))
+        weight += heaviest
+        if len(cells) > 1:
+            split_weight += heaviest
+            split_rows += 1
+    # In a plain list of files, a few names hold a space or a comma.
+    if split_weight * 2 < weight:
+        split_weight = 0
+    return Delimiter(character, split_rows * 2 > len(sample), weight, split_weight)
 
 
 def _first_rows(text: str, delimiter: str, count: int) -> list[list[str]]:

@@ -37,7 +37,7 @@ def read_corrections(file: Path, limits: Limits) -> list[Correction]:
     if not file.is_file():
         raise InputError(f"There is no file {file}.", _FIELD)
     sheet = Sheet("corrections.csv", file_opener(file), None, limits)
-    rows = sheet.rows(lambda text: choose_delimiter(text, lambda cell: cell.casefold() in COLUMNS)[0])
+    rows = sheet.rows(lambda text: choose_delimiter(text, lambda cell: cell.casefold() in COLUMNS))
     header = [heading.strip().casefold() for heading in next(rows, (0, []))[1]]
     new = next((heading for heading in ("corrected", "suggested") if heading in header), None)
     if "path" not in header or not (new or "action" in header):

@@ -130,7 +130,7 @@ def find_manifests(tree: Tree, samples: list[str], places: Places, context: Impo
     def open_manifest(name: str) -> Manifest:
         sheet = Sheet(name, tree.files[name], options.encoding, context.limits)
         folder = posixpath.dirname(name)
-        rows = list(sheet.rows(lambda text: _delimiter(text, folder, locator)[0]))
+        rows = list(sheet.rows(lambda text: _delimiter(text, folder, locator)))
         table = Table(name, rows, lambda cell: locator.knows(cell, folder), options, headed=not sheet.is_delimited)
         sheet.forget_head()
         return Manifest(sheet, table, locator, places)
@@ -145,9 +145,10 @@ def lists_files(sheet: Sheet, locator: Locator) -> bool:
     folder = posixpath.dirname(sheet.name)
     try:
         if sheet.is_delimited:
-            delimiter, weight = _delimiter(sheet.head, folder, locator)
+            delimiter = _delimiter(sheet.head, folder, locator)
+            weight = delimiter.weight
             lines = sheet.head.splitlines()[:200]
-            rows = [row.cells for row in tables.rows(lines, delimiter, sheet.name, strict=False)]
+            rows = [row.cells for row in tables.rows(lines, delimiter.character, sheet.name, strict=False)]
         else:
             rows = [row.cells for row in islice(sheet.rows(), 200)]
             weight = sum(max(_weight(cell, folder, locator) for cell in cells) for cells in rows)
@@ -184,5 +185,5 @@ def _weight(cell: str, folder: str, locator: Locator) -> int:
     return 2 if cell and locator.knows(cell, folder) else has_sample_suffix(cell)
 
 
-def _delimiter(text: str, folder: str, locator: Locator) -> tuple[str, int]:
-    return tables.choose_delimiter(text, lambda cell: _weight(cell, folder, locator))
+def _delimiter(text: str, folder: str, locator: Locator) -> tables.Delimiter:
+    return tables.choose_delimiter(text[: 2**16], lambda cell: _weight(cell, folder, locator), 200)
