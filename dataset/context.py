@@ -12,11 +12,13 @@ from cnntune.spec.errors import InputError, TooLargeError
 from cnntune.spec.limits import LIMITS_PREFIX, Limits
 from cnntune.spec.sections.audio import AudioInfo
 from cnntune.spec.sections.dataset import DatasetInfo, ImportOptions, Kind, Scaling, SkippedFile, TableInfo
+from cnntune.spec.text.decoding import ENCODING_FIELD
 
 Array = NDArray[Any]
 PIXEL_SCALING = Scaling(scale=1 / 255)
 NOT_FINITE = "it holds NaN or infinity"
-_LISTED = 1000
+_MOST_LISTED = 1000
+"""Skipped files beyond these are only counted, which keeps a data set's description small."""
 
 
 class SampleError(Exception):
@@ -25,15 +27,19 @@ class SampleError(Exception):
 
 @dataclass
 class ImportContext:
+    """The settings of one import, and what its steps have to report."""
+
     options: ImportOptions
     limits: Limits
     folder: Path
     """Where the packed files are written."""
     progress: Callable[[int, int], None]
+    """Is called with the number of samples done, and the number in all."""
     cores: int | None = None
     skipped: list[SkippedFile] = field(default_factory=list)
     skipped_count: int = 0
     failed_count: int = 0
+    """How many of the skipped files were meant as samples."""
     not_finite_count: int = 0
     first_failure: str = ""
     warnings: list[str] = field(default_factory=list)
@@ -51,24 +57,30 @@ class ImportContext:
     def skip(self, path: str, reason: str) -> None:
         """Reports a file that is not a sample."""
         self.skipped_count += 1
-        if len(self.skipped) < _LISTED:
+        if len(self.skipped) < _MOST_LISTED:
             self.skipped.append(SkippedFile(path=path, reason=reason))
 
     def fail(self, path: str, reason: str) -> None:
         """Reports a sample that cannot be used."""
         self.skip(path, reason)
         self.failed_count += 1
-        self.not_finite_count += reason == NOT_FINITE
+        if reason == NOT_FINITE:
+            self.not_finite_count += 1
         self.first_failure = self.first_failure or f"{path}: {reason}"
 
     def refuse_if_mostly_failed(self, usable: int) -> None:
-        if self.failed_count > usable:
-            kind = TooLargeError if LIMITS_PREFIX in self.first_failure else InputError
-            raise kind(
-                f"Most samples cannot be used ({self.failed_count:,} of {self.failed_count + usable:,}). "
-                f"Mend or remove them. The first is {self.first_failure}."
-                + "".join(f" {warning}" for warning in self.warnings if "dataset.encoding" in warning)
-            )
+        if self.failed_count <= usable:
+            return
+        summary = (
+            f"Most samples cannot be used ({self.failed_count:,} of {self.failed_count + usable:,}). "
+            f"Mend or remove them. The first is {self.first_failure}."
+        )
+        # A wrongly guessed encoding is a likely reason why a manifest's files are not found.
+        guesses = [warning for warning in self.warnings if ENCODING_FIELD in warning]
+        message = " ".join([summary, *guesses])
+        if LIMITS_PREFIX in self.first_failure:
+            raise TooLargeError(message)
+        raise InputError(message)
 
 
 class Clue(NamedTuple):
@@ -91,7 +103,7 @@ class Listing:
     labels: Array
     sides: Array
     groups: Array | None = None
-    """Those that the spec, the data's folds or its recordings give."""
+    """Each sample's group, where the spec, the data's folds or its recordings give one."""
     paths: list[str] = field(default_factory=list)
     file_names: list[str] = field(default_factory=list)
     """Each sample's path, where the samples are files."""
@@ -99,10 +111,11 @@ class Listing:
     class_names: list[str] | None = None
     """Names for labels that are indices."""
     headings: list[str] = field(default_factory=list)
-    """Those of the labels' columns."""
+    """The headings of the labels' columns."""
     labels_are_names: bool = False
     """Folders name classes, even when they look like fractions."""
     are_tags: bool = False
+    """Whether `labels` has a column of 0 and 1 for each of `class_names`."""
     class_order: list[str] = field(default_factory=list)
     """The order of the classes, where the data gives one."""
     folds: Array | None = None
@@ -117,7 +130,10 @@ class Listing:
     """Names a sample that is not a file of its own."""
 
     def source(self, position: int) -> str:
-        return self.row_name(position) if self.row_name else self.paths[position]
+        """The name by which the user knows a sample: its path, or its row."""
+        if self.row_name:
+            return self.row_name(position)
+        return self.paths[position]
 
 
 @dataclass
@@ -131,6 +147,7 @@ class Packed:
     kept: Array
     """Each packed sample's position in the listing. The windows of a long clip share one."""
     digests: Array
+    """A hash of each packed sample, by which copies are found."""
     audio: AudioInfo | None = None
     table: TableInfo | None = None
     levels: tuple[float, float] | None = None

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from cnntune.dataset.context import ImportContext
+from cnntune.dataset.context import ImportContext, Packed
 from cnntune.dataset.packed import layout
 from cnntune.dataset.packed.summary import finish
 from cnntune.dataset.routing import pack_source
@@ -20,6 +20,8 @@ from cnntune.spec.limits import DEFAULT_LIMITS, Limits
 from cnntune.spec.sections.dataset import NO_GROUPS, DatasetInfo, ImportOptions
 
 _SCRATCH = ".importing-"
+_ABANDONED_AFTER_SECONDS = 60
+"""A scratch folder that was made a moment ago may not be locked yet."""
 _OPTIONS_OF_KINDS = {
     "image_size": ("images", "arrays"),
     "color": ("images", "arrays"),
@@ -28,6 +30,7 @@ _OPTIONS_OF_KINDS = {
     "audio": ("audio",),
     "background": ("images",),
 }
+"""The kinds of samples that each option has an effect on."""
 
 
 def import_dataset(
@@ -60,22 +63,29 @@ def import_dataset(
             listing, packed = pack_source(source, context, stack)
         except PermissionError as error:
             raise InputError(f"{error.filename} cannot be opened: permission denied.") from error
-        for option, kinds in _OPTIONS_OF_KINDS.items():
-            is_cut = option in ("window", "stride") and packed.table and packed.table.stride
-            if getattr(options, option) and packed.kind not in kinds and not is_cut and not like:
-                context.warnings.append(f"{option} has no effect on {packed.kind}.")
-        for option in ("input_columns", "row_shape"):
-            if getattr(options, option) and not packed.table:
-                raise InputError(
-                    f"This is for a table of numbers, but the samples are {packed.kind}, and the model sees nothing "
-                    "else. Leave it out.",
-                    f"dataset.{option}",
-                )
+        _check_options_apply(options, packed, context)
         return finish(context, listing, packed, sibling)
+
+
+def _check_options_apply(given: ImportOptions, packed: Packed, context: ImportContext) -> None:
+    """Warns of an option that had no effect, and refuses one that would mislead about the model's input."""
+    is_cut_into_windows = packed.table and packed.table.stride
+    for option, kinds in _OPTIONS_OF_KINDS.items():
+        has_effect = packed.kind in kinds or (option in ("window", "stride") and is_cut_into_windows)
+        if getattr(given, option) and not has_effect and not context.like:
+            context.warnings.append(f"{option} has no effect on {packed.kind}.")
+    for option in ("input_columns", "row_shape"):
+        if getattr(given, option) and not packed.table:
+            raise InputError(
+                f"This is for a table of numbers, but the samples are {packed.kind}, and the model sees nothing "
+                "else. Leave it out.",
+                f"dataset.{option}",
+            )
 
 
 @contextmanager
 def _atomic_folder(destination: Path) -> Iterator[Path]:
+    """A scratch folder that becomes `destination` if the block succeeds."""
     destination.parent.mkdir(parents=True, exist_ok=True)
     _sweep(destination.parent)
     scratch = destination.with_name(_SCRATCH + uuid.uuid4().hex)
@@ -94,7 +104,7 @@ def _atomic_folder(destination: Path) -> Iterator[Path]:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[bool]:
-    """Whether the lock was had: it is held elsewhere while an import runs, and some file systems have no locks."""
+    """Tries to lock the folder, and yields whether it could: an import may hold it, or the file system have no locks."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         locked = False
@@ -107,8 +117,8 @@ def _locked(folder: Path) -> Iterator[bool]:
 
 
 def _sweep(parent: Path) -> None:
-    """Removes what killed imports left. A folder that was made a moment ago may not be locked yet."""
+    """Removes what killed imports left."""
     for scratch in parent.glob(f"{_SCRATCH}*"):
         with suppress(OSError), _locked(scratch) as abandoned:
-            if abandoned and time.time() - scratch.stat().st_mtime > 60:
+            if abandoned and time.time() - scratch.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
                 shutil.rmtree(scratch)

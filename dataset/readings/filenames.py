@@ -12,39 +12,58 @@ from cnntune.dataset.readings.reading import Certainty, Entry, Reading
 _COUNTER = re.compile(r"[-_. ]*\(?[0-9]+\)?$")
 _CAMERA_WORDS = {"dsc", "dscn", "dscf", "dcim", "pxl", "mvimg", "screenshot", "frame", "scan", "vid", "pic", "rec"}
 _MOST_FIELDS = 8
+"""How many of a name's fields are tried as the label."""
+
+# The numbers below are judgements. Looser ones find labels in untidier names, and mistake more ids for labels.
+_SMALLEST_CLASS = 3
+_SHARE_IN_CLASSES = 0.9
+"""A field is a label if this share of the files has a value that `_SMALLEST_CLASS` or more of them have."""
+_SHARE_OF_USUAL_WIDTH = 0.95
+"""If this share of the names has one number of fields, the names with fewer lack a field."""
+_MOST_DISTINCT_AMOUNTS = 0.8
+"""As a share of the files. A counter has a value for each file."""
+_LONGEST_AMOUNT = 5
+"""In digits. Longer numbers are ids or dates."""
 
 
 def name_readings(paths: list[str], places: Places, position: int | None = None) -> list[Reading]:
-    """By what stands before a name's closing number, and by each of its fields; or by the one at `position`."""
+    """Labels files by what stands before a name's closing number, and by each field; or by the one at `position`."""
     paths = [path for path in paths if not places.of(path).aside]
     if position:
-        return [_reading(_with_field(paths, position), places, partial(field, position=position), position)]
+        return [_field_reading(paths, places, position)]
     training = [path for path in paths if places.is_for_training(path)]
-    found = [_reading(paths, places, prefix, None)] if _sorts(training, prefix) else []
     widths = set(map(_width, training))
-    if len(widths) == 1 or not found:
-        # After a prefix that sorts the files, the last field only counts them.
-        for number in range(1, min(min(widths, default=0) - bool(found), _MOST_FIELDS) + 1):
-            label = partial(field, position=number)
-            if _sorts(training, label):
-                found.append(_reading(_with_field(paths, number), places, label, number))
-            elif min(widths) > 2 and _are_amounts(training, label):
-                found.append(_reading(_with_field(paths, number), places, label, number))
-                found[-1].evidence = Certainty.HINT
-                found[-1].options["task"] = "regression"
-    if len(found) > 1 and any(reading.evidence is Certainty.HINT for reading in found):
+    last_field = min(widths, default=0)
+    found = []
+    if _gives_classes(training, prefix):
+        found.append(_reading(paths, places, prefix, None))
+        if len(widths) > 1:
+            return found
+        # After such a prefix, the last field only counts the files.
+        last_field -= 1
+    for number in range(1, min(last_field, _MOST_FIELDS) + 1):
+        label = partial(field, position=number)
+        if _gives_classes(training, label):
+            found.append(_field_reading(paths, places, number))
+        elif min(widths) > 2 and _are_amounts(training, label):
+            reading = _field_reading(paths, places, number)
+            reading.certainty = Certainty.HINT
+            reading.options["task"] = "regression"
+            found.append(reading)
+    if any(reading.certainty is Certainty.HINT for reading in found):
         # In 7_george_12, the number may be the class and the word a speaker.
         for reading in found:
-            reading.evidence = Certainty.HINT
+            reading.certainty = Certainty.HINT
     return found
 
 
 def prefix(path: str) -> str:
+    """A file's name without its closing number: `cat` for `cat.12.jpg` and for `cat (3).jpg`."""
     return _COUNTER.sub("", stem(path))
 
 
 def field(path: str, position: int) -> str:
-    """Names are split at dots, dashes, underscores and spaces, and their fields counted from 1."""
+    """One field of a file's name, counted from 1. Names are split at dots, dashes, underscores and spaces."""
     return "".join(FIELD_SEPARATORS.split(stem(path))[position - 1 : position])
 
 
@@ -53,25 +72,30 @@ def _width(path: str) -> int:
 
 
 def _with_field(paths: list[str], position: int) -> list[str]:
-    """Where a few names lack a field, their later fields have moved, and would give wrong labels."""
+    """Leaves out the few names that lack a field: their later fields have moved, and would give wrong labels."""
     widths = list(map(_width, paths))
     ((usual, count),) = Counter(widths).most_common(1) or [(0, 0)]
-    if position == 1 or count < 0.95 * len(paths):
+    if position == 1 or count < _SHARE_OF_USUAL_WIDTH * len(paths):
         return paths
     return [path for path, width in zip(paths, widths, strict=True) if width >= usual]
 
 
 def _are_amounts(paths: list[str], label: Callable[[str], str]) -> bool:
-    """Small numbers that repeat, as ages do and counters do not."""
+    """Whether the labels are small numbers that repeat, as ages do and counters do not."""
     values = set(map(label, paths))
-    return 1 < len(values) < 0.8 * len(paths) and all(value.isdecimal() and len(value) < 6 for value in values)
+    repeat = 1 < len(values) < _MOST_DISTINCT_AMOUNTS * len(paths)
+    return repeat and all(value.isdecimal() and len(value) <= _LONGEST_AMOUNT for value in values)
 
 
-def _sorts(paths: list[str], label: Callable[[str], str]) -> bool:
+def _gives_classes(paths: list[str], label: Callable[[str], str]) -> bool:
     """Whether nearly every file has a label that others share."""
     counts = Counter(map(label, paths))
-    shared = [count for name, count in counts.items() if name and count > 2]
-    return len(shared) > 1 and sum(shared) >= 0.9 * len(paths)
+    shared = [count for name, count in counts.items() if name and count >= _SMALLEST_CLASS]
+    return len(shared) > 1 and sum(shared) >= _SHARE_IN_CLASSES * len(paths)
+
+
+def _field_reading(paths: list[str], places: Places, position: int) -> Reading:
+    return _reading(_with_field(paths, position), places, partial(field, position=position), position)
 
 
 def _reading(paths: list[str], places: Places, label: Callable[[str], str], position: int | None) -> Reading:
@@ -79,17 +103,18 @@ def _reading(paths: list[str], places: Places, label: Callable[[str], str], posi
     counts = Counter(name for path, name in labels.items() if name and places.is_for_training(path))
     known = {name: (name,) for name in counts}
     entries = [Entry(path, known[name], places.of(path).side) for path, name in labels.items() if name in known]
-    return Reading(
-        f"field {position} of the files' names" if position else "the files' names",
-        {"labels_from": "names", **({"label_column": position} if position else {})},
-        Certainty.NAMES if all(_is_word(name) for name, count in counts.items() if count > 2) else Certainty.HINT,
-        entries,
-        are_names=True,
-        split_origin=places.split_origin,
-    )
+    origin = "the files' names"
+    options: dict[str, object] = {"labels_from": "names"}
+    if position:
+        origin = f"field {position} of {origin}"
+        options["label_column"] = position
+    are_words = all(_is_word(name) for name, count in counts.items() if count >= _SMALLEST_CLASS)
+    certainty = Certainty.NAMES if are_words else Certainty.HINT
+    return Reading(origin, options, certainty, entries, are_names=True, split_origin=places.split_origin)
 
 
 def _is_word(name: str) -> bool:
+    """Whether it could name a class: it is no number, no camera's prefix and no side, even a shortened one."""
     meaning = set(without_side(name))
     is_generic = meaning <= CONTAINER_WORDS | _CAMERA_WORDS or (side_of(name) is not None and len(meaning) < 2)
     return not is_generic and not re.search("[0-9]", name) and name.lower() not in ("tr", "te", "va", "ts")

@@ -11,6 +11,7 @@ _ANSWERS = {"absent": "The tag is absent", "present": "The tag is present", "ski
 
 
 def settle_marks(reading: Reading, options: ImportOptions) -> None:
+    """Rewrites the reading's labels as 0 and 1. A doubtful mark follows the `uncertain` option, or is asked about."""
     rows = reading.classes
     has_written_no = any(headings.truth(mark) == "0" for row in rows for mark in row)
     # Where "no" is written out, a row without any mark has had its labels withheld.
@@ -18,12 +19,16 @@ def settle_marks(reading: Reading, options: ImportOptions) -> None:
     doubtful = headings.doubtful_mark({mark for row in rows - withheld for mark in row} - {NO_COLUMN})
 
     def is_doubtful(mark: str) -> bool:
-        return mark.startswith("-") if doubtful == "-1" else mark == doubtful
+        if doubtful == "-1":
+            return mark.startswith("-")
+        return mark == doubtful
 
     def settled(mark: str) -> str:
         if is_doubtful(mark):
             return "1" if options.uncertain == "present" else "0"
-        return "0" if mark in ("", NO_COLUMN) else headings.truth(mark) or mark
+        if mark in ("", NO_COLUMN):
+            return "0"
+        return headings.truth(mark) or mark
 
     if doubtful is not None and options.uncertain is None:
         first = next(entry for entry in reading.entries if any(map(is_doubtful, entry.labels)))
@@ -35,5 +40,6 @@ def settle_marks(reading: Reading, options: ImportOptions) -> None:
         )
     if options.uncertain == "skip":
         reading.entries = [entry for entry in reading.entries if not any(map(is_doubtful, entry.labels))]
-    plain = {row: ("",) * len(row) if row in withheld else tuple(map(settled, row)) for row in rows}
+    plain = {row: tuple(map(settled, row)) for row in rows - withheld}
+    plain |= {row: ("",) * len(row) for row in withheld}
     reading.entries = [entry._replace(labels=plain[entry.labels]) for entry in reading.entries]

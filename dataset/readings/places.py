@@ -13,14 +13,17 @@ _MASKS = {"mask", "masks", "annotations", "segmentations", "segmentation", "trim
 _UNLABELLED = re.compile(r"_background.*_|un(labell?ed|sorted)([ _-]\w+)?", re.IGNORECASE)
 
 Folders = dict[str, "Folders"]
+"""The folders inside one folder, each with those inside it."""
 
 
 class Place(NamedTuple):
+    """What the folders above a file say about it."""
+
     side: int | None = None
     trail: tuple[str, ...] = ()
     """The folders above the file that could name its class, outermost first."""
     aside: bool = False
-    """It lies beside the sides' folders, or among masks or unlabelled files."""
+    """Whether the file lies beside the sides' folders, or among masks or unlabelled files."""
 
 
 class Places:
@@ -45,6 +48,7 @@ class Places:
             for name, inner in self._below(place, children).items():
                 pending.append((f"{folder}/{name}".removeprefix("/"), children[name], inner))
         self.counts = Counter(self.of(path).side for path in paths)
+        """The number of files on each side."""
         self.has_training_side = TRAIN in self._side_folders.values()
 
     def of(self, path: str) -> Place:
@@ -52,32 +56,40 @@ class Places:
 
     def is_for_training(self, path: str) -> bool:
         place = self.of(path)
-        return place.side == TRAIN if self.has_training_side else not place.aside
+        if self.has_training_side:
+            return place.side == TRAIN
+        return not place.aside
 
     @property
     def split_origin(self) -> str:
         return f"the folders {some(sorted(self._side_folders, key=lambda name: (self._side_folders[name], name)))}"
 
     def _below(self, place: Place, children: Folders) -> dict[str, Place]:
+        """The place of each folder inside the one at `place`."""
+        # A lone folder that holds more folders only wraps the data.
         if len(children) == 1 and not place.trail and all(children.values()):
             return dict.fromkeys(children, place)
         masks = _masks(children)
         sides = _sides({name: children[name] for name in children.keys() - masks}, place)
         self._side_folders |= sides
-        shared = Counter(sides.values())
+        training_folders = sum(side == TRAIN for side in sides.values())
         found = {}
         for name in children:
             if name in sides:
+                trail = place.trail
                 # Folders such as train_cats and train_dogs name a side and a class at once.
-                rest = "_".join(without_side(name)) if shared[TRAIN] > 1 and not children[name] else ""
-                found[name] = Place(sides[name], (*place.trail, rest) if rest else place.trail, place.aside)
+                if training_folders > 1 and not children[name] and without_side(name):
+                    trail += ("_".join(without_side(name)),)
+                found[name] = Place(sides[name], trail, place.aside)
             else:
-                aside = place.aside or name in masks or TRAIN in shared or _UNLABELLED.fullmatch(name) is not None
+                is_unlabelled = _UNLABELLED.fullmatch(name) is not None
+                aside = place.aside or name in masks or training_folders > 0 or is_unlabelled
                 found[name] = Place(place.side, (*place.trail, name), aside)
         return found
 
 
 def _masks(children: Folders) -> set[str]:
+    """The folders such as `masks` that lie beside one such as `images`."""
     meanings = {name: set(without_side(name)) for name in children}
     if not any(meaning and meaning <= _PICTURES for meaning in meanings.values()):
         return set()
@@ -85,27 +97,35 @@ def _masks(children: Folders) -> set[str]:
 
 
 def _sides(children: Folders, place: Place) -> dict[str, int]:
-    """There are pictures of trains, and `valid` is a class beside `invalid`: a name is a side by its neighbours."""
+    """The folders among `children` that are sides, each with its side.
+
+    A name alone does not tell, since there are pictures of trains, and `valid` is a class beside `invalid`.
+    """
     named = {name: side for name in children if (side := side_of(name)) is not None}
     if not named or place.side not in (None, TRAIN):
         return {}
+    # Names that say nothing but their side, such as test or train_images_2.
     bare = {name for name in named if all(word in CONTAINER_WORDS or word.isdigit() for word in without_side(name))}
+    # Names such as cats_test, beside cats_train.
     training = {tuple(without_side(name)) for name, side in named.items() if side == TRAIN}
     paired = {name for name, side in named.items() if side != TRAIN and tuple(without_side(name)) in training}
     nested = {name for name in named if children[name]}
-    likely = named if paired or len(named) == len(children) else {name: named[name] for name in bare | nested}
+    plain = {name: named[name] for name in bare | nested}
+    likely = plain
+    if paired or len(named) == len(children):
+        likely = named
     if TRAIN in likely.values() and len(set(likely.values())) > 1:
         return likely
     if place.trail or place.side is not None:
         return {}
-    if any(named[name] == TRAIN for name in nested) or len(bare | nested) == len(children):
-        return {name: named[name] for name in bare | nested}
-    # Held-out files beside the class folders themselves.
-    others = children.keys() - named.keys()
-    return {
-        name: named[name]
-        for name in bare
-        if named[name] != TRAIN
-        and len(others) > 1
-        and (named[name] == TEST or children[name] or {"val", "validation"} & set(words(name)))
-    }
+    if any(named[name] == TRAIN for name in nested) or len(plain) == len(children):
+        return plain
+    # What is left is a folder of held-out files beside the class folders themselves.
+    if len(children.keys() - named.keys()) < 2:
+        return {}
+    held_out = {}
+    for name in bare:
+        is_surely_a_side = named[name] == TEST or children[name] or {"val", "validation"} & set(words(name))
+        if named[name] != TRAIN and is_surely_a_side:
+            held_out[name] = named[name]
+    return held_out

@@ -25,8 +25,11 @@ class Certainty(IntEnum):
 
 
 class Entry(NamedTuple):
+    """One file, with what a reading says about it."""
+
     path: str
     labels: tuple[str, ...]
+    """The label as it is written. There is one for each column, if the labels take several."""
     side: int | None = None
     group: str = ""
     fold: str = ""
@@ -36,7 +39,9 @@ class Entry(NamedTuple):
 
     @property
     def place(self) -> str:
-        return f"{self.table} {self.line}" if self.table else self.path
+        if self.table:
+            return f"{self.table} {self.line}"
+        return self.path
 
 
 class Fact(NamedTuple):
@@ -50,25 +55,29 @@ class Fact(NamedTuple):
 
 @dataclass
 class Reading:
+    """One way to label a data set's files, such as by their folders or by one column of a manifest."""
+
     origin: str
     """Completes "Labels from ..."."""
     options: dict[str, object]
     """The keys of the spec's `dataset` section that select it."""
-    evidence: Certainty
+    certainty: Certainty
     entries: list[Entry]
     preference: tuple[int, ...] = ()
-    """Settles which of the tables with equal evidence is meant."""
+    """Among equally certain tables, the one with the highest preference is taken."""
     are_names: bool = False
     """Whether the labels are taken as they are, and not as numbers or tags."""
     headings: list[str] = field(default_factory=list)
+    """The headings of the labels' columns."""
     class_order: list[str] = field(default_factory=list)
     """The classes that the data's format declares, in their order."""
     facts: list[Fact] = field(default_factory=list)
     tables: list[str] = field(default_factory=list)
+    """The manifests that the labels come from. Empty for folders and names."""
     split_origin: str = ""
     group_origin: str = ""
     failures: list[tuple[str, str]] = field(default_factory=list)
-    """Rows that cannot be used, with the reason. Like `warnings` and `error`, they count only if this is taken."""
+    """Rows that cannot be used, with the reason. Like `warnings` and `error`, they count only if the reading is taken."""
     warnings: list[str] = field(default_factory=list)
     error: InputError | None = None
 
@@ -77,7 +86,10 @@ class Reading:
         return {entry.labels for entry in self.entries}
 
     def describe(self) -> str:
-        names = self.headings if len(self.headings) > 1 else sorted((c[0] for c in self.classes), key=natural_key)
+        """Such as "60 samples with 2 labels (cat, dog)"."""
+        names = self.headings
+        if len(names) <= 1:
+            names = sorted((labels[0] for labels in self.classes), key=natural_key)
         return f"{counted(len(self.entries), 'sample')} with {counted(len(names), 'label')} ({some(names, 4)})"
 
     def pairs(self, other: "Reading") -> list[tuple[tuple[str, ...], tuple[str, ...]]]:

@@ -15,7 +15,11 @@ from cnntune.spec.errors import InputError
 
 
 def add_sides(reading: Reading, manifests: list[Manifest], places: Places, context: ImportContext) -> None:
-    """What the labels' own table says comes first, then the folders. Lists add the sides that are still missing."""
+    """Adds sides, folds and groups to the reading's entries.
+
+    Sides come from the labels' own table, or else from another table's column, or else from the folders. Lists such as
+    val.txt then add the sides that are still missing.
+    """
     others = [m for m in manifests if m.name not in reading.tables and not is_answer_form(m.name)]
     if not _has_sides(reading):
         _from_columns(reading, others, context)
@@ -37,13 +41,14 @@ def _from_columns(reading: Reading, others: list[Manifest], context: ImportConte
         if manifest.table.split is not None and _covers(manifest, reading):
             if manifest.error:
                 raise manifest.error
-            sides = {entry.path: entry.side for entry, _ in manifest.located[0]}
+            sides = {entry.path: entry.side for entry, _ in manifest.located}
             reading.entries = [entry._replace(side=sides.get(entry.path)) for entry in reading.entries]
             reading.split_origin = f"the column {manifest.table.heading(manifest.table.split)} of {manifest.name}"
             return
 
 
 def _from_lists(reading: Reading, others: list[Manifest], context: ImportContext) -> None:
+    """Moves training files to the side of the list that names them, such as test.txt."""
     training = {entry.path for entry in reading.entries if not entry.side}
     taken = {entry.side for entry in reading.entries} - {None, TRAIN}
     lists = {
@@ -51,11 +56,10 @@ def _from_lists(reading: Reading, others: list[Manifest], context: ImportContext
     }
     used = {side: _first_way(found) for side, found in lists.items() if found and side not in taken}
     files = {side: {path for manifest in found for path in manifest.files} for side, found in used.items()}
-    # A list whose files all belong to a training table or folder means other files with the same ids.
-    is_own = any(entry.side == TRAIN for entry in reading.entries) or any(
-        "train" in name.lower() for name in reading.tables
-    )
-    if TEST in files and is_own and not all("/" in row.cell(m.table.path) for m in used[TEST] for row in m.table.rows):
+    # Where the data already calls these files training files, a test list of bare ids means others with the same ids.
+    has_training_table = any("train" in name.lower() for name in reading.tables)
+    is_called_training = has_training_table or any(entry.side == TRAIN for entry in reading.entries)
+    if TEST in files and is_called_training and not all(map(_gives_folders, used[TEST])):
         context.warnings.append(f"{used[TEST][0].name} is not used: its ids match only training files.")
         del files[TEST], used[TEST]
     if not files.keys() - {TRAIN}:
@@ -64,23 +68,32 @@ def _from_lists(reading: Reading, others: list[Manifest], context: ImportContext
     entries = [entry._replace(side=entry.side or sides.get(entry.path)) for entry in reading.entries]
     names = [manifest.name for found in used.values() for manifest in found]
     reading.entries = [entry for entry in entries if entry.side is not None or TRAIN not in files]
-    reading.split_origin = f"{reading.split_origin}, and {some(names, 3)}" if taken else some(names, 3)
+    if taken:
+        reading.split_origin += f", and {some(names, 3)}"
+    else:
+        reading.split_origin = some(names, 3)
     if unused := [m.name for side in used for m in lists[side] if m.name not in names]:
         context.warnings.append(f"The split comes from {some(names)}, and not from {some(unused)}.")
 
 
+def _gives_folders(manifest: Manifest) -> bool:
+    return all("/" in row.cell(manifest.table.path) for row in manifest.table.rows)
+
+
 def _first_way(lists: list[Manifest]) -> list[Manifest]:
-    """Lists that differ in a number, as test1 and test2 do, are different ways to split."""
+    """The lists with the lowest number in their names: test1 and test2 belong to different ways to split."""
     ways = [tuple(re.findall("[0-9]+", table_stem(manifest.name))) for manifest in lists]
     first = min(ways, key=lambda way: natural_key(" ".join(way)))
     return [manifest for manifest, way in zip(lists, ways, strict=True) if way == first]
 
 
 def _add_groups(reading: Reading, manifests: list[Manifest], context: ImportContext) -> None:
-    asked, entries = context.options.group_by, reading.entries
+    asked = context.options.group_by
+    entries = reading.entries
     covering = [manifest for manifest in manifests if manifest.name in reading.tables or _covers(manifest, reading)]
-    if not any(entry.fold for entry in entries) and (folded := [m for m in covering if m.table.fold is not None]):
-        folds = {entry.path: entry.fold for entry, _ in folded[0].located[0]}
+    folded = [manifest for manifest in covering if manifest.table.fold is not None]
+    if folded and not any(entry.fold for entry in entries):
+        folds = {entry.path: entry.fold for entry, _ in folded[0].located}
         entries = [entry._replace(fold=folds.get(entry.path, "")) for entry in entries]
         reading.group_origin = f"the folds of {folded[0].name}"
     if asked and not all(entry.group for entry in entries):
@@ -94,7 +107,7 @@ def _add_groups(reading: Reading, manifests: list[Manifest], context: ImportCont
 
 
 def _facts(reading: Reading, manifests: list[Manifest]) -> list[Fact]:
-    """One column may run through several tables, such as those of the sides."""
+    """The columns that may name subjects. One column may run through several tables, such as those of the sides."""
     facts: dict[str, Fact] = {}
     for manifest in manifests:
         for column in manifest.table.subject_columns:
@@ -102,12 +115,13 @@ def _facts(reading: Reading, manifests: list[Manifest]) -> list[Fact]:
             if manifest.name in reading.tables and heading in reading.headings:
                 continue
             fact = facts.setdefault(key_of(heading), Fact(f"the column {heading}", subject_noun(heading), {}))
-            cells = ((entry.path, row.cell(column)) for entry, row in manifest.located[0])
+            cells = ((entry.path, row.cell(column)) for entry, row in manifest.located)
             fact.values.update((path, group_name(cell)) for path, cell in cells if not is_blank(cell))
     return list(facts.values())
 
 
 def _asked_groups(asked: str | int, paths: list[str], manifests: list[Manifest], reading: Reading) -> dict[str, str]:
+    """Each file's group, from the column or the field of its name that `group_by` gives."""
     if isinstance(asked, int) and not reading.tables:
         reading.group_origin = f"field {asked} of the files' names"
         return {path: group_name(filenames.field(path, asked)) for path in paths}
@@ -117,8 +131,9 @@ def _asked_groups(asked: str | int, paths: list[str], manifests: list[Manifest],
             "For a field of the files' names, give its position.",
             "dataset.group_by",
         )
-    return {entry.path: entry.group for manifest in manifests for entry, _ in manifest.located[0] if entry.group}
+    return {entry.path: entry.group for manifest in manifests for entry, _ in manifest.located if entry.group}
 
 
 def _covers(manifest: Manifest, reading: Reading) -> bool:
+    """Whether the manifest lists more than half as many files as the reading labels."""
     return len(manifest.files) * 2 > len(reading.entries)
