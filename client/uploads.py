@@ -22,6 +22,7 @@ _ESCAPED_WORD = re.compile(r"(?:[^\W_]|\\u[0-9a-fA-F]{4})+")
 # Often kept beside the data and often changed: they would make the same data look new.
 _NOT_DATA = (".yaml", ".yml", ".py", ".pyc", ".ipynb", ".keras", ".html", ".log", ".out", ".err")
 _RESULTS = ("search.json", "trials.csv")
+"""A folder with both of these holds a search's results. They are not sent, and nor are `_MORE_RESULTS` there."""
 _MORE_RESULTS = (
     "samples.csv",
     "mistakes.csv",
@@ -31,30 +32,43 @@ _MORE_RESULTS = (
     "best.onnx",
     "best.tflite",
 )
+_NOT_DATA_FOLDER_MARKS = {"cnntune.db", "pyvenv.cfg"}
+"""A folder with one of these is a cnntune home or a virtual environment."""
 
 
 @dataclass(frozen=True)
 class Upload:
+    """The files to send for a data set. They go as a tar, unless the data set is one file that stands alone."""
+
     files: dict[str, Path]
+    """By their names in the tar."""
     as_archive: bool
     manifest: str | None = None
 
     @classmethod
     def of(cls, path: Path, encoding: str | None = None) -> "Upload":
+        """Collects a folder's files, or a file with those that it needs. `encoding` is that of a manifest."""
         if not path.exists():
             raise InputError(f"{path} does not exist.", "dataset")
         if path.is_file() and stands_alone(path.name):
             return cls({path.name: path}, as_archive=False)
-        folder, belongs = (path, lambda _: True) if path.is_dir() else (path.parent, bundled_with(path.name))
-        by_manifest = path.is_file() and is_manifest(path.name)
-        found = list(_walk(folder, belongs, frozenset()))
-        found = _named_by(path, found, encoding) if by_manifest else found
+        if path.is_dir():
+            folder = path
+            found = list(_walk(folder, lambda name: True, frozenset()))
+        else:
+            folder = path.parent
+            found = list(_walk(folder, bundled_with(path.name), frozenset()))
+        manifest = None
+        if path.is_file() and is_manifest(path.name):
+            manifest = path.name
+            found = _named_by(path, found, encoding)
         files = {file.relative_to(folder).as_posix(): file for file in found}
         if not files:
             raise InputError(f"{path} holds no files.", "dataset")
-        return cls(files, as_archive=True, manifest=path.name if by_manifest else None)
+        return cls(files, as_archive=True, manifest=manifest)
 
     def chunks(self) -> Iterator[bytes]:
+        """The stream, in pieces that are large enough to send efficiently."""
         pending = bytearray()
         for piece in self._pieces():
             pending += piece
@@ -73,33 +87,44 @@ class Upload:
 
     def _pieces(self) -> Iterator[bytes]:
         for name, path in self.files.items():
-            # One forbidden file goes as an empty one, which the import then names as skipped.
-            readable = os.access(path, os.R_OK) or not self.as_archive
+            # In a tar, a file that may not be read goes as an empty one, which the import then names as skipped.
+            is_forbidden = self.as_archive and not os.access(path, os.R_OK)
+            source = Path(os.devnull) if is_forbidden else path
             try:
-                with (path if readable else Path(os.devnull)).open("rb") as file:
+                with source.open("rb") as file:
                     entry = tarfile.TarInfo(name)
                     entry.size = os.fstat(file.fileno()).st_size
-                    yield entry.tobuf(tarfile.PAX_FORMAT, "utf-8") if self.as_archive else b""
+                    if self.as_archive:
+                        yield entry.tobuf(tarfile.PAX_FORMAT, "utf-8")
                     yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
             except OSError as error:
                 raise InputError(f"{path} cannot be read: {error.strerror}.", "dataset") from None
-            yield bytes(-entry.size % tarfile.BLOCKSIZE * self.as_archive)
-        yield bytes(2 * tarfile.BLOCKSIZE * self.as_archive)
+            if self.as_archive:
+                # A tar pads each file to a whole block, and ends with two empty blocks.
+                yield bytes(-entry.size % tarfile.BLOCKSIZE)
+        if self.as_archive:
+            yield bytes(2 * tarfile.BLOCKSIZE)
 
 
 def _named_by(manifest: Path, files: list[Path], encoding: str | None) -> list[Path]:
-    """Keeps the rest of a manifest's folder at home. It errs towards sending: the server does the real reading."""
+    """The manifest, and the files whose names' words it holds, so that the rest of its folder is not uploaded.
+
+    This errs towards sending a file, because only the server reads the manifest properly.
+    """
     folder = manifest.parent.resolve()
 
     def words_of(file: Path) -> set[str]:
         # A name that is not UTF-8 has no words to look for, so its file is always sent.
-        return _words(file.stem) if file.stem.isprintable() else set()
+        if not file.stem.isprintable():
+            return set()
+        return _words(file.stem)
 
     known = _mentioned(manifest, encoding, {word for file in files if file != manifest for word in words_of(file)})
     return [f for f in files if f == manifest or (words_of(f) <= known and f.resolve().is_relative_to(folder))]
 
 
 def _words(text: str) -> set[str]:
+    """Without case or leading zeros."""
     return {word.lstrip("0") for word in set(re.findall(r"[^\W_]+", unicodedata.normalize("NFC", text).casefold()))}
 
 
@@ -154,7 +179,7 @@ def _is_keras_model(entry: os.DirEntry[str]) -> bool:
 
 
 def _is_own_output(entry: os.DirEntry[str]) -> bool:
-    """As in `cnntune run . > notes.txt`."""
+    """Whether this process's output goes to the file, as in `cnntune run . > notes.txt`."""
     with suppress(OSError):
         return any(os.path.samestat(entry.stat(), os.fstat(descriptor)) for descriptor in (1, 2))
     return False
@@ -165,16 +190,20 @@ def _is_data(entry: os.DirEntry[str]) -> bool:
 
 
 def _walk(folder: Path, belongs: Callable[[str], bool], above: frozenset[Path]) -> Iterator[Path]:
-    if (real := folder.resolve()) in above:
+    """The data files below `folder`, in a fixed order. `above` has the folders on the way here, to stop at a loop."""
+    real = folder.resolve()
+    if real in above:
         return
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError as error:
         raise InputError(f"{folder} cannot be read: {error.strerror}.", "dataset") from None
     names = {entry.name for entry in entries}
-    if above and names & {"cnntune.db", "pyvenv.cfg"}:
+    if above and names & _NOT_DATA_FOLDER_MARKS:
         return
-    left_out = (*_RESULTS, *_MORE_RESULTS) if names.issuperset(_RESULTS) else ()
+    left_out = set()
+    if names.issuperset(_RESULTS):
+        left_out = {*_RESULTS, *_MORE_RESULTS}
     for entry in entries:
         if entry.name.startswith(".") or entry.name in left_out:
             continue

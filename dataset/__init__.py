@@ -16,6 +16,6 @@ Every step gets the `ImportContext`, for the options and limits, and to report w
 
 A new way in which files carry their labels is a reading: see `readings`. A new archive format is a function in
 `files.trees` that fills a `Tree`, called from `files.sources._open_archive`. A new format of arrays is a `StoredArray`,
-as in `files.hdf5`, opened by `files.sources.find_arrays`. A new format of tables gives its rows in `files.sheets.Sheet`.
+as in `files.hdf5`, opened by `files.sources.find_arrays`. A new format of tables is read by `files.sheets.Sheet`.
 Uploads have no names, so a file that is a whole data set is told by its first bytes, in `files.sources._CONTAINERS`.
 """

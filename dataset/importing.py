@@ -104,7 +104,7 @@ def _atomic_folder(destination: Path) -> Iterator[Path]:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[bool]:
-    """Tries to lock the folder, and yields whether it could: an import may hold it, or the file system have no locks."""
+    """Yields whether the folder could be locked. An import may hold it, and some file systems have no locks."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         locked = False

@@ -19,7 +19,9 @@ from cnntune.dataset.context import Array, SampleError
 from cnntune.dataset.files.streams import READ_ERRORS, Opener, decompressed, raise_machine_fault
 
 _BLOCK_BYTES = 4 * 2**20
+"""How much of an array is held at a time. Larger blocks take fewer calls, and more memory."""
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+"""By their codes in IDX, the format of MNIST: two zero bytes, the code, the number of axes, and each axis' size."""
 
 
 @dataclass
@@ -57,6 +59,8 @@ def array_files(files: dict[str, Opener]) -> Arrays:
 
 @dataclass
 class ArrayFile(StoredArray):
+    """An array in an .npy or IDX file, which may be compressed."""
+
     opener: Opener
     fortran_order: bool
 
@@ -72,6 +76,7 @@ class ArrayFile(StoredArray):
 
     @classmethod
     def holding(cls, name: str, values: Array) -> Self:
+        """An array file in memory."""
         buffer = io.BytesIO()
         np.save(buffer, values, allow_pickle=False)
         return cls.open(name, lambda: io.BytesIO(buffer.getvalue()))
@@ -83,10 +88,13 @@ class ArrayFile(StoredArray):
         except READ_ERRORS as error:
             raise_machine_fault(error)
             raise SampleError(f"it is damaged ({error})") from error
-        return values.reshape(self.shape, order="F" if self.fortran_order else "C")
+        if self.fortran_order:
+            return values.reshape(self.shape, order="F")
+        return values.reshape(self.shape)
 
     def blocks(self, scratch: Path) -> Iterator[Array]:
-        row, step = math.prod(self.shape[1:]), self.block_rows
+        row_size = math.prod(self.shape[1:])
+        step = self.block_rows
         try:
             with self.opener() as file:
                 stream = _at_values(file)
@@ -94,7 +102,8 @@ class ArrayFile(StoredArray):
                     yield from self._transposed_blocks(stream, step, scratch)
                     return
                 for start in range(0, self.shape[0], step):
-                    yield self._take(stream, min(step, self.shape[0] - start) * row).reshape(-1, *self.shape[1:])
+                    rows = min(step, self.shape[0] - start)
+                    yield self._take(stream, rows * row_size).reshape(-1, *self.shape[1:])
         except READ_ERRORS as error:
             raise_machine_fault(error)
             raise SampleError(f"it is damaged ({error})") from error
@@ -116,26 +125,33 @@ class ArrayFile(StoredArray):
         data = bytearray()
         # Memory grows with what the file really holds, not with what its header claims.
         while len(data) < size:
-            if not (block := stream.read(min(size - len(data), 2 * _BLOCK_BYTES))):
+            block = stream.read(min(size - len(data), 2 * _BLOCK_BYTES))
+            if not block:
                 raise EOFError("it ends too early")
             data += block
         return np.frombuffer(data, self.dtype)
 
 
 def _at_values(file: IO[bytes]) -> IO[bytes]:
+    """The file as a stream that stands just past its header."""
     stream = decompressed(file)
     _read_header(stream)
     return stream
 
 
 def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any], bool]:
+    """The array's shape and type, and whether it is in column-major order."""
     head = file.read(4)
     if len(head) == 4 and head[:2] == b"\0\0" and head[2] in _IDX_TYPES:
-        return struct.unpack(f">{head[3]}I", file.read(4 * head[3])), np.dtype(_IDX_TYPES[head[2]]), False
+        _, _, type_code, axes = head
+        return struct.unpack(f">{axes}I", file.read(4 * axes)), np.dtype(_IDX_TYPES[type_code]), False
     if head + file.read(2) != npy.MAGIC_PREFIX:
         raise ValueError("it is neither .npy nor IDX")
-    read = npy.read_array_header_1_0 if file.read(2) == b"\1\0" else npy.read_array_header_2_0
-    shape, fortran_order, dtype = read(file)
+    version = tuple(file.read(2))
+    if version == (1, 0):
+        shape, fortran_order, dtype = npy.read_array_header_1_0(file)
+    else:
+        shape, fortran_order, dtype = npy.read_array_header_2_0(file)
     if dtype.hasobject:
         raise SampleError(
             "it holds pickled Python objects, which are never loaded; "

@@ -24,6 +24,7 @@ _CLASS_NAMES = {
 
 
 def builtin_arrays(name: str, context: ImportContext, stack: ExitStack) -> dict[str, Opener]:
+    """The array files of a built-in data set, which is downloaded if need be."""
     name = name.lower().replace("-", "_")
     if name not in NAMES:
         raise InputError(f"There is no built-in data set {name!r}. {suggest(name, NAMES)}", "dataset.source")
@@ -58,7 +59,9 @@ def _digits() -> dict[str, Array]:
         raise SetupError("builtin:digits comes with scikit-learn. Install cnntune[server].")
     with gzip.open(Path(package.origin).parent / "datasets" / "data" / "digits.csv.gz", "rt") as file:
         table = np.loadtxt(file, delimiter=",")
-    return {"x": (table[:, :-1] * (255 / 16)).round().astype(np.uint8).reshape(-1, 8, 8), "y": table[:, -1]}
+    # Each row has 64 grey levels from 0 to 16, and then the digit.
+    pixels = (table[:, :-1] * (255 / 16)).round().astype(np.uint8)
+    return {"x": pixels.reshape(-1, 8, 8), "y": table[:, -1]}
 
 
 def _cifar10(path: Path) -> dict[str, Array]:
@@ -75,12 +78,16 @@ def _cifar10(path: Path) -> dict[str, Array]:
 
 
 def _cifar_batch(file: IO[bytes]) -> tuple[Array, Array]:
-    """A batch is a pickle. Its constants are picked out of the instructions, none of which is run."""
-    pixels, labels, key = b"", [], b""
+    """The pictures and labels in a pickled batch. Its constants are picked out of the instructions, and none is run.
+
+    The pixels are the longest string, and the labels are the small integers that follow the string "labels".
+    """
+    pixels = last_string = b""
+    labels = []
     for instruction, value, _ in pickletools.genops(file.read()):
-        if instruction.name == "BININT1" and key == b"labels":
+        if instruction.name == "BININT1" and last_string == b"labels":
             labels.append(value)
         elif isinstance(value, str | bytes):
-            text = value.encode("latin-1") if isinstance(value, str) else value
-            pixels, key = max(pixels, text, key=len), text
+            last_string = value.encode("latin-1") if isinstance(value, str) else value
+            pixels = max(pixels, last_string, key=len)
     return np.frombuffer(pixels, np.uint8).reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), np.array(labels)

@@ -17,6 +17,8 @@ SYSTEM_COPIES = Path("/usr/share/datasets")
 
 
 class Download(NamedTuple):
+    """One file of a built-in data set."""
+
     name: str
     sha256: str
     cached_as: str
@@ -46,13 +48,15 @@ DOWNLOADS = {
 
 
 def fetch(dataset: str) -> list[Path]:
+    """The paths of the data set's files. Those that are not on this machine are downloaded."""
     cache = Path(os.environ.get("KERAS_HOME") or "~/.keras").expanduser() / "datasets"
     return [_checked(file, cache, dataset) for file in DOWNLOADS[dataset]]
 
 
 def _checked(file: Download, cache: Path, dataset: str) -> Path:
-    """What lies where a download would go has to be that download. If it is not, it is fetched again."""
-    target, copy = cache / file.cached_as, _local_copy(file, cache)
+    """The path of a usable copy. A file where the download belongs is fetched again if its checksum is wrong."""
+    target = cache / file.cached_as
+    copy = _local_copy(file, cache)
     if copy and (copy != target or _sha256(copy) == file.sha256):
         return copy
     try:
@@ -76,13 +80,15 @@ def _sha256(path: Path) -> str:
 
 
 def _download(file: Download, cache: Path, dataset: str) -> Path:
-    url, target = ORIGIN + file.name, cache / file.cached_as
+    url = ORIGIN + file.name
+    target = cache / file.cached_as
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     mend = f"Connect to the internet, or copy {url} to {cache / file.name}, or use builtin:digits."
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         timeout = httpx.Timeout(60, connect=10)
         with FileLock(target.with_name(f".{target.name}.lock")):
+            # Another process may have fetched it while this one waited for the lock.
             if target.is_file() and _sha256(target) == file.sha256:
                 return target
             with httpx.stream("GET", url, follow_redirects=True, timeout=timeout) as answer, partial.open("wb") as copy:

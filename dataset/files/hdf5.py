@@ -16,6 +16,9 @@ from cnntune.spec.limits import Limits
 
 SUFFIXES = ("h5", "hdf5", "hdf", "he5")
 MAGIC = b"\x89HDF\r\n\x1a\n"
+_MOST_BLOCKS_IN_A_CHUNK = 16
+"""A larger chunk is read in parts: that decompresses it several times, but bounds the memory."""
+_KERAS_GROUPS = {"model_weights", "optimizer_weights", "layers", "vars"}
 
 
 @dataclass
@@ -26,22 +29,30 @@ class _Dataset(StoredArray):
         return self._slice(())
 
     def blocks(self, scratch: Path) -> Iterator[Array]:
-        # Whole chunks, or each would be decompressed once for every block that it reaches into.
-        chunk = (self.values.chunks or (1,))[0]
-        step = max(1, self.block_rows // chunk) * chunk if chunk <= 16 * self.block_rows else 16 * self.block_rows
+        step = self._rows_to_read()
         for start in range(0, self.shape[0], step):
             yield self._slice(slice(start, start + step))
+
+    def _rows_to_read(self) -> int:
+        """Whole chunks, or each would be decompressed once for every block that it reaches into."""
+        chunk = (self.values.chunks or (1,))[0]
+        most_rows = _MOST_BLOCKS_IN_A_CHUNK * self.block_rows
+        if chunk > most_rows:
+            return most_rows
+        return max(1, self.block_rows // chunk) * chunk
 
     def _slice(self, rows: object) -> Array:
         try:
             values = np.asarray(self.values[rows])
         except OSError as error:
             raise SampleError(f"it is damaged, or compressed with a filter that h5py lacks ({error})") from error
-        return values.astype("S") if values.dtype.hasobject else values
+        if values.dtype.hasobject:
+            return values.astype("S")
+        return values
 
 
 def hdf5_arrays(name: str, file: IO[bytes], limits: Limits, stack: ExitStack) -> Arrays:
-    """By their paths in the file. Links to other files are never followed."""
+    """The file's arrays by their paths in it; none for a Keras model. Links to other files are never followed."""
     import h5py
 
     found: Arrays = {}
@@ -53,7 +64,8 @@ def hdf5_arrays(name: str, file: IO[bytes], limits: Limits, stack: ExitStack) ->
 
     with read_failure(name):
         root = stack.enter_context(h5py.File(file, "r"))
-        if not {"model_weights", "optimizer_weights", "layers", "vars"} & set(root) and "layer_names" not in root.attrs:
+        is_keras_model = _KERAS_GROUPS & set(root) or "layer_names" in root.attrs
+        if not is_keras_model:
             root.visititems(note)
     return found
 
@@ -66,4 +78,8 @@ def _open(name: str, dataset: Any) -> StoredArray:
     is_text = h5py.check_string_dtype(dataset.dtype) is not None
     if not is_text and dataset.dtype.kind not in "biuf":
         raise SampleError(f"it holds {dataset.dtype} values; save it as real numbers or text")
-    return _Dataset(name, dataset.shape, np.dtype("S8") if dataset.dtype.hasobject else dataset.dtype, dataset)
+    dtype = dataset.dtype
+    if dtype.hasobject:
+        # Strings of any length. The width only serves to estimate the array's size.
+        dtype = np.dtype("S8")
+    return _Dataset(name, dataset.shape, dtype, dataset)

@@ -40,16 +40,18 @@ def has_sample_suffix(name: str) -> bool:
 
 
 def main_kind(kinds: dict[str, Kind], paths: Iterable[str]) -> Kind:
+    """The commonest kind among `paths`."""
     counts = Counter(kinds[path] for path in paths if path in kinds)
-    return counts.most_common(1)[0][0] if counts else "images"
+    return max(counts, key=counts.__getitem__, default="images")
 
 
 def kind_of(head: bytes) -> Kind | None:
-    """From a file's first 16 bytes."""
+    """The kind of sample that a file holds, told from its first 16 bytes."""
     return next((kind for kind, signature in _SIGNATURES.items() if signature.match(head)), None)
 
 
 def _sniff(tree: Tree, name: str) -> Kind | None:
+    # Files called .dat or .data can be tables, or anything else.
     if is_table(name) and suffix(name) not in ("dat", "data"):
         return None
     try:

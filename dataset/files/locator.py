@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from functools import cached_property
+from typing import Any
 
 from cnntune.dataset.context import SampleError
 from cnntune.dataset.files.names import clean, stem
@@ -13,15 +14,22 @@ _ABSOLUTE = re.compile(r"/|[a-zA-Z]:/|file:/")
 _UPLOAD_PREFIX = re.compile(r".*/[0-9a-f]{8}-(?=[^/]+$)")
 """Labelling tools put this before the name of each file that is uploaded to them."""
 _MOST_SIDES = 3
+"""A bare number can be the id of one file on each side."""
 _MOST_ALIKE = 50
+"""A name that more files share, as in a folder for each patient, does not tell which file is meant."""
 
 
 class Locator:
+    """Finds files by their paths as a manifest writes them, which may be partial or from another machine."""
+
     def __init__(self, names: Collection[str]) -> None:
         self._names = names
 
-    def find(self, written: str, folder: str, fit: Callable[[str], int] | None = None) -> str:
-        """Raises SampleError unless `written`, in a manifest in `folder`, means one file, or one of the best `fit`."""
+    def find(self, written: str, folder: str, fit: Callable[[str], Any] | None = None) -> str:
+        """The file that `written` means in a manifest in `folder`. Of several, it is the one that `fit` ranks highest.
+
+        Raises SampleError if there is no such file, or no single one.
+        """
         matches = self._matches(written, folder)
         if len(matches) > 1 and fit:
             best = max(map(fit, matches))
@@ -31,9 +39,10 @@ class Locator:
         return matches[0]
 
     def knows(self, written: str, folder: str) -> bool:
-        """Whether it means any file. A bare number that fits many files is more likely a label."""
+        """Whether `written` means any file. A bare number that fits many files is more likely a label."""
+        most = _MOST_SIDES if written.isdigit() else _MOST_ALIKE
         try:
-            return len(self._matches(written, folder)) <= (_MOST_SIDES if written.isdigit() else _MOST_ALIKE)
+            return len(self._matches(written, folder)) <= most
         except SampleError:
             return False
 
@@ -49,9 +58,12 @@ class Locator:
             raise SampleError("it lies outside the data set's folder")
         if matches := self._loose_matches(posixpath.normpath(path), joined, folder):
             return matches
-        if (plain := _UPLOAD_PREFIX.sub("", path)) != path:
+        plain = _UPLOAD_PREFIX.sub("", path)
+        if plain != path:
             return self._matches(plain, folder)
-        raise SampleError("it lies outside the data set's folder" if absolute else "there is no such file")
+        if absolute:
+            raise SampleError("it lies outside the data set's folder")
+        raise SampleError("there is no such file")
 
     def _loose_matches(self, path: str, joined: str, folder: str) -> list[str]:
         """Allows for other letter case, a missing suffix, missing folders, and folders of another machine."""
@@ -62,11 +74,14 @@ class Locator:
             names = self._by_ending.get(_ending(path, 2), [])
             if "/" not in path:
                 raise SampleError(f"it could be {names[0]} or {names[1]}; write its whole path")
+        # Each file is compared with and without its suffix.
         spellings = [(name, form) for name in names for form in (name.casefold(), name.casefold().rpartition(".")[0])]
         if same := [name for name, spelling in spellings if spelling == joined]:
             return same
+        # The written path lacks some of the file's outer folders.
         if deeper := [name for name, spelling in spellings if f"/{spelling}".endswith(f"/{path}")]:
             return deeper
+        # The written path has more outer folders, as one from another machine does.
         below = ((name, spelling.removeprefix(f"{folder.casefold()}/")) for name, spelling in spellings)
         return [name for name, spelling in below if path.endswith(f"/{spelling}")]
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from typing import Any
 
 from cnntune.dataset.packed.layout import TEST, TRAIN, VALIDATION
 
@@ -9,7 +10,7 @@ CONTAINER_WORDS = frozenset(
     {"image", "images", "img", "imgs", "jpg", "jpeg", "png", "photo", "photos", "pictures", "audio", "wav", "clips"}
     | {"recordings", "data", "dataset", "set", "split", "files", "file", "samples", "input", "part", "list", "x", "y"}
 )
-"""They say that something holds samples, and not which."""
+"""Words in a name that say only that it holds samples, and nothing of their class."""
 PEOPLE_WORDS = frozenset(
     {"subject", "patient", "speaker", "participant", "user", "person", "volunteer", "actor", "identity", "writer"}
     | {"individual", "donor", "client", "driver", "singer", "signer", "talker"}
@@ -20,6 +21,7 @@ SOURCE_WORDS = frozenset(
 )
 """Other things that several samples come from."""
 ID_WORDS = frozenset({"id", "ids", "uid", "uuid", "no", "nr", "num", "number", "index", "idx", "code", "key", "name"})
+"""Words that end the heading of a column of ids."""
 FIELD_SEPARATORS = re.compile(r"[-_. ]+")
 
 _SIDES = {
@@ -29,8 +31,10 @@ _SIDES = {
 }
 _SIDE = "|".join(sorted(_SIDES, key=len, reverse=True))
 _GLUED = re.compile(rf"(x|y)?({_SIDE})(x|y|set|list|data|images|labels|files)?(\d*)")
+"""A side that is written together with another word or a number, as in `xtrain` and `testlist01`."""
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
 _PAPERWORK = re.compile(r"(licen[cs]e|readme|copying|notice|citation)s?(([-_. ].*)?\.(txt|md|rst|html|pdf|cff))?")
+_LONGEST_SHOWN_NAME = 80
 
 
 def is_clutter(name: str) -> bool:
@@ -39,10 +43,12 @@ def is_clutter(name: str) -> bool:
 
 
 def is_paperwork(file_name: str) -> bool:
+    """Whether it is a licence, a README or the like."""
     return _PAPERWORK.fullmatch(file_name.lower()) is not None
 
 
 def suffix(path: str) -> str:
+    """In lower case and without its dot."""
     _, dot, ending = path.rpartition("/")[2].rpartition(".")
     return ending.lower() if dot else ""
 
@@ -60,20 +66,23 @@ def words(name: str) -> list[str]:
     """`X_train`, `trainX` and `x-train` all hold the words `x` and `train`."""
     found: list[str] = []
     for word in re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).lower()):
-        glued = _GLUED.fullmatch(word)
-        found.extend(filter(None, glued.groups()) if glued else [word])
+        if glued := _GLUED.fullmatch(word):
+            found.extend(filter(None, glued.groups()))
+        else:
+            found.append(word)
     return found
 
 
 def heading_words(heading: str) -> list[str]:
     """`PatientID`, `patientid` and `patient_id` all hold the words `patient` and `id`."""
-    found = words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading))
-    glued = (word.removesuffix("id") for word in found)
-    return [
-        part
-        for word, start in zip(found, glued, strict=True)
-        for part in ((start, "id") if start != word and start in PEOPLE_WORDS | SOURCE_WORDS else (word,))
-    ]
+    found = []
+    for word in words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading)):
+        noun = word.removesuffix("id")
+        if noun != word and noun in PEOPLE_WORDS | SOURCE_WORDS:
+            found += [noun, "id"]
+        else:
+            found.append(word)
+    return found
 
 
 def subject_noun(heading: str) -> str:
@@ -85,22 +94,32 @@ def subject_noun(heading: str) -> str:
     found = heading_words(heading)
     nouns = [noun for word in found for noun in (word, word.removesuffix("s")) if noun in PEOPLE_WORDS | SOURCE_WORDS]
     is_id = len(found) == 1 or bool(found and found[-1] in ID_WORDS)
-    return nouns[-1] if nouns and is_id else ""
+    if nouns and is_id:
+        return nouns[-1]
+    return ""
 
 
 def side_of(name: str) -> int | None:
+    """The side that a name gives, if it gives just one. `train_val` is for training."""
     sides = {_SIDES[word] for word in words(name) if word in _SIDES}
     if sides == {TRAIN, VALIDATION}:
         return TRAIN
-    return sides.pop() if len(sides) == 1 else None
+    if len(sides) == 1:
+        return sides.pop()
+    return None
 
 
 def path_side(path: str) -> int | None:
-    """By a file's name, or else by the nearest folder that names one."""
-    return next((side for part in reversed(path.split("/")) if (side := side_of(part)) is not None), None)
+    """The side that a file's name gives, or else the nearest folder that names one."""
+    for part in reversed(path.split("/")):
+        side = side_of(part)
+        if side is not None:
+            return side
+    return None
 
 
 def without_side(name: str) -> list[str]:
+    """The name's words, less those that name a side."""
     return [word for word in words(name) if word not in _SIDES]
 
 
@@ -111,10 +130,19 @@ def clean(name: str) -> str:
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
     """Sorts `class2` before `class10`, and `ant` before `Bee`."""
-    parts = re.split(r"([0-9]{1,30})", name.casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+    parts: list[Any] = re.split(r"([0-9]{1,30})", name.casefold())
+    # The split puts each run of digits at an odd index.
+    parts[1::2] = map(int, parts[1::2])
+    return parts, name
 
 
 def some(names: list[str], shown: int = 5) -> str:
-    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    return ", ".join(name[:80] for name in names[:shown]) + more
+    """The first few names, for a message.
+
+    >>> some(["a", "b", "c"], 2)
+    'a, b and 1 more'
+    """
+    text = ", ".join(name[:_LONGEST_SHOWN_NAME] for name in names[:shown])
+    if len(names) > shown:
+        text += f" and {len(names) - shown:,} more"
+    return text

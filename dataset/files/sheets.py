@@ -1,4 +1,4 @@
-"""One view of a table, whether it is delimited text, JSON Lines, JSON, Parquet or Arrow."""
+"""Reads a table's rows, whether it is delimited text, JSON Lines, JSON, Parquet or Arrow."""
 
 import codecs
 import io
@@ -19,9 +19,15 @@ from cnntune.spec.text.decoding import EXAMINED_BYTES, EncodingError, encoding_o
 from cnntune.spec.wire.bundles import MANIFEST_SUFFIXES
 
 _SUFFIXES = (*MANIFEST_SUFFIXES, "json", *arrow.SUFFIXES)
+_WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+"""How .xlsx and .xls files start."""
 _HEAD = 2**20
+"""How many bytes a table's form and delimiter are told from."""
 _LARGEST_WHOLE = 2**30
 _LONGEST_LINE = 2**26
+"""A .json file, and a line of any other table, must fit in memory. These bound them."""
+_RECORDS_FOR_KEYS = 200
+"""The columns of a table of records are the keys of this many first ones."""
 _ZERO_WIDTH_SPACE = "\ufeff"
 """It starts a line wherever files with byte order marks were joined into one."""
 
@@ -45,7 +51,7 @@ class Sheet:
 
     @cached_property
     def is_delimited(self) -> bool:
-        """The other forms hold records, whose first row is always their header."""
+        """Whether it is text such as CSV. The other forms hold records, and their first row is always a header."""
         return not self.is_arrow and "json" not in suffix(self.name) and not self.head.lstrip().startswith('{"')
 
     @cached_property
@@ -63,7 +69,7 @@ class Sheet:
     def head(self) -> str:
         """The first lines of the text."""
         data = self._bytes(_HEAD)
-        if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        if data.startswith(_WORKBOOK_MAGIC):
             raise InputError(f"{self.name} is a workbook, not text. Save it as CSV.")
         if len(data) < _HEAD:
             return self._text(data, is_whole=True)
@@ -72,7 +78,7 @@ class Sheet:
         return whole_lines or text
 
     def forget_head(self) -> None:
-        """Among thousands of tables, their first lines would fill the memory."""
+        """Frees `head`. The first lines of thousands of tables would fill the memory."""
         self.__dict__.pop("head", None)
 
     def place(self, line: int) -> str:
@@ -80,10 +86,13 @@ class Sheet:
 
     @cached_property
     def unit(self) -> str:
-        return "row" if self.is_arrow or suffix(self.name) == "json" else "line"
+        """What the numbers of its rows count."""
+        if self.is_arrow or suffix(self.name) == "json":
+            return "row"
+        return "line"
 
     def rows(self, choose_delimiter: Callable[[str], tables.Delimiter] = tables.choose_delimiter) -> Iterator[Row]:
-        """Streamed, but for a .json file."""
+        """The rows that are not blank. They are streamed, except those of a .json file."""
         if self.is_arrow:
             return _as_rows(enumerate(arrow.records(self.name, self.opener, self._limits), 1))
         if self.is_delimited:
@@ -97,7 +106,8 @@ class Sheet:
             document = self._parsed(self._text(self._bytes(_LARGEST_WHOLE), is_whole=True), 1)
             if isinstance(document, dict):
                 document = [{"file": key, "value": value} for key, value in document.items()]
-            yield from enumerate(document if isinstance(document, list) else (), 1)
+            if isinstance(document, list):
+                yield from enumerate(document, 1)
             return
         for line, text in enumerate(self._lines(), 1):
             if text.strip("\x1a\0 \t\n"):
@@ -107,7 +117,8 @@ class Sheet:
         try:
             return json.loads(text)
         except (ValueError, RecursionError) as error:
-            line += getattr(error, "lineno", 1) - 1 if "\n" in text.strip() else 0
+            if "\n" in text.strip():
+                line += getattr(error, "lineno", 1) - 1
             cause = getattr(error, "msg", "it nests too deeply")
             raise InputError(f"{self.name}, line {line}: this is not JSON ({cause}). Mend or remove it.") from error
 
@@ -140,6 +151,7 @@ class Sheet:
                 raise EncodingError.in_lines(self.name, self.encoding, lines_read, error) from error
 
     def _bytes(self, size: int) -> bytes:
+        """Up to `size` first bytes. They are read in blocks, so that a small file takes little memory."""
         with self._opened() as file:
             blocks = iter(lambda: file.read(min(size, _HEAD)), b"")
             data = b"".join(islice(blocks, max(1, size // _HEAD)))
@@ -154,8 +166,9 @@ class Sheet:
 
 
 def _as_rows(numbered: Iterable[tuple[int, Any]]) -> Iterator[Row]:
+    """A header of the records' keys, and then a row for each record."""
     records = ((line, record) for line, record in numbered if isinstance(record, dict))
-    first = list(islice(records, 200))
+    first = list(islice(records, _RECORDS_FOR_KEYS))
     keys = list(dict.fromkeys(key for _, record in first for key in record))
     if keys:
         yield Row(0, keys)
@@ -170,4 +183,6 @@ def cell_of(value: object) -> str:
         value = value["path"]
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
-    return "" if value is None or isinstance(value, bytes) else str(value)
+    if value is None or isinstance(value, bytes):
+        return ""
+    return str(value)

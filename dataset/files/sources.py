@@ -1,5 +1,6 @@
 """Tells what a path holds, and opens it as a tree of files."""
 
+import tarfile
 import zipfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,13 +16,16 @@ from cnntune.spec.limits import Limits
 from cnntune.spec.wire.bundles import bundled_with, is_array_file, is_manifest
 
 _MOST_ARRAYS = 32
+"""With more array files than this, each is taken for one sample."""
 _CONTAINERS = {hdf5.MAGIC: "data.h5", b"PAR1": "data.parquet", b"ARROW1": "data.arrow", b"\xff" * 4: "data.arrow"}
+"""The first bytes of each format that holds a whole data set, and the name that such a file gets in its tree."""
 
 
 def open_source(path: Path, context: ImportContext, stack: ExitStack) -> tuple[Tree, str | None]:
     """The files, and the manifest among them if `path` is one.
 
-    Only its name makes a file bring in its neighbours. An upload has none, and so never reaches other uploads.
+    A manifest or an array file brings in the files beside it, but only if its name shows what it is. An upload is
+    stored without a suffix, and so never reaches other uploads.
     """
     limits, encoding = context.limits, context.options.encoding
     if path.is_dir():
@@ -33,7 +37,7 @@ def open_source(path: Path, context: ImportContext, stack: ExitStack) -> tuple[T
         context.warnings += tree.warnings
         return tree, None
     if is_array_file(path.name):
-        return trees.files_tree(_like_neighbours(path), limits, encoding), None
+        return trees.files_tree(_bundled_files(path), limits, encoding), None
     if is_manifest(path.name):
         tree = trees.folder_tree(path.parent, limits, encoding, confined=True)
         tree.files[tree.spelled(path.name)] = streams.file_opener(path)
@@ -44,13 +48,14 @@ def open_source(path: Path, context: ImportContext, stack: ExitStack) -> tuple[T
     )
 
 
-def _like_neighbours(path: Path) -> list[Path]:
+def _bundled_files(path: Path) -> list[Path]:
+    """The array file and those beside it that belong with it, as y.npy does with x.npy."""
     belongs = bundled_with(path.name)
     return [other for other in path.parent.iterdir() if belongs(other.name) and other.is_file()]
 
 
 def _open_container(file: IO[bytes], path: Path, limits: Limits) -> Tree | None:
-    """A file that holds a whole data set. It is told by content, and gets the name that an upload would have too."""
+    """A tree of one HDF5, Parquet or Arrow file, or None. Its name is fixed, so that an upload reads the same."""
     head = streams.open_span(file).read(8)
     name = next((name for magic, name in _CONTAINERS.items() if head.startswith(magic)), None)
     if name is None:
@@ -62,18 +67,20 @@ def _open_container(file: IO[bytes], path: Path, limits: Limits) -> Tree | None:
 
 
 def _open_archive(file: IO[bytes], context: ImportContext, stack: ExitStack) -> Tree | None:
-    limits, scratch, encoding = context.limits, context.folder, context.options.encoding
+    """The files in a tar, compressed or not, or in a zip. None for any other file."""
+    limits, encoding = context.limits, context.options.encoding
     try:
         plain = streams.decompressed(file)
-        head = plain.read(512)
+        head = plain.read(tarfile.BLOCKSIZE)
         plain.seek(0)
         if head[257:262] == b"ustar":
-            return trees.tar_tree(
-                file if plain is file else streams.spool(plain, limits, scratch, stack), limits, encoding
-            )
+            if plain is not file:
+                plain = streams.spool(plain, limits, context.folder, stack)
+            return trees.tar_tree(plain, limits, encoding)
         if plain is file and head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
             return trees.zip_tree(streams.open_span(file), limits, encoding)
     except streams.READ_ERRORS as error:
+        # An error of the operating system is no sign of a damaged archive.
         if getattr(error, "errno", None):
             raise
         raise InputError(f"The archive is damaged or cut short ({error}). Copy or make it again.") from error
@@ -87,7 +94,8 @@ def find_arrays(tree: Tree, context: ImportContext, stack: ExitStack) -> Arrays:
     if max(len(files), len(bundles)) > _MOST_ARRAYS:
         return {}
     # An IDX file often lies beside the .gz that it came from.
-    arrays = array_files({name: files[name] for name in files if name.removesuffix(".gz") not in files.keys() - {name}})
+    repeats = {f"{name}.gz" for name in files}
+    arrays = array_files({name: opener for name, opener in files.items() if name not in repeats})
     for bundle in bundles:
         with streams.read_failure(bundle):
             file = stack.enter_context(tree.open(bundle))

@@ -1,4 +1,4 @@
-"""Opens files, stretches of files and compressed files as streams."""
+"""Opens files, parts of files and compressed files as streams."""
 
 import bz2
 import errno
@@ -19,6 +19,7 @@ from cnntune.spec.errors import InputError
 from cnntune.spec.limits import Limits
 
 Opener = Callable[[], IO[bytes]]
+"""Opens one file anew at each call, wherever it is stored."""
 
 READ_ERRORS = (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, NotImplementedError)
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
@@ -26,10 +27,13 @@ _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.E
 
 
 class FileSlice(io.RawIOBase):
-    """A stretch of an open file, with a position of its own, so that threads and processes can share the file."""
+    """A range of bytes in an open file, with its own position, so that threads and processes can share the file."""
 
     def __init__(self, file: IO[bytes], start: int, size: int) -> None:
-        self._file, self._start, self._size, self._position = file, start, size, 0
+        self._file = file
+        self._start = start
+        self._size = size
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -38,12 +42,16 @@ class FileSlice(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        if whence == os.SEEK_CUR:
+            offset += self._position
+        elif whence == os.SEEK_END:
+            offset += self._size
+        self._position = max(0, offset)
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer)[: max(0, self._size - self._position)]
-        count = os.preadv(self._file.fileno(), [view], self._start + self._position)
+        wanted = memoryview(buffer)[: max(0, self._size - self._position)]
+        count = os.preadv(self._file.fileno(), [wanted], self._start + self._position)
         self._position += count
         return count
 
@@ -57,18 +65,25 @@ def file_opener(path: Path | str) -> Opener:
 
 
 def open_span(file: IO[bytes], start: int = 0, size: int | None = None) -> IO[bytes]:
-    return io.BufferedReader(FileSlice(file, start, os.fstat(file.fileno()).st_size if size is None else size))
+    """A stream of part of a file, or of all of it. Closing the stream leaves the file open."""
+    if size is None:
+        size = os.fstat(file.fileno()).st_size
+    return io.BufferedReader(FileSlice(file, start, size))
 
 
 def decompressed(file: IO[bytes]) -> IO[bytes]:
-    """The file itself, unless it is compressed with gzip, bzip2 or xz."""
+    """A stream that decompresses the file if it is gzip, bzip2 or xz, and otherwise the file itself."""
     head = file.read(6)
     file.seek(0)
-    return next((opener(file) for magic, opener in _DECOMPRESSORS.items() if head.startswith(magic)), file)
+    for magic, decompressor in _DECOMPRESSORS.items():
+        if head.startswith(magic):
+            stream: IO[bytes] = decompressor(file)
+            return stream
+    return file
 
 
 def spool(stream: IO[bytes], limits: Limits, scratch: Path, stack: ExitStack) -> IO[bytes]:
-    """What is compressed cannot be read out of order, so it is decompressed once into a file without a name."""
+    """Copies a compressed stream into a temporary file, which can be read out of order."""
     copy = stack.enter_context(TemporaryFile(dir=scratch))  # noqa: SIM115
     while block := stream.read(2**20):
         limits.check("unpacked_bytes", copy.tell() + len(block), "The unpacked data set")
@@ -78,13 +93,14 @@ def spool(stream: IO[bytes], limits: Limits, scratch: Path, stack: ExitStack) ->
 
 
 def raise_machine_fault(error: BaseException) -> None:
-    """A full disk or a lack of memory is no fault of the data, and must not be reported as one."""
+    """Raises the error again if it is a full disk or a lack of memory, which must not be blamed on the data."""
     if isinstance(error, MemoryError) or getattr(error, "errno", None) in _MACHINE_FAULTS:
         raise error
 
 
 @contextmanager
 def read_failure(name: str) -> Iterator[None]:
+    """Turns an error in reading the file `name` into a message for the user."""
     try:
         yield
     except READ_ERRORS as error:

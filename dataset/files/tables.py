@@ -20,6 +20,8 @@ _LEADING_PATH = re.compile(
 
 
 class Row(NamedTuple):
+    """A table's row, with the number of the line that it starts on."""
+
     line: int
     cells: list[str]
     """Trimmed, and without the empty ones at the end."""
@@ -77,9 +79,8 @@ def _first_rows(text: str, delimiter: str, count: int) -> list[list[str]]:
 
 
 def rows(lines: Iterable[str], delimiter: str, name: str, *, strict: bool = True) -> Iterator[Row]:
-    """The rows that are not blank."""
-    numbered = enumerate(map(_split_at_spaces, lines), 1) if delimiter == " " else _csv_rows(lines, delimiter, name)
-    for line, raw in numbered:
+    """The rows that are not blank. `strict` refuses a cell that seems to have swallowed the lines after it."""
+    for line, raw in _split_lines(lines, delimiter, name):
         has_break = strict and "\n" in "".join(raw)
         if has_break and any(cell.count(delimiter) > 1 and cell.endswith("\n") for cell in raw):
             raise InputError(f"{name}, line {line}: a quotation mark is never closed. Close or remove it.")
@@ -92,6 +93,12 @@ def trimmed(raw: Iterable[str]) -> list[str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells
+
+
+def _split_lines(lines: Iterable[str], delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:
+    if delimiter == " ":
+        return enumerate(map(_split_at_spaces, lines), 1)
+    return _csv_rows(lines, delimiter, name)
 
 
 def _csv_rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:
@@ -109,6 +116,8 @@ def _csv_rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[tuple
 
 def _split_at_spaces(line: str) -> list[str]:
     line = re.sub(r"^#\s+", "#", line)
-    leading = _LEADING_PATH.match(line)
-    words = [quoted or plain for quoted, plain in _WORD.findall(leading[2] if leading else line)]
-    return [leading[1], *words] if leading else words
+    cells = []
+    if leading := _LEADING_PATH.match(line):
+        path, line = leading.groups()
+        cells.append(path)
+    return cells + [quoted or plain for quoted, plain in _WORD.findall(line)]

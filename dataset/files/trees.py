@@ -1,8 +1,9 @@
-"""One view of the files in a folder, a zip or a tar. Archives are read in place: no member is ever extracted."""
+"""Lists the files in a folder, a zip or a tar. Archives are read in place: no member is ever extracted."""
 
 import os
 import posixpath
 import re
+import stat
 import tarfile
 import zipfile
 from collections.abc import Iterable
@@ -19,6 +20,8 @@ from cnntune.spec.text.decoding import EncodingError, printable
 
 _UNIX = 3
 """In a zip, the number of the system that wrote a member."""
+_ENCRYPTED = 0x1
+"""In a zip, the flag of a member that needs a password."""
 _UTF8_NAME = 0x800
 """In a zip, the flag of a member whose name is declared to be UTF-8."""
 _RAW_BYTE = re.compile("[\udc80-\udcff]")
@@ -27,7 +30,7 @@ _OUTSIDE = "it is a link to something outside the data set"
 
 
 class Tree:
-    """Files by their path from the root, with forward slashes, less clutter."""
+    """A data set's files, by their paths from its root, with forward slashes. Clutter and licences are left out."""
 
     def __init__(self, limits: Limits, encoding: str | None = None) -> None:
         self.files: dict[str, Opener] = {}
@@ -46,6 +49,7 @@ class Tree:
             return file.read(size)
 
     def count(self, size: int) -> None:
+        """Counts a file or folder against the limits, whether or not it is added."""
         self._count += 1
         self._bytes += size
         self._limits.check("files", self._count, "The data set")
@@ -84,9 +88,10 @@ def files_tree(paths: Iterable[Path], limits: Limits, encoding: str | None) -> T
 
 
 def folder_tree(root: Path, limits: Limits, encoding: str | None, *, confined: bool = False) -> Tree:
-    """People make class folders out of links, so those are followed unless the tree is `confined`."""
+    """The files below `root`. People make class folders out of links, so only `confined` keeps links inside it."""
     tree = Tree(limits, encoding)
     root = root.resolve()
+    # Each folder's real path, its path in the tree, and the targets of the links that led to it.
     pending: list[tuple[str, str, tuple[Path, ...]]] = [(str(root), "", (root,))]
     while pending:
         folder, prefix, followed = pending.pop()
@@ -104,10 +109,17 @@ def folder_tree(root: Path, limits: Limits, encoding: str | None, *, confined: b
                 elif entry.is_file():
                     tree.count(entry.stat().st_size)
                     tree.add(name, file_opener(entry.path))
-                elif entry.is_dir() and not (target and (target in followed or Path(folder).is_relative_to(target))):
+                elif entry.is_dir() and target is None:
                     tree.count(0)
-                    pending.append((str(target or entry.path), f"{name}/", (*followed, target) if target else followed))
+                    pending.append((entry.path, f"{name}/", followed))
+                elif entry.is_dir() and target and not _leads_in_a_circle(target, folder, followed):
+                    tree.count(0)
+                    pending.append((str(target), f"{name}/", (*followed, target)))
     return tree
+
+
+def _leads_in_a_circle(target: Path, folder: str, followed: tuple[Path, ...]) -> bool:
+    return target in followed or Path(folder).is_relative_to(target)
 
 
 def zip_tree(file: IO[bytes], limits: Limits, encoding: str | None = None) -> Tree:
@@ -126,12 +138,16 @@ def zip_tree(file: IO[bytes], limits: Limits, encoding: str | None = None) -> Tr
         tree.count(member.file_size)
         # Windows' tools part folders with backslashes. On Unix, a backslash is a letter like any other.
         is_from_unix = member.create_system == _UNIX and "/" in written
-        name = _member_path(written if is_from_unix else written.replace("\\", "/"))
-        if member.flag_bits & 1:
+        is_folder = written.endswith(("/", "\\"))
+        if not is_from_unix:
+            written = written.replace("\\", "/")
+        name = _member_path(written)
+        if member.flag_bits & _ENCRYPTED:
             raise InputError("The zip is protected by a password. Zip the data again without one.")
-        if member.external_attr >> 28 == 0o12:
+        unix_mode = member.external_attr >> 16
+        if stat.S_ISLNK(unix_mode):
             tree.refused[name] = "it is a link"
-        elif not written.endswith(("/", "\\")):
+        elif not is_folder:
             tree.add(name, partial(archive.open, member))
     return tree
 
@@ -146,6 +162,7 @@ def tar_tree(file: IO[bytes], limits: Limits, encoding: str | None) -> Tree:
             tree.count(member.size)
             name = _member_path(member.name)
             if member.issym() or member.islnk():
+                # A symbolic link's target is relative to its folder, and a hard link's to the root.
                 start = posixpath.dirname(name) if member.issym() else ""
                 links[name] = tree.spelled(posixpath.normpath(posixpath.join(start, member.linkname)))
             elif member.issparse():

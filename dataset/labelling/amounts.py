@@ -10,11 +10,22 @@ from cnntune.spec.tasks import TaskName
 
 _AMOUNTS = {"age", "ages", "count", "counts", "price", "score", "rating", "year", "weight", "angle", "amount", "total"}
 _AMOUNTS |= {"boneage", "months", "days", "years", "height", "length", "speed", "temperature", "distance", "size"}
-_FEW, _MANY = 5, 20
-"""Up to `_FEW` distinct numbers are classes whatever they are."""
+"""Words in a heading that suggest amounts."""
+
+# The numbers below are judgements, between asking needlessly and training a classifier on ages without a word.
+_FEW = 5
+"""Up to this many distinct numbers are classes, whatever they are."""
+_MANY = 20
+_WIDEST_SPAN_OF_FEW, _WIDEST_SPAN_OF_MANY = 2, 1.1
+"""The range that the numbers of classes may cover, as a multiple of their count: up to `_MANY` of them, and beyond."""
+_FEWEST_FOR_A_CURVE = 11
+_UNEVEN = 3
+_SMOOTH = 0.6
+"""Counts form a curve if the largest is over `_UNEVEN` times the smallest, and their autocorrelation over `_SMOOTH`."""
 
 
 def ask_about_amounts(listing: Listing, task: TaskName | None) -> None:
+    """Raises a question for the user if the labels look like amounts and nothing says which task is meant."""
     labels = listing.labels
     if task or listing.are_tags or listing.class_names or listing.class_order or labels.size != len(labels):
         return
@@ -22,8 +33,10 @@ def ask_about_amounts(listing: Listing, task: TaskName | None) -> None:
     if values.dtype.kind not in "iuf" and not all(NUMBER.fullmatch(str(value)) for value in values.tolist()):
         return
     numbers = values.astype(np.float64)
-    numbers, counts = numbers[np.isfinite(numbers)], counts[np.isfinite(numbers)]
-    if len(numbers) <= _FEW or ((numbers % 1).any() and not listing.labels_are_names):
+    finite = np.isfinite(numbers)
+    numbers, counts = numbers[finite], counts[finite]
+    is_plainly_regression = (numbers % 1).any() and not listing.labels_are_names
+    if len(numbers) <= _FEW or is_plainly_regression:
         return
     is_headed = any(_AMOUNTS.intersection(heading_words(heading)) for heading in listing.headings)
     if is_headed or _look_like_amounts(np.sort(numbers), counts[np.argsort(numbers)]):
@@ -41,11 +54,17 @@ def ask_about_amounts(listing: Listing, task: TaskName | None) -> None:
 def _look_like_amounts(numbers: Array, counts: Array) -> bool:
     """Classes count up from 0 or 1 without gaps, and one class's size says nothing about the next one's."""
     span = numbers[-1] - min(numbers[0], 1) + 1
-    has_gaps = span > (1.1 if len(numbers) > _MANY else 2) * len(numbers) or numbers[0] < -1
-    is_smooth = len(numbers) > 10 and counts.max() > 3 * counts.min() and _next_is_alike(np.sqrt(counts))
-    return bool(has_gaps or is_smooth or (numbers % 1).any() or counts.mean() < 2)
+    widest_span = _WIDEST_SPAN_OF_MANY if len(numbers) > _MANY else _WIDEST_SPAN_OF_FEW
+    has_gaps = span > widest_span * len(numbers) or numbers[0] < -1
+    is_curve = (
+        len(numbers) >= _FEWEST_FOR_A_CURVE and counts.max() > _UNEVEN * counts.min() and _is_smooth(np.sqrt(counts))
+    )
+    has_fractions = (numbers % 1).any()
+    seldom_repeat = counts.mean() < 2
+    return bool(has_gaps or is_curve or has_fractions or seldom_repeat)
 
 
-def _next_is_alike(sizes: Array) -> bool:
+def _is_smooth(sizes: Array) -> bool:
+    """Whether the autocorrelation at lag 1 is high."""
     centred = sizes - sizes.mean()
-    return bool(centred[1:] @ centred[:-1] > 0.6 * (centred @ centred))
+    return bool(centred[1:] @ centred[:-1] > _SMOOTH * (centred @ centred))

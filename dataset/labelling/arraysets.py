@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import accumulate
+from typing import Literal
 
 import numpy as np
 
@@ -35,6 +36,8 @@ _LABEL_WORDS = ("y", "ys", "labels", "label", "lbls", "targets", "target", "outp
 
 Parts = list[tuple[StoredArray, int]]
 """Arrays of samples, each with the side it is on."""
+_Role = Literal["x", "y", "names"]
+"""What an array holds: samples, labels, or the names of the classes."""
 
 
 def names_labels(arrays: Arrays) -> bool:
@@ -45,6 +48,7 @@ def names_labels(arrays: Arrays) -> bool:
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
+    """Turns a SampleError into a message that names the array."""
     try:
         yield
     except SampleError as error:
@@ -52,18 +56,24 @@ def reading(name: str) -> Iterator[None]:
 
 
 def list_arrays(arrays: Arrays, context: ImportContext) -> tuple[Parts, Listing]:
+    """Finds each side's samples, which are not read yet, and reads their labels."""
     parts: Parts = []
     labels = []
     pairs = sorted(_pair(arrays, context).items())
     for side, (x_name, y_name) in pairs:
-        x, y = _open(x_name, arrays, context), _read(y_name, arrays, context)
+        x = _open(x_name, arrays, context)
+        y = _read(y_name, arrays, context)
         if y.ndim > 2 and y.size == len(y):
             y = y.ravel()
-        if y.ndim == 2 and len(y) == 1 and x.shape[:1] != (1,):
+        is_row_vector = y.ndim == 2 and len(y) == 1 and x.shape[:1] != (1,)
+        if is_row_vector:
             y = y[0]
-        _check_pair(x, y, y_name, parts[0][0] if parts else x)
         parts.append((x, side))
-        labels.append(y[:, 0] if y.shape[1:] == (1,) else y)
+        first_x, _ = parts[0]
+        _check_pair(x, y, y_name, first_x)
+        if y.shape[1:] == (1,):
+            y = y[:, 0]
+        labels.append(y)
     if len({(y.shape[1:], y.dtype.kind in "SU") for y in labels}) > 1:
         raise InputError("The labels of training and held-out samples differ in form. Save them all in one way.")
     sides = np.concatenate([np.full(x.shape[0], side, np.int8) for x, side in parts])
@@ -105,20 +115,31 @@ def _row_namer(counts: list[tuple[str, int]]) -> Callable[[int], str]:
     return name
 
 
-def _role(name: str) -> str | None:
-    found = set(words(stem(name) if suffix(name) == "npy" else name.rpartition("/")[2]))
-    if found == {"list", "classes"}:
+def _title(name: str) -> str:
+    """An array's own name, without its file's folders or suffix."""
+    if suffix(name) == "npy":
+        return stem(name)
+    return name.rpartition("/")[2]
+
+
+def _role(name: str) -> _Role | None:
+    found = set(words(_title(name)))
+    if found == {"list", "classes"} or "classnames" in found:
         return "names"
-    if "names" in found or "classnames" in found:
-        return "names" if found & {"classnames", *_LABEL_WORDS} else None
+    if "names" in found:
+        return "names" if found.intersection(_LABEL_WORDS) else None
+    # `np.savez(file, x, y)` names its arrays arr_0 and arr_1.
     if "x" in found or found == {"arr", "0"}:
         return "x"
     if found.intersection(_LABEL_WORDS) or found == {"arr", "1"}:
         return "y"
-    return "x" if found.intersection(_SAMPLE_WORDS) else None
+    if found.intersection(_SAMPLE_WORDS):
+        return "x"
+    return None
 
 
 def _pair(arrays: Arrays, context: ImportContext) -> dict[int, tuple[str, str]]:
+    """For each side, the names of its samples' array and of its labels'."""
     found: dict[tuple[int, str | None], list[str]] = defaultdict(list)
     for name in arrays:
         found[path_side(name) or TRAIN, _role(name)].append(name)
@@ -132,6 +153,7 @@ def _pair(arrays: Arrays, context: ImportContext) -> dict[int, tuple[str, str]]:
         elif xs or ys:
             context.warnings.append(f"{some(xs + ys)} is not used: {side_name} needs both samples and labels.")
     if not pairs and len(arrays) == 2:
+        # Whatever two arrays are called, one with a single axis holds the labels.
         y, x = sorted(arrays, key=lambda name: len(_open(name, arrays, context).shape))
         if len(_open(y, arrays, context).shape) == 1 and path_side(x) == path_side(y):
             context.warnings.clear()
@@ -145,6 +167,8 @@ def _pair(arrays: Arrays, context: ImportContext) -> dict[int, tuple[str, str]]:
 
 
 def _preferred(names: list[str], preference: tuple[str, ...]) -> str:
+    """Of several arrays with one role, the one that names its side, has the best word, and has the fewest words."""
+
     def rank(name: str) -> tuple[bool, int, int]:
         found = words(name.rpartition("/")[2])
         return (
@@ -201,21 +225,24 @@ def _clues(arrays: Arrays, context: ImportContext, order: list[int], sides: Arra
     """Arrays that are named for subjects, such as `patient_id` or `groups_train`."""
     by_noun: dict[str, dict[int, str]] = defaultdict(dict)
     for name in arrays:
-        title = stem(name) if suffix(name) == "npy" else name.rpartition("/")[2]
-        if noun := subject_noun(" ".join(without_side(title))):
+        if noun := subject_noun(" ".join(without_side(_title(name)))):
             by_noun[noun][path_side(name) or TRAIN] = name
     for noun, names in by_noun.items():
         values: list[str] = []
         for side in order:
             own = []
-            with suppress(InputError):
-                own = _read(names[side], arrays, context).ravel().tolist() if side in names else []
+            if side in names:
+                with suppress(InputError):
+                    own = _read(names[side], arrays, context).ravel().tolist()
             count = int((sides == side).sum())
-            values += map(str, own) if len(own) == count else [""] * count
+            if len(own) != count:
+                own = [""] * count
+            values += map(str, own)
         yield Clue(some(list(names.values())), values, noun, is_stated=True)
 
 
 def _groups(arrays: Arrays, context: ImportContext, count: int) -> Array | None:
+    """Each sample's group, from the arrays that `group_by` names."""
     if context.options.group_by is None:
         return None
     wanted = set(words(str(context.options.group_by)))

@@ -124,7 +124,7 @@ def _respelled(correction: Correction, spellings: dict[str, str]) -> Correction:
 
 
 def _row_finder(sources: list[str]) -> Callable[[str], list[int]]:
-    """A function from a path to its samples' rows. The same files may have come inside one more folder, or one fewer."""
+    """A function from a path to its samples' rows. The files may have come inside one more folder, or one fewer."""
     root = posixpath.commonprefix([source.split("/")[:-1] for source in sources])
     rows_of = defaultdict(list)
     for row, source in enumerate(sources):

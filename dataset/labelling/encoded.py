@@ -20,7 +20,9 @@ _MOST_BANDS, _SAMPLES_IN_A_BAND = 10, 20
 
 
 class Labels(ABC):
-    """`y` has a row for each sample. `classes` has each class's or tag's count, in the order of the outputs.
+    """A data set's labels.
+
+    `y` has a row for each sample. `classes` has each class's or tag's count, in the order of the outputs.
 
     >>> labels = ClassLabels.counted(np.array([1, 0, 1]), ["cat", "dog"])
     >>> labels.classes, labels.written(0)
@@ -149,7 +151,7 @@ class TagLabels(Labels):
         return y, np.full(len(y), (columns >= 0).any())
 
     def require_variety(self) -> None:
-        """Any will do: that no sample has a tag is refused as they are read."""
+        """Any tags will do. A data set in which no sample has a tag is refused when its labels are encoded."""
 
 
 class NumberLabels(Labels):

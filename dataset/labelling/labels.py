@@ -11,77 +11,89 @@ from cnntune.dataset.labelling.spelling import NUMBER
 from cnntune.spec.errors import Answer, InputError
 from cnntune.spec.tasks import TaskName
 
+_SUM_TOLERANCE = 1e-3
+"""How far from 1 a row of class probabilities may sum, since files hold them rounded."""
+
 
 def encode(listing: Listing, kept: Array, task: TaskName | None) -> Labels:
-    labels = listing.labels[kept]
+    """The labels of the `kept` samples. Unless `task` is given, their form decides the task."""
+    written = listing.labels[kept]
     if listing.are_tags:
-        return _multilabel(labels, listing.class_names)
-    if labels.ndim == 2 and labels.shape[1] == 1 and (task != "multilabel" or listing.labels_are_names):
-        labels = labels[:, 0]
-    numbers = _as_numbers(labels)
+        return _multilabel(written, listing.class_names)
+    if written.ndim == 2 and written.shape[1] == 1 and (task != "multilabel" or listing.labels_are_names):
+        written = written[:, 0]
+    numbers = _as_numbers(written)
     if task == "regression":
-        return _regression(labels, numbers)
-    if labels.ndim == 2:
-        return _from_columns(labels, numbers, task, listing.class_names)
-    if task == "multilabel":
-        single = _classification(labels, numbers, listing.class_names, listing.labels_are_names)
-        return _multilabel(single.y[:, None] == np.arange(len(single.classes)), list(single.classes))
+        return _regression(written, numbers)
+    if written.ndim == 2:
+        return _from_columns(written, numbers, task, listing.class_names)
     if numbers is not None and task is None and not listing.labels_are_names and (numbers % 1).any():
-        return _regression(labels, numbers)
-    targets = _classification(labels, numbers, listing.class_names, listing.labels_are_names)
-    return _reordered(targets, listing.class_order) if targets.classes.keys() <= set(listing.class_order) else targets
+        return _regression(written, numbers)
+    labels = _classification(written, numbers, listing.class_names, are_names=listing.labels_are_names)
+    if task == "multilabel":
+        one_hot = labels.y[:, None] == np.arange(len(labels.classes))
+        return _multilabel(one_hot, labels.names)
+    if labels.classes.keys() <= set(listing.class_order):
+        return _reordered(labels, listing.class_order)
+    return labels
 
 
-def with_class_count(targets: Labels, count: int) -> Labels:
+def with_class_count(labels: Labels, count: int) -> Labels:
     """Makes each label the number of its own output, also where some numbers have no sample."""
-    odd = next((name for name in targets.classes if not name.isdecimal() or int(name) >= count), None)
-    if not targets.rules.is_exclusive or odd is not None:
-        found = f"one is {odd!r}" if odd is not None else f"these are for {targets.task}"
-        raise InputError(f"This needs labels from 0 to {count - 1}, but {found}.", "dataset.class_count")
-    y = np.array(list(map(int, targets.classes)), np.int32)[targets.y]
-    return ClassLabels(y, {str(number): int(n) for number, n in enumerate(np.bincount(y, minlength=count))})
+    needed = f"This needs labels from 0 to {count - 1}"
+    for name in labels.classes:
+        if not name.isdecimal() or int(name) >= count:
+            raise InputError(f"{needed}, but one is {name!r}.", "dataset.class_count")
+    if not labels.rules.is_exclusive:
+        raise InputError(f"{needed}, but these are for {labels.task}.", "dataset.class_count")
+    y = np.array(list(map(int, labels.classes)), np.int32)[labels.y]
+    return ClassLabels.counted(y, [str(number) for number in range(count)])
 
 
-def _reordered(targets: Labels, order: list[str]) -> Labels:
-    classes = {name: targets.classes[name] for name in order if name in targets.classes}
+def _reordered(labels: Labels, order: list[str]) -> Labels:
+    classes = {name: labels.classes[name] for name in order if name in labels.classes}
     rank = {name: index for index, name in enumerate(classes)}
-    return ClassLabels(np.array([rank[name] for name in targets.classes], np.int32)[targets.y], classes)
+    return ClassLabels(np.array([rank[name] for name in labels.classes], np.int32)[labels.y], classes)
 
 
-def _as_numbers(labels: Array) -> Array | None:
-    if labels.dtype.kind in "biuf" or all(map(NUMBER.fullmatch, set(labels.ravel().tolist()))):
-        return labels.astype(np.float64)
+def _as_numbers(written: Array) -> Array | None:
+    """None unless every label is a number."""
+    if written.dtype.kind in "biuf" or all(map(NUMBER.fullmatch, set(written.ravel().tolist()))):
+        return written.astype(np.float64)
     return None
 
 
-def _regression(labels: Array, numbers: Array | None) -> Labels:
+def _regression(written: Array, numbers: Array | None) -> Labels:
     if numbers is None:
-        word = next(label for label in labels.ravel().tolist() if not NUMBER.fullmatch(label))
+        word = next(label for label in written.ravel().tolist() if not NUMBER.fullmatch(label))
         raise InputError(f"Regression needs numbers as targets, but one is {word!r}. Mend it.", "dataset.task")
     if np.abs(numbers).max() > np.finfo(np.float32).max:
         raise InputError("Some targets are too large for 32-bit floats. Scale them down.")
     return NumberLabels(numbers.reshape(len(numbers), -1), {})
 
 
-def _from_columns(labels: Array, numbers: Array | None, task: TaskName | None, names: list[str] | None) -> Labels:
+def _from_columns(written: Array, numbers: Array | None, task: TaskName | None, names: list[str] | None) -> Labels:
+    """Several labels for each sample can be tags, one-hot classes or their probabilities, or a regression's targets."""
+    choices = []
     if numbers is not None:
-        whole = not (numbers % 1).any()
-        shares = (numbers >= 0).all() and np.allclose(numbers.sum(axis=1), 1, atol=1e-3)
-        if task != "classification" and ((numbers == 0) | (numbers == 1)).all() and (task or not shares):
+        are_whole = not (numbers % 1).any()
+        is_flag = (numbers == 0) | (numbers == 1)
+        sum_to_one = (numbers >= 0).all() and np.allclose(numbers.sum(axis=1), 1, atol=_SUM_TOLERANCE)
+        if task != "classification" and is_flag.all() and (task or not sum_to_one):
             return _multilabel(numbers, names)
         if task == "multilabel":
-            odd = numbers[(numbers != 0) & (numbers != 1)][0]
-            raise InputError(f"A tag is either 0 or 1, but one is {odd:g}. Mend it.", "dataset.task")
-        if shares and (whole or task == "classification"):
+            raise InputError(f"A tag is either 0 or 1, but one is {numbers[~is_flag][0]:g}. Mend it.", "dataset.task")
+        if sum_to_one and (are_whole or task == "classification"):
             indices = numbers.argmax(axis=1)
-            return _classification(indices, indices, names, False)
-        if not whole and task is None:
-            return _regression(labels, numbers)
+            return _classification(indices, indices, names, are_names=False)
+        if not are_whole and task is None:
+            return _regression(written, numbers)
+        choices.append(Answer(label="They are amounts", options={"task": "regression"}))
     raise InputError(
-        f"Each sample has {labels.shape[1]} labels that are not one-hot. Give each sample one class, "
+        f"Each sample has {written.shape[1]} labels that are not one-hot. Give each sample one class, "
         "or 0 or 1 for each tag with task multilabel, or set task to regression if they are numeric targets.",
         "dataset.task",
-        choices=[Answer(label="They are amounts", options={"task": "regression"})] if numbers is not None else [],
+        choices=choices,
     )
 
 
@@ -94,9 +106,11 @@ def _multilabel(present: Array, names: list[str] | None) -> Labels:
     return TagLabels(y, dict(zip(names, y.sum(axis=0).tolist(), strict=True)))
 
 
-def _classification(labels: Array, numbers: Array | None, given: list[str] | None, are_names: bool) -> Labels:
-    values, first, indices = np.unique(labels, return_index=True, return_inverse=True)
-    names = [str(value) if are_names else _class_name(value) for value in values.tolist()]
+def _classification(written: Array, numbers: Array | None, given: list[str] | None, *, are_names: bool) -> Labels:
+    """Classes in the order of their numbers or names. Labels that are indices take their names from `given`."""
+    values, first, indices = np.unique(written, return_index=True, return_inverse=True)
+    name_of = str if are_names else _class_name
+    names = [name_of(value) for value in values.tolist()]
     if numbers is None:
         ordered = sorted(set(names), key=natural_key)
     else:
@@ -111,5 +125,7 @@ def _classification(labels: Array, numbers: Array | None, given: list[str] | Non
 def _class_name(value: object) -> str:
     """3, 3.0 and "3.0" name one class."""
     if isinstance(value, float):
-        return str(int(value)) if value.is_integer() else f"{value:.7g}"
+        if value.is_integer():
+            return str(int(value))
+        return f"{value:.7g}"
     return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", str(value).strip())

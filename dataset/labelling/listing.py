@@ -16,17 +16,22 @@ from cnntune.spec.errors import InputError
 from cnntune.spec.text.counting import counted
 
 _FEWEST_PLACEHOLDERS = 4
+"""Fewer test samples than this may all have one label by chance."""
+_FEWEST_TAGGED_FILES, _ONE_TAGGED_FILE_IN = 5, 10
+"""Rows are tags if this many files, and one file in so many, have rows with different labels. Fewer are mistakes."""
 
 
 def list_entries(reading: Reading, context: ImportContext) -> Listing:
-    """Leaves in `reading.entries` those that have a label, in the listing's order."""
+    """Lists the reading's samples. Only the entries that have a label stay in `reading.entries`, in the same order."""
     _refuse_lost_characters(reading)
     is_declared = _is_declared(reading)
     if is_declared:
         _drop_unlabelled(reading, context)
     _drop_unlabelled_sides(reading, context)
     reading.are_names |= is_declared
-    tags = None if reading.are_names or len(reading.headings) > 1 else _tags(reading, context)
+    tags = None
+    if not reading.are_names and len(reading.headings) <= 1:
+        tags = _tags(reading, context)
     if tags is not None:
         listing = _tagged(reading, tags, context)
     elif reading.are_names:
@@ -75,7 +80,7 @@ def _drop_unlabelled(reading: Reading, context: ImportContext) -> None:
 
 
 def _drop_unlabelled_sides(reading: Reading, context: ImportContext) -> None:
-    """A held-out side whose labels are blank, or a test side with one answer for all, has had them withheld."""
+    """Drops a held-out side whose samples all have one placeholder label, because the true ones were withheld."""
     counts: dict[int, Counter[tuple[str, ...]]] = defaultdict(Counter)
     for entry in reading.entries:
         counts[entry.side or TRAIN][entry.labels] += 1
@@ -95,25 +100,36 @@ def _drop_unlabelled_sides(reading: Reading, context: ImportContext) -> None:
 
 
 def _tags(reading: Reading, context: ImportContext) -> Tags | None:
-    """Tags stand in one cell, or in a row each."""
+    """The tags in each cell, or None if the labels are not tags. A file with a row for each tag gets one entry."""
     by_file: dict[tuple[str, int | None], list[Entry]] = defaultdict(list)
     for entry in reading.entries:
         by_file[entry.path, entry.side].append(entry)
     tags = split_tags({entry.labels[0] for entry in reading.entries}, context)
     several = sum(len({entry.labels for entry in rows} - {("",)}) > 1 for rows in by_file.values() if len(rows) > 1)
     task = context.options.task
-    if several and (task == "multilabel" or (task is None and several >= max(5, len(by_file) / 10))):
+    are_many = several >= max(_FEWEST_TAGGED_FILES, len(by_file) / _ONE_TAGGED_FILE_IN)
+    if several and (task == "multilabel" or (task is None and are_many)):
         cells = {key: sorted({entry.labels[0] for entry in rows} - {""}) for key, rows in by_file.items()}
-        if task or not any("." in cell and cell[0].isdigit() for own in cells.values() for cell in own):
+        has_fractions = any("." in cell and cell[0].isdigit() for own in cells.values() for cell in own)
+        if task or not has_fractions:
+            # A file's cells are joined by line breaks, which no label holds.
             reading.entries = [rows[0]._replace(labels=("\n".join(cells[key]),)) for key, rows in by_file.items()]
-            whole = tags if tags and task is None else {}
-            return {"\n".join(own): [tag for cell in own for tag in whole.get(cell, [cell])] for own in cells.values()}
-    return None if tags is None else _unless_vectors(reading, tags, context)
+            in_cell = tags if tags and task is None else {}
+            return {
+                "\n".join(own): [tag for cell in own for tag in in_cell.get(cell, [cell])] for own in cells.values()
+            }
+    if tags is None:
+        return None
+    return _unless_vectors(reading, tags, context)
 
 
 def _unless_vectors(reading: Reading, tags: Tags, context: ImportContext) -> Tags | None:
-    """A list in a cell can also hold one class, a 0 or 1 for each tag, or several targets."""
-    task, lengths = context.options.task, {len(items) for items in tags.values()}
+    """The tags, unless the lists in the cells hold one class, a 0 or 1 for each tag, or several targets.
+
+    In those cases each item becomes a label of its entry, as if it had a column of its own.
+    """
+    task = context.options.task
+    lengths = {len(items) for items in tags.values()}
     items = {item for own in tags.values() for item in own}
     is_numbers = all(item.lstrip("-").replace(".", "", 1).isdigit() for item in items)
     is_vector = is_numbers and (items <= {"0", "1"} or any("." in item for item in items) or task == "regression")
@@ -129,6 +145,7 @@ def _unless_vectors(reading: Reading, tags: Tags, context: ImportContext) -> Tag
 
 
 def _tagged(reading: Reading, tags: Tags, context: ImportContext) -> Listing:
+    """A listing with a column of 0 and 1 for each tag."""
     cells = Counter(entry.labels[0] for entry in reading.entries)
     counts: Counter[str] = Counter()
     for cell, count in cells.items():
@@ -148,10 +165,14 @@ def _tagged(reading: Reading, tags: Tags, context: ImportContext) -> Listing:
 
 
 def _labelled(reading: Reading, context: ImportContext) -> Listing:
+    """A listing of classes or numbers, each in one spelling. A sample without a label is reported and dropped."""
     missing = missing_labels({label for labels in reading.classes for label in labels})
     for entry in reading.entries:
         if missing.intersection(entry.labels):
-            context.fail(entry.path, "it has no label" + f" ({entry.place})" * (entry.place != entry.path))
+            reason = "it has no label"
+            if entry.place != entry.path:
+                reason += f" ({entry.place})"
+            context.fail(entry.path, reason)
     entries = reading.entries = [entry for entry in reading.entries if missing.isdisjoint(entry.labels)]
     context.refuse_if_mostly_failed(len(entries))
     first: dict[tuple[str, ...], Entry] = {}
@@ -160,16 +181,24 @@ def _labelled(reading: Reading, context: ImportContext) -> Listing:
     places: dict[str, str] = {}
     for entry in sorted(first.values(), key=lambda entry: (entry.table, entry.line)):
         places |= {label: entry.place for label in entry.labels if label not in places}
-    plain = plain_numbers(places, "classification" if context.options.labels else context.options.task)
+    # Labels that are to be renamed are names, whatever they look like.
+    task = "classification" if context.options.labels else context.options.task
+    plain = plain_numbers(places, task)
     plain = plain or one_spelling(Counter(label for entry in entries for label in entry.labels), context)
     rows = {labels: row for row, labels in enumerate(first)}
     distinct = np.array([[plain.get(label, label) for label in labels] for labels in first])
     labels = distinct[np.array([rows[entry.labels] for entry in entries], np.intp)]
-    return Listing(labels, np.empty(0), class_names=reading.headings if len(reading.headings) > 1 else None)
+    listing = Listing(labels, np.empty(0))
+    if len(reading.headings) > 1:
+        listing.class_names = reading.headings
+    return listing
 
 
 def _add_groups(listing: Listing, reading: Reading, context: ImportContext) -> None:
-    """Folds are made so that what belongs together shares one, so a drawn split keeps each whole."""
+    """Adds the folds, clues and groups.
+
+    A data set's authors keep related samples in one fold. So folds serve as groups, and two folds as the sides.
+    """
     entries = reading.entries
     folds = sorted({entry.fold for entry in entries}, key=natural_key)
     if len(folds) > 1:
@@ -180,10 +209,13 @@ def _add_groups(listing: Listing, reading: Reading, context: ImportContext) -> N
         listing.clues.append(Clue(fact.origin, values, fact.noun, is_stated=bool(fact.noun)))
     if any(entry.group for entry in entries):
         listing.groups = np.array([entry.group for entry in entries])
-        is_column = isinstance(context.options.group_by, str)
-        listing.group_origin = "" if is_column else reading.group_origin
+        is_named_column = isinstance(context.options.group_by, str)
+        if not is_named_column:
+            listing.group_origin = reading.group_origin
     elif listing.folds is not None and not listing.sides.any():
         if len(folds) > 2 and context.finds_groups:
-            listing.groups, listing.group_origin = listing.folds, reading.group_origin
+            listing.groups = listing.folds
+            listing.group_origin = reading.group_origin
         elif len(folds) == 2:
-            listing.sides, listing.split_origin = (listing.folds * TEST).astype(np.int8), reading.group_origin
+            listing.sides = np.where(listing.folds == 0, TRAIN, TEST).astype(np.int8)
+            listing.split_origin = reading.group_origin

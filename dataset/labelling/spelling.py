@@ -20,13 +20,16 @@ def missing_labels(labels: set[str]) -> set[str]:
     """The labels that stand for no label. Among words, `none` is a class like any other."""
     blanks = {label for label in labels if label.casefold() in _NO_VALUE}
     numbers = labels - blanks - {""}
-    return {"", *blanks} if len(numbers) > 1 and all(_is_number(_tidy(label)) for label in numbers) else {""}
+    if len(numbers) > 1 and all(map(is_number, numbers)):
+        return {"", *blanks}
+    return {""}
 
 
 def plain_numbers(places: dict[str, str], task: TaskName | None) -> dict[str, str]:
-    """Python's spelling of each label, if they are numbers. `places` tells where each label stands."""
+    """Python's spelling of each label, or nothing unless all are numbers. `places` tells where each label stands."""
     tidy = {label: _tidy(label) for label in places}
     if odd := [label for label in places if not _is_number(tidy[label])]:
+        # If most labels are fractions, perhaps with units, a regression is meant and the odd label is a mistake.
         fractions = sum(
             bool(re.search(r"[0-9][.,][0-9]*[1-9]", text)) for text in tidy.values() if _AMOUNT.fullmatch(text)
         )
@@ -41,19 +44,21 @@ def plain_numbers(places: dict[str, str], task: TaskName | None) -> dict[str, st
         return tidy
     if task == "classification":
         return {}
-    can_group = all(_THOUSANDS_COMMA.fullmatch(tidy[label]) for label in commas)
-    can_point = all(_DECIMAL_COMMA.fullmatch(text) or ("." not in text and "," not in text) for text in tidy.values())
-    if can_group == can_point:
+    may_mark_thousands = all(_THOUSANDS_COMMA.fullmatch(tidy[label]) for label in commas)
+    may_mark_decimals = all(
+        _DECIMAL_COMMA.fullmatch(text) or ("." not in text and "," not in text) for text in tidy.values()
+    )
+    if may_mark_thousands == may_mark_decimals:
         raise InputError(
             f"{places[commas[0]]}: the comma in {commas[0]!r} could mark decimals or thousands. Write it as 1234.5."
         )
-    if can_group:
+    if may_mark_thousands:
         return {label: text.replace(",", "") for label, text in tidy.items()}
     return {label: text.replace(".", "").replace(",", ".") for label, text in tidy.items()}
 
 
 def one_spelling(counts: Counter[str], context: ImportContext) -> dict[str, str]:
-    """The most common spelling of each word."""
+    """Maps each label to the most common spelling of its word, and warns if that merges any."""
     usual: dict[str, str] = {}
     spellings = {}
     for label in sorted(counts, key=lambda label: (-counts[label], label.swapcase())):
@@ -74,6 +79,7 @@ def is_number(label: str) -> bool:
 
 
 def is_blank(cell: str) -> bool:
+    """Whether the cell is empty, or says that there is no value, as N/A does."""
     return not cell or cell.casefold() in _NO_VALUE
 
 

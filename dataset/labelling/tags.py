@@ -18,9 +18,10 @@ Tags = dict[str, list[str]]
 
 
 def split_tags(cells: Collection[str], context: ImportContext) -> Tags | None:
-    """None if each cell is one class or one number."""
-    task, cells = context.options.task, sorted(set(cells) - {""})
-    if cells and all(cell[0] + cell[-1] == "[]" for cell in cells):
+    """The tags in each cell, or None if each cell is one class or one number. Asks the user if that is unclear."""
+    task = context.options.task
+    cells = sorted(set(cells) - {""})
+    if cells and all(cell.startswith("[") and cell.endswith("]") for cell in cells):
         return {cell: _items(cell[1:-1]) for cell in cells}
     if task in ("classification", "regression"):
         return None
@@ -33,43 +34,54 @@ def split_tags(cells: Collection[str], context: ImportContext) -> Tags | None:
                 choices=[_TAGS, Answer(label="Fractions", options={"task": "regression"})],
             )
         return None
-    for separator in [mark for mark in _SEPARATORS if any(mark in cell for cell in cells)] or _SEPARATORS[:1]:
+    present = [separator for separator in _SEPARATORS if any(separator in cell for cell in cells)]
+    for separator in present or _SEPARATORS[:1]:
         tags = {cell: [tag for part in cell.split(separator) if (tag := part.strip())] for cell in cells}
-        if task == "multilabel" or _recombine(tags, separator):
+        if task == "multilabel" or _are_tags(tags, separator):
             return tags
-        # Spaces between the words of a list's items are not what parts them.
+        # Where several cells hold this separator, a weaker one, such as a space, only parts the words of a name.
         if sum(separator in cell for cell in cells) > 1:
             break
     return None
 
 
 def _items(text: str) -> list[str]:
-    """Of a list as JSON, Python or NumPy writes it."""
+    """The items between the brackets of a list, as JSON, Python or NumPy writes it."""
     if re.fullmatch(r"[0-9. ]*", text):
         return text.split()
     return [item for match in _ITEM.findall(text) if (item := "".join(match).strip())]
 
 
-def _recombine(tags: Tags, separator: str) -> bool:
-    """Tags also stand alone, or meet in many combinations. The words of golden retriever do neither."""
+def _are_tags(tags: Tags, separator: str) -> bool:
+    """Whether the parts of the cells behave as tags. Raises a question if the signs are weak.
+
+    Tags also stand alone, change their place in a cell, or meet in many combinations. The words of a class such as
+    "golden retriever" do none of that. The shares here are judgements, and are lower for a plainer separator.
+    """
     several = {cell: parts for cell, parts in tags.items() if len(parts) > 1}
-    words = {word for parts in several.values() for word in parts}
-    alone = words & {parts[0] for parts in tags.values() if len(parts) == 1}
-    lengths = {len(parts) for parts in tags.values()}
     if not several:
         return False
-    is_mark = separator in "|;"
-    changes_place = len({(word, place) for parts in several.values() for place, word in enumerate(parts)}) > len(words)
-    if (is_mark and (alone or changes_place)) or (len(lengths) > 1 and all(map(str.isdecimal, words))):
+    words = {word for parts in several.values() for word in parts}
+    also_alone = words & {parts[0] for parts in tags.values() if len(parts) == 1}
+    lengths = {len(parts) for parts in tags.values()}
+    placed_words = {(word, place) for parts in several.values() for place, word in enumerate(parts)}
+    changes_place = len(placed_words) > len(words)
+    is_rare_in_names = separator in "|;"
+
+    are_lists_of_ids = len(lengths) > 1 and all(map(str.isdecimal, words))
+    if (is_rare_in_names and (also_alone or changes_place)) or are_lists_of_ids:
         return True
-    if len(alone) * 3 >= len(words) * 2 or (separator == "," and len(alone) * 2 >= len(words)):
-        if len(several) > 1 or separator != " ":
-            return True
-        raise _question(several)
+    share_alone = len(also_alone) / len(words)
+    if share_alone >= 2 / 3 or (separator == "," and share_alone >= 1 / 2):
+        # One cell such as "hot dog", beside "hot" and "dog", proves nothing.
+        if len(several) == 1 and separator == " ":
+            raise _question(several)
+        return True
     has_combinations = len(tags) > len({word for parts in tags.values() for word in parts})
     if has_combinations and changes_place and (len(lengths) > 2 or separator != " "):
         return True
-    if is_mark or (has_combinations and len(lengths) > 1) or (len(alone) > 1 and len(alone) * 3 >= len(words)):
+    some_stand_alone = len(also_alone) > 1 and share_alone >= 1 / 3
+    if is_rare_in_names or (has_combinations and len(lengths) > 1) or some_stand_alone:
         raise _question(several)
     return False
 

@@ -172,7 +172,9 @@ class Readings:
         for other in self._all:
             is_rival = other.certainty > Certainty.HINT and len(other.entries) * 2 > len(reading.entries)
             if is_rival and other.tables and other.tables[0] not in reading.origin + reading.split_origin:
-                warnings.append(f"Labels come from {reading.origin}. To take them from {other.tables[0]}, set manifest.")
+                warnings.append(
+                    f"Labels come from {reading.origin}. To take them from {other.tables[0]}, set manifest."
+                )
                 return
 
     def _label_held_out(self, reading: Reading) -> None:

@@ -238,4 +238,6 @@ def _weight(cell: str, folder: str, locator: Locator) -> int:
 
 
 def _delimiter(text: str, folder: str, locator: Locator) -> tables.Delimiter:
-    return tables.choose_delimiter(text[:_SAMPLED_CHARACTERS], lambda cell: _weight(cell, folder, locator), _SAMPLED_ROWS)
+    return tables.choose_delimiter(
+        text[:_SAMPLED_CHARACTERS], lambda cell: _weight(cell, folder, locator), _SAMPLED_ROWS
+    )

@@ -77,7 +77,7 @@ class Reading:
     split_origin: str = ""
     group_origin: str = ""
     failures: list[tuple[str, str]] = field(default_factory=list)
-    """Rows that cannot be used, with the reason. Like `warnings` and `error`, they count only if the reading is taken."""
+    """Rows that cannot be used, with the reason. These, `warnings` and `error` count once the reading is taken."""
     warnings: list[str] = field(default_factory=list)
     error: InputError | None = None
 

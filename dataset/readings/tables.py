@@ -23,10 +23,7 @@ Family = list[Manifest]
 def table_readings(manifests: list[Manifest], options: ImportOptions, in_class_folders: int) -> list[Reading]:
     """A reading for each set of columns that could be the labels. `in_class_folders` counts the files that lie so."""
     labelled = [m for m in manifests if m.table.label_choices and (options.manifest or not is_answer_form(m.name))]
-    if options.manifest and labelled:
-        families = [labelled]
-    else:
-        families = _families(labelled)
+    families = _families(labelled, options)
     readings = []
     for family in families:
         for columns in family[0].table.label_choices:
@@ -40,7 +37,10 @@ def table_readings(manifests: list[Manifest], options: ImportOptions, in_class_f
     return readings
 
 
-def _families(manifests: list[Manifest]) -> list[Family]:
+def _families(manifests: list[Manifest], options: ImportOptions) -> list[Family]:
+    """Sorts the manifests into families. The tables that the spec names make one."""
+    if options.manifest and manifests:
+        return [manifests]
     families: list[tuple[Family, set[str]]] = []
     for manifest in sorted(manifests, key=lambda manifest: (_side(manifest) or TRAIN, manifest.name)):
         fitting = [(family, files) for family, files in families if _fits(manifest, family, files)]

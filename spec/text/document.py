@@ -18,26 +18,37 @@ MAX_DEPTH = 40
 MAX_VALUES = 20_000
 """Counted with every YAML alias expanded."""
 
+_LARGEST_INTEGER = 2**63 - 1
+"""What SQL can store."""
+_LARGEST_FLOAT = 1e300
+
 _INTEGER = re.compile(r"[-+]?\d[\d_]{0,30}")
 _FLOAT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+# What comes along when a spec is pasted from a web page, a chat or a word processor.
 _PASTED = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None, "\u2212": "-"})
 _FENCE = re.compile(r"\A\s{0,9}```\w*|^```\s{0,9}\Z", re.MULTILINE)
+_END_OF_FILE = "\x1a"
 _CURLY_QUOTED = re.compile("[\u201c\u201e](.*)[\u201c\u201d]|\u2018(.*)\u2019")
 
 log = logging.getLogger(__name__)
 
 
 def read_document(content: bytes | str) -> Any:
+    """The plain values in a YAML or JSON text. Raises InputError with the place of any fault."""
     if len(content) > MAX_BYTES:
         raise TooLargeError(f"A spec may be {MAX_BYTES // 1024} KB at most. Is this file the data, and not the spec?")
-    text = (content if isinstance(content, str) else _decode(content)).translate(_PASTED).rstrip("\x1a")
-    text = _FENCE.sub("", text)
+    if isinstance(content, bytes):
+        content = _decode(content)
+    text = _FENCE.sub("", content.translate(_PASTED).rstrip(_END_OF_FILE))
     try:
         document = json.loads(text, object_pairs_hook=_unrepeated)
     except (ValueError, RecursionError):
         # JSON is YAML too, and that reader knows on which line a fault lies.
-        document = _read_yaml(text.replace("\t", " ") if text.lstrip().startswith("{") else text)
+        if text.lstrip().startswith("{"):
+            # JSON may be indented with tabs, which YAML forbids.
+            text = text.replace("\t", " ")
+        document = _read_yaml(text)
     check_document(document)
     return document
 
@@ -53,7 +64,7 @@ def check_document(document: Any) -> None:
             raise _too_deep()
         if isinstance(value, dict):
             for key in value:
-                _check_scalar(key if isinstance(key, str) else (), place)
+                _check_key(key, place)
             pending += [(item, join_place(place, key), depth + 1) for key, item in value.items()]
         elif isinstance(value, list | tuple):
             pending += [(item, join_place(place, index), depth + 1) for index, item in enumerate(value)]
@@ -64,15 +75,26 @@ def check_document(document: Any) -> None:
     raise _too_many()
 
 
+def _check_key(key: Any, place: str) -> None:
+    if not isinstance(key, str):
+        raise _not_plain(place)
+    _check_scalar(key, place)
+
+
 def _check_scalar(value: Any, place: str) -> None:
     if isinstance(value, str):
         if re.search("[\x00\ud800-\udfff]", value):
             raise InputError("This text holds a character that cannot be stored: retype it.", place)
     elif isinstance(value, int | float):
-        if abs(value) > (2**63 - 1 if isinstance(value, int) else 1e300) or math.isnan(value):
+        largest = _LARGEST_INTEGER if isinstance(value, int) else _LARGEST_FLOAT
+        if abs(value) > largest or math.isnan(value):
             raise InputError("This number is too large, or not a number.", place)
     elif value is not None:
-        raise InputError("Only text, numbers, true, false, null, lists and text keys can stand in a spec.", place)
+        raise _not_plain(place)
+
+
+def _not_plain(place: str) -> InputError:
+    return InputError("Only text, numbers, true, false, null, lists and text keys can stand in a spec.", place)
 
 
 def _too_deep() -> TooLargeError:
@@ -111,7 +133,9 @@ def _read_yaml(text: str) -> Any:
         return _YamlReader(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))).read()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        line = "".join(text.splitlines()[mark.line : mark.line + 1]) if mark else ""
+        line = ""
+        if mark:
+            line = "".join(text.splitlines()[mark.line : mark.line + 1])
         mend = "Check the indentation, brackets and quotes there."
         if "\t" in line:
             mend = "Indent with spaces, not tabs."
@@ -123,11 +147,15 @@ def _read_yaml(text: str) -> Any:
 
 
 def _position(mark: Any) -> str:
-    return f"line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+    if not mark:
+        return ""
+    return f"line {mark.line + 1}, column {mark.column + 1}"
 
 
 class _YamlReader:
-    """PyYAML's own loader reads 1e-4 as text and `no` as false, and lets a repeated key overwrite the first.
+    """Builds plain values from PyYAML's events.
+
+    PyYAML's own loader reads 1e-4 as text and `no` as false, and lets a repeated key overwrite the first.
 
     ruamel.yaml mends those, but reads dates and tags as objects, builds aliases that hold themselves, and has no
     bound on depth. Undoing that would take as much code as this.
@@ -139,8 +167,12 @@ class _YamlReader:
         self._merged_keys = 0
 
     def read(self) -> Any:
-        starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
-        documents = [value for _ in starts if (value := self._value(next(self._events), "", 0)) is not None]
+        documents = []
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                document = self._value(next(self._events), "", 0)
+                if document is not None:
+                    documents.append(document)
         if len(documents) > 1:
             raise InputError("A spec is one YAML document: remove the `---` between its parts.")
         return documents[0] if documents else None
@@ -156,7 +188,8 @@ class _YamlReader:
             raise InputError(f"YAML tags are not read: remove {event.tag}.", _position(event.start_mark))
         value: Any
         if isinstance(event, yaml.ScalarEvent):
-            value = event.value if event.style else _plain_scalar(event.value)
+            is_quoted = bool(event.style)
+            value = event.value if is_quoted else _plain_scalar(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             items = enumerate(self._children())
             value = [self._value(item, join_place(place, index), depth + 1) for index, item in items]
@@ -184,7 +217,9 @@ class _YamlReader:
             positions[key] = position
             mapping[key] = self._value(next(self._events), join_place(place, key), depth + 1)
         merged = mapping.pop("<<", [])
-        for defaults in merged if isinstance(merged, list) else [merged]:
+        if not isinstance(merged, list):
+            merged = [merged]
+        for defaults in merged:
             if not isinstance(defaults, dict):
                 raise InputError("`<<` takes an alias of keys with values.", positions["<<"])
             mapping = defaults | mapping
@@ -205,5 +240,8 @@ def _plain_scalar(text: str) -> Any:
 
 
 def _unquoted(text: str) -> str:
+    """Without the curly quotes that a word processor puts in place of straight ones."""
     quoted = _CURLY_QUOTED.fullmatch(text)
-    return (quoted[1] or quoted[2] or "") if quoted else text
+    if not quoted:
+        return text
+    return quoted[1] or quoted[2] or ""
