@@ -1,3 +1,5 @@
+"""Data sets that come as .npy, .npz and IDX arrays."""
+
 import gzip
 import tracemalloc
 

@@ -1,3 +1,5 @@
+"""The built-in data sets, and their downloads."""
+
 import hashlib
 import io
 import pickle  # noqa: TID251  # Only to write a file like CIFAR's.

@@ -1,3 +1,5 @@
+"""Folders and archives, their limits, and imports that fail or are killed."""
+
 import json
 import os
 import shutil

@@ -1,3 +1,5 @@
+"""Tables that list the sample files, as people and spreadsheets write them."""
+
 import shutil
 
 import pytest

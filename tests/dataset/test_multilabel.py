@@ -1,3 +1,5 @@
+"""Samples that have several tags."""
+
 import json
 
 import numpy as np

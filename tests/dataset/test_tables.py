@@ -238,6 +238,6 @@ def test_a_windows_target_is_that_of_its_last_row(pack, data):
     assert np.array_equal(packed.y[:, 0], packed.x[:, -1, 0] / 4)
 
 
-def test_a_window_that_no_stretch_fills_is_refused(pack, data):
+def test_a_window_that_no_run_of_rows_fills_is_refused(pack, data):
     with pytest.raises(InputError, match=re.escape("after a median of 40 rows")):
         pack(build(data, [], **{"log.csv": lines(HEADER, *recording(3))}), window=64)

@@ -1,3 +1,5 @@
+"""A spec's text, however it was saved or pasted."""
+
 import json
 
 import pytest
