@@ -71,6 +71,9 @@ class NumberTable:
             return cls(sheet, rows[0].cells, is_headed=True, first_line=1)
 
         first = _first_data_row(rows, numeric)
+        # Damaged rows right below the header are data too, so that they are reported and not passed over.
+        while first > 1 and _is_mostly_numbers(rows[first - 1], numeric) and _header_among(rows[: first - 1], width):
+            first -= 1
         header = _header_among(rows[:first], width)
         if header is None:
             positions = [str(column + 1) for column in range(width)]
@@ -169,6 +172,12 @@ def _is_comment(cells: list[str]) -> bool:
 
 def _holds_number(row: Row, column: int) -> bool:
     return is_value(row.cell(column)) or is_list(row.cell(column))
+
+
+def _is_mostly_numbers(row: Row, numeric: list[int]) -> bool:
+    if _is_comment(row.cells) or _counts_up(row.cells):
+        return False
+    return sum(_holds_number(row, column) for column in numeric) * 2 > len(numeric)
 
 
 def _first_data_row(rows: list[Row], numeric: list[int]) -> int:

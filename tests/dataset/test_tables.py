@@ -132,6 +132,13 @@ def test_what_is_ambiguous_is_refused(pack, data, table, message):
         pack(build(data, [], **{"t.csv": table}))
 
 
+def test_a_damaged_first_row_is_named(pack, data):
+    table = lines(["label", *numbered("step", 20)], Y, SERIES)
+    table[1] = table[1].rpartition(",")[0] + ",(375.98)"
+    packed = pack(build(data, [], **{"series.csv": table}))
+    assert (packed.info.samples, list(skipped(packed))) == (29, ["series.csv, line 2"])
+
+
 def test_a_compressed_table_is_held_to_the_limit(pack, data):
     (data / "t.csv.gz").write_bytes(
         gzip.compress("\n".join(lines(["a", "b", "label"], Y, Y * 0, Y % 2) * 200).encode())
