@@ -1,52 +1,46 @@
 """The SDK's entry point."""
 
-import json
 import os
-import tempfile
-import time
 import uuid
-from collections.abc import Iterator
-from http import HTTPStatus
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import httpx
 
-from cnntune.client.arrays import save_arrays
 from cnntune.client.connection import NO_READ_LIMIT, Connection, segment
 from cnntune.client.local import PrivateStack
 from cnntune.client.owner import OwnerTransport
-from cnntune.client.progress import TransferBar
 from cnntune.client.search import Search
-from cnntune.client.specs import LocalSpec, SpecLike, existing_path, load_spec
-from cnntune.client.statuses import status_from
-from cnntune.client.uploads import Upload
-from cnntune.spec.errors import DiskFullError, InputError, NotFoundError
-from cnntune.spec.sections.dataset import ATTACHED_OPTIONS, ImportOptions
+from cnntune.client.specs import LocalSpec, SpecLike, load_spec
+from cnntune.client.statuses import detail_for, status_from
+from cnntune.client.storing import DataSender, ImportRequest, fetch_dataset
 from cnntune.spec.sections.search import parse_spec
-from cnntune.spec.states import ImportState
-from cnntune.spec.text.validation import validate
-from cnntune.spec.wire.bundles import stands_alone
 from cnntune.spec.wire.datasets import StoredDataset
 from cnntune.spec.wire.payloads import CheckReport, Health, SearchStatus, WorkerStatus
 
 DEFAULT_URL = "http://localhost:8000"
 
 
-class _Wish(NamedTuple):
-    """How data is to be stored."""
-
-    name: str | None
-    options: dict[str, Any]
-    replace: bool
-    view: bool = False
-    """It is for a spec, so other options make no data set of their own."""
-
-
 class Client:
-    """A cnntune server. `url` and `token` default to CNNTUNE_URL and CNNTUNE_TOKEN.
+    """A connection to a cnntune server. Calls are tried again while the server is away, and a search is never submitted
+    twice.
 
-    While the server is away, each call is tried again for `retry_seconds`. With `progress=False` nothing is printed.
+    Args:
+        url: The server's address. The default is CNNTUNE_URL, or else http://localhost:8000.
+        token: An API token. The default is CNNTUNE_TOKEN. A server that your own account started on this machine needs
+            none.
+        retry_seconds: For how long a call is tried again before it raises `UnavailableError`.
+        progress: Whether uploads and `Search.wait` show their progress on standard error.
+        transport: An HTTPX transport to send the requests through, in place of the default one.
+
+    Raises:
+        InputError: The address or the token is malformed.
+
+    Example:
+        >>> with Client() as client:
+        ...     search = client.submit("pets.yaml").wait()
+        ...     print(search.state)
+        completed
     """
 
     def __init__(
@@ -58,107 +52,336 @@ class Client:
         progress: bool = True,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
-        url, token = url or os.environ.get("CNNTUNE_URL") or DEFAULT_URL, token or os.environ.get("CNNTUNE_TOKEN")
+        url = url or os.environ.get("CNNTUNE_URL") or DEFAULT_URL
+        token = token or os.environ.get("CNNTUNE_TOKEN")
         self._connection = Connection(url, token, retry_seconds, transport)
         self._progress = progress
+        self._sender = DataSender(self._connection, progress=progress)
         self._stack: PrivateStack | None = None
 
     @classmethod
     def local(
         cls, home: str | os.PathLike[str] | None = None, workers: int | None = None, *, progress: bool = True
     ) -> Self:
-        """Starts a private stack, which ends with the `with` block. Without a `home`, so does all that it stored."""
-        stack = PrivateStack(None if home is None else Path(home).absolute(), workers)
+        """Starts a private stack in place of a server, for the length of the client's `with` block. Without a `home`,
+        what it stored ends with it.
+
+        Args:
+            home: A folder in which searches and data sets are kept for later.
+            workers: How many workers to start. The default is one for each GPU or core.
+            progress: Whether uploads and `Search.wait` show their progress.
+
+        Returns:
+            A client of the new stack.
+
+        Raises:
+            SetupError: The stack cannot start, as when the `worker` extra is not installed.
+
+        Example:
+            >>> with Client.local(workers=2) as client:
+            ...     client.submit("pets.yaml").wait().download("results")
+        """
+        if home is not None:
+            home = Path(home).absolute()
+        stack = PrivateStack(home, workers)
         # CNNTUNE_TOKEN is meant for some other server.
         client = cls(stack.url, progress=progress, transport=OwnerTransport())
-        client._stack, client._connection.on_failure = stack, stack.raise_if_failed
+        client._stack = stack
+        client._connection.on_failure = stack.raise_if_failed
         return client
 
     @property
     def url(self) -> str:
+        """The server's address.
+
+        Example:
+            >>> client.url
+            'http://...'
+        """
         return self._connection.url
 
     @property
     def dashboard(self) -> str:
-        """Its address. That of a private stack signs its owner in."""
-        return self._stack.link if self._stack else self.url
+        """The dashboard's address. For a private stack, it is a link that signs you in.
+
+        Example:
+            >>> print(client.dashboard)
+            http://...
+        """
+        if self._stack:
+            return self._stack.link
+        return self.url
 
     def submit(self, spec: SpecLike | LocalSpec, *, dataset: Any = None, idempotency_key: str | None = None) -> Search:
-        """Uploads the spec's data unless the server has it, and starts the search.
+        """Uploads the spec's data unless the server has it, and starts the search. A folder is stored under its own
+        name only if that name is free.
 
-        `dataset` replaces the spec's source: a path, a name, a stored data set or arrays.
+        Args:
+            spec: The path of a YAML or JSON file, a dict or a `SearchSpec`. Paths in a file are relative to that file.
+            dataset: Replaces the spec's source: a stored data set or its name, or anything that `upload_dataset` takes.
+            idempotency_key: Any text. Submitting the same spec with the same key gives the first search again.
+
+        Returns:
+            A handle on the search, without waiting for any trial.
+
+        Raises:
+            InputError: The spec or the data is wrong. Its `faults` name each place.
+
+        Example:
+            >>> search = client.submit("pets.yaml")
+            >>> search.wait().status().trial_count
+            3
         """
         headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
-        local = load_spec(spec, dataset=dataset) if isinstance(dataset, str | os.PathLike | None) else None
-        document = self.prepare(local) if local else self.prepare(spec, dataset=dataset)
+        if isinstance(dataset, str | os.PathLike | None):
+            local = load_spec(spec, dataset=dataset)
+            document = self.prepare(local)
+        else:
+            # Such data has no path that `Search.download` could write into best.yaml.
+            local = None
+            document = self.prepare(spec, dataset=dataset)
         # The server may first import photos at another size, and download weights.
         request: dict[str, Any] = {"json": document, "headers": headers, "timeout": NO_READ_LIMIT}
         answer = self._connection.json("POST", "/v1/searches?detail=brief", **request)
-        return Search(self._connection, answer["id"], self._for_scoring, progress=self._progress, spec=local)
+        return Search(
+            self._connection, answer["id"], self._sender.store_for_scoring, progress=self._progress, spec=local
+        )
 
     def check(self, spec: SpecLike | LocalSpec, *, dataset: Any = None) -> CheckReport:
+        """Validates a spec against its data, and describes its space and its models' sizes. It uploads the data as
+        `submit` does, and trains nothing.
+
+        Args:
+            spec: The path of a YAML or JSON file, a dict or a `SearchSpec`.
+            dataset: Replaces the spec's source, as in `submit`.
+
+        Returns:
+            The complete spec, its space, the data's description and any warnings.
+
+        Raises:
+            InputError: The spec or the data is wrong.
+
+        Example:
+            >>> client.check("pets.yaml").classes
+            ['cat', 'dog']
+        """
         document = self.prepare(spec, dataset=dataset)
         return CheckReport.model_validate(
             self._connection.json("POST", "/v1/searches/check", json=document, timeout=NO_READ_LIMIT)
         )
 
     def prepare(self, spec: SpecLike | LocalSpec, *, dataset: Any = None) -> dict[str, Any]:
-        """Uploads and imports the spec's data. Returns the spec as the REST API takes it."""
-        named = f"stored:{dataset.id}" if isinstance(dataset, StoredDataset) else dataset
-        in_memory = not isinstance(named, str | os.PathLike | None)
-        local = load_spec(spec, dataset="stored:arrays" if in_memory else named)
+        """Uploads and imports a spec's data, and returns the spec as the REST API takes it.
+
+        Args:
+            spec: The path of a YAML or JSON file, a dict or a `SearchSpec`.
+            dataset: Replaces the spec's source, as in `submit`.
+
+        Returns:
+            The spec as a dict, which names stored data and attachments in place of local paths.
+
+        Raises:
+            InputError: The spec or the data is wrong.
+
+        Example:
+            >>> client.prepare("pets.yaml")["dataset"]["source"]
+            'stored:...'
+        """
+        if isinstance(dataset, StoredDataset):
+            dataset = f"stored:{dataset.id}"
+        if isinstance(dataset, str | os.PathLike | None):
+            local = load_spec(spec, dataset=dataset)
+            data = local.data or local.spec.dataset.source
+        else:
+            # Data in memory has no source until it is stored, and a spec needs one.
+            local = load_spec(spec, dataset="stored:arrays")
+            data = dataset
         if self._stack:
             self._stack.register(local.existing_code())
+
         document = local.spec.document()
         for place, file in local.attachments.items():
             part, key = place.split(".")
-            document[part][key] = self._attach(file)
-        section = parse_spec(document).dataset if local.attachments else local.spec.dataset
+            document[part][key] = self._sender.attach(file)
+        section = local.spec.dataset
+        if local.attachments:
+            section = parse_spec(document).dataset
         options = section.import_options.given()
         if "search.continue_from" in local.attachments:
-            # The server would add it, and import the data a second time.
+            # Otherwise the server would add this option, and import the data a second time.
             options["sides_from"] = document["search"]["continue_from"]
-        wish = _Wish(None, options, replace=False, view=True)
-        stored = self._store(dataset if in_memory else local.data or section.source, wish)
+
+        stored = self._sender.store(data, ImportRequest(None, options, replace=False, view=True))
         document["dataset"]["source"] = f"stored:{stored.id}"
-        if section.source.removeprefix("stored:") == stored.name and stored.names != (stored.name,) and not local.data:
-            # The id does not say which of the data set's names was typed.
+        is_given_by_name = not local.data and section.source.removeprefix("stored:") == stored.name
+        if is_given_by_name and stored.names != (stored.name,):
+            # A search is named after its data, and the id does not say which of several names was typed.
             document.setdefault("name", stored.name)
         return document
 
     def search(self, search_id: str) -> Search:
-        return Search(self._connection, search_id, self._for_scoring, progress=self._progress)
+        """Gives a handle on an existing search, without asking the server.
+
+        Args:
+            search_id: The search's id, as in `Search.id` and `SearchStatus.id`.
+
+        Returns:
+            The handle. If there is no such search, its methods raise `NotFoundError`.
+
+        Example:
+            >>> client.search(search.id).status().name
+            'pets'
+        """
+        return Search(self._connection, search_id, self._sender.store_for_scoring, progress=self._progress)
 
     def searches(self, *, brief: bool = False) -> list[SearchStatus]:
-        """Newest first. With `brief`, each one's `test` holds only its scores."""
-        items = self._connection.items("/v1/searches", detail="brief" if brief else "sparse")
+        """Lists the server's searches, newest first.
+
+        Args:
+            brief: Whether each one's `test` holds only its scores, which is much less with many classes.
+
+        Returns:
+            The status of each search.
+
+        Example:
+            >>> "pets" in [status.name for status in client.searches(brief=True)]
+            True
+        """
+        items = self._connection.items("/v1/searches", detail=detail_for(brief=brief))
         return list(map(status_from, items))
 
     def upload_dataset(self, data: Any, name: str | None = None, **options: Any) -> StoredDataset:
-        """Stores a path or `(x, y)` arrays, and waits for the import. Options are those of a spec's `dataset`."""
-        return self._store(data, _Wish(name, self._import_options(options), replace=True))
+        """Stores a path, arrays or batches as a data set, and waits for the import. Data that the server has is not
+        sent again.
+
+        A folder is uploaded whole, less hidden files, specs, code and results. A manifest brings the files that it
+        names.
+
+        Args:
+            data: A path; `(x, y)`; Keras' `((x_train, y_train), (x_test, y_test))`; arrays by name; or a finite
+                `tf.data.Dataset` or other iterable of batches, alone or as `{"train": ..., "val": ..., "test": ...}`.
+                Batches are read once, so those with random augmentation are refused.
+            name: What specs can call the data set. The default for a path is its file's or folder's name. Any other
+                data set that has the name loses it.
+            **options: Import options, as in a spec's `dataset` section, such as `image_size=64`.
+
+        Returns:
+            The imported data set.
+
+        Raises:
+            InputError: The data cannot be read, or can be read in several ways: see the error's `choices`.
+            DiskFullError: The server has no room for it.
+
+        Example:
+            >>> client.upload_dataset("pets").classes
+            {'cat': 12, 'dog': 12}
+        """
+        return self._sender.store(data, ImportRequest(name, self._sender.import_options(options), replace=True))
 
     def dataset(self, name_or_id: str) -> StoredDataset:
-        return StoredDataset.model_validate(self._connection.json("GET", f"/v1/datasets/{segment(name_or_id)}"))
+        """Describes one stored data set.
+
+        Args:
+            name_or_id: One of its names, or its id.
+
+        Returns:
+            The data set.
+
+        Raises:
+            NotFoundError: There is no such data set.
+
+        Example:
+            >>> client.dataset("pets").samples
+            24
+        """
+        return fetch_dataset(self._connection, name_or_id)
 
     def datasets(self) -> list[StoredDataset]:
+        """Lists the stored data sets, newest first.
+
+        Returns:
+            The data sets, without their lists of skipped files.
+
+        Example:
+            >>> any("pets" in stored.names for stored in client.datasets())
+            True
+        """
         return [StoredDataset.model_validate(item) for item in self._connection.items("/v1/datasets")]
 
     def rename_dataset(self, name_or_id: str, name: str, *, replace: bool = False) -> StoredDataset:
-        """Raises ConflictError if another data set has the name, unless `replace` takes it from that one."""
-        path, renaming = f"/v1/datasets/{segment(name_or_id)}", {"name": name, "replace": replace}
+        """Gives a stored data set another name.
+
+        Args:
+            name_or_id: One of its names, or its id.
+            name: The new name.
+            replace: Whether to take the name even if another data set has it.
+
+        Returns:
+            The renamed data set.
+
+        Raises:
+            NotFoundError: There is no such data set.
+            ConflictError: Another data set has the name, and `replace` is false.
+
+        Example:
+            >>> client.rename_dataset("pets", "animals").names
+            ('animals',)
+        """
+        path = f"/v1/datasets/{segment(name_or_id)}"
+        renaming = {"name": name, "replace": replace}
         return StoredDataset.model_validate(self._connection.json("PATCH", path, json=renaming))
 
     def delete_dataset(self, name_or_id: str) -> None:
+        """Deletes a data set that no search uses, with its files. Given one of a data set's several names, it deletes
+        only that name.
+
+        Args:
+            name_or_id: One of its names, or its id.
+
+        Raises:
+            NotFoundError: There is no such data set.
+            ConflictError: A search uses it.
+
+        Example:
+            >>> stored = client.upload_dataset("pets", name="spare")
+            >>> client.delete_dataset("spare")
+        """
         self._connection.json("DELETE", f"/v1/datasets/{segment(name_or_id)}")
 
     def workers(self) -> list[WorkerStatus]:
+        """Lists the live workers, with what each is training.
+
+        Returns:
+            The status of each worker.
+
+        Example:
+            >>> len(client.workers())
+            2
+        """
         return [WorkerStatus.model_validate(item) for item in self._connection.items("/v1/workers")]
 
     def health(self) -> Health:
+        """Asks whether the server's database, queue and disks work.
+
+        Returns:
+            A `status` of "ok" or "degraded", with the `problems`, the server's `version` and its number of `workers`.
+
+        Raises:
+            UnavailableError: The server or its database does not answer.
+
+        Example:
+            >>> client.health().status
+            'ok'
+        """
         return Health.model_validate(self._connection.json("GET", "/healthz"))
 
     def close(self) -> None:
+        """Closes the connection, and stops a private stack. The end of a `with` block calls it.
+
+        Example:
+            >>> client = Client()
+            >>> client.close()
+        """
         self._connection.close()
         if self._stack:
             self._stack.stop()
@@ -168,89 +391,3 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _attach(self, file: Path) -> str:
-        try:
-            content = file.read_bytes()
-        except OSError as error:
-            raise InputError(f"{file} cannot be read: {error.strerror}.") from None
-        return str(
-            self._connection.json("POST", "/v1/attachments", body=lambda: [content], timeout=NO_READ_LIMIT)["id"]
-        )
-
-    def _import_options(self, options: dict[str, Any]) -> dict[str, Any]:
-        names = {key: os.fspath(options[key]) for key in ATTACHED_OPTIONS if options.get(key)}
-        attached = {key: self._attach(Path(name)) for key, name in names.items() if not name.startswith("sha256:")}
-        return validate(ImportOptions, options | attached, "dataset").given()
-
-    def _for_scoring(self, data: Any, options: dict[str, Any]) -> str:
-        """The id of a stored data set that holds this data."""
-        if isinstance(data, StoredDataset):
-            return data.id
-        return self._store(data, _Wish(None, self._import_options(options), replace=False, view=True)).id
-
-    def _store(self, data: Any, wish: _Wish) -> StoredDataset:
-        if not isinstance(data, str | os.PathLike):
-            with tempfile.TemporaryDirectory(prefix="cnntune-") as folder:
-                save_arrays(data, Path(folder))
-                return self._upload(Upload.of(Path(folder)), wish)
-        source = os.fspath(data)
-        if path := existing_path(source, Path()):
-            return self._upload(
-                Upload.of(path, wish.options.get("encoding")), wish._replace(name=wish.name or _name_of(path))
-            )
-        try:
-            return self._import(wish, source=source)
-        except (NotFoundError, InputError) as error:
-            unknown = isinstance(error, NotFoundError) or error.faults[0].field == "dataset.source"
-            if not unknown or source.startswith(("builtin:", "stored:")):
-                raise
-            raise InputError(f"There is no file or folder {source!r}. {_reason(error)}", "dataset") from None
-
-    def _upload(self, upload: Upload, wish: _Wish) -> StoredDataset:
-        if upload.manifest:
-            wish = wish._replace(options={**wish.options, "manifest": upload.manifest})
-        content, size = upload.fingerprint()
-        try:
-            return self._import(wish, source=content)
-        except NotFoundError:
-            pass
-
-        def body() -> Iterator[bytes]:
-            with TransferBar("Uploading", shown=self._progress) as bar:
-                sent = 0
-                for chunk in upload.chunks():
-                    if sent + len(chunk) > size:
-                        break
-                    yield chunk
-                    bar.update(sent := sent + len(chunk), size)
-            if sent != size:
-                raise InputError("The files changed while they were being uploaded. Try again.", "dataset")
-
-        return self._import(wish, body=body, headers={"Content-Length": str(size)})
-
-    def _import(self, wish: _Wish, source: str | None = None, **request: Any) -> StoredDataset:
-        query = {**wish._asdict(), "source": source, "options": json.dumps(wish.options), "wait": False}
-        given = {key: value for key, value in query.items() if value is not None}
-        answer = self._connection.json("POST", "/v1/datasets", params=given, timeout=NO_READ_LIMIT, **request)
-        stored = StoredDataset.model_validate(answer)
-        with TransferBar("Importing", shown=self._progress and stored.state is ImportState.IMPORTING) as bar:
-            while stored.state is ImportState.IMPORTING:
-                bar.update(stored.done, stored.total)
-                time.sleep(0.1)
-                stored = self.dataset(stored.id)
-        if stored.state is ImportState.FAILED:
-            if stored.error_status == HTTPStatus.INSUFFICIENT_STORAGE:
-                raise DiskFullError(stored.error)
-            raise InputError(stored.error or "The import failed.", faults=stored.faults)
-        return stored.model_copy(update={"name": answer["name"]})
-
-
-def _name_of(path: Path) -> str:
-    real = path.resolve()
-    name = real.name if real.is_dir() else real.stem if stands_alone(real.name) else real.parent.name
-    return name.encode(errors="replace").decode()[:200] or "data"
-
-
-def _reason(error: NotFoundError | InputError) -> str:
-    return str(error) if isinstance(error, NotFoundError) else "Check the path."

@@ -17,32 +17,41 @@ from cnntune.spec.wire.payloads import ProblemDocument
 
 Result = TypeVar("Result")
 
-NO_READ_LIMIT = httpx.Timeout(None, connect=5)
+_CONNECT_SECONDS = 5
+_READ_SECONDS = 90
+_FIRST_PAUSE_SECONDS = 0.2
+_LONGEST_PAUSE_SECONDS = 2
+"""The pause between tries doubles up to this. A shorter one finds a restarted server sooner, and loads it more."""
+NO_READ_LIMIT = httpx.Timeout(None, connect=_CONNECT_SECONDS)
 """For work that takes as long as it takes, such as storing a large upload or converting a model."""
 _FIRST_CONTACT_SECONDS = 2.0
-"""A server that has never answered is more likely a wrong address than a restart."""
+"""The retries' limit for a server that has never answered: that is more likely a wrong address than a restart."""
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 class Connection:
-    """Every request that it is given must be safe to send twice."""
+    """An HTTP client that tries again while the server is away, so every request must be safe to send twice."""
 
     def __init__(
         self, url: str, token: str | None, retry_seconds: float, transport: httpx.BaseTransport | None
     ) -> None:
         # The dashboard's link will do as an address.
-        address = url.partition("#")[0].rstrip("/")
-        self.url = address if "://" in address else f"http://{address}"
+        self.url = url.partition("#")[0].rstrip("/")
+        if "://" not in self.url:
+            self.url = f"http://{self.url}"
         if token and not (token.isascii() and token.strip().isprintable()):
             raise InputError("This is not a token. `cnntune token create NAME` makes one.", "token")
+        headers = {}
+        if token:
+            headers["Authorization"] = f"Bearer {token.strip()}"
         try:
             is_local = httpx.URL(self.url).host in _THIS_MACHINE
             if is_local and self.url.startswith("http:") and not token and transport is None:
                 transport = OwnerTransport()
             self._http = httpx.Client(
                 base_url=self.url,
-                headers={"Authorization": f"Bearer {token.strip()}"} if token else {},
-                timeout=httpx.Timeout(90, connect=5),
+                headers=headers,
+                timeout=httpx.Timeout(_READ_SECONDS, connect=_CONNECT_SECONDS),
                 transport=transport,
                 # A proxy cannot reach this machine's loopback, and plain HTTP needs no certificates loaded.
                 trust_env=not is_local,
@@ -53,31 +62,37 @@ class Connection:
         self._retry_seconds = retry_seconds
         self._has_answered = False
         self.on_failure: Callable[[], None] = lambda: None
-        """May raise a better error, and so end the retries."""
+        """Called after each failed try. It may raise a better error, and so end the retries."""
 
     def json(self, method: str, path: str, *, body: Callable[[], Iterable[bytes]] | None = None, **options: Any) -> Any:
-        """`body` makes a streamed body, anew for each try."""
+        """Sends a request, and returns the parsed answer. `body` makes a streamed body, anew for each try."""
 
         def once() -> Any:
-            response = self._checked(self._http.request(method, path, content=body and body(), **options))
+            content = body() if body else None
+            response = self._checked(self._http.request(method, path, content=content, **options))
+            if not response.content:
+                return None
             try:
-                return response.json() if response.content else None
+                return response.json()
             except ValueError:
                 raise CnntuneError(f"{self.url} is not a cnntune server.") from None
 
         return self._retrying(once)
 
     def pages(self, path: str, **query: Any) -> Iterator[dict[str, Any]]:
+        """Yields each page of a list."""
         page = self.json("GET", path, params=query)
         yield page
         while page["next_cursor"]:
-            yield (page := self.json("GET", path, params={**query, "cursor": page["next_cursor"]}))
+            page = self.json("GET", path, params={**query, "cursor": page["next_cursor"]})
+            yield page
 
     def items(self, path: str, **query: Any) -> list[Any]:
+        """The items of all the pages of a list."""
         return [item for page in self.pages(path, **query) for item in page["items"]]
 
     def download(self, path: str, target: Path, method: str = "GET", **options: Any) -> Path:
-        """An earlier file stays as it was until the new one is whole."""
+        """Saves an answer as a file. An earlier file stays as it was until the new one is whole."""
         partial = target.with_name(f".{uuid.uuid4().hex}.partial")
 
         def once() -> Path:
@@ -98,18 +113,20 @@ class Connection:
         self._http.close()
 
     def _retrying(self, action: Callable[[], Result]) -> Result:
-        failing_since, pause = None, 0.1
+        failing_since = None
+        pause = _FIRST_PAUSE_SECONDS
         while True:
             try:
                 return action()
             except (httpx.TransportError, UnavailableError) as error:
                 self.on_failure()
                 failing_since = failing_since or time.monotonic()
-                patience = (
-                    self._retry_seconds if self._has_answered else min(self._retry_seconds, _FIRST_CONTACT_SECONDS)
-                )
+                patience = self._retry_seconds
+                if not self._has_answered:
+                    patience = min(patience, _FIRST_CONTACT_SECONDS)
                 if time.monotonic() - failing_since < patience:
-                    time.sleep(pause := min(pause * 2, 2))
+                    time.sleep(pause)
+                    pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
                 elif isinstance(error, UnavailableError):
                     raise
                 else:
@@ -129,5 +146,5 @@ class Connection:
 
 
 def segment(text: str) -> str:
-    """A name or an id as one part of a path."""
+    """A name or an id as one part of a URL's path. Dots are escaped too, since `..` would go up a level."""
     return quote(text, safe="").replace(".", "%2E")

@@ -13,30 +13,45 @@ from cnntune.spec.base import Params
 from cnntune.spec.wire.payloads import SearchStatus, Trial
 
 
-def leaderboard(status: SearchStatus, trials: Iterable[Trial], rows: int = 10) -> Table:
+def rank_key(status: SearchStatus, trial: Trial) -> tuple[bool, bool, float]:
+    """Sorts trials from the best to the worst: the winner, the others by score, and then those without one."""
     sign = -1 if status.maximize else 1
-    winner = status.best and status.best.number
-    ranked = sorted(trials, key=lambda trial: (trial.number != winner, trial.score is None, sign * (trial.score or 0)))
+    return not is_winner(status, trial), trial.score is None, sign * (trial.score or 0)
+
+
+def is_winner(status: SearchStatus, trial: Trial) -> bool:
+    return status.best is not None and status.best.number == trial.number
+
+
+def leaderboard(status: SearchStatus, trials: Iterable[Trial], rows: int = 10) -> Table:
+    """A table of the best trials, with the winner in bold."""
+    ranked = sorted(trials, key=lambda trial: rank_key(status, trial))
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for heading in ("trial", status.objective, "epochs", "weights"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("state", no_wrap=True)
     table.add_column("parameters", overflow="fold")
     for trial in ranked[:rows]:
-        cells = [str(trial.number), _scored(status, trial), f"{len(trial.curve)}/{trial.max_epochs}"]
+        cells = [str(trial.number), _score_cell(status, trial), f"{len(trial.curve)}/{trial.max_epochs}"]
         cells += [format_count(trial.parameter_count), trial.state, format_params(trial.params)]
-        table.add_row(*map(plain, cells), style="bold" if trial.number == winner else "")
-    if any(_is_level(status, trial) for trial in ranked[:rows]):
-        table.caption, table.caption_justify = "~ cannot be told from the best on this validation data", "left"
+        style = "bold" if is_winner(status, trial) else ""
+        table.add_row(*map(plain, cells), style=style)
+    if any(_ties_with_best(status, trial) for trial in ranked[:rows]):
+        table.caption = "~ cannot be told from the best on this validation data"
+        table.caption_justify = "left"
     return table
 
 
-def _scored(status: SearchStatus, trial: Trial) -> str:
-    spread = "" if trial.spread is None else f" ±{trial.spread:.2g}"
-    return f"{'~' * _is_level(status, trial)}{format_score(trial.score)}{spread}"
+def _score_cell(status: SearchStatus, trial: Trial) -> str:
+    cell = format_score(trial.score)
+    if _ties_with_best(status, trial):
+        cell = f"~{cell}"
+    if trial.spread is not None:
+        cell += f" ±{trial.spread:.2g}"
+    return cell
 
 
-def _is_level(status: SearchStatus, trial: Trial) -> bool:
+def _ties_with_best(status: SearchStatus, trial: Trial) -> bool:
     best = status.best
     if best is None or status.margin is None or trial.score is None or trial.number == best.number:
         return False
@@ -44,18 +59,22 @@ def _is_level(status: SearchStatus, trial: Trial) -> bool:
 
 
 def plain(text: str) -> Text:
-    """Users' text stays text: it is no markup, and holds no terminal codes."""
+    """Makes a user's text safe to print: it is not read as markup, and its terminal codes become question marks."""
     return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text))
 
 
 def format_score(score: float | None) -> str:
     if score is None:
         return "-"
-    return f"{score:.4f}" if 0.01 <= abs(score) < 1000 else f"{score:.4g}"
+    if 0.01 <= abs(score) < 1000:
+        return f"{score:.4f}"
+    return f"{score:.4g}"
 
 
 def format_count(count: float) -> str:
+    """A number in three digits and a unit, such as 1.25M."""
     for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        # From 999,500 on, three digits would round to 1e+03k.
         if count >= size * 0.9995:
             return f"{count / size:.3g}{unit}"
     return f"{count:.0f}"
@@ -68,4 +87,6 @@ def format_params(params: Params) -> str:
 def _format_value(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.3g}"
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, separators=(",", ":"))

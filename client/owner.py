@@ -18,14 +18,14 @@ from cnntune.spec.errors import AccessError
 from cnntune.spec.wire.greeting import GREETING_PATH, TOKEN_FILE, TOKEN_PREFIX, Greeting, proof_of
 
 _GREETING_SECONDS = 90
-"""As for any other answer: a stack that is starting listens before it answers."""
+"""As long as for any other answer, because a stack that is starting listens well before it answers."""
 
 
 class OwnerTransport(httpx.HTTPTransport):
     """Sends the home's token in place of any other. Raises AccessError if the server is not this account's."""
 
     def __init__(self) -> None:
-        # It speaks plain HTTP, so no certificates need loading.
+        # This transport speaks only plain HTTP, so no certificates need loading.
         super().__init__(verify=False)
         self._token = ""
 
@@ -43,6 +43,7 @@ class OwnerTransport(httpx.HTTPTransport):
         return super().handle_request(request)
 
     def _on_event(self, name: str, details: dict[str, Any]) -> None:
+        """HTTPcore's trace hook, which is the one way to act on a new connection before its first request."""
         if name == "connection.connect_tcp.complete":
             self._token = _greet(details["return_value"])
         elif name == "http11.send_request_headers.started":
@@ -71,9 +72,12 @@ def _greet(stream: httpcore.NetworkStream) -> str:
 
 
 def _own_token(home_url: str) -> str | None:
+    """The token in a home, if that file belongs to this account and looks like a home's token."""
     file = Path(os.fsdecode(unquote_to_bytes(home_url.removeprefix("file://"))), TOKEN_FILE)
     if not file.is_file() or file.stat().st_uid != os.geteuid():
         return None
     with file.open() as content:
         token = content.readline(200).strip()
-    return token if token.startswith(TOKEN_PREFIX) else None
+    if not token.startswith(TOKEN_PREFIX):
+        return None
+    return token

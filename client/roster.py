@@ -8,6 +8,8 @@ from cnntune.spec.text.spreadsheets import as_written
 
 
 class RosterRow(NamedTuple):
+    """One sample's row of `samples.csv`."""
+
     path: str
     label: str
     side: str
@@ -15,8 +17,9 @@ class RosterRow(NamedTuple):
 
 
 def read_roster(results: Path) -> list[RosterRow]:
-    """Empty if the folder has none."""
-    if not (file := results / "samples.csv").is_file():
+    """The rows of the folder's `samples.csv`, or none if it has no such file."""
+    file = results / "samples.csv"
+    if not file.is_file():
         return []
     with file.open(encoding="utf-8-sig", newline="") as text:
         return [

@@ -16,70 +16,89 @@ from cnntune.spec.text.document import MAX_BYTES, read_document
 
 SpecLike = str | os.PathLike[str] | Mapping[str, Any] | SearchSpec
 
-CORRECTIONS, HANDOVER = "corrections.csv", "handover.npz"
+CORRECTIONS = "corrections.csv"
+HANDOVER = "handover.npz"
 SPEC_SUFFIXES = (".yaml", ".yml", ".json")
+_ATTACHED_PLACES = (*(("dataset", key) for key in ATTACHED_OPTIONS), ("search", "continue_from"))
+"""The section and key of each place at which a spec can name a file that is sent along with it."""
 
 
 @dataclass(frozen=True)
 class LocalSpec:
+    """A spec, with the paths on this machine of the data, the code and the other files that it names."""
+
     spec: SearchSpec
-    """It names code by file name alone, as a server wants it."""
+    """Names each code file without its folder, as a server wants it."""
     data: Path | None
-    """Set if the data set's source is a path that exists here."""
+    """The data's path, if the spec's source is one that exists here."""
     code: dict[str, Path]
-    """Where the files would be here, by their place in the spec."""
+    """The path of each code file, which need not exist, by its place in the spec."""
 
     file: Path | None = None
+    """The file that the spec was read from, if any."""
     attachments: dict[str, Path] = field(default_factory=dict)
     """Files here that go with the spec, by their place in it. The spec holds their absolute paths."""
 
     def as_written_in(self, folder: Path, document: dict[str, Any]) -> dict[str, Any]:
         """The server's form of this spec, or of one made from it, with its paths put back for a file in `folder`."""
         document = copy.deepcopy(document)
-        source = os.path.relpath(self.data.resolve(), folder.resolve()) if self.data else self.spec.dataset.source
+        source = self.spec.dataset.source
+        if self.data:
+            source = os.path.relpath(self.data.resolve(), folder.resolve())
         document["dataset"]["source"] = source
-        # The folder's own files say the same as those that the search was given.
+        # A folder of results has files with the same content as these attachments.
         for key, name in (("corrections", CORRECTIONS), ("sides_from", HANDOVER)):
             if key in document["dataset"]:
                 document["dataset"][key] = name
         for place, file in self.code.items():
-            _name_code(document, place, os.path.relpath(file.resolve(), folder.resolve()))
+            _set_code_file(document, place, os.path.relpath(file.resolve(), folder.resolve()))
         return document
 
     def with_files_in(self, folder: Path) -> "LocalSpec":
         """Finds the files that the spec names, whose paths start at `folder`, and takes over from earlier results."""
-        document, local = self.spec.document(), self
-        given = self.spec.search.continue_from
-        if given and (results := existing_path(given, folder)) and results.is_dir():
-            earlier, code = _read_earlier(results)
-            inherited_code = code if inherits_space(document) else {}
+        document = self.spec.document()
+        code = self.code
+        if results := _earlier_results(self.spec, folder):
+            earlier, earlier_code = _read_earlier(results)
+            if inherits_space(document):
+                code = earlier_code | code
             document = continued(document, earlier)
             document["search"]["continue_from"] = str(results / HANDOVER)
-            local = replace(self, code=inherited_code | self.code)
         attachments = {}
-        for section, key in (*(("dataset", key) for key in ATTACHED_OPTIONS), ("search", "continue_from")):
-            if (name := document.get(section, {}).get(key)) and (path := existing_path(name, folder)):
-                attachments[f"{section}.{key}"], document[section][key] = path, str(path)
-            elif name and section == "dataset" and not name.startswith("sha256:"):
+        for section, key in _ATTACHED_PLACES:
+            name = document.get(section, {}).get(key)
+            if not name:
+                continue
+            if path := existing_path(name, folder):
+                attachments[f"{section}.{key}"] = path
+                document[section][key] = str(path)
+            elif section == "dataset" and not name.startswith("sha256:"):
                 raise InputError(f"There is no file {name!r}.", f"dataset.{key}")
-        return replace(local, spec=parse_spec(document), attachments=attachments) if attachments else self
+        if not attachments:
+            return self
+        return replace(self, spec=parse_spec(document), code=code, attachments=attachments)
 
     def from_scratch(self) -> "LocalSpec":
         return self.with_search(from_scratch=True)
 
     def with_search(self, **keys: object) -> "LocalSpec":
+        """A copy with these keys of the `search` section set."""
         document = self.spec.document()
         search = document.get("search", {}) | keys
         return replace(self, spec=parse_spec(document | {"search": search}))
 
     def with_deploy(self, **keys: object) -> "LocalSpec":
-        """Adds to `search.deploy` those of the keys that have a value. With no format named, integers are LiteRT's."""
-        if not (given := {key: value for key, value in keys.items() if value is not None and value is not False}):
+        """A copy with those keys of `search.deploy` set that have a value. `integer` without a format means LiteRT."""
+        given = {key: value for key, value in keys.items() if value is not None and value is not False}
+        if not given:
             return self
         deploy = self.spec.document().get("search", {}).get("deploy", {}) | given
-        return self.with_search(deploy={"format": "tflite"} | deploy if deploy.get("integer") else deploy)
+        if deploy.get("integer"):
+            deploy = {"format": "tflite"} | deploy
+        return self.with_search(deploy=deploy)
 
     def existing_code(self) -> list[Path]:
+        """The code files. Raises InputError if one is missing."""
         for place, file in self.code.items():
             if not file.is_file():
                 raise InputError(f"{file} does not exist.", place)
@@ -89,11 +108,16 @@ class LocalSpec:
 def load_spec(
     given: "SpecLike | LocalSpec", *, dataset: str | os.PathLike[str] | None = None, minutes: float | None = None
 ) -> LocalSpec:
-    """`dataset` and `minutes` replace the spec's own. Paths in a spec file are relative to that file."""
+    """Reads a spec and finds its files. `dataset` and `minutes` replace the spec's own.
+
+    Paths in a spec file are relative to that file, and any others to the working folder.
+    """
     if isinstance(given, LocalSpec):
         return given
-    if isinstance(given, Mapping | SearchSpec):
-        return _locate(given.document() if isinstance(given, SearchSpec) else _plain(given), Path(), dataset, minutes)
+    if isinstance(given, SearchSpec):
+        return _locate(given.document(), Path(), dataset, minutes)
+    if isinstance(given, Mapping):
+        return _locate(_as_yaml_values(given), Path(), dataset, minutes)
     path = Path(given).expanduser()
     try:
         with path.open("rb") as file:
@@ -108,6 +132,7 @@ def load_spec(
 
 
 def existing_path(source: str, folder: Path) -> Path | None:
+    """The absolute path that a spec's text names from `folder`, if it exists. Backslashes may stand for slashes."""
     if source.startswith(("builtin:", "stored:", "sha256:")):
         return None
     spellings = (folder / os.path.expanduser(text) for text in (source, source.replace("\\", "/")))  # noqa: PTH111
@@ -115,19 +140,40 @@ def existing_path(source: str, folder: Path) -> Path | None:
 
 
 def _locate(document: Any, folder: Path, dataset: str | os.PathLike[str] | None, minutes: float | None) -> LocalSpec:
+    spec = parse_spec(_overridden(document, dataset, minutes))
+    document = spec.document()
+    code = {}
+    for place, reference in spec.code_references().items():
+        file_name = reference.rpartition(":")[0].replace("\\", "/")
+        code[place] = (folder / file_name).absolute()
+        _set_code_file(document, place, code[place].name)
+    if code:
+        spec = parse_spec(document)
+    data_folder = folder if dataset is None else Path()
+    return LocalSpec(spec, existing_path(spec.dataset.source, data_folder), code).with_files_in(folder)
+
+
+def _overridden(document: Any, dataset: str | os.PathLike[str] | None, minutes: float | None) -> Any:
+    """The document with this source and this budget. A malformed one is left for `parse_spec` to refuse."""
     if dataset is not None and isinstance(document, dict | None):
-        section = (document or {}).get("dataset")
-        section = {**(section if isinstance(section, dict) else {}), "source": os.fspath(dataset)}
-        document = {**(document or {}), "dataset": section}
+        document = document or {}
+        section = document.get("dataset")
+        if not isinstance(section, dict):
+            section = {}
+        document = {**document, "dataset": {**section, "source": os.fspath(dataset)}}
     if minutes is not None and isinstance(document, dict) and isinstance(document.get("search"), dict | None):
         document = {**document, "search": {**(document.get("search") or {}), "max_minutes": minutes}}
-    spec = parse_spec(document)
-    document, code = spec.document(), {}
-    for place, reference in spec.code_references().items():
-        code[place] = (folder / reference.rpartition(":")[0].replace("\\", "/")).absolute()
-        _name_code(document, place, code[place].name)
-    data = existing_path(spec.dataset.source, folder if dataset is None else Path())
-    return LocalSpec(parse_spec(document) if code else spec, data, code).with_files_in(folder)
+    return document
+
+
+def _earlier_results(spec: SearchSpec, folder: Path) -> Path | None:
+    """The folder of results that `search.continue_from` names, if it names one."""
+    if not spec.search.continue_from:
+        return None
+    path = existing_path(spec.search.continue_from, folder)
+    if path and path.is_dir():
+        return path
+    return None
 
 
 def _read_earlier(results: Path) -> tuple[dict[str, Any], dict[str, Path]]:
@@ -135,8 +181,9 @@ def _read_earlier(results: Path) -> tuple[dict[str, Any], dict[str, Path]]:
     try:
         spec = json.loads((results / "search.json").read_bytes())["spec"]
         if (results / HANDOVER).is_file():
-            has_code = parse_spec(spec).code_references()
-            return spec, load_spec(results / "best.yaml").code if has_code else {}
+            if not parse_spec(spec).code_references():
+                return spec, {}
+            return spec, load_spec(results / "best.yaml").code
     except (OSError, ValueError, LookupError, TypeError):
         pass
     raise InputError(
@@ -146,19 +193,28 @@ def _read_earlier(results: Path) -> tuple[dict[str, Any], dict[str, Path]]:
     )
 
 
-def _name_code(document: dict[str, Any], place: str, file: str) -> None:
+def _set_code_file(document: dict[str, Any], place: str, file: str) -> None:
+    """Replaces the file in the `file.py:name` at a place such as `model.hypermodel`."""
     *sections, key = place.split(".")
     for section in sections:
         document = document[section]
     document[key] = f"{file}:{document[key].rpartition(':')[2]}"
 
 
-def _plain(value: Any) -> Any:
-    """Python's own ways to write what YAML would."""
+def _as_yaml_values(value: Any) -> Any:
+    """Turns tuples, ranges, paths, NumPy values and numeric keys into what reading a YAML spec would give."""
     if isinstance(value, Mapping):
-        return {str(key) if isinstance(key, int | float) else key: _plain(item) for key, item in value.items()}
+        return {_as_yaml_key(key): _as_yaml_values(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value]
+        return [_as_yaml_values(item) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return value.tolist() if hasattr(value, "tolist") else value
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return value
+
+
+def _as_yaml_key(key: Any) -> Any:
+    if isinstance(key, int | float):
+        return str(key)
+    return key

@@ -33,7 +33,9 @@ class Answer(Payload):
         return " ".join(f"--set {shlex.quote(f'{key}={_as_yaml(value)}')}" for key, value in self.options.items())
 
     def __str__(self) -> str:
-        heading = f"{self.label}: {self.detail}" if self.detail else self.label
+        heading = self.label
+        if self.detail:
+            heading += f": {self.detail}"
         return f"  {heading}\n      {self.flags}"
 
 
@@ -46,6 +48,8 @@ def _as_yaml(value: object) -> str:
 
 
 class Fault(Payload):
+    """One thing that is wrong with some input, and where."""
+
     field: str
     """The place, such as `model.layers[0].filters`."""
     message: str
@@ -54,21 +58,40 @@ class Fault(Payload):
     """If there are any, the message is a question and these are its answers."""
 
     def __str__(self) -> str:
-        heading = f"{self.field}: {self.message}" if self.field else self.message
+        heading = self.message
+        if self.field:
+            heading = f"{self.field}: {self.message}"
         return "\n".join([heading, *map(str, self.choices)])
 
 
 class CnntuneError(Exception):
-    """The base of every error that cnntune raises on purpose."""
+    """The base of every error that cnntune raises on purpose.
+
+    Example:
+        >>> try:
+        ...     client.submit("pets.yaml").wait()
+        ... except CnntuneError as error:
+        ...     print(error)
+    """
 
 
 class InputError(CnntuneError):
     """A spec, a data set or an argument is wrong, or the data can be read in several ways.
 
-    >>> try:
-    ...     client.upload_dataset("scans")
-    ... except InputError as error:
-    ...     client.upload_dataset("scans", **error.choices[0].options)
+    Args:
+        message: What is wrong, and how to mend it.
+        field: The place, such as `model.layers[0].filters`.
+        choices: The answers, if the message is a question.
+        faults: Several faults, in place of the other arguments.
+
+    Attributes:
+        faults: Each fault, with its `field` and its `message`.
+
+    Example:
+        >>> try:
+        ...     client.upload_dataset("scans")
+        ... except InputError as error:
+        ...     client.upload_dataset("scans", **error.choices[0].options)
     """
 
     def __init__(
@@ -129,4 +152,6 @@ def suggest(word: str, valid: Iterable[str]) -> str:
     nearest = get_close_matches(word.casefold(), by_folded, n=3, cutoff=0.6)
     if nearest:
         return f"Did you mean {' or '.join(by_folded[name] for name in nearest)}?"
-    return f"Choose from: {', '.join(sorted(by_folded.values()))}." if by_folded else "There are none."
+    if not by_folded:
+        return "There are none."
+    return f"Choose from: {', '.join(sorted(by_folded.values()))}."

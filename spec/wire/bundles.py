@@ -9,6 +9,7 @@ _ARCHIVE_SUFFIXES = (".zip", ".npz", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".ta
 
 
 def is_manifest(name: str) -> bool:
+    """Whether a file's name is that of a table, which may name other files."""
     _, dot, suffix = name.lower().removesuffix(".gz").rpartition(".")
     return bool(dot) and suffix in MANIFEST_SUFFIXES
 
@@ -18,11 +19,12 @@ def is_array_file(name: str) -> bool:
 
 
 def stands_alone(name: str) -> bool:
+    """Whether a file holds a whole data set by itself, as an archive does."""
     return not is_manifest(name) and not is_array_file(name)
 
 
 def bundled_with(name: str) -> Callable[[str], bool]:
-    """A test for the entries beside the file, where a folder's name ends in a slash."""
+    """Returns a test of whether an entry beside the file belongs to its data set. A folder's name ends in a slash."""
     if kind := _array_kind(name):
         return lambda other: _array_kind(other) == kind
     return lambda other: is_manifest(name) or other == name
@@ -32,4 +34,6 @@ def _array_kind(path: str) -> str | None:
     name = path.rpartition("/")[2].lower()
     if name.endswith(".npy"):
         return "npy"
-    return "idx" if _IDX_NAME.search(name) and not name.endswith(_ARCHIVE_SUFFIXES) else None
+    if _IDX_NAME.search(name) and not name.endswith(_ARCHIVE_SUFFIXES):
+        return "idx"
+    return None

@@ -18,5 +18,5 @@ class Greeting(BaseModel):
 
 
 def proof_of(token: str, challenge: str, host: str, port: int) -> str:
-    """It covers the server's address, so a program on another port cannot pass the real server's answer on."""
+    """Signs a challenge and the server's address, so a program on another port cannot relay the real server's proof."""
     return hmac.new(token.encode(), f"{host} {port} {challenge}".encode(), "sha256").hexdigest()

@@ -28,9 +28,12 @@ _ERRORS: dict[int, type[CnntuneError]] = {
 
 
 def status_of(error: CnntuneError) -> int:
+    """The first status in the table whose class the error has, or else 500."""
     return next((status for status, kind in _ERRORS.items() if isinstance(error, kind)), 500)
 
 
 def error_of(document: ProblemDocument) -> CnntuneError:
     kind = _ERRORS.get(document.status, CnntuneError)
-    return kind(document.detail, faults=document.errors) if issubclass(kind, InputError) else kind(document.detail)
+    if issubclass(kind, InputError):
+        return kind(document.detail, faults=document.errors)
+    return kind(document.detail)

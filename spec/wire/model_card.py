@@ -12,10 +12,11 @@ from cnntune.spec.wire.input_steps import InputSteps
 
 CARD_NAME = "cnntune.json"
 CARD_FORMAT = 3
-"""An earlier reader would pass over the newer ways to prepare files, such as a background, and so answer wrongly."""
+"""Raised whenever a reader of the format before would prepare files wrongly, as it would ignore a background."""
 _APPLIED = ("scaling", "mean", "variance", "target_mean", "target_spread")
+"""The fields of `data` that the model applies by itself."""
 _APPLIED_KEY = "already_in_the_model"
-"""Under `data`, a reader would take these for steps of their own, and apply them a second time."""
+"""Where the card keeps those fields. Under `data`, a person might apply them a second time."""
 
 
 class Credit(Payload):
@@ -41,9 +42,9 @@ class ModelCard(Payload):
     thresholds: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}
     """The least probability at which a class is chosen: for the positive one of two classes, or for any tags."""
     objective: str | None = None
-    """What the search went by. None in a card of 0.2.0 or earlier."""
+    """The metric that ranked the search's trials. None in a card of 0.2.0 or earlier."""
     takes_integers: bool = False
-    """It is a whole-integer LiteRT file."""
+    """Whether the model is a whole-integer LiteRT file."""
 
     @model_validator(mode="after")
     def _thresholds_fit_the_task(self) -> Self:

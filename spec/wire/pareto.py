@@ -9,18 +9,22 @@ Cost = Literal["parameter_count", "flops", "inference_ms", "file_megabytes", "fi
 
 
 def cost_of(trial: Trial, cost: Cost) -> float | None:
-    """None where the trial has no such measure."""
-    return getattr(trial if cost in Trial.model_fields else trial.profile, cost, None)
+    """A trial's cost, from the trial or its profile. None where it has no such measure."""
+    if cost in Trial.model_fields:
+        return getattr(trial, cost, None)
+    return getattr(trial.profile, cost, None)
 
 
 def pareto_front(trials: Iterable[Trial], cost: Cost, *, maximize: bool) -> list[Trial]:
-    """Cheapest first."""
-    candidates = [
-        (spent, -trial.score if maximize else trial.score, trial)
-        for trial in trials
-        if trial.score is not None and (spent := cost_of(trial, cost)) is not None
-    ]
-    front, lowest_loss = [], float("inf")
+    """The trials that no other beats in both score and cost, cheapest first."""
+    sign = -1 if maximize else 1
+    candidates = []
+    for trial in trials:
+        spent = cost_of(trial, cost)
+        if trial.score is not None and spent is not None:
+            candidates.append((spent, sign * trial.score, trial))
+    front = []
+    lowest_loss = float("inf")
     for _, loss, trial in sorted(candidates, key=lambda candidate: candidate[:2]):
         if loss < lowest_loss:
             front.append(trial)

@@ -21,7 +21,9 @@ def __getattr__(name: str) -> Any:
         return import_module("importlib.metadata").version("cnntune")
     if name in _WITH_TENSORFLOW:
         return getattr(import_module(_WITH_TENSORFLOW[name]), name)
-    if (name[0].isupper() or name in ("__all__", "tune")) and hasattr(import_module(_PUBLIC), name):
+    # Python looks for a subpackage such as `spec` here first, and that must not load the SDK.
+    may_be_public = name[0].isupper() or name in ("__all__", "tune")
+    if may_be_public and hasattr(import_module(_PUBLIC), name):
         return getattr(import_module(_PUBLIC), name)
     raise AttributeError(f"module 'cnntune' has no attribute {name!r}")
 
