@@ -18,21 +18,26 @@ from cnntune.spec.sections.dataset import DatasetInfo
 from cnntune.spec.sections.search import parse_spec
 from cnntune.spec.wire.payloads import CheckReport
 
-_DECLARING = {"model.hypermodel", "training.pipeline"}
-"""The code that may declare parameters."""
+_PLACES_WITH_PARAMETERS = {"model.hypermodel", "training.pipeline"}
+"""The places in a spec whose code may declare parameters."""
 
 
 def check_spec(local: LocalSpec, home: Path | None) -> CheckReport:
-    """Through the API, so the verdict is the one that `run` would get, and `run` finds the data imported."""
+    """Checks a spec through a private API, so the answer is the one that `run` would get, and `run` finds the data
+    imported.
+    """
     from cnntune.cli.stack.local import local_stack
 
     settings = Settings.load(home=home, code=local.existing_code(), pool=f"check-{secrets.token_hex(6)}")
     with local_stack(settings, shares=[]) as stack, stack.client() as client:
         report = client.check(local)
-    return _with_hypermodel_space(report, settings) if local.code.keys() & _DECLARING else report
+    if local.code.keys() & _PLACES_WITH_PARAMETERS:
+        return _with_hypermodel_space(report, settings)
+    return report
 
 
 def _with_hypermodel_space(report: CheckReport, settings: Settings) -> CheckReport:
+    """Adds the space and the sizes that only running the user's code can tell. The API runs no such code."""
     spec = parse_spec(report.spec)
     with without_stderr():
         from cnntune.runtime.hardware import Share
@@ -40,30 +45,36 @@ def _with_hypermodel_space(report: CheckReport, settings: Settings) -> CheckRepo
         from cnntune.worker.training.preparation.sizing import Sizer
 
         workspace = Workspace(Share(1), settings.home / "cache", settings.code_files())
-        source = Sizer(workspace, SearchPlan(spec, report.data))
+        sizer = Sizer(workspace, SearchPlan(spec, report.data))
         try:
-            plan = SearchPlan(spec, report.data, source.space())
+            plan = SearchPlan(spec, report.data, sizer.space())
         except FatalSearchError as error:
             raise InputError(str(error)) from None
-        sizes = measure_hypermodel(plan, source.size)
+        sizes = measure_hypermodel(plan, sizer.size)
     notes: dict[str, object] = {}
-    if example := source.example:
+    if example := sizer.example:
         notes = {"input_scaling": example.input_scaling, "warnings": [*report.warnings, *example.warnings]}
+    # This raises if `search.start_with` does not fit the space.
     plan.starting_points()
-    spreads = dict(zip(("parameter_count", "flops"), map(spread, zip(*sizes, strict=True)), strict=False))
+    spreads = {}
+    if sizes:
+        parameter_counts, flops = zip(*sizes, strict=True)
+        spreads = {"parameter_count": spread(parameter_counts), "flops": spread(flops)}
     return report.model_copy(update={"space": plan.space, **spreads, **notes})
 
 
 @contextmanager
 def imported(local: LocalSpec) -> Iterator[tuple[DatasetInfo, Path]]:
-    """The spec's data, and the temporary folder that it is packed in."""
+    """Imports the spec's data into a temporary folder, and yields its description and that folder."""
     from cnntune.dataset.importing import import_dataset
 
     section = local.spec.dataset
     if local.data is None and not section.source.startswith("builtin:"):
         raise InputError(f"There is no file or folder {section.source!r}.")
     with tempfile.TemporaryDirectory(prefix="cnntune-") as folder:
-        source, limits, pack = local.data or section.source, Settings.load().limits, Path(folder, "pack")
+        source = local.data or section.source
+        limits = Settings.load().limits
+        pack = Path(folder, "pack")
         with TransferBar("Reading", shown=True) as bar:
             info = import_dataset(source, section.import_options, pack, limits, bar.update, cores=usable_cores())
         yield info, pack

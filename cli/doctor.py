@@ -20,14 +20,19 @@ from cnntune.runtime.settings import Settings
 from cnntune.runtime.store import open_store, scratch
 from cnntune.spec.errors import CnntuneError, SetupError
 
+_LOW_DISK_GB = 2
+
 
 class CheckResult(NamedTuple):
+    """One line of the doctor's report. Any `fault` makes the command fail."""
+
     verdict: Literal["ok", "note", "fault"]
     subject: str
     detail: str
 
 
 def examine(home: Path | None) -> Iterator[CheckResult]:
+    """Runs every check, and yields each result as soon as it is known."""
     settings = Settings.load(home=home)
     yield CheckResult("ok", "cnntune", f"{version('cnntune')} on Python {platform.python_version()}")
     shares = hardware.local_shares(None)
@@ -56,7 +61,11 @@ def _store(settings: Settings) -> Iterator[CheckResult]:
         store.put(f"doctor-{path.name}", path)
         store.delete(f"doctor-{path.name}")
     free = shutil.disk_usage(store.scratch_folder).free / 1e9
-    yield CheckResult("ok" if free > 2 else "note", "store", f"writable, with {free:.0f} GB free here")
+    detail = f"writable, with {free:.0f} GB free here"
+    if free > _LOW_DISK_GB:
+        yield CheckResult("ok", "store", detail)
+    else:
+        yield CheckResult("note", "store", detail)
 
 
 def _queue(settings: Settings) -> Iterator[CheckResult]:
@@ -72,9 +81,11 @@ def _queue(settings: Settings) -> Iterator[CheckResult]:
 
 
 def _training(settings: Settings) -> Iterator[CheckResult]:
-    """On the first GPU that `run` would use, or else on all the cores."""
-    gpus, cores = hardware.visible_gpus(), hardware.usable_cores()
-    found = _probe(hardware.Share(cores, 0 if gpus else None), settings)
+    """Measures training on the first GPU that `run` would use, or else on all the cores."""
+    gpus = hardware.visible_gpus()
+    cores = hardware.usable_cores()
+    first_gpu = 0 if gpus else None
+    found = _probe(hardware.Share(cores, first_gpu), settings)
     if not gpus:
         yield CheckResult("note", "GPU", "nvidia-smi is missing, or shows none that CUDA_VISIBLE_DEVICES allows")
     elif "gpu_fault" in found:
@@ -83,7 +94,10 @@ def _training(settings: Settings) -> Iterator[CheckResult]:
     else:
         yield CheckResult("ok", "GPU", f"{len(gpus)} found, and the first one computes")
     yield CheckResult("ok", "libraries", ", ".join(f"{name} {number}" for name, number in found["versions"].items()))
-    yield CheckResult("ok" if found["onednn"] else "note", "oneDNN", "on" if found["onednn"] else "off")
+    if found["onednn"]:
+        yield CheckResult("ok", "oneDNN", "on")
+    else:
+        yield CheckResult("note", "oneDNN", "off")
     yield CheckResult("ok", "device", found["device"])
     speed = f"{found['cnn_samples_per_second']:,} samples/s on a small 28x28 CNN"
     yield CheckResult("ok", "speed", f"{found['matmul_gflops']:g} GFLOP/s in matrix products; {speed}")
@@ -92,19 +106,27 @@ def _training(settings: Settings) -> Iterator[CheckResult]:
 
 
 def engines_finding(runs: list[dict[str, Any]], *, fast_is_proven: bool) -> CheckResult:
-    """With a Markdown table, to paste into a report."""
-    rows = [
-        f"| {run['model']} | {run['variant']} | {run['samples_per_second']:,.0f} | {run['difference']:.2%} "
-        f"| {run['remark'].replace('|', '/') or ('matches' if run['matches'] else 'differs')} |"
-        for run in runs
-    ]
-    table = ["| Model | Engine | Samples/s | Loss differs by | Result |", "|---|---|--:|--:|---|", *rows]
-    verdict = "`fast` matched and beat `keras`, so trials may use it" if fast_is_proven else "trials use `keras`"
-    is_sound = all(run["matches"] for run in runs if run["variant"] == "keras")
-    return CheckResult("ok" if is_sound else "fault", "engines", "\n".join([verdict, "", *table]))
+    """How the engines compare, with a Markdown table to paste into a report."""
+    summary = "trials use `keras`"
+    if fast_is_proven:
+        summary = "`fast` matched and beat `keras`, so trials may use it"
+    heading = ["| Model | Engine | Samples/s | Loss differs by | Result |", "|---|---|--:|--:|---|"]
+    detail = "\n".join([summary, "", *heading, *map(_engine_row, runs)])
+    if all(run["matches"] for run in runs if run["variant"] == "keras"):
+        return CheckResult("ok", "engines", detail)
+    return CheckResult("fault", "engines", detail)
+
+
+def _engine_row(run: dict[str, Any]) -> str:
+    result = run["remark"].replace("|", "/")
+    if not result:
+        result = "matches" if run["matches"] else "differs"
+    speed = f"{run['samples_per_second']:,.0f}"
+    return f"| {run['model']} | {run['variant']} | {speed} | {run['difference']:.2%} | {result} |"
 
 
 def _probe(share: hardware.Share, settings: Settings) -> dict[str, Any]:
+    """Runs the trainer's probe in a child process. Where a GPU fails, it returns only a `gpu_fault`."""
     share, own_gpu = hardware.confine(share)
     arguments = json.dumps(asdict(share)), str(settings.home / "cache")
     pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -6,15 +6,16 @@ from cnntune.runtime.user_packages import import_root, imported_names
 
 
 def helper_modules(file: Path) -> list[Path]:
-    """Those that it imports, directly or not."""
+    """The user's own modules that the file imports, directly or not."""
     file = file.resolve()
-    found, waiting, root = {file: None}, [file], import_root(file)
+    root = import_root(file)
+    found = [file]
     package = file.relative_to(root).parts[0]
-    for module in waiting:
+    # The list grows during the loop, so each module that is found is searched in its turn.
+    for module in found:
+        # A relative import's name starts with a dot, and stands for the file's own package.
         for top in sorted({name.partition(".")[0] or package for name in imported_names(module)}):
             for folder in dict.fromkeys([file.parent, root]):
-                for path in (*folder.glob(f"{top}.py"), *sorted((folder / top).rglob("*.py"))):
-                    if path not in found:
-                        found[path] = None
-                        waiting.append(path)
-    return list(found)[1:]
+                paths = (*folder.glob(f"{top}.py"), *sorted((folder / top).rglob("*.py")))
+                found += [path for path in paths if path not in found]
+    return found[1:]

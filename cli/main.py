@@ -40,6 +40,7 @@ def _options(
 
 
 def main() -> None:
+    """Runs the command line. SIGTERM and SIGHUP stop a command as Ctrl-C does."""
     # At the default of 700, collections take a quarter of the time that the server's imports do.
     gc.set_threshold(20_000)
     # A last collection of TensorFlow's objects would add half a second to a command's end.
@@ -55,15 +56,16 @@ def main() -> None:
 
 
 def _write_any_character() -> None:
-    """Names can hold any character. An ASCII locale is one that was never set, so it gets UTF-8, as JSON needs."""
+    """Lets any name be printed. An ASCII locale is taken for one that was never set, and gets UTF-8."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            is_ascii = codecs.lookup(stream.encoding).name == "ascii"
-            stream.reconfigure(encoding="utf-8" if is_ascii else None, errors="backslashreplace")
+            if codecs.lookup(stream.encoding).name == "ascii":
+                stream.reconfigure(encoding="utf-8")
+            stream.reconfigure(errors="backslashreplace")
 
 
 def _report(error: Exception) -> int:
-    """Returns the exit status: 2 for bad input, 1 for anything else."""
+    """Prints an expected error, and returns the exit status: 2 for bad input, 1 for anything else."""
     from cnntune.cli.extras import missing_extra
     from cnntune.cli.output.printing import say
     from cnntune.spec.errors import CnntuneError, ConflictError, InputError, NotFoundError
@@ -73,4 +75,6 @@ def _report(error: Exception) -> int:
     if not isinstance(error, CnntuneError | OSError):
         raise error
     say(f"error: {error}", style="red")
-    return 2 if isinstance(error, InputError | NotFoundError | ConflictError) else 1
+    if isinstance(error, InputError | NotFoundError | ConflictError):
+        return 2
+    return 1

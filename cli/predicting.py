@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 
 Form = Literal["text", "json", "csv"]
 
-_CLUTTER = (".db", ".ini", ".md", ".json", ".jsonl", ".yaml")
+_NEVER_SAMPLES = (".db", ".ini", ".md", ".json", ".jsonl", ".yaml")
 _TABLES = (".txt", ".csv", ".tsv", ".parquet")
+"""In a folder, these are samples only for a model that was trained on a table."""
 
 
 def predict_files(
@@ -42,28 +43,39 @@ def predict_files(
     timeline: bool,
     least_sure: int | None,
 ) -> None:
-    """A file that cannot be read is named and passed over, and makes the command fail at its end."""
-    files = files_in(paths, info := read_card(model_in(card_from or model_path)).data)
+    """Prints the model's answers. A file that cannot be read is skipped, and makes the command fail at its end."""
+    info = read_card(model_in(card_from or model_path)).data
+    files = files_in(paths, info)
     if timeline:
         from cnntune.dataset.timeline.reading import check_timeline
 
         check_timeline(info)
     model = open_model(model_path, code, card_from, gpu=gpu)
     unread: list[Path] = []
-    is_shown = form == "json" or not sys.stdout.isatty()
-    answers = _events(model, files, unread) if timeline else _answers(model, files, unread, least_sure, shown=is_shown)
+    if timeline:
+        answers = _events(model, files, unread)
+    else:
+        # Answers that scroll by on the terminal show the progress by themselves.
+        needs_bar = form == "json" or not sys.stdout.isatty() or bool(least_sure)
+        answers = _answers(model, files, unread, least_sure, needs_bar=needs_bar)
     if form == "json":
         print(json.dumps(list(answers), indent=2))
     elif timeline:
         print_events(answers, as_csv=form == "csv")
+    elif form == "csv":
+        print_csv(answers, model.card.data)
     else:
-        (print_csv if form == "csv" else print_lines)(answers, model.card.data)
+        print_lines(answers, model.card.data)
     if unread:
         raise InputError(f"{len(unread)} of {len(files)} files could not be read.")
 
 
 def open_model(path: Path, code: Sequence[Path], card_from: Path | None, *, gpu: bool = False) -> "CardedModel":
-    os.environ.update({"TF_FORCE_GPU_ALLOW_GROWTH": "true"} if gpu else WITHOUT_GPU)
+    """Loads a model of any format, without TensorFlow's start-up noise. `card_from` is a model whose card it takes."""
+    if gpu:
+        os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+    else:
+        os.environ.update(WITHOUT_GPU)
     with without_stderr(), redirect_stdout(sys.stderr):
         from cnntune.worker.training.export.predicting import open_any_model
 
@@ -74,14 +86,17 @@ def open_model(path: Path, code: Sequence[Path], card_from: Path | None, *, gpu:
 
 
 def files_in(paths: Sequence[Path], info: DatasetInfo) -> list[Path]:
-    clutter = _CLUTTER if info.table else _CLUTTER + _TABLES
-    if files := [file for path in paths for file in _walk(path, clutter)]:
+    """The given files, and those in the given folders that may be samples."""
+    ignored_suffixes: tuple[str, ...] = _NEVER_SAMPLES
+    if not info.table:
+        ignored_suffixes += _TABLES
+    if files := [file for path in paths for file in _walk(path, ignored_suffixes)]:
         return files
     raise InputError(f"There are no samples in {', '.join(map(str, paths))}. Name files, or a folder that holds some.")
 
 
 def read_files(files: Iterable[Path], info: DatasetInfo, unread: list[Path]) -> Iterator[Sample]:
-    """A table holds many samples."""
+    """Yields the files' samples, of which a table holds many. Each file that fails is added to `unread`."""
     limits = Settings.load().limits
     for file in files:
         try:
@@ -92,22 +107,21 @@ def read_files(files: Iterable[Path], info: DatasetInfo, unread: list[Path]) -> 
 
 
 def _answers(
-    model: "CardedModel", files: list[Path], unread: list[Path], least_sure: int | None, *, shown: bool
+    model: "CardedModel", files: list[Path], unread: list[Path], least_sure: int | None, *, needs_bar: bool
 ) -> Iterator[dict[str, Any]]:
-    """Answers that scroll by on the terminal are their own progress."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    hidden = not ((shown or least_sure) and console.is_terminal)
+    hidden = not (needs_bar and console.is_terminal)
     with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=hidden) as progress:
-        named = read_files(progress.track(files, description="Predicting"), model.card.data, unread)
+        samples = read_files(progress.track(files, description="Predicting"), model.card.data, unread)
         if least_sure:
             from cnntune.worker.training.review import unsure
 
             with redirect_stdout(sys.stderr):
-                answers = unsure.least_sure(model, named, least_sure)
+                answers = unsure.least_sure(model, samples, least_sure)
             progress.stop()
             yield from answers
-        while batch := list(islice(named, model.batch_size)):
+        while batch := list(islice(samples, model.batch_size)):
             # What the user's layers print must not get into the answers.
             with redirect_stdout(sys.stderr):
                 answers = model.answers(batch)
@@ -125,10 +139,12 @@ def _events(model: "CardedModel", files: list[Path], unread: list[Path]) -> Iter
             unread.append(file)
 
 
-def _walk(path: Path, clutter: tuple[str, ...]) -> Iterator[Path]:
+def _walk(path: Path, ignored_suffixes: tuple[str, ...]) -> Iterator[Path]:
     if not path.is_dir():
         yield path
     for parent, folders, names in os.walk(path):
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        wanted = (name for name in sorted(names) if not name.startswith(".") and not name.lower().endswith(clutter))
+        wanted = (
+            name for name in sorted(names) if not name.startswith(".") and not name.lower().endswith(ignored_suffixes)
+        )
         yield from (Path(parent, name) for name in wanted)

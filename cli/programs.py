@@ -10,11 +10,14 @@ from cnntune.worker.training.export.program import program_path, program_text
 
 
 def write_programs(files: Iterable[Path]) -> list[Path]:
-    """For those of the files that are such models. A program that is there and differs may hold the user's changes."""
+    """Writes a program for each ONNX or LiteRT file. One that exists and differs is kept: the user may have
+    edited it.
+    """
     written = []
     for model in (file for file in files if format_of(file) != "saved_model"):
         try:
-            path, text = program_path(model), program_text(model, read_card(model)).encode()
+            path = program_path(model)
+            text = program_text(model, read_card(model)).encode()
         except ModuleNotFoundError:
             # Only the `export` extra reads an ONNX file's card, and a client need not have it.
             continue

@@ -30,25 +30,26 @@ def evaluate_model(paths: Sequence[Path], local: LocalSpec, code: Sequence[Path]
     from cnntune.worker.training.review.evaluating import assess
 
     with TransferBar("Scoring", shown=True) as bar, redirect_stdout(sys.stderr):
-        options, limits = section.import_options.given(), Settings.load().limits
+        options = section.import_options.given()
+        limits = Settings.load().limits
         assessment = assess(models, local.data or section.source, options, limits, bar.update)
     if not as_json:
         show_assessment(assessment, str(paths[-1]))
         return
-    matrix = (
-        tuple(map(tuple, dense_matrix(assessment.confusion_cells, len(cards[0].data.classes))))
-        if assessment.confusion_cells
-        else ()
-    )
+    matrix: tuple[tuple[int, ...], ...] = ()
+    if assessment.confusion_cells:
+        matrix = tuple(map(tuple, dense_matrix(assessment.confusion_cells, len(cards[0].data.classes))))
     show_json(assessment.model_copy(update={"confusion_matrix": matrix}))
 
 
 def explain_answer(path: Path, file: Path, out: Path, label: str | None, code: Sequence[Path]) -> None:
+    """Writes a heat map for one file: drawn over the file, or by itself as an array."""
     is_array = out.suffix.lower() == ".npy"
     if not is_array and Image.registered_extensions().get(out.suffix.lower()) not in ("PNG", "JPEG", "WEBP"):
         raise InputError("Name a file that ends in .png, .jpg or .webp, or in .npy for the map alone.", "--out")
     if out.exists() and out.samefile(file):
         raise InputError("This is the file to explain. Name another.", "--out")
+    # A file that is no model is refused before TensorFlow loads.
     read_card(model_in(path))
     model = open_model(path, code, None)
     from cnntune.worker.training.review.explaining import explain_file

@@ -32,15 +32,19 @@ from cnntune.spec.sections.search import SearchSpec, parse_spec
 from cnntune.spec.states import SearchState
 
 _STARTING = "Starting the workers..."
+_MOST_POINTS_COUNTED = 100
+"""A space can be too large to list, so only this many of its points are counted."""
 
 
 def run_search(
     local: LocalSpec, workers: int | None, home: Path | None, out: Path, *, fresh: bool, cpu: bool = False
 ) -> None:
+    """Runs or resumes a search on a private stack, and writes its results to `out`."""
     if workers == 0:
         raise InputError("A run needs at least one worker.", "--workers")
     _check_writable(out)
-    if (deploy := local.spec.search.deploy) and deploy.format != "keras":
+    deploy = local.spec.search.deploy
+    if deploy and deploy.format != "keras":
         require_packages(deploy.format)
     # The same command is the same pool, so it can take back at once the trials that a killed run left.
     pool = f"run-{_digest([local.spec.document(), str(local.data)])}"
@@ -48,7 +52,7 @@ def run_search(
     prepare_home(settings.home)
     shares = local_shares(workers, _most_trials_at_once(local.spec), cpu=cpu)
     try:
-        with _alone(settings), local_stack(settings, shares) as stack, stack.client() as client:
+        with _pool_lock(settings), local_stack(settings, shares) as stack, stack.client() as client:
             search = find_or_start(client, local, settings.home, fresh=fresh)
             if origin := client.dataset(search.status(brief=True).dataset_id).origin:
                 say(origin)
@@ -60,15 +64,20 @@ def run_search(
 
 
 def _most_trials_at_once(spec: SearchSpec) -> int | None:
-    """A search of one trial is better served by one worker with every core."""
+    """How many workers the search can keep busy, if that is limited. Fewer workers get more cores each."""
     limits = [spec.search.max_trials, spec.search.parallel]
     if spec.model and spec.model.layers is not None and not spec.has_pipeline:
-        limits.append(len(list(islice(compile_spec(spec.model.layers, spec.training).space.points(), 100))))
+        points = compile_spec(spec.model.layers, spec.training).space.points()
+        limits.append(len(list(islice(points, _MOST_POINTS_COUNTED))))
     return min(filter(None, limits), default=None)
 
 
 def find_or_start(client: Client, local: LocalSpec, home: Path, *, fresh: bool, anew: str = "Add --fresh") -> Search:
-    """The search that this home has for the same spec, data and code, or else a new one."""
+    """The search that this home has for the same spec, data and code, or else a new one.
+
+    A file in the home keeps the search's idempotency key, so submitting again finds it. `anew` tells the user how to
+    start afresh.
+    """
     document = client.prepare(local)
     uploaded = replace(local, spec=parse_spec(document), data=None, attachments={})
     files = [found for file in local.existing_code() for found in (file, *helper_modules(file))]
@@ -92,13 +101,15 @@ def find_or_start(client: Client, local: LocalSpec, home: Path, *, fresh: bool, 
 
 
 def _follow(search: Search, stack: Stack, local: LocalSpec, out: Path) -> None:
+    """Shows the search until it ends, then saves and prints its results. Raises if it gave no usable model."""
     with SearchDisplay(shown=True) as display:
         for status, changed in search.watch(through_pauses=True, brief=True):
             stack.raise_if_failed()
             # Our own workers may not have announced themselves yet.
-            starting = (status.waiting_for or "").startswith(("No worker is running", "The workers are loading"))
-            display.update(status.model_copy(update={"waiting_for": _STARTING}) if starting else status, changed)
-    # An earlier run's model must not be left beside this one's classes.
+            if (status.waiting_for or "").startswith(("No worker is running", "The workers are loading")):
+                status = status.model_copy(update={"waiting_for": _STARTING})
+            display.update(status, changed)
+    # A search without a model leaves an earlier run's results alone, since its own would not match that model.
     if status.state.ended and (status.best or not (out / "best.keras").exists()):
         try:
             write_programs(search.download(out, spec=local))
@@ -115,7 +126,8 @@ def _follow(search: Search, stack: Stack, local: LocalSpec, out: Path) -> None:
 
 
 @contextmanager
-def _alone(settings: Settings) -> Iterator[None]:
+def _pool_lock(settings: Settings) -> Iterator[None]:
+    """Waits until no other process runs the same command in this home."""
     lock = FileLock(settings.home / "runs" / f"{settings.pool}.lock")
     try:
         lock.acquire(timeout=0)
@@ -129,7 +141,7 @@ def _alone(settings: Settings) -> Iterator[None]:
 
 
 def _check_writable(out: Path) -> None:
-    """Now, rather than after an hour of training."""
+    """Fails at once if the results cannot be written, rather than after an hour of training."""
     nearest = next(folder for folder in (out.absolute(), *out.absolute().parents) if os.path.lexists(folder))
     try:
         tempfile.TemporaryFile(dir=nearest).close()

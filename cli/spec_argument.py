@@ -11,15 +11,16 @@ from cnntune.spec.text.document import read_document
 
 
 def read_spec_argument(spec_or_data: str, dataset: str | None = None, minutes: float | None = None) -> LocalSpec:
-    """With `--dataset` the argument can only be a spec, whatever its name."""
+    """Reads the argument as a spec if its name is a spec's or `dataset` is given, and otherwise as data."""
+    # Some editors save `spec.yaml` as `spec.yaml.txt`.
     name = spec_or_data.lower().removesuffix(".txt")
     if dataset is not None or (name.endswith(SPEC_SUFFIXES) and not Path(spec_or_data).is_dir()):
         return load_spec(spec_or_data, dataset=dataset, minutes=minutes)
     return load_spec({"dataset": spec_or_data}, minutes=minutes)
 
 
-def going_on(local: LocalSpec, earlier: str | None, corrections: Path | None) -> LocalSpec:
-    """`--from` and `--corrections`. They come last, since the earlier search fills in only what is still unsaid."""
+def with_earlier_results(local: LocalSpec, earlier: str | None, corrections: Path | None) -> LocalSpec:
+    """Applies `--from` and `--corrections`. Call it last, since the earlier search fills in only what is not set."""
     document = local.spec.document()
     if corrections:
         document["dataset"]["corrections"] = str(corrections)
@@ -29,7 +30,7 @@ def going_on(local: LocalSpec, earlier: str | None, corrections: Path | None) ->
 
 
 def with_dataset_options(local: LocalSpec, settings: list[str] | None) -> LocalSpec:
-    """Each setting is a key of the spec's `dataset` section with its value: `window=64`, or `audio.seconds=30`."""
+    """Applies each `--set`: a key of the `dataset` section with its value, as in `window=64` or `audio.seconds=30`."""
     if not settings:
         return local
     document = local.spec.document()

@@ -35,10 +35,14 @@ _BACKBONE_COMMENTS = {
 def write_starter_spec(
     data: str, minutes: float, template: str | None, out: Path, home: Path | None, *, from_scratch: bool = False
 ) -> None:
+    """Has the defaults chosen for the data, and writes the complete spec to `out`, or prints it if that is `-`."""
     if out.exists():
         raise InputError(f"{out} exists. Remove it, or name another file.", "--out")
     local = load_spec({"dataset": data}, minutes=minutes)
-    report = check_spec(local.from_scratch() if from_scratch or template else local, home)
+    to_check = local
+    if from_scratch or template:
+        to_check = local.from_scratch()
+    report = check_spec(to_check, home)
     if template:
         # The recipe is still the one chosen from the data.
         report = check_spec(load_spec({**report.spec, "model": {"template": template}}), home)
@@ -52,9 +56,13 @@ def write_starter_spec(
 def _commented(local: LocalSpec, report: CheckReport, destination: Path) -> str:
     document = local.as_written_in(destination.parent, report.spec)
     document["search"] = {**document["search"], "seed": 0}
-    outputs = f"{len(report.classes)} classes" if report.classes else "numeric targets"
+    outputs = "numeric targets"
+    if report.classes:
+        outputs = f"{len(report.classes)} classes"
     parts = [f"# A search over {report.data.samples:,} samples of {format_shape(report.shape)}, with {outputs}.\n"]
-    comments = _COMMENTS | (_BACKBONE_COMMENTS if "backbone" in document["model"] else {})
+    comments = _COMMENTS
+    if "backbone" in document["model"]:
+        comments = _COMMENTS | _BACKBONE_COMMENTS
     for section, comment in comments.items():
         if section in document:
             lines = "".join(f"# {line}\n" for line in comment.splitlines())

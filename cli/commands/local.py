@@ -27,7 +27,7 @@ from cnntune.cli.options import (
 app = typer.Typer()
 
 _PANEL = "On this machine"
-FromScratch = Annotated[bool, typer.Option("--from-scratch", help="Use no pretrained weights.")]
+FromScratch = Annotated[bool, typer.Option("--from-scratch", help="Train from scratch, with no pretrained weights.")]
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -52,16 +52,22 @@ def run(
     max_megabytes: Megabytes = None,
     max_milliseconds: Milliseconds = None,
 ) -> None:
-    """Run one search and print its leaderboard. Run it again to resume."""
+    """Run one search on this machine, and print its leaderboard. Run the same command again to resume it.
+
+    It needs no server, and keeps its workers' log in cnntune.log under --home.
+    """
     from cnntune.cli.running import run_search
-    from cnntune.cli.spec_argument import going_on, read_spec_argument, with_dataset_options
+    from cnntune.cli.spec_argument import read_spec_argument, with_dataset_options, with_earlier_results
 
     local = with_dataset_options(read_spec_argument(spec_or_data, dataset, minutes), settings)
-    local = local.with_search(max_trials=trials) if trials else local
+    if trials:
+        local = local.with_search(max_trials=trials)
     local = local.with_deploy(
         format=file_format, integer=integer, max_megabytes=max_megabytes, max_milliseconds=max_milliseconds
     )
-    local = going_on(local.from_scratch() if from_scratch else local, earlier, corrections)
+    if from_scratch:
+        local = local.from_scratch()
+    local = with_earlier_results(local, earlier, corrections)
     run_search(local, workers, home, out, fresh=fresh, cpu=cpu)
 
 
@@ -76,23 +82,25 @@ def check(
 ) -> None:
     """Validate a spec without training, and show its space and model sizes."""
     from cnntune.cli.checking import check_spec
-    from cnntune.cli.output.printing import show_check, show_json
+    from cnntune.cli.output.printing import show_check, show_either
     from cnntune.cli.spec_argument import read_spec_argument, with_dataset_options
 
-    report = check_spec(with_dataset_options(read_spec_argument(spec_or_data, dataset, minutes), settings), home)
-    (show_json if as_json else show_check)(report)
+    local = with_dataset_options(read_spec_argument(spec_or_data, dataset, minutes), settings)
+    show_either(check_spec(local, home), show_check, as_json=as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
 def inspect(
-    path: Annotated[str, typer.Argument(metavar="PATH", help="Data, builtin:NAME, or a spec whose data is meant.")],
+    path: Annotated[
+        str, typer.Argument(metavar="PATH", help="The data to read: a path, builtin:NAME, or a spec that names some.")
+    ],
     settings: DatasetOptions = None,
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print each sample's path, label, side and group.")] = False,
 ) -> None:
     """Show what a data set holds, and what is wrong with it."""
     from cnntune.cli.checking import imported
-    from cnntune.cli.output.printing import show_csv, show_dataset, show_json
+    from cnntune.cli.output.printing import show_csv, show_dataset, show_either
     from cnntune.cli.spec_argument import read_spec_argument, with_dataset_options
     from cnntune.dataset.packed.roster import roster_csv
 
@@ -103,15 +111,22 @@ def inspect(
         if as_csv:
             show_csv(roster_csv(folder, local.spec.dataset))
         else:
-            (show_json if as_json else show_dataset)(info)
+            show_either(info, show_dataset, as_json=as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
 def init(
-    data: Annotated[str, typer.Argument(metavar="DATA", help="A path, a stored name or builtin:digits.")],
-    minutes: Annotated[float, typer.Option(help="The time budget that the space is sized for.")] = 10,
-    template: Literal["vgg", "residual", "separable", "1d"] | None = None,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="- prints it.")] = Path("cnntune.yaml"),
+    data: Annotated[str, typer.Argument(metavar="DATA", help="The data: a path, a stored name or builtin:digits.")],
+    minutes: Annotated[float, typer.Option(help="The time budget in minutes that the space is sized for.")] = 10,
+    template: Annotated[
+        Literal["vgg", "residual", "separable", "1d"] | None,
+        typer.Option(
+            help="Write out this family of networks, to be trained from scratch.", show_default="chosen from the data"
+        ),
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write. Give - to print the spec.")] = Path(
+        "cnntune.yaml"
+    ),
     home: Home = None,
     from_scratch: FromScratch = False,
 ) -> None:
@@ -127,8 +142,10 @@ def doctor(home: Home = None) -> None:
     from cnntune.cli.doctor import examine
     from cnntune.cli.output.printing import show
 
-    healthy = True
+    has_fault = False
     for finding in examine(home):
         show(f"{finding.verdict:<6}{finding.subject:<11}{finding.detail}")
-        healthy &= finding.verdict != "fault"
-    raise typer.Exit(0 if healthy else 1)
+        if finding.verdict == "fault":
+            has_fault = True
+    if has_fault:
+        raise typer.Exit(1)

@@ -17,13 +17,21 @@ token = typer.Typer(help="Make, list and revoke API tokens.", no_args_is_help=Tr
 
 _PANEL = "Running a server"
 app.add_typer(token, name="token", rich_help_panel=_PANEL)
+_POLL_SECONDS = 0.5
 
 
 @app.command(rich_help_panel=_PANEL)
 def serve(
     home: Home = None,
-    host: Annotated[str, typer.Option(help="Any but loopback needs a token.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    host: Annotated[
+        str,
+        typer.Option(
+            help="The address to listen on. For any but loopback, first make a token with `cnntune token create`."
+        ),
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port to listen on. With 0, a free one is chosen.")
+    ] = 8000,
     workers: Workers = None,
     cpu: Cpu = False,
     code: Code = None,
@@ -38,10 +46,11 @@ def serve(
     settings = Settings.load(home=home, code=code or None)
     with suppress(KeyboardInterrupt), local_stack(settings, local_shares(workers, cpu=cpu), (host, port)) as stack:
         # A server for the network is reached by another name, where people sign in with tokens of their own.
-        say(f"cnntune is serving at {stack.link() if is_loopback(host) else stack.url}")
+        address = stack.link() if is_loopback(host) else stack.url
+        say(f"cnntune is serving at {address}")
         while True:
             stack.raise_if_failed()
-            time.sleep(0.5)
+            time.sleep(_POLL_SECONDS)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -49,14 +58,22 @@ def worker(
     home: Home = None,
     gpu: Annotated[
         int | None,
-        typer.Option(min=0, help="Train on this GPU, or stop if it is not there.", show_default="the first, if any"),
+        typer.Option(
+            min=0,
+            help="Train on the GPU with this number, and stop if it is not there.",
+            show_default="the first, if any",
+        ),
     ] = None,
     cpu: Cpu = False,
-    gpu_memory_mb: Annotated[int | None, typer.Option(min=1, help="For workers that share a GPU.")] = None,
-    threads: Annotated[int | None, typer.Option(min=1, show_default="every core")] = None,
+    gpu_memory_mb: Annotated[
+        int | None, typer.Option(min=1, help="The most GPU memory to take, in MB, for workers that share a GPU.")
+    ] = None,
+    threads: Annotated[
+        int | None, typer.Option(min=1, help="How many threads to train with.", show_default="every core")
+    ] = None,
     code: Code = None,
 ) -> None:
-    """Run one worker of a fleet."""
+    """Run one worker of a fleet. It trains the searches of its pool until it is stopped."""
     from cnntune.models.database import Database
     from cnntune.runtime import hardware
     from cnntune.runtime.disk import claim_for_this_machine
@@ -73,7 +90,9 @@ def worker(
         claim_for_this_machine(file)
     configure_logging(settings)
     is_detected = gpu is None and not cpu and bool(hardware.visible_gpus())
-    share = hardware.Share(threads or hardware.usable_cores(), 0 if is_detected else gpu, gpu_memory_mb, is_detected)
+    if is_detected:
+        gpu = 0
+    share = hardware.Share(threads or hardware.usable_cores(), gpu, gpu_memory_mb, is_detected)
     Supervisor(settings, share).run()
 
 
@@ -87,12 +106,22 @@ def migrate(home: Home = None) -> None:
 
     settings = Settings.load(home=home)
     prepare_home(settings.home)
-    print("The database is upgraded." if upgrade(Database(settings.database)) else "The database is up to date.")
+    if upgrade(Database(settings.database)):
+        print("The database is upgraded.")
+    else:
+        print("The database is up to date.")
 
 
 @token.command("create")
-def create_token(name: str, role: Literal["read", "write"] = "write", home: Home = None) -> None:
-    """Print a new token, once, for another person or machine."""
+def create_token(
+    name: Annotated[str, typer.Argument(help="A name for the token, such as the person or machine that it is for.")],
+    role: Annotated[
+        Literal["read", "write"],
+        typer.Option(help="Whether the token may only read, or may also submit, steer and delete."),
+    ] = "write",
+    home: Home = None,
+) -> None:
+    """Make a token for another person or machine, and print it. It is shown only this once."""
     from cnntune.models import tokens
 
     print(tokens.create(_database(home), name, role))
@@ -104,12 +133,13 @@ def list_tokens(home: Home = None) -> None:
     from cnntune.models import tokens
 
     for row in tokens.every(_database(home)):
-        print(f"{row.name}\t{'revoked' if row.revoked else row.role}")
+        role = "revoked" if row.revoked else row.role
+        print(f"{row.name}\t{role}")
 
 
 @token.command("revoke")
-def revoke_token(name: str, home: Home = None) -> None:
-    """End a token, within a second."""
+def revoke_token(name: Annotated[str, typer.Argument(help="The token's name.")], home: Home = None) -> None:
+    """Revoke a token. It stops working within a second."""
     from cnntune.models import tokens
 
     tokens.revoke(_database(home), name)

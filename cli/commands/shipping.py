@@ -28,12 +28,12 @@ FirstModel = Annotated[
 @app.command(rich_help_panel=_PANEL)
 def predict(
     model: AnyModel,
-    files: Annotated[list[Path], typer.Argument(exists=True, help="Files, or folders of them.")],
+    files: Annotated[list[Path], typer.Argument(exists=True, help="The files to label, or folders of them.")],
     as_json: AsJson = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print a table, with every probability.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print a CSV table, with every probability.")] = False,
     timeline: Annotated[bool, typer.Option("--timeline", help="List the events in long recordings.")] = False,
     least_sure: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Only the N files that are most worth labelling.")
+        int | None, typer.Option(min=1, metavar="N", help="Print only the N files that are most worth labelling.")
     ] = None,
     code: OwnCode = None,
     card: FirstModel = None,
@@ -46,7 +46,11 @@ def predict(
         raise typer.BadParameter("Give --timeline or --least-sure, not both.")
     from cnntune.cli.predicting import Form, predict_files
 
-    form: Form = "json" if as_json else "csv" if as_csv else "text"
+    form: Form = "text"
+    if as_json:
+        form = "json"
+    elif as_csv:
+        form = "csv"
     predict_files(model, files, code or [], form, card_from=card, gpu=gpu, timeline=timeline, least_sure=least_sure)
 
 
@@ -63,27 +67,35 @@ def evaluate(
     code: OwnCode = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score a model on labelled data."""
+    """Score a model on all of some labelled data, and show its weakest classes and its worst mistakes."""
     from cnntune.cli.reviewing import evaluate_model
     from cnntune.cli.spec_argument import read_spec_argument, with_dataset_options
 
     local = with_dataset_options(read_spec_argument(data), settings)
-    evaluate_model([model, against] if against else [model], local, code or [], as_json=as_json)
+    models = [model]
+    if against:
+        models.append(against)
+    evaluate_model(models, local, code or [], as_json=as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
 def explain(
     model: AnyModel,
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="One picture, sound or signal.")],
-    out: Annotated[Path, typer.Option(metavar="MAP", help="A picture, or a .npy file for the map alone.")] = Path(
-        "explanation.png"
-    ),
+    file: Annotated[
+        Path,
+        typer.Argument(
+            exists=True, dir_okay=False, help="The picture, sound or signal whose answer is to be explained."
+        ),
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="MAP", help="The picture to write, or a .npy file for the heat map alone.")
+    ] = Path("explanation.png"),
     label: Annotated[
         str | None, typer.Option(help="The class, tag or target to explain.", show_default="its answer")
     ] = None,
     code: OwnCode = None,
 ) -> None:
-    """Show where in a file the evidence for the model's answer lies."""
+    """Draw a heat map of the parts of a file that speak for the model's answer."""
     from cnntune.cli.reviewing import explain_answer
 
     explain_answer(model, file, out, label, code or [])
@@ -93,7 +105,8 @@ def explain(
 def export(
     model: Model,
     out: Annotated[
-        Path, typer.Argument(help="A file that ends in .onnx or .tflite, or a new folder for a SavedModel.")
+        Path,
+        typer.Argument(help="What to write: a file that ends in .onnx or .tflite, or a new folder for a SavedModel."),
     ],
     int8: Annotated[bool, typer.Option("--int8", help="Store the weights in 8 bits, for a smaller file.")] = False,
     integer: Annotated[
@@ -122,12 +135,24 @@ def export(
 def log(
     search: Annotated[str, typer.Argument(help="A run's folder of results, or a search's id or name on a server.")],
     tensorboard: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="TensorBoard's log folder.", show_default="cnntune-logs")
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Write for TensorBoard, into this log folder. That is the default without --mlflow.",
+            show_default="cnntune-logs",
+        ),
     ] = None,
-    mlflow: Annotated[str | None, typer.Option(metavar="URI", help="Such as sqlite:///mlflow.db, or a server.")] = None,
+    mlflow: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URI", help="Write to MLflow at this tracking URI, such as sqlite:///mlflow.db or a server's."
+        ),
+    ] = None,
     url: Url = None,
 ) -> None:
     """Write a search's trials for TensorBoard or MLflow."""
     from cnntune.cli.tracking.command import log_search
 
-    log_search(search, url, tensorboard or (None if mlflow else Path("cnntune-logs")), mlflow)
+    if not tensorboard and not mlflow:
+        tensorboard = Path("cnntune-logs")
+    log_search(search, url, tensorboard, mlflow)

@@ -10,7 +10,7 @@ _LISTED = 10
 
 
 def show_assessment(assessment: Assessment, other_model: str) -> None:
-    """Of long lists it prints the start. `--json` has them whole."""
+    """Prints the score, and the start of each long list. `--json` has the lists whole."""
     low, high = map(format_score, assessment.interval)
     metric = spoken(assessment.metric or "score")
     certainty = f"95% interval {low} to {high}, {counted(assessment.samples, 'sample')}"
@@ -26,7 +26,8 @@ def show_assessment(assessment: Assessment, other_model: str) -> None:
 
 
 def _show_seen(assessment: Assessment) -> None:
-    if (trained_on := assessment.trained_on) is None:
+    trained_on = assessment.trained_on
+    if trained_on is None:
         return
     show(f"It was trained on {trained_on.samples:,} of them, which score {format_score(trained_on.score)}.")
     if unseen := assessment.unseen:

@@ -8,56 +8,50 @@ from cnntune.spec.wire.payloads import SearchStatus, Trial, TrialDetail, WorkerS
 
 
 def show_searches(searches: list[SearchStatus]) -> None:
-    rows = [
-        [
-            *(search.id, search.name, search.state, str(search.trial_count)),
-            format_score(search.best.score if search.best else None),
-            f"{search.created_at.astimezone():%Y-%m-%d %H:%M}",
-        ]
-        for search in searches
-    ]
+    rows = []
+    for search in searches:
+        best = search.best.score if search.best else None
+        created = f"{search.created_at.astimezone():%Y-%m-%d %H:%M}"
+        rows.append([search.id, search.name, search.state, str(search.trial_count), format_score(best), created])
     _show_rows(["id", "name", "state", "trials", "best", "created"], rows, "No searches. `cnntune submit` starts one.")
 
 
 def show_datasets(datasets: list[StoredDataset]) -> None:
-    rows = [
-        [
-            *(each.id, ", ".join(each.names) or f"({each.name})", each.state, f"{each.samples:,}"),
-            *(format_shape(each.shape), format_params(each.options)),
-        ]
-        for each in datasets
-    ]
+    rows = []
+    for each in datasets:
+        # One that has lost all its names shows its last one in brackets.
+        names = ", ".join(each.names) or f"({each.name})"
+        shape = format_shape(each.shape)
+        rows.append([each.id, names, each.state, f"{each.samples:,}", shape, format_params(each.options)])
     headings = ["id", "name", "state", "samples", "shape", "options"]
     _show_rows(headings, rows, "No data sets. `cnntune datasets upload` stores one.")
 
 
 def show_workers(workers: list[WorkerStatus]) -> None:
-    rows = [
-        [
-            *(worker.id, worker.device, "silent" if worker.silent else worker.state),
-            *(worker.search_id or "", str(worker.trial or "")),
-            format_count(worker.samples_per_second) if worker.samples_per_second else "",
-        ]
-        for worker in workers
-    ]
+    rows = []
+    for worker in workers:
+        state = "silent" if worker.silent else worker.state
+        speed = ""
+        if worker.samples_per_second:
+            speed = format_count(worker.samples_per_second)
+        rows.append([worker.id, worker.device, state, worker.search_id or "", str(worker.trial or ""), speed])
     _show_rows(["id", "device", "state", "search", "trial", "samples/s"], rows, "No workers. `cnntune worker` is one.")
 
 
 def show_front(trials: list[Trial]) -> None:
-    rows = [
-        [
-            *(str(trial.number), format_score(trial.score), format_count(trial.parameter_count)),
-            format_count(trial.flops),
-            format_score(trial.profile.inference_ms if trial.profile else None),
-            format_params(trial.params),
-        ]
-        for trial in trials
-    ]
+    """Prints the trials of a Pareto front, with each of their costs."""
+    rows = []
+    for trial in trials:
+        milliseconds = trial.profile.inference_ms if trial.profile else None
+        costs = [format_count(trial.parameter_count), format_count(trial.flops), format_score(milliseconds)]
+        rows.append([str(trial.number), format_score(trial.score), *costs, format_params(trial.params)])
     _show_rows(["trial", "score", "weights", "FLOPs", "ms a sample", "parameters"], rows, "No trial has a score yet.")
 
 
 def show_trial(trial: TrialDetail) -> None:
-    state = f"{trial.state} by the {trial.stopped_by}" if trial.stopped_by else trial.state
+    state = str(trial.state)
+    if trial.stopped_by:
+        state += f" by the {trial.stopped_by}"
     show(f"Trial {trial.number}: {state}, score {format_score(trial.score)}", format_params(trial.params))
     if trial.layers:
         show(layer_table(trial.layers))
@@ -81,4 +75,7 @@ def show_trial(trial: TrialDetail) -> None:
 
 
 def _show_rows(headings: list[str], rows: list[list[str]], if_none: str) -> None:
-    show(table(headings, rows) if rows else if_none)
+    if rows:
+        show(table(headings, rows))
+    else:
+        show(if_none)

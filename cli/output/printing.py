@@ -1,7 +1,9 @@
 """Results go to standard output, and everything else to standard error."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic_core import to_json
 from rich import box
@@ -16,30 +18,48 @@ from cnntune.spec.tasks import TASKS
 from cnntune.spec.text.counting import counted
 from cnntune.spec.wire.datasets import StoredDataset
 from cnntune.spec.wire.payloads import CheckReport, LayerSummary, SearchStatus, Trial
+from cnntune.spec.wire.reports import Evaluation
+
+Result = TypeVar("Result")
 
 _LISTED = 20
+_LISTED_CLASSES = 100
 _PIPE_WIDTH = 160
+"""Where there is no terminal to ask, Rich would fold tables at 80 columns."""
 
 
 def say(text: str, style: str = "") -> None:
+    """Prints a remark on standard error."""
     Console(stderr=True, highlight=False).print(plain(text), style=style, soft_wrap=True)
 
 
 def show(*parts: str | Table) -> None:
+    """Prints results on standard output."""
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = _PIPE_WIDTH
     for part in parts:
-        console.print(plain(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
+        if isinstance(part, str):
+            console.print(plain(part), soft_wrap=True)
+        else:
+            console.print(part, soft_wrap=False)
 
 
 def show_json(payload: object) -> None:
-    """In ASCII, which every locale can print."""
+    """Prints JSON in ASCII, which every locale can print."""
     print(to_json(payload, indent=2, ensure_ascii=True).decode())
 
 
+def show_either(result: Result, show_text: Callable[[Result], None], *, as_json: bool) -> None:
+    """Prints a result as JSON, or else as text."""
+    if as_json:
+        show_json(result)
+    else:
+        show_text(result)
+
+
 def show_csv(text: str) -> None:
-    """In UTF-8 whatever the locale, as the files in `--out` are."""
+    """Prints a table in UTF-8 whatever the locale, as the files in `--out` are written."""
     sys.stdout.buffer.write(text.encode())
 
 
@@ -53,33 +73,55 @@ def table(headings: list[str], rows: list[list[str]]) -> Table:
 
 
 def show_result(status: SearchStatus, trials: list[Trial], out: Path | None = None) -> None:
-    reason = f" ({status.stop_reason})" if status.stop_reason else ""
-    show(f"{status.name}: {status.state}{reason}, {counted(status.trial_count, 'trial')} in {status.seconds:.0f} s")
+    """Prints a search's leaderboard, its winner and its verdict. `out` is the folder that holds its model."""
+    state = str(status.state)
+    if status.stop_reason:
+        state += f" ({status.stop_reason})"
+    show(f"{status.name}: {state}, {counted(status.trial_count, 'trial')} in {status.seconds:.0f} s")
     show(leaderboard(status, trials), *filter(None, [status.waiting_for]))
-    if (best := status.best) is None:
+    best = status.best
+    if best is None:
         return
     show(f"Best: trial {best.number}, {status.objective} {format_score(best.score)} at epoch {best.epoch}")
     evaluation = status.evaluation
-    verdict = evaluation.verdict if evaluation else ()
     # The verdict says in words what a pretrained model is, which its parameters do not.
-    if best.params and not (verdict and "backbone" in status.spec.get("model", {})):
+    is_described = evaluation and evaluation.verdict and "backbone" in status.spec.get("model", {})
+    if best.params and not is_described:
         show(f"  {format_params(best.params)}")
-    profile = next(trial.profile for trial in trials if trial.number == best.number)
-    show(*(f"Speed: {advice}" for advice in (profile.advice if profile else ())))
-    show(*(status.delivery.summary if status.delivery else ()))
+    if profile := next(trial.profile for trial in trials if trial.number == best.number):
+        show(*(f"Speed: {advice}" for advice in profile.advice))
+    if status.delivery:
+        show(*status.delivery.summary)
     if evaluation:
-        low, high = map(format_score, evaluation.interval)
-        metric = evaluation.metric or status.objective.removeprefix("val_")
-        certainty = f"95% interval {low} to {high}, {counted(evaluation.samples, 'sample')}"
-        show(f"{evaluation.split.capitalize()} {metric}: {format_score(evaluation.score)} ({certainty})")
-        show(*(f"{'warning: ' if finding.tone != 'plain' else ''}{finding.text}" for finding in verdict))
-        show(*(f"warning: {warning}" for warning in evaluation.warnings))
-    formats = dict.fromkeys([evaluation.file.format if evaluation and evaluation.file else "keras", "keras"])
-    show(*([f"Model: {', '.join(str(out / f'best.{kind}') for kind in formats)}"] if out else []))
+        _show_evaluation(evaluation, status.objective)
+    if out:
+        show(f"Model: {_model_files(evaluation, out)}")
+
+
+def _show_evaluation(evaluation: Evaluation, objective: str) -> None:
+    low, high = map(format_score, evaluation.interval)
+    metric = evaluation.metric or objective.removeprefix("val_")
+    certainty = f"95% interval {low} to {high}, {counted(evaluation.samples, 'sample')}"
+    show(f"{evaluation.split.capitalize()} {metric}: {format_score(evaluation.score)} ({certainty})")
+    for finding in evaluation.verdict:
+        if finding.tone == "plain":
+            show(finding.text)
+        else:
+            show(f"warning: {finding.text}")
+    show(*(f"warning: {warning}" for warning in evaluation.warnings))
+
+
+def _model_files(evaluation: Evaluation | None, out: Path) -> str:
+    formats = ["keras"]
+    if evaluation and evaluation.file and evaluation.file.format != "keras":
+        formats.insert(0, evaluation.file.format)
+    return ", ".join(str(out / f"best.{file_format}") for file_format in formats)
 
 
 def show_check(report: CheckReport) -> None:
-    outputs = f"{len(report.classes)} {report.data.rules.outputs}" if report.classes else "regression"
+    outputs = "regression"
+    if report.classes:
+        outputs = f"{len(report.classes)} {report.data.rules.outputs}"
     show(f"The spec is valid. Input {format_shape(report.shape)}, {outputs}.", *filter(None, [report.input_scaling]))
     if parameters := report.space.parameters:
         show(
@@ -88,7 +130,10 @@ def show_check(report: CheckReport) -> None:
     for label, spread in (("Weights", report.parameter_count), ("FLOPs for one sample", report.flops)):
         if spread:
             smallest, median, largest = map(format_count, (spread.smallest, spread.median, spread.largest))
-            show(f"{label}: {median}" if smallest == largest else f"{label}: {smallest} to {largest}, median {median}")
+            if smallest == largest:
+                show(f"{label}: {median}")
+            else:
+                show(f"{label}: {smallest} to {largest}, median {median}")
     if report.layers:
         show("A model of median size:", layer_table(report.layers))
     show(*(f"warning: {warning}" for warning in report.warnings))
@@ -112,16 +157,19 @@ def show_dataset(info: DatasetInfo | StoredDataset) -> None:
     show(f"{counted(info.samples, 'sample')} of {format_shape(info.shape)} ({info.kind}), for {info.task}")
     show(*filter(None, [info.origin]))
     if isinstance(info, DatasetInfo) and info.table:
-        *first, last = columns = info.table.columns
-        listed = ", ".join(columns if len(columns) <= _LISTED else [*first[:3], "...", last])
-        show(f"The model takes {len(columns):,} of the columns: {listed}")
+        columns = list(info.table.columns)
+        listed = columns
+        if len(columns) > _LISTED:
+            listed = [*columns[:3], "...", columns[-1]]
+        show(f"The model takes {len(columns):,} of the columns: {', '.join(listed)}")
     if audio := info.audio:
         show(f"The model takes waveforms of {audio.length:,} values at {audio.sample_rate:,} Hz.")
     if info.task and info.classes:
         heading = TASKS[info.task].output
-        show(table([heading, "samples"], [[name, f"{count:,}"] for name, count in list(info.classes.items())[:100]]))
-    if len(info.classes) > 100:
-        show(f"... and {len(info.classes) - 100:,} more classes")
+        rows = [[name, f"{count:,}"] for name, count in list(info.classes.items())[:_LISTED_CLASSES]]
+        show(table([heading, "samples"], rows))
+    if len(info.classes) > _LISTED_CLASSES:
+        show(f"... and {len(info.classes) - _LISTED_CLASSES:,} more classes")
     show(*(f"skipped {file.path}: {file.reason}" for file in info.skipped[:_LISTED]))
     if info.skipped_count > _LISTED:
         show(f"... and {info.skipped_count - _LISTED:,} more; --json lists the first thousand")
@@ -129,6 +177,7 @@ def show_dataset(info: DatasetInfo | StoredDataset) -> None:
 
 
 def _condition(parameter: Parameter) -> str:
+    """When a conditional parameter is used, in words."""
     return "; or ".join(
         ", ".join(f"{name} is {' or '.join(map(str, values))}" for name, values in condition.items())
         for condition in parameter.when

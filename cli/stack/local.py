@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from pydantic import SecretStr
 
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Stack:
+    """A running local stack."""
+
     url: str
     _keeper: Keeper
     _link_key: str
@@ -39,49 +41,46 @@ class Stack:
         return f"{self.url}/#/{page}?key={self._link_key}"
 
     def client(self) -> "Client":
-        """It pays no heed to CNNTUNE_TOKEN, which is meant for some other server."""
+        """A client that signs in as the owner. It ignores CNNTUNE_TOKEN, which is meant for some other server."""
         from cnntune.client.client import Client
         from cnntune.client.owner import OwnerTransport
 
         return Client(self.url, transport=OwnerTransport())
 
     def raise_if_failed(self) -> None:
+        """Raises SetupError if a worker cannot work at all."""
         if self._keeper.failure:
             raise SetupError(self._keeper.failure)
 
 
 @contextmanager
 def local_stack(settings: Settings, shares: list[Share], address: tuple[str, int] | None = None) -> Iterator[Stack]:
-    """Without an address the stack is private: it owns its pool, logs to a file, and pauses its searches at its end."""
+    """Runs a stack with a worker for each share, for the length of the block.
+
+    Without an address the stack is private: it owns its pool, logs to a file, and pauses its searches at its end.
+    """
     private = address is None
     if shares and settings.trainer.startswith("cnntune.") and not find_spec("tensorflow"):
         raise SetupError("Training needs the `worker` extra: pip install '.[worker]'.")
     prepare_home(settings.home)
     with ExitStack() as cleanup:
         listener = cleanup.enter_context(_listen(*(address or ("127.0.0.1", 0))))
-        log_file = settings.home / "cnntune.log" if private else None
-        configure_logging(settings, log_file)
-        output = cleanup.enter_context(log_file.open("ab")) if log_file else None
+        output = _start_logging(settings, cleanup, private=private)
         if settings.redis_url is None and (shares or not private):
-            if redis := PrivateRedis.if_installed():
-                cleanup.callback(redis.remove)
-                cleanup.callback(Keeper([partial(redis.start, output)]).stop)
-                settings = settings.model_copy(update={"redis_url": SecretStr(redis.url)})
-            else:
-                print("No redis-server is installed, so workers take their jobs from the database.", file=sys.stderr)
-        may_fork = sys.platform == "linux" and any(share.gpu is None for share in shares)
-        forks = cleanup.enter_context(fork_server(settings.environment(), output)) if may_fork else None
+            settings = _with_private_redis(settings, cleanup, output)
+        forks = None
+        if sys.platform == "linux" and any(share.gpu is None for share in shares):
+            forks = cleanup.enter_context(fork_server(settings.environment(), output))
         workers = [partial(start_worker, share, settings.environment(), output, forks) for share in shares]
-        # Whatever loads TensorFlow first goes now, since that takes longest. The rest would only slow it and the API.
+        # Loading TensorFlow takes longest, so one process starts on it before the API: the fork server, or else the
+        # first worker. Any more would only slow down that process and the API.
         early = 0 if forks else 1
         keeper = Keeper(workers[:early])
         cleanup.callback(keeper.stop)
-        cleanup.enter_context(_database_ready(settings, listener, private=private))
-        link_key = cleanup.enter_context(_api(settings, listener))
+        cleanup.enter_context(_open_pool(settings, listener, private=private))
+        link_key = cleanup.enter_context(_running_api(settings, listener))
         keeper.add(workers[early:])
-        host, port = listener.getsockname()[:2]
-        host = "127.0.0.1" if host in ("0.0.0.0", "::") else host
-        yield Stack(f"http://{f'[{host}]' if ':' in host else host}:{port}", keeper, link_key)
+        yield Stack(_url_of(listener), keeper, link_key)
 
 
 def open_database(settings: Settings) -> "Database":
@@ -99,9 +98,40 @@ def open_database(settings: Settings) -> "Database":
     return database
 
 
+def _start_logging(settings: Settings, cleanup: ExitStack, *, private: bool) -> IO[bytes] | None:
+    """Returns the file that child processes log to. None leaves them this process's standard error."""
+    if not private:
+        configure_logging(settings, None)
+        return None
+    log_file = settings.home / "cnntune.log"
+    configure_logging(settings, log_file)
+    return cleanup.enter_context(log_file.open("ab"))
+
+
+def _with_private_redis(settings: Settings, cleanup: ExitStack, output: IO[bytes] | None) -> Settings:
+    """Starts a Redis if one is installed, and returns settings that name it."""
+    redis = PrivateRedis.if_installed()
+    if redis is None:
+        print("No redis-server is installed, so workers take their jobs from the database.", file=sys.stderr)
+        return settings
+    cleanup.callback(redis.remove)
+    cleanup.callback(Keeper([partial(redis.start, output)]).stop)
+    return settings.model_copy(update={"redis_url": SecretStr(redis.url)})
+
+
+def _url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    if host in ("0.0.0.0", "::"):
+        host = "127.0.0.1"
+    if ":" in host:
+        host = f"[{host}]"
+    return f"http://{host}:{port}"
+
+
 def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         raise InputError(
             f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
@@ -111,7 +141,8 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 @contextmanager
-def _database_ready(settings: Settings, listener: socket.socket, *, private: bool) -> Iterator[None]:
+def _open_pool(settings: Settings, listener: socket.socket, *, private: bool) -> Iterator[None]:
+    """Migrates the database. A private stack also pauses its pool's unfinished searches, at its start and its end."""
     from cnntune.api.owner import is_loopback
     from cnntune.models import jobs, searches, tokens
 
@@ -121,7 +152,8 @@ def _database_ready(settings: Settings, listener: socket.socket, *, private: boo
                 searches.pause(database, search_id)
 
     database = open_database(settings)
-    if not is_loopback(host := listener.getsockname()[0]) and not tokens.every(database):
+    host = listener.getsockname()[0]
+    if not is_loopback(host) and not tokens.every(database):
         raise InputError(f"Serving on {host} needs a token. Run `cnntune token create NAME` first.", "--host")
     if private:
         jobs.reset_pool(database, settings.pool)
@@ -135,14 +167,14 @@ def _database_ready(settings: Settings, listener: socket.socket, *, private: boo
 
 
 @contextmanager
-def _api(settings: Settings, listener: socket.socket) -> Iterator[str]:
-    """Gives the key for the owner's link."""
+def _running_api(settings: Settings, listener: socket.socket) -> Iterator[str]:
+    """Serves the API in a thread, and yields the key for the owner's link."""
     import uvicorn
 
     from cnntune.api.app import create_app
 
     app = create_app(settings)
-    # Otherwise every full collection walks all that was imported, while requests wait.
+    # Otherwise every full garbage collection walks all that was imported, while requests wait.
     gc.freeze()
     # With proxy headers, a caller on this machine could claim any address, and the guard goes by the real one.
     config = uvicorn.Config(

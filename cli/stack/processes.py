@@ -21,6 +21,12 @@ from cnntune.runtime.hardware import Share
 Process = subprocess.Popen[bytes]
 
 _CANNOT_WORK = 2
+"""The exit status of a worker that another start would not help. It prints the reason on standard output."""
+_LONGEST_SOCKET_FOLDER = 60
+"""A Unix socket's whole path may have only about 100 characters, so a longer TMPDIR is not used."""
+_POLL_SECONDS = 0.5
+_STOP_SECONDS = 15
+"""How long a process gets to end by itself before it is killed."""
 # Redis does not watch its standard input, so a shell does that for it, and deletes its folder ($0) too.
 _TIED_TO_PARENT = (
     'exec 3<&0; "$@" & server=$!; (read _ <&3; rm -rf "$0"; kill $server) & wait $server; kill $! 2>/dev/null'
@@ -30,18 +36,22 @@ log = logging.getLogger(__name__)
 
 
 class PrivateRedis:
+    """A Redis that listens only on a Unix socket, in a folder that only this account can open."""
+
     def __init__(self, program: str) -> None:
         self._program = program
-        # Its mode is 0700. TMPDIR may be too long for a socket's path.
-        self._folder = Path(
-            tempfile.mkdtemp(prefix="cnntune-", dir="/tmp" if len(tempfile.gettempdir()) > 60 else None)
-        )
+        parent = None
+        if len(tempfile.gettempdir()) > _LONGEST_SOCKET_FOLDER:
+            parent = "/tmp"
+        self._folder = Path(tempfile.mkdtemp(prefix="cnntune-", dir=parent))
         self.url = f"unix://{self._folder / 'redis.sock'}"
 
     @classmethod
     def if_installed(cls) -> "PrivateRedis | None":
         program = shutil.which("redis-server") or shutil.which("valkey-server")
-        return cls(program) if program else None
+        if program is None:
+            return None
+        return cls(program)
 
     def start(self, output: IO[bytes] | None) -> Process:
         self._folder.mkdir(mode=0o700, exist_ok=True)
@@ -74,6 +84,8 @@ def start_worker(
 
 
 class Keeper:
+    """Starts processes, and starts each again when it dies, until one says that it cannot work at all."""
+
     def __init__(self, starters: Sequence[Callable[[], Process]]) -> None:
         self.failure: str | None = None
         """Why a worker cannot work at all."""
@@ -98,7 +110,7 @@ class Keeper:
             _reap(process)
 
     def _keep(self) -> None:
-        while not self._stopped.wait(0.5) and self.failure is None:
+        while not self._stopped.wait(_POLL_SECONDS) and self.failure is None:
             for start, process in list(self._processes.items()):
                 self._pass_on_warnings(process)
                 if process.poll() == _CANNOT_WORK and process.stdout:
@@ -110,18 +122,19 @@ class Keeper:
                     self._processes[start] = start()
 
     def _pass_on_warnings(self, process: Process) -> None:
-        """Each once, however many workers give it."""
+        """Prints a process's warnings on standard error: each once, however many workers give it."""
         if process.stdout and select.select([process.stdout], [], [], 0)[0]:
             output = self._unread.get(process, b"") + os.read(process.stdout.fileno(), 1 << 16)
             while output.startswith(b"warning: ") and b"\n" in output:
                 line, _, output = output.partition(b"\n")
-                if (warning := line.decode(errors="replace")) not in self._warnings:
+                warning = line.decode(errors="replace")
+                if warning not in self._warnings:
                     self._warnings.add(warning)
                     print(warning, file=sys.stderr)
             self._unread[process] = output
 
 
 def _reap(process: Process) -> None:
-    children.stop(process, patience=15)
+    children.stop(process, patience=_STOP_SECONDS)
     if process.stdout:
         process.stdout.close()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from cnntune.cli.commands.remote import _search
+from cnntune.cli.lookup import find_search
 from cnntune.cli.output.printing import show
 from cnntune.cli.tracking.record import SearchRecord
 from cnntune.spec.errors import InputError, SetupError
@@ -30,10 +30,12 @@ def log_search(search: str, url: str | None, tensorboard: Path | None, mlflow: s
 
 
 def _find(search: str, url: str | None) -> SearchRecord:
-    # A search is often named after its data, so a folder of that name need not be meant.
-    file = Path(search, "search.json") if Path(search).is_dir() else Path(search)
+    file = Path(search)
+    if file.is_dir():
+        file /= "search.json"
+    # A search is often named after its data's folder, so only a folder with a search.json counts as results.
     if url or not (file.name.endswith(".json") and file.is_file()):
-        return SearchRecord.model_validate(_search(search, url).record())
+        return SearchRecord.model_validate(find_search(search, url).record())
     try:
         return SearchRecord.model_validate_json(file.read_bytes())
     except ValidationError:

@@ -13,15 +13,20 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
-_SEARCH, _RUN, _EPOCHS = "cnntune.search", "cnntune.run", "cnntune.epochs"
+# Tags by which a later call finds the runs that exist, and how many epochs each of them has.
+_SEARCH_TAG = "cnntune.search"
+_RUN_TAG = "cnntune.run"
+_EPOCHS_TAG = "cnntune.epochs"
 _STATUSES = {
     **dict.fromkeys(("queued", "running", "paused"), "RUNNING"),
     **dict.fromkeys(("failed", "diverged", "out_of_memory"), "FAILED"),
     "cancelled": "KILLED",
 }
+"""MLflow's status for the state of a trial or a search. Any other state is FINISHED."""
 
 
 def write_runs(search: SearchRecord, uri: str) -> None:
+    """Logs a search to the MLflow store or server at `uri`, in an experiment of the search's name."""
     # MLflow reads these as it loads. Otherwise it reports its use to its makers, and retries for minutes.
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
@@ -40,14 +45,17 @@ class _Experiment:
     def __init__(self, client: "MlflowClient", search: SearchRecord) -> None:
         self._client = client
         self._search = search
-        known = client.get_experiment_by_name(search.name)
-        self._id = known.experiment_id if known else client.create_experiment(search.name)
+        if known := client.get_experiment_by_name(search.name):
+            self._id = known.experiment_id
+        else:
+            self._id = client.create_experiment(search.name)
         self._runs: dict[str, Run] = {}
         token = None
         while True:
-            page = client.search_runs([self._id], f"tags.`{_SEARCH}` = '{search.id}'", page_token=token)
-            self._runs |= {run.data.tags[_RUN]: run for run in page}
-            if not (token := page.token):
+            page = client.search_runs([self._id], f"tags.`{_SEARCH_TAG}` = '{search.id}'", page_token=token)
+            self._runs |= {run.data.tags[_RUN_TAG]: run for run in page}
+            token = page.token
+            if not token:
                 break
 
     def write(self) -> None:
@@ -61,27 +69,35 @@ class _Experiment:
         self._close(parent, search.state, search.finished_at)
 
     def _write_trial(self, trial: Trial, parent: str) -> None:
-        started = trial.attempts[0].started_at if trial.attempts else self._search.created_at
+        started = self._search.created_at
+        ended = None
+        if trial.attempts:
+            started = trial.attempts[0].started_at
+            ended = trial.attempts[-1].finished_at
         run = self._run(f"trial-{trial.number:03}", started, {"mlflow.parentRunId": parent})
-        logged = int(run.data.tags.get(_EPOCHS, 0))
+        logged = int(run.data.tags.get(_EPOCHS_TAG, 0))
         curves = [
             (name, value, epoch.finished_at, epoch.epoch)
             for epoch in trial.epochs[logged:]
             for name, value in epoch.metrics.items()
         ]
         news = [metric for metric in self._summary(trial) if run.data.metrics.get(_key(metric[0])) != metric[1]]
-        tags = {"cnntune.state": trial.state, _EPOCHS: max(logged, len(trial.epochs))}
+        tags = {"cnntune.state": trial.state, _EPOCHS_TAG: max(logged, len(trial.epochs))}
         self._log(run.info.run_id, curves + news, trial.params, tags)
-        self._close(run.info.run_id, trial.state, trial.attempts[-1].finished_at if trial.attempts else None)
+        self._close(run.info.run_id, trial.state, ended)
 
     def _summary(self, trial: Trial) -> list[tuple[str, float, datetime, int]]:
         # MLflow shows the value with the highest step and time, and a new winner may have trained for fewer epochs.
-        when = self._search.finished_at or (trial.epochs[-1].finished_at if trial.epochs else self._search.created_at)
+        when = self._search.created_at
+        if self._search.finished_at:
+            when = self._search.finished_at
+        elif trial.epochs:
+            when = trial.epochs[-1].finished_at
         return [(name, value, when, 0) for name, value in self._search.summary(trial).items()]
 
     def _run(self, name: str, started: datetime, tags: dict[str, str]) -> "Run":
         return self._runs.get(name) or self._client.create_run(
-            self._id, _milliseconds(started), {_SEARCH: self._search.id, _RUN: name, **tags}, name
+            self._id, _milliseconds(started), {_SEARCH_TAG: self._search.id, _RUN_TAG: name, **tags}, name
         )
 
     def _log(
@@ -97,14 +113,16 @@ class _Experiment:
         )
 
     def _close(self, run_id: str, state: str, ended: datetime | None) -> None:
-        if (status := _STATUSES.get(state, "FINISHED")) == "RUNNING":
+        status = _STATUSES.get(state, "FINISHED")
+        if status == "RUNNING":
             self._client.update_run(run_id, status)
         else:
-            self._client.set_terminated(run_id, status, _milliseconds(ended) if ended else None)
+            end_time = _milliseconds(ended) if ended else None
+            self._client.set_terminated(run_id, status, end_time)
 
 
 def _key(name: str) -> str:
-    """MLflow takes few signs in a name, and none that could be a path out of a folder."""
+    """A name that MLflow accepts: it allows few punctuation marks, and nothing that reads as a path out of a folder."""
     return re.sub(r"[^\w\-. /]|^[./]|/(?=[./]|$)", "_", name)
 
 

@@ -24,4 +24,6 @@ class SearchRecord(SearchStatus):
 
 def flat(value: Any) -> str | float | bool:
     """A parameter's value as a tracker takes it."""
-    return value if isinstance(value, str | int | float) else json.dumps(value)
+    if isinstance(value, str | int | float):
+        return value
+    return json.dumps(value)

@@ -13,6 +13,7 @@ _SUFFIX = ".cnntune"
 
 
 def write_events(search: SearchRecord, logs: Path) -> None:
+    """Writes a search into a folder of its own under TensorBoard's log folder."""
     folder = logs / re.sub(r"[^\w-]+", "-", f"{search.name[:50]}-{search.id}")
     for trial in search.trials:
         run = folder / f"trial-{trial.number:03}"

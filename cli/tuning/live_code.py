@@ -26,7 +26,7 @@ sys.path.extend(folder for folder in {folders!r} if folder not in sys.path)
 {name} = cloudpickle.loads(Path(__file__).with_suffix(".pickle").read_bytes())
 '''
 _LOCK = type(threading.Lock())
-_FACTS_OF_A_DATASET = ("class_names", "file_paths", "element_spec")
+_KEPT_DATASET_ATTRIBUTES = ("class_names", "file_paths", "element_spec")
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -37,12 +37,13 @@ class _Pickler(cloudpickle.Pickler):
         # cloudpickle would drop the file's name, which errors need. Version 2 gives the same bytes in every run.
         if isinstance(value, CodeType):
             return marshal.loads, (marshal.dumps(value, 2),)
-        # A build function often reads `generator.num_classes` or `train_ds.class_names`, and neither can be pickled.
+        # A build function often reads `generator.num_classes` or `train_ds.class_names`. Such a generator holds a lock,
+        # and neither a lock nor a `tf.data.Dataset` can be pickled.
         if isinstance(value, _LOCK):
             return _new_lock, ()
         if hasattr(type(value), "as_numpy_iterator"):
-            facts = {name: getattr(value, name) for name in _FACTS_OF_A_DATASET if hasattr(value, name)}
-            return SimpleNamespace, (), facts
+            attributes = {name: getattr(value, name) for name in _KEPT_DATASET_ATTRIBUTES if hasattr(value, name)}
+            return SimpleNamespace, (), attributes
         return super().reducer_override(value)
 
 
@@ -51,7 +52,10 @@ def _new_lock() -> Any:
 
 
 def write_code(value: Any, name: str, argument: str, folder: Path) -> str:
-    """Returns what a spec names it by. `argument` is what the user gave it as."""
+    """Pickles a value into the folder, beside a Python file that loads it as `name`, and returns `file.py:name`.
+
+    `argument` is the argument by which the user gave the value, for an error to name.
+    """
     pickled = io.BytesIO()
     try:
         _Pickler(pickled).dump(value)

@@ -22,16 +22,18 @@ from cnntune.client.arrays import save_batches
 
 _POLL_SECONDS = 0.01
 _MOST_BYTES = 20 << 30
-_BLOCK = 256
+"""The disk that the draws may take. With less, late epochs are drawn again more often."""
+_BLOCK_SAMPLES = 256
 _FAILURE = "failure.txt"
 
 
 @contextmanager
 def drawing(epochs: EpochBatches, folder: Path) -> Iterator[None]:
-    """Serves the workers. An error of the user's source is raised here, in their own process."""
+    """Draws the epochs that workers ask for, during the block. An error of the user's source is raised at its end."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
-    is_over, errors = threading.Event(), list[Exception]()
+    is_over = threading.Event()
+    errors: list[Exception] = []
 
     def serve() -> None:
         try:
@@ -53,7 +55,7 @@ def drawing(epochs: EpochBatches, folder: Path) -> Iterator[None]:
 
 
 def pipeline_of(folder: Path, x: Any, y: Any) -> Callable[..., tf.data.Dataset]:
-    """For `training.pipeline`. `x` and `y` are one epoch's, and tell the shapes."""
+    """A `training.pipeline` that reads each epoch's draw. `x` and `y` are one epoch's, and give the shapes."""
     count = len(x)
     blocks = tuple(tf.TensorSpec([None, *values.shape[1:]]) for values in (x, y))
 
@@ -70,30 +72,37 @@ def pipeline_of(folder: Path, x: Any, y: Any) -> Callable[..., tf.data.Dataset]:
 
 
 def _serve(epochs: EpochBatches, folder: Path, is_over: threading.Event) -> None:
-    room, sizes = min(_MOST_BYTES, shutil.disk_usage(folder).free // 2), dict[tuple[int, Path], int]()
+    room = min(_MOST_BYTES, shutil.disk_usage(folder).free // 2)
+    sizes: dict[tuple[int, Path], int] = {}  # The bytes of each draw, by its epoch and its folder.
     while not is_over.wait(_POLL_SECONDS):
-        for wish in sorted(folder.glob("*.wanted"), key=lambda path: int(path.stem))[:1]:
-            if not any(folder.glob(f"{wish.stem}-*")):
-                # Every trial needs the early epochs. A late one that is wanted again is drawn afresh.
-                while sizes and sum(sizes.values()) > room:
-                    shutil.rmtree(max(sizes)[1])
-                    del sizes[max(sizes)]
-                (draft := folder / "draft").mkdir()
-                save_batches(epochs, "", draft)
-                done = draft.rename(folder / f"{wish.stem}-{uuid.uuid4().hex}")
-                sizes[int(wish.stem), done] = (done / "x.npy").stat().st_size
-            wish.unlink()
+        request = min(folder.glob("*.wanted"), key=lambda path: int(path.stem), default=None)
+        if request is None:
+            continue
+        epoch = int(request.stem)
+        if not any(folder.glob(f"{epoch}-*")):
+            # Every trial needs the early epochs, so the latest go first. One that is wanted again is drawn afresh.
+            while sizes and sum(sizes.values()) > room:
+                latest = max(sizes)
+                shutil.rmtree(latest[1])
+                del sizes[latest]
+            draft = folder / "draft"
+            draft.mkdir()
+            save_batches(epochs, "", draft)
+            draw = draft.rename(folder / f"{epoch}-{uuid.uuid4().hex}")
+            sizes[epoch, draw] = (draw / "x.npy").stat().st_size
+        request.unlink()
 
 
 def _read(folder_name: bytes, epoch: int, count: int) -> Iterator[tuple[Any, Any]]:
     x, y = _drawn(Path(folder_name.decode()), int(epoch))
-    for start in range(0, count, _BLOCK):
+    for start in range(0, count, _BLOCK_SAMPLES):
         # A draw that ends in a short batch may have a few samples less than the first had.
-        rows = np.arange(start, min(start + _BLOCK, count)) % len(x)
+        rows = np.arange(start, min(start + _BLOCK_SAMPLES, count)) % len(x)
         yield x[rows].astype(np.float32, copy=False), y[rows].astype(np.float32, copy=False)
 
 
 def _drawn(folder: Path, epoch: int) -> tuple[Any, Any]:
+    """Runs in a worker: asks for an epoch's samples and labels, and waits for them."""
     while not (folder / _FAILURE).exists():
         for draw in folder.glob(f"{epoch}-*"):
             with suppress(FileNotFoundError):

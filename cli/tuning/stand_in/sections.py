@@ -16,7 +16,7 @@ from cnntune.spec.objectives import direction_of
 def training_section(
     call: SearchCall, dataset: dict[str, Any], write: Callable[[Any, str], str], *, has_repeats: bool
 ) -> dict[str, Any]:
-    """For a hypermodel without its own `fit`. `write` sends a function to the workers under a name."""
+    """The `training` section for a hypermodel without its own `fit`. `write` sends a function to the workers."""
     section: dict[str, Any] = {"epochs": call.arguments.get("epochs", 1)}
     if weights := call.arguments.get("class_weight"):
         if "class_count" not in dataset:
@@ -32,6 +32,7 @@ def training_section(
 
 
 def _early_stopping(callback: Any) -> dict[str, Any] | None:
+    """The `training.early_stopping` that does just what the callback does, if there is one."""
     if type(callback) is not keras.callbacks.EarlyStopping or callback.baseline is not None:
         return None
     is_always_logged = callback.monitor.removeprefix("val_") == "loss" or callback.monitor == "val_accuracy"
@@ -49,15 +50,20 @@ def parameters_section(space: keras_tuner.HyperParameters) -> dict[str, Any]:
 def _searched(hp: Any) -> Any:
     if isinstance(hp, hp_types.Fixed):
         return hp.value
+    if isinstance(hp, hp_types.Boolean):
+        return {"values": [False, True]}
     is_range = isinstance(hp, hp_types.Int | hp_types.Float)
     if not is_range or hp.sampling == "reverse_log":
-        return {"values": [False, True] if isinstance(hp, hp_types.Boolean) else list(hp.values)}
-    step = {"step": hp.step} if hp.step else {}
-    return {"min": hp.min_value, "max": hp.max_value, "log": hp.sampling == "log", **step}
+        return {"values": list(hp.values)}
+    section = {"min": hp.min_value, "max": hp.max_value, "log": hp.sampling == "log"}
+    if hp.step:
+        section["step"] = hp.step
+    return section
 
 
 def hyperband_points(max_epochs: int, factor: float) -> int:
     """How many points one iteration of KerasTuner's Hyperband starts. Its other trials train those further."""
+    # The small addition keeps rounding from putting the logarithm of an exact power just below its whole number.
     brackets = int(math.log(max_epochs, factor) + 1e-9) + 1
     finalists = math.ceil(1 + math.log(max_epochs, factor))
     return sum(math.ceil(finalists / (bracket + 1) * factor**bracket) for bracket in range(brackets))

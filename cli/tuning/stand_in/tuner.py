@@ -1,4 +1,4 @@
-"""The class that scripts use."""
+"""`cnntune.Tuner`, the class that KerasTuner scripts use."""
 
 import tempfile
 from contextlib import ExitStack, suppress
@@ -25,24 +25,56 @@ from cnntune.spec.errors import ConflictError, InputError, SearchFailedError
 from cnntune.worker.training.sources.user_code.own_fit import has_own_fit
 from cnntune.worker.training.sources.weights import load_weights
 
-_USUAL_TRIALS, _KEPT_MODELS = 10, 10
-_OF_THEIR_POLICIES = {"num_initial_points", "alpha", "beta", "max_retries_per_trial", "max_consecutive_failed_trials"}
-"""They steer how KerasTuner picks and retries points, which is the very thing that is replaced."""
+_DEFAULT_TRIALS = 10
+"""KerasTuner's own default for `max_trials`."""
+_KEPT_MODELS = 10
+"""More would let `get_best_models` return more, and take more disk."""
+_IGNORED_ARGUMENTS = {"num_initial_points", "alpha", "beta", "max_retries_per_trial", "max_consecutive_failed_trials"}
+"""These steer how KerasTuner picks and retries points, which cnntune's own policy does in its place."""
 _HOOKS = (
     "pre_create_trial", "on_trial_begin", "on_trial_end", "on_epoch_begin", "on_epoch_end", "on_batch_begin",
     "on_batch_end", "save_model", "_build_and_fit_model",
 )  # fmt: skip
+"""Methods that a subclass may not override, since trials run in other processes, which never call them."""
 
 
 class Tuner(keras_tuner.Tuner):
     """Stands in for `keras_tuner.RandomSearch`, `Hyperband` and `BayesianOptimization`, and takes their arguments.
+    Trials run on this machine under cnntune's own policy, and can be watched in the dashboard.
 
-    Trials run on this machine's cores or GPUs under cnntune's own policy, and can be watched in the dashboard. Beyond
-    KerasTuner's arguments it takes `minutes`, a time budget; `workers`; and `algorithm`, as in a spec.
+    Args:
+        hypermodel: A function that takes `hp` and builds the model, or a `HyperModel`.
+        objective: The name of the metric that ranks the trials, or one `keras_tuner.Objective`.
+        max_trials: The most trials. Without it or `minutes`, there are as many as Hyperband would start if `max_epochs`
+            is given, and otherwise 10.
+        seed: Seeds the search.
+        hyperparameters: Fixed values or other ranges for parameters that the hypermodel declares.
+        tune_new_entries: Whether to search the parameters that `hyperparameters` leaves out.
+        allow_new_entries: Whether the hypermodel may declare parameters that `hyperparameters` leaves out.
+        max_epochs: The most epochs of a trial, in place of the `epochs` given to `search`.
+        factor: Hyperband's reduction factor. It sets only the default number of trials.
+        hyperband_iterations: Multiplies the default number of trials that `max_epochs` gives.
+        executions_per_trial: How many models each trial trains. Its score is their mean.
+        max_model_size: The most weights that a model may have.
+        optimizer: Replaces the optimizer that the hypermodel compiles with.
+        loss: Replaces the loss that the hypermodel compiles with.
+        metrics: Replaces the metrics that the hypermodel compiles with.
+        directory: The folder that holds the project's folder.
+        project_name: The project's folder. Results lie in its subfolder `cnntune`.
+        overwrite: Whether to delete that subfolder, and so start anew.
+        minutes: A time budget. KerasTuner has no such argument.
+        workers: How many workers to start. The default is one for each GPU or core.
+        algorithm: As `search.algorithm` in a spec.
+        **others: `num_initial_points`, `alpha`, `beta`, `max_retries_per_trial` and `max_consecutive_failed_trials` are
+            accepted, and have no effect. Any other must be None.
 
-    >>> tuner = cnntune.Tuner(build_model, objective="val_accuracy", max_trials=20)
-    >>> tuner.search(x, y, epochs=10, validation_split=0.2)
-    >>> model = tuner.get_best_models()[0]
+    Raises:
+        InputError: cnntune cannot honour an argument, or a subclass overrides a hook such as `on_epoch_end`.
+
+    Example:
+        >>> tuner = cnntune.Tuner(build_model, objective="val_accuracy", max_trials=20)
+        >>> tuner.search(x, y, epochs=10, validation_split=0.2)
+        >>> model = tuner.get_best_models()[0]
     """
 
     def __init__(
@@ -74,10 +106,13 @@ class Tuner(keras_tuner.Tuner):
         self._refuse_what_cannot_be_honoured(hypermodel, objective, others)
         _leave_gpu_memory_to_workers()
         if max_trials is None and minutes is None:
-            points = sections.hyperband_points(max_epochs, factor) * hyperband_iterations if max_epochs else None
-            max_trials = points or _USUAL_TRIALS
-        self._parameters = sections.parameters_section(hyperparameters) if hyperparameters else {}
-        self._max_epochs, self._workers, self._input_shape = max_epochs, workers, list[int]()
+            max_trials = _default_trials(max_epochs, factor, hyperband_iterations)
+        self._parameters = {}
+        if hyperparameters:
+            self._parameters = sections.parameters_section(hyperparameters)
+        self._max_epochs = max_epochs
+        self._workers = workers
+        self._input_shape: list[int] = []
         self._options = {"algorithm": algorithm, "max_minutes": minutes, "seed": seed, "max_parameters": max_model_size}
         oracle = RankingOracle(objective, max_trials, hyperparameters, allow_new_entries, tune_new_entries)
         # In a folder of its own, so that `overwrite` leaves alone what KerasTuner itself found in this project.
@@ -89,36 +124,83 @@ class Tuner(keras_tuner.Tuner):
         self._sent = SentModel(self.hypermodel, compiled_with, tunes_new_entries=tune_new_entries)
 
     def search(self, *args: Any, **kwargs: Any) -> None:
-        """Takes the arguments of `model.fit`, or of the hypermodel's own `fit`. Ctrl-C ends it with the best so far.
+        """Runs the search with the arguments of `model.fit`, or of the hypermodel's own `fit`. Ctrl-C ends it with the
+        best so far, and the same call goes on with a search that was interrupted.
 
-        Called again with the same model, data and arguments, it goes on where it was interrupted.
+        Args:
+            *args: Usually `x` and `y`, or batches of both.
+            **kwargs: Such as `epochs`, `validation_data`, `validation_split`, `batch_size`, `class_weight`, `callbacks`
+                and `verbose`.
+
+        Raises:
+            InputError: cnntune cannot honour an argument, such as `sample_weight`.
+            SearchFailedError: No trial gave a score.
+
+        Example:
+            >>> tuner.search(x, y, epochs=10, validation_data=(x_val, y_val))
         """
-        own_fit = self.hypermodel.fit if has_own_fit(self.hypermodel) or self._has_own_run_trial else None
-        call = SearchCall.of(args, kwargs | ({"epochs": self._max_epochs} if self._max_epochs else {}), own_fit)
-        folder, is_shown = Path(self.project_dir).absolute(), call.arguments.get("verbose", 1) != 0
+        own_fit = None
+        if has_own_fit(self.hypermodel) or self._has_own_run_trial:
+            own_fit = self.hypermodel.fit
+        hyperband_values = {}
+        if self._max_epochs:
+            kwargs["epochs"] = self._max_epochs
+            # Scripts that were written for Hyperband read these from a trial's hyperparameters.
+            hyperband_values = {"tuner/epochs": self._max_epochs, "tuner/initial_epoch": 0}
+        call = SearchCall.of(args, kwargs, own_fit)
+        folder = Path(self.project_dir).absolute()
+        is_shown = call.arguments.get("verbose", 1) != 0
         with ExitStack() as stack:
             # First, so that the workers load TensorFlow while the data is saved.
             client = stack.enter_context(Client.local(folder / "home", self._workers, progress=is_shown))
             data = SavedData.of(call, Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder))))
-            spec = load_spec(self._document(call, data, folder, has_own_fit=own_fit is not None))
+            spec = load_spec(self._spec_document(call, data, folder, has_own_fit=own_fit is not None))
             if data.changing:
                 stack.enter_context(draws.drawing(data.changing, folder / "draws"))
             search = find_or_start(client, spec, folder / "home", fresh=False, anew="Give overwrite=True")
-            self._check_split(client.dataset(search.status(brief=True).dataset_id).origin, data)
+            self._report_split(client.dataset(search.status(brief=True).dataset_id).origin, data)
             if is_shown:
                 say(f"Dashboard: {client.dashboard}")
-            if (status := finished(search).status(brief=True)).best is None:
+            status = finished(search).status(brief=True)
+            if status.best is None:
                 raise SearchFailedError(f"The search was {status.state} before any trial had a score.")
-            hyperbands = {"tuner/epochs": self._max_epochs, "tuner/initial_epoch": 0} if self._max_epochs else {}
-            take_over(self, search, folder / "home", hyperbands)
+            take_over(self, search, folder / "home", hyperband_values)
 
     def run_trial(self, trial: Any, *args: Any, **kwargs: Any) -> Any:
-        """Only a subclass's own `run_trial` calls this, in a worker."""
+        """Builds and fits one trial's model. Only a subclass's own `run_trial` calls this, in a worker.
+
+        Args:
+            trial: The KerasTuner trial, with its `hyperparameters`.
+            *args: Passed on to the hypermodel's `fit`.
+            **kwargs: Passed on to the hypermodel's `fit`.
+
+        Returns:
+            What that `fit` returns, which is usually a Keras `History`.
+
+        Example:
+            >>> class BatchTuner(cnntune.Tuner):
+            ...     def run_trial(self, trial, *args, **kwargs):
+            ...         kwargs["batch_size"] = trial.hyperparameters.Choice("batch_size", [32, 64])
+            ...         return super().run_trial(trial, *args, **kwargs)
+        """
         hp = trial.hyperparameters
         return self.hypermodel.fit(hp, self.hypermodel.build(hp), *args, **kwargs)
 
     def load_model(self, trial: Any) -> keras.Model:
-        """As the hypermodel builds and compiles it, with the weights of the trial's best epoch."""
+        """Loads a trial's model as the hypermodel builds and compiles it, with the weights of its best epoch.
+
+        Args:
+            trial: One of the best ten trials, from `tuner.oracle`.
+
+        Returns:
+            The `keras.Model`.
+
+        Raises:
+            ConflictError: The trial's weights were not kept.
+
+        Example:
+            >>> model = tuner.load_model(tuner.oracle.get_best_trials(1)[0])
+        """
         file = Path(self.get_trial_dir(trial.trial_id), WEIGHTS)
         if not file.exists():
             raise ConflictError(f"Trial {trial.trial_id} has no model. Those of the best {_KEPT_MODELS} are kept.")
@@ -130,9 +212,26 @@ class Tuner(keras_tuner.Tuner):
         return model
 
     def get_state(self) -> dict[str, Any]:
+        """Gets what the tuner saves in its project beside the trials. KerasTuner's `save` calls this.
+
+        Returns:
+            A dict of plain JSON values.
+
+        Example:
+            >>> tuner.get_state()
+            {'format': 1, 'input_shape': [28, 28, 1]}
+        """
         return {"format": 1, "input_shape": self._input_shape}
 
     def set_state(self, state: dict[str, Any]) -> None:
+        """Restores what `get_state` gave. KerasTuner's `reload` calls this.
+
+        Args:
+            state: The dict from `get_state`.
+
+        Example:
+            >>> tuner.set_state(tuner.get_state())
+        """
         self._input_shape = state["input_shape"]
 
     @property
@@ -140,7 +239,7 @@ class Tuner(keras_tuner.Tuner):
         return type(self).run_trial is not Tuner.run_trial
 
     def _refuse_what_cannot_be_honoured(self, hypermodel: Any, objective: Any, others: dict[str, Any]) -> None:
-        for name in others.keys() - _OF_THEIR_POLICIES:
+        for name in others.keys() - _IGNORED_ARGUMENTS:
             if others[name] is not None:
                 raise InputError("cnntune.Tuner cannot honour this argument. Remove it.", name)
         for name in _HOOKS:
@@ -151,18 +250,20 @@ class Tuner(keras_tuner.Tuner):
         if isinstance(objective, list):
             raise InputError("Give one objective, such as a metric that adds the others.", "objective")
 
-    def _document(self, call: SearchCall, data: SavedData, folder: Path, *, has_own_fit: bool) -> dict[str, Any]:
+    def _spec_document(self, call: SearchCall, data: SavedData, folder: Path, *, has_own_fit: bool) -> dict[str, Any]:
         def write(code: Any, name: str) -> str:
             return write_code(code, name, name, folder)
 
-        x, objective = data.training("x"), self.oracle.objective
+        x = data.training("x")
+        objective = self.oracle.objective
         self._input_shape = list(x.shape[1:])
         dataset = data.section(self._sent.build(self.oracle.get_space()))
         hypermodel: keras_tuner.HyperModel = self._sent
         if has_own_fit and data.changing:
             raise InputError("An own `fit` or `run_trial` gets the same samples in each epoch. Augment in there.", "x")
         if has_own_fit:
-            hypermodel = SentModelWithFit(self._sent, call, data, type(self) if self._has_own_run_trial else None)
+            own_tuner = type(self) if self._has_own_run_trial else None
+            hypermodel = SentModelWithFit(self._sent, call, data, own_tuner)
             training = {}
         else:
             training = sections.training_section(call, dataset, write, has_repeats=self.executions_per_trial > 1)
@@ -178,7 +279,8 @@ class Tuner(keras_tuner.Tuner):
             "search": {key: value for key, value in search.items() if value is not None},
         }
 
-    def _check_split(self, origin: str, data: SavedData) -> None:
+    def _report_split(self, origin: str, data: SavedData) -> None:
+        """Tells the user when the trials are not compared on validation data of their own."""
         if not data.has_validation:
             say("No validation data was given, so a fifth of the samples is held out to compare the trials on.")
         elif "drawn" in origin:
@@ -187,8 +289,14 @@ class Tuner(keras_tuner.Tuner):
             say("Most validation samples are training samples too, so a fifth of all is held out in their place.")
 
 
+def _default_trials(max_epochs: int | None, factor: float, hyperband_iterations: int) -> int:
+    if not max_epochs:
+        return _DEFAULT_TRIALS
+    return sections.hyperband_points(max_epochs, factor) * hyperband_iterations or _DEFAULT_TRIALS
+
+
 def _leave_gpu_memory_to_workers() -> None:
-    """The first model that is built here would otherwise take all of it. Once one has been, it is too late."""
+    """Stops this process's first model from taking all of a GPU's memory. It has no effect once a model is built."""
     for gpu in tf.config.list_physical_devices("GPU"):
         with suppress(RuntimeError):
             tf.config.experimental.set_memory_growth(gpu, True)
