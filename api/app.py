@@ -15,9 +15,14 @@ from cnntune.api.service import Service
 from cnntune.runtime.home import home_token
 from cnntune.runtime.settings import Settings
 
+ROUTERS = [
+    resource.router
+    for resource in (datasets, searches, trials, results, models, review, insights, operations, dashboard)
+]
+
 
 def create_app(settings: Settings) -> FastAPI:
-    """The home must have been prepared, and the database migrated."""
+    """Makes the API and the dashboard. The home must have been prepared, and the database migrated."""
     service = Service(settings)
     service.database.require_current()
 
@@ -43,8 +48,8 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.state.service = service
     app.state.owner = Owner(settings.home, home_token(settings.home))
-    for resource in (datasets, searches, trials, results, models, review, insights, operations, dashboard):
-        app.include_router(resource.router)
+    for router in ROUTERS:
+        app.include_router(router)
     problems.answer_errors(app)
     app.add_middleware(Guard, database=service.database, owner=app.state.owner)
     return app

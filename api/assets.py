@@ -14,7 +14,7 @@ MEDIA_TYPES = {".css": "text/css", ".html": "text/html", ".js": "text/javascript
 
 @cache
 def asset_paths() -> dict[str, Path]:
-    """By name. Nothing else is ever served."""
+    """The path of each of the dashboard's files, by its name. No other file is ever served."""
     plotly = find_spec("plotly")
     if plotly is None or plotly.origin is None:
         raise SetupError("The dashboard needs the plotly package. Install cnntune with its `server` extra.")
@@ -24,16 +24,21 @@ def asset_paths() -> dict[str, Path]:
 
 def asset_text(name: str) -> str:
     text = asset_paths()[name].read_text(encoding="utf-8")
-    return text.replace("</head>", f"{_preloads()}{_map_style_guards()}</head>") if name == "index.html" else text
+    if name == "index.html":
+        return text.replace("</head>", f"{_preloads()}{_map_style_guards()}</head>")
+    return text
 
 
 def _preloads() -> str:
-    """The browser would otherwise find the modules one level of imports at a time."""
+    """Links to every module. Without them, the browser would find the modules one level of imports at a time."""
     modules = (name for name in asset_paths() if "/" in name)
     return "".join(f'<link rel="modulepreload" href="static/{name}">' for name in modules)
 
 
 def _map_style_guards() -> str:
-    """Plotly inlines styles for maps, which the content security policy would refuse, unless their id is taken."""
+    """Empty elements with the ids of Plotly's styles for maps.
+
+    Plotly inlines each such style unless its id is taken, and the content security policy would refuse that.
+    """
     ids = re.findall(r'getElementById\("([0-9a-f]{64})"\)', asset_text(PLOTLY))
     return "".join(f'<template id="{each}"></template>' for each in ids)

@@ -23,7 +23,7 @@ def keep(service: Service, file: Path) -> str:
 
 
 def local_path(service: Service, reference: str, field: str) -> Path:
-    """A request can name only an attachment, and never a path on the server."""
+    """The file of an attachment. A request can name only a `sha256:HEX`, and never a path on the server."""
     try:
         if _REFERENCE.fullmatch(reference):
             return service.packs.folder(attachment_folder(reference)) / ATTACHMENT

@@ -16,9 +16,9 @@ from cnntune.spec.errors import UnavailableError
 from cnntune.spec.wire.greeting import GREETING_PATH, Greeting, proof_of
 
 _REREAD_SECONDS = 1.0
-"""So a revoked token works for this long at most."""
+"""How often the tokens are read from the database, and so how long a revoked one can still work."""
 _PUBLIC = ("/", "/docs", "/openapi.json", "/healthz")
-"""With the dashboard's files, these tell nothing of what is stored."""
+"""The routes that need no token. Like the dashboard's files, they tell nothing of what is stored."""
 _DASHBOARD_FILES = "/static/"
 _SIGN_IN_PATH = "/v1/sign-in"
 _NEEDS_TOKEN = (
@@ -28,7 +28,7 @@ _NEEDS_TOKEN = (
 
 
 class Guard:
-    """Middleware. A request that passes has `state.role`, which is None on a public route without a token."""
+    """The middleware that checks tokens. It sets `request.state.role`: None on a public route without a token."""
 
     def __init__(self, app: ASGIApp, database: Database, owner: Owner) -> None:
         self._app = app
@@ -49,7 +49,7 @@ class Guard:
         await (answer or self._app)(scope, receive, send)
 
     async def _own_answer(self, request: Request) -> Response | None:
-        """None lets the request through to its route."""
+        """A refusal, a greeting or a sign-in's answer. None lets the request through to its route."""
         path = request.scope["path"]
         if "\0" in path or b"%00" in request.scope["query_string"]:
             return problem(400, "The address holds a NUL character.")
@@ -105,8 +105,11 @@ class Guard:
 
 
 def _secret(request: Request) -> str:
+    """The request's bearer token, or "" if it has none."""
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-    return secret.strip() if scheme.lower() == "bearer" else ""
+    if scheme.lower() != "bearer":
+        return ""
+    return secret.strip()
 
 
 def _digest(request: Request) -> str:
@@ -114,8 +117,9 @@ def _digest(request: Request) -> str:
 
 
 def _is_local(request: Request) -> bool:
-    """It comes from this machine, and not from a web page elsewhere that makes the user's browser call this server."""
-    host, origin = request.headers.get("host", ""), request.headers.get("origin")
+    """Whether a request comes from this machine, and not from a foreign web page through the user's browser."""
+    host = request.headers.get("host", "")
+    origin = request.headers.get("origin")
     try:
         named = urlsplit(f"//{host}").hostname or ""
     except ValueError:

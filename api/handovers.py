@@ -26,6 +26,7 @@ _CHOSEN_FROM_THE_DATA = ("image_size", "color", "background", "window", "audio")
 
 
 def write_handover(service: Service, search_id: str, path: Path) -> None:
+    """Writes `handover.npz`: the search's spec, its split, its winner's weights and answers, and its corrections."""
     import numpy as np
 
     from cnntune.dataset.packed.handover import Handover, Summary
@@ -36,19 +37,23 @@ def write_handover(service: Service, search_id: str, path: Path) -> None:
     search = with_winner(service, search_id)
     assert search.best is not None
     with service.database.read() as session:
-        plan, winner = plan_of(session, search), trial_row(session, search_id, search.best.number)
+        plan = plan_of(session, search)
+        winner = trial_row(session, search_id, search.best.number)
     try:
         data = PackedSet.open(service.packs.folder(files.pack_key(service.database, search.dataset_id)))
     except FileNotFoundError:
         raise ConflictError("The store no longer holds this search's data set.") from None
-    section, weights, record = plan.spec.dataset, {}, None
+    section = plan.spec.dataset
+    weights = {}
+    record = None
     # Without the weights or the answers, the next search still has the split and the winner's values.
     with suppress(FileNotFoundError), scratch(service.store) as copy:
         download(service.store, str(winner.weights_key), copy)
         weights = dict(np.load(copy, allow_pickle=False))
     with suppress(FileNotFoundError), scratch(service.store) as copy:
         download(service.store, str(search.model_key), copy)
-        record = SampleRecord.read(copy) if search.exported == search.best else None
+        if search.exported == search.best:
+            record = SampleRecord.read(copy)
     summary = Summary(
         search_id=search_id,
         spec=plan.spec.document(),
@@ -59,12 +64,19 @@ def write_handover(service: Service, search_id: str, path: Path) -> None:
         paths=sources_in(data.folder, len(data.y)),
     )
     sides = data.split(section.validation, section.test, section.seed).sides(len(data.y))
-    rows, outputs = (record.scored_rows, record.outputs) if record else (np.empty(0, np.intp), np.empty(0))
+    rows = np.empty(0, np.intp)
+    outputs = np.empty(0)
+    if record:
+        rows = record.scored_rows
+        outputs = record.outputs
     Handover(summary, data.digests, sides, rows, outputs, weights).write(path)
 
 
 def continuing(service: Service, spec: SearchSpec) -> tuple[SearchSpec, "Summary"]:
-    """The spec with what it takes over, and with its handover's hash in place of a search's id."""
+    """Fills in a spec from the search that it continues, and returns it with that search's summary.
+
+    The new spec names the handover by its hash, in place of a search's id.
+    """
     from cnntune.dataset.packed.handover import Handover
 
     reference = _attached(service, str(spec.search.continue_from))
@@ -72,7 +84,7 @@ def continuing(service: Service, spec: SearchSpec) -> tuple[SearchSpec, "Summary
     chosen = earlier.data.options.model_dump(mode="json", include=set(_CHOSEN_FROM_THE_DATA), exclude_none=True)
     document = continued(spec.document(), earlier.spec | {"dataset": chosen | earlier.spec["dataset"]})
     document["dataset"]["sides_from"] = document["search"]["continue_from"] = reference
-    # Those that were saved since the handover was written, such as in the dashboard, hold the earlier ones too.
+    # Corrections that were saved after the handover was written, as in the dashboard, include the handover's own.
     corrections = reviews.saved_corrections(service, earlier.search_id) or earlier.corrections
     if corrections:
         own = reviews.attached_corrections(service, spec.dataset.corrections)
@@ -86,7 +98,7 @@ def starting_at_winner(given: SearchSpec, spec: SearchSpec, info: DatasetInfo, e
     if info.task != earlier.data.task:
         raise InputError(f"That search was for {earlier.data.task}, and this data is for {info.task}.", _FIELD)
     if info.rules.is_exclusive and info.positive_class is None:
-        # They were for two classes, and now there are more.
+        # The earlier search's threshold and positive class were for two classes, and this data has more.
         for section, key in (("search", "threshold"), ("dataset", "positive")):
             if key not in given.document().get(section, {}):
                 document[section].pop(key, None)
@@ -98,6 +110,7 @@ def starting_at_winner(given: SearchSpec, spec: SearchSpec, info: DatasetInfo, e
 
 
 def _attached(service: Service, reference: str) -> str:
+    """The hash of the handover that a reference means. For a search's id, the handover is first written and stored."""
     if reference.startswith("sha256:"):
         return reference
     try:

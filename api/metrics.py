@@ -14,6 +14,7 @@ CONTENT_TYPE = CONTENT_TYPE_LATEST
 
 
 def exposition(service: Service, workers: Sequence[WorkerStatus]) -> bytes:
+    """The gauges, in Prometheus' text format."""
     with service.database.read() as session:
         searches = listings.state_counts(session)
         waiting, longest_wait = listings.backlog(session)

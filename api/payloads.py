@@ -1,4 +1,4 @@
-"""Rows as payloads."""
+"""Turns the database's rows into the payloads that the API sends."""
 
 from collections.abc import Callable, Sequence
 
@@ -18,15 +18,22 @@ from cnntune.spec.wire.payloads import SearchStatus, Trial
 
 
 def dataset_payloads(session: Session, datasets: Sequence[DatasetRow], *omitted: str) -> list[StoredDataset]:
-    """`omitted` are fields that may be long."""
-    names, payloads = dataset_names.of(session, datasets), []
+    """Describes data sets. The `omitted` fields, which may be long, are left empty."""
+    names = dataset_names.of(session, datasets)
+    payloads = []
     for dataset in datasets:
-        info, failure = dataset.info or {}, dataset.error and import_error(dataset.error)
-        failure_faults = dataset.error and dataset.error["faults"]
-        fields = {**info, **vars(dataset), "names": names[dataset.id], "class_count": len(info.get("classes", ()))}
-        fields |= {"name": dataset_names.title(session, dataset), "listed": dataset.owner_id is None}
-        if failure:
-            fields |= {"error": str(failure), "error_status": status_of(failure), "faults": failure_faults}
+        info = dataset.info or {}
+        fields = {
+            **info,
+            **vars(dataset),
+            "name": dataset_names.title(session, dataset),
+            "names": names[dataset.id],
+            "listed": dataset.owner_id is None,
+            "class_count": len(info.get("classes", ())),
+        }
+        if dataset.error:
+            failure = import_error(dataset.error)
+            fields |= {"error": str(failure), "error_status": status_of(failure), "faults": dataset.error["faults"]}
         payloads.append(StoredDataset.model_validate({key: fields[key] for key in fields if key not in omitted}))
     return payloads
 
@@ -34,31 +41,31 @@ def dataset_payloads(session: Session, datasets: Sequence[DatasetRow], *omitted:
 def search_payloads(
     session: Session, searches: Sequence[SearchRow], lack_of_room: Callable[[], str | None]
 ) -> list[SearchStatus]:
-    """With only the summary of each one's test results."""
+    """Describes searches, with only the scores of each one's test results."""
     at = now(session)
     stalled = {search.pool for search in searches if search.active and "running" not in search.trial_states}
     alive = {pool: workers.alive(session, pool, at) for pool in stalled}
-    return [
-        SearchStatus.model_validate(
-            {
-                **vars(search),
-                "stop_reason": search.stop_reason if search.state.ended else None,
-                # On a full disk, nobody may be able to write that to the database.
-                "waiting_for": (search.active and lack_of_room()) or _waiting_for(search, alive.get(search.pool)),
-                "maximize": search.maximize,
-                "trial_count": search.trial_count,
-                "seconds": seconds_used(search, at),
-                **_evaluation(search),
-                "delivery": search.delivery if search.exported == search.best else None,
-                "margin": search.best and margin(search.objective, search.best.score, search.samples),
-            }
-        )
-        for search in searches
-    ]
+    statuses = []
+    for search in searches:
+        fields = {
+            **vars(search),
+            "waiting_for": _waiting_for(search, alive.get(search.pool), lack_of_room),
+            "maximize": search.maximize,
+            "trial_count": search.trial_count,
+            "seconds": seconds_used(search, at),
+            **_delivered(search),
+            "margin": search.best and margin(search.objective, search.best.score, search.samples),
+        }
+        if not search.state.ended:
+            fields["stop_reason"] = None
+        statuses.append(SearchStatus.model_validate(fields))
+    return statuses
 
 
 def trial_payloads(session: Session, trials: Sequence[TrialRow], *, with_epochs: bool = True) -> list[Trial]:
-    epochs = epochs_of(session, trials) if with_epochs else {}
+    epochs = {}
+    if with_epochs:
+        epochs = epochs_of(session, trials)
     return [
         Trial.model_validate(
             {
@@ -71,14 +78,26 @@ def trial_payloads(session: Session, trials: Sequence[TrialRow], *, with_epochs:
     ]
 
 
-def _evaluation(search: SearchRow) -> dict[str, Json | None]:
-    """It goes under the name of the split that it was made on."""
-    summary = search.test if search.exported == search.best else None
-    return {"test": None, (summary or {}).get("split", "test"): summary}
+def _delivered(search: SearchRow) -> dict[str, Json | None]:
+    """The fields about the exported model. They are empty unless that model is the present best one."""
+    fields: dict[str, Json | None] = {"delivery": None, "test": None}
+    if search.exported == search.best:
+        fields["delivery"] = search.delivery
+        # The report goes under `test` or `validation`: the side that it was made on.
+        fields[(search.test or {}).get("split", "test")] = search.test
+    return fields
 
 
-def _waiting_for(search: SearchRow, alive: list[WorkerRow] | None) -> str | None:
-    if alive is None or not search.active:
+def _waiting_for(
+    search: SearchRow, alive: list[WorkerRow] | None, lack_of_room: Callable[[], str | None]
+) -> str | None:
+    """Why an active search is not training. `alive` is None if no search of its pool is held up."""
+    if not search.active:
+        return None
+    # The API looks for a full disk itself, since a worker may be unable to write that to the database.
+    if full_disk := lack_of_room():
+        return full_disk
+    if alive is None:
         return None
     if not alive:
         return "No worker is running. Start one with `cnntune worker`."
@@ -87,4 +106,8 @@ def _waiting_for(search: SearchRow, alive: list[WorkerRow] | None) -> str | None
     if not any(worker.device for worker in alive):
         return "The workers are loading TensorFlow."
     is_refitting = search.stop_reason and search.best and SearchOptions(**search.spec.get("search", {})).refits
-    return obstacles.waiting_for(search, alive) or ("Training the winner on all the data." if is_refitting else None)
+    if obstacle := obstacles.waiting_for(search, alive):
+        return obstacle
+    if is_refitting:
+        return "Training the winner on all the data."
+    return None

@@ -13,17 +13,20 @@ from cnntune.spec.sections.search import SearchSpec
 def with_weights_at_hand(
     service: Service, spec: SearchSpec, dataset: DatasetRow, *, download: bool
 ) -> tuple[SearchSpec, list[str]]:
-    """The spec and any warning. Without weights, one that names a backbone is refused, and any other does without.
+    """Checks that the search's pretrained weights can be had, and returns the spec and any warning.
 
-    With `download` they are put in the store now, before the search's clock starts. A mere check only asks for them.
+    If they cannot, a spec that names a backbone is refused, and any other is changed to train from scratch. With
+    `download` they are put in the store now, before the search's time starts to count.
     """
     named = spec.backbones()
     info = DatasetInfo.model_validate(dataset.info)
     names = backbones.default_backbones(spec, info)
     if names and deployment.has_teacher(spec, info):
         names.append(deployment.TEACHER)
+    if not names and named:
+        names = list(named.names)
     try:
-        for name in names or (named.names if named else ()):
+        for name in names:
             weights.check_available(name, service.store, service.settings.weights)
             if download:
                 weights.share(name, service.store, service.settings.weights)
@@ -45,7 +48,9 @@ def wants_unlabelled(spec: SearchSpec, info: DatasetInfo) -> bool:
 
 
 def image_size(spec: SearchSpec, info: DatasetInfo) -> tuple[int, int] | None:
-    """None where the search has no backbones."""
+    """The size of photos that suits the search's backbones, or None if it has none."""
     if named := spec.backbones():
         return backbones.image_size(spec, info, named.highest_resolution or info.shape[0])
-    return backbones.image_size(spec, info) if backbones.default_backbones(spec, info) else None
+    if backbones.default_backbones(spec, info):
+        return backbones.image_size(spec, info)
+    return None

@@ -27,18 +27,23 @@ log = logging.getLogger(__name__)
 def problem(
     status: int, detail: str, faults: Sequence[Fault] = (), headers: Mapping[str, str] | None = None
 ) -> Response:
+    """An answer that holds a problem document."""
     document = ProblemDocument(title=HTTPStatus(status).phrase, status=status, detail=detail, errors=list(faults))
-    retry = {"Retry-After": "1"} if status == HTTPStatus.SERVICE_UNAVAILABLE else {}
+    retry = {}
+    if status == HTTPStatus.SERVICE_UNAVAILABLE:
+        retry["Retry-After"] = "1"
     return Response(json.dumps(document.model_dump()), status, {**retry, **(headers or {})}, MEDIA_TYPE)
 
 
 def answer_errors(app: FastAPI) -> None:
+    """Makes the app answer every exception with a problem document."""
     for kind in (CnntuneError, RequestValidationError, HTTPException, OSError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _answer)
 
 
 async def _answer(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
+        # FastAPI starts each place with "query", "path" or "body", which users need not see.
         located = [{**each, "loc": each["loc"][1:] or ("body",)} for each in error.errors()]
         error = InputError(faults=faults_of(located, dict.fromkeys(each["loc"][0] for each in located)))
     if isinstance(error, InputError):

@@ -6,14 +6,19 @@ from dataclasses import dataclass
 import yaml
 
 _DEEPEST = 64
+"""Reading stops at this depth of nesting, so that a malformed text cannot take long."""
 
 
 @dataclass
 class _Collection:
+    """A YAML list or mapping that is being read."""
+
     place: str
     is_list: bool
     seen: int = 0
+    """How many of its nodes have been read. In a mapping, keys and values alternate."""
     child: str = ""
+    """The place of its latest item."""
 
 
 def lines_of(text: str) -> dict[str, int]:
@@ -25,8 +30,11 @@ def lines_of(text: str) -> dict[str, int]:
             if isinstance(event, yaml.CollectionEndEvent):
                 above.pop()
             elif isinstance(event, yaml.NodeEvent):
-                place = _next_place(above[-1], event) if above else ""
-                lines.setdefault(place, event.start_mark.line + 1 if event.start_mark else 1)
+                place = ""
+                if above:
+                    place = _next_place(above[-1], event)
+                line = event.start_mark.line if event.start_mark else 0
+                lines.setdefault(place, line + 1)
                 if isinstance(event, yaml.CollectionStartEvent):
                     above.append(_Collection(place, isinstance(event, yaml.SequenceStartEvent)))
             if len(above) > _DEEPEST:

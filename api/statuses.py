@@ -16,16 +16,19 @@ from cnntune.spec.wire.reports import Evaluation
 
 _MEDIA_TYPE = "application/json"
 _CHUNK_BYTES = 1 << 20
+"""The size of a streamed answer's pieces. An answer with fewer cells than this is sent whole."""
 
 
 def brief_status(service: Service, search_id: str) -> SearchStatus:
+    """A search with only the scores of its test results."""
     with service.database.read() as session:
         return search_payloads(session, [search_row(session, search_id)], service.lack_of_room)[0]
 
 
 def with_details(service: Service, status: SearchStatus) -> SearchStatus:
     """Adds the matrix's cells, the classes' reports and the mistakes."""
-    if (summary := status.evaluation) is None:
+    summary = status.evaluation
+    if summary is None:
         return status
     with service.database.read() as session:
         details = evaluations.details(session, status.id)
@@ -33,15 +36,19 @@ def with_details(service: Service, status: SearchStatus) -> SearchStatus:
 
 
 def status_answer(service: Service, search_id: str, detail: Detail, code: int = 200) -> Response:
+    """One search as an HTTP answer with this status `code`."""
     status = brief_status(service, search_id)
     return _answer(_status_json(service, status, detail), [status], detail, code)
 
 
 def page_answer(service: Service, statuses: list[SearchStatus], next_cursor: str | None, detail: Detail) -> Response:
+    """A page of searches as an HTTP answer."""
+
     def parts() -> Iterator[bytes]:
         yield b'{"items":['
         for index, status in enumerate(statuses):
-            yield b"," if index else b""
+            if index:
+                yield b","
             yield from _status_json(service, status, detail)
         yield b'],"next_cursor":%b}' % to_json(next_cursor)
 
@@ -56,7 +63,9 @@ def _answer(parts: Iterator[bytes], statuses: Sequence[SearchStatus], detail: De
 
 
 def _status_json(service: Service, status: SearchStatus, detail: Detail) -> Iterator[bytes]:
-    status = status if detail == "brief" else with_details(service, status)
+    """A search's JSON in pieces. The dense matrix is spliced in as text, in place of each object's closing brace."""
+    if detail != "brief":
+        status = with_details(service, status)
     if detail != "full" or status.test is None or not status.test.confusion_cells:
         yield status.model_dump_json().encode()
         return
@@ -67,17 +76,20 @@ def _status_json(service: Service, status: SearchStatus, detail: Detail) -> Iter
 
 
 def _dense_rows(cells: Iterable[tuple[int, int, int]], size: int) -> Iterator[bytes]:
-    """Runs of zeros are made as text, so the work grows with the cells and not with the matrix."""
+    """The matrix's rows as JSON. Runs of zeros are made as text, so the work grows with the cells that are not 0."""
     rows = defaultdict(list)
     for true, predicted, count in sorted(cells):
         rows[true].append((predicted, count))
     for true in range(size):
-        text, written = bytearray(), 0
+        text = bytearray()
+        written = 0
         for predicted, count in rows[true]:
             text += b"0," * (predicted - written) + b"%d," % count
             written = predicted + 1
         text += b"0," * (size - written)
-        yield b"%b[%b]" % (b"," if true else b"", bytes(text[:-1]))
+        if true:
+            yield b","
+        yield b"[%b]" % bytes(text[:-1])
 
 
 def _in_chunks(parts: Iterable[bytes]) -> Iterator[bytes]:

@@ -21,40 +21,48 @@ from cnntune.spec.sections.search import SearchOptions
 from cnntune.spec.wire.model_card import CARD_NAME
 
 _EXPORT_WAIT_SECONDS = 45
+"""How long a request waits for a worker's export before it answers 503."""
 _DEPLOY_WAIT_SECONDS = 180
+"""The same where the worker also has to convert and measure the file of `search.deploy`."""
 _CACHED_FILES = 8
+"""Local copies of a remote store's models. More would save downloads, and take more disk."""
+_SHA256_DIGITS = 64
+_MODEL_HASH_DIGITS = 24
 
 
 def with_winner(service: Service, search_id: str) -> SearchRow:
+    """The search's row. Raises ConflictError if no trial has a score."""
     with service.database.read() as session:
         search = search_row(session, search_id)
     if search.best is None:
-        raise ConflictError(
-            f"This {search.state} search has no model: no trial has a score{'' if search.state.ended else ' yet'}."
-        )
+        yet = "" if search.state.ended else " yet"
+        raise ConflictError(f"This {search.state} search has no model: no trial has a score{yet}.")
     return search
 
 
 async def winner_model(service: Service, search_id: str) -> Path:
+    """The `.keras` file of the best model so far. If need be, it waits for a worker to export that."""
     search = await run_in_threadpool(with_winner, service, search_id)
     if search.exported == search.best and search.model_key:
         if model := await run_in_threadpool(_whole_model, service, search.model_key, search.revision):
             return model
         await run_in_threadpool(chores.forget_model, service.database, search_id, search.model_key)
     search = await _after_export(service, search_id, None)
-    sound = search.model_key and (search.exported == search.best or not search.error)
-    model = await run_in_threadpool(_whole_model, service, str(search.model_key), search.revision) if sound else None
-    if model is None:
-        raise ConflictError(f"The model could not be exported. {search.error or 'Do all machines use one store?'}")
-    return model
+    # If the export worked, its model will do, even where a better trial has turned up since.
+    if search.model_key and (search.exported == search.best or not search.error):
+        model = await run_in_threadpool(_whole_model, service, search.model_key, search.revision)
+        if model:
+            return model
+    raise ConflictError(f"The model could not be exported. {search.error or 'Do all machines use one store?'}")
 
 
 async def trial_model(service: Service, search_id: str, number: int) -> Path:
-    """The trial at its best epoch, by itself: never an ensemble, nor a refit."""
+    """The `.keras` file of one trial at its best epoch, by itself: never an ensemble, nor a refit."""
 
     def look() -> Path | None:
         with service.database.read() as session:
-            trial, kept = trial_row(session, search_id, number), files.kept_models(search_row(session, search_id))
+            trial = trial_row(session, search_id, number)
+            kept = files.kept_models(search_row(session, search_id))
         if trial.score is None:
             raise ConflictError(f"Trial {number} has no score, and so no model.")
         model = _whole_model(service, exports.trial_model_key(search_id, number, trial.best_epoch), 0)
@@ -80,13 +88,16 @@ async def deployed_file(service: Service, search_id: str, kind: str, trial: int 
         return None
 
     def look() -> Path | None:
-        """Without the file, the Keras model is forgotten too, so that both are made again."""
+        """The file, if it is stored. Otherwise the Keras model is dropped too, so that both are made again."""
         with service.database.read() as session:
             row = search_row(session, search_id)
             epoch = trial and trial_row(session, search_id, trial).best_epoch
-        key = exports.trial_model_key(search_id, trial, epoch) if trial else str(row.model_key)
+        key = str(row.model_key)
+        if trial:
+            key = exports.trial_model_key(search_id, trial, epoch)
         with suppress(FileNotFoundError):
-            if (file := _local(service, exports.deployed_key(key, deploy), row.revision)).exists():
+            file = _local(service, exports.deployed_key(key, deploy), row.revision)
+            if file.exists():
                 return file
         if trial:
             service.store.delete(key)
@@ -94,8 +105,12 @@ async def deployed_file(service: Service, search_id: str, kind: str, trial: int 
             chores.forget_model(service.database, search_id, key)
         return None
 
+    # If the first look finds no file, the second round has it exported again.
     for _ in range(2):
-        await (trial_model(service, search_id, trial) if trial else winner_model(service, search_id))
+        if trial:
+            await trial_model(service, search_id, trial)
+        else:
+            await winner_model(service, search_id)
         if file := await run_in_threadpool(look):
             return file
     raise ConflictError(f"This model could not be written as a {deploy.title}. `cnntune export` shows the cause.")
@@ -104,31 +119,39 @@ async def deployed_file(service: Service, search_id: str, kind: str, trial: int 
 def converted(service: Service, search_id: str, model: Path, suffix: str, *, int8: bool) -> Path:
     """The model as `.onnx` or `.tflite`. A conversion is slow, so it is stored, under a name that holds its hash."""
     try:
-        checksum = _sha256(model)[:24]
+        checksum = _sha256(model)[:_MODEL_HASH_DIGITS]
     except FileNotFoundError:
         raise NotFoundError("The model was deleted while it was in use.") from None
+    ending = f"-int8{suffix}" if int8 else suffix
     # Equal requests wait here for the first one's file.
-    with FileLock(service.settings.home / "runs" / f"converting-{checksum}{'-int8' * int8}{suffix}.lock"):
-        return _converted(service, exports.exports_folder(search_id), model, checksum, suffix, int8=int8)
+    with FileLock(service.settings.home / "runs" / f"converting-{checksum}{ending}.lock"):
+        folder = exports.exports_folder(search_id)
+        stem = f"{folder}/{checksum}-"
+        if stored := _stored_conversion(service, folder, stem, ending):
+            return stored
+        with scratch(service.store, suffix) as draft:
+            service.models.convert(model, draft, int8=int8)
+            key = f"{stem}{_sha256(draft)}{ending}"
+            service.store.put(key, draft)
+        return _local(service, key, 0)
 
 
-def _converted(service: Service, folder: str, model: Path, checksum: str, suffix: str, *, int8: bool) -> Path:
-    stem, ending = f"{folder}/{checksum}-", f"{'-int8' * int8}{suffix}"
+def _stored_conversion(service: Service, folder: str, stem: str, ending: str) -> Path | None:
+    """An earlier conversion, whose key is the stem, its own hash and the ending. A damaged one is deleted."""
     for key in service.store.keys(folder):
-        if key.startswith(stem) and key[len(stem) + 64 :] == ending:
+        if key.startswith(stem) and key[len(stem) + _SHA256_DIGITS :] == ending:
             with suppress(FileNotFoundError):
-                if key == f"{stem}{_sha256(file := _local(service, key, 0))}{ending}":
+                file = _local(service, key, 0)
+                if key == f"{stem}{_sha256(file)}{ending}":
                     return file
                 file.unlink()
             service.store.delete(key)
-    with scratch(service.store, suffix) as draft:
-        service.models.convert(model, draft, int8=int8)
-        key = f"{stem}{_sha256(draft)}{ending}"
-        service.store.put(key, draft)
-    return _local(service, key, 0)
+    return None
 
 
 async def _after_export(service: Service, search_id: str, trial: int | None) -> SearchRow:
+    """Asks for an export of the winner or of a trial, waits for it, and returns the search's row."""
+
     def ask() -> None:
         searches.want_export(service.database, search_id, service.settings.pool, trial)
         service.refill()
@@ -139,11 +162,15 @@ async def _after_export(service: Service, search_id: str, trial: int | None) -> 
         if not search.export_wanted and trial in search.wanted_models and not search.error:
             ask()
             return None
-        return None if search.export_wanted else search
+        if search.export_wanted:
+            return None
+        return search
 
     await run_in_threadpool(ask)
     spec = (await run_in_threadpool(with_winner, service, search_id)).spec
-    seconds = _DEPLOY_WAIT_SECONDS if "deploy" in spec.get("search", {}) else _EXPORT_WAIT_SECONDS
+    seconds = _EXPORT_WAIT_SECONDS
+    if "deploy" in spec.get("search", {}):
+        seconds = _DEPLOY_WAIT_SECONDS
     try:
         return await asyncio.wait_for(poll(look), seconds)
     except TimeoutError:
@@ -152,12 +179,14 @@ async def _after_export(service: Service, search_id: str, trial: int | None) -> 
 
 
 def _whole_model(service: Service, key: str, revision: int) -> Path | None:
+    """A stored model as a local file, or None if it is missing or damaged."""
     try:
         path = _local(service, key, revision)
     except FileNotFoundError:
         return None
     with suppress(FileNotFoundError):
-        if _is_whole(path, (status := path.stat()).st_size, status.st_ctime_ns):
+        status = path.stat()
+        if _is_whole(path, status.st_size, status.st_ctime_ns):
             return path
     if not service.store.local_path(key):
         path.unlink(missing_ok=True)
@@ -166,7 +195,7 @@ def _whole_model(service: Service, key: str, revision: int) -> Path | None:
 
 @lru_cache(maxsize=64)
 def _is_whole(model: Path, *_version: int) -> bool:
-    """Reading a large model takes longer than a prediction, so it is read again only once it has changed."""
+    """Checks the archive. That takes longer than a prediction, so the answer is cached until `_version` changes."""
     # The card is written last, and every entry has a checksum.
     damage = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError)
     with suppress(*damage), zipfile.ZipFile(model) as archive:
@@ -175,7 +204,11 @@ def _is_whole(model: Path, *_version: int) -> bool:
 
 
 def _local(service: Service, key: str, revision: int) -> Path:
-    """In place, or one of a few copies from a remote store. A key's content may change with the search's revision."""
+    """A stored file's own path, or a cached copy from a remote store.
+
+    A key's content may change with the search's `revision`, so that is in the copy's name. It is 0 for a key whose
+    content never changes.
+    """
     if in_place := service.store.local_path(key):
         return in_place
     folder = service.settings.home / "cache" / "models"

@@ -25,15 +25,22 @@ from cnntune.spec.sections.dataset import ATTACHED_OPTIONS
 from cnntune.spec.states import ImportState
 
 _AT_ONCE = 2
+"""Imports that one API process runs together. Each uses every core, so more would only slow the others."""
 _TIDYING_SECONDS = 600
+"""The time between two looks for files that can be freed."""
 _IDLE_SECONDS = 3600
+"""How long a view or a refused upload is kept while nothing uses it."""
 
 log = logging.getLogger(__name__)
 
 
 class Importer:
+    """Claims waiting imports from the database, and runs each in a child process that a thread watches."""
+
     def __init__(self, settings: Settings, database: Database, store: Store) -> None:
-        self._settings, self._database, self._store = settings, database, store
+        self._settings = settings
+        self._database = database
+        self._store = store
         self._running: dict[DatasetRow, threading.Thread] = {}
         self._processes: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
@@ -46,7 +53,9 @@ class Importer:
             self._running = {dataset: thread for dataset, thread in self._running.items() if thread.is_alive()}
             for dataset in self._running:
                 self._update(dataset)
-            free = 0 if self._closed else _AT_ONCE - len(self._running)
+            free = _AT_ONCE - len(self._running)
+            if self._closed:
+                free = 0
             for dataset in datasets.claim_imports(self._database, self._settings.lease_seconds, free):
                 self._running[dataset] = threading.Thread(target=self._run, args=(dataset,), daemon=True)
                 self._running[dataset].start()
@@ -55,11 +64,13 @@ class Importer:
                 threading.Thread(target=self._tidy, daemon=True).start()
 
     def free(self, freed: datasets.Freed) -> None:
+        """Deletes the packed sets, uploads and attachments that no data set needs any more."""
         uploads = [upload_key(content) for content in freed.contents if content.startswith("sha256:")]
         for key in (*freed.pack_keys, *uploads, *map(attachment_folder, freed.attachments)):
             self._store.delete(key)
 
     def close(self) -> None:
+        """Kills the running imports, which are then left for another process to take."""
         self._closed = True
         for process in list(self._processes):
             _kill_group(process)
@@ -67,6 +78,7 @@ class Importer:
             thread.join(5)
 
     def _update(self, dataset: DatasetRow, **values: object) -> bool:
+        """Renews the import's lease and sets these values. False if the import is no longer this process's."""
         return datasets.update_import(self._database, dataset, self._settings.lease_seconds, **values)
 
     def _tidy(self) -> None:
@@ -87,15 +99,19 @@ class Importer:
                     # A process that writes to a mapped file on a full disk is killed, and cannot say why.
                     disk_full = outcome.get("disk_full") or lack_of_room(folder)
             except OSError as error:
-                outcome, disk_full = _failure(f"The import failed: {error}"), is_disk_full(error)
-            # Only now, with the draft deleted, is there room to record that.
+                outcome = _failure(f"The import failed: {error}")
+                disk_full = is_disk_full(error)
+            # Only now, with the draft deleted, is there room to record the failure.
             if disk_full:
                 outcome = _failure(f"{no_room_message(self._store.scratch_folder.parent)} Then import it again.")
-            self._give_up(dataset, outcome | {"disk_full": True} if disk_full else outcome)
+                outcome["disk_full"] = True
+            self._give_up(dataset, outcome)
 
     def _pack(self, dataset: DatasetRow, folder: Path) -> dict[str, Any]:
-        order = {
-            "source": (source := self._source(dataset, folder)),
+        """Runs the child, and returns its last message: `info` or `faults`. Empty if it ended without one."""
+        source = self._source(dataset, folder)
+        arguments = {
+            "source": source,
             "options": self._with_attachments(dataset.options, folder),
             "limits": self._settings.limits.model_dump(),
             "destination": str(folder / "pack"),
@@ -103,7 +119,7 @@ class Importer:
         }
         process = children.start_module(
             "cnntune.api.imports.process",
-            json.dumps(order),
+            json.dumps(arguments),
             stdout=subprocess.PIPE,
             start_new_session=True,
             env={**os.environ, "TMPDIR": str(folder)},
@@ -128,6 +144,7 @@ class Importer:
                 process.stdout.close()
 
     def _source(self, dataset: DatasetRow, folder: Path) -> str:
+        """What the child reads: `builtin:NAME`, or a local path, to which an upload is fetched if need be."""
         if not dataset.content.startswith("sha256:"):
             return dataset.path or dataset.content
         key = upload_key(dataset.content)
@@ -154,14 +171,19 @@ class Importer:
                 download(self._store, keys[name], copy / name)
         except FileNotFoundError:
             return None
-        return str(copy) if {layout.INFO, layout.SPLIT, layout.SOURCES} <= keys.keys() else None
+        if not {layout.INFO, layout.SPLIT, layout.SOURCES} <= keys.keys():
+            return None
+        return str(copy)
 
     def _keep(self, dataset: DatasetRow, info: dict[str, Any], pack: Path) -> None:
         key = f"packs/{dataset.id}-{pack.parent.name[:8]}"
         self._store.put(key, pack)
-        stands = self._update(dataset, state=ImportState.READY, info=info, pack_key=key)
-        if unused := dataset.pack_key if stands else key:
-            self._store.delete(unused)
+        if not self._update(dataset, state=ImportState.READY, info=info, pack_key=key):
+            # The data set was deleted meanwhile, or another process has taken its import over.
+            self._store.delete(key)
+        elif dataset.pack_key:
+            # This import replaces a damaged packed set.
+            self._store.delete(dataset.pack_key)
 
     def _give_up(self, dataset: DatasetRow, failure: dict[str, Any]) -> None:
         if failure:

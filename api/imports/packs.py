@@ -25,14 +25,16 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _HEADER_BYTES = 512
+"""Enough for the header of any `.npy` file of a packed set."""
 
 
 class _StoredArray(NamedTuple):
-    """An `.npy` file in the store."""
+    """An `.npy` file in the store, of which single rows can be fetched."""
 
     store: Store
     key: str
     start: int
+    """The offset of the first row, in bytes."""
     shape: tuple[int, ...]
     type: "dtype[Any]"
 
@@ -41,8 +43,10 @@ class _StoredArray(NamedTuple):
         from numpy.lib import format as npy
 
         header = io.BytesIO(store.read(key, 0, _HEADER_BYTES))
-        read = npy.read_array_header_1_0 if npy.read_magic(header) == (1, 0) else npy.read_array_header_2_0
-        shape, _, kind = read(header)
+        if npy.read_magic(header) == (1, 0):
+            shape, _, kind = npy.read_array_header_1_0(header)
+        else:
+            shape, _, kind = npy.read_array_header_2_0(header)
         return cls(store, key, header.tell(), shape, kind)
 
     @property
@@ -60,6 +64,7 @@ class _StoredArray(NamedTuple):
 
 
 def has_source(store: Store, dataset: DatasetRow) -> bool:
+    """Whether the data set could be imported again: it is not an upload, or the store still holds that."""
     try:
         return not dataset.content.startswith("sha256:") or store.size(upload_key(dataset.content)) > 0
     except FileNotFoundError:
@@ -67,7 +72,10 @@ def has_source(store: Store, dataset: DatasetRow) -> bool:
 
 
 def mend_if_damaged(service: Service, dataset: DatasetRow) -> bool:
-    """Returns whether it is being imported again. Raises ConflictError if it would have to be, and cannot."""
+    """Imports a data set again if its packed set is damaged, and returns whether it did.
+
+    Raises ConflictError if the packed set is damaged and cannot be made again.
+    """
     if _is_whole(service.store, str(dataset.pack_key)):
         return False
     if not has_source(service.store, dataset):
@@ -80,6 +88,7 @@ def mend_if_damaged(service: Service, dataset: DatasetRow) -> bool:
 
 
 def sample_picture(service: Service, dataset: DatasetRow, index: int) -> bytes:
+    """One sample as a PNG."""
     from cnntune.dataset.packed.preview import picture
     from cnntune.dataset.packed.reader import PackedSet
 
@@ -89,13 +98,14 @@ def sample_picture(service: Service, dataset: DatasetRow, index: int) -> bytes:
 
 @contextmanager
 def pack_with(service: Service, dataset: DatasetRow, index: int) -> Iterator[tuple[Path, int]]:
-    """A local pack that holds the sample, and its index there. From a remote store, no more than it is fetched."""
+    """Yields a local packed set that holds a sample, and its index there. From a remote store, only it is fetched."""
     import numpy as np
 
     if in_place := service.store.local_path(str(dataset.pack_key)):
         yield in_place, index
         return
-    info, first, end = DatasetInfo.model_validate(dataset.info), index, index + 1
+    info = DatasetInfo.model_validate(dataset.info)
+    first, end = index, index + 1
     if info.kind == "sequences":
         first, end = _StoredArray.open(service.store, f"{dataset.pack_key}/{layout.OFFSETS}").rows(index, 2).tolist()
     values = _StoredArray.open(service.store, f"{dataset.pack_key}/{layout.X}").rows(first, end - first)
@@ -108,6 +118,7 @@ def pack_with(service: Service, dataset: DatasetRow, index: int) -> Iterator[tup
 
 
 def labels(service: Service, dataset: DatasetRow) -> "NDArray[Any]":
+    """All the data set's encoded labels, memory-mapped."""
     import numpy as np
 
     mapped: NDArray[Any] = np.load(service.packs.folder(str(dataset.pack_key), [layout.Y]) / layout.Y, mmap_mode="r")
@@ -115,19 +126,19 @@ def labels(service: Service, dataset: DatasetRow) -> "NDArray[Any]":
 
 
 def examples(service: Service, dataset: DatasetRow, task: TaskName, classes: int, each: int) -> list[list[int]]:
-    """The first few samples of each class or tag."""
+    """The indices of the first `each` samples of every class or tag."""
     import numpy as np
 
     from cnntune.dataset.labelling.encoded import LABELS
 
-    samples, kinds = LABELS[task](labels(service, dataset), {}).memberships()
-    order = np.argsort(kinds, kind="stable")
-    starts = np.searchsorted(kinds[order], np.arange(classes + 1))
+    samples, class_numbers = LABELS[task](labels(service, dataset), {}).memberships()
+    order = np.argsort(class_numbers, kind="stable")
+    starts = np.searchsorted(class_numbers[order], np.arange(classes + 1))
     return [samples[order[start:end][:each]].tolist() for start, end in pairwise(starts)]
 
 
 def across_targets(targets: "NDArray[Any]", count: int) -> list[int]:
-    """Samples from the lowest first target to the highest."""
+    """The indices of `count` samples, evenly spread by rank from the lowest first target to the highest."""
     import numpy as np
 
     places = np.unique(np.linspace(0, len(targets) - 1, count).round().astype(int))
@@ -135,10 +146,11 @@ def across_targets(targets: "NDArray[Any]", count: int) -> list[int]:
 
 
 def training_statistics(service: Service, dataset: DatasetRow, train: "NDArray[Any]") -> Statistics:
-    """Of the samples at `train`. Only the rows that are measured are fetched."""
+    """The statistics of the samples at `train`. Only the rows that are measured are fetched."""
     from cnntune.dataset.packed.statistics import measure
 
-    info, offsets = DatasetInfo.model_validate(dataset.info), None
+    info = DatasetInfo.model_validate(dataset.info)
+    offsets = None
     if info.kind == "sequences":
         offsets = _StoredArray.open(service.store, f"{dataset.pack_key}/{layout.OFFSETS}").rows(0, info.samples + 1)
     samples = _StoredArray.open(service.store, f"{dataset.pack_key}/{layout.X}")

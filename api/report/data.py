@@ -13,13 +13,16 @@ from cnntune.spec.errors import CnntuneError
 from cnntune.spec.wire.payloads import SearchStatus, Trial
 from cnntune.spec.wire.reports import Evaluation
 
+# More of either would make the report's file larger.
 _DETAILED_TRIALS = 10
 _PICTURES = 24
+_NO_LIMIT = 2**30
 
 
 def snapshot(service: Service, search_id: str, *, importance: bool) -> dict[str, Any]:
+    """Every answer that the dashboard needs to show a search, by its address under /v1."""
     search = with_details(service, brief_status(service, search_id))
-    trials = trial_page(service, search_id, after=0, limit=2**30, cursor="0", epochs=False)
+    trials = trial_page(service, search_id, after=0, limit=_NO_LIMIT, cursor="0", epochs=False)
     base = f"searches/{search_id}"
     return {
         base: search,
@@ -32,7 +35,7 @@ def snapshot(service: Service, search_id: str, *, importance: bool) -> dict[str,
 
 
 def _worth_detail(search: SearchStatus, trials: list[Trial]) -> list[int]:
-    """The best, and the first that broke."""
+    """The numbers of the best trials, and of the first ones that broke."""
     sign = -1 if search.maximize else 1
     ranked = sorted((sign * trial.score, trial.number) for trial in trials if trial.score is not None)
     broken = [trial.number for trial in trials if trial.state.broken]
@@ -40,16 +43,18 @@ def _worth_detail(search: SearchStatus, trials: list[Trial]) -> list[int]:
 
 
 def _shown_samples(evaluation: Evaluation) -> set[int]:
-    return {each.sample for each in evaluation.mistakes[:_PICTURES]} | {
-        each.sample for each in evaluation.suspects[:_PICTURES]
-    }
+    mistakes = {each.sample for each in evaluation.mistakes[:_PICTURES]}
+    suspects = {each.sample for each in evaluation.suspects[:_PICTURES]}
+    return mistakes | suspects
 
 
 def _pictures(service: Service, search: SearchStatus) -> dict[str, str]:
+    if search.evaluation is None:
+        return {}
     pictures = {}
     # A report is still worth having when the data set's files are out of reach.
     with suppress(CnntuneError, OSError):
-        for sample in _shown_samples(search.evaluation) if search.evaluation else ():
+        for sample in _shown_samples(search.evaluation):
             png = base64.b64encode(get_picture(service, search.dataset_id, sample).body).decode()
             pictures[f"datasets/{search.dataset_id}/samples/{sample}/picture"] = f"data:image/png;base64,{png}"
     return pictures

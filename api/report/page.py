@@ -34,6 +34,7 @@ _PAGE = """<!doctype html>
 
 
 def report_html(search_id: str, snapshot: dict[str, Any]) -> str:
+    """The report's page. Its content security policy allows only its own scripts, and no network."""
     scripts = {
         "plotly": asset_text(PLOTLY),
         "imports": json.dumps({"imports": _modules()}),
@@ -51,7 +52,7 @@ def report_html(search_id: str, snapshot: dict[str, Any]) -> str:
 
 
 def _modules() -> dict[str, str]:
-    """Each module that the entry needs, as a data URL. Those have no folder, so imports become bare names."""
+    """Each module that the entry needs, as a data URL. A data URL has no folder, so imports become bare names."""
     modules: dict[str, str] = {}
     wanted = [_ENTRY]
     while wanted:
@@ -64,6 +65,8 @@ def _modules() -> dict[str, str]:
 
 
 def _with_bare_imports(name: str) -> tuple[str, list[str]]:
+    """A module's source with each relative import replaced by a name, and those names."""
+
     def bare(found: re.Match[str]) -> str:
         return posixpath.normpath(posixpath.join(posixpath.dirname(name), found[0]))
 

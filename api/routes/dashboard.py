@@ -11,6 +11,7 @@ from fastapi.responses import HTMLResponse
 from cnntune.api.assets import MEDIA_TYPES, asset_paths, asset_text
 from cnntune.api.report.data import snapshot
 from cnntune.api.report.page import report_html
+from cnntune.api.routes.parameters import SearchId
 from cnntune.api.service import TheService
 from cnntune.spec.errors import NotFoundError
 
@@ -40,27 +41,32 @@ def get_asset(request: Request, name: str) -> Response:
     path = asset_paths().get(name)
     if path is None:
         raise NotFoundError("The dashboard has no such file.")
-    tag, packed = _packed(name, path.stat().st_mtime_ns)
+    tag, compressed = _compressed(name, path.stat().st_mtime_ns)
     headers = {**_HEADERS, "ETag": tag}
     if request.headers.get("if-none-match") == tag:
         return Response(status_code=304, headers=headers)
     if "gzip" in request.headers.get("accept-encoding", ""):
-        return Response(packed, headers={**headers, "Content-Encoding": "gzip"}, media_type=MEDIA_TYPES[path.suffix])
+        return Response(
+            compressed, headers={**headers, "Content-Encoding": "gzip"}, media_type=MEDIA_TYPES[path.suffix]
+        )
     return Response(asset_text(name), headers=headers, media_type=MEDIA_TYPES[path.suffix])
 
 
 @router.get("/v1/searches/{search_id}/report.html", response_class=HTMLResponse, tags=["results"])
 def download_report(
     service: TheService,
-    search_id: str,
+    search_id: SearchId,
     importance: Annotated[bool, Query(description="True adds the parameters' importance, which is slower.")] = False,
 ) -> HTMLResponse:
-    """The search's pages of the dashboard as one file, which opens with no server and no network."""
+    """Downloads the report: the search's pages of the dashboard as one file, which opens with no server and
+    no network.
+    """
     page = report_html(search_id, snapshot(service, search_id, importance=importance))
     return HTMLResponse(page, headers={"Content-Disposition": 'attachment; filename="report.html"'})
 
 
 @lru_cache(maxsize=128)
-def _packed(name: str, _changed_at: int) -> tuple[str, bytes]:
+def _compressed(name: str, _changed_at: int) -> tuple[str, bytes]:
+    """A file's ETag and its gzipped content. The time of its last change is only there to renew the cache."""
     content = asset_text(name).encode()
     return f'W/"{hashlib.sha256(content).hexdigest()[:32]}"', gzip.compress(content, compresslevel=3)

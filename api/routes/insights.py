@@ -7,6 +7,7 @@ from fastapi import APIRouter, Body, Query, Request, Response
 
 from cnntune.api.report.importance import Importance, TrialOutcome, comparable_scores, importances
 from cnntune.api.report.ranges import Edge, edges
+from cnntune.api.routes.parameters import SearchId
 from cnntune.api.routes.results import get_best_spec
 from cnntune.api.service import Service, TheService
 from cnntune.api.spec_lines import lines_of
@@ -22,25 +23,33 @@ router = APIRouter(prefix="/v1", tags=["insights"])
 
 
 class YamlResponse(Response):
+    """An answer whose text is YAML."""
+
     media_type = "application/yaml"
 
 
 class Insights(Payload):
+    """What a search's trials tell about its space."""
+
     revision: int
+    """The search's revision when this was worked out."""
     trials: int
-    """How many trials these rest on."""
+    """How many trials it rests on."""
     importance: list[Importance] | None
     """Largest first. Empty while there are too few trials, and None if it was not asked for."""
     edges: list[Edge]
+    """Hints on ranges that look too narrow, or in which training diverges."""
 
 
 @router.get("/searches/{search_id}/insights")
 def get_insights(
     service: TheService,
-    search_id: str,
-    importance: Annotated[bool, Query(description="False leaves it out, which is quicker.")] = True,
+    search_id: SearchId,
+    importance: Annotated[
+        bool, Query(description="False leaves out the parameters' importance, which is quicker.")
+    ] = True,
 ) -> Insights:
-    """Which parameters decide the score, and which ranges look too narrow."""
+    """Tells which parameters decide the score, and which ranges look too narrow or make training diverge."""
     with service.database.read() as session:
         revision = revision_of(session, search_id)
     return _insights(service, search_id, revision, importance)
@@ -49,10 +58,10 @@ def get_insights(
 @router.get("/searches/{search_id}/spec.yaml", response_class=YamlResponse)
 def get_spec_text(
     service: TheService,
-    search_id: str,
-    best: Annotated[bool, Query(description="With the winner's values fixed.")] = False,
+    search_id: SearchId,
+    best: Annotated[bool, Query(description="True fixes each parameter at the winner's value.")] = False,
 ) -> str:
-    """The search's complete spec."""
+    """Gives the search's complete spec, as YAML."""
     if best:
         return write_yaml(get_best_spec(service, search_id))
     with service.database.read() as session:
@@ -61,13 +70,15 @@ def get_spec_text(
 
 @router.post("/spec/complete", response_class=YamlResponse)
 async def complete_spec_text(request: Request, service: TheService) -> str:
-    """Takes a spec, and gives it back with the template, the budget and the seed filled in."""
+    """Gives the spec in the body back as YAML, with its template, budget and seed filled in."""
     return write_yaml((await read_submission(service, request)).report.spec)
 
 
 @router.post("/spec/lines")
 def get_spec_lines(text: Annotated[str, Body(embed=True, max_length=MAX_BYTES)]) -> dict[str, int]:
-    """The line of each place in a spec's text, for showing errors where they are."""
+    """Gives the line of each place in a spec's text, for showing errors where they are. The body is `{"text":
+    SPEC}`.
+    """
     return lines_of(text)
 
 
@@ -78,9 +89,7 @@ def _insights(service: Service, search_id: str, revision: int, with_importance: 
         rows = listings.outcomes(session, search_id)
     space = Space.model_validate(search.space or {})
     scored = comparable_scores([TrialOutcome(*row) for row in rows], maximize=search.maximize)
-    return Insights(
-        revision=revision,
-        trials=len(scored),
-        importance=importances(space, scored) if with_importance else None,
-        edges=edges(space, scored),
-    )
+    importance = None
+    if with_importance:
+        importance = importances(space, scored)
+    return Insights(revision=revision, trials=len(scored), importance=importance, edges=edges(space, scored))

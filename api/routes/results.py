@@ -1,11 +1,12 @@
 """What a search has found: its tables of trials, samples and mistakes, its Pareto front and the winner as a spec."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 
 from cnntune.api.payloads import trial_payloads
 from cnntune.api.report.spreadsheet import mistakes_csv, trials_csv
+from cnntune.api.routes.parameters import SearchId
 from cnntune.api.service import TheService
 from cnntune.api.statuses import brief_status, with_details
 from cnntune.api.stored_models import with_winner
@@ -20,7 +21,8 @@ router = APIRouter(prefix="/v1/searches/{search_id}", tags=["results"])
 
 
 @router.get("/trials.csv", response_class=Response)
-def download_trials(service: TheService, search_id: str) -> Response:
+def download_trials(service: TheService, search_id: SearchId) -> Response:
+    """Downloads a table with a row for each trial: its state, score, size and parameters."""
     with service.database.read() as session:
         space = search_row(session, search_id).space or {"parameters": []}
         trials = changed_trials(session, search_id)
@@ -29,15 +31,18 @@ def download_trials(service: TheService, search_id: str) -> Response:
 
 
 @router.get("/mistakes.csv", response_class=Response)
-def download_mistakes(service: TheService, search_id: str) -> Response:
-    """The winner's mistakes on the test split, the most confident first. It has no rows until the search has ended."""
+def download_mistakes(service: TheService, search_id: SearchId) -> Response:
+    """Downloads a table of the winner's 1,000 most confident mistakes on the test split, with their file or row. It has
+    no rows until the search has ended.
+    """
     evaluation = with_details(service, brief_status(service, search_id)).evaluation
-    return as_table(mistakes_csv(evaluation.mistakes if evaluation else ()), "mistakes.csv")
+    mistakes = evaluation.mistakes if evaluation else ()
+    return as_table(mistakes_csv(mistakes), "mistakes.csv")
 
 
 @router.get("/samples.csv", response_class=Response)
-def download_samples(service: TheService, search_id: str) -> Response:
-    """Each sample's path, label, side and group, as this search divides them."""
+def download_samples(service: TheService, search_id: SearchId) -> Response:
+    """Downloads a table of each sample's path, label, side and group, as this search divides them."""
     from cnntune.dataset.packed.roster import ROSTER_FILES, roster_csv
 
     with service.database.read() as session:
@@ -50,8 +55,18 @@ def download_samples(service: TheService, search_id: str) -> Response:
 
 
 @router.get("/pareto")
-def get_pareto_front(service: TheService, search_id: str, cost: Cost = "parameter_count") -> Page[Trial]:
-    """The trials that no other beats in both score and cost, cheapest first."""
+def get_pareto_front(
+    service: TheService,
+    search_id: SearchId,
+    cost: Annotated[
+        Cost,
+        Query(
+            description="What to weigh the score against: `parameter_count`, `flops`, `inference_ms`, "
+            "`file_megabytes` or `file_milliseconds`."
+        ),
+    ] = "parameter_count",
+) -> Page[Trial]:
+    """Lists the trials that no other beats in both score and cost, cheapest first."""
     with service.database.read() as session:
         search = search_row(session, search_id)
         trials = trial_payloads(session, changed_trials(session, search_id), with_epochs=False)
@@ -59,8 +74,8 @@ def get_pareto_front(service: TheService, search_id: str, cost: Cost = "paramete
 
 
 @router.get("/best-spec")
-def get_best_spec(service: TheService, search_id: str) -> dict[str, Any]:
-    """A spec with the winner's values fixed."""
+def get_best_spec(service: TheService, search_id: SearchId) -> dict[str, Any]:
+    """Gives a spec with the winner's values fixed, as JSON."""
     search = with_winner(service, search_id)
     assert search.best is not None
     with service.database.read() as session:
@@ -71,4 +86,5 @@ def get_best_spec(service: TheService, search_id: str) -> dict[str, Any]:
 
 
 def as_table(text: str, name: str) -> Response:
+    """CSV text as a download of this name."""
     return Response(text, media_type="text/csv", headers={"Content-Disposition": f'attachment; filename="{name}"'})

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from cnntune.api.payloads import search_payloads
-from cnntune.api.routes.paging import Cursor, Limit
+from cnntune.api.routes.parameters import Cursor, Limit, SearchId
 from cnntune.api.service import TheService
 from cnntune.api.statuses import page_answer, status_answer
 from cnntune.api.submission import read_submission, store_search
@@ -23,9 +23,12 @@ _SPEC = {
 }
 _SPEC_BODY = {"requestBody": {"required": True, "content": {"application/json": _SPEC, "application/yaml": _SPEC}}}
 
-HowMuch = Annotated[
+DetailLevel = Annotated[
     Detail,
-    Query(description="Of `test`, `sparse` leaves out the dense confusion matrix, and `brief` all but the scores."),
+    Query(
+        description="How much of `test` the answer holds: `full` is everything, `sparse` has the confusion matrix "
+        "only as `confusion_cells`, and `brief` has only the scores. Poll with `brief`."
+    ),
 ]
 
 
@@ -33,10 +36,18 @@ HowMuch = Annotated[
 async def submit_search(
     request: Request,
     service: TheService,
-    idempotency_key: Annotated[str | None, Header(max_length=200)] = None,
-    detail: HowMuch = "full",
+    idempotency_key: Annotated[
+        str | None,
+        Header(
+            max_length=200, description="Any text. A repeat with the same key and spec gives the first search again."
+        ),
+    ] = None,
+    detail: DetailLevel = "full",
 ) -> Response:
-    """Takes a spec as YAML or JSON. If its data set has not been imported with these options, it waits for that."""
+    """Starts a search. The body is the spec, as YAML or JSON, and an `Idempotency-Key` header makes a repeat harmless.
+
+    If its data set has not been imported with these options, the request waits for that.
+    """
     submission = await read_submission(service, request, to_run=True)
     search = await run_in_threadpool(store_search, service, submission, idempotency_key or None)
     return await run_in_threadpool(status_answer, service, search.id, detail, 201)
@@ -44,7 +55,9 @@ async def submit_search(
 
 @router.post("/check", openapi_extra=_SPEC_BODY)
 async def check_search(request: Request, service: TheService) -> CheckReport:
-    """Validates a spec against its data set. It trains nothing, and lists no new data set."""
+    """Validates the spec in the body against its data set, and describes its space. It trains nothing, and lists no new
+    data set.
+    """
     return (await read_submission(service, request)).report
 
 
@@ -53,9 +66,12 @@ def list_searches(
     service: TheService,
     limit: Limit = 100,
     cursor: Cursor = None,
-    detail: HowMuch = "full",
-    matching: Annotated[str, Query(max_length=200, description="Words that the name, state or id must hold.")] = "",
+    detail: DetailLevel = "full",
+    matching: Annotated[
+        str, Query(max_length=200, description="Lists only searches whose name, state or id holds each of these words.")
+    ] = "",
 ) -> Response:
+    """Lists the searches in pages, newest first."""
     with service.database.read() as session:
         rows, next_cursor = listings.search_page(session, limit, cursor, matching.split())
         statuses = search_payloads(session, rows, service.lack_of_room)
@@ -63,13 +79,14 @@ def list_searches(
 
 
 @router.get("/{search_id}", response_model=SearchStatus)
-async def get_search(service: TheService, search_id: str, detail: HowMuch = "full") -> Response:
-    return await service.briefly(lambda: status_answer(service, search_id, detail))
+async def get_search(service: TheService, search_id: SearchId, detail: DetailLevel = "full") -> Response:
+    """Gives a search's state, budget and best trial and, once it has ended, its test results."""
+    return await service.run_short_read(lambda: status_answer(service, search_id, detail))
 
 
 @router.delete("/{search_id}", status_code=204)
-def delete_search(service: TheService, search_id: str) -> None:
-    """Frees its files. Refused while it is queued or running."""
+def delete_search(service: TheService, search_id: SearchId) -> None:
+    """Deletes a search, with its files. This is refused while it is queued or running."""
     service.store.require_right_to_delete()
     searches.remove(service.database, search_id)
     for folder in (search_folder(search_id), exports_folder(search_id), review_folder(search_id)):
@@ -77,30 +94,35 @@ def delete_search(service: TheService, search_id: str) -> None:
 
 
 @router.post("/{search_id}/pause", response_model=SearchStatus)
-def pause_search(service: TheService, search_id: str, detail: HowMuch = "full") -> Response:
-    """Running trials finish their epoch first."""
+def pause_search(service: TheService, search_id: SearchId, detail: DetailLevel = "full") -> Response:
+    """Pauses a search. Running trials finish their epoch and wait, and paused time uses no budget."""
     searches.pause(service.database, search_id)
     return status_answer(service, search_id, detail)
 
 
 @router.post("/{search_id}/resume", response_model=SearchStatus)
-def resume_search(service: TheService, search_id: str, detail: HowMuch = "full") -> Response:
+def resume_search(service: TheService, search_id: SearchId, detail: DetailLevel = "full") -> Response:
+    """Lets a paused search go on."""
     searches.resume(service.database, search_id, service.settings.pool)
     service.refill()
     return status_answer(service, search_id, detail)
 
 
 @router.post("/{search_id}/cancel", response_model=SearchStatus)
-def cancel_search(service: TheService, search_id: str, detail: HowMuch = "full") -> Response:
-    """The best model so far can still be downloaded."""
+def cancel_search(service: TheService, search_id: SearchId, detail: DetailLevel = "full") -> Response:
+    """Ends a search for good. The best model so far can still be downloaded."""
     searches.cancel(service.database, search_id)
     service.refill()
     return status_answer(service, search_id, detail)
 
 
 @router.post("/{search_id}/extend", response_model=SearchStatus)
-def extend_search(service: TheService, search_id: str, totals: Extension, detail: HowMuch = "full") -> Response:
-    """Sets new totals, and lifts the limits under `lift`. One that is already spent, and not raised, is lifted too."""
+def extend_search(
+    service: TheService, search_id: SearchId, totals: Extension, detail: DetailLevel = "full"
+) -> Response:
+    """Sets the new totals `max_trials` and `max_minutes` in the body, and lifts the limits that its `lift` names. A
+    limit that is already spent and is not raised is lifted too.
+    """
     searches.extend(service.database, search_id, totals, service.settings.pool)
     service.refill()
     return status_answer(service, search_id, detail)
