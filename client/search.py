@@ -160,12 +160,11 @@ class Search:
                 return
             time.sleep(_POLL_SECONDS)
 
-    def wait(self, timeout: float | None = None, *, progress: bool | None = None) -> Self:
+    def wait(self, timeout: float | None = None) -> Self:
         """Shows progress, in a notebook too, until the search has ended or is paused.
 
         Args:
             timeout: The most seconds to wait. The default is no limit.
-            progress: Whether to show progress. The default is the client's own setting.
 
         Returns:
             This handle, so that calls can be chained.
@@ -180,9 +179,7 @@ class Search:
             True
         """
         started = time.monotonic()
-        if progress is None:
-            progress = self._progress
-        with SearchDisplay(shown=progress) as display:
+        with SearchDisplay(shown=self._progress) as display:
             for status, changed in self.watch(brief=True):
                 display.update(status, changed)
                 if timeout is not None and time.monotonic() - started > timeout and not status.state.ended:
@@ -258,10 +255,8 @@ class Search:
             >>> search.extend(max_trials=100, lift="max_minutes").max_trials
             100
         """
-        totals: dict[str, Any] = {"max_trials": max_trials, "max_minutes": max_minutes}
-        if lift:
-            totals["lift"] = [lift] if isinstance(lift, str) else list(lift)
-        return self._steer("extend", json=totals)
+        lifted = [lift] if isinstance(lift, str) else list(lift or ())
+        return self._steer("extend", json={"max_trials": max_trials, "max_minutes": max_minutes, "lift": lifted})
 
     def stop_trial(self, number: int) -> TrialDetail:
         """Stops one trial. The trial keeps its score, and the search goes on.
@@ -613,7 +608,7 @@ class Search:
         files += write_record_and_models(out, record, self.download_model)
         if record["best"]:
             files += write_best_spec(out, spec or self._spec, self.best_spec)
-        evaluation = record["test"] or record.get("validation")
+        evaluation = record["test"] or record["validation"]
         has_mistakes = evaluation and (evaluation["classes"] or evaluation["mistakes"])
         # An earlier search's tables are overwritten, even by empty ones, so that they do not pass for this one's.
         if has_mistakes or (out / "mistakes.csv").exists():
@@ -642,7 +637,7 @@ class Search:
         """
         status = self._connection.json("GET", self._path, params={"detail": "sparse"})
         test = status["test"]
-        if test and test.get("confusion_cells"):
+        if test and test["confusion_cells"]:
             test["confusion_matrix"] = list(dense_matrix(test["confusion_cells"], len(status["classes"])))
         return {**status, "trials": self._connection.items(f"{self._path}/trials")}
 
