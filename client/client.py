@@ -113,8 +113,9 @@ class Client:
         return self.url
 
     def submit(self, spec: SpecLike | LocalSpec, *, dataset: Any = None, idempotency_key: str | None = None) -> Search:
-        """Uploads the spec's data unless the server has it, and starts the search. A folder is stored under its own
-        name only if that name is free.
+        """Starts a search from a spec's path, a dict or a `SearchSpec`, and first uploads its data unless the server
+        has it. `dataset` replaces the spec's source, and a folder is stored under its own name only if that name is
+        free.
 
         Args:
             spec: The path of a YAML or JSON file, a dict or a `SearchSpec`. Paths in a file are relative to that file.
@@ -148,8 +149,8 @@ class Client:
         )
 
     def check(self, spec: SpecLike | LocalSpec, *, dataset: Any = None) -> CheckReport:
-        """Validates a spec against its data, and describes its space and its models' sizes. It uploads the data as
-        `submit` does, and trains nothing.
+        """Takes what `submit` does, validates the spec against its data, and describes its space and its models' sizes.
+        It uploads the data, and trains nothing.
 
         Args:
             spec: The path of a YAML or JSON file, a dict or a `SearchSpec`.
@@ -235,10 +236,10 @@ class Client:
         return Search(self._connection, search_id, self._sender.store_for_scoring, progress=self._progress)
 
     def searches(self, *, brief: bool = False) -> list[SearchStatus]:
-        """Lists the server's searches, newest first.
+        """Lists the server's searches, newest first. With `brief`, each one's `test` holds only its scores.
 
         Args:
-            brief: Whether each one's `test` holds only its scores, which is much less with many classes.
+            brief: Whether to leave the confusion matrix, the class reports, the curves and the mistakes out of `test`.
 
         Returns:
             The status of each search.
@@ -251,16 +252,16 @@ class Client:
         return list(map(status_from, items))
 
     def upload_dataset(self, data: Any, name: str | None = None, **options: Any) -> StoredDataset:
-        """Stores a path, arrays or batches as a data set, and waits for the import. Data that the server has is not
-        sent again.
+        """Stores a data set from a path, `(x, y)`, Keras' `((x_train, y_train), (x_test, y_test))`, arrays by name, or
+        a finite `tf.data.Dataset` or other iterable of batches, alone or as `{"train": ..., "val": ..., "test": ...}`.
+        Batches are read once, so those with random augmentation are refused, and data that the server has is not sent
+        again.
 
         A folder is uploaded whole, less hidden files, specs, code and results. A manifest brings the files that it
         names.
 
         Args:
-            data: A path; `(x, y)`; Keras' `((x_train, y_train), (x_test, y_test))`; arrays by name; or a finite
-                `tf.data.Dataset` or other iterable of batches, alone or as `{"train": ..., "val": ..., "test": ...}`.
-                Batches are read once, so those with random augmentation are refused.
+            data: A path, arrays or batches, in one of the forms above.
             name: What specs can call the data set. The default for a path is its file's or folder's name. Any other
                 data set that has the name loses it.
             **options: Import options, as in a spec's `dataset` section, such as `image_size=64`.

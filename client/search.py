@@ -60,12 +60,11 @@ class Search:
         return f"Search({self.id!r})"
 
     def status(self, *, brief: bool = False) -> SearchStatus:
-        """Gets the search's state, budget, best trial and, once it has ended, its test results.
+        """Gets the search's state, budget, best trial and, once it has ended, its test results. With `brief`, `test`
+        holds only its scores, which is much less with many classes.
 
         Args:
-            brief: Whether `test` holds only its scores, which is much less with many classes: no confusion matrix,
-                class reports, curves or mistakes.
-
+            brief: Whether to leave the confusion matrix, the class reports, the curves and the mistakes out of `test`.
         Returns:
             The search as it is at this moment.
 
@@ -463,8 +462,8 @@ class Search:
 
         Example:
             >>> corrections = [{"path": "cat/0.png", "corrected": "dog"}, {"path": "cat/2.png", "action": "drop"}]
-            >>> search.correct(corrections).classes
-            {'cat': 10, 'dog': 13}
+            >>> search.correct(corrections).name
+            'pets (corrected)'
         """
         review = {"corrections": list(map(dict, corrections)), "name": name}
         answer = self._connection.json("POST", f"{self._path}/corrections", json=review, timeout=NO_READ_LIMIT)

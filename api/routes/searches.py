@@ -26,8 +26,10 @@ _SPEC_BODY = {"requestBody": {"required": True, "content": {"application/json": 
 DetailLevel = Annotated[
     Detail,
     Query(
-        description="How much of `test` the answer holds: `full` is everything, `sparse` has the confusion matrix "
-        "only as `confusion_cells`, and `brief` has only the scores. Poll with `brief`."
+        description="How much of `test` the answer holds: `full` is everything, with a `confusion_matrix` that takes "
+        "50 MB for 5,000 classes, and `sparse` has that matrix only as `confusion_cells`, `[true, "
+        "predicted, count]` for each cell that is not 0. Poll with `brief`, which has the scores without "
+        "the matrix, the classes' reports, the curves and the mistakes."
     ),
 ]
 
