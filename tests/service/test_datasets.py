@@ -39,7 +39,7 @@ def test_a_check_lists_nothing_and_each_deletion_frees_only_its_own(api):
     before = listed(api)
     view = check(api, "first", image_size=6).json()["spec"]["dataset"]["source"].removeprefix("stored:")
     assert listed(api) == before
-    assert datasets.release_idle(api.service.database, 3600) == ([], [])
+    assert datasets.release_idle(api.service.database, 3600) == ([], [], [])
     api.service.importer.free(datasets.release_idle(api.service.database, 0))
     assert files_of(api, {**first, "id": view})[0].parent.name == "uploads"
 
@@ -76,7 +76,9 @@ def test_names_change_only_when_asked(api):
 
 
 def test_many_requests_by_hash_hold_no_connection_while_they_write(api, monkeypatch):
-    content, register, held = store(api, 2)["content"], datasets.register, []
+    content = store(api, 2)["content"]
+    register = datasets.register
+    held = []
     together = threading.Barrier(8, lambda: held.append(api.service.database.engine.pool.checkedout()))
 
     def meet(*arguments, **options):

@@ -71,7 +71,8 @@ def test_results_in_every_form(client, tmp_path):
     assert [trial.score for trial in front] == sorted({trial.score for trial in front})
     assert search.to_dataframe().loc[search.best.number, "units"] == search.best.params["units"]
     names = {file.name for file in search.download(tmp_path)}
-    assert names == {"best.keras", "best.yaml", "report.html", "samples.csv", "search.json", "trials.csv"}
+    tables = {"samples.csv", "suspects.csv", "trials.csv"}
+    assert names == tables | {"best.keras", "best.yaml", "handover.npz", "report.html", "search.json"}
     [again] = client.submit(search.best_spec()).wait(60).trials()
     assert (again.params, again.parameter_count) == ({}, search.best.parameter_count)
 
