@@ -106,12 +106,11 @@ def test_commands_against_a_server(client, tmp_path):
         assert result.exit_code == 0, result.output
         return result.stdout
 
-    (spec := tmp_path / "spec.json").write_text(json.dumps(scripted_spec("[bold]name epoch_seconds=0.2", epochs=5)))
+    spec = tmp_path / "spec.json"
+    spec.write_text(json.dumps(scripted_spec("[bold]name epoch_seconds=0.2", epochs=5)))
     search = remote("submit", spec).strip()
-    assert [remote("pause", search).strip(), remote("resume", search).strip() in ("queued", "running")] == [
-        "paused",
-        True,
-    ]
+    assert remote("pause", search).strip() == "paused"
+    assert remote("resume", search).strip() in ("queued", "running")
     assert "Best: trial" in remote("watch", search)
     assert "[bold]name" in remote("list")
     assert "dense_1" in remote("show", search, 1)

@@ -1,4 +1,4 @@
-"""Random uploads, imports, renames, searches and deletes, against a plain account of what should be stored."""
+"""Random uploads, imports, renames, searches and deletes, against a plain model of what should be stored."""
 
 import json
 import random
@@ -12,11 +12,12 @@ pytestmark = pytest.mark.slow
 NAMES = ("cats", "dogs", "pets", "scans")
 
 
-class Account:
+class ExpectedStore:
     """What a user would write down after each request."""
 
     def __init__(self, api, seed):
-        self.api, self.draw = api, random.Random(seed)
+        self.api = api
+        self.draw = random.Random(seed)
         self.contents = {}
         self.names = {}
         self.searches = {}
@@ -30,7 +31,8 @@ class Account:
         return sorted(name for name, holder in self.names.items() if holder == dataset)
 
     def store(self, content=None, **query):
-        name, replace = self.draw.choice(NAMES), self.draw.random() < 0.7
+        name = self.draw.choice(NAMES)
+        replace = self.draw.random() < 0.7
         response = self.api.post("/v1/datasets", params={"name": name, "replace": replace, **query}, content=content)
         assert response.status_code == 201, response.text
         stored = response.json()
@@ -50,8 +52,11 @@ class Account:
         assert self.api.post("/v1/datasets", params=query).status_code == 422
 
     def rename(self):
-        (dataset, reference), name = self.reference(), self.draw.choice(NAMES)
-        former = self.api.get(f"/v1/datasets/{dataset}").json()["name"] if reference == dataset else reference
+        dataset, reference = self.reference()
+        name = self.draw.choice(NAMES)
+        former = reference
+        if reference == dataset:
+            former = self.api.get(f"/v1/datasets/{dataset}").json()["name"]
         response = self.api.patch(f"/v1/datasets/{reference}", json={"name": name})
         if self.names.get(name, dataset) != dataset:
             assert response.status_code == 409
@@ -72,7 +77,8 @@ class Account:
 
     def delete_search(self):
         if self.searches:
-            del self.searches[search := self.draw.choice(sorted(self.searches))]
+            search = self.draw.choice(sorted(self.searches))
+            del self.searches[search]
             assert self.api.delete(f"/v1/searches/{search}").status_code == 204
 
     def delete(self):
@@ -104,12 +110,18 @@ class Account:
 @pytest.mark.parametrize("seed", range(2))
 def test_only_what_was_asked_for_changes(tmp_path, seed):
     with api_on(tmp_path) as api:
-        account = Account(api, seed)
-        steps = [account.upload, account.import_otherwise, account.import_wrongly, account.search]
-        steps += [account.rename, account.delete_search, account.delete] * 2
+        expected = ExpectedStore(api, seed)
+        steps = [expected.upload, expected.import_otherwise, expected.import_wrongly, expected.search]
+        steps += [expected.rename, expected.delete_search, expected.delete] * 2
         for _ in range(40):
-            (account.draw.choice(steps) if account.contents else account.upload)()
-            account.check()
-        while account.searches or account.contents:
-            account.delete_search() if account.searches else account.delete()
-            account.check()
+            step = expected.upload
+            if expected.contents:
+                step = expected.draw.choice(steps)
+            step()
+            expected.check()
+        while expected.searches or expected.contents:
+            if expected.searches:
+                expected.delete_search()
+            else:
+                expected.delete()
+            expected.check()

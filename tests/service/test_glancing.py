@@ -9,7 +9,8 @@ from tests.scripted import scripted_spec
 @pytest.fixture(scope="module")
 def pictures():
     """Large enough to be shrunk. The class is which half is the brighter."""
-    labels, x = np.arange(100) % 2, np.random.default_rng(0).integers(100, size=(100, 96, 96, 1), dtype=np.uint8)
+    labels = np.arange(100) % 2
+    x = np.random.default_rng(0).integers(100, size=(100, 96, 96, 1), dtype=np.uint8)
     x[labels == 0, :48] += 100
     x[labels == 1, 48:] += 100
     return x, labels

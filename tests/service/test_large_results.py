@@ -20,7 +20,8 @@ def finished(seeder, count):
 
 @pytest.mark.parametrize("count", [10, 1030], ids=["whole", "streamed"])
 def test_the_dense_matrix_is_the_same_by_every_way(api, seeder, count):
-    search_id, matrix = finished(seeder, count), 3 * np.eye(count, dtype=int)
+    search_id = finished(seeder, count)
+    matrix = 3 * np.eye(count, dtype=int)
     matrix[7, 3] = 5
     status = api.get(f"/v1/searches/{search_id}").json()
     assert status["test"]["confusion_matrix"] == matrix.tolist()
@@ -31,7 +32,8 @@ def test_the_dense_matrix_is_the_same_by_every_way(api, seeder, count):
 
 
 def test_five_thousand_classes_leave_the_row_and_the_polls_small(api, seeder):
-    search_id, sizes = finished(seeder, 5000), []
+    search_id = finished(seeder, 5000)
+    sizes = []
     with seeder.database.read() as session:
         assert len(json.dumps(search_row(session, search_id).test)) < 200
     client = Client(api.url, progress=False)

@@ -21,11 +21,16 @@ def score_in(model):
 @pytest.mark.slow
 def test_a_damaged_model_is_exported_again_and_any_kept_trials_is_given(client, scripted_server, tmp_path):
     search = client.submit(scripted_spec(max_trials=5, epochs=1)).wait(60)
-    status, ranked = search.status(), sorted(search.trials(), key=lambda each: -each.score)
+    status = search.status()
+    ranked = sorted(search.trials(), key=lambda each: -each.score)
     [stored] = scripted_server.home.glob(f"store/searches/{search.id}/*.keras")
-    whole, digits = stored.read_bytes(), repr(status.best.score).encode()
+    whole = stored.read_bytes()
+    digits = repr(status.best.score).encode()
     for damaged in (whole[: len(whole) // 2], whole.replace(digits, digits[::-1]), None):
-        stored.write_bytes(damaged) if damaged else stored.unlink()
+        if damaged:
+            stored.write_bytes(damaged)
+        else:
+            stored.unlink()
         assert score_in(search.download_model(tmp_path / "best.keras")) == status.best.score
     assert search.status().test == status.test
 
@@ -46,7 +51,8 @@ def with_a_model(api, seeder, tmp_path):
 
 
 def test_a_conversion_is_made_once_unless_it_is_damaged(api, seeder, monkeypatch, tmp_path):
-    search_id, made = with_a_model(api, seeder, tmp_path), []
+    search_id = with_a_model(api, seeder, tmp_path)
+    made = []
 
     def convert(_model, out, *, int8):
         made.append(out)
@@ -54,11 +60,12 @@ def test_a_conversion_is_made_once_unless_it_is_damaged(api, seeder, monkeypatch
 
     monkeypatch.setattr(api.service.models, "convert", convert)
     search = Client(api.url).search(search_id)
-    wishes = [(".onnx", False), (".onnx", True), (".tflite", False)]
+    formats = [(".onnx", False), (".onnx", True), (".tflite", False)]
     for damaged, conversions in ((False, 3), (False, 3), (True, 6)):
-        for file in api.service.settings.home.glob(f"store/exports/{search_id}/*") if damaged else ():
-            file.write_text("torn")
-        for suffix, int8 in wishes:
+        if damaged:
+            for file in api.service.settings.home.glob(f"store/exports/{search_id}/*"):
+                file.write_text("torn")
+        for suffix, int8 in formats:
             assert search.download_model(tmp_path / f"m{suffix}", int8=int8).read_text() == f"{suffix} {int8}"
         assert len(made) == conversions
     with pytest.raises(InputError, match="8-bit"):
@@ -66,7 +73,8 @@ def test_a_conversion_is_made_once_unless_it_is_damaged(api, seeder, monkeypatch
 
 
 def test_equal_conversions_at_once_run_once(api, seeder, monkeypatch, tmp_path):
-    search, made = Client(api.url).search(with_a_model(api, seeder, tmp_path)), []
+    search = Client(api.url).search(with_a_model(api, seeder, tmp_path))
+    made = []
 
     def convert(_model, out, *, int8):
         made.append(out)

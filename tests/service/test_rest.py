@@ -19,7 +19,8 @@ def http(scripted_server, client):
 
 
 def finish(http, search_id):
-    return eventually(lambda: (found := http.get(f"/v1/searches/{search_id}").json())["finished_at"] and found)
+    eventually(lambda: http.get(f"/v1/searches/{search_id}").json()["finished_at"])
+    return http.get(f"/v1/searches/{search_id}").json()
 
 
 def test_from_upload_to_download_to_deletion(http, scripted_server):

@@ -24,7 +24,8 @@ from tests.servers import Server, environment, eventually, program
 
 
 def test_a_full_disk_is_named_everywhere(api, seeder, monkeypatch, tmp_path, capsys):
-    client, home = Client(api.url), str(api.service.settings.home)
+    client = Client(api.url)
+    home = str(api.service.settings.home)
     search = client.search(seeder.search([trial(1, 0.5)], state=SearchState.RUNNING, stop_reason=None))
     (tmp_path / "torn.zip").write_bytes(b"PK\3\4")
     with monkeypatch.context() as patch:
@@ -40,7 +41,8 @@ def test_a_full_disk_is_named_everywhere(api, seeder, monkeypatch, tmp_path, cap
 
 
 def test_a_full_disk_under_the_features_is_named_itself(api, monkeypatch):
-    (features := api.service.settings.home / "cache" / "features").mkdir(parents=True, exist_ok=True)
+    features = api.service.settings.home / "cache" / "features"
+    features.mkdir(parents=True, exist_ok=True)
 
     def probe(dir):
         return Path("/dev/full" if Path(dir) == features else "/dev/null").open("wb")

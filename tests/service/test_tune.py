@@ -63,10 +63,10 @@ cnntune.tune(data, trials=1, workers=1, out="out", training={"epochs": 1})
 """
     options = {"env": environment(scripted=True, home=tmp_path / "home"), "check": True}
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, **options)
-    (elsewhere := tmp_path / "elsewhere").mkdir()
-    subprocess.run(
-        [*CNNTUNE, "run", (tmp_path / "out").rename(tmp_path / "moved") / "best.yaml"], cwd=elsewhere, **options
-    )
+    elsewhere = tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    moved = (tmp_path / "out").rename(tmp_path / "moved")
+    subprocess.run([*CNNTUNE, "run", moved / "best.yaml"], cwd=elsewhere, **options)
     assert (elsewhere / "cnntune-out" / "best.keras").exists()
 
 
