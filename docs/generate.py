@@ -7,20 +7,19 @@ change a description, change the docstring or the help text that it is taken fro
 import inspect
 import json
 import re
-import tempfile
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 import typer
+from fastapi import FastAPI
 from pydantic import BaseModel
 
 import cnntune
-from cnntune.api.app import create_app
+from cnntune.api.app import ROUTERS
 from cnntune.cli import public
 from cnntune.cli.main import app
-from cnntune.cli.stack.local import open_database
 from cnntune.runtime.settings import Settings
 from cnntune.spec.backbones.catalogue import CATALOGUE
 from cnntune.spec.backbones.sections import ChosenBackbone, Head
@@ -150,10 +149,10 @@ def commands():
 
 
 def routes():
-    with tempfile.TemporaryDirectory() as home:
-        settings = Settings(home=Path(home), database_url=None, redis_url=None, store_url=None)
-        open_database(settings).close()
-        paths = create_app(settings).openapi()["paths"]
+    api = FastAPI()
+    for router in ROUTERS:
+        api.include_router(router)
+    paths = api.openapi()["paths"]
     rows, described = [], set()
     for path, methods in paths.items():
         for method, route in methods.items():

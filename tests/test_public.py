@@ -50,6 +50,7 @@ def with_members(owner):
 
 SDK = with_members(Client) | with_members(Search)
 CALLABLES = SDK | with_members(TuneResult) | {"tune": cnntune.tune, "InputError": cnntune.InputError}
+CALLABLES |= {"backbone": cnntune.backbone, "SearchSpec": SearchSpec}
 
 
 def section(text, heading):

@@ -171,6 +171,13 @@ def _dataset_section(value: Any) -> Any:
 class SearchSpec(Strict):
     """A spec as an object. The SDK takes one wherever it takes a path or a dict.
 
+    Args:
+        name: What lists show the search by.
+        dataset: The `dataset` section, or just its `source`.
+        model: The `model` section. Left out, cnntune chooses a space that suits the data.
+        training: The `training` section.
+        search: The `search` section.
+
     Example:
         >>> SearchSpec(dataset="photos", search={"max_minutes": 5}).document()
         {'dataset': {'source': 'photos'}, 'search': {'max_minutes': 5.0}}

@@ -20,12 +20,20 @@ def backbone(
 ) -> keras.Model:
     """A pretrained backbone as a plain Keras model, from pixels of 0 to 255 to one vector of features.
 
-    Only its top `fine_tune` blocks are trainable. Batch normalisation is folded into the kernels, so train them at a
-    low rate, such as 1e-5.
+    Args:
+        name: A picture backbone of the catalogue, or `NAME.yours` for weights of your own.
+        input_shape: The pictures' height, width and 1 or 3 channels.
+        resolution: The side of the square that the model scales them to.
+        fine_tune: How many of its top blocks are trainable, or "all". Batch normalisation is folded into the kernels,
+            so train them at a low rate, such as 1e-5.
 
-    >>> def build(hp, input_shape, num_classes):
-    ...     base = cnntune.backbone("mobilenet_v3_large", input_shape, resolution=hp.Choice("side", [128, 224]))
-    ...     return keras.Sequential([keras.Input(input_shape), base, keras.layers.Dense(num_classes, "softmax")])
+    Returns:
+        The model, with its pretrained weights. They are downloaded on first use.
+
+    Example:
+        >>> def build(hp, input_shape, num_classes):
+        ...     base = cnntune.backbone("mobilenet_v3_large", input_shape, resolution=hp.Choice("side", [128, 224]))
+        ...     return keras.Sequential([keras.Input(input_shape), base, keras.layers.Dense(num_classes, "softmax")])
     """
     # In a spec a resolution of 0 leaves the backbone out. Here it has to be refused, as -1 is.
     chosen = validate(ChosenBackbone, {"name": name, "resolution": resolution or -1, "fine_tune": fine_tune})
