@@ -32,6 +32,7 @@ from cnntune.worker.training.device import claim_device, forget_peak_memory, is_
 from cnntune.worker.training.engines.base import VERDICTS, TrialSetup
 from cnntune.worker.training.engines.cache import TraceCache
 from cnntune.worker.training.engines.epoch_loop import VALIDATION_SCORES, EpochLoop
+from cnntune.worker.training.engines.fallbacks import log_fallback
 from cnntune.worker.training.engines.fast.engine import FastEngine
 from cnntune.worker.training.engines.keras.engine import KerasEngine
 from cnntune.worker.training.engines.selection import choose_engine
@@ -176,6 +177,7 @@ class KerasTrainer:
             if kind is not FastEngine or isinstance(error, VERDICTS):
                 raise
             reason = f"`fast` failed with {type(error).__name__}."
+            log_fallback("the `fast` engine", error)
         # `fast` is only a speed-up. If the fault is the model's, `keras` meets it again, and words it better.
         self._traces.clear()
         checkpoint = loop.checkpoint if loop else checkpoint

@@ -13,6 +13,7 @@ import tensorflow as tf
 from cnntune.worker.contract import OutOfMemoryError
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.device import Device, is_out_of_memory
+from cnntune.worker.training.engines.fallbacks import log_fallback
 from cnntune.worker.training.sources.compilation import scalars
 from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.tasks.base import Array, Task
@@ -121,7 +122,8 @@ class Predictor:
         if not getattr(self._network.model, "run_eagerly", False):
             try:
                 return tf.function(self._predict).get_concrete_function(signature)
-            except Exception:
+            except Exception as error:
+                log_fallback("a traced graph for predictions", error)
                 # As when a layer makes a variable each time it is called. Any real fault shows again, and more clearly.
                 self._network.model.run_eagerly = True
         return self._predict

@@ -14,6 +14,7 @@ from cnntune.worker.contract import Arrays
 from cnntune.worker.training.engines import choices
 from cnntune.worker.training.engines.base import Engine, EpochControl, TrialSetup, described
 from cnntune.worker.training.engines.epoch_loop import MOST_STEPS_PER_CALL, SECONDS_PER_CALL
+from cnntune.worker.training.engines.fallbacks import log_fallback
 from cnntune.worker.training.engines.fast.lowering import Speedups
 from cnntune.worker.training.engines.fast.program import Program, Totals
 from cnntune.worker.training.engines.fast.stepper import Stepper
@@ -162,8 +163,9 @@ class FastEngine(Engine):
                 stepper.begin_epoch(0)
                 stepper.advance(min(math.ceil(_MEASURING_SECONDS / 3 / stepper.seconds_per_step), stepper.steps))
                 timings.append(stepper.seconds_per_step)
-        except Exception:
-            # It rules this choice out. A fault that every choice has shows again in training.
+        except Exception as error:
+            # The error rules this choice out. A fault that every choice has shows again in training.
+            log_fallback(f"{program.speedups} at a batch size of {batch_size}", error)
             return math.inf
         finally:
             program.restore(state)

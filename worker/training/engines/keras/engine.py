@@ -13,6 +13,7 @@ from keras.callbacks import Callback, LambdaCallback
 from cnntune.worker.contract import Arrays, FatalSearchError
 from cnntune.worker.training.device import is_out_of_memory
 from cnntune.worker.training.engines.base import VERDICTS, AttemptEnded, Engine, EpochControl, TrialSetup, described
+from cnntune.worker.training.engines.fallbacks import log_fallback
 from cnntune.worker.training.engines.keras.fitter import Fitter
 from cnntune.worker.training.engines.keras.options import FitOptions
 from cnntune.worker.training.engines.keras.own_fit import OwnFitRun
@@ -143,6 +144,7 @@ class KerasEngine(Engine):
             how = "eagerly, which is slow" if plainer.eager else "without XLA, half precision or several steps a call"
             self._fallback = f"The model runs {how}, since it failed otherwise with {type(error).__name__}."
             self._options = plainer
+            log_fallback(f"some of {options}", error)
 
     def _run_own_fit(self, loop: EpochControl, callbacks: list[Any]) -> dict[str, float]:
         run = OwnFitRun(self.setup, self._network, self._options, loop, self._profile)
