@@ -1,5 +1,8 @@
 import os
+import runpy
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -18,6 +21,36 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 SLOW_FOLDERS = {"training", "dashboard", "fleet", "gpu", "backbones", "stored", "shipping", "devices", "review"}
 SLOW_FILES = {"test_commands.py", "test_real_training.py", "test_tune.py"}
 SLOW_FIXTURES = {"real_server", "postgres", "trainer", "scripted_server", "shell", "wheel"}
+FALLBACK_LOG = pytest.StashKey[Path]()
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "falls_back: a speed-up has to fail in it, which any other test takes as a fault"
+    )
+    descriptor, path = tempfile.mkstemp(prefix="cnntune-fallbacks-")
+    os.close(descriptor)
+    config.add_cleanup(Path(path).unlink)
+    # This process, and each that a test starts, copies its log of fall-backs to that file.
+    startup = ROOT / "tests" / "startup"
+    os.environ["TEST_FALLBACK_LOG"] = path
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(startup)]))
+    runpy.run_path(str(startup / "sitecustomize.py"))
+    config.stash[FALLBACK_LOG] = Path(path)
+
+
+@pytest.fixture(autouse=True)
+def _no_unexpected_fallback(request):
+    """A trial whose speed-up fails goes on without it and gives the same results, so no other assertion notices."""
+    yield
+    log = request.config.stash[FALLBACK_LOG]
+    fallbacks = log.read_text()
+    if fallbacks:
+        log.write_text("")
+    if request.node.get_closest_marker("falls_back"):
+        assert fallbacks, "The test is marked `falls_back`, but no speed-up failed."
+    elif fallbacks:
+        pytest.fail(f"{fallbacks}\nIf that is what the test is about, mark it `falls_back`.", pytrace=False)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -78,6 +78,7 @@ def test_each_form_of_running_out_of_memory_leads_to_micro_batches(stand_in, ten
         assert (profile.engine, profile.batch_size, profile.micro_batch_size) == (engine, 32, 16)
 
 
+@pytest.mark.falls_back
 @pytest.mark.parametrize("epoch", [0, 1])
 def test_any_error_in_fast_hands_the_trial_to_keras(trainer, ten_digits, monkeypatch, epoch):
     assignment = assign(ten_digits, epochs=3, **PLAIN)
@@ -89,6 +90,7 @@ def test_any_error_in_fast_hands_the_trial_to_keras(trainer, ten_digits, monkeyp
     assert [each["loss"] for each in result.curve] == pytest.approx([each["loss"] for each in expected], rel=1e-3)
 
 
+@pytest.mark.falls_back
 def test_half_precision_that_fails_after_some_steps_is_turned_off(stand_in, ten_digits, monkeypatch):
     errors = [tf.errors.UnimplementedError(None, None, "no kernel")]
     fail_when(monkeypatch, StepReporter, "on_epoch_end", lambda *_: errors and errors.pop(), errors[0])

@@ -92,7 +92,8 @@ def fit(trainer, assignment, loss, **options):
     return history.history, weights_of(model)
 
 
-def assert_same(result, history, weights):
+def assert_same(result, engine, history, weights):
+    assert result.profile.engine == engine, result.profile.engine_reason
     for name, curve in history.items():
         assert [epoch[name] for epoch in result.curve] == pytest.approx(curve, rel=1e-3), name
     for name, weight in weights.items():
@@ -104,15 +105,15 @@ def test_curve_and_weights_match(trainer, request, case):
     data, layers, training, loss = CASES[case]
     assignment = assign(request.getfixturevalue(data), layers, **training)
     expected = fit(trainer, assignment, loss)
-    assert_same(train(trainer, assignment), *expected)
+    assert_same(train(trainer, assignment), "fast", *expected)
     if case in ("residual", "sigmoid", "tags", "decay"):
-        assert_same(train(trainer, assign(assignment.data, layers, engine="keras", **training)), *expected)
+        on_keras = assign(assignment.data, layers, engine="keras", **training)
+        assert_same(train(trainer, on_keras), "keras", *expected)
 
 
 @pytest.mark.parametrize("engine", ["fast", "keras"])
 def test_class_weights_match(trainer, ten_digits, engine):
     assignment = assign(ten_digits, class_weights={"3": 5, "4": 0}, engine=engine)
     class_weight = dict.fromkeys(range(10), 1.0) | {3: 5.0, 4: 0.0}
-    assert_same(
-        train(trainer, assignment), *fit(trainer, assignment, "categorical_crossentropy", class_weight=class_weight)
-    )
+    expected = fit(trainer, assignment, "categorical_crossentropy", class_weight=class_weight)
+    assert_same(train(trainer, assignment), engine, *expected)

@@ -69,7 +69,7 @@ def test_curve_and_weights_match(trainer, code, ten_digits, seed):
     code(RANDOM_MODELS)
     assignment = assign(ten_digits, hypermodel="models.py:build", model={"arguments": {"seed": seed}}, batch_size=70)
     result = train(trainer, assignment)
-    assert result.profile.engine == ("keras" if seed % 2 else "fast")
+    engine = "keras" if seed % 2 else "fast"
 
     feed, recipe, model = trainer._feed(assignment), assignment.plan.recipe({}), build(trainer, assignment).model
     batches = [batch for epoch in (0, 1) for batch in feed.training(recipe, 70, assignment.seed, epoch)]
@@ -86,4 +86,4 @@ def test_curve_and_weights_match(trainer, code, ten_digits, seed):
         shuffle=False,
         verbose=0,
     )
-    assert_same(result, history.history, weights_of(model))
+    assert_same(result, engine, history.history, weights_of(model))

@@ -155,6 +155,7 @@ def test_a_subclass_with_its_own_step_and_two_optimizers_resumes_exactly(trainer
     assert whole.curve[-1]["val_accuracy"] > 0.7
 
 
+@pytest.mark.falls_back
 def test_a_layer_that_makes_variables_in_each_call_runs_eagerly(trainer, code, ten_digits, tmp_path):
     rest = "class Shakes(keras.Layer):\n    def call(self, x): return x + 0 * tf.Variable(1.0, trainable=False)"
     assignment = users(
