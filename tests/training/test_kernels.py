@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from cnntune.worker.training.device import uses_onednn
 from cnntune.worker.training.engines.fast import filter_gradient, kernels
 from cnntune.worker.training.engines.fast.lowering import Forward, Speedups
+from cnntune.worker.training.internals.tensorflow import uses_onednn
 
 
 @pytest.mark.parametrize("onednn", [False, True])

@@ -15,11 +15,11 @@ from typing import Any
 
 import psutil
 import tensorflow as tf
-from tensorflow.python.util import _pywrap_util_port
 
 from cnntune.runtime.hardware import usable_memory
 from cnntune.spec.errors import SetupError
 from cnntune.worker.contract import Workspace
+from cnntune.worker.training.internals.tensorflow import uses_onednn
 
 _RUNTIME_BYTES = 512 << 20
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
@@ -113,10 +113,6 @@ def why_no_gpu() -> str:
         "The CUDA libraries are installed, but do not load: update the NVIDIA driver, or run "
         "`TF_CPP_MIN_LOG_LEVEL=0 TF_CPP_MAX_VLOG_LEVEL=1 cnntune doctor` to see which one fails to load."
     )
-
-
-def uses_onednn() -> bool:
-    return bool(_pywrap_util_port.IsMklEnabled())
 
 
 def cpu_name() -> str:

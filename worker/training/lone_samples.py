@@ -67,10 +67,15 @@ def with_stored_pairing(model: keras.Model) -> keras.Model:
     rows = ops.cumsum(ops.ones_like(first_values, dtype="int32"), axis=0) - 1
     # This is 0, 0 for one row, and changes no longer list.
     paired_rows = ops.concatenate([ops.concatenate([rows, rows])[:2, ...], rows[2:, ...]])
-    paired = _take_rows(samples, paired_rows, _REPEAT)
+    paired = ops.take(samples, paired_rows, axis=0)
+    _name_last_operation(samples, paired, _REPEAT)
     # Calling the layers again, and not the model, keeps them in `model.layers`.
-    forward = keras.Function(model.inputs[0], model.outputs[0]).call if is_graph(model) else model
-    return keras.Model(samples, _take_rows(forward(paired), rows, _DROP), name=model.name)
+    forward = model
+    if is_graph(model):
+        forward = keras.Function(model.inputs[0], model.outputs[0]).call
+    output = ops.take(forward(paired), rows, axis=0)
+    _name_last_operation(samples, output, _DROP)
+    return keras.Model(samples, output, name=model.name)
 
 
 def skip_stored_pairing(model: keras.Model) -> None:
@@ -81,7 +86,6 @@ def skip_stored_pairing(model: keras.Model) -> None:
                 operation.call = lambda batch, _rows: batch
 
 
-def _take_rows(batch: KerasTensor, rows: KerasTensor, name: str) -> KerasTensor:
-    taken = ops.take(batch, rows, axis=0)
-    taken._keras_history.operation.name = name
-    return taken
+def _name_last_operation(inputs: KerasTensor, output: KerasTensor, name: str) -> None:
+    """Names the operation that made `output`, since `keras.ops` takes no name."""
+    keras.Function(inputs, output).operations[-1].name = name

@@ -14,8 +14,9 @@ from cnntune.runtime.hardware import Share
 from cnntune.spec.errors import SetupError
 from cnntune.worker.contract import Workspace
 from cnntune.worker.training.comparison import TOLERANCE, compare_engines, fast_share, pack_noise, train
-from cnntune.worker.training.device import cudnn_version, uses_onednn
+from cnntune.worker.training.device import cudnn_version
 from cnntune.worker.training.engines.selection import record_comparison
+from cnntune.worker.training.internals.tensorflow import uses_onednn
 from cnntune.worker.training.trainer import KerasTrainer
 
 _SMALL_CNN = [

@@ -7,17 +7,15 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras.src.backend.common import global_state
-from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
-from keras.src.utils.naming import to_snake_case
 
 from cnntune.worker.contract import Arrays
+from cnntune.worker.training.internals.keras import reset_global_seed_generator, reset_name_counter
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Fixes the first weights. `keras.utils.set_random_seed` would also drop every compiled kernel."""
-    global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, None)
+    """Seeds Python, NumPy and Keras for a while, so that a model built inside gets the same first weights."""
+    reset_global_seed_generator()
     with contained():
         random.seed(seed)
         np.random.seed(seed % 2**32)
@@ -41,11 +39,10 @@ def forget_metric_names() -> None:
 
     Layers keep their numbers: those that the user's file made as it was imported must not get a twin.
     """
-    counts = global_state.get_global_attribute("object_name_uids") or {}
     kinds = [keras.metrics.Metric]
     while kinds:
         kind = kinds.pop()
-        counts.pop(to_snake_case(kind.__name__), None)
+        reset_name_counter(kind)
         kinds += kind.__subclasses__()
 
 

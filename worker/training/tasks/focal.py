@@ -5,6 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from cnntune.worker.training.internals.keras import logits_behind
+
 _SMALLEST = 1e-7
 
 
@@ -36,7 +38,7 @@ class FocalLoss(keras.losses.Loss):
         self._gamma, self._from_logits, self._independent = gamma, from_logits, independent
 
     def call(self, y_true: Any, y_pred: Any) -> Any:
-        logits = y_pred if self._from_logits else getattr(y_pred, "_keras_logits", None)
+        logits = y_pred if self._from_logits else logits_behind(y_pred)
         if logits is None:
             clipped = tf.clip_by_value(y_pred, _SMALLEST, 1 - _SMALLEST)
             logits = tf.math.log(clipped / (1 - clipped) if self._independent else clipped)

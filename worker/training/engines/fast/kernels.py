@@ -1,16 +1,15 @@
 """The TensorFlow operations that lowered layers are made of."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import record
-from tensorflow.python.framework import op_def_library
 
 from cnntune.worker.training.engines.fast.filter_gradient import remedy_for
+from cnntune.worker.training.internals.tensorflow import off_the_tape, onednn_operation, with_gradient
 
 raw = tf.raw_ops
 _ODD_MIXER = 0x61C88647
@@ -27,9 +26,9 @@ def cast(x: Any, dtype: tf.DType) -> Any:
 def reshape(x: Any, sample_shape: Sequence[int]) -> Any:
     if x.shape[1:] == sample_shape:
         return x
-    with record.stop_recording():
+    with off_the_tape():
         output = raw.Reshape(tensor=x, shape=[-1, *sample_shape])
-    return _with_gradient(output, [x], lambda gradient: [raw.Reshape(tensor=gradient, shape=[-1, *x.shape[1:]])])
+    return with_gradient(output, [x], lambda gradient: [raw.Reshape(tensor=gradient, shape=[-1, *x.shape[1:]])])
 
 
 def add_bias(x: Any, bias: Any) -> Any:
@@ -51,9 +50,9 @@ def multiply_by_large_kernel(x: Any, kernel: Any) -> Any:
         to_x = raw.Transpose(x=raw.MatMul(a=kernel, b=gradient, transpose_b=True), perm=[1, 0])
         return [to_x, raw.MatMul(a=x, b=gradient, transpose_a=True)]
 
-    with record.stop_recording():
+    with off_the_tape():
         output = multiply_matrices(x, kernel)
-    return _with_gradient(output, [x, kernel], backward)
+    return with_gradient(output, [x, kernel], backward)
 
 
 def convolve(x: Any, kernel: Any, strides: Sequence[int], padding: str, *, onednn: bool = False) -> Any:
@@ -71,9 +70,9 @@ def convolve(x: Any, kernel: Any, strides: Sequence[int], padding: str, *, onedn
         to_x = raw.Conv2DBackpropInput(input_sizes=tf.shape(x), out_backprop=gradient, **settings)
         return [to_x, remedy(x, gradient, shape, strides, padding)]
 
-    with record.stop_recording():
+    with off_the_tape():
         output = raw.Conv2D(input=x, **settings)
-    return _with_gradient(output, [x, kernel], backward)
+    return with_gradient(output, [x, kernel], backward)
 
 
 def max_pool(x: Any, window: Sequence[int], strides: Sequence[int], padding: str, *, onednn: bool) -> Any:
@@ -87,18 +86,11 @@ def max_pool(x: Any, window: Sequence[int], strides: Sequence[int], padding: str
     # TensorFlow's own gradient is far slower, and whether it swaps in oneDNN's differs from one trace to the next.
     def backward(gradient: Any) -> list[Any]:
         inputs = {"orig_input": x, "orig_output": output, "grad": gradient, "workspace": places}
-        return [tf.ensure_shape(_onednn("_MklNativeMaxPoolGrad", **inputs, **settings)[0], x.shape)]
+        return [tf.ensure_shape(onednn_operation("_MklNativeMaxPoolGrad", **inputs, **settings)[0], x.shape)]
 
     settings |= {"data_format": "NHWC", "explicit_paddings": [], "workspace_enabled": True}
-    output, places = _onednn("_MklNativeMaxPool", input=x, **settings)
-    return _with_gradient(output, [x], backward)
-
-
-def _onednn(name: str, **arguments: Any) -> list[Any]:
-    """An operation that TensorFlow keeps for its own rewriting of graphs."""
-    operation = op_def_library._apply_op_helper(name, name.lstrip("_"), **arguments)[2]
-    operation._set_attr("_kernel", tf.compat.v1.AttrValue(s=b"MklNameChangeOp"))
-    return list(operation.outputs)
+    output, places = onednn_operation("_MklNativeMaxPool", input=x, **settings)
+    return with_gradient(output, [x], backward)
 
 
 def global_average(x: Any) -> Any:
@@ -109,9 +101,9 @@ def global_average(x: Any) -> Any:
         share = cast(reshape(gradient * (1 / positions), [1, channels]), x.dtype)
         return [raw.Tile(input=share, multiples=[1, positions, 1])]
 
-    with record.stop_recording():
+    with off_the_tape():
         output = raw.Mean(input=cast(rows, tf.float32), axis=1)
-    return _with_gradient(output, [rows], backward)
+    return with_gradient(output, [rows], backward)
 
 
 def normalize_batch(layer: Any, x: Any, bias: Any, *, training: bool, onednn: bool) -> Any:
@@ -131,7 +123,7 @@ def normalize_batch(layer: Any, x: Any, bias: Any, *, training: bool, onednn: bo
     settings = {"x": x, "scale": scale, "epsilon": layer.epsilon, "is_training": training}
     if training:
         output, *statistics = _normalize_by_batch(offset, settings)
-        with record.stop_recording():
+        with off_the_tape():
             batch_mean, batch_variance = (vector[:channels] if spare else vector for vector in statistics)
             _move_towards(layer.moving_mean, mean, batch_mean, layer.momentum)
             _move_towards(layer.moving_variance, variance, batch_variance, layer.momentum)
@@ -146,14 +138,14 @@ def _normalize_by_batch(offset: Any, settings: dict[str, Any]) -> tuple[Any, Any
         return list(raw.FusedBatchNormGradV3(y_backprop=gradient, **spaces, **settings)[:3])
 
     x = settings["x"]
-    with record.stop_recording():
+    with off_the_tape():
         nothing = tf.constant([], tf.float32)
         output, mean, variance, *saved = raw.FusedBatchNormV3(offset=offset, mean=nothing, variance=nothing, **settings)
         # The fused kernel's variance is the unbiased one. Keras keeps the plain one.
         # Of a single value, cuDNN gives NaN for it.
         one_in = raw.RealDiv(x=float(x.shape[-1]), y=tf.cast(raw.Size(input=x), tf.float32))
         variance = raw.MulNoNan(x=variance, y=raw.Sub(x=1.0, y=one_in))
-    return _with_gradient(output, [x, settings["scale"], offset], backward), mean, variance
+    return with_gradient(output, [x, settings["scale"], offset], backward), mean, variance
 
 
 def _move_towards(average: keras.Variable, old: Any, new: Any, momentum: float) -> None:
@@ -168,12 +160,6 @@ def _resize_channels(x: Any, channels: int) -> Any:
     return convolve(x, identity, [1, 1], "valid")
 
 
-def _with_gradient(output: Any, inputs: list[Any], backward: Callable[[Any], list[Any]]) -> Any:
-    """TensorFlow's own gradients allow for shapes that cannot occur here, and so take far longer to trace."""
-    record.record_operation("Lowered", [output], inputs, backward)
-    return output
-
-
 class Noise:
     """Dropout that depends only on a seed, so that it needs no state and does not depend on what ran before."""
 
@@ -186,7 +172,7 @@ class Noise:
 
     def drop(self, layer: keras.Layer, x: Any) -> Any:
         index, rate = self._rates[id(layer)]
-        with record.stop_recording():
+        with off_the_tape():
             seed = raw.AddV2(x=self._seed, y=tf.constant([index << 40, 0], tf.int64)) if index else self._seed
             if self._xla:
                 # It takes only 32-bit seeds, so each number's halves are folded together.
@@ -194,7 +180,7 @@ class Noise:
             kept = raw.GreaterEqual(x=_draws(x, seed), y=tf.cast(rate * 65536 - 32768, tf.int16))
             mask = raw.Mul(x=tf.cast(kept, x.dtype), y=cast(1 / (1 - rate), x.dtype))
             output = raw.Mul(x=x, y=mask)
-        return _with_gradient(output, [x], lambda gradient: [raw.Mul(x=gradient, y=mask)])
+        return with_gradient(output, [x], lambda gradient: [raw.Mul(x=gradient, y=mask)])
 
 
 def _draws(x: Any, seed: Any) -> Any:

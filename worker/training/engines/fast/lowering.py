@@ -17,7 +17,7 @@ from keras import activations, layers
 
 from cnntune.worker.training.device import cpu_has_bfloat16
 from cnntune.worker.training.engines.fast import kernels
-from cnntune.worker.training.engines.fast.graph import nodes_of
+from cnntune.worker.training.internals.keras import nodes_of
 from cnntune.worker.training.lone_samples import SLOW_ALONE, at_least_two
 from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.sources.structure import leaves

@@ -1,6 +1,6 @@
 """A model with its traced training loop. Trials that differ only in values, such as the learning rate, share one."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from cnntune.worker.training.engines.fast.kernels import Noise
 from cnntune.worker.training.engines.fast.lowering import Forward, Speedups, dropout_layers
 from cnntune.worker.training.engines.fast.updates import make_update
 from cnntune.worker.training.engines.predictor import Predictor
+from cnntune.worker.training.internals.tensorflow import next_on_this_thread
 from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.sources.weights import load_weights, name_arrays, named_arrays, random_states
 
@@ -40,7 +41,7 @@ class Program:
         self._own_loss = self._compilation.loss if own_loss else None
         self.optimizer = optimizer
         self.speedups = speedups
-        self._is_on_gpu = device.is_gpu
+        self._next_batch: Callable[[Any], Any] = next if device.is_gpu else next_on_this_thread
         self.dropouts = dropout_layers(model)
         lowered = partial(Forward(Speedups(onednn=device.onednn)).scored, network)
         self.predictor = Predictor(network, device, own_loss=own_loss, lowered=lowered)
@@ -103,7 +104,7 @@ class Program:
         with tf.control_dependencies(settings[:1]):
             asked = tf.timestamp()
         with tf.control_dependencies([asked]):
-            x, targets, shares = next(batches) if self._is_on_gpu else _next_inline(batches)
+            x, targets, shares = self._next_batch(batches)
         with tf.control_dependencies([x]):
             waited = tf.timestamp() - asked
         with tf.control_dependencies([waited]):
@@ -162,15 +163,6 @@ class Program:
 
         zeros = [tf.zeros(shape) for shape in ((), (), *(weight.shape for weight in self._weights))]
         return list(tf.while_loop(lambda start, _: start < count, add, (0, zeros), parallel_iterations=1)[1])
-
-
-def _next_inline(batches: Any) -> Any:
-    """`next` hands each request to another thread and sleeps, even when the batch is ready."""
-    return tf.raw_ops.IteratorGetNextSync(
-        iterator=batches._iterator_resource,
-        output_types=[spec.dtype for spec in batches.element_spec],
-        output_shapes=[spec.shape for spec in batches.element_spec],
-    )
 
 
 def _trace_key(batches: Any, store: Any, micro_batch: int | None) -> Hashable:

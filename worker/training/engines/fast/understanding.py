@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import layers
 
-from cnntune.worker.training.engines.fast.graph import nodes_of
+from cnntune.worker.training.internals.keras import is_in_family, nodes_of
 from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.sources.structure import inner_layers, is_graph, is_stock
 
@@ -52,7 +52,7 @@ def _is_known(operation: Any) -> bool:
     if not isinstance(operation, keras.Layer) or not is_stock(kind):
         return is_stock(kind)
     return (
-        (kind in _KNOWN_LAYERS or any(f".{family}." in kind.__module__ for family in _KNOWN_FAMILIES))
+        (kind in _KNOWN_LAYERS or any(is_in_family(kind, family) for family in _KNOWN_FAMILIES))
         and operation.dtype_policy.name == "float32"
         and not inner_layers(operation)
         and is_stock(getattr(operation, "activation", keras.activations.linear))

@@ -10,6 +10,7 @@ from keras import optimizers
 from numpy.typing import NDArray
 
 from cnntune.spec.sections.recipe import Optimizer
+from cnntune.worker.training.internals.keras import excludes_from_weight_decay
 from cnntune.worker.training.sources.compilation import has_schedule
 
 raw = tf.raw_ops
@@ -47,8 +48,7 @@ def make_update(optimizer: optimizers.Optimizer, weights: Sequence[keras.Variabl
         or getattr(optimizer, "use_ema", True)
         or optimizer.gradient_accumulation_steps
         or optimizer.loss_scale_factor
-        or getattr(optimizer, "_exclude_from_weight_decay", None)
-        or getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
+        or excludes_from_weight_decay(optimizer)
         or any(weight.constraint or weight.dtype != "float32" for weight in weights)
     )
     if is_plain and type(optimizer) in (optimizers.Adam, optimizers.AdamW):
