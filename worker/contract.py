@@ -41,6 +41,8 @@ class Workspace:
 
 @dataclass(frozen=True)
 class Assignment:
+    """One model to train: a trial's point and seed, and the samples that it trains on."""
+
     plan: SearchPlan
     data: Path
     """The packed set's folder."""
@@ -49,41 +51,45 @@ class Assignment:
     seed: int
     """Fixes the first weights, the data order, dropout and augmentation."""
     profile: Profile | None = None
-    """From earlier attempts. The trainer adds to it."""
+    """The profile of earlier attempts, which the trainer adds to."""
     memory_kills: int = 0
-    """How often the kernel has killed a trainer in this trial: each time, the micro-batch has to be smaller."""
+    """How often the system has killed a trainer for memory in this trial. Each kill shrinks the micro-batch."""
     fold: int | None = None
-    """The one that validates, counted from 0."""
+    """The fold that validates, counted from 0."""
     refit: bool = False
-    """The validation samples are trained on too, so their scores mean nothing."""
+    """Whether the validation samples are trained on too. Their scores then mean nothing."""
     curve: Sequence[float] = ()
-    """What plateaus and early stopping go by for the first epochs, in place of the scores that it gets itself."""
+    """Scores for the first epochs, which plateaus and early stopping go by in place of this model's own."""
     glance: Glance | None = None
-    """It reads only this much of the data. The plan has the shape that results."""
+    """How much of the data a glance reads. The plan already has the sample shape that results."""
     inherited_epochs: int = 0
-    """A state after this many epochs is a parent's, which trained with other values."""
+    """How many epochs the trial took over from a parent. The checkpoint after them holds the parent's learning rate."""
     handover: Path | None = None
-    """That of the search which this one continues."""
+    """The `Handover` of the earlier search that this search continues."""
 
 
 @dataclass(frozen=True)
 class Trained:
+    """A trained model: what it was trained from, and the weights that resulted."""
+
     assignment: Assignment
     weights: Arrays
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The ensemble and the thresholds that `Trainer.choose` picked."""
+
     members: tuple[int, ...]
-    """The places of the chosen candidates, from 0, which is always the first of them."""
+    """The indices of the chosen candidates. The first is always 0, the winner."""
     thresholds: dict[str, float]
     score: float | None
-    """The objective of their mean on validation data, where the task can measure it."""
+    """The objective of the members' mean prediction on validation data, where the task can measure it."""
 
 
 @dataclass(frozen=True)
 class Review:
-    """As the fields of `Evaluation`."""
+    """Findings about the delivered model and its data. Each is copied into the field of `Evaluation` with its name."""
 
     suspects: tuple[Suspect, ...] = ()
     learning_curve: LearningCurve | None = None
@@ -92,6 +98,8 @@ class Review:
 
 @dataclass(frozen=True)
 class EpochReport:
+    """One finished epoch, as the monitor is told of it."""
+
     epoch: int
     seconds: float
     metrics: dict[str, float]
@@ -104,13 +112,13 @@ class EpochReport:
 
 
 class Monitor(Protocol):
-    """Both methods return at once: writing happens on another thread."""
+    """Receives a trial's progress, and can stop it. Both methods return at once: another thread does the writing."""
 
     def on_steps(self, step: int, steps: int, samples_per_second: float) -> bool:
-        """Called between executions, in validation too. False abandons the epoch."""
+        """Called between calls into TensorFlow, in validation too. Returning False abandons the epoch."""
 
     def on_epoch(self, report: EpochReport) -> bool:
-        """False ends the attempt."""
+        """Called after each epoch. Returning False ends the attempt."""
 
 
 class DivergedError(Exception):
@@ -130,10 +138,10 @@ class CodeError(InputError):
 
 
 class Trainer(Protocol):
-    """Any method may raise FatalSearchError or CodeError."""
+    """Trains, scores and exports models on one device. Any method may raise FatalSearchError or CodeError."""
 
     device: str
-    """In words, for the list of workers."""
+    """The device's name, for the list of workers."""
 
     def train(self, assignment: Assignment, state: Arrays | None, monitor: Monitor) -> bool:
         """Trains on from `state`. True if the recipe ran to its end or stopped early, False if the monitor ended it."""
@@ -141,9 +149,10 @@ class Trainer(Protocol):
     def choose(
         self, candidates: Iterable[Sequence[Trained]], allowed: Callable[[Sequence[int]], bool]
     ) -> Selection | None:
-        """An ensemble and its thresholds, on validation data. None if the winner cannot be run on samples.
+        """Picks an ensemble and its thresholds on validation data. None if the winner cannot be run on samples.
 
-        Each candidate is a trial's fits, the winner's first, and is passed over if it has none.
+        A candidate is one trial's models, one for each fold or repeat. The winner comes first, and a candidate without
+        models is skipped. `allowed` says whether the candidates at some indices may form the ensemble.
         """
 
     def export(
@@ -162,16 +171,16 @@ class Trainer(Protocol):
         """
 
     def review(self, winner: Trained, frozen: Assignment | None, keras_file: Path) -> Review:
-        """What to do next, for a model that `export` has written and scored.
+        """Looks for doubtful labels and other next steps, for a model that `export` has written and scored.
 
         `frozen` is the search's best solved head, if it has one. Its features have learned nothing from the labels.
         """
 
     def pace(self, deploy: Deploy) -> Pace:
-        """How quick that format's runtime is on this machine. Raises SetupError if it is not installed."""
+        """The speed of the runtime for `deploy.format` on this machine. Raises SetupError if it is not installed."""
 
     def write_file(self, assignment: Assignment, keras_file: Path, out: Path) -> Footprint:
-        """Converts an exported model, which has its card, as `search.deploy` asks. Returns what it measured of that.
+        """Converts an exported model, which already has its card, as `search.deploy` asks, and measures the result.
 
         Raises CnntuneError if the model does not convert.
         """
@@ -182,7 +191,10 @@ class Trainer(Protocol):
     def evaluate_file(
         self, members: Sequence[Assignment], file: Path, thresholds: Mapping[str, float]
     ) -> Evaluation | None:
-        """As `export` scores a model. The Keras model's `thresholds` are chosen anew, and go into the card."""
+        """Scores a converted file as `export` scores a model.
+
+        The Keras model's `thresholds` are chosen again for the file, and go into its card.
+        """
 
     def discover_space(self, plan: SearchPlan) -> Space:
         """The parameters that the plan's hypermodel declares. Raises InputError if it cannot be searched."""

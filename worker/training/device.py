@@ -22,8 +22,15 @@ from cnntune.worker.contract import Workspace
 from cnntune.worker.training.internals.tensorflow import uses_onednn
 
 _RUNTIME_BYTES = 512 << 20
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+"""The memory that is set aside for Python and TensorFlow themselves."""
+_MOST_INTER_OP_THREADS = 2
+"""How many operations run side by side. A CNN's mostly wait for each other, so the threads go to work within each."""
+# The numbers of `mallopt`'s parameters, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_TOP_PAD = -2
+_M_MMAP_THRESHOLD = -3
 _FIRST_WITH_BFLOAT16 = (8, 0)
+"""NVIDIA's compute capability."""
 _LACK_OF_MEMORY = re.compile(
     "No algorithm worked|All configs failed during profiling|Dst tensor is not initialized|"
     "RESOURCE_EXHAUSTED|OUT_OF_MEMORY|_ALLOC(ATION)?_FAILED"
@@ -33,12 +40,14 @@ _INSTALL = "In the clone, run `make install GPU=1`, or `pip install -c requireme
 
 @dataclass(frozen=True)
 class Device:
+    """The CPU or GPU that a trainer computes on."""
+
     name: str
-    """In words. Remembered measurements are filed under it."""
+    """For people to read. Remembered timings are filed under it too."""
     is_gpu: bool
     onednn: bool
     half: str = "bfloat16"
-    """Its 16-bit type. float16 needs loss scaling."""
+    """The 16-bit type that half precision uses on it. float16 needs loss scaling."""
 
     @property
     def path(self) -> str:
@@ -46,14 +55,13 @@ class Device:
 
 
 def claim_device(workspace: Workspace) -> Device:
-    gpu = choose_gpu(workspace.share.gpu, tf.config.list_physical_devices("GPU"))
+    """Limits TensorFlow to the workspace's share of the machine. Raises SetupError if its GPU cannot be used."""
+    share = workspace.share
+    gpu = choose_gpu(share.gpu, tf.config.list_physical_devices("GPU"))
     # These can be set only before TensorFlow's first operation: a second trainer in one process shares the first's.
     with suppress(RuntimeError):
-        _claim_gpu(gpu, workspace.share.gpu_memory_mb)
-        if "TF_NUM_INTRAOP_THREADS" not in os.environ:
-            tf.config.threading.set_intra_op_parallelism_threads(workspace.share.threads)
-        if "TF_NUM_INTEROP_THREADS" not in os.environ:
-            tf.config.threading.set_inter_op_parallelism_threads(2 if gpu else min(workspace.share.threads, 2))
+        _claim_gpu(gpu, share.gpu_memory_mb)
+        _claim_threads(share.threads, has_gpu=gpu is not None)
     # Rewriting each new graph costs more than a short trial wins back, and the lowered graphs leave little to rewrite.
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": gpu is None})
     _keep_freed_memory()
@@ -61,11 +69,12 @@ def claim_device(workspace: Workspace) -> Device:
         device = describe_gpu(tf.config.experimental.get_device_details(gpu))
         try_out(device)
         return device
-    threads = f"{workspace.share.threads} thread{'s' * (workspace.share.threads > 1)}"
-    return Device(f"{cpu_name()}, {threads}", False, uses_onednn())
+    unit = "threads" if share.threads > 1 else "thread"
+    return Device(f"{cpu_name()}, {share.threads} {unit}", is_gpu=False, onednn=uses_onednn())
 
 
 def choose_gpu(index: int | None, gpus: list[Any]) -> Any:
+    """`gpus[index]`, or None for no index. Raises SetupError, with the likely cause, if there is no such GPU."""
     if index is None:
         return None
     if not gpus:
@@ -77,11 +86,15 @@ def choose_gpu(index: int | None, gpus: list[Any]) -> Any:
 
 def describe_gpu(details: dict[str, Any]) -> Device:
     has_bfloat16 = details.get("compute_capability", (0, 0)) >= _FIRST_WITH_BFLOAT16
-    return Device(details.get("device_name", "GPU"), True, False, "bfloat16" if has_bfloat16 else "float16")
+    half = "bfloat16" if has_bfloat16 else "float16"
+    return Device(details.get("device_name", "GPU"), is_gpu=True, onednn=False, half=half)
 
 
 def try_out(device: Device) -> None:
-    """TensorFlow also lists a card that its cuDNN has dropped, and one whose memory another process holds."""
+    """Raises SetupError unless a small convolution runs on the device.
+
+    TensorFlow also lists a card that is too old for its cuDNN, and one whose memory another process holds.
+    """
     try:
         with tf.device(device.path):
             ones = tf.ones([2, 2, 8, 8])
@@ -131,17 +144,18 @@ def cpu_has_avx512() -> bool:
 
 def memory_for_training() -> int:
     """The most host memory that a model and its batch can have, in a container or under `ulimit` too."""
-    room = [usable_memory() - _RUNTIME_BYTES]
+    room = usable_memory() - _RUNTIME_BYTES
     used = psutil.Process().memory_info()
     for kind, taken in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, getattr(used, "data", 0))):
-        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+        limit, _ = resource.getrlimit(kind)
+        if limit != resource.RLIM_INFINITY:
             # The allocator reserves address space in doubling steps.
-            room.append((limit - taken) // 2)
-    return min(room)
+            room = min(room, (limit - taken) // 2)
+    return room
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """cuDNN's search for an algorithm, and a copy to the card, report a lack of memory as other errors."""
+    """Whether TensorFlow lacked memory. cuDNN's search for an algorithm, and a copy to a GPU, raise other errors."""
     if isinstance(error, tf.errors.ResourceExhaustedError):
         return True
     return isinstance(error, tf.errors.OpError) and _LACK_OF_MEMORY.search(error.message) is not None
@@ -153,6 +167,7 @@ def forget_peak_memory(device: Device) -> None:
 
 
 def memory_in_use(device: Device) -> int:
+    """In bytes: a GPU's peak since `forget_peak_memory`, or what this process holds of the host's memory."""
     if device.is_gpu:
         return int(tf.config.experimental.get_memory_info(device.path)["peak"])
     memory = psutil.Process().memory_info()
@@ -168,11 +183,24 @@ def _claim_gpu(gpu: Any, memory_mb: int | None) -> None:
         tf.config.experimental.set_memory_growth(gpu, True)
 
 
+def _claim_threads(threads: int, *, has_gpu: bool) -> None:
+    """Leaves alone what the user has set in TensorFlow's own variables."""
+    if "TF_NUM_INTRAOP_THREADS" not in os.environ:
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
+    if "TF_NUM_INTEROP_THREADS" not in os.environ:
+        side_by_side = _MOST_INTER_OP_THREADS
+        if not has_gpu:
+            side_by_side = min(side_by_side, threads)
+        tf.config.threading.set_inter_op_parallelism_threads(side_by_side)
+
+
 def _keep_freed_memory() -> None:
-    """By default glibc hands each step's buffers back to the kernel, and takes page faults to get them again."""
+    """Makes glibc keep each step's freed buffers, which it would return to the system and fault in again."""
     if sys.platform == "linux" and not any(name.startswith("MALLOC_") for name in os.environ):
         with suppress(AttributeError):
             mallopt = ctypes.CDLL(None).mallopt
+            # Buffers of up to 32 MB, glibc's limit, come from the heap. That grows 16 MB at a time, and shrinks only
+            # when 256 MB of it are free.
             mallopt(_M_MMAP_THRESHOLD, 32 << 20)
             mallopt(_M_TRIM_THRESHOLD, 256 << 20)
             mallopt(_M_TOP_PAD, 16 << 20)

@@ -19,7 +19,9 @@ from cnntune.worker.training.sources.structure import is_graph, parts
 
 SLOW_ALONE = (layers.Conv1D, layers.Conv2D, layers.SeparableConv1D, layers.SeparableConv2D)
 _SMALLEST_AUTO_BATCH = 16
-_REPEAT, _DROP = "repeat_lone_sample", "drop_repeated_sample"
+_REPEAT = "repeat_lone_sample"
+_DROP = "drop_repeated_sample"
+"""Exported models hold operations of these two names, which `skip_stored_pairing` looks for."""
 
 
 def is_slow_alone(model: keras.Model) -> bool:
@@ -31,6 +33,7 @@ def at_least_two(forward: Callable[..., Any], x: Any, *args: Any, **kwargs: Any)
     if not tf.is_tensor(x) or x.shape[0] not in (None, 1):
         return forward(x, *args, **kwargs)
     count = tf.shape(x)[0]
+    # Two of a lone sample and one of any other batch, without a branch in the graph.
     copies = 1 + tf.cast(count == 1, tf.int32)
     repeated = tf.tile(x, [copies, *[1] * (x.shape.rank - 1)])
     repeated.set_shape([None, *x.shape[1:]])
@@ -46,26 +49,28 @@ def at_least_two(forward: Callable[..., Any], x: Any, *args: Any, **kwargs: Any)
 
 def has_lone_batch(samples: int, batch_size: int | str) -> bool:
     """Whether an epoch ends in a batch of one. A batch size of `auto` becomes a multiple of 16."""
-    size = batch_size if isinstance(batch_size, int) else _SMALLEST_AUTO_BATCH
+    size = _SMALLEST_AUTO_BATCH
+    if isinstance(batch_size, int):
+        size = batch_size
     return size == 1 or samples % size == 1
 
 
 def pair_lone_samples(model: keras.Model) -> None:
-    """Changes how its convolutions are called in this process, whoever calls them. A saved copy does not change."""
+    """Wraps the `call` of each of the model's convolutions in `at_least_two`. A saved copy does not change."""
     for layer in parts(model):
         if isinstance(layer, SLOW_ALONE) and "call" not in vars(layer):
             layer.call = partial(at_least_two, layer.call)
 
 
 def with_stored_pairing(model: keras.Model) -> keras.Model:
-    """The same layers between two of Keras' own operations, so that a saved copy is quick where cnntune is absent."""
+    """The model between two Keras operations that repeat a lone sample and drop its copy. They are saved with it."""
     if not is_slow_alone(model) or model.inputs[0].shape[0] is not None:
         return model
     samples = keras.Input(batch_shape=model.inputs[0].shape, dtype=model.inputs[0].dtype, name=model.inputs[0].name)
     # A stored graph cannot ask for the batch's size, but it can number the rows: 0, 1, 2...
     first_values = samples[(slice(None), *[0] * (len(samples.shape) - 1))]
     rows = ops.cumsum(ops.ones_like(first_values, dtype="int32"), axis=0) - 1
-    # This is 0, 0 for one row, and changes no longer list.
+    # [0] becomes [0, 0], and any longer list stays as it is.
     paired_rows = ops.concatenate([ops.concatenate([rows, rows])[:2, ...], rows[2:, ...]])
     paired = ops.take(samples, paired_rows, axis=0)
     _name_last_operation(samples, paired, _REPEAT)
@@ -79,7 +84,7 @@ def with_stored_pairing(model: keras.Model) -> keras.Model:
 
 
 def skip_stored_pairing(model: keras.Model) -> None:
-    """For a runtime in which one sample is quick, and a second would only double the work."""
+    """Turns off what `with_stored_pairing` added, for a runtime in which a second sample would only double the work."""
     for part in (model, *parts(model)):
         for operation in getattr(part, "operations", ()):
             if operation.name in (_REPEAT, _DROP):

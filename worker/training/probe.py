@@ -29,33 +29,52 @@ _SMALL_CNN = [
 ]
 
 
+_SAMPLES = 4000
+_CPU_MATRIX_SIZE = 1536
+_GPU_MATRIX_SIZE = 8192
+"""The matrices are large enough to keep the device busy, and small enough for `cnntune doctor` to stay quick."""
+
+
 def probe(share: Share, cache: Path) -> dict[str, Any]:
-    """On a GPU the engines are compared too, and the verdict is kept in `cache` for the workers."""
+    """The findings that `cnntune doctor` prints. On a GPU it compares the engines, and keeps the result in `cache`."""
     with tempfile.TemporaryDirectory() as name:
         try:
             trainer = KerasTrainer(Workspace(share, Path(name), {}))
         except SetupError as error:
             return {"gpu_fault": str(error)}
-        data, runs = pack_noise(Path(name), 4000), []
+        data = pack_noise(Path(name), _SAMPLES)
+        runs = []
+        fast_is_proven = None
+        matrix_size = _CPU_MATRIX_SIZE
         if share.gpu is not None:
             runs = list(compare_engines(trainer, data))
             record_comparison(cache, trainer.hardware, fast_share(runs))
-        versions = {"tensorflow": tf.__version__} | {name: version(name) for name in ("keras", "keras-tuner")}
+            fast_is_proven = fast_share(runs) < 1
+            matrix_size = _GPU_MATRIX_SIZE
         return {
-            "versions": versions | ({"cuDNN": cudnn} if (cudnn := cudnn_version()) else {}),
+            "versions": _versions(),
             "device": trainer.device,
             "onednn": uses_onednn(),
-            "matmul_gflops": round(_matmul_gflops(1536 if share.gpu is None else 8192), 1),
+            "matmul_gflops": round(_matmul_gflops(matrix_size), 1),
             "cnn_samples_per_second": round(train(trainer, data, _SMALL_CNN, epochs=5).profile.samples_per_second),
             "runs": [run._asdict() | {"matches": run.difference <= TOLERANCE} for run in runs],
-            "fast_is_proven": fast_share(runs) < 1 if runs else None,
+            "fast_is_proven": fast_is_proven,
         }
 
 
+def _versions() -> dict[str, str]:
+    versions = {"tensorflow": tf.__version__, "keras": version("keras"), "keras-tuner": version("keras-tuner")}
+    if cudnn := cudnn_version():
+        versions["cuDNN"] = cudnn
+    return versions
+
+
 def _matmul_gflops(size: int) -> float:
-    matrix, timings = tf.random.stateless_uniform([size, size], [0, 0]), []
+    matrix = tf.random.stateless_uniform([size, size], [0, 0])
+    timings = []
     for _ in range(10):
         start = time.perf_counter()
+        # Reading a value waits for a GPU to finish.
         float(tf.matmul(matrix, matrix)[0, 0])
         timings.append(time.perf_counter() - start)
     return 2 * size**3 / min(timings) / 1e9

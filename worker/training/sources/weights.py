@@ -24,8 +24,10 @@ def seeded(seed: int) -> Iterator[None]:
 
 @contextmanager
 def contained() -> Iterator[None]:
-    """Code that sets a global seed or precision must not change the trials that come after it."""
-    python_state, numpy_state, policy = random.getstate(), np.random.get_state(), keras.config.dtype_policy()
+    """Restores the global seeds and precision afterwards, so that code which sets them does not change later trials."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    policy = keras.config.dtype_policy()
     try:
         yield
     finally:
@@ -35,9 +37,9 @@ def contained() -> Iterator[None]:
 
 
 def forget_metric_names() -> None:
-    """Keras numbers names for the whole process, so a second build's `AUC()` would be `auc_1`, and no longer `auc`.
+    """Restarts the numbering of metrics' names, so that each build's `AUC()` is called `auc`, and not `auc_1`.
 
-    Layers keep their numbers: those that the user's file made as it was imported must not get a twin.
+    Layers keep their numbers, or a new one could get the name of one that the user's file made as it was imported.
     """
     kinds = [keras.metrics.Metric]
     while kinds:
@@ -48,7 +50,7 @@ def forget_metric_names() -> None:
 
 @contextmanager
 def undisturbed(model: keras.Model) -> Iterator[None]:
-    """A look at a model must leave no mark, though some layers update their statistics or seeds in every call."""
+    """Restores the model's statistics and seeds afterwards, since some layers update them in every call."""
     variables = [variable for variable in model.non_trainable_variables if variable.ndim < 2]
     values = [variable.numpy() for variable in variables]
     try:
@@ -67,9 +69,14 @@ def load_weights(model: keras.Model, weights: Arrays) -> None:
 
 
 def load_fitting_weights(model: keras.Model, weights: Arrays) -> None:
-    """Those of a parent with the same layers. An output layer for other classes keeps its own."""
+    """Loads those of a parent's weights that have the right shape, so an output layer for other classes keeps its own.
+
+    Nothing is loaded from a parent with other layers.
+    """
     arrays = named_arrays("weight", weights)
-    for weight, array in zip(model.weights, arrays, strict=True) if len(arrays) == len(model.weights) else ():
+    if len(arrays) != len(model.weights):
+        return
+    for weight, array in zip(model.weights, arrays, strict=True):
         if weight.shape == array.shape:
             weight.assign(array)
 
@@ -81,9 +88,11 @@ def random_states(model: keras.Model) -> list[Any]:
 
 
 def name_arrays(prefix: str, arrays: list[Any]) -> Arrays:
+    """Names the arrays `prefix_0`, `prefix_1` and so on."""
     return {f"{prefix}_{index}": np.asarray(array) for index, array in enumerate(arrays)}
 
 
 def named_arrays(prefix: str, arrays: Arrays) -> list[Any]:
+    """The list that `name_arrays` was given, from a dictionary that may hold other arrays too."""
     count = sum(name.rpartition("_")[0] == prefix for name in arrays)
     return [arrays[f"{prefix}_{index}"] for index in range(count)]
