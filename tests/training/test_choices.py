@@ -13,6 +13,7 @@ from cnntune.worker.training.engines import choices
 from cnntune.worker.training.engines.base import TrialSetup
 from cnntune.worker.training.engines.fast.engine import FastEngine
 from cnntune.worker.training.engines.fast.lowering import Speedups
+from cnntune.worker.training.engines.measurements import Measurements
 from tests.training.trials import SMALL_CNN, assign, train
 
 CPU, GPU = Device("cpu", is_gpu=False, onednn=True), Device("gpu", is_gpu=True, onednn=False)
@@ -31,7 +32,7 @@ def test_a_measurement_is_remembered_for_all_that_decides_it(trainer, ten_digits
         setup = TrialSetup(
             assignment, None, Feed(Partition.of(assignment), device), Workspace(Share(1), tmp_path, {}), None
         )
-        return choices.Measurements.of(setup).recall("step", lambda: seconds)
+        return Measurements.of(setup).recall("step", lambda: seconds)
 
     def with_units(units):
         return [*SMALL_CNN[:-1], {"type": "Dense", "units": units}]

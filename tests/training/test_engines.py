@@ -90,9 +90,9 @@ def allow_only(monkeypatch, samples, after_calls=0):
         if next(calls) >= after_calls and size > samples:
             raise tf.errors.ResourceExhaustedError(None, None, "injected")
 
-    def fast(self, batches, store, settings, seed, micro_batch):
+    def fast(self, batches, device_samples, settings, seed, micro_batch):
         check(micro_batch or 32)
-        run(self, batches, store, settings, seed, micro_batch)
+        run(self, batches, device_samples, settings, seed, micro_batch)
 
     def evolution(self, genes, x, labels, count):
         check(count)

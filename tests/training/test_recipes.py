@@ -11,7 +11,7 @@ from cnntune.spec.wire.reports import Profile
 from cnntune.worker.training.data import feed
 from cnntune.worker.training.data.augmentation import Augmenter, strengths
 from cnntune.worker.training.data.partition import Partition
-from cnntune.worker.training.engines.fast.kernels import Noise
+from cnntune.worker.training.engines.fast.dropout import Noise
 from cnntune.worker.training.engines.schedule import plateau_scale, rate_factors
 from tests.training.trials import assign
 

@@ -1,4 +1,8 @@
-"""The `tf.data` input: it shuffles indices, gathers whole batches and prefetches them."""
+"""The `tf.data` input: it shuffles indices, gathers whole batches and prefetches them.
+
+A training batch is (samples, targets, shares). A sample's share is its class weight divided by the size of its batch.
+An epoch's seed is the pair (the trial's seed, the epoch times 2^32). Each block of batches adds to the second number.
+"""
 
 import math
 from collections.abc import Iterable
@@ -22,15 +26,20 @@ RESIDENT_BYTES = 256 << 20
 _BLOCK_VALUES = 400_000
 """Small batches are gathered and augmented several at a time, up to this many values."""
 _GPU_INPUT_THREADS = 4
+"""A GPU leaves the cores free for the input. On a CPU, the steps need them, and the input gets one thread."""
+_BLOCKS_AHEAD = 2
 _KEPT_VALIDATION_BYTES = 16 << 20
+"""Validation samples up to this size are kept as ready batches, since every epoch reads them."""
+_EPOCH_SEED_STRIDE = 1 << 32
 
 
 def window_rows(samples: NDArray[Any], windows: int) -> NDArray[Any]:
+    """The rows of these samples, where each sample is `windows` rows in a run."""
     return np.ravel(samples[:, None] * windows + np.arange(windows))
 
 
 class Feed:
-    """One view of a data set. Its pipelines are traced once, and then serve every trial."""
+    """The batches of one partition of a data set. Its pipelines are traced once, and then serve every trial."""
 
     windows = 1
     """How many of its rows, one after the other, stand for one packed sample."""
@@ -42,21 +51,26 @@ class Feed:
         sibling: "Feed | None" = None,
         made: tuple[PackedSet, Split] | None = None,
     ) -> None:
-        """`sibling` is another view of the same data set, whose copy of the samples it shares.
+        """`sibling` is a feed for another partition of the same samples, whose copy of them this feed shares.
 
-        `made` is what a preparation has made of the view.
+        `made` is the data and the split that a preparation has made, to be read in place of the partition's own.
         """
         data, self.split = made or partition.open()
-        self.partition, self.data = partition, data
+        self.partition = partition
+        self.data = data
         self.info = data.info
         self.task = task_for(data.info)
         self.device = device
         self._sibling = sibling
         self._is_resident = data.offsets is None and 0 < data.x.nbytes <= RESIDENT_BYTES
-        self._validation: dict[int, list[Any]] = {}
+        self._validation_batches: dict[int, list[Any]] = {}
         self._pipelines: dict[Any, Any] = {}
         with tf.device("/CPU:0"):
-            self._x: Any = sibling._x if sibling else tf.constant(data.x) if self._is_resident else None
+            self._x: Any = None
+            if sibling:
+                self._x = sibling._x
+            elif self._is_resident:
+                self._x = tf.constant(data.x)
             self._y = tf.constant(self.labels(slice(None)))
             self._train = tf.constant(self.split.train, tf.int64)
 
@@ -66,7 +80,9 @@ class Feed:
 
     def rows_of(self, samples: NDArray[Any]) -> NDArray[Any]:
         """Its rows for the packed samples at these indices."""
-        return samples if self.windows == 1 else window_rows(samples, self.windows)
+        if self.windows == 1:
+            return samples
+        return window_rows(samples, self.windows)
 
     def labels(self, indices: Any) -> NDArray[Any]:
         return self.task.labels(self.data.y[indices])
@@ -81,21 +97,24 @@ class Feed:
     def training(self, recipe: Recipe, batch_size: int, seed: int, epoch: int, first_step: int = 0) -> Any:
         """An iterator over one epoch: samples, targets, and each sample's share of its batch's loss."""
         values = self._training_values(recipe, batch_size, seed, epoch, first_step)
-        return self._iterate(self._training_pipeline(values, as_indices=self.store(recipe) is not None), values)
+        pipeline = self._training_pipeline(values, as_indices=self._gives_indices(recipe))
+        with tf.device("/CPU:0"):
+            # Not `prefetch_to_device`, which traces six functions on each call, and keeps them.
+            return iter(pipeline(_as_tensors(values)))
 
     def epoch(self, recipe: Recipe, batch_size: int, seed: int, number: tf.Variable) -> tf.data.Dataset:
-        """The same batches, for `fit`: each pass over it is the epoch that `number` then holds."""
-        values = self._training_values(recipe, batch_size, seed, 0, 0)
-        pipeline = self._training_pipeline(values, as_indices=self.store(recipe) is not None)
+        """The batches of `training`, for `fit`. Each pass over them is the epoch that `number` then holds."""
+        values = self._training_values(recipe, batch_size, seed, epoch=0, first_step=0)
+        pipeline = self._training_pipeline(values, as_indices=self._gives_indices(recipe))
 
         def batches(_: Any) -> Any:
-            return pipeline(tf.nest.map_structure(tf.constant, values) | {"seed": tf.stack([seed, number * (1 << 32)])})
+            return pipeline(_as_tensors(values) | {"seed": tf.stack([seed, number * _EPOCH_SEED_STRIDE])})
 
-        steps = tf.data.experimental.assert_cardinality(-(-self.epoch_samples // batch_size))
+        # Inside `flat_map`, `number` is read again at the start of each pass.
         return (
             tf.data.Dataset.range(1)
             .flat_map(tf.autograph.experimental.do_not_convert(batches))
-            .apply(steps)
+            .apply(tf.data.experimental.assert_cardinality(_divide_up(self.epoch_samples, batch_size)))
             .with_options(self._options())
         )
 
@@ -106,26 +125,31 @@ class Feed:
             return tf.data.Dataset.zip(self._plain(indices, batch_size), labels)
 
     def is_traced(self, recipe: Recipe) -> bool:
-        return (tuple(strengths(recipe.augmentation)), self.store(recipe) is not None) in self._pipelines
+        """Whether `training` has a pipeline for this recipe already."""
+        return (tuple(strengths(recipe.augmentation)), self._gives_indices(recipe)) in self._pipelines
 
     def samples(self, indices: NDArray[Any], batch_size: int) -> Iterable[Any]:
         """Unchanged samples, in order."""
         size = len(indices) * math.prod(self.info.shape) * self.data.x.itemsize
         if indices is not self.split.validation or size > _KEPT_VALIDATION_BYTES:
             return self._samples(indices, batch_size)
-        if batch_size not in self._validation:
-            self._validation[batch_size] = list(self._samples(indices, batch_size))
-        return self._validation[batch_size]
+        if batch_size not in self._validation_batches:
+            self._validation_batches[batch_size] = list(self._samples(indices, batch_size))
+        return self._validation_batches[batch_size]
 
     def _samples(self, indices: NDArray[Any], batch_size: int) -> Iterable[Any]:
         with tf.device("/CPU:0"):
             iterator = iter(self._plain(indices, batch_size))
         return (next(iterator) for _ in range(0, len(indices), batch_size))
 
-    def store(self, recipe: Recipe) -> Any:
-        """The samples on the GPU, if they are kept there. Batches then hold indices in place of samples."""
-        is_kept = self.device.is_gpu and self._is_resident and not strengths(recipe.augmentation)
-        return self._x_on_device if is_kept else None
+    def device_samples(self, recipe: Recipe) -> Any:
+        """All samples on the GPU, or None if they are not kept there. If they are, batches hold indices into them."""
+        if self.device.is_gpu and self._is_resident and not strengths(recipe.augmentation):
+            return self._x_on_device
+        return None
+
+    def _gives_indices(self, recipe: Recipe) -> bool:
+        return self.device_samples(recipe) is not None
 
     @cached_property
     def _x_on_device(self) -> Any:
@@ -138,8 +162,9 @@ class Feed:
     def _training_values(
         self, recipe: Recipe, batch_size: int, seed: int, epoch: int, first_step: int
     ) -> dict[str, Any]:
+        """The arguments of a training pipeline: all that may differ between the trials and epochs that share it."""
         return {
-            "seed": np.array([seed, epoch << 32], np.int64),
+            "seed": np.array([seed, epoch * _EPOCH_SEED_STRIDE], np.int64),
             "batch_size": np.int64(batch_size),
             "first_step": np.int64(first_step),
             "smoothing": np.float32(recipe.label_smoothing),
@@ -152,55 +177,66 @@ class Feed:
         return self._pipeline(key, partial(self._training_set, as_indices), values)
 
     def _plain(self, indices: NDArray[Any], batch_size: int) -> tf.data.Dataset:
+        """The samples at these indices, unchanged and in order."""
         values = {"indices": indices.astype(np.int64), "batch_size": np.int64(batch_size)}
-        return self._pipeline(None, self._plain_set, values)(tf.nest.map_structure(tf.constant, values))
+        pipeline = self._pipeline(None, self._plain_set, values)
+        return pipeline(_as_tensors(values))
 
     def _pipeline(self, key: Any, make: Any, values: dict[str, Any]) -> Any:
+        """`make`, a function from such values to a data set, traced once for each key."""
         if key not in self._pipelines:
             signature = tf.nest.map_structure(lambda value: tf.TensorSpec([None] * value.ndim, value.dtype), values)
             with tf.device("/CPU:0"):
                 self._pipelines[key] = tf.function(make, autograph=False).get_concrete_function(signature)
         return self._pipelines[key]
 
-    def _iterate(self, pipeline: Any, values: dict[str, Any]) -> Any:
-        with tf.device("/CPU:0"):
-            # Not `prefetch_to_device`, which traces six functions on each call, and keeps them.
-            return iter(pipeline(tf.nest.map_structure(tf.constant, values)))
-
     def _training_set(self, as_indices: bool, values: dict[str, Any]) -> tf.data.Dataset:
-        size, seed, count = values["batch_size"], tf.ensure_shape(values["seed"], [2]), len(self.split.train)
+        """One epoch from `first_step` on. It is made in blocks of several batches, which are then cut apart."""
+        batch_size = values["batch_size"]
+        seed = tf.ensure_shape(values["seed"], [2])
+        count = len(self.split.train)
         order = tf.random.experimental.stateless_shuffle(self._train, seed)
-        block_steps = tf.maximum(_BLOCK_VALUES // (size * math.prod(self.info.shape)), 1)
-        block_size = size * block_steps
+        block_steps = tf.maximum(_BLOCK_VALUES // (batch_size * math.prod(self.info.shape)), 1)
+        block_size = batch_size * block_steps
 
         def block(number: Any) -> tuple[Any, Any, Any]:
             positions = tf.range(number * block_size, tf.minimum((number + 1) * block_size, count))
-            indices, block_seed = tf.gather(order, positions), seed + tf.stack([0, number + 1])
+            indices = tf.gather(order, positions)
+            block_seed = seed + tf.stack([0, number + 1])
             x = indices if as_indices else self.gather(indices, block_seed)
             labels = tf.gather(self._y, indices)
             targets = self.task.targets(labels, values["smoothing"])
             weights = self.task.sample_weights(labels, values["class_weights"])
             x, targets, weights = self._augmented(values["augmentation"], block_seed, (x, targets, weights))
-            batch_sizes = tf.minimum(size, count - positions // size * size)
+            # The epoch's last batch may be smaller than the others.
+            batch_starts = positions // batch_size * batch_size
+            batch_sizes = tf.minimum(batch_size, count - batch_starts)
             return x, targets, weights / tf.cast(batch_sizes, tf.float32)[:, None]
 
-        blocks = self._prefetched(values["first_step"] // block_steps, -(-count // block_size), block)
-        return blocks.rebatch(size).skip(values["first_step"] % block_steps).with_options(self._options())
+        blocks = self._prefetched(values["first_step"] // block_steps, _divide_up(count, block_size), block)
+        return blocks.rebatch(batch_size).skip(values["first_step"] % block_steps).with_options(self._options())
 
     def _augmented(self, strength: dict[str, Any], seed: Any, batch: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+        if not strength:
+            return batch
         is_image = len(self.info.shape) == 3 and self.info.kind != "audio"
-        return Augmenter(strength, seed, is_image=is_image)(*batch) if strength else batch
+        return Augmenter(strength, seed, is_image=is_image)(*batch)
 
     def _plain_set(self, values: dict[str, Any]) -> tf.data.Dataset:
-        size, indices = values["batch_size"], values["indices"]
-        steps = -(-tf.size(indices, tf.int64) // size)
-        batches = self._prefetched(0, steps, lambda step: self.gather(indices[step * size : (step + 1) * size], None))
-        return batches.with_options(self._options())
+        size = values["batch_size"]
+        indices = values["indices"]
+
+        def batch(step: Any) -> Any:
+            return self.gather(indices[step * size : (step + 1) * size], None)
+
+        steps = _divide_up(tf.size(indices, tf.int64), size)
+        return self._prefetched(0, steps, batch).with_options(self._options())
 
     def _prefetched(self, first: Any, stop: Any, make: Any) -> tf.data.Dataset:
+        """`make(number)` for each number from `first` up to `stop`, made ahead of its use."""
         make = tf.autograph.experimental.do_not_convert(make)
         calls = _GPU_INPUT_THREADS if self.device.is_gpu else None
-        return tf.data.Dataset.range(first, stop).map(make, num_parallel_calls=calls).prefetch(2)
+        return tf.data.Dataset.range(first, stop).map(make, num_parallel_calls=calls).prefetch(_BLOCKS_AHEAD)
 
     def _options(self) -> tf.data.Options:
         options = tf.data.Options()
@@ -213,14 +249,28 @@ class Feed:
         return options
 
     def gather(self, indices: Any, seed: Any) -> Any:
-        """In a graph. With a `seed`, a sequence gives a random window."""
+        """The samples at these indices, inside a graph. With a `seed`, each sequence gives a random window."""
         if self._is_resident:
             return tf.gather(self._x, indices)
-
-        def gather(rows: NDArray[Any], entropy: NDArray[Any] | None = None) -> NDArray[Any]:
-            is_random = entropy is not None and data.offsets is not None
-            return data.gather(rows, np.random.default_rng(entropy) if is_random else None)
-
         data = self.data
-        x = tf.numpy_function(gather, [indices] if seed is None else [indices, seed], data.x.dtype, stateful=False)
+
+        def read(rows: NDArray[Any], entropy: NDArray[Any] | None = None) -> NDArray[Any]:
+            random = None
+            if entropy is not None and data.offsets is not None:
+                random = np.random.default_rng(entropy)
+            return data.gather(rows, random)
+
+        arguments = [indices]
+        if seed is not None:
+            arguments.append(seed)
+        x = tf.numpy_function(read, arguments, data.x.dtype, stateful=False)
         return tf.ensure_shape(x, [None, *self.info.shape])
+
+
+def _as_tensors(values: dict[str, Any]) -> Any:
+    return tf.nest.map_structure(tf.constant, values)
+
+
+def _divide_up(dividend: Any, divisor: Any) -> Any:
+    """The quotient, rounded up, of whole numbers or of tensors of them."""
+    return (dividend + divisor - 1) // divisor

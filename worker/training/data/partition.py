@@ -15,11 +15,15 @@ from cnntune.spec.sections.dataset import Statistics
 from cnntune.worker.contract import Assignment
 
 _FEWEST_VALIDATION_SAMPLES = 2000
+"""A glance keeps at least this many, where there are so many. Fewer would be quicker, and their scores noisier."""
 
 
 @dataclass(frozen=True)
 class Partition:
-    """Equal views hold the same samples on the same sides, so trials and searches share what is made from one."""
+    """Which samples of a packed set lie on which side.
+
+    Equal partitions hold the same samples on the same sides, so trials and searches share what is made from one.
+    """
 
     folder: Path
     validation: float
@@ -27,7 +31,7 @@ class Partition:
     seed: int
     positive: str | None = None
     statistics: Statistics | None = None
-    """The search's own, in place of the pack's."""
+    """Those of the search's own training samples, which replace the packed set's."""
     folds: int | Literal["own"] | None = None
     fold: int | None = None
     refit: bool = False
@@ -36,9 +40,18 @@ class Partition:
     @classmethod
     def of(cls, assignment: Assignment) -> Self:
         dataset = assignment.plan.spec.dataset
-        split = dataset.validation, dataset.test, dataset.seed
-        part = assignment.fold, assignment.refit, assignment.glance
-        return cls(assignment.data, *split, dataset.positive, assignment.plan.info.statistics, dataset.folds, *part)
+        return cls(
+            folder=assignment.data,
+            validation=dataset.validation,
+            test=dataset.test,
+            seed=dataset.seed,
+            positive=dataset.positive,
+            statistics=assignment.plan.info.statistics,
+            folds=dataset.folds,
+            fold=assignment.fold,
+            refit=assignment.refit,
+            glance=assignment.glance,
+        )
 
     def open(self) -> tuple[PackedSet, Split]:
         data = PackedSet.open(self.folder)
@@ -56,22 +69,30 @@ class Partition:
 
 
 def _glanced(data: PackedSet, split: Split, glance: Glance) -> tuple[PackedSet, Split]:
-    """The same few samples for every trial, in memory. It has no test split."""
+    """A few of the samples, the same for every trial, shrunk and held in memory. The test side is empty."""
     random = np.random.default_rng(0)
-    train, validation = (
-        np.sort(random.permutation(rows)[: max(round(glance.share * len(rows)), fewest)])
-        for rows, fewest in ((split.train, 1), (split.validation, _FEWEST_VALIDATION_SAMPLES))
-    )
+
+    def draw(rows: NDArray[Any], fewest: int) -> NDArray[Any]:
+        count = max(round(glance.share * len(rows)), fewest)
+        return np.sort(random.permutation(rows)[:count])
+
+    train = draw(split.train, fewest=1)
+    validation = draw(split.validation, fewest=_FEWEST_VALIDATION_SAMPLES)
     rows = np.concatenate([train, validation])
-    x = data.x[rows] if glance.shrink == 1 else np.stack([_shrunk(data.x[row], glance.shrink) for row in rows])
-    data.x, data.y = x, data.y[rows]
-    data.info = data.info.model_copy(update={"shape": x.shape[1:], "samples": len(rows)})
-    return data, Split(*np.split(np.arange(len(rows)), [len(train), len(rows)]))
+    if glance.shrink == 1:
+        data.x = data.x[rows]
+    else:
+        data.x = np.stack([_shrunk(data.x[row], glance.shrink) for row in rows])
+    data.y = data.y[rows]
+    data.info = data.info.model_copy(update={"shape": data.x.shape[1:], "samples": len(rows)})
+    return data, Split(np.arange(len(train)), np.arange(len(train), len(rows)), np.arange(0))
 
 
 def _shrunk(picture: NDArray[Any], factor: int) -> NDArray[Any]:
-    """The mean of each square of pixels."""
+    """The picture with each square of `factor` x `factor` pixels replaced by its mean."""
     height, width = (side // factor * factor for side in picture.shape[:2])
     lines = sum(picture[line:height:factor].astype(np.float32) for line in range(factor))
     mean = sum(np.asarray(lines)[:, column:width:factor] for column in range(factor)) / factor**2
-    return np.asarray(np.rint(mean) if picture.dtype.kind in "iu" else mean).astype(picture.dtype)
+    if np.issubdtype(picture.dtype, np.integer):
+        mean = np.rint(mean)
+    return np.asarray(mean).astype(picture.dtype)

@@ -16,36 +16,48 @@ from cnntune.dataset.packed.reader import PackedSet
 from cnntune.worker.training.tasks.base import Array
 
 _REMEMBERED = 16
+"""How many data sets' digests are kept. Each one is read and compared whenever a new data set is opened."""
 
 
 class Relative(NamedTuple):
+    """Another data set that has some of this one's samples."""
+
     identity: str
     rows: int
-    """Its samples, with any pictures that have no label."""
+    """Its number of samples, counting any pictures that have no label."""
     places: Array
-    """Each of our samples' index in it, or -1."""
+    """For each sample of this data set, its index in the relative, or -1."""
 
 
 @lru_cache(maxsize=4)
 def relatives(folder: Path, data: PackedSet) -> list[Relative]:
-    """Among the last few data sets that this was called for. `folder` remembers their digests."""
-    folder.mkdir(parents=True, exist_ok=True)
-    own = folder / f"{hashlib.sha256(data.identity.encode()).hexdigest()}.npz"
-    with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
-        np.savez(draft, identity=data.identity, rows=len(data.y) + data.info.unlabelled, digests=data.digests)
-    Path(draft.name).replace(own)
+    """The relatives of `data` among the last few data sets that this was called for. `folder` keeps their digests."""
+    own = _remember(folder, data)
     found = []
     for age, file in enumerate(_newest_first(folder)):
-        # Whatever is lost or damaged here only costs time.
+        # A file that is lost or damaged only costs time: the features that it would have spared are computed again.
         with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(file) as stored:
             if age >= _REMEMBERED:
                 file.unlink()
-            elif file != own and ((places := places_in(stored["digests"], data.digests)) >= 0).any():
-                found.append(Relative(str(stored["identity"]), int(stored["rows"]), places))
+            elif file != own:
+                places = places_in(stored["digests"], data.digests)
+                if (places >= 0).any():
+                    found.append(Relative(str(stored["identity"]), int(stored["rows"]), places))
     return found
 
 
+def _remember(folder: Path, data: PackedSet) -> Path:
+    """Writes the data set's digests, and returns their file."""
+    folder.mkdir(parents=True, exist_ok=True)
+    file = folder / f"{hashlib.sha256(data.identity.encode()).hexdigest()}.npz"
+    with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+        np.savez(draft, identity=data.identity, rows=len(data.y) + data.info.unlabelled, digests=data.digests)
+    Path(draft.name).replace(file)
+    return file
+
+
 def _newest_first(folder: Path) -> list[Path]:
+    # Another trainer may delete a file between the listing and the sorting.
     with suppress(FileNotFoundError):
         return sorted(folder.glob("*.npz"), key=os.path.getmtime, reverse=True)
     return []

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from cnntune.dataset.packed.handover import Handover
 from cnntune.spec.errors import CnntuneError
@@ -20,23 +20,34 @@ from cnntune.worker.training.sources.structure import count_flops, leaves
 from cnntune.worker.training.sources.weights import load_fitting_weights
 from cnntune.worker.training.tasks.base import Array
 
-VERDICTS = (CnntuneError, DivergedError, FatalSearchError, OutOfMemoryError, MemoryError, OSError)
-"""Errors that no other engine or option would mend."""
+FINAL_ERRORS = (CnntuneError, DivergedError, FatalSearchError, OutOfMemoryError, MemoryError, OSError)
+"""Errors that no other engine or option would mend, so that none is tried."""
+SECONDS_PER_CALL = 0.25
+"""How long a call into TensorFlow should last: Python's share of the time is slight, and a cancel is still prompt."""
 
 
 class AttemptEnded(BaseException):
-    """Not an Exception, so that it passes through Keras and through a user's own `except`."""
+    """Raised by the epoch loop to leave an engine. Not an Exception, so that neither Keras nor user code catches it."""
+
+
+class Size(NamedTuple):
+    """A model's number of weights, and its FLOPs for one sample."""
+
+    weights: int
+    flops: int
 
 
 @dataclass
 class TrialSetup:
+    """All that an engine needs for one attempt. What is costly, such as the network, is made on first use."""
+
     assignment: Assignment
     checkpoint: Arrays | None
     feed: Feed
     workspace: Workspace
     traces: TraceCache
     validation_scores: Array | None = None
-    """Of the last epoch. Stored with its weights, they spare ensembles and thresholds a pass."""
+    """The model's scores for the validation samples after the last epoch. See `VALIDATION_SCORES`."""
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -46,10 +57,13 @@ class TrialSetup:
 
     @cached_property
     def watch(self) -> Stopwatch:
-        return Stopwatch(self.assignment.profile.seconds if self.assignment.profile else {})
+        if self.assignment.profile:
+            return Stopwatch(self.assignment.profile.seconds)
+        return Stopwatch({})
 
     @cached_property
     def blueprint(self) -> Blueprint | None:
+        """The model's layers and shapes, if the spec lists them. None for a hypermodel."""
         return self.assignment.plan.source.blueprint(self.assignment.params)
 
     @cached_property
@@ -58,6 +72,7 @@ class TrialSetup:
         return self.build()
 
     def build(self) -> Network:
+        """A new network each time, with the trial's first weights."""
         source = source_for(self.workspace, self.assignment.plan)
         network = source.build(self.assignment.params, self.assignment.seed, self.checkpoint)
         network.task.focal_gamma = self.recipe.focal_gamma
@@ -67,33 +82,33 @@ class TrialSetup:
 
     @cached_property
     def parent_weights(self) -> Arrays:
-        """Those of the earlier search's winner, for the trial that starts from them. Otherwise empty."""
+        """The weights of the earlier search's winner, if this attempt starts from them. Otherwise empty."""
         assignment = self.assignment
         if self.checkpoint or not (assignment.handover and assignment.plan.has_parent(assignment.params)):
             return {}
         return Handover.read(assignment.handover).weights
 
     @cached_property
-    def size(self) -> tuple[int, int]:
-        """Weights, and FLOPs for one sample."""
+    def size(self) -> Size:
         if self.blueprint:
-            return self.blueprint.parameter_count, self.blueprint.flops
-        return self.network.model.count_params(), count_flops(self.network.model)
+            return Size(self.blueprint.parameter_count, self.blueprint.flops)
+        return Size(self.network.model.count_params(), count_flops(self.network.model))
 
     @cached_property
-    def makeup(self) -> tuple[Any, ...]:
-        """All but its size that decides how fast a step is, and whether a speed-up can run it at all."""
+    def speed_traits(self) -> tuple[Any, ...]:
+        """Everything but the model's size that decides how fast a step is, and whether a speed-up can run it."""
+        # A layer with a `rate` of 0, such as a dropout that is off, does no work.
         if self.blueprint:
-            kinds = {each.type for each in self.blueprint.leaves() if each.arguments.get("rate", 1)}
+            layer_types = {layer.type for layer in self.blueprint.leaves() if layer.arguments.get("rate", 1)}
         else:
-            kinds = {type(each).__name__ for each in leaves(self.network.model) if getattr(each, "rate", 1)}
-        recipe, info = self.recipe, self.feed.info
-        augmented = sorted(strengths(recipe.augmentation))
-        return sorted(kinds), info.shape, info.dtype, info.task, recipe.optimizer.type, augmented
+            layer_types = {type(layer).__name__ for layer in leaves(self.network.model) if getattr(layer, "rate", 1)}
+        info = self.feed.info
+        augmentations = sorted(strengths(self.recipe.augmentation))
+        return sorted(layer_types), info.shape, info.dtype, info.task, self.recipe.optimizer.type, augmentations
 
     @property
     def trial_key(self) -> tuple[Any, ...]:
-        """For a trace that no other trial can share."""
+        """A key in the trace cache for a trace that no other trial can share."""
         assignment = self.assignment
         return assignment.trial_id, assignment.seed, repr(assignment.params), self.recipe.model_dump_json()
 
@@ -103,32 +118,33 @@ class EpochControl(Protocol):
 
     @property
     def epoch(self) -> int:
-        """How many are done."""
+        """The number of finished epochs, which is also the index of the running one."""
 
     @property
     def best_score(self) -> float | None:
-        """The objective at the best of them."""
+        """The objective at the best finished epoch."""
 
     @property
     def rate_scale(self) -> float:
         """What plateaus so far have multiplied the learning rate by."""
 
     first_loss: float
-    """What later losses are held against. 0 until the engine, or `check_loss`, sets it."""
+    """The fresh model's loss, by which an explosion is told. 0 until the engine or `check_loss` sets it."""
 
     def check_loss(self, total: float, samples: float, batch_size: int) -> None:
-        """Is given the sum of the samples' losses so far in this epoch."""
+        """Raises DivergedError if `total`, the summed loss of this epoch's `samples` so far, has exploded."""
 
     def on_steps(self, step: int, steps: int, samples_per_second: float) -> None:
         """Reports progress."""
 
-    def show_life(self, *steps: Any) -> None:
-        """As `on_steps`, or its last call again, but only when a report is due: it can follow every batch."""
+    def show_life(self, *progress: Any) -> None:
+        """Calls `on_steps` if a report is due, so it is cheap after every batch. No arguments repeat the last ones."""
 
-    def end_epoch(self, metrics: dict[str, float]) -> None: ...
+    def end_epoch(self, metrics: dict[str, float]) -> None:
+        """Checks a finished epoch's metrics, and reports them to the monitor."""
 
     def discount_time(self) -> None:
-        """The work since the last epoch ended only repeated earlier epochs."""
+        """Leaves the work since the last epoch out of the next one's time, because it only repeated earlier epochs."""
 
 
 class Engine(ABC):
@@ -141,7 +157,7 @@ class Engine(ABC):
 
     @property
     def epochs(self) -> int | None:
-        """None where the engine finds that out only by training."""
+        """How many epochs the trial has, or None where the engine finds that out only by training."""
         return self.setup.recipe.epochs
 
     @abstractmethod
@@ -150,20 +166,20 @@ class Engine(ABC):
 
     @abstractmethod
     def state(self) -> Arrays:
-        """All that it needs to go on exactly, its measured choices among them."""
+        """The checkpoint: all that the engine needs to go on exactly, including the choices that it made by timing."""
 
     @abstractmethod
     def weights(self) -> Arrays:
-        """For the network that the trial's source builds."""
+        """The current weights, for the network that the trial's source builds."""
 
     @abstractmethod
     def profile(self) -> dict[str, Any]:
-        """The fields of the trial's `Profile` that only it knows."""
+        """The fields of the trial's `Profile` that only the engine knows."""
 
     def samples_trained(self, epochs: int) -> int:
         return epochs * self.setup.feed.epoch_samples
 
 
-def described(network: Network) -> dict[str, Any]:
-    """What a profile says of the network."""
+def network_profile(network: Network) -> dict[str, Any]:
+    """The fields of a `Profile` that describe the network."""
     return {"input_scaling": network.input_scaling, "warnings": network.warnings}

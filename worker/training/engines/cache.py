@@ -6,10 +6,11 @@ from typing import Any
 
 _MOST_TRACES = 32
 _MOST_BYTES = 512 << 20
+"""Larger bounds spare more tracing, and leave less memory for the running trial."""
 
 
 class TraceCache:
-    """The most recently used, bounded in number and in the memory that their variables take."""
+    """The most recently used traces, bounded in number and in the memory that their variables take."""
 
     def __init__(self) -> None:
         self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
@@ -18,7 +19,8 @@ class TraceCache:
         if key not in self._entries:
             return None
         self._entries.move_to_end(key)
-        return self._entries[key][0]
+        traced, _ = self._entries[key]
+        return traced
 
     def add(self, key: Hashable, traced: Any, size_in_bytes: int) -> None:
         self._entries[key] = traced, size_in_bytes

@@ -1,4 +1,4 @@
-"""Scores a model on a split, in large batches and always in full precision."""
+"""Scores a model on some of a feed's samples, in large batches and always in full precision."""
 
 import math
 import time
@@ -18,9 +18,11 @@ from cnntune.worker.training.sources.compilation import scalars
 from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.tasks.base import Array, Task
 
+_SMALLEST_BATCH = 4
 _LARGEST_BATCH = 1024
-_CPU_VALUES, _GPU_VALUES = 1 << 20, 64 << 20
-"""How many values the widest layer may hold. On a CPU, a batch that outgrows the cache is slower."""
+_CPU_VALUES = 1 << 20
+"""How many values the widest layer may hold for a batch. On a CPU, a batch that outgrows the cache is slower."""
+_GPU_VALUES = 64 << 20
 
 Pass = Callable[[Any], tuple[Any, Any]]
 """From samples to the model's output and its scores."""
@@ -28,13 +30,17 @@ Pass = Callable[[Any], tuple[Any, Any]]
 
 @dataclass(frozen=True)
 class Prediction:
+    """A model's scores for some samples, with all else that its metrics need."""
+
     task: Task
     scores: Array
     labels: Array
     outputs: Array | None
-    """Kept where the user's own loss or metrics read them."""
+    """The model's plain outputs, kept only where the user's own loss or metrics read them."""
     own_metrics: dict[str, float]
+    """Those that the user compiled the model with."""
     penalty: float
+    """What the layers' regularisers add to the loss."""
     seconds_per_sample: float
 
     def metrics(self, *names: str) -> dict[str, float]:
@@ -46,21 +52,26 @@ class Prediction:
 
 
 class Predictor:
+    """Runs one network for inference. It keeps its traces, and halves its batch whenever memory runs out."""
+
     def __init__(
         self, network: Network, device: Device, *, own_loss: bool, own_metrics: bool = True, lowered: Pass | None = None
     ) -> None:
-        """`own_loss` is false where the recipe replaces the loss that the model was compiled with."""
+        """`own_loss` is false where the recipe replaces the loss that the model was compiled with.
+
+        `lowered` is a quicker pass that takes the place of calling the model.
+        """
         self._network = network
         self._compilation = compilation = network.compilation
         self._own_loss = own_loss and compilation.loss is not None
-        self._evaluates = own_loss and compilation.is_compiled and compilation.oddity is not None
+        self._needs_keras_evaluate = own_loss and compilation.is_compiled and compilation.oddity is not None
         self._keeps_outputs = self._own_loss or (own_metrics and compilation.has_metrics)
         self._lowered = lowered
         self._traced: dict[tf.DType, Any] = {}
-        values = _GPU_VALUES if device.is_gpu else _CPU_VALUES
-        self._batch_size = min(max(2 ** round(math.log2(values / max(network.activation_sizes))), 4), _LARGEST_BATCH)
+        self._batch_size = _first_batch_size(network, device)
 
     def trace(self, feed: Feed) -> Any:
+        """The function that predicts a batch of this feed's samples. It is traced on first use."""
         dtype = tf.as_dtype(feed.data.x.dtype)
         if dtype not in self._traced:
             self._traced[dtype] = self._trace(tf.TensorSpec([None, *feed.info.shape], dtype))
@@ -85,30 +96,52 @@ class Predictor:
                 self._batch_size //= 2
 
     def _run(self, feed: Feed, indices: Array, batch_size: int, show_life: Callable[[], None]) -> Prediction:
-        predict, results, fastest = self.trace(feed), [], math.inf
-        for x in feed.samples(indices, self._batch_size):
-            start = time.perf_counter()
-            # See `lone_samples`. Where memory holds only one sample, the slow way has to do.
-            batch = tf.concat([x, x], 0) if len(x) == 1 < self._batch_size else x
-            arrays = (tensor.numpy() for tensor in predict(batch))
-            results.append([values[: len(x)] if values.ndim else values for values in arrays])
-            fastest = min(fastest, (time.perf_counter() - start) / len(x))
-            show_life()
-        scores, penalties, *kept = zip(*results, strict=True)
-        labels, outputs = feed.labels(indices[:: feed.windows]), np.concatenate(kept[0]) if kept else None
-        whole = np.concatenate(scores)
+        scores, outputs, penalty, seconds_per_row = self._predict_rows(feed, indices, show_life)
+        labels = feed.labels(indices[:: feed.windows])
         if feed.windows > 1:
-            mean = feed.task.predictions(whole).reshape(len(labels), feed.windows, -1).mean(axis=1)
-            whole, outputs = feed.task.scores(mean), self._network.readout.outputs(mean) if kept else None
-        penalty, own = float(np.average(penalties, weights=list(map(len, scores)))), {}
-        if self._evaluates:
-            penalty, own = 0.0, self._evaluate(feed, indices, batch_size, show_life)
+            mean = feed.task.predictions(scores).reshape(len(labels), feed.windows, -1).mean(axis=1)
+            scores = feed.task.scores(mean)
+            if outputs is not None:
+                outputs = self._network.readout.outputs(mean)
+        own_metrics: dict[str, float] = {}
+        if self._needs_keras_evaluate:
+            own_metrics = self._keras_evaluate(feed, indices, batch_size, show_life)
+            # The loss that Keras reports includes it.
+            penalty = 0.0
         elif outputs is not None:
-            own = self._compilation.measure(outputs, labels)
-            own = {name: value for name, value in own.items() if name != "loss" or self._own_loss}
-        return Prediction(feed.task, whole, labels, outputs, own, penalty, fastest * feed.windows)
+            measured = self._compilation.measure(outputs, labels)
+            own_metrics = {name: value for name, value in measured.items() if name != "loss" or self._own_loss}
+        return Prediction(feed.task, scores, labels, outputs, own_metrics, penalty, seconds_per_row * feed.windows)
 
-    def _evaluate(self, feed: Feed, indices: Array, batch_size: int, show_life: Callable[[], None]) -> dict[str, float]:
+    def _predict_rows(
+        self, feed: Feed, indices: Array, show_life: Callable[[], None]
+    ) -> tuple[Array, Array | None, float, float]:
+        """The scores, the outputs if they are kept, the mean penalty, and a row's seconds in the fastest batch."""
+        predict = self.trace(feed)
+        scores, penalties, outputs = [], [], []
+        fastest = math.inf
+        for batch in feed.samples(indices, self._batch_size):
+            start = time.perf_counter()
+            count = len(batch)
+            # See `lone_samples`. Where memory holds only one sample, the slow way has to do.
+            if count == 1 and self._batch_size > 1:
+                batch = tf.concat([batch, batch], 0)
+            results = predict(batch)
+            scores.append(results["scores"].numpy()[:count])
+            penalties.append(results["penalty"].numpy())
+            if self._keeps_outputs:
+                outputs.append(results["output"].numpy()[:count])
+            fastest = min(fastest, (time.perf_counter() - start) / count)
+            show_life()
+        penalty = float(np.average(penalties, weights=[len(part) for part in scores]))
+        all_outputs = np.concatenate(outputs) if outputs else None
+        return np.concatenate(scores), all_outputs, penalty, fastest
+
+    def _keras_evaluate(
+        self, feed: Feed, indices: Array, batch_size: int, show_life: Callable[[], None]
+    ) -> dict[str, float]:
+        """The user's metrics from `model.evaluate`, for a model that only Keras' own steps score rightly."""
+
         def as_compiled(x: Any, labels: Any) -> tuple[Any, Any]:
             return self._network.prepare(x), self._compilation.encode(feed.task.targets(labels))
 
@@ -124,16 +157,25 @@ class Predictor:
                 return tf.function(self._predict).get_concrete_function(signature)
             except Exception as error:
                 log_fallback("a traced graph for predictions", error)
-                # As when a layer makes a variable each time it is called. Any real fault shows again, and more clearly.
+                # Tracing fails if a layer makes a variable in each call. A real fault shows again when run eagerly.
                 self._network.model.run_eagerly = True
         return self._predict
 
-    def _predict(self, x: Any) -> list[Any]:
+    def _predict(self, x: Any) -> dict[str, Any]:
         if self._lowered:
             output, scores = self._lowered(x)
         else:
             output = self._network(x)
             scores = self._network.readout.scores(output)
         losses = [tf.cast(tf.reduce_sum(loss), tf.float32) for loss in self._network.model.losses]
-        outputs = [tf.cast(output, tf.float32)] if self._keeps_outputs else []
-        return [scores, tf.add_n(losses or [tf.constant(0.0)]), *outputs]
+        results = {"scores": scores, "penalty": tf.add_n(losses or [tf.constant(0.0)])}
+        if self._keeps_outputs:
+            results["output"] = tf.cast(output, tf.float32)
+        return results
+
+
+def _first_batch_size(network: Network, device: Device) -> int:
+    """The power of two at which the widest layer holds about as many values as suit the device."""
+    values = _GPU_VALUES if device.is_gpu else _CPU_VALUES
+    size: int = 2 ** round(math.log2(values / max(network.activation_sizes)))
+    return min(max(size, _SMALLEST_BATCH), _LARGEST_BATCH)

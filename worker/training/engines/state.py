@@ -8,26 +8,30 @@ import numpy as np
 from cnntune.worker.contract import Arrays
 
 VERSION = 2
-"""Version 1 names no engine: it is `evolution` if it has genes, and else laid out as `fast` lays it out."""
+"""A checkpoint of version 1 names no engine: `evolution` wrote it if it has genes, and else it has `fast`'s layout."""
 
 
 @dataclass
 class LoopState:
+    """The epoch loop's part of a checkpoint."""
+
     engine: str = ""
     first_loss: float = 0.0
     scores: list[float] = field(default_factory=list)
     """The objective after each finished epoch."""
     monitored: list[float] = field(default_factory=list)
-    """The same for the metric that early stopping goes by, if that is another."""
+    """After each finished epoch, the metric that early stopping goes by. Empty if that is the objective."""
 
     def arrays(self) -> Arrays:
-        return {
+        arrays = {
             "version": np.array(VERSION),
             "engine": np.array(self.engine),
             "first_loss": np.array(self.first_loss),
             "scores": np.array(self.scores),
-            **({"monitored": np.array(self.monitored)} if self.monitored else {}),
         }
+        if self.monitored:
+            arrays["monitored"] = np.array(self.monitored)
+        return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Arrays | None) -> Self:
@@ -35,5 +39,6 @@ class LoopState:
             return cls()
         if arrays["version"].item() > VERSION:
             raise ValueError("A newer cnntune wrote this trial's checkpoint. Upgrade this worker.")
-        values = {name: arrays[name].item() for name in ("engine", "first_loss") if name in arrays}
-        return cls(**values, **{name: arrays[name].tolist() for name in ("scores", "monitored") if name in arrays})
+        names = ("engine", "first_loss", "scores", "monitored")
+        # Of a single value, `tolist` gives that value.
+        return cls(**{name: arrays[name].tolist() for name in names if name in arrays})

@@ -8,11 +8,14 @@ from cnntune.worker.training.engines.predictor import Predictor
 
 @dataclass(frozen=True)
 class Validation:
+    """An epoch's `val_` metrics, and the milliseconds that the model took for a sample."""
+
     metrics: dict[str, float]
     inference_ms: float
 
 
 def validate(setup: TrialSetup, predictor: Predictor, loop: EpochControl, batch_size: int) -> Validation:
+    """Scores the model on the validation samples, and leaves their scores in `setup.validation_scores`."""
     with setup.watch("tracing"):
         predictor.trace(setup.feed)
     with setup.watch("validation"):

@@ -14,7 +14,7 @@ Scores = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Population:
-    """Sorted: the fittest comes first."""
+    """One generation's individuals, the fittest first. An individual is one set of weights for the network."""
 
     genes: Floats
     """A row of weights for each individual."""
@@ -23,7 +23,7 @@ class Population:
 
 
 def founders(weights: Floats, settings: Genetic, random: Generator) -> Floats:
-    """The network as it was initialised, and variations of it."""
+    """The first generation's genes: the network's first weights, and random variations of them."""
     genes = random.standard_normal((settings.population, len(weights)), dtype=np.float32)
     genes[0] = 0
     genes *= settings.mutation_scale
@@ -32,7 +32,7 @@ def founders(weights: Floats, settings: Genetic, random: Generator) -> Floats:
 
 
 def children(population: Population, settings: Genetic, progress: float, random: Generator) -> Floats:
-    """`progress` runs from 0 in the first generation to 1 in the last."""
+    """The next generation's genes, without its elites. `progress` runs from 0 to 1 over the generations."""
     mothers, fathers = _select(settings, (2, settings.population - settings.elites), random)
     genes = _cross(population.genes[mothers], population.genes[fathers], settings, random)
     scale = settings.mutation_scale * settings.mutation_final_fraction**progress
@@ -42,6 +42,7 @@ def children(population: Population, settings: Genetic, progress: float, random:
 
 
 def next_generation(last: Population | None, genes: Floats, scores: Scores, settings: Genetic) -> Population:
+    """Sorts the new individuals together with the last generation's elites."""
     if last is not None:
         # Children go first, so that an equal one takes over and the population drifts across a plateau.
         genes = np.concatenate([genes, last.genes[: settings.elites]])
@@ -52,6 +53,7 @@ def next_generation(last: Population | None, genes: Floats, scores: Scores, sett
 
 
 def _select(settings: Genetic, shape: tuple[int, int], random: Generator) -> NDArray[np.int64]:
+    """Draws parents, by their indices. A population is sorted, so the lowest index wins a tournament."""
     if settings.selection == "truncation":
         return random.integers(max(round(settings.parents * settings.population), 1), size=shape)
     entrants = random.integers(settings.population, size=(*shape, settings.tournament_size))
@@ -68,9 +70,11 @@ def _cross(mothers: Floats, fathers: Floats, settings: Genetic, random: Generato
             picks = random.integers(2, size=mothers.shape, dtype=np.bool_)
             return mothers * picks + fathers * ~picks
         case "single_point":
-            return np.where(np.arange(length) < random.integers(length + 1, size=(count, 1)), mothers, fathers)
+            cuts = random.integers(length + 1, size=(count, 1))
+            return np.where(np.arange(length) < cuts, mothers, fathers)
         case "blend":
-            # Reaching past both parents keeps the population from shrinking to its mean.
-            return mothers + (2 * random.random((count, 1), dtype=np.float32) - 0.5) * (fathers - mothers)
+            # From -0.5 to 1.5: reaching past both parents keeps the population from shrinking to its mean.
+            fractions = 2 * random.random((count, 1), dtype=np.float32) - 0.5
+            return mothers + fractions * (fathers - mothers)
         case "none":
             return mothers

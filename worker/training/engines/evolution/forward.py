@@ -1,6 +1,11 @@
 """A whole population's pass through one Keras model, which is never changed.
 
-Scores are laid out as (individuals, outputs, samples): the layers are narrow, so vector work runs along the samples.
+P  individuals        N  samples        I, U  a Dense layer's inputs and units
+genes    P x weights  each row holds the trainable variables, flattened, in the model's order
+kernels  P x U x I    one layer's, cut from the genes and transposed
+x        P x I x N    a layer's input. The first layer's is I x N, since all individuals share it.
+
+Scores are P x outputs x N. The layers are narrow, so the samples go last, where vector instructions run along them.
 """
 
 import itertools
@@ -24,6 +29,9 @@ _ELEMENTWISE = (
     activations.linear, activations.relu, activations.relu6, activations.leaky_relu, activations.elu, activations.selu,
     activations.gelu, activations.silu, activations.tanh, activations.sigmoid, activations.softplus,
 )  # fmt: skip
+"""These give the same whichever axis the samples lie on."""
+_INDIVIDUALS_AT_ONCE = 4
+"""For a model that is not a stack of Dense layers. More would keep more cores busy, and take more memory."""
 
 
 @dataclass(frozen=True)
@@ -35,44 +43,50 @@ class _Dense:
 
 
 class PopulationPass:
-    """Dense layers run for all individuals at once. Any other model runs for one after another, inside the graph."""
+    """Runs many individuals on the same samples: a stack of Dense layers for all at once, any other model in turn."""
 
     def __init__(self, network: Network) -> None:
         self.model = network.whole
         self._readout = network.readout
         self.keeps_output = network.compilation.loss is not None or network.compilation.has_metrics
-        """The user's own loss or metrics need it."""
-        self._front, self._stack = ([], ()) if self.keeps_output else _as_dense_stack(network)
+        """Whether the model's plain output follows the scores, for the user's own loss or metrics."""
+        self._front: list[keras.Layer] = []
+        self._stack: tuple[_Dense, ...] = ()
+        if not self.keeps_output:
+            self._front, self._stack = _as_dense_stack(network)
         self.is_dense = bool(self._stack)
         self.floats_per_sample = sum(dense.units for dense in self._stack) or network.readout.width
-        """What a call holds for each individual."""
+        """How many values a call holds for each individual and sample."""
 
     def __call__(self, genes: Any, x: Any, labels: Any, summary: Summary, *, xla: bool) -> Any:
         if not self._stack:
-            scores = tf.map_fn(lambda row: self._one(row, x), genes, parallel_iterations=4)
+            scores = tf.map_fn(lambda row: self._one(row, x), genes, parallel_iterations=_INDIVIDUALS_AT_ONCE)
             return summary(tf.transpose(scores, [0, 2, 1]), labels)
         for layer in self._front:
             x = layer(x, training=False)
-        return _dense_program(self._stack, self._readout.single_unit, summary, xla)(
-            genes, tf.cast(x, tf.float32), labels
-        )
+        program = _dense_program(self._stack, self._readout.single_unit, summary, xla)
+        return program(genes, tf.cast(x, tf.float32), labels)
 
     def _one(self, row: Any, x: Any) -> Any:
-        """The scores and, where the user's own loss or metrics need it, the plain output after them."""
+        """One individual's scores and, with `keeps_output`, its plain output after them."""
         shapes = [variable.shape for variable in self.model.trainable_variables]
-        weights = list(map(tf.reshape, tf.split(row, list(map(math.prod, shapes))), shapes))
+        pieces = tf.split(row, [math.prod(shape) for shape in shapes])
+        weights = [tf.reshape(piece, shape) for piece, shape in zip(pieces, shapes, strict=True)]
         fixed = [variable.value for variable in self.model.non_trainable_variables]
         value, _ = self.model.stateless_call(weights, fixed, x, training=False)
         scores = self._readout.scores(value)
-        return tf.concat([scores, tf.cast(value, tf.float32)], axis=1) if self.keeps_output else scores
+        if self.keeps_output:
+            return tf.concat([scores, tf.cast(value, tf.float32)], axis=1)
+        return scores
 
 
 @lru_cache(maxsize=32)
 def _dense_program(stack: tuple[_Dense, ...], single_unit: bool, summary: Summary, xla: bool) -> Any:
-    """Kept, so that later trials and attempts compile nothing."""
+    """A traced pass through `stack`. It is cached, so that later trials and attempts compile nothing."""
 
     def run(genes: Any, x: Any, labels: Any) -> Any:
-        x, start = tf.transpose(x), 0
+        x = tf.transpose(x)
+        start = 0
         for dense in stack:
             end = start + dense.inputs * dense.units
             kernels = tf.transpose(tf.reshape(genes[:, start:end], [-1, dense.inputs, dense.units]), [0, 2, 1])
@@ -81,15 +95,25 @@ def _dense_program(stack: tuple[_Dense, ...], single_unit: bool, summary: Summar
                 x = tf.reshape(tf.reshape(kernels, [-1, dense.inputs]) @ x, [-1, dense.units, tf.shape(x)[1]])
             else:
                 x = kernels @ x
-            start = end + dense.units * dense.use_bias
-            x = dense.activation(x + genes[:, end:start, None] if dense.use_bias else x)
-        return summary(tf.pad(x, [[0, 0], [1, 0], [0, 0]]) if single_unit else x, labels)
+            start = end
+            if dense.use_bias:
+                start = end + dense.units
+                x += genes[:, end:start, None]
+            x = dense.activation(x)
+        if single_unit:
+            # One sigmoid unit is the second of two classes, against a logit of 0 for the first.
+            x = tf.pad(x, [[0, 0], [1, 0], [0, 0]])
+        return summary(x, labels)
 
     return tf.function(run, autograph=False, jit_compile=xla)
 
 
 def _as_dense_stack(network: Network) -> tuple[list[keras.Layer], tuple[_Dense, ...]]:
-    """The layers without trainable weights that come first, and the Dense layers after them up to the scores."""
+    """The layers without trainable weights that come first, and the Dense layers after them up to the scores.
+
+    Both are empty if the model has any other form.
+    """
+    # The first operation is the input.
     chain = getattr(network.whole, "operations", [])
     if not _is_chain(chain) or unknown_part(network):
         return [], ()
@@ -105,8 +129,11 @@ def _as_dense_stack(network: Network) -> tuple[list[keras.Layer], tuple[_Dense, 
     if network.task.rules.has_classes:
         if not stack or stack[-1].activation is not network.readout.activation:
             return [], ()
+        # A class's score is its logit.
         stack[-1] = replace(stack[-1], activation=activations.linear)
-    return (front, tuple(stack)) if all(dense.activation in _ELEMENTWISE for dense in stack) else ([], ())
+    if any(dense.activation not in _ELEMENTWISE for dense in stack):
+        return [], ()
+    return front, tuple(stack)
 
 
 def _is_chain(operations: list[Any]) -> bool:

@@ -1,4 +1,11 @@
-"""A convolution's gradient in its kernel, for the shapes on which oneDNN's own is slow."""
+"""A convolution's gradient with respect to its kernel, for the shapes on which oneDNN's own is slow.
+
+X  batch x height x width x channels     the input, padded
+K  rows x columns x channels x filters   the kernel
+G  batch x height' x width' x filters    the gradient of the output
+
+With strides of 1:  dK[i, j, c, f] = the sum over b, y, x of X[b, y + i, x + j, c] G[b, y, x, f]
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,16 +20,22 @@ Remedy = Callable[[Any, Any, Sequence[int], Sequence[int], str], Any]
 """Takes the input, the output's gradient, the kernel's shape, the strides and the padding."""
 
 _WIDEST_KERNEL = 13
+"""A 1-D kernel that is wider misses oneDNN's fast code."""
 _LARGE_MAPS = 200_000
 """From this many values in a sample's input and output, oneDNN's AVX2 code spends its time waiting for memory."""
 _MOST_PRODUCTS = 9
+"""`_by_products` reads the whole input once for each place in the kernel, so it is kept to kernels of up to 3x3."""
 _MOST_WASTE = 1.2
+"""It also multiplies the padding, which may make the input at most this many times as large."""
 _ALIGNED_CHANNELS = 16
+"""With a multiple of this, its shifted slices are aligned to 64 bytes, and TensorFlow need not copy them."""
 
 
 def remedy_for(x: Any, kernel: Sequence[int], strides: Sequence[int]) -> Remedy | None:
-    (height, width), (rows, columns, channels, filters) = x.shape[1:3], kernel
-    # These two miss oneDNN's fast code, and take 10 to 100 times as long.
+    """A quicker way to the gradient for this input and kernel shape, or None where oneDNN's own is good."""
+    height, width = x.shape[1:3]
+    rows, columns, channels, filters = kernel
+    # These two cases miss oneDNN's fast code, and take 10 to 100 times as long.
     if height == rows == 1 and columns > _WIDEST_KERNEL:
         return _upright
     if height < rows:
@@ -30,20 +43,23 @@ def remedy_for(x: Any, kernel: Sequence[int], strides: Sequence[int]) -> Remedy 
     is_large = height * width * (channels + filters) >= _LARGE_MAPS
     if not is_large or x.dtype != tf.float32 or tuple(strides) != (1, 1) or cpu_has_avx512():
         return None
+    # The patches are then no larger than the output.
     if rows * columns * channels <= filters:
         return _by_patches
     waste = (height + rows - 1) * (width + columns - 1) / (height * width)
-    pays = rows * columns <= _MOST_PRODUCTS and waste <= _MOST_WASTE and channels % _ALIGNED_CHANNELS == 0
-    return _by_products if pays else None
+    if rows * columns <= _MOST_PRODUCTS and waste <= _MOST_WASTE and channels % _ALIGNED_CHANNELS == 0:
+        return _by_products
+    return None
 
 
 def _upright(x: Any, gradient: Any, kernel: Sequence[int], strides: Sequence[int], padding: str) -> Any:
-    """A row becomes a column: only a kernel's width is limited."""
+    """Turns a map of one row into one column, since oneDNN limits only a kernel's width."""
     x, gradient = (tf.reshape(row, [-1, row.shape[2], 1, row.shape[3]]) for row in (x, gradient))
     return tf.reshape(_padded_first(x, gradient, [kernel[1], 1, *kernel[2:]], strides[::-1], padding), kernel)
 
 
 def _padded_first(x: Any, gradient: Any, kernel: Sequence[int], strides: Sequence[int], padding: str) -> Any:
+    """Pads the input before oneDNN sees it, so that the map is at least as high as the kernel."""
     return tf.raw_ops.Conv2DBackpropFilter(
         input=_pad(x, gradient, kernel, strides, padding),
         filter_sizes=kernel,
@@ -58,26 +74,33 @@ def _by_patches(x: Any, gradient: Any, kernel: Sequence[int], strides: Sequence[
     size = math.prod(kernel[:3])
     identity = tf.constant(np.eye(size).reshape(*kernel[:3], size), x.dtype)
     patches = tf.raw_ops.Conv2D(input=x, filter=identity, strides=[1, *strides, 1], padding=padding)
-    patches, gradient = tf.reshape(patches, [-1, size]), tf.reshape(gradient, [-1, kernel[3]])
+    patches = tf.reshape(patches, [-1, size])
+    gradient = tf.reshape(gradient, [-1, kernel[3]])
     return tf.reshape(tf.raw_ops.MatMul(a=patches, b=gradient, transpose_a=True), kernel)
 
 
 def _by_products(x: Any, gradient: Any, kernel: Sequence[int], strides: Sequence[int], padding: str) -> Any:
-    """With the batch's pixels in one line, each place in the kernel is a matrix product with a shifted view of it."""
+    """Lists all the batch's pixels as rows. Each dK[i, j] is then one matrix product of G with that list, shifted."""
     rows, columns, channels, filters = kernel
     x = _pad(x, gradient, kernel, strides, padding)
     # The zeros cancel the products that would reach into the next row or the next sample.
     gradient = tf.reshape(tf.pad(gradient, [[0, 0], [0, rows - 1], [0, columns - 1], [0, 0]]), [-1, filters])
     shifts = [row * x.shape[2] + column for row in range(rows) for column in range(columns)]
-    pixels, count = tf.reshape(x, [-1, channels]), tf.shape(gradient)[0] - shifts[-1]
+    pixels = tf.reshape(x, [-1, channels])
+    count = tf.shape(gradient)[0] - shifts[-1]
     gradient = tf.slice(gradient, [0, 0], [count, -1])
-    views = (tf.slice(pixels, [shift, 0], [count, -1]) for shift in shifts)
-    return tf.reshape(tf.stack([tf.raw_ops.MatMul(a=view, b=gradient, transpose_a=True) for view in views]), kernel)
+    shifted = (tf.slice(pixels, [shift, 0], [count, -1]) for shift in shifts)
+    products = [tf.raw_ops.MatMul(a=each, b=gradient, transpose_a=True) for each in shifted]
+    return tf.reshape(tf.stack(products), kernel)
 
 
 def _pad(x: Any, gradient: Any, kernel: Sequence[int], strides: Sequence[int], padding: str) -> Any:
+    """The input with the zeros that `padding` stands for."""
     if padding == "VALID":
         return x
-    sides = zip(x.shape[1:3], gradient.shape[1:3], kernel[:2], strides, strict=True)
-    totals = [max((places - 1) * stride + size - side, 0) for side, places, size, stride in sides]
-    return tf.pad(x, [[0, 0], *([total // 2, total - total // 2] for total in totals), [0, 0]])
+    paddings = []
+    axes = zip(x.shape[1:3], gradient.shape[1:3], kernel[:2], strides, strict=True)
+    for input_size, output_size, kernel_size, stride in axes:
+        total = max((output_size - 1) * stride + kernel_size - input_size, 0)
+        paddings.append([total // 2, total - total // 2])
+    return tf.pad(x, [[0, 0], *paddings, [0, 0]])

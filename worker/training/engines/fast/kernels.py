@@ -1,4 +1,8 @@
-"""The TensorFlow operations that lowered layers are made of."""
+"""The TensorFlow operations that lowered layers are made of. Batches have their channels last.
+
+Several bring their own gradient. They run their operation `off_the_tape`, and return it `with_gradient`: its `backward`
+is given the gradient of the output, and returns that of each input.
+"""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +16,8 @@ from cnntune.worker.training.engines.fast.filter_gradient import remedy_for
 from cnntune.worker.training.internals.tensorflow import off_the_tape, onednn_operation, with_gradient
 
 raw = tf.raw_ops
-_ODD_MIXER = 0x61C88647
+_VECTOR_BYTES = 32
+"""The size of an AVX2 register."""
 
 
 def read(variable: keras.Variable) -> Any:
@@ -20,7 +25,9 @@ def read(variable: keras.Variable) -> Any:
 
 
 def cast(x: Any, dtype: tf.DType) -> Any:
-    return x if x.dtype == dtype else tf.cast(x, dtype)
+    if x.dtype == dtype:
+        return x
+    return tf.cast(x, dtype)
 
 
 def reshape(x: Any, sample_shape: Sequence[int]) -> Any:
@@ -44,7 +51,10 @@ def multiply_matrices(x: Any, kernel: Any) -> Any:
 
 
 def multiply_by_large_kernel(x: Any, kernel: Any) -> Any:
-    """In float32, oneDNN takes longer to transpose a large kernel than to multiply by it, so the batch is instead."""
+    """`x @ kernel`, with a gradient that transposes the batch and not the kernel.
+
+    In float32, oneDNN takes longer to transpose a large kernel than to multiply by it.
+    """
 
     def backward(gradient: Any) -> list[Any]:
         to_x = raw.Transpose(x=raw.MatMul(a=kernel, b=gradient, transpose_b=True), perm=[1, 0])
@@ -56,13 +66,16 @@ def multiply_by_large_kernel(x: Any, kernel: Any) -> Any:
 
 
 def convolve(x: Any, kernel: Any, strides: Sequence[int], padding: str, *, onednn: bool = False) -> Any:
+    """A 1-D or 2-D convolution without a bias. A 1-D one runs as a 2-D one on a single row."""
     if len(strides) == 1:
         row = reshape(x, [1, *x.shape[1:]])
         output = convolve(row, tf.expand_dims(kernel, 0), [1, *strides], padding, onednn=onednn)
         return reshape(output, output.shape[2:])
-    shape, padding = kernel.shape.as_list(), padding.upper()
+    shape = kernel.shape.as_list()
+    padding = padding.upper()
     settings = {"filter": kernel, "strides": [1, *strides, 1], "padding": padding}
-    if not onednn or not (remedy := remedy_for(x, shape, strides)):
+    remedy = remedy_for(x, shape, strides) if onednn else None
+    if remedy is None:
         return raw.Conv2D(input=x, **settings)
 
     def backward(gradient: Any) -> list[Any]:
@@ -76,6 +89,7 @@ def convolve(x: Any, kernel: Any, strides: Sequence[int], padding: str, *, onedn
 
 
 def max_pool(x: Any, window: Sequence[int], strides: Sequence[int], padding: str, *, onednn: bool) -> Any:
+    """1-D or 2-D max pooling. With `onednn`, it notes where each maximum lay, for oneDNN's quick gradient."""
     if len(window) == 1:
         output = max_pool(reshape(x, [1, *x.shape[1:]]), [1, *window], [1, *strides], padding, onednn=onednn)
         return reshape(output, output.shape[2:])
@@ -83,7 +97,6 @@ def max_pool(x: Any, window: Sequence[int], strides: Sequence[int], padding: str
     if not onednn:
         return raw.MaxPool(input=x, **settings)
 
-    # TensorFlow's own gradient is far slower, and whether it swaps in oneDNN's differs from one trace to the next.
     def backward(gradient: Any) -> list[Any]:
         inputs = {"orig_input": x, "orig_output": output, "grad": gradient, "workspace": places}
         return [tf.ensure_shape(onednn_operation("_MklNativeMaxPoolGrad", **inputs, **settings)[0], x.shape)]
@@ -94,7 +107,9 @@ def max_pool(x: Any, window: Sequence[int], strides: Sequence[int], padding: str
 
 
 def global_average(x: Any) -> Any:
-    positions, channels = math.prod(x.shape[1:-1]), x.shape[-1]
+    """Each channel's mean over all positions, in float32."""
+    positions = math.prod(x.shape[1:-1])
+    channels = x.shape[-1]
     rows = reshape(x, [positions, channels])
 
     def backward(gradient: Any) -> list[Any]:
@@ -108,23 +123,36 @@ def global_average(x: Any) -> Any:
 
 def normalize_batch(layer: Any, x: Any, bias: Any, *, training: bool, onednn: bool) -> Any:
     """Batch normalisation of `x + bias`. The bias only moves the mean, so it is never added to the batch."""
-    shape, channels = x.shape[1:], x.shape[-1]
-    # oneDNN falls back to far slower code unless the channels fill whole vector registers.
-    spare = -channels % (32 // x.dtype.size) if onednn else 0
-    x = _resize_channels(x if len(shape) == 3 else reshape(x, [1, math.prod(shape[:-1]), channels]), channels + spare)
-    mean, variance = read(layer.moving_mean), read(layer.moving_variance)
-    mean = mean if bias is None else raw.Sub(x=mean, y=bias)
+    shape = x.shape[1:]
+    channels = x.shape[-1]
+    # oneDNN runs far slower code unless the channels fill whole vector registers, so spare ones are added.
+    spare = 0
+    if onednn:
+        spare = -channels % (_VECTOR_BYTES // x.dtype.size)
+    if len(shape) != 3:
+        # The fused kernel takes only images.
+        x = reshape(x, [1, math.prod(shape[:-1]), channels])
+    x = _resize_channels(x, channels + spare)
+    mean = read(layer.moving_mean)
+    variance = read(layer.moving_variance)
+    if bias is not None:
+        mean = raw.Sub(x=mean, y=bias)
 
     def padded(vector: Any) -> Any:
-        return tf.pad(vector, [[0, spare]]) if spare else vector
+        if not spare:
+            return vector
+        return tf.pad(vector, [[0, spare]])
 
-    scale = padded(read(layer.gamma) if layer.scale else tf.ones([channels]))
-    offset = padded(read(layer.beta) if layer.center else tf.zeros([channels]))
-    settings = {"x": x, "scale": scale, "epsilon": layer.epsilon, "is_training": training}
+    gamma = read(layer.gamma) if layer.scale else tf.ones([channels])
+    beta = read(layer.beta) if layer.center else tf.zeros([channels])
+    offset = padded(beta)
+    settings = {"x": x, "scale": padded(gamma), "epsilon": layer.epsilon, "is_training": training}
     if training:
-        output, *statistics = _normalize_by_batch(offset, settings)
+        output, batch_mean, batch_variance = _normalize_by_batch(offset, settings)
         with off_the_tape():
-            batch_mean, batch_variance = (vector[:channels] if spare else vector for vector in statistics)
+            if spare:
+                batch_mean = batch_mean[:channels]
+                batch_variance = batch_variance[:channels]
             _move_towards(layer.moving_mean, mean, batch_mean, layer.momentum)
             _move_towards(layer.moving_variance, variance, batch_variance, layer.momentum)
     else:
@@ -133,6 +161,8 @@ def normalize_batch(layer: Any, x: Any, bias: Any, *, training: bool, onednn: bo
 
 
 def _normalize_by_batch(offset: Any, settings: dict[str, Any]) -> tuple[Any, Any, Any]:
+    """The output, and the batch's mean and variance."""
+
     def backward(gradient: Any) -> list[Any]:
         spaces = {f"reserve_space_{number}": space for number, space in enumerate(saved, 1)}
         return list(raw.FusedBatchNormGradV3(y_backprop=gradient, **spaces, **settings)[:3])
@@ -141,53 +171,21 @@ def _normalize_by_batch(offset: Any, settings: dict[str, Any]) -> tuple[Any, Any
     with off_the_tape():
         nothing = tf.constant([], tf.float32)
         output, mean, variance, *saved = raw.FusedBatchNormV3(offset=offset, mean=nothing, variance=nothing, **settings)
-        # The fused kernel's variance is the unbiased one. Keras keeps the plain one.
-        # Of a single value, cuDNN gives NaN for it.
-        one_in = raw.RealDiv(x=float(x.shape[-1]), y=tf.cast(raw.Size(input=x), tf.float32))
-        variance = raw.MulNoNan(x=variance, y=raw.Sub(x=1.0, y=one_in))
+        # Of n values for each channel, the fused kernel gives the unbiased variance, and Keras keeps (1 - 1/n) of that.
+        # For n = 1 cuDNN gives NaN, which MulNoNan turns into 0.
+        one_over_n = raw.RealDiv(x=float(x.shape[-1]), y=tf.cast(raw.Size(input=x), tf.float32))
+        variance = raw.MulNoNan(x=variance, y=raw.Sub(x=1.0, y=one_over_n))
     return with_gradient(output, [x, settings["scale"], offset], backward), mean, variance
 
 
 def _move_towards(average: keras.Variable, old: Any, new: Any, momentum: float) -> None:
+    """average -= (1 - momentum) * (old - new), for which the kernel of plain gradient descent serves."""
     raw.ResourceApplyGradientDescent(var=average.value.handle, alpha=1.0 - momentum, delta=raw.Sub(x=old, y=new))
 
 
 def _resize_channels(x: Any, channels: int) -> Any:
-    """Adds zeros or cuts. A matrix product does that faster than TensorFlow's padding and slicing do."""
+    """Adds channels of zeros, or drops the last ones. A 1x1 convolution is faster at it than padding or slicing."""
     if x.shape[-1] == channels:
         return x
     identity = tf.constant(np.eye(x.shape[-1], channels)[None, None], x.dtype)
     return convolve(x, identity, [1, 1], "valid")
-
-
-class Noise:
-    """Dropout that depends only on a seed, so that it needs no state and does not depend on what ran before."""
-
-    def __init__(self, seed: Any, layers: Sequence[keras.Layer], rates: Sequence[Any], *, xla: bool) -> None:
-        self._seed, self._xla = seed, xla
-        self._rates = {id(layer): (index, rate) for index, (layer, rate) in enumerate(zip(layers, rates, strict=True))}
-
-    def covers(self, layer: keras.Layer) -> bool:
-        return id(layer) in self._rates
-
-    def drop(self, layer: keras.Layer, x: Any) -> Any:
-        index, rate = self._rates[id(layer)]
-        with off_the_tape():
-            seed = raw.AddV2(x=self._seed, y=tf.constant([index << 40, 0], tf.int64)) if index else self._seed
-            if self._xla:
-                # It takes only 32-bit seeds, so each number's halves are folded together.
-                seed = tf.cast(seed + tf.bitwise.right_shift(seed, 32) * _ODD_MIXER, tf.int32)
-            kept = raw.GreaterEqual(x=_draws(x, seed), y=tf.cast(rate * 65536 - 32768, tf.int16))
-            mask = raw.Mul(x=tf.cast(kept, x.dtype), y=cast(1 / (1 - rate), x.dtype))
-            output = raw.Mul(x=x, y=mask)
-        return with_gradient(output, [x], lambda gradient: [raw.Mul(x=gradient, y=mask)])
-
-
-def _draws(x: Any, seed: Any) -> Any:
-    """A random int16 for each value. Random bits are what dropout costs, and 16 are enough."""
-    size = raw.Size(input=x)
-    words = raw.StatelessRandomUniformFullInt(shape=[(size + 1) // 2], seed=seed, dtype=tf.int32)
-    draws = raw.Reshape(tensor=raw.Bitcast(input=words, type=tf.int16), shape=[-1])
-    if math.prod(x.shape[1:]) % 2:
-        draws = draws[:size]
-    return raw.Reshape(tensor=draws, shape=[-1, *x.shape[1:]])

@@ -17,27 +17,32 @@ from keras import activations, layers
 
 from cnntune.worker.training.device import cpu_has_bfloat16
 from cnntune.worker.training.engines.fast import kernels
+from cnntune.worker.training.engines.fast.dropout import Noise
 from cnntune.worker.training.internals.keras import nodes_of
 from cnntune.worker.training.lone_samples import SLOW_ALONE, at_least_two
 from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.sources.structure import leaves
 
-_NEVER_FALLING = (
+_NON_DECREASING = (
     activations.linear, activations.relu, activations.relu6, activations.leaky_relu, activations.elu, activations.selu,
     activations.tanh, activations.sigmoid, activations.softplus,
 )  # fmt: skip
-_NARROWEST_HALF_PRECISION = 16
+"""Max pooling gives the same result before and after these, and before them it leaves less to compute."""
+_FEWEST_HALF_PRECISION_FILTERS = 16
+"""A narrower convolution stays in float32: it has little arithmetic to save, and the casts cost time too."""
 _LARGE_KERNEL = 150_000
 """From this many weights, a Dense layer's time goes to its arithmetic and not to its operations' overhead."""
 
 
 @dataclass(frozen=True)
 class Speedups:
+    """How a model is lowered. Remembered timings are filed under its `repr`."""
+
     onednn: bool = False
     half_precision: bool = False
     xla: bool = False
     pairs_lone_samples: bool = False
-    """It costs every step a little, so it is on only where some batch holds one sample."""
+    """See `lone_samples`. It costs every step a little, so it is on only where some batch holds one sample."""
 
 
 @dataclass
@@ -50,7 +55,9 @@ class Deferred:
 
     @cached_property
     def logits(self) -> Any:
-        return self.x if self.bias is None else kernels.add_bias(self.x, self.bias)
+        if self.bias is None:
+            return self.x
+        return kernels.add_bias(self.x, self.bias)
 
     @cached_property
     def value(self) -> Any:
@@ -65,16 +72,21 @@ def dropout_layers(model: keras.Model) -> list[keras.Layer]:
 
 
 class Forward:
-    """One pass through a model, in a graph that is being traced. It trains if it has `noise`."""
+    """One pass through a model, in a graph that is being traced. It is a training pass if it has `noise`.
 
-    def __init__(self, speedups: Speedups, noise: kernels.Noise | None = None) -> None:
+    Each method that `_LOWERED` names runs one kind of layer. It returns None for settings that it does not cover, and
+    the layer is then called as Keras would call it.
+    """
+
+    def __init__(self, speedups: Speedups, noise: Noise | None = None) -> None:
         self._speedups = speedups
         self._noise = noise
         self._training = noise is not None
         self._last_dense: keras.Layer | None = None
 
     def __call__(self, model: keras.Model, x: Any) -> Deferred:
-        self._last_dense = next((layer for layer in reversed([*leaves(model)]) if type(layer) is layers.Dense), None)
+        dense_layers = [layer for layer in leaves(model) if type(layer) is layers.Dense]
+        self._last_dense = dense_layers[-1] if dense_layers else None
         output = self._model(model, Deferred(kernels.cast(x, tf.float32)))
         if output.x.dtype != tf.float32:
             return Deferred(tf.cast(output.logits, tf.float32), None, output.activation)
@@ -82,12 +94,14 @@ class Forward:
 
     def scored(self, network: Network, x: Any) -> tuple[Any, Any]:
         """The network's output, and its scores."""
-        output, readout = self(network.whole, x), network.readout
-        return output.value, readout.scores(
-            output.value, output.logits if output.activation is readout.activation else None
-        )
+        output = self(network.whole, x)
+        logits = None
+        if output.activation is network.readout.activation:
+            logits = output.logits
+        return output.value, network.readout.scores(output.value, logits)
 
     def _model(self, model: keras.Model, x: Deferred) -> Deferred:
+        # The values so far, by the id of the symbolic tensor that each stands for.
         known = {id(model.inputs[0]): x}
         for node in nodes_of(model):
             args, kwargs = node.arguments.fill_in(known)
@@ -100,8 +114,10 @@ class Forward:
             if isinstance(operation, keras.Model) and isinstance(args[0], Deferred):
                 return self._model(operation, args[0])
             lower = _LOWERED.get(type(operation))
-            if lower and _is_ordinary(operation) and (output := lower(self, operation, args[0])):
-                return output
+            if lower and _is_ordinary(operation):
+                output = lower(self, operation, args[0])
+                if output is not None:
+                    return output
         return self._call(operation, *args, **kwargs)
 
     def _call(self, operation: Any, *args: Any, **kwargs: Any) -> Any:
@@ -110,28 +126,34 @@ class Forward:
             kwargs["training"] = self._training
         if self._speedups.pairs_lone_samples and isinstance(operation, SLOW_ALONE):
             operation = partial(at_least_two, operation)
-        return keras.tree.map_structure(_as_deferred, operation(*args, **kwargs))
+        return keras.tree.map_structure(Deferred, operation(*args, **kwargs))
 
     def _rescale(self, layer: Any, x: Deferred) -> Deferred:
         scaled = kernels.cast(x.value, tf.float32) * tf.constant(layer.scale, tf.float32)
-        return Deferred(scaled + tf.constant(layer.offset, tf.float32) if np.any(layer.offset) else scaled)
+        if np.any(layer.offset):
+            scaled += tf.constant(layer.offset, tf.float32)
+        return Deferred(scaled)
 
     def _convolve(self, layer: Any, x: Deferred) -> Deferred | None:
         if layer.groups > 1 or max(layer.dilation_rate) > 1 or layer.padding == "causal":
             return None
-        half = self._speedups.half_precision and layer.filters >= _NARROWEST_HALF_PRECISION
-        dtype = tf.bfloat16 if half else tf.float32
-        operands = kernels.cast(x.value, dtype), kernels.cast(kernels.read(layer.kernel), dtype)
-        convolve = partial(at_least_two, kernels.convolve) if self._speedups.pairs_lone_samples else kernels.convolve
-        output = convolve(*operands, layer.strides, layer.padding, onednn=self._speedups.onednn)
-        return Deferred(output, kernels.read(layer.bias) if layer.use_bias else None, layer.activation)
+        dtype = tf.float32
+        if self._speedups.half_precision and layer.filters >= _FEWEST_HALF_PRECISION_FILTERS:
+            dtype = tf.bfloat16
+        convolve: Callable[..., Any] = kernels.convolve
+        if self._speedups.pairs_lone_samples:
+            convolve = partial(at_least_two, convolve)
+        batch = kernels.cast(x.value, dtype)
+        kernel = kernels.cast(kernels.read(layer.kernel), dtype)
+        output = convolve(batch, kernel, layer.strides, layer.padding, onednn=self._speedups.onednn)
+        return _before_bias(output, layer)
 
     def _dense(self, layer: Any, x: Deferred) -> Deferred | None:
         if x.x.shape.rank != 2:
             return None
         kernel = kernels.read(layer.kernel)
         is_large = kernel.shape.num_elements() >= _LARGE_KERNEL
-        # Eight bits are too few for the output: a predicted number near 1,500 would move in steps of 8.
+        # The 8 significant bits of bfloat16 are too few for the output: a number near 1,500 would move in steps of 8.
         if is_large and self._speedups.half_precision and layer is not self._last_dense:
             halves = kernels.cast(x.value, tf.bfloat16), kernels.cast(kernel, tf.bfloat16)
             output = tf.cast(kernels.multiply_matrices(*halves), tf.float32)
@@ -139,29 +161,35 @@ class Forward:
             output = kernels.multiply_by_large_kernel(kernels.cast(x.value, tf.float32), kernel)
         else:
             output = kernels.multiply_matrices(kernels.cast(x.value, tf.float32), kernel)
-        return Deferred(output, kernels.read(layer.bias) if layer.use_bias else None, layer.activation)
+        return _before_bias(output, layer)
 
     def _max_pool(self, layer: Any, x: Deferred) -> Deferred:
-        x = x if x.activation in _NEVER_FALLING else Deferred(x.value)
+        if x.activation not in _NON_DECREASING:
+            x = Deferred(x.value)
         is_supported = x.x.dtype == tf.float32 or (x.x.dtype == tf.bfloat16 and cpu_has_bfloat16())
         onednn = self._training and self._speedups.onednn and is_supported
         pooled = kernels.max_pool(x.x, layer.pool_size, layer.strides, layer.padding, onednn=onednn)
         return Deferred(pooled, x.bias, x.activation)
 
     def _global_average(self, layer: Any, x: Deferred) -> Deferred | None:
-        return None if layer.keepdims else Deferred(kernels.global_average(x.value))
+        if layer.keepdims:
+            return None
+        return Deferred(kernels.global_average(x.value))
 
     def _normalize(self, layer: Any, x: Deferred) -> Deferred | None:
         if layer.axis not in (-1, x.x.shape.rank - 1) or layer.synchronized or getattr(layer, "renorm", False):
             return None
-        x = x if x.activation is activations.linear else Deferred(x.value)
+        if x.activation is not activations.linear:
+            x = Deferred(x.value)
         training = self._training and layer.trainable
         return Deferred(kernels.normalize_batch(layer, x.x, x.bias, training=training, onednn=self._speedups.onednn))
 
     def _drop(self, layer: Any, x: Deferred) -> Deferred | None:
         if self._noise is None or not layer.rate:
             return x
-        return Deferred(self._noise.drop(layer, x.value)) if self._noise.covers(layer) else None
+        if not self._noise.covers(layer):
+            return None
+        return Deferred(self._noise.drop(layer, x.value))
 
     def _flatten(self, _: Any, x: Deferred) -> Deferred:
         return Deferred(kernels.reshape(x.value, [math.prod(x.x.shape[1:])]))
@@ -170,11 +198,14 @@ class Forward:
         return _then(x, layer.activation)
 
     def _rectify(self, layer: Any, x: Deferred) -> Deferred | None:
-        is_plain = layer.max_value is None and not layer.negative_slope and not layer.threshold
-        return _then(x, activations.relu) if is_plain else None
+        if layer.max_value is not None or layer.negative_slope or layer.threshold:
+            return None
+        return _then(x, activations.relu)
 
     def _softmax(self, layer: Any, x: Deferred) -> Deferred | None:
-        return _then(x, activations.softmax) if layer.axis == -1 else None
+        if layer.axis != -1:
+            return None
+        return _then(x, activations.softmax)
 
     def _add(self, _: Any, terms: list[Deferred]) -> Deferred | None:
         if any(term.x.shape[1:] != terms[0].x.shape[1:] for term in terms):
@@ -201,7 +232,14 @@ _LOWERED: dict[type, Callable[[Forward, Any, Any], Deferred | None]] = {
 }
 
 
+def _before_bias(product: Any, layer: Any) -> Deferred:
+    """The output of a convolution or a Dense layer, given the product of its input and its kernel."""
+    bias = kernels.read(layer.bias) if layer.use_bias else None
+    return Deferred(product, bias, layer.activation)
+
+
 def _then(x: Deferred, activation: Callable[[Any], Any]) -> Deferred:
+    """`activation(x)`, still deferred."""
     if x.activation is activations.linear:
         return Deferred(x.x, x.bias, activation)
     return Deferred(x.value, None, activation)
@@ -218,8 +256,6 @@ def _is_ordinary(layer: keras.Layer) -> bool:
 def _as_tensor(value: Any) -> Any:
     if not isinstance(value, Deferred):
         return value
-    return tf.cast(value.value, tf.float32) if value.x.dtype == tf.bfloat16 else value.value
-
-
-def _as_deferred(tensor: Any) -> Deferred:
-    return Deferred(tensor)
+    if value.x.dtype == tf.bfloat16:
+        return tf.cast(value.value, tf.float32)
+    return value.value

@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 
 from cnntune.worker.contract import Arrays
 from cnntune.worker.training.device import Device
-from cnntune.worker.training.engines.fast.kernels import Noise
+from cnntune.worker.training.engines.fast.dropout import Noise
 from cnntune.worker.training.engines.fast.lowering import Forward, Speedups, dropout_layers
 from cnntune.worker.training.engines.fast.updates import make_update
 from cnntune.worker.training.engines.predictor import Predictor
 from cnntune.worker.training.internals.tensorflow import next_on_this_thread
 from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.sources.weights import load_weights, name_arrays, named_arrays, random_states
+
+_MICRO_BATCH_SEED_STRIDE = 1 << 20
+"""A micro-batch adds this times its first row to dropout's seed, so that it draws other masks than its neighbours."""
 
 
 class Totals(NamedTuple):
@@ -31,6 +34,12 @@ class Totals(NamedTuple):
 
 
 class Program:
+    """A network, its optimizer's state, and a traced loop that takes any number of steps in one call.
+
+    A batch is (samples, targets, shares), as `Feed.training` gives it. Where `device_samples` is not None, it holds
+    indices into those in place of samples.
+    """
+
     def __init__(
         self, network: Network, optimizer: keras.Optimizer, speedups: Speedups, device: Device, *, own_loss: bool
     ) -> None:
@@ -50,7 +59,8 @@ class Program:
         self._totals = tf.Variable(np.zeros(len(Totals._fields)))
         self._traced: dict[Hashable, Any] = {}
         self._other_state = [*random_states(model), *self.update.variables]
-        self.bytes = 4 * sum(variable.shape.num_elements() for variable in (*self._weights, *self._other_state))
+        values = sum(variable.shape.num_elements() for variable in (*self._weights, *self._other_state))
+        self.bytes = values * tf.float32.size
 
     def start_from(self, model: keras.Model) -> None:
         """Takes the first weights of another model of the same structure."""
@@ -71,44 +81,61 @@ class Program:
         self.take_own_metrics()
 
     def take_own_metrics(self) -> dict[str, float]:
-        return self._compilation.take_metrics() if self._compilation.has_metrics else {}
+        """The metrics that the user compiled the model with, which then start again from nothing."""
+        if not self._compilation.has_metrics:
+            return {}
+        return self._compilation.take_metrics()
 
     def totals(self) -> Totals:
         return Totals(*self._totals.numpy().tolist())
 
-    def is_traced(self, batches: Any, store: Any, micro_batch: int | None) -> bool:
-        return _trace_key(batches, store, micro_batch) in self._traced
+    def is_traced(self, batches: Any, device_samples: Any, micro_batch: int | None) -> bool:
+        return _trace_key(batches, device_samples, micro_batch) in self._traced
 
     def run(
-        self, batches: Any, store: Any, settings: NDArray[np.float32], seed: NDArray[np.int64], micro_batch: int | None
+        self,
+        batches: Any,
+        device_samples: Any,
+        settings: NDArray[np.float32],
+        seed: NDArray[np.int64],
+        micro_batch: int | None,
     ) -> None:
-        """Takes a step for each row of `settings`: the dropout rates, then the optimizer's. No rows only traces."""
-        arguments = (batches, store, tf.constant(settings), tf.constant(seed), micro_batch and tf.constant(micro_batch))
-        key = _trace_key(batches, store, micro_batch)
-        if key not in self._traced:
-            signature = (batches, store, tf.TensorSpec([None, settings.shape[1]]), *arguments[3:])
-            self._traced[key] = tf.function(self._loop, autograph=False).get_concrete_function(*signature)
-        self._traced[key](*arguments)
+        """Takes a step for each row of `settings`, which holds the dropout rates and then the optimizer's values.
 
-    def _loop(self, batches: Any, store: Any, settings: Any, seed: Any, micro_batch: Any) -> None:
+        `seed` is dropout's for the first step. `micro_batch` is None where batches are taken whole.
+        """
+        seed_tensor = tf.constant(seed)
+        size = None if micro_batch is None else tf.constant(micro_batch)
+        key = _trace_key(batches, device_samples, micro_batch)
+        if key not in self._traced:
+            any_steps = tf.TensorSpec([None, settings.shape[1]])
+            loop = tf.function(self._loop, autograph=False)
+            self._traced[key] = loop.get_concrete_function(batches, device_samples, any_steps, seed_tensor, size)
+        self._traced[key](batches, device_samples, tf.constant(settings), seed_tensor, size)
+
+    def _loop(self, batches: Any, device_samples: Any, settings: Any, seed: Any, micro_batch: Any) -> None:
         def step(index: Any) -> list[Any]:
-            step_seed = seed + tf.cast(index, tf.int64) * [0, 1] if self.dropouts else seed
-            self._step(batches, store, tf.unstack(tf.gather(settings, index)), step_seed, micro_batch)
+            step_seed = seed
+            if self.dropouts:
+                step_seed = seed + tf.cast(index, tf.int64) * [0, 1]
+            self._step(batches, device_samples, tf.unstack(tf.gather(settings, index)), step_seed, micro_batch)
             return [index + 1]
 
         steps = tf.shape(settings)[0]
         tf.while_loop(lambda index: index < steps, step, [0], parallel_iterations=1)
 
-    def _step(self, batches: Any, store: Any, settings: list[Any], seed: Any, micro_batch: Any) -> None:
-        rates, settings = settings[: len(self.dropouts)], settings[len(self.dropouts) :]
-        with tf.control_dependencies(settings[:1]):
+    def _step(self, batches: Any, device_samples: Any, settings: list[Any], seed: Any, micro_batch: Any) -> None:
+        rates = settings[: len(self.dropouts)]
+        update_settings = settings[len(self.dropouts) :]
+        # A graph runs in no fixed order, so these dependencies put the two timestamps just around the wait for a batch.
+        with tf.control_dependencies(update_settings[:1]):
             asked = tf.timestamp()
         with tf.control_dependencies([asked]):
             x, targets, shares = self._next_batch(batches)
         with tf.control_dependencies([x]):
             waited = tf.timestamp() - asked
         with tf.control_dependencies([waited]):
-            batch = (tf.identity(x) if store is None else store.sparse_read(x), targets, shares)
+            batch = (_samples_of(x, device_samples), targets, shares)
         if micro_batch is None:
             results = self._compiled(self._gradients)(batch, seed, rates, None)
         else:
@@ -117,27 +144,34 @@ class Program:
         count = tf.cast(tf.shape(shares)[0], tf.float32)
         # Nothing changes until every gradient exists, so a step that runs out of memory can be taken again.
         with tf.control_dependencies([tf.group(results)]):
-            self.update.apply(gradients, settings)
+            self.update.apply(gradients, update_settings)
+            # In the order of `Totals`.
             sums = tf.stack([1.0, count, loss * count, merit, tf.cast(waited, tf.float32)])
             self._totals.assign_add(tf.cast(sums, tf.float64), read_value=False)
 
     def _compiled(self, function: Any) -> Any:
-        return tf.function(function, jit_compile=True, autograph=False) if self.speedups.xla else function
+        if self.speedups.xla:
+            return tf.function(function, jit_compile=True, autograph=False)
+        return function
 
     def _gradients(self, batch: tuple[Any, ...], seed: Any, rates: list[Any], part: Any) -> list[Any]:
-        """The loss, the merit and each weight's gradient. `part` is a micro-batch's share of its batch."""
+        """The loss, the merit and each weight's gradient. `part` is a micro-batch's fraction of its batch, or None."""
         x, targets, shares = batch
         noise = Noise(seed, self.dropouts, rates, xla=self.speedups.xla)
         with tf.GradientTape() as tape:
             output, scores = Forward(self.speedups, noise).scored(self.network, x)
             loss, source, gradient = self._loss(output, scores, targets, shares)
-            sources, gradients = [source], [gradient]
+            # Backpropagation starts from each of `sources`, with the loss's gradient there.
+            sources = [source]
+            source_gradients = [gradient]
             if penalties := self.model.losses:
-                penalty = tf.add_n([tf.reduce_sum(penalty) for penalty in penalties])
-                sources.append(penalty if part is None else penalty * part)
-                gradients.append(tf.constant(1.0))
-                loss += sources[-1]
-        gradients = tape.gradient(sources, self._weights, gradients, unconnected_gradients="zero")
+                penalty = tf.add_n([tf.reduce_sum(each) for each in penalties])
+                if part is not None:
+                    penalty *= part
+                sources.append(penalty)
+                source_gradients.append(tf.constant(1.0))
+                loss += penalty
+        gradients = tape.gradient(sources, self._weights, source_gradients, unconnected_gradients="zero")
         return [loss, self.network.task.summed_merit(scores, targets), *map(tf.convert_to_tensor, gradients)]
 
     def _loss(self, output: Any, scores: Any, targets: Any, shares: Any) -> tuple[Any, Any, Any]:
@@ -152,18 +186,30 @@ class Program:
         return loss, loss, tf.ones_like(loss)
 
     def _accumulate(self, batch: tuple[Any, ...], seed: Any, rates: list[Any], size: Any) -> list[Any]:
+        """What `_gradients` gives, added up over micro-batches of `size`."""
         count = tf.shape(batch[0])[0]
 
         def add(start: Any, sums: list[Any]) -> tuple[Any, list[Any]]:
             micro = tuple(tensor[start : start + size] for tensor in batch)
             part = tf.cast(tf.shape(micro[0])[0] / count, tf.float32)
-            micro_seed = seed + tf.cast(start, tf.int64) * [1 << 20, 0]
+            micro_seed = seed + tf.cast(start, tf.int64) * [_MICRO_BATCH_SEED_STRIDE, 0]
             results = self._compiled(self._gradients)(micro, micro_seed, rates, part)
             return start + size, [tf.ensure_shape(a + b, a.shape) for a, b in zip(sums, results, strict=True)]
 
-        zeros = [tf.zeros(shape) for shape in ((), (), *(weight.shape for weight in self._weights))]
-        return list(tf.while_loop(lambda start, _: start < count, add, (0, zeros), parallel_iterations=1)[1])
+        zeros = [tf.zeros(()), tf.zeros(()), *(tf.zeros(weight.shape) for weight in self._weights)]
+        _, sums = tf.while_loop(lambda start, _: start < count, add, (0, zeros), parallel_iterations=1)
+        return list(sums)
 
 
-def _trace_key(batches: Any, store: Any, micro_batch: int | None) -> Hashable:
-    return batches.element_spec, None if store is None else (store.shape, store.dtype), micro_batch is None
+def _samples_of(x: Any, device_samples: Any) -> Any:
+    """A batch's samples, always from a new operation, so that a control dependency holds for them."""
+    if device_samples is None:
+        return tf.identity(x)
+    return device_samples.sparse_read(x)
+
+
+def _trace_key(batches: Any, device_samples: Any, micro_batch: int | None) -> Hashable:
+    samples_spec = None
+    if device_samples is not None:
+        samples_spec = device_samples.shape, device_samples.dtype
+    return batches.element_spec, samples_spec, micro_batch is None

@@ -20,6 +20,8 @@ from cnntune.worker.training.engines.stopwatch import Stopwatch
 
 @dataclass
 class Stepper:
+    """One trial's position in its epoch, and the values that it gives a program, which other trials may share."""
+
     program: Program
     feed: Feed
     recipe: Recipe
@@ -39,14 +41,17 @@ class Stepper:
     @property
     def steps(self) -> int:
         """In one epoch."""
-        return -(-self.feed.epoch_samples // self.batch_size)
+        return math.ceil(self.feed.epoch_samples / self.batch_size)
 
     def begin_epoch(self, epoch: int, rate_scale: float = 1.0) -> None:
-        self._epoch, self._step, self._rate_scale = epoch, 0, rate_scale
+        self._epoch = epoch
+        self._step = 0
+        self._rate_scale = rate_scale
         self.program.begin_epoch()
-        self._open()
+        self._open_batches()
 
     def advance(self, steps: int) -> Totals:
+        """Takes this many more steps, and returns the epoch's totals so far."""
         stop = self._step + steps
         while True:
             try:
@@ -58,29 +63,35 @@ class Stepper:
                     raise OutOfMemoryError(
                         "Not even one sample fits in memory. Try a smaller model or input."
                     ) from None
-            self.micro_batch_size = -(-self.micro_batch_size // 2)
+            self.micro_batch_size = math.ceil(self.micro_batch_size / 2)
+            # The failed step has changed nothing but used its batch, so the input starts again from that step.
             self._step = int(self.program.totals().steps)
-            self._open()
+            self._open_batches()
 
-    def _open(self) -> None:
-        with self.watch("input_wait" if self.feed.is_traced(self.recipe) else "tracing"):
+    def _open_batches(self) -> None:
+        part = "input_wait" if self.feed.is_traced(self.recipe) else "tracing"
+        with self.watch(part):
             self._batches = self.feed.training(self.recipe, self.batch_size, self.seed, self._epoch, self._step)
 
     def _advance_to(self, stop: int) -> Totals:
-        micro_batch = self.micro_batch_size if self.micro_batch_size < self.batch_size else None
-        store = self.feed.store(self.recipe)
-        if not self.program.is_traced(self._batches, store, micro_batch):
+        micro_batch = None
+        if self.micro_batch_size < self.batch_size:
+            micro_batch = self.micro_batch_size
+        device_samples = self.feed.device_samples(self.recipe)
+        if not self.program.is_traced(self._batches, device_samples, micro_batch):
+            # A run of no steps only traces.
             with self.watch("tracing"):
-                self._run(self._step, store, micro_batch)
+                self._run(self._step, device_samples, micro_batch)
         with self.watch("compute"):
             start = time.perf_counter()
-            self._run(stop, store, micro_batch)
+            self._run(stop, device_samples, micro_batch)
             totals = self.program.totals()
             self.seconds_per_step = (time.perf_counter() - start) / max(stop - self._step, 1)
         self._step = stop
         return totals
 
-    def _run(self, stop: int, store: Any, micro_batch: int | None) -> None:
+    def _run(self, stop: int, device_samples: Any, micro_batch: int | None) -> None:
+        # These steps are counted from the start of the trial.
         first = self._epoch * self.steps + self._step
         steps = np.arange(first, first + stop - self._step)
         factors = self._rate_scale * rate_factors(self.recipe.schedule, steps, self.steps, self.recipe.epochs)
@@ -88,5 +99,6 @@ class Stepper:
         settings = np.empty((len(steps), len(columns)), np.float32)
         for index, column in enumerate(columns):
             settings[:, index] = column
-        # Counting down keeps dropout's seeds apart from the feed's.
-        self.program.run(self._batches, store, settings, np.array([~self.seed, first], np.int64), micro_batch)
+        # The complement of the seed is negative, which keeps dropout's seeds apart from the feed's.
+        dropout_seed = np.array([~self.seed, first], np.int64)
+        self.program.run(self._batches, device_samples, settings, dropout_seed, micro_batch)

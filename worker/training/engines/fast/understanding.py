@@ -11,7 +11,7 @@ from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.sources.structure import inner_layers, is_graph, is_stock
 
 _KNOWN_FAMILIES = ("activations", "convolutional", "merging", "normalization", "pooling", "regularization", "reshaping")
-"""By Keras' own folders. Their layers keep no state but weights and seeds, and pass on no mask of their own making."""
+"""Folders of Keras' source. Their layers keep no state but weights and seeds, and make no masks."""
 _KNOWN_LAYERS = (
     layers.Dense, layers.Identity, layers.Rescaling, layers.Normalization, layers.Resizing, layers.CenterCrop,
     layers.RandomFlip, layers.RandomRotation, layers.RandomZoom, layers.RandomTranslation, layers.RandomContrast,
@@ -20,13 +20,14 @@ _KNOWN_LAYERS = (
 
 
 def unknown_part(network: Network) -> str | None:
-    """The first, in words that follow "a model with"."""
+    """The first part that `fast` does not understand, in words that follow "a model with". None if there is none."""
     if network.own_fit is not None:
         return "a `fit` of the hypermodel's own"
     return network.compilation.oddity or next(_unknown_in(network.model, set()), None)
 
 
 def _unknown_in(model: keras.Model, seen: set[int]) -> Iterator[str]:
+    """`seen` collects the ids of the operations that have been called so far, in nested models too."""
     if not is_graph(model):
         yield f"a `call` of its own ({type(model).__name__})"
         return
@@ -49,8 +50,11 @@ def _unknown_in(model: keras.Model, seen: set[int]) -> Iterator[str]:
 
 def _is_known(operation: Any) -> bool:
     kind = type(operation)
-    if not isinstance(operation, keras.Layer) or not is_stock(kind):
-        return is_stock(kind)
+    if not is_stock(kind):
+        return False
+    if not isinstance(operation, keras.Layer):
+        # One of `keras.ops`.
+        return True
     return (
         (kind in _KNOWN_LAYERS or any(is_in_family(kind, family) for family in _KNOWN_FAMILIES))
         and operation.dtype_policy.name == "float32"

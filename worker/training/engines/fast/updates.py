@@ -15,34 +15,49 @@ from cnntune.worker.training.sources.compilation import has_schedule
 
 raw = tf.raw_ops
 Column = NDArray[np.float64] | float
+"""One setting of an optimizer: a value for each step, or one for all steps."""
 
 
 class Update(Protocol):
+    """An optimizer's step inside a traced loop. Its settings are tensors, so that other values need no new trace."""
+
     variables: list[Any]
     """The optimizer's state, as TensorFlow variables."""
 
     def settings(self, optimizer: Any, steps: NDArray[Any], factors: NDArray[Any]) -> list[Column]:
         """The values that `apply` takes at each step, given the schedule's factors. Steps count from 0."""
 
-    def apply(self, gradients: Sequence[Any], settings: Sequence[Any]) -> None: ...
+    def apply(self, gradients: Sequence[Any], settings: Sequence[Any]) -> None:
+        """Updates the weights, given one step's value from each column of `settings`."""
 
-    def reset(self) -> None: ...
+    def reset(self) -> None:
+        """Puts the state back to that before the first step."""
 
 
 def make_optimizer(optimizer: Optimizer) -> optimizers.Optimizer:
+    """The Keras optimizer that a recipe describes."""
     return getattr(optimizers, optimizer.type)(**optimizer.model_dump(exclude={"type"}))
+
+
+def fixed_learning_rate(optimizer: optimizers.Optimizer) -> float | None:
+    """The optimizer's learning rate, or None if that follows a schedule of its own."""
+    if has_schedule(optimizer):
+        return None
+    return float(optimizer.learning_rate)
 
 
 def structure_of(optimizer: Optimizer) -> str:
     """Equal for two optimizers exactly when one traced step serves both."""
     settings = optimizer.model_dump(exclude={"learning_rate"})
     if optimizer.type in ("Adam", "AdamW", "SGD"):
+        # The fused updates take these as tensors. Only whether the last two are 0 changes the graph.
         settings |= {"beta_1": None, "beta_2": None, "epsilon": None}
         settings |= {name: bool(settings.get(name)) for name in ("momentum", "weight_decay")}
     return repr(settings)
 
 
 def make_update(optimizer: optimizers.Optimizer, weights: Sequence[keras.Variable]) -> Update:
+    """A fused update, unless the optimizer or a weight has some feature that only Keras' own update honours."""
     is_plain = not (
         has_schedule(optimizer)
         or getattr(optimizer, "use_ema", True)
@@ -52,13 +67,17 @@ def make_update(optimizer: optimizers.Optimizer, weights: Sequence[keras.Variabl
         or any(weight.constraint or weight.dtype != "float32" for weight in weights)
     )
     if is_plain and type(optimizer) in (optimizers.Adam, optimizers.AdamW):
-        return _FusedAdam(optimizer, weights, slots=3 if optimizer.amsgrad else 2)
+        slots = 3 if optimizer.amsgrad else 2
+        return _FusedAdam(optimizer, weights, slots)
     if is_plain and type(optimizer) is optimizers.SGD:
-        return _FusedSGD(optimizer, weights, slots=1 if optimizer.momentum else 0)
+        slots = 1 if optimizer.momentum else 0
+        return _FusedSGD(optimizer, weights, slots)
     return _KerasUpdate(optimizer, weights)
 
 
 class _Fused:
+    """Clipping, weight decay, and then one kernel for each weight. A slot is state in the shape of a weight."""
+
     def __init__(self, optimizer: optimizers.Optimizer, weights: Sequence[keras.Variable], slots: int) -> None:
         self._optimizer = optimizer
         self._weights = weights
@@ -95,9 +114,14 @@ class _FusedAdam(_Fused):
         return [beta_1 ** (steps + 1.0), beta_2 ** (steps + 1.0), rates, beta_1, beta_2, optimizer.epsilon]
 
     def _apply_one(self, weight: Any, slots: list[Any], gradient: Any, settings: list[Any]) -> None:
-        kernel = raw.ResourceApplyAdamWithAmsgrad if len(slots) == 3 else raw.ResourceApplyAdam
-        names = ("beta1_power", "beta2_power", "lr", "beta1", "beta2", "epsilon", "m", "v", "vhat")
-        kernel(var=weight, grad=gradient, **dict(zip(names, (*settings, *slots), strict=False)))
+        names = ("beta1_power", "beta2_power", "lr", "beta1", "beta2", "epsilon")
+        arguments = dict(zip(names, settings, strict=True))
+        if self._optimizer.amsgrad:
+            m, v, vhat = slots
+            raw.ResourceApplyAdamWithAmsgrad(var=weight, m=m, v=v, vhat=vhat, grad=gradient, **arguments)
+        else:
+            m, v = slots
+            raw.ResourceApplyAdam(var=weight, m=m, v=v, grad=gradient, **arguments)
 
 
 class _FusedSGD(_Fused):
@@ -123,7 +147,7 @@ class _KerasUpdate:
     def __init__(self, optimizer: optimizers.Optimizer, weights: Sequence[keras.Variable]) -> None:
         self._optimizer = optimizer
         self._weights = weights
-        self._first_rate = None if has_schedule(optimizer) else float(optimizer.learning_rate)
+        self._first_rate = fixed_learning_rate(optimizer)
         if not optimizer.built:
             optimizer.build(weights)
         self.variables = [variable.value for variable in optimizer.variables]
@@ -131,8 +155,12 @@ class _KerasUpdate:
 
     def settings(self, optimizer: Any, steps: NDArray[Any], factors: NDArray[Any]) -> list[Column]:
         if self._first_rate is None:
+            # `apply` ignores it, but the step needs at least one column.
             return [0.0]
-        return [factors * (self._first_rate if optimizer is self._optimizer else float(optimizer.learning_rate))]
+        if optimizer is self._optimizer:
+            # Its `learning_rate` holds whatever `apply` last set.
+            return [factors * self._first_rate]
+        return [factors * float(optimizer.learning_rate)]
 
     def apply(self, gradients: Sequence[Any], settings: Sequence[Any]) -> None:
         if self._first_rate is not None:
@@ -149,9 +177,13 @@ def _clipped(gradients: list[Any], optimizer: optimizers.Optimizer) -> list[Any]
         return [tf.clip_by_norm(gradient, optimizer.clipnorm) for gradient in gradients]
     if optimizer.global_clipnorm:
         return list(tf.clip_by_global_norm(gradients, optimizer.global_clipnorm)[0])
-    limit = optimizer.clipvalue
-    return [tf.clip_by_value(gradient, -limit, limit) for gradient in gradients] if limit else gradients
+    if optimizer.clipvalue:
+        return [tf.clip_by_value(gradient, -optimizer.clipvalue, optimizer.clipvalue) for gradient in gradients]
+    return gradients
 
 
 def _compact(array: NDArray[Any]) -> Any:
-    return array.flat[0] if array.size and (array == array.flat[0]).all() else array
+    """One value in place of an array that holds only that value, to save memory."""
+    if array.size and (array == array.flat[0]).all():
+        return array.flat[0]
+    return array
