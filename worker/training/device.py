@@ -176,10 +176,13 @@ def memory_in_use(device: Device) -> int:
 
 
 def _claim_gpu(gpu: Any, memory_mb: int | None) -> None:
-    tf.config.set_visible_devices([gpu] if gpu else [], "GPU")
-    if gpu and memory_mb:
+    if not gpu:
+        tf.config.set_visible_devices([], "GPU")
+        return
+    tf.config.set_visible_devices([gpu], "GPU")
+    if memory_mb:
         tf.config.set_logical_device_configuration(gpu, [tf.config.LogicalDeviceConfiguration(memory_limit=memory_mb)])
-    elif gpu:
+    else:
         tf.config.experimental.set_memory_growth(gpu, True)
 
 
