@@ -68,7 +68,7 @@ def cancel_searches(client):
 
 
 def environment(*, scripted=False, **settings):
-    """Free of the developer's own CNNTUNE_* variables."""
+    """The variables for a cnntune process: these `settings` in place of the developer's own CNNTUNE_* ones."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("CNNTUNE_")}
     if scripted:
         inherited["PYTHONPATH"] = os.pathsep.join(filter(None, [inherited.get("PYTHONPATH"), str(ROOT)]))
@@ -77,6 +77,8 @@ def environment(*, scripted=False, **settings):
 
 
 class Postgres:
+    """A PostgreSQL server in a folder of its own, which a test may stop, start and signal."""
+
     def __init__(self, password=None, options="-c fsync=off -c max_connections=300"):
         self._options = options
         self._login = f"cnntune:{password}" if password else "cnntune"

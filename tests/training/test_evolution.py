@@ -16,6 +16,7 @@ from cnntune.worker.training.engines.evolution import forward as evolution_forwa
 from cnntune.worker.training.engines.evolution import runner as evolution_runner
 from cnntune.worker.training.engines.evolution.breeding import children, founders, next_generation
 from cnntune.worker.training.trainer import KerasTrainer
+from tests.training.trials import train
 
 DENSE = [{"type": "Flatten"}, {"type": "Dense", "units": 6, "activation": "relu"}]
 CONVOLUTIONAL = [
@@ -49,19 +50,6 @@ def build(hp):
 """
 
 
-class Recorder:
-    def __init__(self, pause_after=None):
-        self.curve, self.pause_after = [], pause_after
-
-    def on_steps(self, step, steps, samples_per_second):
-        return True
-
-    def on_epoch(self, report):
-        self.curve.append(report.metrics)
-        self.state, self.weights = report.state(), report.weights()
-        return report.epoch != self.pause_after
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("evolution")
@@ -87,12 +75,6 @@ def assign(data, model=DENSE, epochs=6, objective=None, seed=1, **genetic):
         "search": {"objective": objective},
     }
     return Assignment(SearchPlan(parse_spec(spec), PackedSet.open(data).info), data, "trial", {}, seed)
-
-
-def evolve(trainer, assignment, state=None, **options):
-    recorder = Recorder(**options)
-    recorder.finished = trainer.train(assignment, state, recorder)
-    return recorder
 
 
 def exported_validation(trainer, assignment, recorder, path):
@@ -123,7 +105,7 @@ def test_breeding_climbs_and_never_loses_the_best(selection, crossover):
 @pytest.mark.parametrize("model", [DENSE, CONVOLUTIONAL])
 def test_accuracy_rises_and_the_export_reproduces_it(trainer, folder, tmp_path, model):
     assignment = assign(folder / "digits", model, epochs=20)
-    recorder = evolve(trainer, assignment)
+    recorder = train(trainer, assignment)
     accuracies = [metrics["accuracy"] for metrics in recorder.curve]
     assert recorder.finished
     assert len(accuracies) == 20
@@ -139,10 +121,10 @@ def test_accuracy_rises_and_the_export_reproduces_it(trainer, folder, tmp_path, 
 @pytest.mark.parametrize("objective", ["val_loss", "val_auc"])
 def test_chunks_give_the_same_curve_as_one_call(trainer, folder, monkeypatch, objective):
     assignment = assign(folder / "digits", epochs=3, objective=objective)
-    whole = evolve(trainer, assignment).curve
+    whole = train(trainer, assignment).curve
     for name, limit in {"_CHUNK_FLOATS": 50_000, "_KEPT_FLOATS": 0, "_OUTPUT_FLOATS": 100_000}.items():
         monkeypatch.setattr(evolution_runner, name, limit)
-    assert evolve(trainer, assignment).curve == [pytest.approx(metrics, rel=1e-4) for metrics in whole]
+    assert train(trainer, assignment).curve == [pytest.approx(metrics, rel=1e-4) for metrics in whole]
 
 
 @pytest.mark.parametrize(
@@ -156,7 +138,7 @@ def test_chunks_give_the_same_curve_as_one_call(trainer, folder, monkeypatch, ob
     ],
 )
 def test_the_objective_is_the_fitness(trainer, folder, data, model, objective, sign):
-    curve = evolve(trainer, assign(folder / data, model, objective=objective)).curve
+    curve = train(trainer, assign(folder / data, model, objective=objective)).curve
     fitness = [sign * metrics[objective.removeprefix("val_")] for metrics in curve]
     assert fitness == sorted(fitness)
     assert fitness[-1] > fitness[0]
@@ -169,14 +151,14 @@ def test_dense_layers_run_together_as_keras_runs_them_one_by_one(trainer, folder
     monkeypatch.setattr(evolution_engine, "_SAMPLES_WORTH_COMPILING", 0)
     with monkeypatch.context() as patched:
         patched.delattr(evolution_forward.PopulationPass, "_one")
-        together = evolve(trainer, assignment).curve
+        together = train(trainer, assignment).curve
     monkeypatch.setattr(evolution_forward, "_is_chain", lambda _: False)
-    assert evolve(trainer, assignment).curve == [pytest.approx(metrics, rel=1e-4) for metrics in together]
+    assert train(trainer, assignment).curve == [pytest.approx(metrics, rel=1e-4) for metrics in together]
 
 
 def test_the_users_fitness_steers_the_weights(trainer, folder, tmp_path):
     assignment = assign(folder / "digits", epochs=12, objective="val_fitness", fitness="mine.py:zeros")
-    recorder = evolve(trainer, assignment)
+    recorder = train(trainer, assignment)
     probabilities, _ = exported_validation(trainer, assignment, recorder, tmp_path / "best.keras")
     assert recorder.curve[-1]["val_fitness"] == np.mean(probabilities.argmax(axis=1) == 0) > 0.95
     assert recorder.curve[-1]["accuracy"] < 0.2
@@ -194,4 +176,4 @@ def test_the_users_fitness_steers_the_weights(trainer, folder, tmp_path):
 )
 def test_faults_are_explained(trainer, folder, options, error, message):
     with pytest.raises(error, match=message):
-        evolve(trainer, assign(folder / "digits", **options))
+        train(trainer, assign(folder / "digits", **options))

@@ -38,6 +38,7 @@ def pack(folder, x, y):
 
 
 def assign(data, layers=SMALL_CNN, *, seed=1, objective=None, hypermodel=None, model=None, params=None, **training):
+    """An assignment for a spec with this model. Any further arguments are keys of its `training` section."""
     spec = {
         "dataset": "data",
         "model": {"hypermodel": hypermodel, **(model or {})} if hypermodel else {"layers": layers},
@@ -49,6 +50,7 @@ def assign(data, layers=SMALL_CNN, *, seed=1, objective=None, hypermodel=None, m
 
 
 def build(trainer, assignment):
+    """The assignment's network, with its first weights."""
     return source_for(trainer._workspace, assignment.plan).build(assignment.params, assignment.seed)
 
 
@@ -60,6 +62,8 @@ def split_arrays(data, part):
 
 @dataclass
 class Recorder:
+    """A monitor that keeps every epoch's metrics, and the last one's checkpoint, weights and profile."""
+
     pause_after: int | None = None
     curve: list = field(default_factory=list)
     calls: list = field(default_factory=list)
