@@ -74,7 +74,9 @@ def _meaning(field, key):
     words = [word for part in _types_in(field.annotation) if get_origin(part) is Literal for word in get_args(part)]
     if all(code(word) in text for word in words) or words == [field.default]:
         return text
-    return f"{text} Takes {code(*words)}."
+    if any(part in (int, float, bool) for part in _types_in(field.annotation)):
+        return f"{text} It can also be {code(*words)}."
+    return f"{text} One of {code(*words)}."
 
 
 def _key_rows(section, prefix, nested):
@@ -92,7 +94,7 @@ def _key_rows(section, prefix, nested):
 
 
 def _optimizer_rows():
-    yield "`optimizer.type`", "`Adam`", f"Takes {code(*OPTIMIZERS)}."
+    yield "`optimizer.type`", "`Adam`", f"One of {code(*OPTIMIZERS)}."
     for name, field in Adam.model_fields.items():
         if field.description:
             yield code(f"optimizer.{name}"), "", summary(field.description, name)

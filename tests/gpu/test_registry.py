@@ -89,7 +89,7 @@ def test_a_backbones_step(stand_in, ten_digits, name):
     """All of it is fine-tuned, so this covers the frozen pass too. The two sizes of DINOv2 have the same steps."""
     backbone = {"name": name, "resolution": 32, "fine_tune": "all", "pooling": "covariance"}
     setup = setup_of(stand_in(), ten_digits, {"backbone": backbone})
-    body = BackboneEngine(setup)._body
+    body = BackboneEngine(setup)._extractor
     ones = np.ones(body.widths[0], np.float32)
     head = {"mean": ones, "spread": ones, "kernel": np.tile(ones[:, None], 10), "bias": ones[:10]}
     rows = [tf.TensorSpec([None, body.frozen[0][0].width])]

@@ -56,7 +56,9 @@ class BackboneEngine(Engine):
         self._recipe = setup.recipe
         self._seed = setup.assignment.seed % 2**63
         """Within the range of TensorFlow's int64."""
-        self._body = FeatureExtractor(plan, params, setup.feed, setup.workspace, setup.workspace.share.threads, None)
+        self._extractor = FeatureExtractor(
+            plan, params, setup.feed, setup.workspace, setup.workspace.share.threads, None
+        )
         self._rows = self._labelled_rows = rows_to_learn_from(setup.feed, model.head.share)
         self._teacher: Teacher | None = None
         unlabelled = setup.feed.data.unlabelled_rows
@@ -75,10 +77,10 @@ class BackboneEngine(Engine):
         self._descent: Descent | None = None
 
     def run(self, loop: EpochControl) -> None:
-        with self._body.opened(), threadpool_limits(self.setup.workspace.share.threads, "blas"):
+        with self._extractor.opened(), threadpool_limits(self.setup.workspace.share.threads, "blas"):
             with self.setup.watch("input_wait"):
                 cached = self._rows[:0] if self._solves_on_pipeline else self._rows
-                self._body.prepare(cached, self._feed.split.validation, loop.on_steps)
+                self._extractor.prepare(cached, self._feed.split.validation, loop.on_steps)
                 if self._teacher:
                     self._teacher.study(self._labelled_rows, loop.on_steps)
             with self.setup.watch("compute"):
@@ -98,12 +100,12 @@ class BackboneEngine(Engine):
 
     def weights(self) -> Arrays:
         weights = dict(self._head)
-        for tuned in self._body.tuned.values():
+        for tuned in self._extractor.tuned.values():
             weights |= tuned.weights()
         return weights
 
     def profile(self) -> dict[str, Any]:
-        milliseconds = 1000 * (self._body.frozen_seconds + self._tuned_seconds)
+        milliseconds = 1000 * (self._extractor.frozen_seconds + self._tuned_seconds)
         batch_size = 0 if self._model.is_solved else self._batch_size
         micro_batch_size = 0
         if self._descent:
@@ -111,7 +113,7 @@ class BackboneEngine(Engine):
         return {
             "batch_size": batch_size,
             "micro_batch_size": micro_batch_size,
-            "mixed_precision": self._body.frozen[0][0].bfloat16,
+            "mixed_precision": self._extractor.frozen[0][0].bfloat16,
             "inference_ms": milliseconds or None,
         }
 
@@ -125,7 +127,7 @@ class BackboneEngine(Engine):
 
     def _first_head(self, loop: EpochControl) -> Arrays:
         """The head before any descent: solved, unless it has a hidden layer."""
-        extractor, rows = self._body, self._rows
+        extractor, rows = self._extractor, self._rows
         if not self._start_from_parent():
             extractor.adapt_statistics(rows, loop.show_life)
         if self._model.is_solved:
@@ -163,7 +165,7 @@ class BackboneEngine(Engine):
         class_weights = self._feed.class_weights(self._recipe)
         shrinkage = self._model.head.shrinkage
         kernel, bias, _ = solve(rules, read, places, labels.repeat(copies, axis=0), class_weights, shrinkage, copies)
-        if self._body.is_live and rules.is_exclusive:
+        if self._extractor.is_live and rules.is_exclusive:
             kernel, bias = kernel * _SOFTENING, bias * _SOFTENING
         return {"kernel": kernel, "bias": bias}
 
@@ -183,7 +185,7 @@ class BackboneEngine(Engine):
 
     def _start_from_parent(self) -> bool:
         """Loads an earlier winner's tuned blocks, if it has them all. The head is not taken: the classes may differ."""
-        parent, tuned = self.setup.parent_weights, self._body.tuned.values()
+        parent, tuned = self.setup.parent_weights, self._extractor.tuned.values()
         if not parent or any(not each.weights().keys() <= parent.keys() for each in tuned):
             return False
         for each in tuned:
@@ -195,7 +197,7 @@ class BackboneEngine(Engine):
         features, targets = [], []
         unweighted = self._recipe.model_copy(update={"class_weights": "none"})
         for x, batch_targets, _ in self._piped_batches(unweighted, 0):
-            features.append(self._body.copies_of(x.numpy()))
+            features.append(self._extractor.copies_of(x.numpy()))
             targets.append(batch_targets.numpy())
             loop.show_life()
         labels = np.concatenate(targets)
@@ -225,7 +227,9 @@ class BackboneEngine(Engine):
 
     def _descend(self, loop: EpochControl) -> None:
         """Trains epoch after epoch, until `loop` raises."""
-        descent = Descent(self._body, self._head, self._model.head.dropout, self._recipe, self._feed, self._teacher)
+        descent = Descent(
+            self._extractor, self._head, self._model.head.dropout, self._recipe, self._feed, self._teacher
+        )
         descent.micro_batch_size = first_micro_batch(self._batch_size, self._batch_size, self.setup.assignment)
         self._descent = descent
         if self.setup.checkpoint:
@@ -271,13 +275,13 @@ class BackboneEngine(Engine):
         started = time.perf_counter()
         rows = self._feed.split.validation
         metrics = self._metrics(rows, "val_", loop)
-        if self._body.tuned:
+        if self._extractor.tuned:
             self._tuned_seconds = (time.perf_counter() - started) / len(rows)
         return metrics
 
     def _metrics(self, rows: Array, prefix: str, loop: EpochControl) -> dict[str, float]:
         """The head's metrics on those samples. `prefix` is "val_" for the validation side, and else empty."""
-        scores = self._body.scores(self._head, rows, loop.show_life)
+        scores = self._extractor.scores(self._head, rows, loop.show_life)
         objective = self.setup.assignment.plan.objective.removeprefix("val_")
         self.setup.validation_scores = scores if prefix else None
         prediction = Prediction(self._feed.task, scores, self._feed.labels(rows), None, {}, 0.0, 0.0)
