@@ -35,28 +35,40 @@ def run_attempt(
     workers: int,
     footprint: Footprint | None,
 ) -> None:
-    """Raises what is no fault of this one trial. The end of the job then hands the trial back."""
+    """Trains the claimed trial, and records how its attempt ended.
+
+    A fault that is not this trial's own is raised. The end of the job then hands the trial back.
+    """
+    # What was printed before belongs in no log of this trial.
     take_output(sys.stderr.fileno())
-    work = f"epochs {len(trial.curve) + 1} to {trial.until_epoch}" if trial.until_epoch else "a glance"
-    log.info("Attempt %d: %s, on %s.", claim.attempt, work, context.trainer.device)
+    log.info("Attempt %d: %s, on %s.", claim.attempt, _describe_work(trial), context.trainer.device)
     try:
         # The data comes first: to a worker with the wrong store, every checkpoint would look lost.
         context.data(search)
         if trial.parent and not trial.curve:
             trial = take_over_from_parent(context, claim, trial)
-        trial, state = _checkpoint(context, claim, trial)
+        trial, state = _load_checkpoint(context, claim, trial)
         assignment = context.assignment(search, plan, trial)
     except OSError as error:
         raise StoreFailedError(str(error)) from error
     recorder = Recorder(context.database, context.store, claim, trial, plan, context.link, workers, footprint)
     end, cause = _train(context, recorder, trial, assignment, state)
     output = redact(take_output(sys.stderr.fileno()))
-    patiently(lambda: attempts.finish(context.database, claim, end, cause and redact(cause), output))
+    if cause:
+        cause = redact(cause)
+    patiently(lambda: attempts.finish(context.database, claim, end, cause, output))
+
+
+def _describe_work(trial: TrialRow) -> str:
+    if trial.until_epoch == 0:
+        return "a glance"
+    return f"epochs {len(trial.curve) + 1} to {trial.until_epoch}"
 
 
 def _train(
     context: JobContext, recorder: Recorder, trial: TrialRow, assignment: Assignment, state: Arrays | None
 ) -> tuple[TrialState | None, str | None]:
+    """Returns the trial's end state and its error. The state is None where the trial has only been interrupted."""
     try:
         with recorder:
             if trial.until_epoch == 0 and take_glance(context.trainer, assignment, recorder):
@@ -71,10 +83,13 @@ def _train(
             raise
         traceback.print_exc()
         return TrialState.FAILED, describe(error)
-    return TrialState.COMPLETED if completed else None, None
+    if completed:
+        return TrialState.COMPLETED, None
+    return None, None
 
 
-def _checkpoint(context: JobContext, claim: Claim, trial: TrialRow) -> tuple[TrialRow, Arrays | None]:
+def _load_checkpoint(context: JobContext, claim: Claim, trial: TrialRow) -> tuple[TrialRow, Arrays | None]:
+    """Returns the trial and the state to resume from. A trial whose checkpoint is unreadable is reset to epoch 0."""
     if not trial.curve:
         return trial, None
     try:

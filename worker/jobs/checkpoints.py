@@ -15,10 +15,11 @@ _VERSION_KEY = "cnntune_format"
 
 
 class UnreadableCheckpointError(Exception):
-    """It is missing, torn or damaged."""
+    """A checkpoint or a file of weights is missing, cut short or damaged."""
 
 
 def key_of(claim: Claim, epoch: int, part: str) -> str:
+    """The file's key in the store. `part` is "state" for a checkpoint, or "weights" for the best epoch's weights."""
     return f"{search_folder(claim.search_id)}/trial{claim.number}-attempt{claim.attempt}-epoch{epoch}-{part}.npz"
 
 
@@ -30,7 +31,7 @@ def save(store: Store, key: str, arrays: Arrays) -> None:
 
 
 def load(store: Store, key: str) -> Arrays:
-    # Fetched whole first: a store that is away must not pass for a damaged file.
+    # Fetched whole first: an outage of the store must not be mistaken for a damaged file.
     try:
         content = patiently(lambda: b"".join(chunks(store, key)))
     except FileNotFoundError as error:

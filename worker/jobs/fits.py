@@ -1,6 +1,7 @@
-"""A trial's fits: a model for each fold and repeat. They take each epoch in turn, and report it as one.
+"""Makes one trial of several fits. A fit is the model of one fold and one repeat.
 
-So a score is the mean at one common epoch, and a policy can pause or drop all of a point's folds after any epoch.
+The fits take turns to train one epoch each, and their mean is reported as the trial's epoch. So a score is the mean at
+one common epoch, and a policy can pause or drop all of a point's fits after any epoch.
 """
 
 from collections.abc import Sequence
@@ -14,15 +15,19 @@ from cnntune.spec.wire.reports import Profile
 from cnntune.worker.contract import Arrays, Assignment, EpochReport, Monitor, Trained, Trainer
 
 _CURVE = "mean_curve"
+"""The name in a checkpoint of the fits' mean objective after each epoch."""
 _SEED_STEP = 1_000_003
+"""Between the seeds of two repeats. It is large, so that searches with neighbouring seeds share no repeat."""
 
 
 def assignments(trial: Assignment) -> list[Assignment]:
-    """The folds of the first repeat come first."""
+    """An assignment for each of the trial's fits. The folds of the first repeat come first."""
     spec = trial.plan.spec
     if spec.fit_count == 1:
         return [trial]
-    folds = range(spec.fold_count) if spec.dataset.folds else [None]
+    folds: Sequence[int | None] = [None]
+    if spec.dataset.folds:
+        folds = range(spec.fold_count)
     return [
         replace(trial, trial_id=f"{trial.trial_id}-{repeat}-{fold}", seed=trial.seed + _SEED_STEP * repeat, fold=fold)
         for repeat in range(spec.search.repeats)
@@ -31,7 +36,7 @@ def assignments(trial: Assignment) -> list[Assignment]:
 
 
 def trained(trial: Assignment, weights: Arrays) -> list[Trained]:
-    """From a trial's stored weights, which are those of its first repeat."""
+    """Splits a trial's stored weights into a model for each fold. Only the first repeat's weights are stored."""
     if trial.plan.spec.fit_count == 1:
         return [Trained(trial, weights)]
     kept = assignments(trial)[: trial.plan.spec.fold_count]
@@ -39,42 +44,54 @@ def trained(trial: Assignment, weights: Arrays) -> list[Trained]:
 
 
 def train(trainer: Trainer, trial: Assignment, state: Arrays | None, monitor: Monitor, *, resumable: bool) -> bool:
-    """As `Trainer.train`. Fits that cannot be resumed run whole, one after the other, and report at the end."""
-    each = assignments(trial)
-    if len(each) == 1:
+    """Trains all of the trial's fits, with the contract of `Trainer.train`.
+
+    Fits that cannot be resumed run whole, one after the other, and all their epochs are reported at the end.
+    """
+    fits = assignments(trial)
+    if len(fits) == 1:
         return trainer.train(trial, state, monitor)
-    curve: list[float] = state[_CURVE].tolist() if state else []
-    states = [_part(state, index) if state and resumable else None for index in range(len(each))]
+    curve: list[float] = []
+    states: list[Arrays | None] = [None] * len(fits)
+    if state:
+        curve = state[_CURVE].tolist()
+    if state and resumable:
+        states = [_part(state, index) for index in range(len(fits))]
     profile = trial.profile
     while True:
         turns = []
-        for index, fit in enumerate(each):
-            turn = _Turn(monitor, fit, (index, len(each)), whole=not resumable, profile=profile)
-            ended = trainer.train(replace(fit, profile=profile, curve=curve * resumable), states[index], turn)
-            if turn.is_interrupted or not turn.metrics:
+        for index, fit in enumerate(fits):
+            turn = _Turn(monitor, fit, index, len(fits), runs_whole=not resumable, profile=profile)
+            # Plateaus and early stopping follow the mean curve, so that all fits take the same decisions.
+            shared_curve = list(curve) if resumable else []
+            has_ended = trainer.train(replace(fit, profile=profile, curve=shared_curve), states[index], turn)
+            if turn.is_interrupted:
+                return False
+            if not turn.metrics:
                 # With no new epoch, the mean curve has met the rule for stopping early.
-                return ended and not turn.is_interrupted
+                return has_ended
             turns.append(turn)
-            states[index], profile = turn.state, turn.profile
-        if resumable:
-            is_wanted = monitor.on_epoch(_as_one(turns, 0, curve))
-            is_complete = len(curve) >= trial.plan.recipe(trial.params).epochs
-            if not is_wanted or is_complete:
-                return is_complete
-        else:
+            states[index] = turn.state
+            profile = turn.profile
+        if not resumable:
             for place in range(len(curve), max(len(turn.metrics) for turn in turns)):
-                monitor.on_epoch(_as_one(turns, place, curve))
+                monitor.on_epoch(_mean_epoch(turns, place, curve))
             return True
+        is_wanted = monitor.on_epoch(_mean_epoch(turns, 0, curve))
+        is_complete = len(curve) >= trial.plan.recipe(trial.params).epochs
+        if not is_wanted or is_complete:
+            return is_complete
 
 
 @dataclass
 class _Turn:
-    """The monitor of one fit, for one epoch or, if `whole`, for all. It keeps the weights of the best of them."""
+    """The monitor of one fit's turn: one epoch or, with `runs_whole`, all. It keeps the best epoch's weights."""
 
     monitor: Monitor
     fit: Assignment
-    place: tuple[int, int]
-    whole: bool
+    index: int
+    fit_count: int
+    runs_whole: bool
     profile: Profile | None
     metrics: list[dict[str, float]] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
@@ -84,33 +101,42 @@ class _Turn:
     _score: float | None = None
 
     def on_steps(self, step: int, steps: int, samples_per_second: float) -> bool:
-        index, count = self.place
-        is_wanted = self.monitor.on_steps(index * steps + step, count * steps, samples_per_second)
-        self.is_interrupted |= not is_wanted
+        is_wanted = self.monitor.on_steps(self.index * steps + step, self.fit_count * steps, samples_per_second)
+        if not is_wanted:
+            self.is_interrupted = True
         return is_wanted
 
     def on_epoch(self, report: EpochReport) -> bool:
         plan = self.fit.plan
         self.metrics.append(report.metrics)
         self.seconds.append(report.seconds)
-        self.state, self.profile = {} if self.whole else report.state(), report.profile
-        is_kept = self.place[0] < plan.spec.fold_count
-        if is_kept and is_better(report.metrics[plan.objective], self._score, maximize=plan.maximize):
-            self._score, self.weights = report.metrics[plan.objective], report.weights()
-        return self.whole
+        self.profile = report.profile
+        if not self.runs_whole:
+            self.state = report.state()
+        score = report.metrics[plan.objective]
+        is_first_repeat = self.index < plan.spec.fold_count
+        if is_first_repeat and is_better(score, self._score, maximize=plan.maximize):
+            self._score = score
+            self.weights = report.weights()
+        return self.runs_whole
 
 
-def _as_one(turns: Sequence[_Turn], place: int, curve: list[float]) -> EpochReport:
-    """Adds the epoch to `curve`. A fit that ended earlier counts with its last metrics."""
-    objective, profile = turns[0].fit.plan.objective, turns[-1].profile
+def _mean_epoch(turns: Sequence[_Turn], place: int, curve: list[float]) -> EpochReport:
+    """One report for the turns' epoch at `place`, from 0. Its objective is also appended to `curve`.
+
+    A fit that ended earlier counts with its last metrics.
+    """
+    objective = turns[0].fit.plan.objective
+    profile = turns[-1].profile
     assert profile is not None
-    each = [turn.metrics[: place + 1][-1] for turn in turns]
-    metrics = {name: fmean(own[name] for own in each) for name in each[0] if all(name in own for own in each)}
-    metrics[spread_of(objective)] = stdev(own[objective] for own in each)
+    by_fit = [turn.metrics[min(place, len(turn.metrics) - 1)] for turn in turns]
+    shared_names = [name for name in by_fit[0] if all(name in own for own in by_fit)]
+    metrics = {name: fmean(own[name] for own in by_fit) for name in shared_names}
+    metrics[spread_of(objective)] = stdev(own[objective] for own in by_fit)
     curve.append(metrics[objective])
     return EpochReport(
         epoch=len(curve),
-        seconds=sum(sum(turn.seconds[place : place + 1]) for turn in turns),
+        seconds=sum(turn.seconds[place] for turn in turns if place < len(turn.seconds)),
         metrics=metrics,
         # The profile's seconds are those of all fits together.
         profile=profile.model_copy(update={"samples_per_second": profile.samples_per_second * len(turns)}),
@@ -124,5 +150,6 @@ def _joined(parts: Sequence[Arrays]) -> Arrays:
 
 
 def _part(joined: Arrays, index: int) -> Arrays:
+    """One fit's arrays out of those that `_joined` has put together."""
     prefix = f"fit{index}."
     return {name.removeprefix(prefix): array for name, array in joined.items() if name.startswith(prefix)}

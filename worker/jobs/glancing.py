@@ -13,12 +13,12 @@ log = logging.getLogger(__name__)
 
 
 def take_glance(trainer: Trainer, trial: Assignment, recorder: Recorder) -> bool:
-    """False where the point cannot be trained so. That is no verdict on it: its real epoch has to tell."""
+    """Trains one epoch on less data. False if that cannot be done, and the trial needs a real epoch instead."""
     if (glance := glance_for(trial.plan)) is None:
         return False
-    small = replace(trial, plan=glance.plan(trial.plan), trial_id=f"{trial.trial_id}-glance", glance=glance)
+    reduced = replace(trial, plan=glance.plan(trial.plan), trial_id=f"{trial.trial_id}-glance", glance=glance)
     try:
-        trainer.train(small, None, _Monitor(recorder, trial.plan.objective))
+        trainer.train(reduced, None, _Monitor(recorder, trial.plan.objective))
     except Exception as error:
         if not is_about_one_trial(error):
             raise
@@ -29,6 +29,8 @@ def take_glance(trainer: Trainer, trial: Assignment, recorder: Recorder) -> bool
 
 @dataclass
 class _Monitor:
+    """The monitor of a glance. It ends training after one epoch, and records the score in the profile only."""
+
     recorder: Recorder
     objective: str
 
@@ -36,7 +38,8 @@ class _Monitor:
         return self.recorder.on_steps(step, steps, samples_per_second)
 
     def on_epoch(self, report: EpochReport) -> bool:
-        seen = GlanceScore(score=report.metrics[self.objective], seconds=report.seconds)
-        log.info("A glance gave %s %.4g. That is no score, and cannot win.", self.objective, seen.score)
-        self.recorder.on_profile(Profile(glance=seen, seconds={"tracing": report.profile.seconds.get("tracing", 0.0)}))
+        glance = GlanceScore(score=report.metrics[self.objective], seconds=report.seconds)
+        log.info("A glance gave %s %.4g. That is no score, and cannot win.", self.objective, glance.score)
+        tracing_seconds = report.profile.seconds.get("tracing", 0.0)
+        self.recorder.on_profile(Profile(glance=glance, seconds={"tracing": tracing_seconds}))
         return False

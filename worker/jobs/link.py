@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 _SIGN_SECONDS = 0.5
+"""The least time between two signs of life, so that `show_life` is cheap enough for a training loop."""
 
 
 class SupervisorLink:
@@ -16,7 +17,7 @@ class SupervisorLink:
         self.leave_by = math.inf
 
     def request_stop(self, seconds: float) -> None:
-        """The trainer may go on for so long, to reach a checkpoint."""
+        """Asks the job to end. The trainer may go on for so many seconds, to reach a checkpoint."""
         self.leave_by = time.monotonic() + seconds
 
     def clear_stop(self) -> None:
@@ -27,6 +28,8 @@ class SupervisorLink:
         return self.leave_by < math.inf
 
     def show_life(self) -> None:
-        if (now := time.monotonic()) - self._sent_at > _SIGN_SECONDS:
+        """Tells the supervisor that the trainer is not hung."""
+        now = time.monotonic()
+        if now - self._sent_at > _SIGN_SECONDS:
             self._sent_at = now
             self._send()

@@ -1,5 +1,7 @@
 """Starts a trial from its parent's checkpoint."""
 
+from functools import partial
+
 from cnntune.models import attempts
 from cnntune.models.attempts import Claim
 from cnntune.models.queries import trial_row
@@ -10,7 +12,7 @@ from cnntune.worker.jobs.context import JobContext
 from cnntune.worker.jobs.patience import patiently
 
 _TRIES = 3
-"""The parent may be training on, and each of its checkpoints replaces the last."""
+"""A parent that is still training deletes each checkpoint as it writes the next, so a read can come too late."""
 
 
 def take_over_from_parent(context: JobContext, claim: Claim, trial: TrialRow) -> TrialRow:
@@ -22,9 +24,9 @@ def take_over_from_parent(context: JobContext, claim: Claim, trial: TrialRow) ->
             state = checkpoints.load(context.store, parent.checkpoint_key or "The checkpoint")
         except UnreadableCheckpointError:
             continue
-        key, curve = checkpoints.key_of(claim, len(parent.curve), "state"), parent.curve
+        key = checkpoints.key_of(claim, len(parent.curve), "state")
         checkpoints.save(context.store, key, state)
-        patiently(lambda: attempts.inherit(context.database, claim, curve, key))  # noqa: B023 - called at once
+        patiently(partial(attempts.inherit, context.database, claim, parent.curve, key))
         break
     else:
         cause = f"Trial {trial.parent} no longer has a checkpoint, so this one starts from its first epoch."

@@ -1,4 +1,4 @@
-"""Riding out a database or a store that is briefly away."""
+"""Tries again while the database or the store has a short outage."""
 
 import errno
 import time
@@ -10,21 +10,24 @@ from cnntune.spec.errors import UnavailableError
 Result = TypeVar("Result")
 
 _PATIENCE_SECONDS = 60
-_PASSING = (errno.EBUSY, errno.EIO, errno.ESTALE, getattr(errno, "EREMOTEIO", errno.EIO))
-"""What S3's 5xx answers and a network folder's hiccups become."""
+_RETRY_SECONDS = 0.3
+_TRANSIENT_ERRNOS = (errno.EBUSY, errno.EIO, errno.ESTALE, getattr(errno, "EREMOTEIO", errno.EIO))
+"""How S3's 5xx answers and a network folder's brief faults show up in an OSError."""
 
 
 def patiently(action: Callable[[], Result]) -> Result:
-    """For actions that are safe to repeat."""
+    """Calls `action`, and again for up to a minute while it fails with an outage. It must be safe to repeat."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         try:
             return action()
         except (UnavailableError, OSError) as error:
-            if time.monotonic() > deadline or not _may_pass(error):
+            if time.monotonic() > deadline or not _is_transient(error):
                 raise
-            time.sleep(0.3)
+            time.sleep(_RETRY_SECONDS)
 
 
-def _may_pass(error: UnavailableError | OSError) -> bool:
-    return isinstance(error, UnavailableError | ConnectionError | TimeoutError) or error.errno in _PASSING
+def _is_transient(error: UnavailableError | OSError) -> bool:
+    if isinstance(error, UnavailableError | ConnectionError | TimeoutError):
+        return True
+    return error.errno in _TRANSIENT_ERRNOS

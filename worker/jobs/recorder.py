@@ -30,14 +30,17 @@ _REPORT_SECONDS = 0.5
 _REST_FACTOR = 40
 """Very short epochs are written several at a time, so that writing takes about a fortieth of one core."""
 _REPORTS_A_SECOND = 12
-"""From a whole pool: in a large one, each trial's progress is written less often."""
+"""The most progress reports from a whole pool. In a large pool, each trial reports less often."""
 _SLOWEST_REPORT_SECONDS = 5
+"""However large the pool. It must stay below `locked.LONGEST_COUNTED_SILENCE`, or time would go uncounted."""
 _MOST_LAG_SECONDS = 0.75
 """Training waits for a slow store rather than run further ahead of its checkpoint."""
 
 
 @dataclass
 class _Unwritten:
+    """What the trainer has reported since the last write. Only the newest state and the best weights are kept."""
+
     epochs: list[Epoch] = field(default_factory=list)
     state: Arrays | None = None
     weights: Arrays | None = None
@@ -46,7 +49,11 @@ class _Unwritten:
 
 
 class Recorder:
-    """The `Monitor` of one attempt. Leaving its `with` block waits until all is written."""
+    """The `Monitor` of one attempt. Leaving its `with` block waits until all is written.
+
+    The training thread fills `_unwritten`, and the writer thread empties it. Each write to the database is answered
+    with an order, such as to pause, which the training thread obeys at its next report.
+    """
 
     def __init__(
         self,
@@ -60,19 +67,27 @@ class Recorder:
         footprint: Footprint | None = None,
     ) -> None:
         """`footprint` is what is predicted of the trial's file. It goes into each profile."""
-        self._predicted: Json = {"file_megabytes": footprint.megabytes} if footprint else {}
+        self._predicted: Json = {}
+        if footprint:
+            self._predicted["file_megabytes"] = footprint.megabytes
         if footprint and plan.spec.search.deploy:
             self._predicted["file_milliseconds"] = footprint.milliseconds
-        self._database, self._store, self._claim, self._link = database, store, claim, link
+        self._database = database
+        self._store = store
+        self._claim = claim
+        self._link = link
         self._period = min(max(workers / _REPORTS_A_SECOND, _REPORT_SECONDS), _SLOWEST_REPORT_SECONDS)
-        self._until_epoch, self._max_epochs = trial.until_epoch, trial.max_epochs
+        self._until_epoch = trial.until_epoch
+        self._max_epochs = trial.max_epochs
         self._plan = plan
-        self._epoch, self._best = len(trial.curve), (trial.score, trial.loss)
+        self._epoch = len(trial.curve)
+        self._best = (trial.score, trial.loss)
         self._keys = {"state": trial.checkpoint_key, "weights": trial.weights_key}
         self._order = Order.CONTINUE
         self._time_up_at = math.inf
         self._failure: Exception | None = None
         self._unwritten = _Unwritten()
+        # When each epoch that is not yet saved was reported, the oldest first.
         self._unsaved_since: deque[float] = deque()
         self._changed = threading.Condition()
         self._closed = False
@@ -87,7 +102,7 @@ class Recorder:
             self._closed = True
             self._changed.notify_all()
         while self._writer.is_alive():
-            # Waiting for the database or the store is no hang of the trial's.
+            # The supervisor must not take a wait for the database or the store for a hung trial.
             self._link.show_life()
             self._writer.join(_REPORT_SECONDS)
         if self._failure:
@@ -106,36 +121,46 @@ class Recorder:
             raise DivergedError(f"A metric of epoch {report.epoch} is not finite.")
         epoch = Epoch(epoch=report.epoch, finished_at=datetime.now(UTC), seconds=report.seconds, metrics=report.metrics)
         self._epoch = report.epoch
-        state = report.state() if report.epoch < self._max_epochs else None
+        # After its last epoch, a trial is never resumed, and so needs no checkpoint.
+        state = None
+        if report.epoch < self._max_epochs:
+            state = report.state()
         weights = None
-        score, loss = report.metrics[self._plan.objective], report.metrics.get("val_loss")
+        score = report.metrics[self._plan.objective]
+        loss = report.metrics.get("val_loss")
         if improves(score, loss, self._best, maximize=self._plan.maximize):
-            self._best, weights = (score, loss), report.weights()
+            self._best = (score, loss)
+            weights = report.weights()
         with self._changed:
             while not self._changed.wait_for(self._keeps_up, _REPORT_SECONDS):
                 self._link.show_life()
             self._unsaved_since.append(time.monotonic())
             news = self._unwritten
             news.epochs.append(epoch)
-            news.state, news.weights, news.profile = state, weights or news.weights, report.profile
+            news.state = state
+            news.weights = weights or news.weights
+            news.profile = report.profile
             self._changed.notify_all()
         wanted = self._order is Order.CONTINUE and not self._link.stop_requested and time.monotonic() < self._time_up_at
         return wanted and report.epoch < self._until_epoch
 
     def on_profile(self, profile: Profile) -> None:
-        """For one that comes with no epoch."""
+        """Records a profile that comes with no epoch, as a glance's does."""
         with self._changed:
             self._unwritten.profile = profile
 
     def _keeps_up(self) -> bool:
-        lag = time.monotonic() - self._unsaved_since[0] if self._unsaved_since else 0.0
-        return lag < _MOST_LAG_SECONDS or self._order in (Order.STOP, Order.REFUSED)
+        """Whether training may go on without waiting for the writer."""
+        if not self._unsaved_since or self._order in (Order.STOP, Order.REFUSED):
+            return True
+        return time.monotonic() - self._unsaved_since[0] < _MOST_LAG_SECONDS
 
     def _write_until_closed(self) -> None:
         rest = 0.0
         try:
             while self._order is not Order.REFUSED:
                 with self._changed:
+                    # Rests whatever is reported, and then waits for an epoch or for the next progress report.
                     self._changed.wait_for(lambda: self._closed, rest)
                     self._changed.wait_for(lambda: self._closed or self._unwritten.epochs, self._period - rest)
                     news, self._unwritten = self._unwritten, _Unwritten()
@@ -143,33 +168,44 @@ class Recorder:
                         return
                 started = time.thread_time()
                 self._write(news)
-                rest = min((time.thread_time() - started) * _REST_FACTOR, _REPORT_SECONDS) if news.epochs else 0.0
-                self._saved(len(news.epochs))
+                rest = 0.0
+                if news.epochs:
+                    cpu_seconds = time.thread_time() - started
+                    rest = min(cpu_seconds * _REST_FACTOR, _REPORT_SECONDS)
+                self._mark_saved(len(news.epochs))
         except Exception as error:
-            self._failure, self._order = error, Order.STOP
-            self._saved(0)
+            self._failure = error
+            self._order = Order.STOP
+            self._mark_saved(0)
 
-    def _saved(self, epochs: int) -> None:
+    def _mark_saved(self, epochs: int) -> None:
         with self._changed:
             for _ in range(epochs):
                 self._unsaved_since.popleft()
             self._changed.notify_all()
 
     def _write(self, news: _Unwritten) -> None:
+        """Stores the files, then the rows that name them, and then deletes the files that they replace."""
         keys = {
             part: self._save(part, news.epochs[-1].epoch, arrays)
             for part, arrays in (("state", news.state), ("weights", news.weights))
             if arrays is not None
         }
-        profile = news.profile.model_dump(mode="json") | self._predicted if news.profile else None
-        reserve = seconds_to_reserve(self._plan, news.profile) if news.profile else 0.0
+        profile = None
+        reserve = 0.0
+        if news.profile:
+            profile = news.profile.model_dump(mode="json") | self._predicted
+            reserve = seconds_to_reserve(self._plan, news.profile)
         report = Report(news.epochs, keys.get("state"), keys.get("weights"), news.progress, profile, reserve)
         self._order, seconds_left = patiently(lambda: attempts.report(self._database, self._claim, report))
-        self._time_up_at = math.inf if seconds_left is None else time.monotonic() + seconds_left
+        if seconds_left is None:
+            self._time_up_at = math.inf
+        else:
+            self._time_up_at = time.monotonic() + seconds_left
         if not news.epochs:
             return
         if self._order is Order.REFUSED:
-            # An earlier try of the same report may have been committed.
+            # An earlier try of the same report may have been committed, so the files that the row names stay.
             self._delete(set(keys.values()) - files.of_trial(self._database, self._claim.search_id, self._claim.number))
             return
         current = {"state": None, "weights": self._keys["weights"], **keys}

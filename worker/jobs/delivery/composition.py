@@ -21,44 +21,59 @@ from cnntune.worker.jobs.context import JobContext, UnwantedError
 from cnntune.worker.jobs.delivery.refit import refitted, seconds_to_refit
 from cnntune.worker.jobs.failures import describe, is_about_one_trial
 
+_WINNER_ALONE = Selection(members=(0,), thresholds={}, score=None)
+
 
 @dataclass
 class Composer:
+    """Chooses the delivered model's members and thresholds, and loads the members' weights."""
+
     context: JobContext
     search: SearchRow
     plan: SearchPlan
     _notes: list[str] = field(default_factory=list)
 
     def compose(self, winner: TrialRow) -> Delivery | None:
-        """None for the winner's one model as it is. Before the search's end there is no ensemble, and no refit."""
-        options, reason = self.plan.spec.search, self.search.stop_reason
-        most = (options.ensemble or 1) if reason else 1
-        is_over = reason not in (None, StopReason.CANCELLED, StopReason.FAILURES)
-        refits = is_over and options.refits_trial_of(winner.max_epochs)
+        """What to deliver, or None if that is just the winner's one model.
+
+        Before the search's end there is no ensemble, and no refit.
+        """
+        options = self.plan.spec.search
+        has_folds = bool(self.plan.spec.dataset.folds)
+        most_members = 1
+        if self.search.stop_reason:
+            most_members = options.ensemble or 1
+        ended_normally = self.search.stop_reason not in (None, StopReason.CANCELLED, StopReason.FAILURES)
+        refits = ended_normally and options.refits_trial_of(winner.max_epochs)
         if options.refit and not options.refits:
             self._notes.append("It is not trained again, since a threshold holds only for the model it was chosen on.")
-        if most == 1 and not (refits or options.threshold_rule or self.plan.spec.dataset.folds):
+        if most_members == 1 and not (refits or options.threshold_rule or has_folds):
             return None
-        ranked = files.ranked_with_weights(self.context.database, self.search) if most > 1 else []
-        candidates = [winner, *(trial for trial in ranked if trial.number != winner.number)]
-        is_open = len(candidates) > 1 or options.threshold_rule
-        choice = self._choose(candidates, most) if is_open else Selection((0,), {}, None)
-        chosen = [candidates[place] for place in choice.members]
+
+        candidates = [winner]
+        if most_members > 1:
+            ranked = files.ranked_with_weights(self.context.database, self.search)
+            candidates += [trial for trial in ranked if trial.number != winner.number]
+        selection = self._select(candidates, most_members)
+        chosen = [candidates[place] for place in selection.members]
         members = list(self._members(chosen, refits=refits))
-        counts = [len(member.fits) or 1 for member in members]
-        if not self.plan.has_test_split and (self.plan.spec.dataset.folds or any(each.refitted for each in members)):
+
+        if not self.plan.has_test_split and (has_folds or any(member.refitted for member in members)):
             self._notes.append(
                 "It has no score of its own: it has learned from the validation samples, and there is no test split."
             )
+        # A refitted member lists no fits, and is one model.
+        model_counts = [len(member.fits) or 1 for member in members]
+        parameter_count = sum(trial.parameter_count * count for trial, count in zip(chosen, model_counts, strict=True))
         return Delivery(
             members=tuple(members),
-            parameter_count=sum(trial.parameter_count * count for trial, count in zip(chosen, counts, strict=True)),
-            thresholds=choice.thresholds,
-            summary=(*_sentences(members, choice, self.plan), *self._notes),
+            parameter_count=parameter_count,
+            thresholds=selection.thresholds,
+            summary=(*_summary(members, selection, self.plan), *self._notes),
         )
 
     def models(self, members: Sequence[Member]) -> list[Trained]:
-        """Raises UnreadableCheckpointError where a member's weights are gone."""
+        """Loads the members' models. Raises UnreadableCheckpointError where a member's weights are gone."""
         models = []
         for member in members:
             with self.context.database.read() as session:
@@ -72,11 +87,16 @@ class Composer:
         return models
 
     def fits_of(self, trial: TrialRow) -> list[Trained]:
+        """Loads the trial's best weights: a model for each fold, or just one without folds."""
         self.context.link.show_life()
         assignment = self.context.assignment(self.search, self.plan, trial)
         return fits.trained(assignment, checkpoints.load(self.context.store, trial.weights_key or "The weights"))
 
-    def _choose(self, candidates: list[TrialRow], most: int) -> Selection:
+    def _select(self, candidates: list[TrialRow], most_members: int) -> Selection:
+        """Has the trainer choose the ensemble and the thresholds. The first candidate is the winner."""
+        if len(candidates) == 1 and not self.plan.spec.search.threshold_rule:
+            return _WINNER_ALONE
+
         def loaded() -> Iterator[list[Trained]]:
             yield self.fits_of(candidates[0])
             for trial in candidates[1:]:
@@ -86,32 +106,44 @@ class Composer:
                 yield found
 
         def allowed(places: Sequence[int]) -> bool:
-            return len(places) <= most and self._is_within_limits([candidates[place] for place in places])
+            return len(places) <= most_members and self._is_within_limits([candidates[place] for place in places])
 
-        if choice := self.context.trainer.choose(loaded(), allowed):
-            return choice
+        if selection := self.context.trainer.choose(loaded(), allowed):
+            return selection
         self._notes.append("There is no ensemble or threshold, since the model takes what its own `fit` prepares.")
-        return Selection((0,), {}, None)
+        return _WINNER_ALONE
 
     def _members(self, chosen: list[TrialRow], *, refits: bool) -> Iterator[Member]:
-        most = self.plan.spec.search.ensemble or math.inf
-        counts = range(self.plan.spec.fold_count, 1, -1)
-        folds = next((k for k in counts if k * len(chosen) <= most and self._is_within_limits(chosen * k)), 1)
-        budget = self.search.max_minutes
-        seconds = math.inf if budget is None else budget * 60 - self.search.seconds
+        """A member for each chosen trial. With `refits`, the winner is refitted, and the others while time remains."""
+        folds = tuple(range(self._folds_to_keep(chosen)))
+        seconds_left = math.inf
+        if self.search.max_minutes is not None:
+            seconds_left = self.search.max_minutes * 60 - self.search.seconds
         for place, trial in enumerate(chosen):
             assert trial.best_epoch is not None
-            whole = seconds_to_refit(self.plan, Profile.model_validate(trial.profile or {}))
-            seconds -= whole * trial.best_epoch / len(trial.curve)
-            if refits and place and seconds < 0:
+            seconds_for_all_epochs = seconds_to_refit(self.plan, Profile.model_validate(trial.profile or {}))
+            seconds_left -= seconds_for_all_epochs * trial.best_epoch / len(trial.curve)
+            has_time = place == 0 or seconds_left >= 0
+            if refits and not has_time:
                 self._notes.append(f"The time budget left no room to train trial {trial.number} again.")
-            is_refitted = refits and (not place or seconds >= 0) and self._refit(trial)
-            yield Member(trial=trial.number, epoch=trial.best_epoch, fits=() if is_refitted else tuple(range(folds)))
+            if refits and has_time and self._refit(trial):
+                yield Member(trial=trial.number, epoch=trial.best_epoch, fits=())
+            else:
+                yield Member(trial=trial.number, epoch=trial.best_epoch, fits=folds)
+
+    def _folds_to_keep(self, chosen: list[TrialRow]) -> int:
+        """The most folds of each trial that `search.ensemble` and the size limits have room for."""
+        most_models = self.plan.spec.search.ensemble or math.inf
+        for folds in range(self.plan.spec.fold_count, 1, -1):
+            if folds * len(chosen) <= most_models and self._is_within_limits(chosen * folds):
+                return folds
+        return 1
 
     def _refit(self, trial: TrialRow) -> bool:
-        """Whatever goes wrong with it, the trial's own model is still delivered."""
+        """Refits the trial, and returns whether that worked. If not, the trial's own model is delivered."""
         cause = "The attempts at it ended the trainer."
         try:
+            # One more crash would fail the search, so the last try at the export does without the refit.
             if self.search.strikes < MAX_STRIKES - 1:
                 refitted(self.context, self.search, self.plan, trial)
                 return True
@@ -126,30 +158,38 @@ class Composer:
         return self.plan.exceeded_limit(ModelSize.of_ensemble(list(map(self._size_of, trials)))) is None
 
     def _size_of(self, trial: TrialRow) -> ModelSize:
-        """A trial's row lacks what only the limits of `search.deploy` need."""
-        plan, recorded = self.plan, ModelSize(trial.parameter_count, trial.flops)
-        if not (plan.spec.search.deploy and plan.spec.search.deploy.has_limits):
+        """The trial's row has its weights and FLOPs. Only the limits of `search.deploy` need the full size."""
+        recorded = ModelSize(trial.parameter_count, trial.flops)
+        deploy = self.plan.spec.search.deploy
+        if not (deploy and deploy.has_limits):
             return recorded
-        return plan.size(trial.params, partial(self.context.measure, plan)) or recorded
+        return self.plan.size(trial.params, partial(self.context.measure, self.plan)) or recorded
 
 
-def _sentences(members: Sequence[Member], choice: Selection, plan: SearchPlan) -> Iterator[str]:
+def _summary(members: Sequence[Member], selection: Selection, plan: SearchPlan) -> Iterator[str]:
+    """Sentences that tell the user what the delivered model is made of."""
     if len(members) > 1:
-        score = "" if choice.score is None else f", with {plan.objective} {choice.score:.4g}"
-        yield f"The model is an ensemble of {_trials(members)}{score}."
+        score = ""
+        if selection.score is not None:
+            score = f", with {plan.objective} {selection.score:.4g}"
+        yield f"The model is an ensemble of {_name_trials(members)}{score}."
     if again := [member for member in members if member.refitted]:
-        yield f"The model holds {_trials(again)}, trained again with the validation samples too."
-    if plan.spec.dataset.folds and (folds := max(len(member.fits) for member in members)):
+        yield f"The model holds {_name_trials(again)}, trained again with the validation samples too."
+    folds = max(len(member.fits) for member in members)
+    if plan.spec.dataset.folds and folds:
         yield f"It uses the models of {folds} of the {plan.spec.fold_count} folds."
-    if choice.thresholds and (deploy := plan.spec.search.deploy) and deploy.format != "keras":
+    deploy = plan.spec.search.deploy
+    if selection.thresholds and deploy and deploy.format != "keras":
         yield f"The {deploy.title} and best.keras each hold their own threshold, chosen on validation data."
-    elif len(choice.thresholds) == 1:
-        [(name, threshold)] = choice.thresholds.items()
+    elif len(selection.thresholds) == 1:
+        [(name, threshold)] = selection.thresholds.items()
         yield f"{name!r} is predicted from a probability of {threshold:.3g}, chosen on validation data."
-    elif choice.thresholds:
-        yield f"{len(choice.thresholds)} tags have thresholds of their own, chosen on validation data."
+    elif selection.thresholds:
+        yield f"{len(selection.thresholds)} tags have thresholds of their own, chosen on validation data."
 
 
-def _trials(members: Sequence[Member]) -> str:
+def _name_trials(members: Sequence[Member]) -> str:
     *others, last = (str(member.trial) for member in members)
-    return f"trials {', '.join(others)} and {last}" if others else f"trial {last}"
+    if not others:
+        return f"trial {last}"
+    return f"trials {', '.join(others)} and {last}"

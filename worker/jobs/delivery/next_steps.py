@@ -16,9 +16,14 @@ log = logging.getLogger(__name__)
 
 
 def with_next_steps(composer: Composer, winner: Trained, keras_file: Path, evaluation: Evaluation) -> Evaluation:
-    """Whatever goes wrong with it, the model is still delivered."""
-    context, solved = composer.context, _best_solved_trial(composer)
-    frozen = context.assignment(composer.search, composer.plan, solved) if solved else None
+    """Adds the trainer's review: doubtful labels, a learning curve and a comparison with an earlier model.
+
+    A review that fails becomes a warning, so that the model is still delivered.
+    """
+    context = composer.context
+    frozen = None
+    if solved := _best_solved_trial(composer):
+        frozen = context.assignment(composer.search, composer.plan, solved)
     try:
         return evaluation.model_copy(update=vars(context.trainer.review(winner, frozen, keras_file)))
     except Exception as error:
@@ -30,10 +35,16 @@ def with_next_steps(composer: Composer, winner: Trained, keras_file: Path, evalu
 
 
 def _best_solved_trial(composer: Composer) -> TrialRow | None:
-    source, search = composer.plan.source, composer.search
+    """The best trial whose head was solved on a frozen backbone, if the search has one."""
+    source = composer.plan.source
     if not isinstance(source, Backbones) or composer.plan.spec.has_pipeline:
         return None
     with composer.context.database.read() as session:
-        scored = [trial for trial in changed_trials(session, search.id) if trial.score is not None]
-    solved = [trial for trial in scored if (model := source.model(trial.params)) and model.is_solved]
-    return (max if search.maximize else min)(solved, key=lambda trial: trial.score or 0.0, default=None)
+        scored = [trial for trial in changed_trials(session, composer.search.id) if trial.score is not None]
+    solved = []
+    for trial in scored:
+        model = source.model(trial.params)
+        if model and model.is_solved:
+            solved.append(trial)
+    best_of = max if composer.search.maximize else min
+    return best_of(solved, key=lambda trial: trial.score or 0.0, default=None)

@@ -11,6 +11,7 @@ from cnntune.spec.plan import SearchPlan
 
 
 def origins(session: Session, search: SearchRow, plan: SearchPlan, winner: TrialRow) -> Iterator[str]:
+    """Sentences for the verdict: on an earlier search, a higher score that was passed over, and any parents."""
     if plan.has_parent(winner.params):
         yield "It goes on from the earlier search's winner."
     top = top_scorer(session, search)
@@ -19,7 +20,8 @@ def origins(session: Session, search: SearchRow, plan: SearchPlan, winner: Trial
             f"Trial {top.number} scored {top.score:.3g} in validation, against {winner.score:.3g}. That is within "
             "chance, so the smaller or quicker model was delivered."
         )
-    inherited, trial = [], winner
+    inherited = []
+    trial = winner
     while trial.parent:
         inherited.append(f"trial {trial.parent} up to epoch {trial.inherited_epochs}")
         trial = trial_row(session, search.id, trial.parent)

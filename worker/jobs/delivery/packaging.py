@@ -21,7 +21,10 @@ def write_keras_file(
     *,
     evaluate: bool = False,
 ) -> Evaluation | None:
-    context, plan, (first, *others) = composer.context, composer.plan, models
+    """Writes the mean of the `models` to `path`. With `evaluate`, returns its evaluation."""
+    context = composer.context
+    plan = composer.plan
+    first, *others = models
     backbones = dict.fromkeys(
         name for model in models for name in plan.source.pretrained_weights(model.assignment.params)
     )
@@ -33,9 +36,9 @@ def write_keras_file(
         thresholds=dict(thresholds),
         objective=plan.objective,
     )
-    test = context.trainer.export(
+    evaluation = context.trainer.export(
         first.assignment, first.weights, path, evaluate=evaluate, others=others, thresholds=thresholds
     )
     context.link.show_life()
     add_card(path, card)
-    return test
+    return evaluation

@@ -5,6 +5,7 @@ import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from cnntune.models import chores, exports, files
 from cnntune.models.queries import search_row, trial_row
@@ -27,16 +28,22 @@ from cnntune.worker.jobs.patience import patiently
 
 
 def publish(context: JobContext, search: SearchRow, plan: SearchPlan) -> None:
-    composer, deploy = Composer(context, search, plan), plan.spec.search.deploy
+    """Exports the winner and any other trial that a user asked for. Ends the search if it has wound down."""
+    composer = Composer(context, search, plan)
+    deploy = plan.spec.search.deploy
     # A folder, so that any draft that the trainer leaves beside a model goes with it.
     with scratch(context.store) as folder:
         folder.mkdir()
-        exporter = _Exporter(composer, Deployer(composer, deploy, folder) if deploy else None, folder)
+        deployer = None
+        if deploy:
+            deployer = Deployer(composer, deploy, folder)
+        exporter = _Exporter(composer, deployer, folder)
         for number in search.wanted_models:
             exporter.export_kept_trial(number)
-        is_undecided = search.active and search.stop_reason and not (search.test and search.exported == search.best)
-        if exporter.deployer and deploy and deploy.is_selective and is_undecided:
-            search = composer.search = exporter.deployer.settle_winner()
+        is_winding_down = search.active and search.stop_reason
+        is_winner_scored = search.test and search.exported == search.best
+        if deployer and deploy and deploy.is_selective and is_winding_down and not is_winner_scored:
+            search = composer.search = deployer.settle_winner()
         if search.best is not None:
             exporter.export_winner(search.best)
     with suppress(OSError):
@@ -48,45 +55,64 @@ def publish(context: JobContext, search: SearchRow, plan: SearchPlan) -> None:
 
 
 def release_files(context: JobContext, search_id: str) -> None:
+    """Deletes the checkpoints and weights that the search does not need any more."""
     for key in files.release(context.database, search_id):
         context.store.delete(key)
 
 
 @dataclass
 class _Exporter:
+    """Writes one search's models into `folder`, and moves them to the store."""
+
     composer: Composer
     deployer: Deployer | None
     folder: Path
 
     def export_winner(self, best: Best) -> None:
-        composer = self.composer
-        context, search = composer.context, composer.search
-        # The test split is looked at only when the search is over, and only once for each winner.
-        scores, stored = (search.test, search.delivery) if search.exported == best else (None, None)
-        if search.exported == best and search.model_key and (scores or search.stop_reason is None):
-            chores.set_model(context.database, search.id, best, search.model_key, scores, stored)
+        """The test split is read only when the search is over, and only once for each winner."""
+        context = self.composer.context
+        search = self.composer.search
+        is_exported = search.exported == best
+        if is_exported and search.model_key and (search.test or search.stop_reason is None):
+            chores.set_model(context.database, search.id, best, search.model_key, search.test, search.delivery)
             return
         with context.database.read() as session:
             trial = trial_row(session, search.id, best.number)
         if trial.best_epoch != best.epoch:
+            # The trial has improved since the search's row was read, and that epoch's weights are gone.
             return
+
+        was_scored = is_exported and search.test is not None
         try:
-            delivery, models, is_scored = _delivered(composer, trial, stored, is_scored=scores is not None)
+            delivery, models, is_scored = _load_delivery(self.composer, trial, was_scored=was_scored)
         except UnreadableCheckpointError as error:
             chores.disqualify(context.database, search.id, trial.number, trial.weights_key, str(error))
             return
-        key, evaluate = _model_key(search.id, best, delivery), search.stop_reason is not None and not is_scored
-        test = self._export(trial, models, key, delivery.thresholds if delivery else {}, evaluate=evaluate)
-        scores = test.model_dump(mode="json") if test else scores if is_scored else None
-        stored = delivery.model_dump(mode="json") if delivery else None
-        stands = patiently(lambda: chores.set_model(context.database, search.id, best, key, scores, stored))
-        if stands and search.model_key and search.model_key != key:
-            for stale in {search.model_key, exports.deployed_key(search.model_key, composer.plan.spec.search.deploy)}:
+        thresholds: Json = {}
+        stored_delivery = None
+        if delivery:
+            thresholds = delivery.thresholds
+            stored_delivery = delivery.model_dump(mode="json")
+
+        key = _model_key(search.id, best, delivery)
+        evaluate = search.stop_reason is not None and not is_scored
+        scores = None
+        if evaluation := self._export(trial, models, key, thresholds, evaluate=evaluate):
+            scores = evaluation.model_dump(mode="json")
+        elif is_scored:
+            scores = search.test
+        is_accepted = patiently(
+            lambda: chores.set_model(context.database, search.id, best, key, scores, stored_delivery)
+        )
+        if is_accepted and search.model_key and search.model_key != key:
+            deploy = self.composer.plan.spec.search.deploy
+            for stale in {search.model_key, exports.deployed_key(search.model_key, deploy)}:
                 context.store.delete(stale)
 
     def export_kept_trial(self, number: int) -> None:
         composer = self.composer
-        database, search_id = composer.context.database, composer.search.id
+        database = composer.context.database
+        search_id = composer.search.id
         try:
             with database.read() as session:
                 trial = trial_row(session, search_id, number)
@@ -101,44 +127,70 @@ class _Exporter:
         self, trial: TrialRow, models: list[Trained], key: str, thresholds: Json, *, evaluate: bool
     ) -> Evaluation | None:
         """Stores the Keras file under `key` and, before it, any file that `search.deploy` asks for."""
-        composer, context, deploy = self.composer, self.composer.context, self.composer.plan.spec.search.deploy
-        path = self.folder / Path(key).name
-        test = write_keras_file(composer, trial, models, path, thresholds, evaluate=evaluate)
-        converted = self.deployer.convert(trial, models, path) if self.deployer else Converted()
-        if self.deployer and test:
-            test = self.deployer.evaluate(converted, models, thresholds, test)
-        elif thresholds and converted.file and converted.file.suffix != path.suffix and composer.search.stop_reason:
-            # The file is being made again, and needs its own thresholds again.
-            context.trainer.evaluate_file([model.assignment for model in models], converted.file, thresholds)
-        if test:
-            test = with_next_steps(composer, models[0], path, test)
-            with context.database.read() as session:
-                told = list(origins(session, composer.search, composer.plan, trial))
-            verdict = Verdict(composer.search, composer.plan, trial, test, path.stat().st_size, told, converted.error)
-            test = test.model_copy(update={"verdict": verdict.findings()})
-        if (file := converted.file) and file.suffix != path.suffix:
-            shutil.copyfile(file, copy := self.folder / f"stored{file.suffix}")
-            patiently(lambda: context.store.put(exports.deployed_key(key, deploy), copy))
-        patiently(lambda: context.store.put(key, path))
-        return test
+        composer = self.composer
+        context = composer.context
+        keras_file = self.folder / Path(key).name
+        evaluation = write_keras_file(composer, trial, models, keras_file, thresholds, evaluate=evaluate)
+        converted = Converted()
+        if self.deployer:
+            converted = self.deployer.convert(trial, models, keras_file)
+        second_file = None
+        if converted.file and converted.file.suffix != keras_file.suffix:
+            second_file = converted.file
+
+        if self.deployer and evaluation:
+            evaluation = self.deployer.evaluate(converted, models, thresholds, evaluation)
+        elif thresholds and second_file and composer.search.stop_reason:
+            # A lost file is being made again. Scoring it is what writes its own thresholds into its card.
+            context.trainer.evaluate_file([model.assignment for model in models], second_file, thresholds)
+        if evaluation:
+            evaluation = with_next_steps(composer, models[0], keras_file, evaluation)
+            evaluation = self._with_verdict(evaluation, trial, keras_file, converted.error)
+
+        if second_file:
+            # `put` moves its file, and the deployer may need this one again.
+            copy = self.folder / f"stored{second_file.suffix}"
+            shutil.copyfile(second_file, copy)
+            deployed_key = exports.deployed_key(key, composer.plan.spec.search.deploy)
+            patiently(lambda: context.store.put(deployed_key, copy))
+        patiently(lambda: context.store.put(key, keras_file))
+        return evaluation
+
+    def _with_verdict(
+        self, evaluation: Evaluation, trial: TrialRow, keras_file: Path, conversion_error: str
+    ) -> Evaluation:
+        search, plan = self.composer.search, self.composer.plan
+        with self.composer.context.database.read() as session:
+            sentences = list(origins(session, search, plan, trial))
+        verdict = Verdict(search, plan, trial, evaluation, keras_file.stat().st_size, sentences, conversion_error)
+        return evaluation.model_copy(update={"verdict": verdict.findings()})
 
 
-def _delivered(
-    composer: Composer, winner: TrialRow, stored: Json | None, *, is_scored: bool
-) -> tuple[Delivery | None, list[Trained], bool]:
-    """The very model that has a test score, if it can be had again; else a new one. The last value says which."""
-    if is_scored and stored is None:
-        return None, composer.fits_of(winner)[:1], True
-    if is_scored:
+class _Loaded(NamedTuple):
+    delivery: Delivery | None
+    models: list[Trained]
+    is_scored: bool
+    """Whether the search's stored evaluation is of these very models."""
+
+
+def _load_delivery(composer: Composer, winner: TrialRow, *, was_scored: bool) -> _Loaded:
+    """Loads the models that were scored before, if they can still be had. Otherwise it composes a new delivery."""
+    stored = composer.search.delivery
+    if was_scored and stored is None:
+        return _Loaded(None, composer.fits_of(winner)[:1], is_scored=True)
+    if was_scored:
         with suppress(UnreadableCheckpointError):
             scored = Delivery.model_validate(stored)
-            return scored, composer.models(scored.members), True
-    delivery = composer.compose(winner)
-    return delivery, composer.models(delivery.members) if delivery else composer.fits_of(winner)[:1], False
+            return _Loaded(scored, composer.models(scored.members), is_scored=True)
+    if delivery := composer.compose(winner):
+        return _Loaded(delivery, composer.models(delivery.members), is_scored=False)
+    return _Loaded(None, composer.fits_of(winner)[:1], is_scored=False)
 
 
 def _model_key(search_id: str, best: Best, delivery: Delivery | None) -> str:
-    digest = f"-{hashlib.sha256(delivery.model_dump_json().encode()).hexdigest()[:8]}" if delivery else ""
+    digest = ""
+    if delivery:
+        digest = "-" + hashlib.sha256(delivery.model_dump_json().encode()).hexdigest()[:8]
     return f"{search_folder(search_id)}/trial{best.number}-epoch{best.epoch}{digest}.keras"
 
 
@@ -150,10 +202,13 @@ def _sweep(context: JobContext, search_id: str) -> None:
         return
     with context.database.read() as session:
         search = search_row(session, search_id)
-    delivery = Delivery.model_validate(search.delivery) if search.delivery else None
-    named |= {refit_key(search_id, each.trial, each.epoch) for each in (delivery.members if delivery else ())}
-    named.add(_model_key(search_id, search.best, delivery) if search.best else None)
-    # A deployed file goes by the name of its Keras file.
+    delivery = None
+    if search.delivery:
+        delivery = Delivery.model_validate(search.delivery)
+        named |= {refit_key(search_id, member.trial, member.epoch) for member in delivery.members}
+    if search.best:
+        named.add(_model_key(search_id, search.best, delivery))
+    # No row names a deployed file. It is kept if the Keras file of the same stem is.
     for key in keys - named:
         if str(PurePosixPath(key).with_suffix(".keras")) not in named:
             context.store.delete(key)
