@@ -1,6 +1,6 @@
 """Fills in what a spec leaves out, once, at submit."""
 
-from typing import Any
+from typing import Any, Literal
 
 from cnntune.spec.defaults.backbones import default_backbones, with_backbones
 from cnntune.spec.defaults.preparation import FOR_SPEECH, names_speech
@@ -16,11 +16,13 @@ from cnntune.spec.sections.search import SearchSpec, parse_spec
 
 DEFAULT_TRIALS = 20
 _ENSEMBLE = 5
-_TUNING = {"epochs": 10, "batch_size": 32, "optimizer": {"type": "Adam", "learning_rate": 1e-4}}
-"""The usual rate would undo what a backbone has learnt."""
+"""The most members of the ensemble that a spec with no `model` and no `training` gets."""
+_FINE_TUNING = {"epochs": 10, "batch_size": 32, "optimizer": {"type": "Adam", "learning_rate": 1e-4}}
+"""The defaults of `training` for a backbone. The usual learning rate would undo what it has learnt."""
 
 
 def complete_spec(spec: SearchSpec, info: DatasetInfo, seed: int) -> SearchSpec:
+    """The spec with its defaults written out, so that a stored search does not change when the defaults do."""
     is_left_to_us = spec.model is None and not spec.training
     spec = for_rare_classes(spec, info)
     document = spec.document()
@@ -31,12 +33,12 @@ def complete_spec(spec: SearchSpec, info: DatasetInfo, seed: int) -> SearchSpec:
     search: dict[str, Any] = document.setdefault("search", {})
     search.setdefault("seed", seed)
     search["objective"] = _objective(spec, info)
-    if not search.keys() & {"max_trials", "max_minutes", "target"} and spec.search.algorithm != "grid":
+    has_budget = search.keys() & {"max_trials", "max_minutes", "target"}
+    if not has_budget and spec.search.algorithm != "grid":
         search["max_trials"] = DEFAULT_TRIALS
     names = default_backbones(spec, info)
-    # Without a test split, a model that had learned from the validation samples would have no score of its own.
-    if (spec.dataset.folds or (names and spec.dataset.leaves_test_split(info))) and not spec.search.threshold_rule:
-        search.setdefault("refit", True if spec.dataset.folds and spec.search.algorithm != "pbt" else "auto")
+    if refit := _default_refit(spec, info, has_backbones=bool(names)):
+        search.setdefault("refit", refit)
     if names:
         # Within a device's limits, the best model is wanted, however small the others are.
         search.setdefault("prefer_cheaper", not (spec.search.deploy and spec.search.deploy.has_limits))
@@ -54,11 +56,34 @@ def complete_spec(spec: SearchSpec, info: DatasetInfo, seed: int) -> SearchSpec:
 
 
 def standardises_targets(spec: SearchSpec, info: DatasetInfo) -> bool:
-    """The user's own loss is given the targets as they are, and so are layers that end by scaling their output."""
-    model = spec.model
-    layers = (model.layers or (model.scratch and model.scratch.layers) or []) if model else []
-    is_scaled = any(isinstance(layer, dict) and layer.get("type") == "Rescaling" for layer in layers[-1:])
-    return not info.rules.has_classes and not is_scaled and not spec.may_have_own_loss
+    """Whether a regression trains on standardised targets.
+
+    The user's own loss is given the targets as they are, and so are layers that end by scaling their output.
+    """
+    return not (info.rules.has_classes or _ends_in_rescaling(spec) or spec.may_have_own_loss)
+
+
+def _ends_in_rescaling(spec: SearchSpec) -> bool:
+    if spec.model is None:
+        return False
+    layers = spec.model.layers
+    if not layers and spec.model.scratch:
+        layers = spec.model.scratch.layers
+    if not layers:
+        return False
+    return isinstance(layers[-1], dict) and layers[-1].get("type") == "Rescaling"
+
+
+def _default_refit(spec: SearchSpec, info: DatasetInfo, *, has_backbones: bool) -> Literal[True, "auto"] | None:
+    """The value for `search.refit`, or None to leave the key out."""
+    if spec.search.threshold_rule:
+        return None
+    if spec.dataset.folds and spec.search.algorithm != "pbt":
+        return True
+    # Without a test split, a model that had learned from the validation samples would have no score of its own.
+    if spec.dataset.folds or (has_backbones and spec.dataset.leaves_test_split(info)):
+        return "auto"
+    return None
 
 
 def _write_out_defaults(document: dict[str, Any], spec: SearchSpec) -> None:
@@ -66,30 +91,35 @@ def _write_out_defaults(document: dict[str, Any], spec: SearchSpec) -> None:
     document["search"]["algorithm"] = spec.search.algorithm
     if backbones := spec.backbones():
         if not backbones.always_solved:
-            document["training"] = _TUNING | document.get("training", {})
+            document["training"] = _FINE_TUNING | document.get("training", {})
         return
     own_optimizer = "model.hypermodel" in spec.code_references() or spec.training.get("method") == "genetic"
-    optimizer = {} if own_optimizer else {"optimizer": {"type", "learning_rate"}}
-    defaults = Recipe().model_dump(include={"epochs": True, "batch_size": True, **optimizer})
+    keys: dict[str, Any] = {"epochs": True, "batch_size": True}
+    if not own_optimizer:
+        keys["optimizer"] = {"type", "learning_rate"}
+    defaults = Recipe().model_dump(include=keys)
     document["training"] = defaults | document.get("training", {})
 
 
 def _objective(spec: SearchSpec, info: DatasetInfo) -> str:
+    """The spec's objective or the task's default. Raises InputError if it, or its direction, does not fit."""
     valid = info.rules.metrics
-    objective, direction, told = spec.search.objective, spec.search.direction, direction_of(spec.search.objective or "")
     if "training.genetic.fitness" in spec.code_references():
         valid = (*FITNESS_METRICS, *valid)
+    objective = spec.search.objective
     if objective is None:
-        objective, told = valid[0], direction_of(valid[0])
+        objective = valid[0]
+    direction = spec.search.direction
+    implied = direction_of(objective)
     # What a hypermodel logs is known only to a trainer.
     if objective not in valid and "model.hypermodel" not in spec.code_references():
         raise InputError(f"This {info.task} search has no {objective}. {suggest(objective, valid)}", "search.objective")
-    if not (direction or told):
+    if not (direction or implied):
         raise InputError(
             f"The name {objective} does not tell which way is better. Give max or min.", "search.direction"
         )
-    if objective in valid and direction not in (None, told):
-        raise InputError(f"The direction of {objective} is {told}. Remove this key.", "search.direction")
+    if objective in valid and direction not in (None, implied):
+        raise InputError(f"The direction of {objective} is {implied}. Remove this key.", "search.direction")
     return objective
 
 
@@ -100,7 +130,8 @@ def _check_target(spec: SearchSpec, objective: str) -> None:
 
 
 def _check_deploy(spec: SearchSpec, info: DatasetInfo) -> None:
-    if (deploy := spec.search.deploy) is None:
+    deploy = spec.search.deploy
+    if deploy is None:
         return
     if deploy.integer and info.audio:
         message = "A model for sound computes a spectrogram, whose quiet parts 8 bits cannot hold. Leave this out."
@@ -111,7 +142,8 @@ def _check_deploy(spec: SearchSpec, info: DatasetInfo) -> None:
 
 
 def _check_classes(spec: SearchSpec, info: DatasetInfo) -> None:
-    positive, found = spec.dataset.positive, f"{len(info.classes) or 'numeric'} {info.rules.outputs}"
+    positive = spec.dataset.positive
+    found = f"{len(info.classes) or 'numeric'} {info.rules.outputs}"
     if spec.search.threshold_rule and not info.rules.most_thresholds(len(info.classes)):
         raise InputError(
             f"This needs two classes, or tags, but the data has {found}. Leave it out.", "search.threshold"

@@ -9,8 +9,9 @@ from cnntune.spec.sections.search import SearchSpec
 
 FOR_SPEECH = {"spectrogram": "whisper"}
 _FEWEST_STEPS = 64
-"""Of a signal whose quarters are still worth looking at alone."""
+"""A shorter signal is not cut into windows, since its quarters would hold too little."""
 _FEWEST_BANDS = 16
+"""A spectrogram with fewer mel bands is used as it is packed, and not searched."""
 
 
 def needs_waveforms(spec: SearchSpec, info: DatasetInfo) -> bool:
@@ -19,19 +20,25 @@ def needs_waveforms(spec: SearchSpec, info: DatasetInfo) -> bool:
 
 
 def names_speech(spec: SearchSpec) -> bool:
+    """Whether the spec names a backbone for speech."""
     backbones = spec.backbones()
     return backbones is not None and any(map(is_for_speech, backbones.names))
 
 
 def searches_sound(spec: SearchSpec, info: DatasetInfo) -> bool:
-    """A spec that names its features gets just those."""
-    spectrogram = info.audio.spectrogram if info.audio else None
-    is_named = spec.dataset.audio is not None and "features" in spec.dataset.audio.model_fields_set
-    return _is_left_to_us(spec) and not is_named and bool(spectrogram and (spectrogram.mel_bands or 0) >= _FEWEST_BANDS)
+    """Whether cnntune chooses how sound becomes a spectrogram. A spec that names its features gets just those."""
+    if not (_is_left_to_us(spec) and info.audio and info.audio.spectrogram):
+        return False
+    if spec.dataset.audio is not None and "features" in spec.dataset.audio.model_fields_set:
+        return False
+    return (info.audio.spectrogram.mel_bands or 0) >= _FEWEST_BANDS
 
 
 def default_preparation(spec: SearchSpec, info: DatasetInfo) -> dict[str, Any] | None:
-    """The middle of each range, which is tried first, gives the samples as they are packed."""
+    """The searched `training.preparation`, if the data gets one.
+
+    The middle of each range, which is tried first, gives the samples as they are packed.
+    """
     if searches_sound(spec, info) and info.audio and info.audio.spectrogram:
         return _spectrograms(info.audio.spectrogram, info.audio.sample_rate)
     if _is_left_to_us(spec) and info.is_recorded and info.audio is None and info.shape[0] >= _FEWEST_STEPS:
@@ -40,12 +47,13 @@ def default_preparation(spec: SearchSpec, info: DatasetInfo) -> dict[str, Any] |
 
 
 def _is_left_to_us(spec: SearchSpec) -> bool:
-    is_steered = spec.training.keys() & {"preparation", "pipeline", "callbacks"}
-    return spec.model is None and not is_steered and spec.training.get("method") != "genetic"
+    has_own_steps = spec.training.keys() & {"preparation", "pipeline", "callbacks"}
+    return spec.model is None and not has_own_steps and spec.training.get("method") != "genetic"
 
 
 def _spectrograms(usual: Spectrogram, rate: int) -> dict[str, Any]:
-    frame_ms, bands = round(1000 * usual.frame / rate, 3), usual.mel_bands or _FEWEST_BANDS
+    frame_ms = round(1000 * usual.frame / rate, 3)
+    bands = usual.mel_bands or _FEWEST_BANDS
     ranges = {
         "frame_ms": [round(share * frame_ms, 3) for share in (0.75, 1, 2)],
         "bands": [3 * bands // 4, bands, 5 * bands // 4],

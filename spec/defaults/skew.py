@@ -8,7 +8,7 @@ from cnntune.spec.sections.search import SearchSpec, parse_spec
 _SKEW = 5
 """From this ratio of the commonest class to the rarest, accuracy hardly notices the rarest."""
 _RARE_TAG = 0.05
-"""A tag this rare seldom reaches a probability of a half."""
+"""A tag on a smaller share of the samples seldom reaches a probability of a half, and needs its own threshold."""
 
 
 def is_skewed(info: DatasetInfo) -> bool:
@@ -18,7 +18,10 @@ def is_skewed(info: DatasetInfo) -> bool:
 
 
 def for_rare_classes(spec: SearchSpec, info: DatasetInfo) -> SearchSpec:
-    """A spec that names its objective, or a target for the usual one, has said what matters, and is left alone."""
+    """The spec with an objective, a threshold and class weights that suit rare classes or tags.
+
+    A spec that names its objective, or a target for the usual one, has said what matters, and is left alone.
+    """
     if spec.search.objective or spec.search.target is not None:
         return spec
     search: dict[str, Any] = {}
