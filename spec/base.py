@@ -25,8 +25,10 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
         # Pydantic's own error does not carry the valid keys, which the message needs.
-        for key in given if isinstance(given, dict) else ():
+        for key in given:
             if key not in cls.model_fields:
                 context = {"key": str(key), "valid": list(cls.model_fields)}
                 raise PydanticCustomError("unknown_key", "Unknown key {key}", context)

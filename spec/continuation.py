@@ -12,21 +12,25 @@ Document = dict[str, Any]
 
 _OWN_DATASET_KEYS = ("source", "sides_from", "corrections")
 _OWN_SEARCH_KEYS = ("start_with", "start_from", "continue_from", "target")
+"""These keys, and those of `dataset` above, are never taken over from the earlier spec."""
 _BUDGETS = ("max_minutes", "max_trials")
-_SHORTER = 4
-"""A trained model needs this many times fewer epochs, at this many times less of a rate, to take in new samples."""
+_REDUCTION = 4
+"""The epochs and the learning rate are divided by this: a trained model only has to take in new samples."""
 _TRIED_VALUES = 64
+"""How finely a parameter is scanned for its value that is nearest to a wanted one."""
 
 
 def continued(document: Document, earlier: Document) -> Document:
-    """A spec that says no more than `document` does is the `earlier` one again. Whatever it does say stands.
+    """Fills in from the `earlier` spec whatever `document` leaves out. Any new budget replaces all of the old.
 
     >>> earlier = {"dataset": {"source": "old", "seed": 3}, "search": {"max_minutes": 9, "objective": "val_auc"}}
     >>> continued({"dataset": {"source": "new"}, "search": {"max_trials": 2}}, earlier)
     {'dataset': {'seed': 3, 'source': 'new'}, 'search': {'objective': 'val_auc', 'max_trials': 2}}
     """
     search = document.get("search", {})
-    left_out = _OWN_SEARCH_KEYS + (_BUDGETS if search.keys() & _BUDGETS else ())
+    left_out: tuple[str, ...] = _OWN_SEARCH_KEYS
+    if search.keys() & _BUDGETS:
+        left_out += _BUDGETS
     sections = {
         "dataset": _without(earlier["dataset"], _OWN_DATASET_KEYS) | document["dataset"],
         "search": _without(earlier.get("search", {}), left_out) | search,
@@ -37,16 +41,20 @@ def continued(document: Document, earlier: Document) -> Document:
 
 
 def inherits_space(document: Document) -> bool:
+    """Whether the spec says nothing of its model and its training, and so takes the earlier search's."""
     return not ("model" in document or document.get("training") or document.get("search", {}).get("from_scratch"))
 
 
 def child_point(plan: SearchPlan, winner: Params) -> Params:
     """The earlier winner's values, with a shorter and gentler training where the space has one."""
-    training, by_name = plan.compiled.training, {parameter.name: parameter for parameter in plan.space.parameters}
+    training = plan.compiled.training
+    reduced = [training.get("epochs")]
     optimizer = training.get("optimizer")
-    rate = optimizer.get("learning_rate") if isinstance(optimizer, dict) else None
-    names = [slot.name for slot in (training.get("epochs"), rate) if isinstance(slot, Slot) and slot.name in winner]
-    return winner | {name: _nearest(by_name[name], winner[name] / _SHORTER) for name in names}
+    if isinstance(optimizer, dict):
+        reduced.append(optimizer.get("learning_rate"))
+    names = [slot.name for slot in reduced if isinstance(slot, Slot) and slot.name in winner]
+    by_name = {parameter.name: parameter for parameter in plan.space.parameters}
+    return winner | {name: _nearest(by_name[name], winner[name] / _REDUCTION) for name in names}
 
 
 def _nearest(parameter: Parameter, wanted: float) -> Any:

@@ -1,5 +1,10 @@
 """A model's size, and what that predicts of its file: the megabytes, and the milliseconds for one sample.
 
+Both are linear in the fields of `ModelSize`. The factors are the format's `_Costs` and the machine's `Pace`:
+
+bytes    weight_bytes x parameter_count + channel_bytes x channels + layer_bytes x layers + the card
+seconds  seconds_a_flop x flops + seconds_a_value x (values + curve_passes x curved_values) + layer_seconds x layers
+
 `benchmarks/footprint.py` holds these predictions against real files.
 """
 
@@ -12,6 +17,8 @@ from cnntune.spec.sections.deploy import Deploy
 
 
 class ModelSize(NamedTuple):
+    """The counts that a model's limits, its file's size and its speed are judged by."""
+
     parameter_count: int
     flops: int
     """For one sample's forward pass."""
@@ -47,7 +54,7 @@ class ModelSize(NamedTuple):
         )
 
     def on_windows(self, count: int) -> Self:
-        """Of the same model, run on several windows of each sample."""
+        """The size of the same model when it is run on `count` windows of each sample."""
         return self._replace(
             flops=count * self.flops, values=count * self.values, curved_values=count * self.curved_values
         )
@@ -61,10 +68,12 @@ class Pace(NamedTuple):
 
 
 FASTEST_PACE = Pace(*(seconds / 4 for seconds in Pace()))
-"""For whoever has not timed the workers. A model that is too slow even at this pace is too slow on any of them."""
+"""Stands in until a worker has timed its runtime. A model that is too slow at this pace is too slow anywhere."""
 
 
 class Footprint(NamedTuple):
+    """A delivered file's size, and its time for one sample."""
+
     megabytes: float
     milliseconds: float
 
@@ -89,19 +98,20 @@ _COSTS = {
 }
 """By format, and whether it is all integers."""
 _CARD_BYTES = 8000
+"""An allowance for the model's card, which every delivered file holds."""
 _CAUTION = 1.1
 """A predicted time is this much longer than the likeliest, since a winner that is too slow cannot be delivered."""
 
 
 def predict_footprint(size: ModelSize, deploy: Deploy, pace: Pace) -> Footprint:
-    """Of the file that `deploy` asks for.
+    """Predicts the size and the speed of the file that `deploy` asks for.
 
     >>> predict_footprint(ModelSize(1_000_000, 2 * 10**8), Deploy(format="tflite", integer=True), Pace()).megabytes
     1.008
     """
-    each = _COSTS[deploy.format, deploy.integer]
-    file_bytes = each.weight_bytes * size.parameter_count + each.channel_bytes * size.channels
-    file_bytes += each.layer_bytes * size.layers + _CARD_BYTES
-    values = size.values + each.curve_passes * size.curved_values
-    seconds = pace.seconds_a_flop * size.flops + pace.seconds_a_value * values + each.layer_seconds * size.layers
+    costs = _COSTS[deploy.format, deploy.integer]
+    file_bytes = costs.weight_bytes * size.parameter_count + costs.channel_bytes * size.channels
+    file_bytes += costs.layer_bytes * size.layers + _CARD_BYTES
+    values = size.values + costs.curve_passes * size.curved_values
+    seconds = pace.seconds_a_flop * size.flops + pace.seconds_a_value * values + costs.layer_seconds * size.layers
     return Footprint(file_bytes / 1e6, 1000 * _CAUTION * seconds)

@@ -12,13 +12,17 @@ _HIGHER_IS_BETTER = re.compile(
 
 
 def direction_of(objective: str) -> Direction | None:
-    """None where the name does not tell.
+    """Which way a metric is better, going by its name. None where the name does not tell.
 
     >>> direction_of("val_top5_error"), direction_of("val_top5"), direction_of("val_kappa")
     ('min', 'max', None)
     """
     name = objective.lower()
-    return "min" if _LOWER_IS_BETTER.search(name) else "max" if _HIGHER_IS_BETTER.search(name) else None
+    if _LOWER_IS_BETTER.search(name):
+        return "min"
+    if _HIGHER_IS_BETTER.search(name):
+        return "max"
+    return None
 
 
 def is_maximized(objective: str, direction: Direction | None = None) -> bool:
@@ -26,7 +30,12 @@ def is_maximized(objective: str, direction: Direction | None = None) -> bool:
 
 
 def is_better(score: float, than: float | None, *, maximize: bool) -> bool:
-    return than is None or (score > than if maximize else score < than)
+    """Whether `score` is strictly better. Any score is better than None."""
+    if than is None:
+        return True
+    if maximize:
+        return score > than
+    return score < than
 
 
 def improves(score: float, loss: float | None, on: tuple[float | None, float | None], *, maximize: bool) -> bool:
@@ -35,9 +44,10 @@ def improves(score: float, loss: float | None, on: tuple[float | None, float | N
     >>> improves(1.0, 0.02, (1.0, 0.05), maximize=True)
     True
     """
-    if score == on[0] and loss is not None and on[1] is not None:
-        return loss < on[1]
-    return is_better(score, on[0], maximize=maximize)
+    best_score, best_loss = on
+    if score == best_score and loss is not None and best_loss is not None:
+        return loss < best_loss
+    return is_better(score, best_score, maximize=maximize)
 
 
 def spread_of(objective: str) -> str:

@@ -24,6 +24,11 @@ MAX_MODEL_PARAMETERS = 1_000_000_000
 
 
 class SearchPlan:
+    """A spec compiled for one data set: its space, and each point's model, size and recipe.
+
+    `hypermodel_space` holds the parameters that the user's code declares, once a trainer has found them.
+    """
+
     def __init__(self, spec: SearchSpec, info: DatasetInfo, hypermodel_space: Space | None = None) -> None:
         self.spec = spec
         self.info = info = info.model_copy(update={"positive": spec.dataset.positive})
@@ -31,13 +36,18 @@ class SearchPlan:
         self.maximize = is_maximized(self.objective, spec.search.direction)
         self.seed = spec.search.seed or 0
         self.pace = FASTEST_PACE
-        """That of the runtime in `search.deploy`. A worker puts in its own."""
-        self._backbones, layers = spec.backbones(), (spec.model and spec.model.layers) or []
-        self.compiled = self._backbones.compiled if self._backbones else compile_spec(layers, spec.training)
+        """The speed of the runtime that `search.deploy` names. A worker replaces it with what it has measured."""
+        self._backbones = spec.backbones()
+        if self._backbones:
+            self.compiled = self._backbones.compiled
+        elif spec.model and spec.model.layers:
+            self.compiled = compile_spec(spec.model.layers, spec.training)
+        else:
+            self.compiled = compile_spec([], spec.training)
         self.source = self._source()
         self.runs_code = self.source.is_code or spec.has_pipeline
-        """Only a trainer can tell its whole space and its sizes."""
-        declared = hypermodel_space.parameters if hypermodel_space else ()
+        """Whether the user's code has a part in it, so that only a trainer can tell the whole space and the sizes."""
+        declared = (hypermodel_space or Space()).parameters
         self.space = Space(parameters=declared + self.compiled.space.parameters)
         names = [parameter.name for parameter in self.space.parameters]
         if len(set(names)) < len(names):
@@ -55,24 +65,29 @@ class SearchPlan:
         return validate(Recipe, self.source.training(params), "training")
 
     def blueprint(self, params: Params) -> Blueprint:
-        """For a spec that lists its layers. Raises ImpossiblePointError where the shapes do not work out."""
+        """A point's model, for a spec that lists its layers. Raises ImpossiblePointError if it cannot be built."""
         blueprint = self.known_blueprint(params)
         assert blueprint is not None
         return blueprint
 
     def known_blueprint(self, params: Params) -> Blueprint | None:
-        """None where the user's code decides the layers, or the shape of their input."""
+        """As `blueprint`, but None where the user's code decides the layers, or the shape of their input."""
         if outside := self.space.out_of_bounds(params):
             raise ImpossiblePointError(f"{outside.name} lies beyond an end that another parameter sets.", "model")
-        return None if self.spec.has_pipeline and not self.info.is_prepared else self.source.blueprint(params)
+        if self.spec.has_pipeline and not self.info.is_prepared:
+            return None
+        return self.source.blueprint(params)
 
     def size(self, params: Params, measure: Measure) -> ModelSize | None:
-        size = measure(params) if self.runs_code else self.source.size(params, measure)
-        # What a callback remembers is in no checkpoint.
-        return size._replace(resumable=False) if size and self.spec.training.get("callbacks") else size
+        """A point's size, or None if its model cannot be built. `measure` is used where arithmetic cannot tell."""
+        size = self._model_size(params, measure)
+        if size and self.spec.training.get("callbacks"):
+            # What a callback remembers is in no checkpoint.
+            return size._replace(resumable=False)
+        return size
 
     def input_scaling(self, own: bool) -> Scaling | None:
-        """What goes before a model, given whether it scales its own input."""
+        """The scaling to put before a model, if any. `own` says that the model scales its own input."""
         return input_scaling(self.spec.dataset, self.info, model_scales=own)
 
     @property
@@ -82,22 +97,26 @@ class SearchPlan:
     @property
     def most_parameters(self) -> int:
         """The service's own limit, whatever the spec allows."""
-        return MAX_EVOLVED_WEIGHTS if self.spec.training.get("method") == "genetic" else MAX_MODEL_PARAMETERS
+        if self.spec.training.get("method") == "genetic":
+            return MAX_EVOLVED_WEIGHTS
+        return MAX_MODEL_PARAMETERS
 
     def footprint(self, size: ModelSize) -> Footprint:
-        """As predicted for the delivered file."""
+        """The predicted size and speed of the file that such a model would be delivered as."""
         return predict_footprint(size, self.spec.search.deploy or Deploy(), self.pace)
 
     def limited_amounts(self, size: ModelSize) -> dict[str, tuple[float, float]]:
         """For each limit, by its key under `search`: what a model of this size has of it, and the most allowed."""
-        options, footprint = self.spec.search, self.footprint(size)
+        options = self.spec.search
+        footprint = self.footprint(size)
         most_parameters = min(options.max_parameters or self.most_parameters, self.most_parameters)
-        amounts = {
+        amounts: dict[str, tuple[float, float | None]] = {
             "max_parameters": (size.parameter_count, most_parameters),
             "max_flops": (size.flops, options.max_flops),
-            "deploy.max_megabytes": (footprint.megabytes, options.deploy and options.deploy.max_megabytes),
-            "deploy.max_milliseconds": (footprint.milliseconds, options.deploy and options.deploy.max_milliseconds),
         }
+        if options.deploy:
+            amounts["deploy.max_megabytes"] = (footprint.megabytes, options.deploy.max_megabytes)
+            amounts["deploy.max_milliseconds"] = (footprint.milliseconds, options.deploy.max_milliseconds)
         return {key: (amount, most) for key, (amount, most) in amounts.items() if most}
 
     def exceeded_limit(self, size: ModelSize) -> str | None:
@@ -105,6 +124,7 @@ class SearchPlan:
         return next((key for key, (amount, most) in self.limited_amounts(size).items() if amount > most), None)
 
     def starting_points(self) -> list[Params]:
+        """The points of `search.start_with`, with all their values."""
         given = enumerate(self.spec.search.start_with)
         return [self.complete_point(point, f"search.start_with[{index}]") for index, point in given]
 
@@ -114,7 +134,7 @@ class SearchPlan:
         return bool(options.continue_from and options.start_with) and params == self.starting_points()[0]
 
     def complete_point(self, given: Params, place: str) -> Params:
-        """A user's own values as a point of the space."""
+        """A user's own values as a point of the space. Other parameters take their middle values."""
         by_name = {parameter.name: parameter for parameter in self.space.parameters}
         for name, value in given.items():
             if name not in by_name:
@@ -126,7 +146,7 @@ class SearchPlan:
         def point() -> Params:
             return self.space.point(lambda parameter: values.get(parameter.name, parameter.from_unit(0.5)))
 
-        # A value that exists only under a condition asks for that condition, unless the point says otherwise.
+        # A parameter may exist only under a condition. Giving its value meets that, unless the user's values forbid it.
         for parameter in reversed(self.space.parameters):
             if parameter.name in values and parameter.name not in point():
                 values = {parent: allowed[0] for parent, allowed in parameter.when[0].items() if allowed} | values
@@ -145,6 +165,11 @@ class SearchPlan:
             in_spec = {parameter.name for parameter in self.compiled.space.parameters}
             search["start_with"] = [{name: value for name, value in params.items() if name not in in_spec}]
         return document
+
+    def _model_size(self, params: Params, measure: Measure) -> ModelSize | None:
+        if self.runs_code:
+            return measure(params)
+        return self.source.size(params, measure)
 
     def _source(self) -> ModelSource:
         if self._backbones:

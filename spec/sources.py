@@ -23,8 +23,10 @@ Measure = Callable[[Params], ModelSize | None]
 
 
 class ModelSource(Protocol):
+    """Tells a point's model and training: from listed layers, a hypermodel or backbones."""
+
     is_code: bool
-    """It is a hypermodel."""
+    """Whether the source is a hypermodel."""
 
     def training(self, params: Params) -> dict[str, Any]:
         """The point's `training` section."""
@@ -32,7 +34,8 @@ class ModelSource(Protocol):
     def blueprint(self, params: Params) -> Blueprint | None:
         """The point's layers, where the spec lists them. Raises ImpossiblePointError where they do not fit."""
 
-    def size(self, params: Params, measure: Measure) -> ModelSize | None: ...
+    def size(self, params: Params, measure: Measure) -> ModelSize | None:
+        """The point's size, or None if its model cannot be built."""
 
     def fix(self, document: dict[str, Any], params: Params) -> None:
         """Changes the spec so that it has only this point's model."""
@@ -46,6 +49,8 @@ class ModelSource(Protocol):
 
 @dataclass
 class Layers:
+    """The model source of a spec that lists its layers."""
+
     spec: SearchSpec
     info: DatasetInfo
     compiled: Compiled
@@ -65,7 +70,8 @@ class Layers:
         return last[1]
 
     def size(self, params: Params, measure: Measure) -> ModelSize:
-        blueprint, windows = self.blueprint(params), preparation_at(self.compiled, params).window_starts(self.info)
+        blueprint = self.blueprint(params)
+        windows = preparation_at(self.compiled, params).window_starts(self.info)
         return ModelSize.of(blueprint).on_windows(len(windows))
 
     def fix(self, document: dict[str, Any], params: Params) -> None:
@@ -80,6 +86,8 @@ class Layers:
 
 @dataclass
 class Hypermodel:
+    """The model source of a spec that names the user's own code. Only a trainer can build its models."""
+
     compiled: Compiled
     is_code: bool = True
 
@@ -93,7 +101,7 @@ class Hypermodel:
         return measure(params)
 
     def fix(self, document: dict[str, Any], params: Params) -> None:
-        """Its values are not written in the spec."""
+        """Changes nothing, since a hypermodel's parameters are not written in the spec."""
 
     def pretrained_weights(self, params: Params) -> list[str]:
         return []
@@ -103,9 +111,15 @@ class Hypermodel:
 
 
 def preparation_at(compiled: Compiled, params: Params) -> Preparation:
+    """The point's `training.preparation`."""
     written = compiled.training.get("preparation")
-    return _AS_PACKED if written is None else validate(Preparation, fill(written, params), "training.preparation")
+    if written is None:
+        return _AS_PACKED
+    return validate(Preparation, fill(written, params), "training.preparation")
 
 
 def source_of(spec: SearchSpec, info: DatasetInfo, compiled: Compiled) -> ModelSource:
-    return Hypermodel(compiled) if spec.model and spec.model.hypermodel else Layers(spec, info, compiled)
+    """The model source of a spec that has no backbones."""
+    if spec.model and spec.model.hypermodel:
+        return Hypermodel(compiled)
+    return Layers(spec, info, compiled)

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class SearchState(StrEnum):
+    """Where a search is in its life."""
+
     QUEUED = "queued"
     RUNNING = "running"
     PAUSED = "paused"
@@ -17,6 +19,8 @@ class SearchState(StrEnum):
 
 
 class TrialState(StrEnum):
+    """Where a trial is in its life. A `stopped` one was cut short, and keeps its score."""
+
     QUEUED = "queued"
     RUNNING = "running"
     PAUSED = "paused"
@@ -29,16 +33,18 @@ class TrialState(StrEnum):
 
     @property
     def pending(self) -> bool:
-        """More epochs are on their way, with no further decision."""
+        """Whether more epochs are on their way, with no further decision."""
         return self in (TrialState.QUEUED, TrialState.RUNNING)
 
     @property
     def broken(self) -> bool:
-        """Such a trial has no score, and never wins."""
+        """Whether the trial has gone wrong. Such a trial has no score, and never wins."""
         return self in (TrialState.DIVERGED, TrialState.OUT_OF_MEMORY, TrialState.FAILED)
 
 
 class StopReason(StrEnum):
+    """Why a search starts no more trials."""
+
     MAX_TRIALS = "max_trials"
     MAX_MINUTES = "max_minutes"
     TARGET = "target"
@@ -49,6 +55,8 @@ class StopReason(StrEnum):
 
 
 class ImportState(StrEnum):
+    """How far the reading and packing of a data set has come."""
+
     IMPORTING = "importing"
     READY = "ready"
     FAILED = "failed"

@@ -20,26 +20,34 @@ MAX_LAYERS = 2000
 """Counted with every repeat unrolled, and over all options of each one_of."""
 MAX_REPEAT = 100
 MAX_PARTS = 12_000
-"""Bounds the work that layers alone do not show: blocks, repetitions, and each 20 values of a layer."""
+"""Bounds the work that layers alone do not show. A part is a block, a repetition, a layer or some of its values."""
+_VALUES_IN_A_PART = 20
 MAX_CHECKS = 20_000
+"""Bounds the time to validate a spec: the values that are tried, times the parameters filled in for each."""
 _MOST_FAULTS = 20
+"""How many faults one error lists."""
 
 
 @dataclass(frozen=True)
 class Compiled:
+    """A spec's layers and `training` with slots for the searched values, and the space of those values."""
+
     nodes: list[Node]
     training: dict[str, Any]
     space: Space
     warnings: tuple[str, ...]
     layer_count: int
-    """With the blocks that hold them: a measure of the work to size one point."""
+    """Counts layers and the blocks that hold them: a measure of the work to size one point."""
 
 
 def compile_spec(layers: list[Any], training: dict[str, Any]) -> Compiled:
+    """Raises InputError, with all the faults found, if any point would have an invalid value."""
     return _Compiler().compile(layers, training)
 
 
 class _Compiler:
+    """Compiles one spec. A layer inside a `repeat` is compiled once for each repetition, under the same place."""
+
     def __init__(self) -> None:
         self._collector = ParameterCollector(whole_number_keys())
         self._labels: dict[str, str] = {}
@@ -49,14 +57,15 @@ class _Compiler:
         self._layers = self._parts = self._checks = 0
 
     def compile(self, layers: list[Any], training: dict[str, Any]) -> Compiled:
-        nodes, slotted = self._nodes(layers, "model.layers", Scope({})), {}
+        nodes = self._nodes(layers, "model.layers", Scope({}))
+        slotted = {}
         for key, value in training.items():
-            read = self._collector.by_name if key in keys_of_own_names() else self._collector.value
+            read = self._collector.value
+            if key in keys_of_own_names():
+                read = self._collector.by_name
             with self._noting_faults():
                 slotted[key] = read(value, f"training.{key}", key, Scope({}))
-        # After a fault, a parameter may be missing only because of it.
-        with suppress(InputError) if self._faults else self._noting_faults():
-            self._collector.link_references()
+        self._link_references()
         for node in self._written_layers.values():
             self._check([node.type, node.arguments], lambda layer, at=node.place: parse_layer(layer[0], layer[1], at))
         self._check(slotted, lambda recipe: validate(Recipe, recipe, "training"))
@@ -65,9 +74,18 @@ class _Compiler:
         space = Space(parameters=tuple(self._collector.parameters.values()))
         return Compiled(nodes, slotted, space, tuple(self._collector.warnings.values()), self._parts)
 
+    def _link_references(self) -> None:
+        if self._faults:
+            # A `ref` may find no parameter only because of an earlier fault, so that is not reported too.
+            with suppress(InputError):
+                self._collector.link_references()
+        else:
+            with self._noting_faults():
+                self._collector.link_references()
+
     @contextmanager
     def _noting_faults(self) -> Iterator[None]:
-        """So that one answer names them all."""
+        """Collects an InputError's faults and goes on, so that one answer names all of a spec's faults."""
         try:
             yield
         except TooLargeError:
@@ -113,7 +131,11 @@ class _Compiler:
         return Branches(slot, options)
 
     def _layer(self, given: dict[str, Any], place: str, scope: Scope) -> LayerNode:
-        label = self._label(_snake_case(given["type"]) if isinstance(given["type"], str) else "layer", place)
+        if isinstance(given["type"], str):
+            label = self._label(_snake_case(given["type"]), place)
+        else:
+            # The type itself is searched.
+            label = self._label("layer", place)
         if "name" in given:
             label = self._own_label(given["name"], place)
         arguments = {
@@ -121,7 +143,7 @@ class _Compiler:
             for key, value in given.items()
             if key != "name"
         }
-        self._count_parts(sum(1 for _ in _leaves(given)) // 20, place)
+        self._count_parts(_count_values(given) // _VALUES_IN_A_PART, place)
         self._layers += 1
         if self._layers > MAX_LAYERS:
             raise TooLargeError(f"A spec may have {MAX_LAYERS} layers at most, with repeats unrolled.", place)
@@ -130,27 +152,37 @@ class _Compiler:
         return node
 
     def _repeat(self, given: dict[str, Any], place: str, scope: Scope) -> RepeatNode:
+        """Unrolls the most repetitions that any point has."""
         refuse_other_keys(given, ("repeat", "layers"), place)
-        written, at = given["repeat"], f"{place}.repeat"
-        count = self._collector.value(written, at, self._label("repeat", place), scope)
-        counts: Any = [count]
-        if isinstance(count, Slot):
-            is_reference = "ref" in written
-            parameter = (
-                self._collector.link(count, at, scope) if is_reference else self._collector.parameters[count.name]
-            )
-            counts = [parameter.value_at(index) for index in range(min(parameter.count or 0, MAX_REPEAT + 2))]
+        count_place = f"{place}.repeat"
+        count = self._collector.value(given["repeat"], count_place, self._label("repeat", place), scope)
+        counts = self._possible_counts(count, given["repeat"], count_place, scope)
         if not counts or not all(type(number) is int and 0 <= number <= MAX_REPEAT for number in counts):
-            raise InputError(f"Should be a whole number from 0 to {MAX_REPEAT}, or a range or list of such.", at)
+            message = f"Should be a whole number from 0 to {MAX_REPEAT}, or a range or list of such."
+            raise InputError(message, count_place)
         repetitions = []
         for index in range(max(counts)):
             inner = replace(scope, repetitions=(*scope.repetitions, index))
             if index >= min(counts):
+                # This repetition's parameters exist only where the count is high enough.
                 inner = inner.given(count, tuple(number for number in counts if number > index))
             repetitions.append(self._nodes(given.get("layers"), f"{place}.layers", inner))
         return RepeatNode(count, repetitions)
 
+    def _possible_counts(self, count: Any, written: Any, place: str, scope: Scope) -> list[Any]:
+        """The values that a `repeat` can take, not yet checked. A continuous range gives none."""
+        if not isinstance(count, Slot):
+            return [count]
+        if "ref" in written:
+            parameter = self._collector.link(count, place, scope)
+        else:
+            parameter = self._collector.parameters[count.name]
+        # One value more than there are valid counts is enough to show that a range is too long.
+        listed = min(parameter.count or 0, MAX_REPEAT + 2)
+        return [parameter.value_at(index) for index in range(listed)]
+
     def _label(self, kind: str, place: str) -> str:
+        """Numbers the layers of each kind in the order written, as in `conv2d_1`. Repetitions share a label."""
         if place not in self._labels:
             self._label_counts[kind] += 1
             self._labels[place] = f"{kind}_{self._label_counts[kind]}"
@@ -165,27 +197,29 @@ class _Compiler:
         """Tries each parameter's extremes in turn, so that no trial finds a bad value later."""
         names = dict.fromkeys(slot.name for slot in slots_in(slotted))
         if not names.keys() <= self._collector.parameters.keys():
+            # A `ref` was not linked, and a fault already says why.
             return
         used = {name: self._collector.parameters[name] for name in names}
         lowest = {name: parameter.from_unit(0.0) for name, parameter in used.items()}
         with self._noting_faults():
             check(fill(slotted, lowest))
             for name, parameter in used.items():
-                reached = {parent: values[0] for parent, values in parameter.when[0].items() if values}
+                # The values of other parameters under which this one is used at all.
+                activating = {parent: values[0] for parent, values in parameter.when[0].items() if values}
                 values = extremes(parameter)
                 self._checks += len(values) * len(used)
                 if self._checks > MAX_CHECKS:
                     raise TooLargeError("This spec lists too many values: use ranges.")
                 for value in values:
-                    check(fill(slotted, {**lowest, **reached, name: value}))
+                    check(fill(slotted, {**lowest, **activating, name: value}))
 
 
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    else:
-        yield value
+def _count_values(value: Any) -> int:
+    if isinstance(value, dict):
+        return sum(map(_count_values, value.values()))
+    if isinstance(value, list | tuple):
+        return sum(map(_count_values, value))
+    return 1
 
 
 def _snake_case(layer_type: str) -> str:

@@ -25,6 +25,7 @@ def whole_number_keys() -> frozenset[str]:
     """The keys that take no fractions, so that `{min: 1, max: 4}` means four values there and a continuum elsewhere."""
     keys: dict[str, set[Any]] = {}
     models: list[type[BaseModel]] = [Recipe, *LAYERS.values()]
+    # The list grows as the loop finds nested sections.
     for model in models:
         for key, field in model.model_fields.items():
             types = set(_types_in(field.annotation))

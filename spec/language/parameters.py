@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from cnntune.spec.errors import InputError, TooLargeError, suggest
-from cnntune.spec.language.ranges import Between, FollowingEnd, Reference, Values
+from cnntune.spec.language.ranges import Between, FollowingEnd, Reference, Values, without_float_error
 from cnntune.spec.language.space import Bound, Choice, Condition, Parameter
 from cnntune.spec.language.tree import Branches, Slot
 from cnntune.spec.text.validation import join_place, validate
@@ -14,34 +14,42 @@ from cnntune.spec.text.validation import join_place, validate
 MAX_PARAMETERS = 1000
 
 _MARKERS = frozenset({"values", "min", "max", "ref", "one_of"})
+"""The keys that make a mapping a searched value."""
 _ENDS: tuple[Literal["min", "max"], ...] = ("min", "max")
 
 
 @dataclass(frozen=True)
 class Scope:
-    """Where in the unrolled spec a value stands."""
+    """Where in the unrolled spec a value stands: under which conditions, and in which repetitions."""
 
     when: Condition
     repetitions: tuple[int, ...] = ()
+    """The index in each enclosing `repeat`, the outermost first."""
 
     def indexed(self, name: str) -> str:
+        """The name with its repetitions, as in `filters[0][2]`."""
         return name + "".join(f"[{index}]" for index in self.repetitions)
 
     def given(self, slot: Slot, values: tuple[Any, ...]) -> "Scope":
+        """This scope, narrowed to where the slot's parameter has one of these values."""
         allowed = tuple(value for value in values if value in self.when.get(slot.name, values))
         return replace(self, when={**self.when, slot.name: allowed})
 
 
 Reader = Callable[[Any, str, str, Scope], Any]
+"""`ParameterCollector.value` or `by_name`."""
 
 
 class ParameterCollector:
+    """Reads a spec's values, and gathers a parameter for each one that is searched."""
+
     def __init__(self, whole_number_keys: frozenset[str]) -> None:
         self.parameters: dict[str, Parameter] = {}
         self.warnings: dict[str, str] = {}
         self._whole_number_keys = whole_number_keys
-        self._places: dict[str, str] = {}
-        self._own_keys: set[str] = set()
+        self._places_by_name: dict[str, str] = {}
+        # The places of keys that the user has named, such as classes.
+        self._user_named_places: set[str] = set()
         self._references: list[tuple[Slot, str, Scope]] = []
 
     def value(self, given: Any, place: str, name: str, scope: Scope) -> Any:
@@ -51,7 +59,7 @@ class ParameterCollector:
         if not isinstance(given, dict):
             return given
         if not _MARKERS & given.keys():
-            return self._each(given, place, name, scope)
+            return self._mapping(given, place, name, scope)
         if "ref" in given:
             slot = Slot(validate(Reference, given, place).ref)
             self._references.append((slot, place, scope))
@@ -72,10 +80,11 @@ class ParameterCollector:
             return self._add(values.parameter(values.name or name), place, scope)
         if isinstance(given.get("one_of"), dict):
             return self._branches(given, place, name, scope, self.by_name)
-        self._own_keys.update(join_place(place, key) for key in given)
-        return self._each(given, place, name, scope)
+        self._user_named_places.update(join_place(place, key) for key in given)
+        return self._mapping(given, place, name, scope)
 
     def one_of(self, given: dict[str, Any], place: str, name: str, scope: Scope) -> Slot:
+        """Adds the parameter that chooses among a `one_of`'s options. The caller reads the options."""
         refuse_other_keys(given, ("one_of", "name"), place)
         if not isinstance(given["one_of"], dict) or not given["one_of"]:
             mend = "Give each option a name, as in `one_of: {flat: [...], pooled: [...]}`."
@@ -84,6 +93,7 @@ class ParameterCollector:
         return self._values(values, place, name, scope)
 
     def link_references(self) -> None:
+        """Links each `ref`. This comes last, since one may name a parameter that is written after it."""
         for slot, place, scope in self._references:
             self.link(slot, place, scope)
 
@@ -101,7 +111,7 @@ class ParameterCollector:
         slot.name = target.name
         return target
 
-    def _each(self, given: dict[str, Any], place: str, name: str, scope: Scope) -> dict[str, Any]:
+    def _mapping(self, given: dict[str, Any], place: str, name: str, scope: Scope) -> dict[str, Any]:
         return {
             key: self.value(item, join_place(place, key), join_place(name, key), scope) for key, item in given.items()
         }
@@ -119,15 +129,21 @@ class ParameterCollector:
         return self._add(given.parameter(given.name or name), place, scope)
 
     def _between(self, written: dict[str, Any], place: str, name: str, scope: Scope) -> Slot:
+        """Adds a `{min, max}` range. An end that follows another parameter counts at its widest, with a `Bound`."""
         bounds = [self._bound(written, end, place, scope) for end in _ENDS if isinstance(written.get(end), dict)]
         given = validate(Between, written | {bound.end: self._furthest(bound) for bound in bounds}, place)
-        key = re.sub(r"(\[\d+\]|\.one_of\.[^.]*)+$", "", place).rpartition(".")[2]
-        whole = (key in self._whole_number_keys or key == "repeat") and place not in self._own_keys
-        parameter = given.parameter(given.name or name, place, fractions_allowed=not whole)
+        parameter = given.parameter(given.name or name, place, fractions_allowed=not self._takes_whole_numbers(place))
         highest = parameter.from_unit(1.0)
         if given.step is not None and highest < given.max and not bounds:
             self.warnings[place] = f"{place}: {given.max} is never reached; the values are {parameter}."
         return self._add(parameter.model_copy(update={"bounds": tuple(bounds)}), place, scope)
+
+    def _takes_whole_numbers(self, place: str) -> bool:
+        if place in self._user_named_places:
+            return False
+        # In `layers[0].units.one_of.few` and `layers[0].units[1]` alike, the key is `units`.
+        key = re.sub(r"(\[\d+\]|\.one_of\.[^.]*)+$", "", place).rpartition(".")[2]
+        return key in self._whole_number_keys or key == "repeat"
 
     def _bound(self, written: dict[str, Any], end: Literal["min", "max"], place: str, scope: Scope) -> Bound:
         place = f"{place}.{end}"
@@ -138,13 +154,15 @@ class ParameterCollector:
         return Bound(end=end, ref=followed.name, times=following.times)
 
     def _furthest(self, bound: Bound) -> float:
-        """Where that end lies when the range is at its widest."""
-        return float(f"{self.parameters[bound.ref].from_unit(float(bound.end == 'max')) * bound.times:.10g}")
+        """Where the bound's end of the range lies when the range is at its widest."""
+        position = 1.0 if bound.end == "max" else 0.0
+        return without_float_error(self.parameters[bound.ref].from_unit(position) * bound.times)
 
     def _add(self, parameter: Parameter, place: str, scope: Scope) -> Slot:
         name = scope.indexed(parameter.name)
         for taken in (parameter.name, name):
-            if (first := self._places.setdefault(taken, place)) != place:
+            first = self._places_by_name.setdefault(taken, place)
+            if first != place:
                 raise InputError(
                     f"The name {taken!r} is given both at {first} and at {place}. "
                     f"Rename one, or write {{ref: {taken}}} here to share one value.",
@@ -160,8 +178,11 @@ def extremes(parameter: Parameter) -> tuple[Any, ...]:
     """The values that, if valid, show all of the parameter's values to be."""
     if isinstance(parameter, Choice):
         return parameter.values
-    return (parameter.from_unit(0.0), parameter.value_at(1) if (parameter.count or 0) > 1 else parameter.min,
-            parameter.from_unit(1.0))  # fmt: skip
+    # The second value shows a step that gives fractions between whole ends.
+    second = parameter.min
+    if (parameter.count or 0) > 1:
+        second = parameter.value_at(1)
+    return parameter.from_unit(0.0), second, parameter.from_unit(1.0)
 
 
 def refuse_other_keys(given: dict[str, Any], valid: tuple[str, ...], place: str) -> None:

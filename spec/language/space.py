@@ -1,4 +1,14 @@
-"""A search space: named parameters, of which some exist only under conditions."""
+"""A search space: named parameters, of which some exist only under conditions.
+
+Policies work on positions u from 0 to 1. Each parameter turns a position into a value with `from_unit`, and back with
+`to_unit`:
+
+Choice of k values   the value at index floor(u k), in ascending order if all are numbers
+Range                low + u (high - low), rounded to the nearest step
+Range with log       the same between log(low) and log(high), and then exp
+
+For a range with steps, low and high lie half a step beyond its first and last values.
+"""
 
 import json
 import math
@@ -15,7 +25,9 @@ from cnntune.spec.base import Params, Payload
 Condition = dict[str, tuple[Any, ...]]
 """Holds when each named parameter has one of the listed values."""
 
-_SPENT = object()
+_EXHAUSTED = object()
+_MOST_LISTED_VALUES = 8
+"""A range with more values is described by its ends."""
 
 
 class Bound(Payload):
@@ -27,7 +39,9 @@ class Bound(Payload):
 
     def holds(self, value: float, params: Params) -> bool:
         limit = _exact(params[self.ref]) * _exact(self.times)
-        return _exact(value) >= limit if self.end == "min" else _exact(value) <= limit
+        if self.end == "min":
+            return _exact(value) >= limit
+        return _exact(value) <= limit
 
 
 class _Parameter(Payload):
@@ -35,7 +49,7 @@ class _Parameter(Payload):
     when: tuple[Condition, ...] = ({},)
     """The parameter exists where any of these holds. They name earlier parameters only."""
     bounds: tuple[Bound, ...] = Field(default=(), exclude_if=lambda bounds: not bounds)
-    """Its values are all that any point may have. A point that breaks one of these is skipped."""
+    """Ends that follow other parameters. The range itself is the widest, and a point beyond these is skipped."""
 
     def is_active(self, params: Params) -> bool:
         return any(
@@ -45,6 +59,8 @@ class _Parameter(Payload):
 
 
 class Choice(_Parameter):
+    """A parameter that takes one of the listed values."""
+
     kind: Literal["choice"] = "choice"
     values: tuple[Any, ...]
 
@@ -54,6 +70,7 @@ class Choice(_Parameter):
 
     @property
     def ordered(self) -> bool:
+        """Whether the values are numbers, so that neighbouring positions have similar values."""
         return all(isinstance(value, int | float) and not isinstance(value, bool) for value in self.values)
 
     def value_at(self, index: int) -> Any:
@@ -74,10 +91,12 @@ class Choice(_Parameter):
 
     @cached_property
     def _ranked(self) -> list[Any]:
-        return sorted(self.values) if self.ordered else list(self.values)
+        if self.ordered:
+            return sorted(self.values)
+        return list(self.values)
 
     def __str__(self) -> str:
-        return ", ".join(value if isinstance(value, str) else json.dumps(value) for value in self.values)
+        return ", ".join(map(_as_text, self.values))
 
 
 class Range(_Parameter):
@@ -112,12 +131,17 @@ class Range(_Parameter):
         if self.log:
             value = math.exp(value)
         if self.step is None or self.count is None:
-            return float(min(max(float(f"{value:.6g}"), self.min), self.max))
-        return self.value_at(min(max(round((value - self.min) / self.step), 0), self.count - 1))
+            # Six digits keep a value readable in the leaderboard and in best.yaml.
+            rounded = float(f"{value:.6g}")
+            return float(min(max(rounded, self.min), self.max))
+        index = round((value - self.min) / self.step)
+        return self.value_at(min(max(index, 0), self.count - 1))
 
     def to_unit(self, value: float) -> float:
         low, high = self._edges
-        return ((math.log(value) if self.log else value) - low) / (high - low)
+        if self.log:
+            value = math.log(value)
+        return (value - low) / (high - low)
 
     def allows(self, value: Any) -> bool:
         if isinstance(value, bool) or not isinstance(value, int | float) or not self.min <= value <= self.max:
@@ -125,28 +149,41 @@ class Range(_Parameter):
         return self.step is None or self.from_unit(self.to_unit(value)) == value
 
     def own_form(self, value: float) -> int | float:
-        return float(value) if self.step is None else self.from_unit(self.to_unit(value))
+        """An allowed value as the space writes it."""
+        if self.step is None:
+            return float(value)
+        return self.from_unit(self.to_unit(value))
 
     @cached_property
     def _edges(self) -> tuple[float, float]:
         low, high = self.min, self.max
         if self.step is not None and self.count is not None:
             # Half a step on each side gives the end values as fair a share as the inner ones.
-            low, high = low - self.step / 2, self.value_at(self.count - 1) + self.step / 2
-        return (math.log(low), math.log(high)) if self.log else (low, high)
+            low -= self.step / 2
+            high = self.value_at(self.count - 1) + self.step / 2
+        if self.log:
+            return math.log(low), math.log(high)
+        return low, high
 
     def __str__(self) -> str:
-        if self.count is not None and self.count <= 8:
+        if self.count is not None and self.count <= _MOST_LISTED_VALUES:
             return ", ".join(str(self.value_at(index)) for index in range(self.count))
-        step = f", step {self.step:g}" if self.step else ""
-        return f"{self.min:g} to {self.max:g}{step}{', log' if self.log else ''}"
+        text = f"{self.min:g} to {self.max:g}"
+        if self.step:
+            text += f", step {self.step:g}"
+        if self.log:
+            text += ", log"
+        return text
 
 
 Parameter = Choice | Range
 
 
 class Space(Payload):
-    """Every parameter maps to and from the unit interval, in which a uniform draw is the parameter's own prior."""
+    """A search's parameters, each after those that it depends on.
+
+    Each maps to and from the unit interval, in which a uniform draw is the parameter's own prior.
+    """
 
     parameters: tuple[Annotated[Parameter, Field(discriminator="kind")], ...] = ()
 
@@ -160,8 +197,12 @@ class Space(Payload):
 
     def out_of_bounds(self, params: Params) -> Parameter | None:
         """The first parameter whose value lies beyond an end that another parameter sets."""
-        active = (parameter for parameter in self.parameters if parameter.name in params)
-        return next((each for each in active if not all(b.holds(params[each.name], params) for b in each.bounds)), None)
+        for parameter in self.parameters:
+            if parameter.name not in params:
+                continue
+            if not all(bound.holds(params[parameter.name], params) for bound in parameter.bounds):
+                return parameter
+        return None
 
     def sample(self, random: Random) -> Params:
         return self.point(lambda parameter: parameter.from_unit(random.random()))
@@ -174,30 +215,40 @@ class Space(Payload):
         """This space with each continuous range cut down to evenly spread values, its ends included."""
 
         def cut(parameter: Parameter) -> Parameter:
+            if parameter.count is not None:
+                return parameter
             values = (parameter.from_unit(step / (continuous_steps - 1)) for step in range(continuous_steps))
             return Choice(name=parameter.name, when=parameter.when, values=tuple(dict.fromkeys(values)))
 
-        return Space(parameters=tuple(cut(each) if each.count is None else each for each in self.parameters))
+        return Space(parameters=tuple(map(cut, self.parameters)))
 
     def points(self, continuous_steps: int = 5) -> Iterator[Params]:
         """Every point of the grid once, with the last parameter changing fastest."""
         parameters = self.grid(continuous_steps).parameters
         params: Params = {}
-        # Like an odometer's wheels: each active parameter's place, and the values that it has yet to take.
-        wheels: list[tuple[int, Iterator[Any]]] = []
-        start = 0
+        # A depth-first walk without recursion, since a space may have a thousand parameters.
+        # The stack has each active parameter's index, and the values that it has yet to take.
+        stack: list[tuple[int, Iterator[Any]]] = []
+        first_unset = 0
         while True:
-            for index, parameter in enumerate(parameters[start:], start):
+            for index, parameter in enumerate(parameters[first_unset:], first_unset):
                 if parameter.is_active(params):
-                    wheels.append((index, rest := map(parameter.value_at, range(parameter.count or 0))))
-                    params[parameter.name] = next(rest)
+                    remaining = map(parameter.value_at, range(parameter.count or 0))
+                    params[parameter.name] = next(remaining)
+                    stack.append((index, remaining))
             yield dict(params)
-            while wheels and (value := next(wheels[-1][1], _SPENT)) is _SPENT:
-                del params[parameters[wheels.pop()[0]].name]
-            if not wheels:
+            # Advance the last parameter that has another value, and unset those after it.
+            while stack:
+                index, values = stack[-1]
+                value = next(values, _EXHAUSTED)
+                if value is not _EXHAUSTED:
+                    params[parameters[index].name] = value
+                    first_unset = index + 1
+                    break
+                del params[parameters[index].name]
+                stack.pop()
+            if not stack:
                 return
-            params[parameters[wheels[-1][0]].name] = value
-            start = wheels[-1][0] + 1
 
     @property
     def is_finite(self) -> bool:
@@ -209,5 +260,12 @@ def point_key(params: Params) -> str:
     return json.dumps(params, sort_keys=True, separators=(",", ":"))
 
 
+def _as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return json.dumps(value)
+
+
 def _exact(number: float) -> Decimal:
+    """The number as it was written, so that three steps of 0.1 are exactly 0.3."""
     return Decimal(str(number))

@@ -9,6 +9,8 @@ from cnntune.spec.base import Params
 
 @dataclass
 class Slot:
+    """Stands for a parameter's value. It is mutable because a `ref` gets its full name only when it is linked."""
+
     name: str
 
 
@@ -22,6 +24,8 @@ class Branches:
 
 @dataclass(frozen=True)
 class LayerNode:
+    """One layer. Its type and its arguments may hold slots."""
+
     place: str
     name: str
     type: Any
@@ -30,12 +34,16 @@ class LayerNode:
 
 @dataclass(frozen=True)
 class RepeatNode:
+    """A `repeat`, unrolled as far as any point goes. A point uses the first `count` repetitions."""
+
     count: int | Slot
     repetitions: list[list["Node"]]
 
 
 @dataclass(frozen=True)
 class ResidualNode:
+    """A `residual` block, which adds its input to the output of its nodes."""
+
     place: str
     name: str
     nodes: list["Node"]
@@ -45,6 +53,7 @@ Node = LayerNode | RepeatNode | ResidualNode | Branches
 
 
 def fill(value: Any, params: Params) -> Any:
+    """The value at one point: with each slot's value, and each `one_of`'s chosen option."""
     if isinstance(value, Slot):
         return params[value.name]
     if isinstance(value, Branches):
@@ -57,17 +66,21 @@ def fill(value: Any, params: Params) -> Any:
 
 
 def slots_in(value: Any) -> Iterator[Slot]:
+    """Every slot in the value, under all options."""
     if isinstance(value, Slot):
         yield value
     elif isinstance(value, Branches):
         yield value.slot
         yield from slots_in(value.options)
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        yield from slots_in(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
             yield from slots_in(item)
 
 
 def chosen_nodes(nodes: list[Node], params: Params) -> Iterator[LayerNode | ResidualNode]:
+    """The layers and residual blocks at one point, in order."""
     for node in nodes:
         if isinstance(node, RepeatNode):
             for repetition in node.repetitions[: fill(node.count, params)]:
@@ -80,9 +93,10 @@ def chosen_nodes(nodes: list[Node], params: Params) -> Iterator[LayerNode | Resi
 
 def fixed_layers(nodes: list[Node], params: Params) -> list[dict[str, Any]]:
     """The layers at one point, as a spec would write them."""
-    return [
-        {"residual": fixed_layers(node.nodes, params)}
-        if isinstance(node, ResidualNode)
-        else fill({"type": node.type, **node.arguments}, params)
-        for node in chosen_nodes(nodes, params)
-    ]
+    layers = []
+    for node in chosen_nodes(nodes, params):
+        if isinstance(node, ResidualNode):
+            layers.append({"residual": fixed_layers(node.nodes, params)})
+        else:
+            layers.append(fill({"type": node.type, **node.arguments}, params))
+    return layers

@@ -7,9 +7,16 @@ from cnntune.spec.network.blueprint import Blueprint, Layer
 from cnntune.spec.wire.reports import Profile
 
 _SECONDS_WORTH_ADVICE = 1.0
+"""A trial that took less than this in all gets no remark on where its time went."""
 _SHORT_STEP_SECONDS = 0.002
+"""A step that is quicker than this is mostly overhead."""
+_USUAL_BATCH = 32
+_FEWEST_STEPS_AN_EPOCH = 100
+"""With fewer, a larger batch would leave too few steps to learn from, and is not advised."""
 _USUAL_KERNEL_TAPS = {1: 128, 2: 121}
-_MANY_WEIGHTS = 1_000_000
+"""By rank: the largest kernel that gets no remark. In two dimensions, that is 11x11."""
+_MANY_WEIGHTS, _DOMINANT_SHARE = 1_000_000, 0.9
+"""A Dense layer gets a remark if it holds this share of a model with so many weights."""
 _TIME_SINKS = {
     "input_wait": (
         0.25,
@@ -32,19 +39,23 @@ _WAITS_FOR_PIPELINE = (
 def advise(
     profile: Profile, blueprint: Blueprint | None, samples: int, *, has_pipeline: bool = False
 ) -> tuple[str, ...]:
-    """`samples` is the size of the training split. A user's own model has no blueprint."""
+    """The remarks on one trial. `samples` is the size of the training side. A user's own model has no blueprint."""
     if profile.engine == "backbone":
         # Its time goes to the frozen features, which the spec chose knowingly.
         return ()
-    sinks = _TIME_SINKS | ({"input_wait": _WAITS_FOR_PIPELINE} if has_pipeline else {})
-    about_model = _about_model(blueprint) if blueprint else ()
-    return (*about_model, *_about_batches(profile, samples), *_about_time(profile, sinks))
+    sinks = dict(_TIME_SINKS)
+    if has_pipeline:
+        sinks["input_wait"] = _WAITS_FOR_PIPELINE
+    remarks: list[str] = []
+    if blueprint:
+        remarks += _about_model(blueprint)
+    return (*remarks, *_about_batches(profile, samples), *_about_time(profile, sinks))
 
 
 def _about_model(blueprint: Blueprint) -> Iterator[str]:
     weights, flops = blueprint.parameter_count, blueprint.flops
     for layer in blueprint.leaves():
-        if layer.type == "Dense" and weights >= _MANY_WEIGHTS and layer.parameter_count >= 0.9 * weights:
+        if layer.type == "Dense" and weights >= _MANY_WEIGHTS and layer.parameter_count >= _DOMINANT_SHARE * weights:
             yield (
                 f"One Dense layer, {layer.name}, holds {layer.parameter_count / weights:.1%} of the {weights:,} "
                 "weights. Pool once more before it, or use global average pooling in place of Flatten."
@@ -59,7 +70,9 @@ def _about_model(blueprint: Blueprint) -> Iterator[str]:
 
 def _kernel(layer: Layer) -> tuple[int, ...]:
     size = layer.arguments.get("kernel_size", ())
-    return (size,) * (len(layer.output_shape) - 1) if isinstance(size, int) else tuple(size)
+    if isinstance(size, int):
+        return (size,) * (len(layer.output_shape) - 1)
+    return tuple(size)
 
 
 def _about_batches(profile: Profile, samples: int) -> Iterator[str]:
@@ -69,8 +82,10 @@ def _about_batches(profile: Profile, samples: int) -> Iterator[str]:
             f"A batch of {batch} does not fit in memory, so each step adds up micro-batches of "
             f"{profile.micro_batch_size}. Batch normalisation sees only that many samples at once."
         )
-    step = batch / profile.samples_per_second if profile.samples_per_second else _SHORT_STEP_SECONDS
-    if batch < 32 and step < _SHORT_STEP_SECONDS and samples >= 100 * batch:
+    if not profile.samples_per_second:
+        return
+    step = batch / profile.samples_per_second
+    if batch < _USUAL_BATCH and step < _SHORT_STEP_SECONDS and samples >= _FEWEST_STEPS_AN_EPOCH * batch:
         yield (
             f"The batch is too small: a step of {batch} takes {step * 1000:.2f} ms, most of it overhead. "
             "Raise `training.batch_size`, or set it to auto."

@@ -9,7 +9,7 @@ from cnntune.spec.base import Shape
 
 @dataclass(frozen=True)
 class Layer:
-    """`getattr(keras.layers, type)(name=name, **arguments)` builds it."""
+    """One layer with fixed arguments. `getattr(keras.layers, type)(name=name, **arguments)` builds it."""
 
     type: str
     name: str
@@ -22,7 +22,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Residual:
-    """Adds `body(x)` to `shortcut(x)`. The shortcut is empty where the shapes agree."""
+    """A block that adds `body(x)` to `shortcut(x)`. The shortcut is empty where the shapes agree."""
 
     name: str
     body: tuple["Layer | Residual", ...]
@@ -32,7 +32,7 @@ class Residual:
 
 @dataclass(frozen=True)
 class Blueprint:
-    """The last layer is the output layer.
+    """A model's layers in order, of which the last is the output layer.
 
     For classification it is a softmax as wide as the number of classes, or one sigmoid unit for two classes; the user
     may have written its activation as a layer of its own. For regression it is linear.
@@ -50,6 +50,7 @@ class Blueprint:
         return sum(layer.flops for layer in self.leaves())
 
     def leaves(self) -> Iterator[Layer]:
+        """Every layer, with those inside residual blocks."""
         return _leaves(self.layers)
 
 

@@ -10,13 +10,14 @@ from cnntune.spec.footprint import ModelSize
 from cnntune.spec.plan import SearchPlan
 
 _ROUNDS = 6
+"""The most passes over the parameters. With `_MOST_PARAMETERS`, it bounds the time for an answer."""
 _POSITIONS = (0.0, 0.12, 0.25, 0.5, 1.0)
 """Where each parameter is tried. Its first value may switch something off, so the next few count too."""
 _MOST_PARAMETERS = 60
 
 
 def size_at(plan: SearchPlan, params: Params) -> ModelSize:
-    """For a spec that runs no code. Raises ImpossiblePointError where the shapes do not work out."""
+    """A point's size, for a spec that runs no code. Raises ImpossiblePointError where the shapes do not work out."""
     plan.blueprint(params)
     size = plan.size(params, lambda _: None)
     assert size is not None
@@ -29,14 +30,16 @@ def excess(plan: SearchPlan, size: ModelSize) -> float:
 
 
 def nearest_point(plan: SearchPlan, start: Params) -> Params:
-    """Goes downhill from `start`, one parameter at a time."""
-    best, least = start, excess(plan, size_at(plan, start))
+    """Lowers the `excess` from `start` by coordinate descent: one parameter at a time."""
+    best = start
+    least = excess(plan, size_at(plan, start))
     for _ in range(_ROUNDS):
         before = least
         for name in list(best)[:_MOST_PARAMETERS]:
             for params in list(_varied(plan, best, name)):
                 with suppress(ImpossiblePointError):
-                    if (own := excess(plan, size_at(plan, params))) < least:
+                    own = excess(plan, size_at(plan, params))
+                    if own < least:
                         best, least = params, own
         if least == before:
             break
@@ -50,10 +53,15 @@ def nearest_limits(plan: SearchPlan, sizes: Iterable[ModelSize]) -> str:
 
 
 def _varied(plan: SearchPlan, params: Params, name: str) -> Iterator[Params]:
+    """The point with the named parameter at each of `_POSITIONS`."""
     [parameter] = (each for each in plan.space.parameters if each.name == name)
     for position in _POSITIONS:
-        wanted = params | {name: parameter.from_unit(position)}
-        yield plan.space.point(lambda each, wanted=wanted: wanted.get(each.name, each.from_unit(0.0)))  # type: ignore[misc]
+        yield _completed(plan, params | {name: parameter.from_unit(position)})
+
+
+def _completed(plan: SearchPlan, wanted: Params) -> Params:
+    """A changed value may switch other parameters on. Those take their lowest values."""
+    return plan.space.point(lambda parameter: wanted.get(parameter.name, parameter.from_unit(0.0)))
 
 
 def _rounded_up(amount: float) -> str:

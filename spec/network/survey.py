@@ -6,10 +6,12 @@ from dataclasses import asdict
 from itertools import islice
 from math import prod
 from random import Random
+from typing import Any
 
 from cnntune.spec.base import Params
 from cnntune.spec.errors import Fault, ImpossiblePointError, InputError
 from cnntune.spec.footprint import ModelSize
+from cnntune.spec.language.space import Parameter, Space
 from cnntune.spec.network.blueprint import Blueprint
 from cnntune.spec.network.nearest import excess, nearest_limits, nearest_point, size_at
 from cnntune.spec.plan import SearchPlan
@@ -17,13 +19,18 @@ from cnntune.spec.sources import Measure
 from cnntune.spec.wire.payloads import CheckReport, LayerSummary, Spread
 
 _SAMPLES = 200
+"""How many points are sized. More are tried only while none is usable."""
 _HYPERMODEL_SAMPLES, _HYPERMODEL_BUILDS = 5, 100
+"""The same for a hypermodel, and the most that are tried. Each of its points costs a Keras build."""
 _LAYER_BUDGET = 30_000
 """Bounds the layers sized for one answer, and so its time, however large the spec."""
 _USUAL_KERNEL = 11
+"""A wider 2D kernel gets a warning, since the work grows with the square of the width."""
+_NEARLY_ALL = 0.9
 
 
 def survey(plan: SearchPlan) -> CheckReport:
+    """The report of `cnntune check`. Raises InputError if no point of the space can be trained."""
     report = CheckReport(
         spec=plan.spec.document(),
         space=plan.space,
@@ -41,8 +48,8 @@ def survey(plan: SearchPlan) -> CheckReport:
     usable.sort(key=lambda blueprint: blueprint.parameter_count)
     share = len(usable) / (len(usable) + len(refusals))
     warnings = [*report.warnings, *_model_warnings(plan, usable)]
-    # The default space for photos leaves out all of its backbones at one corner, which is no news to anyone.
-    is_expected = plan.spec.search.deploy or (plan.spec.model and plan.spec.model.scratch and share > 0.9)
+    # Points are meant to be skipped under a device's limits, and where the default space for photos has no backbone on.
+    is_expected = plan.spec.search.deploy or (plan.spec.model and plan.spec.model.scratch and share > _NEARLY_ALL)
     if refusals and not is_expected:
         warnings.append(f"About {1 - share:.0%} of the space is skipped, at no cost. For example, {refusals[0]}")
     return report.model_copy(
@@ -64,10 +71,13 @@ def measure_hypermodel(plan: SearchPlan, measure: Measure) -> list[ModelSize]:
     for tried, params in enumerate(islice(_points(plan, _HYPERMODEL_BUILDS), _HYPERMODEL_BUILDS)):
         if usable and tried >= _HYPERMODEL_SAMPLES:
             break
-        if (size := measure(params)) and (refusal := _over_limit(plan, size)):
+        size = measure(params)
+        if size is None:
+            continue
+        if refusal := _over_limit(plan, size):
             refusals.append(refusal)
             too_large.append(size)
-        elif size:
+        else:
             usable.append(size)
     if refusals and not usable:
         raise _nothing_small_enough(plan, too_large)
@@ -76,12 +86,17 @@ def measure_hypermodel(plan: SearchPlan, measure: Measure) -> list[ModelSize]:
 
 def _over_limit(plan: SearchPlan, size: ModelSize) -> Fault | None:
     limit = plan.exceeded_limit(size)
+    if not limit:
+        return None
     message = f"A model of {size.parameter_count:,} parameters and {size.flops:,} FLOPs is over this limit."
-    return Fault(field=f"search.{limit}", message=message) if limit else None
+    return Fault(field=f"search.{limit}", message=message)
 
 
 def summarize(blueprint: Blueprint | None) -> list[LayerSummary]:
-    return [LayerSummary.model_validate(asdict(layer)) for layer in blueprint.leaves()] if blueprint else []
+    """The model's layers, as the API shows them."""
+    if blueprint is None:
+        return []
+    return [LayerSummary.model_validate(asdict(layer)) for layer in blueprint.leaves()]
 
 
 def _check_starting_points(plan: SearchPlan) -> None:
@@ -91,11 +106,13 @@ def _check_starting_points(plan: SearchPlan) -> None:
 
 
 def _try_points(plan: SearchPlan) -> tuple[list[Blueprint], list[Fault]]:
-    """Raises InputError if none is usable."""
+    """Returns the usable points' models, and why the others were refused. Raises InputError if none is usable."""
     usable: list[Blueprint] = []
     refusals: list[Fault] = []
     too_large: list[tuple[ModelSize, Params]] = []
-    most = _LAYER_BUDGET // (plan.compiled.layer_count + len(plan.space.parameters) // 2 + 3)
+    # In layers: the spec's own, half of one for drawing each parameter, and those that are added at either end.
+    work_for_a_point = plan.compiled.layer_count + len(plan.space.parameters) // 2 + 3
+    most = _LAYER_BUDGET // work_for_a_point
     for tried, params in enumerate(islice(_points(plan, most), most)):
         if usable and tried >= _SAMPLES:
             break
@@ -115,23 +132,38 @@ def _try_points(plan: SearchPlan) -> tuple[list[Blueprint], list[Fault]]:
         raise _nothing_possible(refusals)
     _, closest = min(too_large, key=lambda pair: excess(plan, pair[0]))
     nearest = nearest_point(plan, closest)
-    if plan.exceeded_limit(size := size_at(plan, nearest)):
+    size = size_at(plan, nearest)
+    if plan.exceeded_limit(size):
         raise _nothing_small_enough(plan, [size])
     return [plan.blueprint(nearest)], refusals
 
 
 def _points(plan: SearchPlan, most: int) -> Iterator[Params]:
+    """All points of a small space. Otherwise its two ends, random points, and then random corners without end."""
     space = plan.space
-    if space.is_finite and len(every := list(islice(space.points(), min(most, _SAMPLES) + 1))) <= min(most, _SAMPLES):
-        yield from every
-        return
+    if space.is_finite:
+        most_listed = min(most, _SAMPLES)
+        listed = list(islice(space.points(), most_listed + 1))
+        if len(listed) <= most_listed:
+            yield from listed
+            return
     random = Random(0)
     yield from (space.at(0.0), space.at(1.0))
     yield from (space.sample(random) for _ in range(_SAMPLES))
     # What little is usable usually lies in a corner, such as the fewest filters with the most pooling.
     while True:
-        lean = random.random()
-        yield space.point(lambda parameter, lean=lean: parameter.from_unit(float(random.random() < lean)))  # type: ignore[misc]
+        yield _random_corner(space, random)
+
+
+def _random_corner(space: Space, random: Random) -> Params:
+    """A point with each parameter at one of its ends. Some corners are mostly low, and some mostly high."""
+    share_high = random.random()
+
+    def either_end(parameter: Parameter) -> Any:
+        position = 1.0 if random.random() < share_high else 0.0
+        return parameter.from_unit(position)
+
+    return space.point(either_end)
 
 
 def _nothing_small_enough(plan: SearchPlan, sizes: list[ModelSize]) -> InputError:
@@ -159,16 +191,16 @@ def _spec_warnings(plan: SearchPlan) -> Iterator[str]:
 
 def _model_warnings(plan: SearchPlan, usable: list[Blueprint]) -> Iterator[str]:
     kernels = {
-        (layer.name, width)
+        (layer.name, _widest(layer.arguments["kernel_size"]))
         for blueprint in usable
         for layer in blueprint.leaves()
-        if layer.type.endswith("Conv2D") and (width := _widest(layer.arguments["kernel_size"])) > _USUAL_KERNEL
+        if layer.type.endswith("Conv2D") and _widest(layer.arguments["kernel_size"]) > _USUAL_KERNEL
     }
     if kernels:
         name, width = max(kernels, key=lambda kernel: kernel[1])
         yield f"{name} can have a kernel {width} wide: {width**2 // 9} times the work of a 3x3 one."
     *hidden, _ = usable[0].leaves()
-    same_width = all(prod(list(each.leaves())[-2].output_shape) == plan.info.outputs for each in usable if hidden)
+    same_width = all(_last_hidden_width(blueprint) == plan.info.outputs for blueprint in usable if hidden)
     if plan.info.classes and hidden and hidden[-1].type == "Dense" and same_width:
         yield (
             f"{hidden[-1].name} has one unit for each class but no softmax, so an output layer is added after it. "
@@ -176,10 +208,17 @@ def _model_warnings(plan: SearchPlan, usable: list[Blueprint]) -> Iterator[str]:
         )
 
 
+def _last_hidden_width(blueprint: Blueprint) -> int:
+    return prod(list(blueprint.leaves())[-2].output_shape)
+
+
 def _widest(extent: int | tuple[int, ...]) -> int:
-    return extent if isinstance(extent, int) else max(extent)
+    if isinstance(extent, int):
+        return extent
+    return max(extent)
 
 
 def spread(sizes: Iterable[int]) -> Spread:
+    """The smallest, the median and the largest of the sizes."""
     ranked = sorted(sizes)
     return Spread(smallest=ranked[0], median=ranked[len(ranked) // 2], largest=ranked[-1])

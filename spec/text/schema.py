@@ -16,6 +16,20 @@ Schema = dict[str, Any]
 
 @cache
 def spec_schema() -> Schema:
+    """The schema that editors check a spec against: Pydantic's, widened by the search language and the shorthands."""
+    definitions = _searchable_definitions()
+    definitions |= _definitions(SearchSpec, Values, Between, Reference, FollowingEnd) | _language()
+    for end in ("min", "max"):
+        definitions["Between"]["properties"][end]["anyOf"].append(_ref("FollowingEnd"))
+    _describe_model_section(definitions)
+    definitions["DatasetSpec"]["properties"]["image_size"]["anyOf"].append({"type": "integer", "minimum": 1})
+    spec = definitions.pop("SearchSpec")
+    spec["properties"]["training"] = _ref("Recipe")
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **spec, "$defs": definitions}
+
+
+def _searchable_definitions() -> dict[str, Schema]:
+    """The recipe, backbones, heads and layers, in which any value may be searched."""
     definitions = _definitions(Recipe, ChosenBackbone, Head, *LAYERS.values())
     for definition in definitions.values():
         properties = definition.get("properties", {})
@@ -27,20 +41,18 @@ def spec_schema() -> Schema:
     recipe = definitions["Recipe"]["properties"]
     for key, shorthand in (("optimizer", "string"), ("schedule", "string"), ("early_stopping", "boolean")):
         recipe[key]["anyOf"].append({"type": shorthand})
-    definitions |= _definitions(SearchSpec, Values, Between, Reference, FollowingEnd) | _language()
-    for end in ("min", "max"):
-        definitions["Between"]["properties"][end]["anyOf"].append(_ref("FollowingEnd"))
-    definitions["ModelSpec"]["properties"]["layers"] = _ref("Layers")
-    backbone = {"anyOf": [definitions["ChosenBackbone"]["properties"]["name"], _ref("ChosenBackbone")]}
+    return definitions
+
+
+def _describe_model_section(definitions: dict[str, Schema]) -> None:
+    """Pydantic sees only lists and mappings under `model`, since the compiler is what reads them."""
     model = definitions["ModelSpec"]["properties"]
+    model["layers"] = _ref("Layers")
+    backbone = {"anyOf": [definitions["ChosenBackbone"]["properties"]["name"], _ref("ChosenBackbone")]}
     model["backbone"] |= {"anyOf": [{"const": "auto"}, backbone, {"type": "array", "items": backbone}]}
     model["teacher"] |= backbone
     model["head"] = _ref("Head")
     definitions["ScratchSpec"]["properties"] = {"layers": _ref("Layers"), "training": _ref("Recipe")}
-    definitions["DatasetSpec"]["properties"]["image_size"]["anyOf"].append({"type": "integer", "minimum": 1})
-    spec = definitions.pop("SearchSpec")
-    spec["properties"]["training"] = _ref("Recipe")
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **spec, "$defs": definitions}
 
 
 def _definitions(*models: Any) -> dict[str, Schema]:
@@ -48,6 +60,7 @@ def _definitions(*models: Any) -> dict[str, Schema]:
 
 
 def _searchable(fixed: Schema) -> Schema:
+    """The schema of a value that is either `fixed` or searched."""
     if "discriminator" in fixed:
         # A searched or absent `type` can match several branches.
         fixed = {"anyOf": fixed["oneOf"]}
@@ -56,6 +69,8 @@ def _searchable(fixed: Schema) -> Schema:
 
 
 def _language() -> dict[str, Schema]:
+    """The definitions of a searched value, and of a list of layers and blocks."""
+
     def one_of(option: Schema) -> Schema:
         return _keys(
             {"one_of": {"type": "object", "additionalProperties": option}, "name": {"type": "string"}}, "one_of"

@@ -11,17 +11,22 @@ _FORMULA = re.compile(r" *(?![-+]?[0-9.]+( [-+]?[0-9.]+)*\Z)[-+=@\t\r]")
 
 
 def text_cell(text: str) -> str:
-    """Text that would start a formula gets an apostrophe before it. A file's name need not be valid UTF-8."""
-    return (f"'{text}" if _FORMULA.match(text) else text).encode(errors="backslashreplace").decode()
+    """The text as a safe cell. Text that would start a formula gets an apostrophe before it."""
+    if _FORMULA.match(text):
+        text = f"'{text}"
+    # A file's name need not be valid UTF-8.
+    return text.encode(errors="backslashreplace").decode()
 
 
 def as_written(cell: str) -> str:
     """The text that `text_cell` was given."""
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
+    if cell.startswith("'") and _FORMULA.match(cell[1:]):
+        return cell[1:]
+    return cell
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """Lists and mappings are written as JSON, and None as an empty cell.
+    """The rows as CSV. Lists and mappings are written as JSON, and None as an empty cell.
 
     >>> csv_text([["path", "label"], ["a.jpg", "=cat"]])
     "path,label\\r\\na.jpg,'=cat\\r\\n"
@@ -34,4 +39,6 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 def _cell(value: object) -> object:
     if isinstance(value, str):
         return text_cell(value)
-    return json.dumps(value) if isinstance(value, list | dict) else value
+    if isinstance(value, list | dict):
+        return json.dumps(value)
+    return value

@@ -1,4 +1,4 @@
-"""Turns Pydantic's errors into faults that name the place and the mend."""
+"""Turns Pydantic's errors into faults that say where the spec is wrong, and how to mend it."""
 
 import re
 from collections import defaultdict
@@ -11,6 +11,7 @@ from cnntune.spec.errors import Fault, InputError, suggest
 
 Model = TypeVar("Model", bound=BaseModel)
 
+_LONGEST_QUOTED_VALUE = 60
 _KEY_HINTS = {
     "input_shape": "The input shape comes from the data set: remove this key, and set dataset.image_size instead.",
     "lr": "Did you mean learning_rate?",
@@ -18,6 +19,7 @@ _KEY_HINTS = {
 
 
 def validate(model: type[Model], given: Any, place: str = "") -> Model:
+    """Reads `given` as the model. Raises InputError, with places that start at `place`."""
     try:
         return model.model_validate(given)
     except ValidationError as error:
@@ -36,9 +38,12 @@ def faults_of(errors: Iterable[Mapping[str, Any]], given: Any, place: str = "") 
 
 
 def join_place(place: str, key: str | int) -> str:
+    """The place of a key or an index inside `place`, as in `model.layers[0]`."""
     if isinstance(key, int):
         return f"{place}[{key}]"
-    return f"{place}.{key}" if place else key
+    if place:
+        return f"{place}.{key}"
+    return key
 
 
 def _place_of(error: Mapping[str, Any], given: Any, place: str) -> str:
@@ -47,7 +52,8 @@ def _place_of(error: Mapping[str, Any], given: Any, place: str) -> str:
         in_mapping = isinstance(given, dict) and step in given
         in_list = isinstance(given, list | tuple) and isinstance(step, int) and step < len(given)
         if in_mapping or in_list:
-            given, place = given[step], join_place(place, step)
+            given = given[step]
+            place = join_place(place, step)
     if error["type"] == "missing":
         return join_place(place, error["loc"][-1])
     if error["type"] == "unknown_key":
@@ -69,10 +75,12 @@ def _message(errors: list[Mapping[str, Any]]) -> str:
     if first["type"] == "literal_error" and len(errors) == 1 and isinstance(first["input"], str):
         return f"Unknown value {first['input']!r}. {suggest(first['input'], _quoted(context['expected']))}"
     wanted = " or ".join(dict.fromkeys(_wanted(error) for error in errors))
-    return f"{wanted[0].upper()}{wanted[1:]}, not {str(first['input'])[:60]!r}.".replace("or should be", "or")
+    found = str(first["input"])[:_LONGEST_QUOTED_VALUE]
+    return f"{wanted[0].upper()}{wanted[1:]}, not {found!r}.".replace("or should be", "or")
 
 
 def _wanted(error: Mapping[str, Any]) -> str:
+    """Pydantic's message in plainer words, such as "should be a whole number"."""
     if error["type"] in ("model_type", "dict_type", "model_attributes_type"):
         return "should be keys with values"
     text = str(error["msg"]).replace("valid tuple", "list").replace("a valid integer", "a whole number")

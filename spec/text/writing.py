@@ -4,7 +4,8 @@ from typing import Any
 
 import yaml
 
-_LONGEST_INLINE = 110
+_LONGEST_INLINE = 165
+"""A layer or a range goes on one line if its `repr`, which is longer than its YAML, has fewer characters than this."""
 
 
 class _Dumper(yaml.SafeDumper):
@@ -12,16 +13,18 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        # PyYAML would not indent a list under its key.
         super().increase_indent(flow, indentless=False)
 
     def represent_text(self, text: str) -> yaml.Node:
         # Our reader takes more plain words for numbers than PyYAML's does, such as 1e5.
-        return self.represent_scalar(
-            "tag:yaml.org,2002:str", text, style="'" if text[:1] in set("+-.0123456789") else None
-        )
+        style = None
+        if text[:1] in set("+-.0123456789"):
+            style = "'"
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
 
     def represent_keys(self, mapping: dict[str, Any]) -> yaml.Node:
-        is_leaf = bool(mapping.keys() & {"type", "values", "min", "ref"}) and len(str(mapping)) < _LONGEST_INLINE * 1.5
+        is_leaf = bool(mapping.keys() & {"type", "values", "min", "ref"}) and len(str(mapping)) < _LONGEST_INLINE
         return self.represent_mapping("tag:yaml.org,2002:map", mapping.items(), flow_style=is_leaf)
 
     def represent_items(self, items: list[Any]) -> yaml.Node:

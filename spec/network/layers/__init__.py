@@ -13,6 +13,7 @@ LAYERS: dict[str, type[LayerArguments]] = {
     for name, layer in vars(module).items()
     if isinstance(layer, type) and layer.__module__ == module.__name__ and not name.startswith("_")
 }
+"""By Keras' name: every public class of those three modules."""
 
 ALIASES = {
     name.replace(long, short): name
@@ -20,9 +21,11 @@ ALIASES = {
     for name in LAYERS
     if long in name and name.replace(long, short) not in ("DepthwiseConvolution1D", "DepthwiseConvolution2D")
 }
+"""Keras' own second names, such as `MaxPool2D`, with the name in `LAYERS`. Stored specs hold them as written."""
 
 
 def parse_layer(layer_type: Any, arguments: dict[str, Any], place: str) -> LayerArguments:
+    """Validates one layer's arguments. Raises InputError for an unknown layer, or an invalid argument."""
     name = ALIASES.get(str(layer_type), str(layer_type))
     if name in LAYERS:
         return validate(LAYERS[name], arguments, place)

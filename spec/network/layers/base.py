@@ -13,7 +13,9 @@ Extent = Count | tuple[Count, ...]
 
 
 def _lower_case(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
+    if isinstance(value, str):
+        return value.lower()
+    return value
 
 
 Padding = Annotated[Literal["valid", "same", "causal"], BeforeValidator(_lower_case)]
@@ -30,26 +32,38 @@ Initializer = Literal[
 ]  # fmt: skip
 
 
+_DEFAULT_PENALTY = 0.01
+"""Keras' own factor for a regulariser that is given by name."""
+
+
 class Penalty(Strict):
-    """`l2`, `{l2: 1e-4}` or `{type: L2, l2: 1e-4}`. A type with no factor takes Keras' 0.01."""
+    """A regulariser: `l2`, `{l2: 1e-4}` or `{type: L2, l2: 1e-4}`. A type with no factor takes Keras' 0.01."""
 
     type: Annotated[Literal["l1", "l2", "l1l2", "l1_l2"], BeforeValidator(_lower_case)] | None = None
     l1: NotNegative | None = None
     l2: NotNegative | None = None
 
     def keras_config(self) -> dict[str, Any]:
-        factors = {
-            norm: factor if factor is not None else 0.01 * (norm in (self.type or ""))
-            for norm, factor in (("l1", self.l1), ("l2", self.l2))
-        }
+        factors = {"l1": self._factor("l1", self.l1), "l2": self._factor("l2", self.l2)}
         return {"class_name": "L1L2", "config": factors}
+
+    def _factor(self, norm: str, given: float | None) -> float:
+        if given is not None:
+            return given
+        if self.type and norm in self.type:
+            return _DEFAULT_PENALTY
+        return 0.0
+
+
+def _name_as_type(value: Any) -> Any:
+    if isinstance(value, str):
+        return {"type": value}
+    return value
 
 
 Regularizer = Annotated[
     Penalty,
-    BeforeValidator(
-        lambda value: {"type": value} if isinstance(value, str) else value, json_schema_input_type=Penalty | str
-    ),
+    BeforeValidator(_name_as_type, json_schema_input_type=Penalty | str),
     PlainSerializer(Penalty.keras_config),
 ]
 
@@ -59,21 +73,25 @@ class ImpossibleShapeError(ValueError):
 
 
 class LayerSize(NamedTuple):
+    """What a layer makes of one sample: its output's shape, its weights and its FLOPs."""
+
     output_shape: Shape
     parameter_count: int = 0
     flops: int = 0
 
 
 class LayerArguments(Strict):
-    """A subclass has the name of a Keras layer, and a field for each argument that a spec may set."""
+    """The base of all layers. A subclass has a Keras layer's name, and a field for each argument of a spec."""
 
     rank: ClassVar[int | None] = None
     """How many spatial axes the input must have, before its channels. None for any."""
 
     def size(self, shape: Shape) -> LayerSize:
+        """The layer's size for an input of this shape. Raises ImpossibleShapeError if it cannot take that."""
         return LayerSize(shape)
 
     def per_axis(self, argument: str, value: int | tuple[int, ...]) -> tuple[int, ...]:
+        """The value for each spatial axis. `argument` is its name, for the error."""
         assert self.rank is not None
         if isinstance(value, int):
             return (value,) * self.rank
@@ -84,3 +102,8 @@ class LayerArguments(Strict):
 
 def format_shape(shape: Shape) -> str:
     return "x".join(map(str, shape))
+
+
+def divide_up(number: int, divisor: int) -> int:
+    """Whole-number division that rounds up."""
+    return -(-number // divisor)

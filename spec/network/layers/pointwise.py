@@ -29,10 +29,13 @@ class _LearnedNormalization(LayerArguments):
     gamma_regularizer: Regularizer | None = None
 
     def size(self, shape: Shape) -> LayerSize:
-        return LayerSize(shape, shape[-1] * (self.center + self.scale))
+        learned_vectors = [self.center, self.scale].count(True)
+        return LayerSize(shape, shape[-1] * learned_vectors)
 
 
 class BatchNormalization(_LearnedNormalization):
+    """Normalises each channel over the batch."""
+
     momentum: Fraction = 0.99
 
     def size(self, shape: Shape) -> LayerSize:
@@ -41,10 +44,12 @@ class BatchNormalization(_LearnedNormalization):
 
 
 class LayerNormalization(_LearnedNormalization):
-    pass
+    """Normalises each position over its channels."""
 
 
 class GroupNormalization(_LearnedNormalization):
+    """Normalises each sample over groups of channels. With `groups: -1`, each channel is a group."""
+
     groups: Count | Literal[-1] = 32
 
     def size(self, shape: Shape) -> LayerSize:
@@ -60,6 +65,8 @@ def _same_shape(shape: Shape, *values: PerChannel) -> LayerSize:
 
 
 class Rescaling(LayerArguments):
+    """Multiplies by `scale`, and adds `offset`."""
+
     scale: PerChannel
     offset: PerChannel = 0.0
 
@@ -68,7 +75,7 @@ class Rescaling(LayerArguments):
 
 
 class Normalization(LayerArguments):
-    """As the first layer, it takes the data set's own mean and variance unless they are given."""
+    """Standardises by a fixed mean and variance. As the first layer, it takes the data set's unless given."""
 
     mean: PerChannel | None = None
     variance: PerChannel | None = None
@@ -80,52 +87,70 @@ class Normalization(LayerArguments):
 
 
 class Dropout(LayerArguments):
+    """Zeroes a share of the values during training."""
+
     rate: Fraction
 
 
 class SpatialDropout1D(Dropout):
+    """Zeroes whole channels of a sequence during training."""
+
     rank = 1
 
 
 class SpatialDropout2D(Dropout):
+    """Zeroes whole channels of a picture during training."""
+
     rank = 2
 
 
 class AlphaDropout(Dropout):
-    pass
+    """Dropout that keeps the mean and the variance, for use with `selu`."""
 
 
 class GaussianDropout(Dropout):
-    pass
+    """Multiplies by noise around 1 during training."""
 
 
 class GaussianNoise(LayerArguments):
+    """Adds noise around 0 during training."""
+
     stddev: Proportion
 
 
 class Activation(LayerArguments):
+    """Applies an activation that is given by name."""
+
     activation: ActivationName
 
 
 class ReLU(LayerArguments):
+    """Zeroes negative values, with an optional ceiling, slope and threshold."""
+
     max_value: NotNegative | None = None
     negative_slope: NotNegative = 0.0
     threshold: NotNegative = 0.0
 
 
 class LeakyReLU(LayerArguments):
+    """Multiplies negative values by `negative_slope`."""
+
     negative_slope: NotNegative = 0.3
 
 
 class ELU(LayerArguments):
+    """Bends negative values exponentially towards `-alpha`."""
+
     alpha: float = 1.0
 
 
 class Softmax(LayerArguments):
-    pass
+    """Turns the last axis into probabilities that add up to 1."""
 
 
 class PReLU(LayerArguments):
+    """A leaky ReLU whose slopes are learned."""
+
     alpha_initializer: Initializer = "zeros"
     alpha_regularizer: Regularizer | None = None
     shared_axes: tuple[Count, ...] | None = None
