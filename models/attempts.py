@@ -25,10 +25,13 @@ from cnntune.spec.states import SearchState, TrialState
 from cnntune.spec.wire.reports import Epoch
 
 _MARGINS_BEHIND = 3
+"""A trial within so many margins of noise of the best score may still win, so time is kept for its refit."""
 
 
 @dataclass(frozen=True)
 class Claim:
+    """Names one attempt at a trial. A write with it is refused once that attempt is over."""
+
     job_id: int
     search_id: str
     number: int
@@ -37,7 +40,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class Report:
-    """The files are in the store before this names them."""
+    """What an attempt has done since its last report. The files that it names must already be in the store."""
 
     epochs: Sequence[Epoch] = ()
     checkpoint_key: str | None = None
@@ -49,6 +52,8 @@ class Report:
 
 
 class Order(Enum):
+    """The answer to a report: what the trainer is to do next."""
+
     CONTINUE = auto()
     PAUSE = auto()
     """After this epoch."""
@@ -61,29 +66,35 @@ class Order(Enum):
 def start(
     database: Database, job_id: int, wanted: Start, estimate: Estimate, drop: Sequence[int] = ()
 ) -> TrialRow | None:
-    """Returns the running trial, or None if the decision no longer holds."""
+    """Claims a new trial, and stops the paused ones in `drop`. None if the decision no longer holds."""
     return _claim(database, job_id, lambda search: _new_trial(search, wanted, estimate), drop)
 
 
 def resume(
     database: Database, job_id: int, wanted: Resume, epochs_seen: int, drop: Sequence[int] = ()
 ) -> TrialRow | None:
-    """As `start`. The decision holds only while the trial has the epochs that the policy saw."""
+    """As `start`, for an existing trial. The decision holds only while it has the epochs that the policy saw."""
     return _claim(database, job_id, lambda search: _old_trial(search, wanted, epochs_seen), drop)
 
 
 def report(database: Database, claim: Claim, news: Report) -> tuple[Order, float | None]:
     """Returns what the trainer is to do, and the seconds left until the search's time is up."""
     with database.write() as session:
-        if not (held := _held(session, claim)):
+        held = _held(session, claim)
+        if held is None:
             return Order.REFUSED, None
         search, job, trial = held
         _write(search, trial, news)
         row = search.row
         if row.stop_reason:
             return Order.STOP, None
-        order = Order.PAUSE if row.state is SearchState.PAUSED or (job.give_way and trial.resumable) else Order.CONTINUE
-        return order, seconds_left(row, search.now) if row.best else None
+        order = Order.CONTINUE
+        if row.state is SearchState.PAUSED or (job.give_way and trial.resumable):
+            order = Order.PAUSE
+        if row.best is None:
+            # Time does not run out before there is a model.
+            return order, None
+        return order, seconds_left(row, search.now)
 
 
 def finish(
@@ -91,7 +102,8 @@ def finish(
 ) -> bool:
     """Ends the attempt. With no `state`, the trial's epochs and its search decide what becomes of it."""
     with database.write() as session:
-        if not (held := _held(session, claim)):
+        held = _held(session, claim)
+        if held is None:
             return False
         search, job, trial = held
         job.trial_number = None
@@ -108,11 +120,14 @@ def finish(
 def restart(database: Database, claim: Claim, cause: str) -> bool:
     """Forgets the epochs of a trial whose checkpoint cannot be read."""
     with database.write() as session:
-        if not (held := _held(session, claim)):
+        held = _held(session, claim)
+        if held is None:
             return False
         search, _, trial = held
         session.execute(delete(EpochRow).where(EpochRow.search_id == claim.search_id, EpochRow.number == claim.number))
-        trial.curve, trial.seconds, trial.checkpoint_key, trial.weights_key = [], 0.0, None, None
+        trial.curve = []
+        trial.seconds = 0.0
+        trial.checkpoint_key = trial.weights_key = None
         trial.parent = trial.inherited_epochs = None
         append_log(trial, cause)
         search.forget_score(trial)
@@ -123,16 +138,20 @@ def restart(database: Database, claim: Claim, cause: str) -> bool:
 def inherit(database: Database, claim: Claim, curve: list[float], checkpoint_key: str) -> bool:
     """Gives a trial its parent's `curve`, and a copy of the checkpoint that it ended in."""
     with database.write() as session:
-        if not (held := _held(session, claim)):
+        held = _held(session, claim)
+        if held is None:
             return False
         search, _, trial = held
         if trial.curve:
+            # An earlier try of this call was committed.
             return True
         of_parent = (EpochRow.search_id == claim.search_id, EpochRow.number == trial.parent)
         for epoch in session.scalars(select(EpochRow).where(*of_parent, EpochRow.epoch <= len(curve))).all():
             copied = {"epoch": epoch.epoch, "finished_at": epoch.finished_at, "metrics": epoch.metrics}
             session.add(EpochRow(search_id=claim.search_id, number=claim.number, seconds=0.0, **copied))
-        trial.curve, trial.inherited_epochs, trial.checkpoint_key = curve, len(curve), checkpoint_key
+        trial.curve = curve
+        trial.inherited_epochs = len(curve)
+        trial.checkpoint_key = checkpoint_key
         trial.until_epoch = max(trial.until_epoch, len(curve) + 1)
         search.touch(trial)
         return True
@@ -141,6 +160,7 @@ def inherit(database: Database, claim: Claim, curve: list[float], checkpoint_key
 def _claim(
     database: Database, job_id: int, find: Callable[[LockedSearch], TrialRow | None], drop: Sequence[int]
 ) -> TrialRow | None:
+    """Begins an attempt at the trial that `find` gives, if the search can take one more."""
     with database.write() as session:
         search, job = lock_job(session, job_id)
         if search is None or job is None or job.trial_number is not None:
@@ -154,7 +174,9 @@ def _claim(
         if trial is None:
             return None
         if not trial.resumable:
-            trial.until_epoch, job.give_way = trial.max_epochs, False
+            # A pause would cost it all its epochs, so it runs to its end.
+            trial.until_epoch = trial.max_epochs
+            job.give_way = False
         trial.attempt += 1
         trial.attempts = [
             *trial.attempts,
@@ -162,15 +184,19 @@ def _claim(
         ]
         search.move(trial, TrialState.RUNNING)
         job.trial_number = trial.number
-        row.state, row.started_at = SearchState.RUNNING, row.started_at or search.now
+        row.state = SearchState.RUNNING
+        row.started_at = row.started_at or search.now
         search.drop(drop)
         return trial
 
 
 def _held(session: Session, claim: Claim) -> tuple[LockedSearch, JobRow, TrialRow] | None:
+    """The claim's rows under the search's lock, or None if its attempt is over."""
     search, job = lock_job(session, claim.job_id)
-    trial = running_trial(search, job) if search and job else None
-    if search and job and trial and (trial.number, trial.attempt) == (claim.number, claim.attempt):
+    if search is None or job is None:
+        return None
+    trial = running_trial(search, job)
+    if trial and (trial.number, trial.attempt) == (claim.number, claim.attempt):
         return search, job, trial
     return None
 
@@ -205,7 +231,8 @@ def _old_trial(search: LockedSearch, wanted: Resume, epochs_seen: int) -> TrialR
     if len(trial.curve) != epochs_seen:
         return None
     trial.until_epoch = min(max(wanted.until_epoch, len(trial.curve) + 1), trial.max_epochs)
-    trial.note = trial.note if wanted.note is None else wanted.note
+    if wanted.note is not None:
+        trial.note = wanted.note
     return trial
 
 
@@ -213,17 +240,8 @@ def _write(search: LockedSearch, trial: TrialRow, news: Report) -> None:
     # A report is sent again when its answer is lost, though it may have been committed.
     epochs = [epoch for epoch in news.epochs if epoch.epoch > len(trial.curve)]
     if epochs:
-        own = {"search_id": trial.search_id, "number": trial.number}
-        rows = [{**own, **dict(epoch), "finished_at": epoch.finished_at.timestamp()} for epoch in epochs]
-        search.session.execute(insert(EpochRow), rows)
-        scores = [epoch.metrics[search.row.objective] for epoch in epochs]
         earlier_best = trial.best_epoch
-        for epoch, score in zip(epochs, scores, strict=True):
-            loss, spread = map(epoch.metrics.get, ("val_loss", spread_of(search.row.objective)))
-            if improves(score, loss, (trial.score, trial.loss), maximize=search.row.maximize):
-                trial.score, trial.best_epoch, trial.loss, trial.spread = score, epoch.epoch, loss, spread
-        trial.curve = [*trial.curve, *scores]
-        trial.seconds += sum(epoch.seconds for epoch in epochs)
+        _add_epochs(search, trial, epochs)
         trial.crashes = trial.silences = 0
         trial.checkpoint_key = news.checkpoint_key
         trial.weights_key = news.weights_key or trial.weights_key
@@ -235,6 +253,24 @@ def _write(search: LockedSearch, trial: TrialRow, news: Report) -> None:
     trial.profile = news.profile or trial.profile
     search.touch(trial)
     search.apply_budget()
+
+
+def _add_epochs(search: LockedSearch, trial: TrialRow, epochs: list[Epoch]) -> None:
+    """Stores the epochs, and brings the trial's curve and its best score up to date."""
+    own = {"search_id": trial.search_id, "number": trial.number}
+    rows = [{**own, **dict(epoch), "finished_at": epoch.finished_at.timestamp()} for epoch in epochs]
+    search.session.execute(insert(EpochRow), rows)
+    objective = search.row.objective
+    scores = [epoch.metrics[objective] for epoch in epochs]
+    for epoch, score in zip(epochs, scores, strict=True):
+        loss = epoch.metrics.get("val_loss")
+        if improves(score, loss, (trial.score, trial.loss), maximize=search.row.maximize):
+            trial.score = score
+            trial.best_epoch = epoch.epoch
+            trial.loss = loss
+            trial.spread = epoch.metrics.get(spread_of(objective))
+    trial.curve = [*trial.curve, *scores]
+    trial.seconds += sum(epoch.seconds for epoch in epochs)
 
 
 def _is_in_contention(search: SearchRow, trial: TrialRow) -> bool:

@@ -1,4 +1,4 @@
-"""What a job does besides training: reading a hypermodel's space, ending a search and exporting."""
+"""Chores, which are what a job does besides training: reading a hypermodel's space, ending a search and exporting."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ from cnntune.spec.wire.payloads import Best
 
 
 def begin(database: Database, job_id: int) -> bool:
-    """False if another job is doing this search's chore."""
+    """Marks the job as doing its search's chore. False if another job already is."""
     with database.write() as session:
         search, job = lock_job(session, job_id)
         if search is None or job is None:
@@ -26,6 +26,7 @@ def begin(database: Database, job_id: int) -> bool:
 
 
 def set_space(database: Database, search_id: str, space: Json) -> None:
+    """Stores the space that a trainer has found in the user's code, unless the search has one."""
     with database.write() as session:
         search = LockedSearch(session, search_id)
         search.row.space = search.row.space or space
@@ -33,7 +34,7 @@ def set_space(database: Database, search_id: str, space: Json) -> None:
 
 
 def refuse(database: Database, search_id: str, cause: str) -> None:
-    """For a fault in the spec that only a trainer can see."""
+    """Fails the search for a fault in its spec that only a trainer can see."""
     with database.write() as session:
         search = LockedSearch(session, search_id)
         if not search.row.state.ended:
@@ -59,31 +60,40 @@ def rest(
 def set_model(
     database: Database, search_id: str, best: Best, key: str, test: Json | None, delivery: Json | None = None
 ) -> bool:
-    """False for a late export, such as a thawed worker's, that would replace the winner's own."""
+    """Records the exported model of `best`, with its evaluation.
+
+    Returns False, and records nothing, for a late export that would replace the winner's own. A worker that was frozen
+    for a while can make one.
+    """
     with database.write() as session:
         search = LockedSearch(session, search_id)
         row = search.row
-        if row.model_key and row.exported == row.best and (best != row.best or (row.test and not test)):
+        has_winners_model = row.model_key and row.exported == row.best
+        would_lose_evaluation = row.test and not test
+        if has_winners_model and (best != row.best or would_lose_evaluation):
             return False
-        row.model_key, row.exported, row.export_wanted = key, best, bool(row.wanted_models)
+        row.model_key = key
+        row.exported = best
+        row.export_wanted = bool(row.wanted_models)
         row.delivery = delivery
         evaluations.keep(session, row, test)
         if row.state in (SearchState.COMPLETED, SearchState.CANCELLED):
-            # It can only be that of an earlier export.
+            # In these states, an error can only be that of an earlier export.
             row.error = None
         search.touch()
         return True
 
 
 def count_refit(database: Database, search_id: str, seconds: float) -> None:
-    """The clock runs only while a trial does, but a refit is training too."""
+    """Adds a refit's seconds to the search's time, which otherwise counts only while a trial runs."""
     with database.write() as session:
         row = LockedSearch(session, search_id).row
-        row.seconds += seconds * row.active
+        if row.active:
+            row.seconds += seconds
 
 
 def forget_model(database: Database, search_id: str, key: str) -> None:
-    """For an exported model that is missing or torn. The next export makes it again, and keeps its test scores."""
+    """Forgets an exported model that is missing or damaged. The next export makes it again, and keeps its scores."""
     with database.write() as session:
         row = LockedSearch(session, search_id).row
         if row.model_key == key:
@@ -111,10 +121,14 @@ def conclude(database: Database, search_id: str) -> None:
 
 
 def disqualify(database: Database, search_id: str, number: int, lost_key: str | None, cause: str) -> None:
-    """For a winner whose weights are lost: the next best takes its place."""
+    """Fails a winner that cannot be delivered, so that the next best takes its place.
+
+    Nothing happens if the trial has had newer weights than `lost_key` meanwhile.
+    """
     with database.write() as session:
         search = LockedSearch(session, search_id)
-        if (trial := search.trial(number)) and trial.weights_key == lost_key:
+        trial = search.trial(number)
+        if trial and trial.weights_key == lost_key:
             trial.error = plain(cause)
             search.move(trial, TrialState.FAILED)
 

@@ -19,8 +19,10 @@ from sqlalchemy.orm import Session
 from cnntune.spec.errors import InputError, SetupError, UnavailableError
 
 SCHEMA_REVISION = "0003"
+"""The newest Alembic revision in `migrations/`."""
 
 _NOW = {
+    # 2440587.5 is the Julian day on which Unix time begins.
     "sqlite": text("SELECT (julianday('now') - 2440587.5) * 86400"),
     "postgresql": text("SELECT extract(epoch FROM clock_timestamp())::float8"),
 }
@@ -36,16 +38,23 @@ _POSTGRES_OPTIONS = {
 }
 _POSTGRES_SESSION = "-c idle_in_transaction_session_timeout=5000"
 _READ_ONLY = "25006"
+"""PostgreSQL's SQLSTATE for a write in a read-only transaction."""
+_SQLITE_BUSY_SECONDS = 30
+"""How long a writer waits for the one before it."""
+_WAL_TRIES, _WAL_RETRY_SECONDS = 100, 0.02
 
 
 class Database:
+    """A pool of connections that hands out sessions. In both kinds, an outage is raised as UnavailableError."""
+
     def __init__(self, url: str, connections: int = 1) -> None:
         self.engine = _engine(url, connections)
         self.file = _file_of(self.engine.url)
         self._writer = self.engine.execution_options(writes=True)
-        # On PostgreSQL each statement has its own snapshot anyway, and a slow reader must not be taken for frozen.
-        autocommit = self.kind == "postgresql"
-        self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT") if autocommit else self.engine
+        self._reader = self.engine
+        if self.kind == "postgresql":
+            # Each statement has its own snapshot anyway. In a transaction, a slow reader would meet the idle timeout.
+            self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     @property
     def kind(self) -> str:
@@ -72,6 +81,7 @@ class Database:
             return revision
 
     def is_current(self) -> bool:
+        """Whether the schema is this version's. Raises SetupError if it is a newer one's."""
         revision = self.revision()
         if revision is not None and revision > SCHEMA_REVISION:
             raise SetupError(
@@ -94,7 +104,7 @@ def now(session: Session) -> float:
 
 
 def take_turn(session: Session, name: str) -> None:
-    """Waits for every other transaction that took this turn. On SQLite, all writers take turns anyway."""
+    """Takes a lock by name until the transaction ends. On SQLite, all writers take turns anyway."""
     if session.get_bind().dialect.name == "postgresql":
         session.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": zlib.crc32(name.encode())})
 
@@ -120,7 +130,9 @@ def _unavailable_on_outage(file: Path | None) -> Iterator[None]:
 def _file_of(url: URL) -> Path | None:
     if url.get_backend_name() != "sqlite" or not url.database:
         return None
-    return Path(unquote(url.database.removeprefix("file:")) if "uri" in url.query else url.database)
+    if "uri" in url.query:
+        return Path(unquote(url.database.removeprefix("file:")))
+    return Path(url.database)
 
 
 def _engine(address: str, connections: int) -> Engine:
@@ -130,7 +142,7 @@ def _engine(address: str, connections: int) -> Engine:
         raise SetupError("CNNTUNE_DATABASE_URL is not a URL such as postgresql://user:password@host/name.") from None
     create = partial(create_engine, json_serializer=partial(json.dumps, allow_nan=False), hide_parameters=True)
     if url.get_backend_name() == "sqlite":
-        engine = create(url, connect_args={"timeout": 30}, pool_size=connections, max_overflow=-1)
+        engine = create(url, connect_args={"timeout": _SQLITE_BUSY_SECONDS}, pool_size=connections, max_overflow=-1)
         event.listen(engine, "connect", _configure_sqlite)
         event.listen(engine, "begin", _begin_sqlite)
         return engine
@@ -154,23 +166,27 @@ def _engine(address: str, connections: int) -> Engine:
 
 
 def _drop_read_only_connections(context: ExceptionContext) -> None:
-    """That makes it an outage, and the next connection looks for the new primary."""
+    """Treats a server that has become read-only as an outage, so that the next connection finds the new primary."""
     if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY:
         context.is_disconnect = True
 
 
 def _configure_sqlite(connection: Any, _record: object) -> None:
+    # The driver is not to begin transactions, since `_begin_sqlite` does.
     connection.isolation_level = None
     # When two processes switch a new file to WAL together, one is refused at once, whatever its timeout.
-    for _ in range(100):
+    for _ in range(_WAL_TRIES):
         with suppress(sqlite3.OperationalError):
             connection.execute("PRAGMA journal_mode=WAL")
             break
-        time.sleep(0.02)
+        time.sleep(_WAL_RETRY_SECONDS)
     for pragma in ("synchronous=NORMAL", "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 
 def _begin_sqlite(connection: Connection) -> None:
     # A transaction that first reads and then writes fails at once if another has written meanwhile.
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+    if connection.get_execution_options().get("writes"):
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    else:
+        connection.exec_driver_sql("BEGIN")

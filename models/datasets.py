@@ -22,13 +22,16 @@ from cnntune.spec.sections.dataset import ATTACHED_OPTIONS, READER_VERSION
 from cnntune.spec.states import ImportState
 
 MAX_ATTEMPTS = 3
+"""An import whose process is killed so many times fails."""
 _NAMED_SEARCHES = 5
+"""How many searches an error lists as using a data set."""
 _REFUSED = and_(DatasetRow.state == ImportState.FAILED, DatasetRow.info.is_(None))
 LISTED = and_(DatasetRow.owner_id.is_(None), ~_REFUSED)
+"""The condition for the rows that users see: no views, and no refused imports."""
 
 
 class Freed(NamedTuple):
-    """What no row needs any more."""
+    """The files in the store that no row needs any more, for the caller to delete."""
 
     pack_keys: list[str]
     contents: list[str]
@@ -57,17 +60,28 @@ def register_for_spec(
     """
     with database.write() as session:
         take_turn(session, "datasets")
-        meant = dataset_names.look_up(session, of) if of else None
-        owner = session.get_one(DatasetRow, meant.owner_id) if meant and meant.owner_id else meant
-        if not (owner and owner.content == content and owner.info):
-            owner = None if of and meant is None else _first_ready(session, content, options)
+        owner = _owner_for(session, content, options, of)
         if owner and owner.id == _id_of(content, options, None):
+            # The data set itself has these options, so no view is needed.
             owner = None
         return _row_for(session, content, options, name, path, owner)
 
 
+def _owner_for(session: Session, content: str, options: Json, reference: str | None) -> DatasetRow | None:
+    """The data set that a view of this content would belong to: the one referred to, or else any that is ready."""
+    if reference:
+        owner = dataset_names.look_up(session, reference)
+        if owner is None:
+            return None
+        if owner.owner_id:
+            owner = session.get_one(DatasetRow, owner.owner_id)
+        if owner.content == content and owner.info:
+            return owner
+    return _first_ready(session, content, options)
+
+
 def take_up(database: Database, dataset_id: str) -> DatasetRow:
-    """As `register`, for one that is asked for as it is stored."""
+    """Marks a stored data set as used, and has it imported again if it has no pack."""
     with database.write() as session:
         take_turn(session, "datasets")
         dataset = find(session, dataset_id)
@@ -82,10 +96,13 @@ def sibling_pack(database: Database, dataset: DatasetRow) -> str | None:
     query = select(DatasetRow.options, DatasetRow.pack_key).where(*same_files, *packed).order_by(DatasetRow.created_at)
     with database.read() as session:
         rows = session.execute(query).all()
-    return next((key for options, key in rows if _what_splits(options) == _what_splits(dataset.options)), None)
+    return next(
+        (key for options, key in rows if _splitting_options(options) == _splitting_options(dataset.options)), None
+    )
 
 
-def _what_splits(options: Json) -> Json:
+def _splitting_options(options: Json) -> Json:
+    """The options without those that have no say in which samples there are, or on which side each lies."""
     return options | {
         "image_size": None,
         "unlabelled": None,
@@ -94,13 +111,16 @@ def _what_splits(options: Json) -> Json:
 
 
 def import_again(database: Database, damaged: DatasetRow) -> bool:
-    """For a pack that is lost or cut short. False if it might now come out otherwise than its searches know it."""
+    """Has a data set imported again, because its pack is lost or cut short.
+
+    Returns False, and does nothing, if searches use it and the new pack might differ from the one that they know.
+    """
     with database.write() as session:
         take_turn(session, "datasets")
         dataset = find(session, damaged.id)
-        if (dataset.reader != READER_VERSION or dataset.content.startswith("files:")) and _searches_on(
-            session, [dataset]
-        ):
+        # The rules for reading may have changed, or the files in a folder on the server.
+        may_differ = dataset.reader != READER_VERSION or dataset.content.startswith("files:")
+        if may_differ and _searches_on(session, [dataset]):
             return False
         if dataset.state is ImportState.READY and dataset.pack_key == damaged.pack_key:
             _await_import(dataset)
@@ -109,6 +129,7 @@ def import_again(database: Database, damaged: DatasetRow) -> bool:
 
 def claim_imports(database: Database, lease_seconds: float, most: int) -> list[DatasetRow]:
     """Claims imports that nobody is running."""
+    # A read comes first, so that the usual case of nothing to do takes no write lock.
     with database.read() as session:
         due = (DatasetRow.state == ImportState.IMPORTING, DatasetRow.lease_until < now(session))
         if most <= 0 or session.scalar(select(DatasetRow.id).where(*due).limit(1)) is None:
@@ -118,10 +139,12 @@ def claim_imports(database: Database, lease_seconds: float, most: int) -> list[D
         unclaimed = select(DatasetRow).where(*due).order_by(DatasetRow.created_at).limit(most).with_for_update()
         claimed = list(session.scalars(unclaimed))
         for dataset in claimed:
-            dataset.attempt, dataset.lease_until = dataset.attempt + 1, at + lease_seconds
+            dataset.attempt += 1
+            dataset.lease_until = at + lease_seconds
             if dataset.attempt > MAX_ATTEMPTS:
                 message = f"The import was killed {MAX_ATTEMPTS} times. Is the server short of memory or disk?"
-                dataset.state, dataset.error = ImportState.FAILED, {"faults": [{"field": "", "message": message}]}
+                dataset.state = ImportState.FAILED
+                dataset.error = {"faults": [{"field": "", "message": message}]}
                 _release_names(session, dataset)
         return [dataset for dataset in claimed if dataset.state is ImportState.IMPORTING]
 
@@ -145,7 +168,7 @@ def update_import(database: Database, claimed: DatasetRow, lease_seconds: float,
 
 
 def remove(database: Database, reference: str) -> Freed:
-    """Deletes the data set with its views. One of several names goes by itself."""
+    """Deletes the data set with its views. Given one of its several names, it deletes only that name."""
     with database.write() as session:
         take_turn(session, "datasets")
         dataset = find(session, reference)
@@ -153,13 +176,19 @@ def remove(database: Database, reference: str) -> Freed:
             return Freed([], [])
         family = _rows(session, or_(DatasetRow.id == dataset.id, DatasetRow.owner_id == dataset.id))
         if users := _searches_on(session, family):
-            more = " and others" if len(users) > _NAMED_SEARCHES else ""
-            raise ConflictError(
-                f"This data set is in use by {', '.join(users[:_NAMED_SEARCHES])}{more}. "
-                f"Delete {'that search' if len(users) == 1 else 'those searches'} first."
-            )
-        # Nobody can see these to delete them, and they would keep the upload.
-        return _delete(session, [*family, *_rows(session, _REFUSED, DatasetRow.content == dataset.content)])
+            raise _in_use(users)
+        # Refused imports of the same content go too: no user can see them, and they would keep the upload.
+        refused = _rows(session, _REFUSED, DatasetRow.content == dataset.content)
+        return _delete(session, [*family, *refused])
+
+
+def _in_use(searches: list[str]) -> ConflictError:
+    listed = ", ".join(searches[:_NAMED_SEARCHES])
+    if len(searches) > _NAMED_SEARCHES:
+        listed += " and others"
+    if len(searches) == 1:
+        return ConflictError(f"This data set is in use by {listed}. Delete that search first.")
+    return ConflictError(f"This data set is in use by {listed}. Delete those searches first.")
 
 
 def release_idle(database: Database, idle_seconds: float) -> Freed:
@@ -212,7 +241,7 @@ def _take_up(session: Session, dataset: DatasetRow, path: str | None) -> None:
 
 
 def _release_names(session: Session, failed: DatasetRow) -> None:
-    """An upload that was refused does not keep its name from the mended one."""
+    """Frees the names of a refused upload, so that the mended one can have them."""
     failed.wanted_name = None
     if failed.info is None:
         session.execute(delete(DatasetNameRow).where(DatasetNameRow.dataset_id == failed.id))
@@ -237,12 +266,15 @@ def _attached(options: Iterable[Json]) -> set[str]:
 
 
 def _await_import(dataset: DatasetRow) -> None:
-    dataset.state, dataset.error, dataset.reader = ImportState.IMPORTING, None, READER_VERSION
-    dataset.attempt, dataset.lease_until = 0, 0.0
+    dataset.state = ImportState.IMPORTING
+    dataset.error = None
+    dataset.reader = READER_VERSION
+    dataset.attempt = 0
+    dataset.lease_until = 0.0
 
 
 def _searches_on(session: Session, datasets: list[DatasetRow]) -> list[str]:
-    """The first few, by name and id."""
+    """The names and ids of the first few searches that use these data sets."""
     users = select(SearchRow.name, SearchRow.id).where(SearchRow.dataset_id.in_([each.id for each in datasets]))
     rows = session.execute(users.order_by(SearchRow.created_at).limit(_NAMED_SEARCHES + 1))
     return [f"{name!r} ({search_id})" for name, search_id in rows]

@@ -11,7 +11,7 @@ _DETAILS = ("confusion_cells", "classes", "mistakes", "curves", "scatters", "sus
 
 
 def keep(session: Session, search: SearchRow, test: Json | None) -> None:
-    """Replaces the search's evaluation. Its own summary, given back, changes nothing."""
+    """Replaces the search's evaluation. Given the summary that is already stored, it keeps the details too."""
     if test == search.test:
         return
     session.execute(delete(EvaluationRow).where(EvaluationRow.search_id == search.id))
@@ -23,15 +23,19 @@ def keep(session: Session, search: SearchRow, test: Json | None) -> None:
         summary["confusion_cells"] = _cells_of(matrix)
     details = {key: summary.pop(key) for key in _DETAILS if key in summary}
     if comparison := summary.get("comparison"):
-        details["comparison"], summary["comparison"] = comparison, comparison | {"differences": []}
+        details["comparison"] = comparison
+        summary["comparison"] = comparison | {"differences": []}
     session.add(EvaluationRow(search_id=search.id, details=details))
     search.test = summary
 
 
 def details(session: Session, search_id: str) -> Json:
     row = session.get(EvaluationRow, search_id)
-    return row.details if row else {}
+    if row is None:
+        return {}
+    return row.details
 
 
 def _cells_of(matrix: Sequence[Sequence[int]]) -> list[list[int]]:
+    """A confusion matrix as `[true class, predicted class, count]` for each cell that is not 0."""
     return [[true, guess, count] for true, row in enumerate(matrix) for guess, count in enumerate(row) if count]

@@ -6,7 +6,7 @@ from cnntune.spec.sections.deploy import Deploy
 
 
 def exports_folder(search_id: str) -> str:
-    """All that it holds can be made again."""
+    """The search's folder of other exports in the store. All that it holds can be made again."""
     return f"exports/{search_id}"
 
 
@@ -15,12 +15,13 @@ def trial_model_key(search_id: str, number: int, epoch: int | None) -> str:
 
 
 def deployed_key(model_key: str, deploy: Deploy | None) -> str:
-    """The file that `search.deploy` asks for lies beside the Keras file that it was made from."""
-    return f"{model_key.removesuffix('.keras')}.{deploy.format if deploy else 'keras'}"
+    """The key of the file that `search.deploy` asks for, which lies beside the Keras file that it was made from."""
+    suffix = deploy.format if deploy else "keras"
+    return f"{model_key.removesuffix('.keras')}.{suffix}"
 
 
 def forget_wish(database: Database, search_id: str, number: int) -> None:
-    """The trial's model is in the store, or cannot be made."""
+    """Takes the trial off the list of models to export, once its model is in the store or cannot be made."""
     with database.write() as session:
         row = LockedSearch(session, search_id).row
         row.wanted_models = [other for other in row.wanted_models if other != number]

@@ -21,7 +21,8 @@ def take(database: Database, job_id: int, worker_id: str, lease_seconds: float) 
         at = now(session)
         free = update(JobRow).where(JobRow.id == job_id, or_(JobRow.worker_id.is_(None), JobRow.worker_id == worker_id))
         taken = free.values(worker_id=worker_id, taken_at=at, lease_until=at + lease_seconds)
-        if (search_id := session.scalar(taken.returning(JobRow.search_id))) is None:
+        search_id = session.scalar(taken.returning(JobRow.search_id))
+        if search_id is None:
             return None
         search = session.get_one(SearchRow, search_id, options=[load_only(SearchRow.obstacles)])
         if worker_id in obstacles.barred(search, at):
@@ -32,7 +33,7 @@ def take(database: Database, job_id: int, worker_id: str, lease_seconds: float) 
 
 
 def renew(database: Database, job_id: int, lease_seconds: float) -> bool:
-    """Returns whether the job's work is still wanted."""
+    """Extends the job's lease. Returns whether its work is still wanted."""
     with database.write() as session:
         search, job = lock_job(session, job_id)
         if search is None or job is None:
@@ -46,10 +47,13 @@ def renew(database: Database, job_id: int, lease_seconds: float) -> bool:
 
 
 def end(database: Database, job_id: int, failure: JobFailure | None = None) -> None:
+    """Deletes the job, and deals with any trial that it left running."""
+    if failure:
+        failure = replace(failure, cause=plain(failure.cause))
     with database.write() as session:
         search, job = lock_job(session, job_id)
         if search and job:
-            _end(search, job, failure and replace(failure, cause=plain(failure.cause)))
+            _end(search, job, failure)
 
 
 def end_lapsed(database: Database) -> int:
@@ -65,7 +69,7 @@ def end_lapsed(database: Database) -> int:
 
 
 def reset_pool(database: Database, pool: str) -> None:
-    """For a caller that knows the pool's earlier workers to be dead: saves waiting for their leases."""
+    """Ends a pool's jobs without waiting for their leases. For a caller that knows its workers to be dead."""
     with database.write() as session:
         session.execute(delete(WorkerRow).where(WorkerRow.pool == pool))
         session.execute(delete(JobRow).where(JobRow.pool == pool, JobRow.worker_id.is_(None)))
@@ -86,8 +90,13 @@ def lock_job(session: Session, job_id: int, *, count_time: bool = True) -> tuple
 
 
 def running_trial(search: LockedSearch, job: JobRow) -> TrialRow | None:
-    trial = None if job.trial_number is None else search.trial(job.trial_number)
-    return trial if trial is not None and trial.state is TrialState.RUNNING else None
+    """The trial that the job has claimed, if that is still running."""
+    if job.trial_number is None:
+        return None
+    trial = search.trial(job.trial_number)
+    if trial is None or trial.state is not TrialState.RUNNING:
+        return None
+    return trial
 
 
 def _end(search: LockedSearch, job: JobRow, failure: JobFailure | None) -> None:

@@ -14,6 +14,8 @@ Row = TypeVar("Row", DatasetRow, SearchRow)
 
 
 class WorkerAtWork(NamedTuple):
+    """A live worker, with its search and its trial if it has them."""
+
     worker: WorkerRow
     search_id: str | None
     trial: int | None
@@ -23,15 +25,17 @@ class WorkerAtWork(NamedTuple):
 def dataset_page(
     session: Session, limit: int, cursor: str | None, name: str | None = None
 ) -> tuple[list[DatasetRow], str | None]:
-    """Newest first, with the next page's cursor. Views and refused imports are left out."""
+    """One page of data sets, newest first, and the next page's cursor. Views and refused imports are left out."""
+    if not name:
+        return _page(session, DatasetRow, limit, cursor, LISTED)
     named = DatasetRow.id.in_(select(DatasetNameRow.dataset_id).where(DatasetNameRow.name == name))
-    return _page(session, DatasetRow, limit, cursor, named if name else LISTED)
+    return _page(session, DatasetRow, limit, cursor, named)
 
 
 def search_page(
     session: Session, limit: int, cursor: str | None, words: Sequence[str] = ()
 ) -> tuple[list[SearchRow], str | None]:
-    """Newest first, with the next page's cursor. Each word must be part of a search's name, state or id."""
+    """One page of searches, newest first, and the next page's cursor. Each word must be in a name, state or id."""
     columns = (SearchRow.name, cast(SearchRow.state, Text), SearchRow.id)
     found = (or_(*(column.icontains(word, autoescape=True) for column in columns)) for word in words)
     return _page(session, SearchRow, limit, cursor, *found)
@@ -58,7 +62,9 @@ def backlog(session: Session) -> tuple[int, float]:
     """How many jobs no worker has taken, and the seconds that the oldest has waited."""
     queued = select(func.count(), func.min(JobRow.created_at)).where(JobRow.worker_id.is_(None))
     waiting, oldest = session.execute(queued).one()
-    return waiting, now(session) - oldest if waiting else 0.0
+    if not waiting:
+        return 0, 0.0
+    return waiting, now(session) - oldest
 
 
 def outcomes(session: Session, search_id: str) -> Sequence[Any]:
@@ -70,10 +76,13 @@ def outcomes(session: Session, search_id: str) -> Sequence[Any]:
 def _page(
     session: Session, table: type[Row], limit: int, cursor: str | None, *conditions: ColumnElement[bool]
 ) -> tuple[list[Row], str | None]:
+    """A cursor is the last row's creation time and id, so that new rows do not shift the later pages."""
     query: Any = select(table).where(*conditions).order_by(table.created_at.desc(), table.id.desc()).limit(limit + 1)
     if cursor:
         created_at, _, last_id = cursor.partition("_")
         query = query.where(tuple_(table.created_at, table.id) < (float(created_at), last_id))
     rows = list(session.scalars(query))
-    last = rows[limit - 1] if len(rows) > limit else None
-    return rows[:limit], last and f"{last.created_at!r}_{last.id}"
+    if len(rows) <= limit:
+        return rows, None
+    last = rows[limit - 1]
+    return rows[:limit], f"{last.created_at!r}_{last.id}"

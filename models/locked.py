@@ -20,16 +20,23 @@ Stopper = Literal["user", "policy", "budget"]
 LONGEST_COUNTED_SILENCE = 10.0
 """A live trial is heard from more often than this, so a longer gap is downtime, which uses no budget."""
 _HOPELESS_FAILURES = 5
+"""A search with no score fails after so many trials have raised errors, which are likely to have one cause."""
 _HOPELESS_TRIALS = 30
+"""The same, counting diverged and out-of-memory trials too. Other points may well avoid those."""
 
 
 def seconds_used(search: SearchRow, at: float) -> float:
-    running = search.count(TrialState.RUNNING) > 0
-    return search.seconds + running * min(max(at - search.counted_at, 0), LONGEST_COUNTED_SILENCE)
+    """How much of its time budget the search has used by the time `at`. Time counts only while a trial runs."""
+    if not search.count(TrialState.RUNNING):
+        return search.seconds
+    return search.seconds + min(max(at - search.counted_at, 0), LONGEST_COUNTED_SILENCE)
 
 
 def seconds_left(search: SearchRow, at: float) -> float | None:
-    return None if search.trial_seconds is None else search.trial_seconds - seconds_used(search, at)
+    """The time that is left for trials, or None with no time budget."""
+    if search.trial_seconds is None:
+        return None
+    return search.trial_seconds - seconds_used(search, at)
 
 
 def _looks_hopeless(search: SearchRow) -> bool:
@@ -38,11 +45,17 @@ def _looks_hopeless(search: SearchRow) -> bool:
 
 
 def awaits_verdict(search: SearchRow) -> bool:
-    """Many trials have broken and none has a score, so no more start until those under way have told."""
+    """Whether new trials are held back: many have broken, none has a score, and some are still under way."""
     return _looks_hopeless(search) and search.count(TrialState.QUEUED, TrialState.RUNNING) > 0
 
 
 class LockedSearch:
+    """A search's row, locked until the session's transaction ends, with the changes that can be made to it.
+
+    Going through its methods keeps the trial counts, the best trial and the revision right. Taking the lock also adds
+    the time since the last one to the search's, unless `count_time` is false.
+    """
+
     def __init__(self, session: Session, search_id: str, *, count_time: bool = True) -> None:
         row = session.get(SearchRow, search_id, with_for_update={"key_share": True}, populate_existing=True)
         if row is None:
@@ -56,12 +69,13 @@ class LockedSearch:
         row.counted_at = self.now
 
     def touch(self, trial: TrialRow | None = None) -> None:
+        """Marks the search, and the trial if given, as changed, so that the next poll sees them."""
         self.row.revision = self._revision
         if trial is not None:
             trial.revision = self._revision
 
     def wake(self) -> None:
-        """Something happened that the policy should see."""
+        """Has the policy asked again, since something has happened that may change its answer."""
         self.row.turn += 1
         self.row.waiting = False
         self.touch()
@@ -80,13 +94,17 @@ class LockedSearch:
         self.session.flush()
 
     def move(self, trial: TrialRow, state: TrialState, by: Stopper = "user") -> None:
+        """Changes the trial's state. `by` is recorded only if the trial is stopped."""
         if trial.state is TrialState.RUNNING:
             *earlier, last = trial.attempts
             trial.attempts = [*earlier, {**last, "finished_at": self.now, "clock_end": self.row.seconds}]
             trial.progress = None
         self._tally(trial.state, -1)
         self._tally(state, +1)
-        trial.state, trial.stopped_by = state, by if state is TrialState.STOPPED else None
+        trial.state = state
+        trial.stopped_by = None
+        if state is TrialState.STOPPED:
+            trial.stopped_by = by
         self.touch(trial)
         if state is not TrialState.RUNNING:
             self.wake()
@@ -99,11 +117,12 @@ class LockedSearch:
             self.move(trial, state, by)
 
     def drop(self, numbers: Iterable[int]) -> None:
+        """Stops those of the trials that are paused, as a policy has asked."""
         trials = filter(None, map(self.trial, numbers))
         self.move_all([trial for trial in trials if trial.state is TrialState.PAUSED], TrialState.STOPPED, "policy")
 
     def offer_best(self, trial: TrialRow) -> None:
-        """For a trial whose best epoch has changed."""
+        """Chooses the search's winner again, after this trial's best epoch has changed."""
         assert trial.score is not None
         row = self.row
         if row.best is None:
@@ -117,7 +136,7 @@ class LockedSearch:
             self._set_best(winner(self.session, self.row))
 
     def apply_budget(self) -> None:
-        """Time runs out only once there is a model to show for it."""
+        """Winds the search down if it has met its target or used its time, but never before it has a model."""
         row = self.row
         if not row.active or row.stop_reason or row.best is None:
             return
@@ -127,32 +146,41 @@ class LockedSearch:
             self.wind_down(StopReason.MAX_MINUTES)
 
     def wind_down(self, reason: StopReason) -> None:
-        """Running trials stop when they next report. One last job then exports the winner."""
+        """Lets no more trials start. Running ones stop at their next report, and a last job exports the winner."""
         self.row.stop_reason = reason
         resting = self.trials_in(TrialState.QUEUED, TrialState.PAUSED)
-        self.move_all(resting, TrialState.STOPPED, "budget" if self.row.cut_short else "policy")
+        by: Stopper = "budget" if self.row.cut_short else "policy"
+        self.move_all(resting, TrialState.STOPPED, by)
         self.wake()
 
     def pause(self, cause: str | None = None) -> None:
-        self.row.state, self.row.error = SearchState.PAUSED, cause
+        self.row.state = SearchState.PAUSED
+        self.row.error = cause
         self.move_all(self.trials_in(TrialState.QUEUED), TrialState.PAUSED)
         self.touch()
 
     def fail_export(self, cause: str) -> None:
-        """For a search that is not active. One that has failed keeps the cause of that."""
-        self.row.export_wanted, self.row.wanted_models = False, []
+        """Gives up the export of a search that is not active. One that has failed keeps its own error."""
+        self.row.export_wanted = False
+        self.row.wanted_models = []
         if self.row.state is not SearchState.FAILED:
             self.row.error = cause
         self.touch()
 
     def end(self, state: SearchState, reason: StopReason, error: str | None = None) -> None:
-        self.row.state, self.row.stop_reason, self.row.error = state, reason, error and plain(error)
+        """Puts the search in a final state, and cancels its unfinished trials."""
+        self.row.state = state
+        self.row.stop_reason = reason
+        self.row.error = error and plain(error)
         self.row.finished_at = self.now
         self.move_all(self.trials_in(TrialState.QUEUED, TrialState.RUNNING, TrialState.PAUSED), TrialState.CANCELLED)
         self.touch()
 
     def _set_best(self, trial: TrialRow | None) -> None:
-        self.row.best = Best.model_validate({**vars(trial), "epoch": trial.best_epoch}) if trial else None
+        if trial is None:
+            self.row.best = None
+        else:
+            self.row.best = Best.model_validate({**vars(trial), "epoch": trial.best_epoch})
 
     def _tally(self, state: TrialState, change: int) -> None:
         counts = {**self.row.trial_states, state.value: self.row.count(state) + change}

@@ -9,6 +9,7 @@ from cnntune.models.tables import SearchRow, WorkerRow
 from cnntune.spec.states import SearchState, StopReason
 
 RETRY_SECONDS = 60
+"""How long a worker is kept from the search before it may try again."""
 
 
 def barred(search: SearchRow, at: float) -> set[str]:
@@ -23,6 +24,7 @@ def waiting_for(search: SearchRow, alive: Sequence[WorkerRow]) -> str | None:
 
 
 def bar(search: LockedSearch, worker_id: str, cause: str) -> None:
+    """Keeps the worker from the search for `RETRY_SECONDS`. Obstacles that have expired are dropped."""
     row = search.row
     standing = {worker: (row.obstacles or {})[worker] for worker in barred(row, search.now)}
     row.obstacles = {**standing, worker_id: {"cause": cause, "until": search.now + RETRY_SECONDS}}
@@ -30,23 +32,26 @@ def bar(search: LockedSearch, worker_id: str, cause: str) -> None:
 
 
 def forget(search: LockedSearch, worker_id: str) -> None:
-    if worker_id in (obstacles := search.row.obstacles or {}):
+    """Lets the worker have the search again."""
+    obstacles = search.row.obstacles or {}
+    if worker_id in obstacles:
         search.row.obstacles = {worker: each for worker, each in obstacles.items() if worker != worker_id} or None
         search.touch()
 
 
 def lift(database: Database, search_id: str, worker_id: str) -> None:
-    """For a worker that sees its obstacle gone, such as a disk that has room again."""
+    """As `forget`, in a transaction of its own. For a worker that sees its obstacle gone, such as a full disk."""
     with database.write() as session:
         forget(LockedSearch(session, search_id), worker_id)
 
 
 def meet_unusable_code(search: LockedSearch, worker_id: str, cause: str) -> None:
-    """The other workers go on. Once none is left that may have the code, the search waits for a person."""
+    """Bars a worker that cannot load the user's code. Once no other is left to try, the search pauses or fails."""
     row = search.row
     bar(search, worker_id, f"Worker {worker_id} cannot load this search's code. {cause}")
-    others = {each.id for each in workers.alive(search.session, row.pool, search.now) if each.gpu >= row.require_gpu}
-    if others - barred(row, search.now):
+    alive = workers.alive(search.session, row.pool, search.now)
+    suitable = {worker.id for worker in alive if worker.gpu or not row.require_gpu}
+    if suitable - barred(row, search.now):
         if not any(cause in warning for warning in row.warnings):
             row.warnings = [*row.warnings, f"Worker {worker_id} could not load this search's code. {cause}"]
         return

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sqlalchemy import select
+from sqlalchemy import SQLColumnExpression, select
 from sqlalchemy.orm import Session, defer
 
 from cnntune.models.tables import DatasetRow, EpochRow, Json, SearchRow, TrialRow
@@ -12,6 +12,9 @@ from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import DatasetInfo, Statistics
 from cnntune.spec.sections.search import SearchSpec
+
+_TRIALS_A_QUERY = 1000
+"""Databases limit how many values one statement may bind."""
 
 
 def search_row(session: Session, search_id: str) -> SearchRow:
@@ -23,6 +26,7 @@ def search_row(session: Session, search_id: str) -> SearchRow:
 
 def revision_of(session: Session, search_id: str) -> int:
     revision = session.scalar(select(SearchRow.revision).where(SearchRow.id == search_id))
+    # Where there is no such search, `search_row` raises the error.
     return revision or search_row(session, search_id).revision
 
 
@@ -40,16 +44,18 @@ def changed_trials(
     query = (
         select(TrialRow).where(TrialRow.search_id == search_id, TrialRow.revision > after).options(defer(TrialRow.log))
     )
-    # `+ 0` keeps the planner on the revision index: walking the numbers would cost a poll as much as a full read.
-    number = TrialRow.number + 0 if after else TrialRow.number
+    number: SQLColumnExpression[int] = TrialRow.number
+    if after:
+        # `+ 0` keeps the planner on the revision index: walking the numbers would cost a poll as much as a full read.
+        number = TrialRow.number + 0
     return list(session.scalars(query.where(number >= from_number).order_by(number).limit(limit)))
 
 
 def epochs_of(session: Session, trials: Sequence[TrialRow]) -> dict[int, list[Json]]:
-    """By trial number, for trials of one search."""
+    """The epochs of some trials of one search, by trial number."""
     epochs: dict[int, list[Json]] = defaultdict(list)
-    for start in range(0, len(trials), 1000):
-        numbers = [trial.number for trial in trials[start : start + 1000]]
+    for start in range(0, len(trials), _TRIALS_A_QUERY):
+        numbers = [trial.number for trial in trials[start : start + _TRIALS_A_QUERY]]
         own = select(EpochRow.__table__).where(EpochRow.search_id == trials[0].search_id, EpochRow.number.in_(numbers))
         for row in session.execute(own.order_by(EpochRow.number, EpochRow.epoch)).mappings():
             epochs[row["number"]].append(dict(row))
@@ -57,6 +63,7 @@ def epochs_of(session: Session, trials: Sequence[TrialRow]) -> dict[int, list[Js
 
 
 def plan_of(session: Session, search: SearchRow) -> SearchPlan:
+    """Rebuilds a stored search's plan, with any parameters that a trainer has found in the user's code."""
     spec = SearchSpec.model_validate(search.spec)
     info = DatasetInfo.model_validate(session.get_one(DatasetRow, search.dataset_id).info)
     if search.statistics:

@@ -10,11 +10,15 @@ from cnntune.models.tables import JobRow, TrialRow
 from cnntune.spec.states import SearchState, StopReason, TrialState
 
 MAX_CRASHES = 3
+"""A trial fails once it has crashed or hung its trainer so many times in a row."""
 MAX_MEMORY_KILLS = 8
+"""Higher than for crashes, since each attempt after such a kill tries a smaller micro-batch."""
 MAX_SILENCES = 10
-"""Machines fail by themselves, but a trial may also be what brings each one down."""
+"""For workers that vanish. It is high because machines fail by themselves, though a trial may be the cause."""
 MAX_STRIKES = 3
+"""A strike is a job that fails outside any trial. So many in a row fail the search, or its export."""
 MAX_LOG_CHARACTERS = 64_000
+"""A trial keeps the end of its log."""
 
 
 @dataclass(frozen=True)
@@ -27,9 +31,11 @@ class JobFailure:
     """The machine or the service went away: that says nothing about the trial."""
     out_of_memory: bool = False
     silence: bool = False
+    """The worker stopped renewing its lease."""
     kind: Literal["fatal", "code", "disk", "store"] | None = None
-    """For a fault that the next trial would meet too."""
+    """Set for a fault that the next trial would meet too."""
     full_folder: str | None = None
+    """For a full disk: a folder on it. `free_bytes` is the room that it had then."""
     free_bytes: int = 0
 
 
@@ -52,7 +58,7 @@ def append_log(trial: TrialRow, text: str) -> None:
 
 
 def settle(search: LockedSearch, job: JobRow, trial: TrialRow | None, failure: JobFailure | None) -> None:
-    """Draws the consequences of a job's end. `trial` is the one that it left running."""
+    """Updates the search and the trial at a job's end. `trial` is the one that the job left running, if any."""
     worker_id = job.worker_id or ""
     if failure and failure.kind:
         _meet_lasting_fault(search, worker_id, trial, failure)
@@ -87,16 +93,28 @@ def _meet_lasting_fault(search: LockedSearch, worker_id: str, trial: TrialRow | 
 
 
 def _interrupt(search: LockedSearch, trial: TrialRow, failure: JobFailure) -> None:
+    """Counts the failure against the trial, and hands the trial back unless it has had too many."""
     append_log(trial, f"{failure.log.rstrip()}\nAttempt {trial.attempt} ended: {failure.cause}".lstrip())
-    trial.memory_kills += failure.out_of_memory
-    trial.crashes += not (failure.blameless or failure.out_of_memory)
-    trial.silences += failure.silence
+    if failure.out_of_memory:
+        trial.memory_kills += 1
+    elif not failure.blameless:
+        trial.crashes += 1
+    if failure.silence:
+        trial.silences += 1
     if trial.crashes < MAX_CRASHES and trial.memory_kills < MAX_MEMORY_KILLS and trial.silences < MAX_SILENCES:
         hand_back(search, trial)
         return
-    times = trial.silences if failure.silence else trial.memory_kills if failure.out_of_memory else trial.crashes
+    if failure.silence:
+        times = trial.silences
+    elif failure.out_of_memory:
+        times = trial.memory_kills
+    else:
+        times = trial.crashes
     trial.error = f"{failure.cause} This happened {times} times."
-    search.move(trial, TrialState.OUT_OF_MEMORY if failure.out_of_memory else TrialState.FAILED)
+    if failure.out_of_memory:
+        search.move(trial, TrialState.OUT_OF_MEMORY)
+    else:
+        search.move(trial, TrialState.FAILED)
 
 
 def _strike(search: LockedSearch, failure: JobFailure) -> None:
@@ -104,7 +122,8 @@ def _strike(search: LockedSearch, failure: JobFailure) -> None:
     row.strikes += 1
     if row.strikes < MAX_STRIKES:
         return
-    row.export_wanted, row.strikes = False, 0
+    row.export_wanted = False
+    row.strikes = 0
     if row.active:
         search.end(SearchState.FAILED, StopReason.FAILURES, failure.cause)
     else:

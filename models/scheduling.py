@@ -14,11 +14,12 @@ from cnntune.models.tables import ACTIVE_STATES, JobRow, SearchRow, TrialRow, Wo
 from cnntune.spec.states import TrialState
 
 _UNLIMITED = 10**9
-_NEEDED = load_only(
+_SCHEDULING_COLUMNS = load_only(
     SearchRow.state, SearchRow.stop_reason, SearchRow.trial_states, SearchRow.max_trials, SearchRow.priority,
     SearchRow.parallel, SearchRow.require_gpu, SearchRow.served_at, SearchRow.waiting, SearchRow.export_wanted,
     SearchRow.created_at, SearchRow.best, SearchRow.obstacles,
 )  # fmt: skip
+"""A refill runs after every job, so it does not read a search's large columns, such as its spec."""
 
 
 def refill(database: Database, pool: str, *, give_way_after: float | None = None) -> list[tuple[int, bool]]:
@@ -30,7 +31,7 @@ def refill(database: Database, pool: str, *, give_way_after: float | None = None
         take_turn(session, "refill")
         at = now(session)
         active = SearchRow.state.in_(ACTIVE_STATES)
-        wanting = select(SearchRow, SearchRow.space.is_(None)).options(_NEEDED)
+        wanting = select(SearchRow, SearchRow.space.is_(None)).options(_SCHEDULING_COLUMNS)
         rows = session.execute(wanting.where(SearchRow.pool == pool, or_(active, SearchRow.export_wanted))).all()
         if not rows:
             return []
@@ -46,18 +47,34 @@ def refill(database: Database, pool: str, *, give_way_after: float | None = None
 
 
 def _slots_wanted(search: SearchRow, hypermodel_unread: bool) -> int:
+    """How many jobs the search could use at once, with those that it has."""
     running = search.count(TrialState.RUNNING)
     if not search.active:
+        # It is here only for an export.
         return running + 1
     if search.stop_reason or hypermodel_unread:
         return running or 1
-    startable = 0 if awaits_verdict(search) else _UNLIMITED if search.trials_left is None else search.trials_left
-    more = 0 if search.waiting else startable + search.count(TrialState.QUEUED, TrialState.PAUSED)
+    wanted = running
+    if not search.waiting:
+        wanted += _startable_trials(search) + search.count(TrialState.QUEUED, TrialState.PAUSED)
     # With nothing running, one job has to ask the policy, if only to hear that the search is over.
-    return max(min(running + more, search.parallel or _UNLIMITED), 1) + search.export_wanted
+    wanted = max(min(wanted, search.parallel or _UNLIMITED), 1)
+    if search.export_wanted:
+        wanted += 1
+    return wanted
+
+
+def _startable_trials(search: SearchRow) -> int:
+    if awaits_verdict(search):
+        return 0
+    if search.trials_left is None:
+        return _UNLIMITED
+    return search.trials_left
 
 
 class _Allocation:
+    """One refill's picture of a pool: its jobs, its live workers, and how many jobs each search wants and holds."""
+
     def __init__(self, session: Session, pool: str, at: float, wanted: dict[SearchRow, int]) -> None:
         self._session = session
         self._pool = pool
@@ -67,15 +84,14 @@ class _Allocation:
         self._jobs: Sequence[Any] = session.execute(select(*columns).where(JobRow.pool == pool)).all()
         self._held = Counter(job.search_id for job in self._jobs)
         alive = select(WorkerRow.id, WorkerRow.gpu).where(WorkerRow.pool == pool, WorkerRow.lease_until > at)
-        self._has_gpu: dict[str, bool] = {worker.id: worker.gpu for worker in session.execute(alive)}
+        self._gpu_by_worker: dict[str, bool] = {worker.id: worker.gpu for worker in session.execute(alive)}
         busy = {job.worker_id for job in self._jobs}
-        self._idle = {worker: gpu for worker, gpu in self._has_gpu.items() if worker not in busy}
+        self._idle = {worker: gpu for worker, gpu in self._gpu_by_worker.items() if worker not in busy}
         self._barred = {search.id: obstacles.barred(search, at) for search in wanted}
 
     def withdraw_stranded(self) -> None:
-        """A job whose worker has died, or has taken another, would hide that its search is starved."""
-        takers = {False: len(self._idle) if self._has_gpu else 1, True: sum(self._idle.values())}
-        stranded = [job.id for job in self._jobs if job.worker_id is None and not takers[job.gpu]]
+        """Deletes queued jobs that no idle worker can take. They would hide that their search is starved."""
+        stranded = [job.id for job in self._jobs if job.worker_id is None and not self._takers(needs_gpu=job.gpu)]
         if stranded:
             untaken = delete(JobRow).where(JobRow.id.in_(stranded), JobRow.worker_id.is_(None))
             gone = set(self._session.scalars(untaken.returning(JobRow.id)))
@@ -83,11 +99,13 @@ class _Allocation:
             self._held = Counter(job.search_id for job in self._jobs)
 
     def fill(self) -> list[JobRow]:
-        idle = self._idle.values()
-        queued = [job.gpu for job in self._jobs if job.worker_id is None]
-        free_gpus = sum(idle) - sum(queued)
-        # With no worker yet, one job waits in the queue for the first.
-        free = (len(idle) if self._has_gpu else 1) - queued.count(False) - min(sum(queued), sum(idle))
+        """A new job for each idle worker that no queued job is waiting for."""
+        queued = [job for job in self._jobs if job.worker_id is None]
+        queued_for_gpus = sum(job.gpu for job in queued)
+        queued_for_any = len(queued) - queued_for_gpus
+        idle_gpus = self._takers(needs_gpu=True)
+        free_gpus = idle_gpus - queued_for_gpus
+        free = self._takers(needs_gpu=False) - queued_for_any - min(queued_for_gpus, idle_gpus)
         made: list[JobRow] = []
 
         def has_taker(search: SearchRow) -> bool:
@@ -101,44 +119,59 @@ class _Allocation:
         while len(made) < free and (search := self._neediest(has_taker)):
             made.append(JobRow(search_id=search.id, pool=self._pool, gpu=search.require_gpu, created_at=self._at))
             self._held[search.id] += 1
-            free_gpus -= search.require_gpu
+            if search.require_gpu:
+                free_gpus -= 1
         return made
 
     def make_room(self, taken_before: float) -> None:
-        starved = self._neediest(lambda search: any(self._suits(worker, search) for worker in self._has_gpu))
+        """Asks one job that was taken before this time to give way to the neediest search, one at a time."""
+        starved = self._neediest(lambda search: any(self._suits(worker, search) for worker in self._gpu_by_worker))
         if starved is None or any(job.give_way for job in self._jobs):
             return
         priorities = {search.id: search.priority for search in self._wanted}
-        own = self._held[starved.id]
+        held_by_starved = self._held[starved.id]
         same_trial = and_(TrialRow.search_id == JobRow.search_id, TrialRow.number == JobRow.trial_number)
         unresumable = set(
             self._session.scalars(select(JobRow.id).join(TrialRow, same_trial).where(~TrialRow.resumable))
         )
 
-        def owes(job: Any) -> bool:
+        def should_give_way(job: Any) -> bool:
             if job.search_id == starved.id or job.search_id not in priorities:
                 return False
             if priorities[job.search_id] != starved.priority:
                 return priorities[job.search_id] < starved.priority
-            return own == 0 or self._held[job.search_id] > own + 1
+            # At equal priority, a search with no worker gets a turn. Otherwise the move must even out the shares.
+            return held_by_starved == 0 or self._held[job.search_id] > held_by_starved + 1
 
         candidates = [
             job
             for job in self._jobs
-            if job.worker_id in self._has_gpu
+            if job.worker_id in self._gpu_by_worker
             and job.taken_at <= taken_before
             and self._suits(job.worker_id, starved)
             and job.id not in unresumable
-            and owes(job)
+            and should_give_way(job)
         ]
         if candidates:
             job = min(candidates, key=lambda job: (priorities[job.search_id], -self._held[job.search_id], job.taken_at))
             self._session.execute(update(JobRow).where(JobRow.id == job.id).values(give_way=True))
 
+    def _takers(self, *, needs_gpu: bool) -> int:
+        """How many idle workers could take such a job."""
+        if needs_gpu:
+            return sum(self._idle.values())
+        if not self._gpu_by_worker:
+            # The pool has no worker yet, and one job waits in the queue for the first.
+            return 1
+        return len(self._idle)
+
     def _suits(self, worker: str, search: SearchRow) -> bool:
-        return self._has_gpu[worker] >= search.require_gpu and worker not in self._barred[search.id]
+        if search.require_gpu and not self._gpu_by_worker[worker]:
+            return False
+        return worker not in self._barred[search.id]
 
     def _neediest(self, has_taker: Callable[[SearchRow], bool]) -> SearchRow | None:
+        """The search whose turn it is, of those that have fewer jobs than they want."""
         short = (each for each, wanted in self._wanted.items() if self._held[each.id] < wanted and has_taker(each))
         return min(short, key=self._turn_order, default=None)
 
@@ -148,6 +181,7 @@ class _Allocation:
 
 
 def queued_jobs(database: Database, pool: str, *, older_than: float = 0.0) -> list[tuple[int, bool]]:
+    """The id of each job that no worker has taken, and whether it needs a GPU."""
     with database.read() as session:
         waiting = (JobRow.pool == pool, JobRow.worker_id.is_(None), JobRow.created_at <= now(session) - older_than)
         jobs = session.execute(select(JobRow.id, JobRow.gpu).where(*waiting).order_by(JobRow.id))

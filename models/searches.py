@@ -29,7 +29,7 @@ def submit(database: Database, search: SearchRow) -> SearchRow:
 
 
 def pause(database: Database, search_id: str) -> None:
-    """Running trials finish their epoch first, so nothing is lost."""
+    """Pauses the search. Running trials finish their epoch first, so nothing is lost."""
     with database.write() as session:
         search = LockedSearch(session, search_id)
         _refuse_if_ended(search.row, "paused")
@@ -55,6 +55,7 @@ def cancel(database: Database, search_id: str) -> None:
 
 
 def extend(database: Database, search_id: str, totals: Extension, pool: str) -> None:
+    """Gives the search a larger budget, and has it go on if it had stopped."""
     with database.write() as session:
         search = LockedSearch(session, search_id)
         row = search.row
@@ -62,8 +63,9 @@ def extend(database: Database, search_id: str, totals: Extension, pool: str) -> 
             raise ConflictError(f"A {row.state} search cannot be extended. Start a new one, with search.start_from.")
         if not (totals.max_trials or totals.max_minutes or totals.lift):
             raise InputError("Give the new total, as max_trials or max_minutes, or a limit to lift.")
-        if both := next((limit for limit in totals.lift if getattr(totals, limit, None)), None):
-            raise InputError("Give this limit a new total, or lift it, not both.", both)
+        for limit in totals.lift:
+            if getattr(totals, limit, None):
+                raise InputError("Give this limit a new total, or lift it, not both.", limit)
         if totals.max_trials is not None and totals.max_trials < row.trial_count:
             raise InputError(f"This is the new total, and {row.trial_count} trials have started.", "max_trials")
         if totals.max_minutes is not None and totals.max_minutes * 60 <= row.seconds:
@@ -78,7 +80,7 @@ def extend(database: Database, search_id: str, totals: Extension, pool: str) -> 
 
 
 def stop_trial(database: Database, search_id: str, number: int) -> None:
-    """The trial keeps the score it has."""
+    """Stops one trial for good. It keeps the score that it has."""
     with database.write() as session:
         search = LockedSearch(session, search_id)
         trial = search.trial(number)
@@ -91,7 +93,7 @@ def stop_trial(database: Database, search_id: str, number: int) -> None:
 
 
 def want_export(database: Database, search_id: str, pool: str, trial: int | None = None) -> None:
-    """Of the winner and, with `trial`, of that trial too."""
+    """Asks a worker to export the winner and, with `trial`, that trial too."""
     with database.write() as session:
         search = LockedSearch(session, search_id)
         search.row.export_wanted = True
@@ -120,8 +122,14 @@ def unfinished(database: Database, pool: str) -> list[str]:
 def _set_budget(row: SearchRow, totals: Extension) -> None:
     """A limit that is already spent, and not raised now, is lifted: it would end the search again at once."""
     time_spent = row.trial_seconds is not None and row.seconds >= row.trial_seconds
-    row.max_trials = totals.max_trials or (None if row.trials_left == 0 else row.max_trials)
-    row.max_minutes = totals.max_minutes or (None if time_spent else row.max_minutes)
+    if totals.max_trials:
+        row.max_trials = totals.max_trials
+    elif row.trials_left == 0:
+        row.max_trials = None
+    if totals.max_minutes:
+        row.max_minutes = totals.max_minutes
+    elif time_spent:
+        row.max_minutes = None
     if row.stop_reason is StopReason.TARGET:
         row.target = None
     for limit in totals.lift:
@@ -129,14 +137,24 @@ def _set_budget(row: SearchRow, totals: Extension) -> None:
 
 
 def _revive(search: LockedSearch) -> None:
-    for trial in search.trials_in(TrialState.STOPPED) if search.row.cut_short else ():
-        can_go_on = trial.checkpoint_key or (not trial.curve and (trial.profile or {}).get("glance"))
-        if can_go_on and trial.stopped_by not in ("user", "policy"):
-            search.move(trial, TrialState.QUEUED if len(trial.curve) < trial.until_epoch else TrialState.PAUSED)
+    """Lets the trials that the budget has stopped go on."""
+    if not search.row.cut_short:
+        return
+    for trial in search.trials_in(TrialState.STOPPED):
+        had_only_a_glance = not trial.curve and (trial.profile or {}).get("glance")
+        if trial.stopped_by in ("user", "policy") or not (trial.checkpoint_key or had_only_a_glance):
+            continue
+        if len(trial.curve) < trial.until_epoch:
+            search.move(trial, TrialState.QUEUED)
+        else:
+            search.move(trial, TrialState.PAUSED)
 
 
 def _reopen(search: LockedSearch, pool: str) -> None:
-    search.row.state = SearchState.RUNNING if search.row.started_at else SearchState.QUEUED
+    if search.row.started_at:
+        search.row.state = SearchState.RUNNING
+    else:
+        search.row.state = SearchState.QUEUED
     search.row.error = search.row.obstacles = None
     search.wake()
     _adopt(search, pool)
@@ -150,6 +168,7 @@ def _adopt(search: LockedSearch, pool: str) -> None:
 
 
 def _refuse_if_ended(row: SearchRow, verb: str) -> None:
+    if row.state is SearchState.COMPLETED:
+        raise ConflictError(f"A {row.state} search cannot be {verb}. To search on, extend it.")
     if row.state.ended:
-        mend = " To search on, extend it." if row.state is SearchState.COMPLETED else ""
-        raise ConflictError(f"A {row.state} search cannot be {verb}.{mend}")
+        raise ConflictError(f"A {row.state} search cannot be {verb}.")

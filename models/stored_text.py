@@ -7,5 +7,5 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]?|\x1b\][^\x07\x1b\n]*(?:\
 
 
 def plain(text: str) -> str:
-    """Without what Keras puts into its messages for a terminal, and what a database would refuse."""
+    """The text without terminal codes, which Keras puts into its messages, or characters that a database refuses."""
     return _TERMINAL_CODES.sub("", text).encode(errors="backslashreplace").decode()

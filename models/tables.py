@@ -16,6 +16,7 @@ Json = dict[str, Any]
 ACTIVE_STATES = (SearchState.QUEUED, SearchState.RUNNING)
 
 _SERIAL = BigInteger().with_variant(Integer, "sqlite")
+"""SQLite numbers rows by itself only in a column of the type INTEGER."""
 _JSON = JSON(none_as_null=True)
 
 
@@ -28,13 +29,19 @@ class _BestAsJson(TypeDecorator[Best]):
     cache_ok = True
 
     def process_bind_param(self, value: Best | None, dialect: object) -> Json | None:
-        return None if value is None else value.model_dump()
+        if value is None:
+            return None
+        return value.model_dump()
 
     def process_result_value(self, value: Json | None, dialect: object) -> Best | None:
-        return None if value is None else Best.model_validate(value)
+        if value is None:
+            return None
+        return Best.model_validate(value)
 
 
 class Base(DeclarativeBase):
+    """The base of all tables. Constraints get fixed names, so that migrations can refer to them."""
+
     metadata = MetaData(
         naming_convention={
             "pk": "pk_%(table_name)s",
@@ -73,6 +80,7 @@ class DatasetRow(Base):
     attempt: Mapped[int] = mapped_column(default=0)
     lease_until: Mapped[float] = mapped_column(default=0.0)
     done: Mapped[int] = mapped_column(default=0)
+    """The import's progress, out of `total`."""
     total: Mapped[int] = mapped_column(default=0)
     info: Mapped[Json | None]
     pack_key: Mapped[str | None]
@@ -85,7 +93,7 @@ class DatasetRow(Base):
 
 
 class DatasetNameRow(Base):
-    """A name means the data set most lately stored under it."""
+    """A name, and the data set that was last stored under it."""
 
     __tablename__ = "dataset_names"
 
@@ -94,7 +102,7 @@ class DatasetNameRow(Base):
 
 
 class SearchRow(Base):
-    """Every transition of a search or of its trials locks this row first."""
+    """A search. Every transition of it, or of its trials, locks this row first."""
 
     __tablename__ = "searches"
     __table_args__ = (Index(None, "pool", "state"),)
@@ -108,10 +116,11 @@ class SearchRow(Base):
     dataset_id: Mapped[str] = mapped_column(ForeignKey("datasets.id"), index=True)
     spec: Mapped[Json]
     space: Mapped[Json | None]
+    """None until a trainer has found the parameters that the user's code declares."""
     classes: Mapped[list[str]]
     input: Mapped[Json] = mapped_column(default=lambda: {"shape": []})
     statistics: Mapped[Json | None]
-    """Of its own training samples. A search of 0.2.0 or earlier has none, and goes by its data set's."""
+    """The statistics of its training samples. A search of 0.2.0 or earlier has none, and uses its data set's."""
     warnings: Mapped[list[str]] = mapped_column(default=list)
     objective: Mapped[str]
 
@@ -120,13 +129,16 @@ class SearchRow(Base):
     """Set while the search is still running, it means: start nothing more, then export the winner."""
     error: Mapped[str | None]
     revision: Mapped[int] = mapped_column(default=1)
+    """Raised by every change that a client can see. Clients poll by it."""
     trial_states: Mapped[dict[str, int]] = mapped_column(default=dict)
+    """How many trials are in each state."""
     best: Mapped[Best | None]
 
     max_trials: Mapped[int | None]
     max_minutes: Mapped[float | None]
     target: Mapped[float | None]
     seconds: Mapped[float] = mapped_column(default=0.0)
+    """The time that it had used at `counted_at`."""
     counted_at: Mapped[float] = mapped_column(default=0.0)
     reserve: Mapped[float] = mapped_column(default=0.0)
     """Seconds at the end of the time budget that are kept for the refit."""
@@ -137,6 +149,7 @@ class SearchRow(Base):
     parallel: Mapped[int | None]
     require_gpu: Mapped[bool] = mapped_column(default=False)
     served_at: Mapped[float] = mapped_column(default=0.0)
+    """When its last job ended. Of otherwise equal searches, the one that has waited longest goes first."""
     waiting: Mapped[bool] = mapped_column(default=False)
     """The policy has nothing to do until a trial ends."""
     turn: Mapped[int] = mapped_column(default=0)
@@ -166,6 +179,7 @@ class SearchRow(Base):
         return sum(self.trial_states.values())
 
     def count(self, *states: TrialState) -> int:
+        """How many of its trials are in these states."""
         return sum(self.trial_states.get(state, 0) for state in states)
 
     @property
@@ -175,7 +189,9 @@ class SearchRow(Base):
     @property
     def trial_seconds(self) -> float | None:
         """The part of the time budget that is for trials."""
-        return None if self.max_minutes is None else self.max_minutes * 60 - self.reserve
+        if self.max_minutes is None:
+            return None
+        return self.max_minutes * 60 - self.reserve
 
     @property
     def active(self) -> bool:
@@ -183,11 +199,14 @@ class SearchRow(Base):
 
     @property
     def cut_short(self) -> bool:
+        """Whether its time or its target has ended it, which stops trials that deserved more epochs."""
         return self.stop_reason in (StopReason.MAX_MINUTES, StopReason.TARGET)
 
     @property
     def trials_left(self) -> int | None:
-        return None if self.max_trials is None else max(self.max_trials - self.trial_count, 0)
+        if self.max_trials is None:
+            return None
+        return max(self.max_trials - self.trial_count, 0)
 
 
 class EvaluationRow(Base):
@@ -200,6 +219,8 @@ class EvaluationRow(Base):
 
 
 class TrialRow(Base):
+    """One point of a search, with all its training so far."""
+
     __tablename__ = "trials"
     __table_args__ = (
         UniqueConstraint("search_id", "point_hash"),
@@ -216,7 +237,9 @@ class TrialRow(Base):
     flops: Mapped[int]
     max_epochs: Mapped[int]
     until_epoch: Mapped[int]
+    """The epoch after which it pauses for the policy. 0 asks for a glance."""
     note: Mapped[Json]
+    """Whatever the policy wants to remember about it."""
     parent: Mapped[int | None]
     """The trial whose checkpoint it started from."""
     inherited_epochs: Mapped[int | None]
@@ -227,7 +250,9 @@ class TrialRow(Base):
     """`user`, `policy` or `budget`."""
     resumable: Mapped[bool] = mapped_column(default=True)
     revision: Mapped[int]
+    """The search's revision when this row last changed."""
     attempt: Mapped[int] = mapped_column(default=0)
+    """The number of its latest attempt, from 1."""
     attempts: Mapped[list[Json]] = mapped_column(default=list)
     crashes: Mapped[int] = mapped_column(default=0)
     """Attempts in a row that ended badly without finishing an epoch."""
@@ -236,8 +261,10 @@ class TrialRow(Base):
     memory_kills: Mapped[int] = mapped_column(default=0)
 
     curve: Mapped[list[float]] = mapped_column(default=list)
+    """The objective after each epoch."""
     seconds: Mapped[float] = mapped_column(default=0.0)
     score: Mapped[float | None]
+    """The objective at `best_epoch`. `loss`, `spread` and `weights_key` are of that epoch too."""
     best_epoch: Mapped[int | None]
     loss: Mapped[float | None]
     spread: Mapped[float | None]
@@ -250,6 +277,8 @@ class TrialRow(Base):
 
 
 class EpochRow(Base):
+    """The metrics of one finished epoch of a trial."""
+
     __tablename__ = "epochs"
 
     search_id: Mapped[str] = mapped_column(ForeignKey("searches.id", ondelete="CASCADE"), primary_key=True)
@@ -283,6 +312,8 @@ class JobRow(Base):
 
 
 class WorkerRow(Base):
+    """A worker, which counts as alive until its lease ends."""
+
     __tablename__ = "workers"
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -291,12 +322,15 @@ class WorkerRow(Base):
     device: Mapped[str | None]
     """None while its trainer loads."""
     code: Mapped[list[str]]
+    """The names of the Python files that its operator has registered."""
     started_at: Mapped[float]
     seen_at: Mapped[float]
     lease_until: Mapped[float]
 
 
 class TokenRow(Base):
+    """An API token, by the hash of its secret."""
+
     __tablename__ = "tokens"
 
     name: Mapped[str] = mapped_column(primary_key=True)

@@ -12,9 +12,11 @@ from cnntune.spec.wire.payloads import Role
 
 
 def create(database: Database, name: str, role: Role) -> str:
+    """Stores a new token, and returns its secret, which cannot be read back later."""
     secret = f"cnt_{secrets.token_urlsafe(32)}"
     with database.write() as session:
-        if (taken := session.get(TokenRow, name)) and not taken.revoked:
+        taken = session.get(TokenRow, name)
+        if taken and not taken.revoked:
             raise ConflictError(f"A token is already named {name!r}. Revoke it, or choose another name.")
         session.merge(
             TokenRow(name=name, secret_hash=digest(secret), role=role, revoked=False, created_at=now(session))
@@ -23,7 +25,7 @@ def create(database: Database, name: str, role: Role) -> str:
 
 
 def revoke(database: Database, name: str) -> None:
-    """The row stays, so that `cnntune token list` still shows it."""
+    """Makes the token invalid. Its row stays, so that `cnntune token list` still shows it."""
     with database.write() as session:
         token = session.get(TokenRow, name)
         if token is None:

@@ -1,4 +1,12 @@
-"""Which trial wins: the best score, unless the validation data cannot tell it from a surer or a far cheaper one."""
+"""Which trial wins: the best score, unless the validation data cannot tell it from a surer or a far cheaper one.
+
+1. The top scorer leads.
+2. Of the trials within one validation sample's worth of it, the *surest* has the lowest validation loss.
+3. With `search.prefer_cheaper`, a trial that is far cheaper than the surest, and within one standard deviation of the
+   top score, wins if its error is lower once both have a handicap for their size.
+
+`spec/noise.py` has the arithmetic.
+"""
 
 from typing import Any
 
@@ -11,12 +19,14 @@ from cnntune.spec.objectives import is_better
 
 _BY_LOSS = (TrialRow.loss.is_(None), TrialRow.loss, TrialRow.number)
 _FAR_CHEAPER = 4
-"""In weights times FLOPs: half as large and half as slow."""
+"""The factor in weights times FLOPs, such as for a model of half the size that takes half the time."""
 
 
 def ranking(search: SearchRow) -> tuple[Any, ...]:
     """Orders trials from the best. Among equal scores the lower validation loss wins, and then the first trial."""
-    return (TrialRow.score.desc() if search.maximize else TrialRow.score.asc(), *_BY_LOSS)
+    if search.maximize:
+        return (TrialRow.score.desc(), *_BY_LOSS)
+    return (TrialRow.score.asc(), *_BY_LOSS)
 
 
 def deliverable(search: SearchRow) -> Select[TrialRow]:
@@ -27,7 +37,7 @@ def deliverable(search: SearchRow) -> Select[TrialRow]:
 
 
 def may_win(search: SearchRow, score: float) -> bool:
-    """False spares `winner` its queries."""
+    """Whether a trial with this score could change the winner. A quick test that saves the queries of `winner`."""
     if search.best is None or _prefers_cheaper(search):
         return True
     return not is_better(search.best.score, score + _tie(search), maximize=search.maximize)
@@ -42,7 +52,8 @@ def winner(session: Session, search: SearchRow) -> TrialRow | None:
     if top is None or top.score is None:
         return None
     surest = top
-    if top.loss is not None and (tie := _tie(search)):
+    tie = _tie(search)
+    if top.loss is not None and tie:
         surest = session.scalars(_within(search, top.score, tie).order_by(*_BY_LOSS).limit(1)).one()
     if not (search.samples and _prefers_cheaper(search)):
         return surest
@@ -63,17 +74,20 @@ def is_far_cheaper(trial: TrialRow, other: TrialRow) -> bool:
 
 
 def _within(search: SearchRow, top_score: float, reach: float) -> Select[TrialRow]:
-    """The trials at most so far behind the top score. If that has met the target, so have they."""
-    bounds = [top_score - reach if search.maximize else top_score + reach]
+    """The trials at most `reach` behind the top score. If that has met the search's target, they must have too."""
+    met_targets = []
     if search.target is not None and not is_better(search.target, top_score, maximize=search.maximize):
-        bounds.append(search.target)
-    is_near = TrialRow.score >= max(bounds) if search.maximize else TrialRow.score <= min(bounds)
-    return deliverable(search).where(is_near)
+        met_targets.append(search.target)
+    if search.maximize:
+        return deliverable(search).where(TrialRow.score >= max([top_score - reach, *met_targets]))
+    return deliverable(search).where(TrialRow.score <= min([top_score + reach, *met_targets]))
 
 
 def _tie(search: SearchRow) -> float:
     """One validation sample's worth. Only scores that are maximised have near-ties."""
-    return near_tie(search.objective, search.samples) if search.maximize else 0.0
+    if not search.maximize:
+        return 0.0
+    return near_tie(search.objective, search.samples)
 
 
 def _prefers_cheaper(search: SearchRow) -> bool:

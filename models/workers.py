@@ -13,7 +13,9 @@ def announce(database: Database, worker: WorkerRow, lease_seconds: float) -> boo
         take_turn(session, worker.id)
         known = session.get(WorkerRow, worker.id, with_for_update=True)
         worker.seen_at = now(session)
-        worker.started_at = known.started_at if known else worker.seen_at
+        worker.started_at = worker.seen_at
+        if known:
+            worker.started_at = known.started_at
         worker.lease_until = worker.seen_at + lease_seconds
         session.merge(worker)
         return known is None
@@ -25,5 +27,6 @@ def retire(database: Database, worker_id: str) -> None:
 
 
 def alive(session: Session, pool: str, at: float) -> list[WorkerRow]:
+    """The pool's workers whose lease has not ended at this time, the oldest first."""
     query = select(WorkerRow).where(WorkerRow.pool == pool, WorkerRow.lease_until > at)
     return list(session.scalars(query.order_by(WorkerRow.started_at)))
