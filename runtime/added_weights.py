@@ -10,13 +10,17 @@ from cnntune.spec.wire.model_card import Credit
 
 
 def credit_of(name: str, file: Path) -> Credit:
-    """Its revision is the file's checksum. Raises SetupError unless the tensors are those of the architecture."""
+    """The file's licence and credit, with its checksum as the revision.
+
+    Raises SetupError unless its tensors are those of the architecture.
+    """
     from safetensors import SafetensorError, safe_open
 
     architecture = CATALOGUE[architecture_of(name)]
     try:
         with safe_open(file, "np") as opened:
-            stated, keys = opened.metadata() or {}, opened.keys()
+            stated = opened.metadata() or {}
+            keys = opened.keys()
             found = {key: opened.get_slice(key) for key in keys}
             shapes = {key: each.get_shape() for key, each in found.items() if each.get_dtype() in ("F16", "F32")}
     except SafetensorError:
@@ -29,5 +33,6 @@ def credit_of(name: str, file: Path) -> Credit:
             )
     with file.open("rb") as content:
         checksum = hashlib.file_digest(content, "sha256").hexdigest()
-    licence, credit = stated.get("license", "not stated"), stated.get("credit", "weights added by the operator")
+    licence = stated.get("license", "not stated")
+    credit = stated.get("credit", "weights added by the operator")
     return Credit(name=name, repository="", revision=checksum, licence=licence, credit=credit)

@@ -42,11 +42,15 @@ def lack_of_room(*folders: Path) -> str | None:
 
 def claim_for_this_machine(database: Path) -> None:
     """Over a network, SQLite is safe only while one machine uses it. Raises SetupError if another one is using it."""
-    if (kind := network_file_system(database.parent)) is None:
+    kind = network_file_system(database.parent)
+    if kind is None:
         return
-    claim, here = database.with_name(f"{database.name}.machine"), socket.gethostname()
+    claim = database.with_name(f"{database.name}.machine")
+    here = socket.gethostname()
     with FileLock(claim.with_suffix(".lock")):
-        holder = claim.read_text().strip() if claim.exists() else here
+        holder = here
+        if claim.exists():
+            holder = claim.read_text().strip()
         # SQLite deletes this file when its last connection closes.
         is_open = database.with_name(f"{database.name}-shm").exists()
         if holder != here and (is_open or time.time() - claim.stat().st_mtime < _STARTING_SECONDS):
@@ -66,5 +70,9 @@ def network_file_system(folder: Path) -> str | None:
     mounts = [mount for mount in psutil.disk_partitions(all=True) if real.is_relative_to(mount.mountpoint)]
     # Of two mounts at one point, the later hides the earlier.
     innermost = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
-    kind = innermost.fstype.removeprefix("fuse.") if innermost else None
-    return kind if kind in _NETWORK_FILE_SYSTEMS else None
+    if innermost is None:
+        return None
+    kind = innermost.fstype.removeprefix("fuse.")
+    if kind not in _NETWORK_FILE_SYSTEMS:
+        return None
+    return kind

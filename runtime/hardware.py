@@ -11,11 +11,13 @@ from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
 _MOST_CPU_WORKERS = 8
-"""Narrow workers use cores better than a wide one, but a policy learns less with many trials in flight."""
+"""Many workers with few threads use cores best, but a policy learns less with many trials under way."""
 _BYTES_FOR_A_WORKER = 3 << 30
+"""The memory allowed for each CPU worker, when their number is chosen by default."""
 _SHARED_GPU_MEMORY = 0.85
-"""The rest is left for each process's CUDA context."""
+"""The part of a card's memory that its workers divide. The rest is left for each process's CUDA context."""
 _LISTED = re.compile(r"^(?:GPU (?P<card>\d+):| +MIG \S*?(?P<gb>\d+)gb).*\(UUID: (?P<uuid>[^)]+)\)", re.MULTILINE)
+"""A line of `nvidia-smi -L`: a card, or one MIG instance of the card above it."""
 
 
 @dataclass(frozen=True)
@@ -30,16 +32,23 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Share:
+    """One worker's part of the machine."""
+
     threads: int
     gpu: int | None = None
+    """An index into `visible_gpus`."""
     gpu_memory_mb: int | None = None
+    """Set only where several workers share the GPU."""
     gpu_is_optional: bool = False
-    """It was only detected, so the CPU takes its place if TensorFlow cannot use it."""
+    """The GPU was detected and not asked for, so the CPU takes its place if TensorFlow cannot use it."""
 
 
 def usable_cores(cgroup: Path = _CGROUP) -> int:
-    """Within the process's affinity and its container's CPU quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores the process may use, within its affinity and its container's CPU quota."""
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    # The quota and its period, under cgroups v2 and v1. With no quota, it is "max" or -1.
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):
             quota, period = map(int, " ".join((cgroup / file).read_text() for file in files).split())
@@ -57,31 +66,47 @@ def memory_kills() -> int:
 
 
 def visible_gpus() -> list[Gpu]:
-    """Under CUDA_VISIBLE_DEVICES. A card in MIG mode counts as its instances."""
+    """The GPUs that CUDA_VISIBLE_DEVICES allows. A card in MIG mode counts as its instances."""
     rows = [line.split(",") for line in _nvidia_smi("--query-gpu=uuid,memory.total", "--format=csv,noheader,nounits")]
-    memory = {row[0]: int(row[-1]) for row in rows if row[-1].strip().isdecimal()}
-    cards: dict[str, dict[str, int]] = {}
-    for entry in _LISTED.finditer("\n".join(_nvidia_smi("-L") if rows else [])):
-        if entry["card"]:
-            card, uuid = entry["card"], entry["uuid"]
-            cards[card] = {uuid: memory.get(uuid, 0)}
-        else:
-            cards[card].pop(uuid, None)
-            cards[card][entry["uuid"]] = int(entry["gb"]) * 1000
-    found = {uuid: size for parts in cards.values() for uuid, size in parts.items()}
-    if (allowed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        every, found = memory | found, {}
-        for name in map(str.strip, allowed.split(",")):
-            sizes = [*cards.get(name, {}).values(), *(every[uuid] for uuid in every if name and uuid.startswith(name))]
-            if not sizes:
-                # CUDA too stops at the first name that it does not know.
-                break
-            found[name] = sizes[0]
+    if not rows:
+        return []
+    card_memory = {row[0]: int(row[-1]) for row in rows if row[-1].strip().isdecimal()}
+    cards = _devices_by_card(card_memory)
+    found = {uuid: size for devices in cards.values() for uuid, size in devices.items()}
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if allowed is not None:
+        found = _named_devices(allowed, cards, card_memory | found)
     return [Gpu(index, size, name) for index, (name, size) in enumerate(found.items())]
 
 
+def _devices_by_card(card_memory: dict[str, int]) -> dict[str, dict[str, int]]:
+    """For each card's number: the megabytes of the card itself, or of each of its MIG instances, by UUID."""
+    cards: dict[str, dict[str, int]] = {}
+    for entry in _LISTED.finditer("\n".join(_nvidia_smi("-L"))):
+        if entry["card"]:
+            card, card_uuid = entry["card"], entry["uuid"]
+            cards[card] = {card_uuid: card_memory.get(card_uuid, 0)}
+        else:
+            cards[card].pop(card_uuid, None)
+            cards[card][entry["uuid"]] = int(entry["gb"]) * 1000
+    return cards
+
+
+def _named_devices(names: str, cards: dict[str, dict[str, int]], memory: dict[str, int]) -> dict[str, int]:
+    """The megabytes for each name in CUDA_VISIBLE_DEVICES, which is a card's number or the start of a UUID."""
+    found = {}
+    for name in map(str.strip, names.split(",")):
+        sizes = list(cards.get(name, {}).values())
+        sizes += [size for uuid, size in memory.items() if name and uuid.startswith(name)]
+        if not sizes:
+            # CUDA too stops at the first name that it does not know.
+            break
+        found[name] = sizes[0]
+    return found
+
+
 def confine(share: Share) -> tuple[Share, dict[str, str]]:
-    """The environment that shows a process only its own GPU, and its share as that process then sees it.
+    """Returns the share as a process sees it, and the environment that shows that process only its own GPU.
 
     A process can use just one MIG instance, and Keras turns XLA on, even for a CPU, if it sees any card.
     """
@@ -102,6 +127,7 @@ def _nvidia_smi(*arguments: str) -> list[str]:
 
 
 def usable_memory(cgroup: Path = _CGROUP) -> int:
+    """The machine's memory in bytes, or its container's limit if that is lower."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for file in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
@@ -111,7 +137,10 @@ def usable_memory(cgroup: Path = _CGROUP) -> int:
 
 def local_shares(workers: int | None, most_useful: int | None = None, *, cpu: bool = False) -> list[Share]:
     """One worker for each GPU, or else for each core, unless their number is given."""
-    cores, gpus = usable_cores(), [] if cpu or workers == 0 else visible_gpus()
+    cores = usable_cores()
+    gpus = []
+    if not cpu and workers != 0:
+        gpus = visible_gpus()
     if workers is None:
         workers = len(gpus) or min(cores, _MOST_CPU_WORKERS, max(usable_memory() // _BYTES_FOR_A_WORKER, 1))
         workers = min(workers, most_useful or workers)
@@ -119,11 +148,20 @@ def local_shares(workers: int | None, most_useful: int | None = None, *, cpu: bo
 
 
 def share_out(workers: int, cores: int, gpus: list[Gpu]) -> list[Share]:
-    threads = [max(cores // workers + (index < cores % workers), 1) for index in range(workers)]
+    """Divides the cores evenly among the workers, and deals out the GPUs in turn."""
+    # Dealt out one by one, a worker gets the cores numbered index, index + workers, and so on.
+    threads = [max(len(range(index, cores, workers)), 1) for index in range(workers)]
     if not gpus:
         return [Share(count) for count in threads]
     placed = [gpus[index % len(gpus)] for index in range(workers)]
     return [
-        Share(count, gpu.index, int(gpu.memory_mb * _SHARED_GPU_MEMORY / sharers) or None if sharers > 1 else None)
-        for count, gpu, sharers in zip(threads, placed, map(placed.count, placed), strict=True)
+        Share(count, gpu.index, _memory_limit(gpu, placed.count(gpu)))
+        for count, gpu in zip(threads, placed, strict=True)
     ]
+
+
+def _memory_limit(gpu: Gpu, sharers: int) -> int | None:
+    """Each worker's megabytes. None for a worker that has the GPU alone, or where its memory is not known."""
+    if sharers == 1:
+        return None
+    return int(gpu.memory_mb * _SHARED_GPU_MEMORY / sharers) or None

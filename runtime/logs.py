@@ -10,6 +10,7 @@ from cnntune.runtime.settings import Settings
 
 _CONTEXT = ("worker", "search", "trial", "dataset")
 _SECRETS = re.compile(r"(?<=://)[^/@\s:]*:\S*(?=@)|(?<=password=)[^&\s]+|cnt_[\w-]{20,}")
+"""A URL's user and password, a `password=` argument, or one of cnntune's tokens."""
 
 
 class _Formatter(logging.Formatter):
@@ -27,6 +28,7 @@ class _Formatter(logging.Formatter):
 
 
 def redact(text: str) -> str:
+    """The text with `***` in place of passwords and tokens."""
     return _SECRETS.sub("***", text)
 
 

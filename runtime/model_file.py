@@ -12,14 +12,16 @@ KERAS_CONFIG = "config.json"
 
 
 def model_in(path: Path) -> Path:
-    """A search's folder of results stands for its model."""
-    return path / "best.keras" if path.is_dir() else path
+    """The model that a path means: the file itself, or the best.keras in a search's folder of results."""
+    if path.is_dir():
+        return path / "best.keras"
+    return path
 
 
 def read_card(path: Path) -> ModelCard:
-    """Of a Keras, ONNX or LiteRT file that cnntune wrote."""
+    """Reads the card of a Keras, ONNX or LiteRT file that cnntune wrote."""
     try:
-        card = json.loads(_onnx_card(path) if format_of(path) == "onnx" else _zipped_card(path))
+        card = json.loads(_card_text(path))
         if card["format"] <= CARD_FORMAT:
             return ModelCard.from_document(card)
     except (OSError, zipfile.BadZipFile, KeyError, TypeError, ValueError):
@@ -27,6 +29,12 @@ def read_card(path: Path) -> ModelCard:
             f"{path} is not a model from cnntune. Give a search's best.keras, as it was written."
         ) from None
     raise InputError(f"{path} was written by a newer cnntune. Upgrade to use it.")
+
+
+def _card_text(path: Path) -> str | bytes:
+    if format_of(path) == "onnx":
+        return _onnx_card(path)
+    return _zipped_card(path)
 
 
 def _zipped_card(path: Path) -> bytes:

@@ -38,11 +38,13 @@ _PACKAGES: dict[Format, tuple[str, ...]] = {
     "saved_model": ("tensorflow",),
 }
 _MOST_REQUESTS = 8
-"""Being answered or waiting. Each holds one of the server's threads."""
+"""How many may be under way or waiting for one child. Each holds one of the server's threads."""
 _MOST_MEMORY = 3 << 30
+"""A child that has grown past so many bytes is stopped after its answer."""
 _REFUSALS: dict[str, type[CnntuneError]] = {
     kind.__name__: kind for kind in (ConflictError, NotFoundError, TooLargeError, UnavailableError)
 }
+"""The errors that a child can name in its reply. Any other is raised as an InputError."""
 
 
 def available_formats() -> list[str]:
@@ -59,7 +61,9 @@ def require_packages(kind: Format) -> None:
 
 
 class ModelProcess:
-    """Safe to call from several threads. No code from a model runs, nor any of the user's.
+    """Runs delivered models in child processes.
+
+    It is safe to call from several threads. No code from a model runs, nor any of the user's.
 
     >>> models = ModelProcess()
     >>> models.predict(Path("best.keras"), Path("new.jpg"))["label"]
@@ -69,37 +73,39 @@ class ModelProcess:
 
     def __init__(self, *, predict_seconds: float = 120, convert_seconds: float = 600, idle_seconds: float = 600):
         self._predicting = _Child(predict_seconds, idle_seconds)
-        # Apart, so that no prediction waits for a conversion, or for a pass over a data set.
-        # The converters never give their memory back.
+        # A second child, so that no prediction waits for a conversion, or for a pass over a data set.
+        # It ends after each answer, since the converters never give their memory back.
         self._converting = _Child(convert_seconds, idle_seconds=0)
 
     def predict(
         self, model: Path, file: Path, name: str = "upload", limits: Limits = DEFAULT_LIMITS, *, timeline: bool = False
     ) -> dict[str, Any]:
         """An item of `cnntune predict --json`, or a recording's `events`. The answer and any error call it `name`."""
-        return self._predicting.ask(_request("timeline" if timeline else "predict", model, file, name, limits))
+        work = "timeline" if timeline else "predict"
+        return self._predicting.ask(_request(work, model, file, name, limits))
 
     def explain(self, model: Path, file: Path, name: str, label: str | None, limits: Limits) -> bytes:
         """The PNG of `cnntune explain`."""
         return b64decode(self._predicting.ask(_request("explain", model, file, name, limits) | {"label": label})["png"])
 
     def explain_sample(self, model: Path, pack: Path, index: int, label: str | None) -> bytes:
-        """The same for a sample of the packed set that the model was trained on."""
+        """As `explain`, for a sample of the packed set that the model was trained on."""
         request = _request("explain_sample", model, pack, "The data set", DEFAULT_LIMITS)
         return b64decode(self._predicting.ask(request | {"index": index, "label": label})["png"])
 
     def least_sure(self, model: Path, archive: Path, count: int, limits: Limits) -> list[dict[str, Any]]:
+        """The answers for the `count` files in the archive that the model is least sure of."""
         request = _request("least_sure", model, archive, "The archive", limits)
         return list(self._converting.ask(request | {"count": count})["answers"])
 
     def evaluate(self, models: Sequence[Path], source: str, options: dict[str, Any], limits: Limits) -> Assessment:
-        """Of the first model, against any second. `source` is a path, or names built-in data."""
+        """Scores the first model, and compares it with any second. `source` is a path, or names built-in data."""
         request = _request("evaluate", models[0], Path(source), "The data set", limits)
         request |= {"source": source, "options": options, "against": [str(each.absolute()) for each in models[1:]]}
         return Assessment.model_validate(self._converting.ask(request))
 
     def convert(self, model: Path, out: Path, *, int8: bool = False) -> Conversion:
-        """`out` ends in .onnx or .tflite. It appears whole, or not at all."""
+        """Converts a Keras file. `out` ends in .onnx or .tflite, and appears whole or not at all."""
         require_packages(format_of(out))
         request = {"work": "convert", "model": str(model.absolute()), "out": str(out.absolute()), "int8": int8}
         return Conversion.model_validate(self._converting.ask(request))
@@ -117,7 +123,7 @@ def _request(work: str, model: Path, file: Path, name: str, limits: Limits) -> d
 
 
 class _Child:
-    """Starts when it is asked, answers one request at a time, and ends when it has been idle or has grown."""
+    """One child process. It starts when asked, answers one request at a time, and ends when idle or grown."""
 
     def __init__(self, answer_seconds: float, idle_seconds: float) -> None:
         self._answer_seconds = answer_seconds
@@ -133,7 +139,7 @@ class _Child:
         try:
             with self._turn:
                 reply = self._exchange(request)
-                self._rest()
+                self._stop_now_or_when_idle()
         finally:
             self._places.release()
         if "error" in reply:
@@ -146,10 +152,12 @@ class _Child:
             self._idle_timer.cancel()
         if process:
             process.kill()
+            # Leaving a `Popen`'s block closes its pipes, and waits for it.
             with suppress(OSError), process:
                 pass
 
     def _exchange(self, request: dict[str, Any]) -> Any:
+        """Sends one line of JSON, and reads one back. It starts the child first if need be."""
         if self._process is None or self._process.poll() is not None:
             self.stop()
             # It reads files that anyone may send, and so is given none of the server's secrets.
@@ -172,7 +180,7 @@ class _Child:
         self.stop()
         raise UnavailableError(fault)
 
-    def _rest(self) -> None:
+    def _stop_now_or_when_idle(self) -> None:
         if self._idle_timer:
             self._idle_timer.cancel()
         if not self._idle_seconds or self._has_grown():

@@ -13,11 +13,16 @@ from cnntune.runtime.settings import Settings
 from cnntune.runtime.store import Store, download, remove
 
 _SIZES = ".whole"
-"""Written last, with the size of each file. One that has another size is fetched again."""
+"""The file that marks a copy as whole. It lists each file's size, and one of another size is fetched again."""
+_LOCK_POLL_SECONDS = 0.05
 
 
 class PackCache:
-    """Processes may share one. Each holds a shared lock on the copy it last asked for, which keeps that copy."""
+    """Gives a local folder for each packed set.
+
+    Processes may share the cache. Each holds a shared lock on the copy that it last asked for, which protects that copy
+    from eviction.
+    """
 
     def __init__(self, store: Store, settings: Settings, on_progress: Callable[[], None] = lambda: None) -> None:
         self._store = store
@@ -34,6 +39,7 @@ class PackCache:
             return in_place
         folder = self._root / pack_key.replace("/", "-")
         self._root.mkdir(parents=True, exist_ok=True)
+        # The new lock is taken before the old one is dropped, since both may be on the same copy.
         self._in_use.append(self._lock(folder.with_suffix(".use"), fcntl.LOCK_SH))
         while len(self._in_use) > 1:
             self._in_use.pop(0).close()
@@ -45,13 +51,14 @@ class PackCache:
         return folder
 
     def _lock(self, path: Path, kind: int) -> IO[bytes]:
+        """Waits for the lock, and shows progress meanwhile. Closing the returned file releases it."""
         file = path.open("a+b")
         while True:
             with suppress(BlockingIOError):
                 fcntl.flock(file, kind | fcntl.LOCK_NB)
                 return file
             self._on_progress()
-            time.sleep(0.05)
+            time.sleep(_LOCK_POLL_SECONDS)
 
     def _fetch(self, pack_key: str, folder: Path, only: Sequence[str] | None) -> None:
         targets = {key: folder / key.rpartition("/")[2] for key in self._store.keys(pack_key)}
@@ -71,7 +78,7 @@ class PackCache:
             (folder / _SIZES).write_text(json.dumps({targets[key].name: size for key, size in sizes.items()}))
 
     def _make_room(self, needed: int, keep: Path) -> None:
-        """Least lately used first."""
+        """Evicts copies that no process is using, the least recently used first, until `needed` bytes fit."""
         copies = []
         for folder in filter(Path.is_dir, self._root.iterdir()):
             with suppress(FileNotFoundError):
@@ -92,7 +99,9 @@ def _is_whole(folder: Path) -> bool:
 
 
 def _size(file: Path) -> int | None:
-    return file.stat().st_size if file.exists() else None
+    if not file.exists():
+        return None
+    return file.stat().st_size
 
 
 def _not_in_store(pack_key: str) -> FileNotFoundError:

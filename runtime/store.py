@@ -24,7 +24,7 @@ _SCRATCH_LIFE_SECONDS = 24 * 3600
 
 
 class Store(Protocol):
-    """Failures are OSErrors, and a missing key is a FileNotFoundError."""
+    """Files by key, such as `searches/ID/NAME`. Failures are OSErrors, and a missing key is a FileNotFoundError."""
 
     def local_path(self, key: str) -> Path | None:
         """Where the key can be read in place, if the store is a folder."""
@@ -40,19 +40,22 @@ class Store(Protocol):
     def size(self, key: str) -> int: ...
 
     def keys(self, folder: str) -> list[str]:
-        """Those directly in the folder."""
+        """The keys directly in the folder."""
 
     def delete(self, key: str) -> None:
-        """A file, or a folder with all it holds. A missing one is no error."""
+        """Deletes a file, or a folder with all it holds. A missing one is no error."""
 
     def require_right_to_delete(self) -> None:
-        """Asked before rows are deleted, since nothing would name their files afterwards."""
+        """Raises PermissionError if files cannot be deleted. Call it before deleting the rows that name them."""
 
     @property
-    def scratch_folder(self) -> Path: ...
+    def scratch_folder(self) -> Path:
+        """The local folder in which files are written before `put`."""
 
 
 class FolderStore:
+    """A store in a folder, which may be on a shared disk."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
         self.scratch_folder = root / "scratch"
@@ -61,7 +64,11 @@ class FolderStore:
         return self._root / key
 
     def put(self, key: str, source: Path) -> None:
-        for file in source.iterdir() if source.is_dir() else [source]:
+        files = [source]
+        if source.is_dir():
+            files = list(source.iterdir())
+        # The bytes must be on the disk before the name is, or a power cut could leave an empty file.
+        for file in files:
             with file.open("rb") as written:
                 os.fsync(written.fileno())
         target = self._root / key
@@ -94,6 +101,8 @@ class FolderStore:
 
 
 class RemoteStore:
+    """A store at a URL that fsspec can open, such as S3's."""
+
     def __init__(self, url: str, scratch_folder: Path) -> None:
         from fsspec.core import url_to_fs
 
@@ -162,6 +171,7 @@ def _not_deleted(subject: str) -> PermissionError:
 
 @contextmanager
 def _as_os_error() -> Iterator[None]:
+    """Turns a remote library's own exceptions into the OSErrors that a `Store` promises."""
     try:
         yield
     except OSError:
@@ -172,7 +182,9 @@ def _as_os_error() -> Iterator[None]:
 
 def open_store(settings: Settings) -> Store:
     url = settings.store.removeprefix("file://")
-    return RemoteStore(url, settings.home / "scratch") if "://" in url else FolderStore(Path(url))
+    if "://" in url:
+        return RemoteStore(url, settings.home / "scratch")
+    return FolderStore(Path(url))
 
 
 @contextmanager
@@ -198,7 +210,7 @@ def clear_old_scratch(store: Store) -> None:
 
 @cache
 def _machine() -> str:
-    """Equal for processes that see the same process ids, which two containers on one host do not."""
+    """An id that is equal for processes that see the same process ids. Two containers on one host do not."""
     identity = socket.gethostname()
     with suppress(OSError):
         identity += f"{Path('/proc/self/ns/pid').readlink()}{Path('/proc/sys/kernel/random/boot_id').read_text()}"
@@ -235,10 +247,10 @@ def search_folder(search_id: str) -> str:
 
 
 def attachment_folder(reference: str) -> str:
-    """That of a small file which goes with a spec, such as its corrections. The file in it is `ATTACHMENT`."""
+    """The folder of a small file that goes with a spec, such as its corrections. The file is named `ATTACHMENT`."""
     return f"attachments/{reference.removeprefix('sha256:')}"
 
 
 def review_folder(search_id: str) -> str:
-    """It holds what a user has decided about the search's labels."""
+    """The folder for what a user has decided about the search's labels."""
     return f"reviews/{search_id}"

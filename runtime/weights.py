@@ -26,7 +26,7 @@ _FILE, _CREDIT = "model.safetensors", "credit.json"
 
 
 class MissingWeightsError(SetupError):
-    """They are not on this machine, and cannot be downloaded."""
+    """A backbone's weights are not on this machine, and cannot be downloaded."""
 
 
 def fetch(name: str, folder: Path | None = None) -> Path:
@@ -38,8 +38,11 @@ def fetch(name: str, folder: Path | None = None) -> Path:
     file: Path = own or _from_hub(backbone)
     if _checksum(file) == backbone.sha256:
         return file
-    if not own and _checksum(file := _from_hub(backbone, force_download=True)) == backbone.sha256:
-        return file
+    if not own:
+        # The copy in the hub's cache is damaged.
+        file = Path(_from_hub(backbone, force_download=True))
+        if _checksum(file) == backbone.sha256:
+            return file
     raise SetupError(f"{file} is damaged, or is not the weights of {name}. Replace it with {_url(backbone)}")
 
 
@@ -50,18 +53,23 @@ def check_available(name: str, store: Store, folder: Path | None) -> None:
             _from_hub(CATALOGUE[name], dry_run=True)
     elif not _is_shared(name, store):
         added_weights.credit_of(name, _added_file(name, folder))
-    elif (file := _in_folder(name, folder)) and added_weights.credit_of(name, file) != credit_of(name, store):
-        raise _changed(file)
+    else:
+        file = _in_folder(name, folder)
+        if file and added_weights.credit_of(name, file) != credit_of(name, store):
+            raise _changed(file)
 
 
 def check_unchanged(name: str, kept: Path, folder: Path | None) -> None:
     """Raises SetupError if the operator's file is no longer the copy that was kept of it."""
-    if name not in CATALOGUE and (file := _in_folder(name, folder)) and not filecmp.cmp(file, kept, shallow=False):
+    if name in CATALOGUE:
+        return
+    file = _in_folder(name, folder)
+    if file and not filecmp.cmp(file, kept, shallow=False):
         raise _changed(file)
 
 
 def _from_hub(backbone: Backbone, **options: Any) -> Any:
-    """The hub's own client knows the tokens, proxies and mirrors, takes a lock, and decides when to try again."""
+    """Downloads with the hub's own client, which handles tokens, proxies, mirrors, locks and retries."""
     from huggingface_hub import constants, hf_hub_download
 
     try:
@@ -69,15 +77,21 @@ def _from_hub(backbone: Backbone, **options: Any) -> Any:
     except Exception as error:  # The client passes on the errors of whichever HTTP library it has.
         if is_disk_full(error):
             raise _missing(backbone, f"the disk that holds {constants.HF_HUB_CACHE} is full") from error
+        if constants.HF_HUB_OFFLINE:
+            raise _missing(backbone, "HF_HUB_OFFLINE is set") from error
         cause = error.__cause__ or error
         status = getattr(getattr(cause, "response", None), "status_code", None)
-        reason = f"the hub answers {status}" if status else f"the download failed ({type(cause).__name__})"
-        raise _missing(backbone, "HF_HUB_OFFLINE is set" if constants.HF_HUB_OFFLINE else reason) from error
-    return Path(found) if isinstance(found, str) else found
+        if status:
+            raise _missing(backbone, f"the hub answers {status}") from error
+        raise _missing(backbone, f"the download failed ({type(cause).__name__})") from error
+    if isinstance(found, str):
+        return Path(found)
+    # A dry run gives a description of the file, and no path.
+    return found
 
 
 def credit_of(name: str, store: Store) -> Credit:
-    """Added weights must have been shared."""
+    """The weights' origin and licence. An operator's own weights must already be in the store."""
     if name in CATALOGUE:
         return Credit.model_validate(CATALOGUE[name], from_attributes=True)
     key = f"{_key(name)}/{_CREDIT}"
@@ -110,7 +124,8 @@ def for_worker(settings: Settings, on_progress: Callable[[], None]) -> Callable[
     @cache
     def find(name: str) -> Path:
         store = open_store(settings)
-        (folder := settings.home / "cache").mkdir(parents=True, exist_ok=True)
+        folder = settings.home / "cache"
+        folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / f"{name}.lock")
         while not lock.is_locked:
             with suppress(Timeout):
@@ -125,16 +140,18 @@ def for_worker(settings: Settings, on_progress: Callable[[], None]) -> Callable[
 
 
 def _checked_copy(name: str, store: Store, settings: Settings, on_progress: Callable[[], None]) -> Path:
-    """A damaged copy is fetched from the store again, and a damaged one in the store from where it came."""
+    """A local file of the weights with the right checksum.
+
+    A damaged copy is fetched from the store again, and a damaged file in the store from where it came.
+    """
     key = f"{_key(name)}/{_FILE}"
     share(name, store, settings.weights)
-    checksum = CATALOGUE[name].sha256 if name in CATALOGUE else credit_of(name, store).revision
+    checksum = _expected_checksum(name, store)
     copy = settings.home / "cache" / f"{_key(name)}-{checksum[:12]}.safetensors"
 
-    def sound_copy() -> Path | None:
-        if in_place := store.local_path(key):
-            return in_place if _checksum(in_place) == checksum else None
-        if _checksum(copy) != checksum:
+    def intact_copy() -> Path | None:
+        in_place = store.local_path(key)
+        if not in_place and _checksum(copy) != checksum:
             copy.parent.mkdir(exist_ok=True)
             draft = copy.with_suffix(f".{uuid.uuid4().hex}")
             try:
@@ -142,18 +159,29 @@ def _checked_copy(name: str, store: Store, settings: Settings, on_progress: Call
                 draft.replace(copy)
             finally:
                 draft.unlink(missing_ok=True)
-        return copy if _checksum(copy) == checksum else None
+        file = in_place or copy
+        if _checksum(file) != checksum:
+            return None
+        return file
 
-    if found := sound_copy():
+    if found := intact_copy():
         return found
-    if _checksum(source := fetch(name, settings.weights)) != checksum:
+    source = fetch(name, settings.weights)
+    if _checksum(source) != checksum:
         raise _changed(source)
     with scratch(store) as draft:
         shutil.copyfile(source, draft)
         store.put(key, draft)
-    if found := sound_copy():
+    if found := intact_copy():
         return found
     raise SetupError(f"The store damages the weights of {name}. Check its disk.")
+
+
+def _expected_checksum(name: str, store: Store) -> str:
+    if name in CATALOGUE:
+        backbone: Backbone = CATALOGUE[name]
+        return backbone.sha256
+    return credit_of(name, store).revision
 
 
 def _checksum(file: Path) -> str | None:
@@ -167,7 +195,12 @@ def _is_shared(name: str, store: Store) -> bool:
 
 
 def _in_folder(name: str, folder: Path | None) -> Path | None:
-    return file if folder and (file := folder / f"{name}.safetensors").is_file() else None
+    if folder is None:
+        return None
+    file = folder / f"{name}.safetensors"
+    if not file.is_file():
+        return None
+    return file
 
 
 def _added_file(name: str, folder: Path | None) -> Path:
@@ -186,7 +219,9 @@ def _is_cached(backbone: Backbone) -> bool:
 
 
 def _key(name: str) -> str:
-    return f"weights/{name}-{CATALOGUE[name].sha256[:12] if name in CATALOGUE else 'added'}"
+    if name in CATALOGUE:
+        return f"weights/{name}-{CATALOGUE[name].sha256[:12]}"
+    return f"weights/{name}-added"
 
 
 def _url(backbone: Backbone) -> str:

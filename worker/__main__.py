@@ -1,4 +1,7 @@
-"""A local worker, as `run` and `serve` start it."""
+"""A local worker, as `run` and `serve` start it.
+
+Its arguments are its `Share` as JSON and, if there is a fork server, the descriptor of that server's socket.
+"""
 
 import json
 import os
@@ -13,10 +16,13 @@ from cnntune.worker.supervisor.trainer_process import TrainerProcess
 
 def main() -> None:
     share = Share(**json.loads(sys.argv[1]))
-    fork_server = socket.socket(fileno=int(sys.argv[2])) if sys.argv[2:] else None
+    fork_server = None
+    if len(sys.argv) > 2:
+        fork_server = socket.socket(fileno=int(sys.argv[2]))
     trainer = TrainerProcess(share, os.environ, fork_server)
     when_parent_leaves(lambda: os.kill(os.getpid(), signal.SIGTERM))
 
+    # Imported only now, so that the trainer loads TensorFlow meanwhile.
     from cnntune.runtime.logs import configure_logging
     from cnntune.runtime.settings import Settings
     from cnntune.spec.errors import SetupError

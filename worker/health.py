@@ -10,13 +10,16 @@ from cnntune.spec.errors import CnntuneError
 
 
 def main() -> str | None:
+    """Returns what is wrong, or None, as `sys.exit` takes it."""
     try:
         settings = Settings.load()
         with Database(settings.database).read() as session:
             hosts = {worker.id.rpartition("-")[0] for worker in workers.alive(session, settings.pool, now(session))}
     except CnntuneError as error:
         return str(error)
-    return None if socket.gethostname() in hosts else "No worker of this host holds a lease."
+    if socket.gethostname() not in hosts:
+        return "No worker of this host holds a lease."
+    return None
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ Jobs = Sequence[tuple[int, bool]]
 
 
 class Worker(Protocol):
+    """What a queue gives its jobs to. The supervisor is one."""
+
     id: str
     has_gpu: bool
 
@@ -15,20 +17,22 @@ class Worker(Protocol):
         """Waits until a job can be done. False once the worker is to stop."""
 
     def do(self, job_id: int) -> str | None:
-        """Returns the cause if the job failed."""
+        """Does the job. Returns the cause if it failed."""
 
     def stop(self) -> None:
-        """Safe in a signal handler."""
+        """Asks the worker to stop. It is safe in a signal handler."""
 
 
 class JobQueue(Protocol):
-    """No method raises when the queue is down."""
+    """Carries the ids of jobs to workers. No method raises when the queue is down."""
 
     name: Literal["redis", "database"]
 
-    def push(self, jobs: Jobs) -> None: ...
+    def push(self, jobs: Jobs) -> None:
+        """Queues new jobs."""
 
-    def push_missing(self, jobs: Jobs) -> None: ...
+    def push_missing(self, jobs: Jobs) -> None:
+        """Queues those of the jobs that the queue does not hold, such as after Redis has lost them."""
 
     def serve(self, worker: Worker) -> None:
         """Gives the worker jobs that suit it. Call it again whenever it returns, until the worker is to stop."""

@@ -8,6 +8,8 @@ from cnntune.runtime.queue.contract import Jobs, Worker
 
 
 class DatabaseQueue:
+    """A queue that is only the table of jobs, which idle workers poll."""
+
     name: Literal["redis", "database"] = "database"
 
     def __init__(self, queued: Callable[[], Jobs], poll_seconds: float = 0.05) -> None:
@@ -15,13 +17,18 @@ class DatabaseQueue:
         self._poll_seconds = poll_seconds
 
     def push(self, jobs: Jobs) -> None:
-        """The job's row is its delivery."""
+        """Does nothing, since workers find a job by its row."""
 
     push_missing = push
 
     def serve(self, worker: Worker) -> None:
-        if suitable := [job for job in self._queued() if worker.has_gpu >= job[1]]:
-            worker.do(max(suitable, key=lambda job: job[1])[0])
+        queued = self._queued()
+        suitable = [job_id for job_id, needs_gpu in queued if not needs_gpu]
+        if worker.has_gpu:
+            # Those that need a GPU go first, since other workers cannot take them.
+            suitable = [job_id for job_id, needs_gpu in queued if needs_gpu] + suitable
+        if suitable:
+            worker.do(suitable[0])
         else:
             time.sleep(self._poll_seconds)
 

@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 
 class RedisQueue:
+    """The queue on Redis. While Redis is down, pushes are dropped and workers are served by `fallback`."""
+
     name: Literal["redis", "database"] = "redis"
 
     def __init__(self, settings: Settings, fallback: JobQueue) -> None:
@@ -62,9 +64,10 @@ class RedisQueue:
         if not self.is_reachable():
             self._fallback.serve(worker)
             return
-        queues = [queue for needs_gpu, queue in self._queues.items() if worker.has_gpu >= needs_gpu]
+        queues = [queue for needs_gpu, queue in self._queues.items() if worker.has_gpu or not needs_gpu]
         with self._tolerating_outage():
             RqWorker(worker, queues, self._lease_seconds).serve()
+            # RQ returns quietly after an error, so a worker that was not told to stop has met one.
             if worker.get_ready():
                 raise RedisError("RQ's worker lost its connection, or was refused.")
 

@@ -12,9 +12,9 @@ from rq.job import Job
 from rq.serializers import JSONSerializer
 
 doing: ContextVar[Callable[[int], str | None]] = ContextVar("doing")
-"""How the worker of this process does a job."""
+"""The function by which this process's worker does a job. `RqWorker` sets it."""
 
-# RQ's other fields name callbacks, webhooks, repeats and further jobs.
+# Only these fields of a job are read from Redis. RQ's others name callbacks, webhooks, repeats and further jobs.
 _READ_FIELDS = {b"data", b"origin", b"description", b"status", b"worker_name", b"created_at", b"enqueued_at"}
 _OPTIONS = {"timeout": -1, "result_ttl": 0, "failure_ttl": 3600}
 """A job has no time limit, since the supervisor tells a long one from a hung one. Its result is in SQL."""
@@ -36,7 +36,7 @@ _FUNCTION = f"{run_job.__module__}.{run_job.__name__}"
 
 
 class OwnJob(Job):
-    """Anything in Redis but a plain call of `run_job` counts as no job at all."""
+    """An RQ job that can only be a plain call of `run_job`. Anything else in Redis counts as no job at all."""
 
     def restore(self, raw_data: dict[bytes, bytes]) -> None:
         fields = {name: value for name, value in raw_data.items() if name in _READ_FIELDS}
@@ -55,13 +55,17 @@ class OwnJob(Job):
 
 
 class OwnQueue(Queue):
+    """An RQ queue of `OwnJob`s in JSON, for one pool's GPU jobs or for its others."""
+
     job_class = OwnJob
 
     @classmethod
     def of(cls, pool: str, redis: Redis, *, gpu: bool) -> "OwnQueue":
-        return cls(f"cnntune-{pool}-{'gpu' if gpu else 'any'}", redis, serializer=JSONSerializer)
+        kind = "gpu" if gpu else "any"
+        return cls(f"cnntune-{pool}-{kind}", redis, serializer=JSONSerializer)
 
     def name_of(self, job_id: int) -> str:
+        """The job's id in RQ, such as `cnntune-default-7`. It is the same in both of a pool's queues."""
         return f"{self.name.rpartition('-')[0]}-{job_id}"
 
     def send(self, job_id: int) -> None:
@@ -70,5 +74,5 @@ class OwnQueue(Queue):
 
     @classmethod
     def lmove(cls, connection: Redis, queue_key: str, timeout: int | None) -> Any:
-        """RQ would keep a copy of what it takes, in case the worker dies. The job's row already is one."""
+        """Pops a job. RQ would keep a copy in case the worker dies, but the job's row in SQL already is one."""
         return cls.lpop([queue_key], timeout, connection)

@@ -1,4 +1,8 @@
-"""An RQ worker that runs its jobs in the supervisor's process, so that the trainer stays warm between them."""
+"""An RQ worker that runs its jobs in the supervisor's process, so that the trainer stays warm between them.
+
+This module and `rq_job` override methods that RQ calls on itself. None is private, but a new release could stop
+calling one without any error here. `tests/fleet/test_rq_overrides.py` fails if that happens.
+"""
 
 import logging
 import math
@@ -20,14 +24,16 @@ from cnntune.runtime.queue.rq_job import OwnJob, OwnQueue, doing
 
 SOCKET_SECONDS = 2
 _WAIT_SECONDS = 1
-"""For a job, between two looks at whether to stop."""
+"""How long one wait for a job lasts, before the worker looks at whether it is to stop."""
 _CLEANING_SECONDS = 60
+"""How often RQ removes expired entries from its registries."""
+_BEATS_A_LEASE = 5
 
 log = logging.getLogger(__name__)
 
 
 class RqWorker(SimpleWorker):
-    """Unlike RQ's own, it gives up when Redis does, and it shows life during a job."""
+    """Gives RQ's jobs to a `Worker`. Unlike RQ's own, it returns when Redis fails, and has a heartbeat in a job."""
 
     job_class = OwnJob
     queue_class = OwnQueue
@@ -41,7 +47,7 @@ class RqWorker(SimpleWorker):
         self._ended = threading.Event()
 
     def serve(self) -> None:
-        """Until the worker is to stop, or Redis fails."""
+        """Does jobs until the worker is to stop, or Redis fails."""
         doing.set(self._do)
         try:
             # RQ would log a traceback for each outage.
@@ -54,6 +60,7 @@ class RqWorker(SimpleWorker):
     def dequeue_job_and_maintain_ttl(
         self, timeout: int | None, max_idle_time: int | None = None
     ) -> tuple[Job, Queue] | None:
+        """Waits for a job. RQ's own version would retry a lost connection for ever, and never let the worker stop."""
         self.set_state(WorkerStatus.IDLE)
         while self._fault is None and self._get_ready():
             try:
@@ -78,11 +85,11 @@ class RqWorker(SimpleWorker):
         self.connection.sadd(Queue.redis_queues_keys, *self.queue_keys())
 
     def subscribe(self) -> None:
-        """Heartbeats take the place of RQ's listener for commands: searches are steered through SQL."""
+        """Starts the heartbeat in place of RQ's listener for commands, since searches are steered through SQL."""
         threading.Thread(target=self._beat, name="rq-heartbeat", daemon=True).start()
 
     def check_for_suspension(self, burst: bool) -> None:
-        """`rq suspend` is such a command, and may be meant for another program on the same Redis."""
+        """Ignores `rq suspend`, which may be meant for another program on the same Redis."""
 
     def request_stop(self, signum: int, frame: FrameType | None) -> None:
         self._worker.stop()
@@ -98,14 +105,15 @@ class RqWorker(SimpleWorker):
         return SOCKET_SECONDS
 
     def _beat(self) -> None:
-        while not self._ended.wait(self._lease_seconds / 5):
+        while not self._ended.wait(self._lease_seconds / _BEATS_A_LEASE):
             # RQ refuses a birth with a ValueError if the main thread has just written the worker's key.
             with suppress(RedisError, ValueError):
                 if not self.connection.hexists(self.key, "birth"):
                     # Redis was flushed, or this process was frozen for longer than its lease.
                     self.register_birth()
                     self.set_state(self.get_state())
-                job, executions = self._running, list(self.executions.values())
+                job = self._running
+                executions = list(self.executions.values())
                 if job and executions:
                     self.maintain_heartbeats(job, executions[-1])
                 else:

@@ -1,4 +1,12 @@
-"""The line between a supervisor and its trainer: JSON messages on a socket pair."""
+"""The line between a supervisor and its trainer: JSON messages on a socket pair.
+
+To the trainer     {"job": ID, "search": ID}   do this job
+                   {"leave": SECONDS}          end the job within this time
+To the supervisor  {"ready": DEVICE}           the trainer has loaded
+                   {"cannot": CAUSE}           the trainer cannot load
+                   {"alive": true}             the job is making progress
+                   {"done": FAILURE or null}   the job has ended
+"""
 
 import json
 import os
@@ -13,17 +21,19 @@ _LOG_TAIL_BYTES = 32_000
 
 
 class Channel:
+    """One end of a socket pair, which carries one JSON object in each line."""
+
     def __init__(self, end: socket.socket) -> None:
         self._socket = end
         self._received = b""
 
     def send(self, **message: Any) -> None:
-        """A peer that is gone is noticed by `receive`."""
+        """Sends the keywords as one message. If the peer is gone, that is left for `receive` to notice."""
         with suppress(OSError):
             self._socket.sendall(json.dumps(message).encode() + b"\n")
 
     def receive(self, timeout: float | None) -> Message | None:
-        """None after the timeout. Raises EOFError when the peer is gone."""
+        """The next message, or None after the timeout. Raises EOFError when the peer is gone."""
         while b"\n" not in self._received:
             if not select.select([self._socket], [], [], timeout)[0]:
                 return None

@@ -34,21 +34,29 @@ def main() -> None:
     gc.freeze()
     if _has_threads():
         sys.exit("A library started threads as it was imported, so each trainer loads on its own.")
-    if order := _serve(requests):
-        trainer_main.serve(*order)
+    # From here on, this is either a forked trainer, or the server at its end.
+    if forked := _serve(requests):
+        share, channel = forked
+        trainer_main.serve(share, channel)
 
 
 def _has_threads() -> bool:
-    """A fork keeps their locks without them. The first one here lets OpenBLAS end its own, as it does before each."""
-    if not (child := os.fork()):
+    """Whether other threads run. A forked child would inherit their locks, with no thread to release them."""
+    # OpenBLAS ends its threads before any fork, so a throwaway fork keeps those out of the count.
+    child = os.fork()
+    if child == 0:
         os._exit(0)
     os.waitpid(child, 0)
     return len(list(Path("/proc/self/task").iterdir())) > 1
 
 
 def _serve(requests: socket.socket) -> tuple[Share, Channel] | None:
-    """In each new trainer, it returns what that is to work with."""
+    """Forks a trainer for each request. It returns in each child, with its share and channel.
+
+    In the server itself, it returns None once nobody can ask any more.
+    """
     statuses: dict[int, Channel] = {}
+    # A child's exit writes to `wake`, so that one `select` waits for both requests and exits.
     ended, wake = socket.socketpair()
     wake.setblocking(False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -68,6 +76,7 @@ def _serve(requests: socket.socket) -> tuple[Share, Channel] | None:
             statuses[child] = Channel(socket.socket(fileno=status))
             statuses[child].send(pid=child)
             continue
+        # In the child, which keeps nothing of the server's.
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for inherited in (requests, ended, wake, socket.socket(fileno=status)):

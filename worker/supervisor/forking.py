@@ -19,8 +19,12 @@ TRAINER_VARIABLES = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
 
 @contextmanager
 def fork_server(environment: Mapping[str, str], log: IO[bytes] | None) -> Iterator[socket.socket]:
-    """Gives the socket on which workers ask it for trainers. For Linux: elsewhere, system libraries break in a fork."""
+    """Starts the fork server, and gives the socket on which workers ask it for trainers.
+
+    It is for Linux only: elsewhere, system libraries break in a fork.
+    """
     requests, servers_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    _, without_gpu = confine(Share(1))
     with servers_end:
         process = start_module(
             "cnntune.worker.supervisor.fork_server",
@@ -29,7 +33,7 @@ def fork_server(environment: Mapping[str, str], log: IO[bytes] | None) -> Iterat
             stdout=log,
             stderr=log,
             pass_fds=[servers_end.fileno()],
-            env={**environment, **confine(Share(1))[1], **TRAINER_VARIABLES},
+            env={**environment, **without_gpu, **TRAINER_VARIABLES},
             start_new_session=True,
         )
     with requests:
@@ -41,7 +45,10 @@ def fork_server(environment: Mapping[str, str], log: IO[bytes] | None) -> Iterat
 
 
 class ForkedProcess:
-    """As much of `Popen` as a supervisor needs. Raises OSError if the server is gone."""
+    """A trainer that the fork server makes, with as much of `Popen` as a supervisor needs.
+
+    Creating one raises OSError if the server is gone.
+    """
 
     def __init__(self, requests: socket.socket, share: Share, channel: int, output: int) -> None:
         self.pid: int | None = None

@@ -39,6 +39,7 @@ def main() -> None:
 
 
 def serve(share: Share, channel: Channel) -> None:
+    """Loads the trainer, and does each job that comes over the channel."""
     # Signals that reach the whole process group are the supervisor's to answer.
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop_signal, signal.SIG_IGN)
@@ -49,8 +50,14 @@ def serve(share: Share, channel: Channel) -> None:
     settings = Settings.load()
     configure_logging(settings)
     try:
-        cache, code, weights = settings.home / "cache", settings.code_files(), for_worker(settings, link.show_life)
-        workspace = Workspace(share, cache, code, link.show_life, weights, settings.cache_gb * 1e9)
+        workspace = Workspace(
+            share=share,
+            cache=settings.home / "cache",
+            code=settings.code_files(),
+            show_life=link.show_life,
+            weights=for_worker(settings, link.show_life),
+            cache_bytes=settings.cache_gb * 1e9,
+        )
         trainer = _load(settings, workspace)
         runner = JobRunner(settings, trainer, link)
     except CnntuneError as error:
@@ -64,10 +71,14 @@ def serve(share: Share, channel: Channel) -> None:
         message = jobs.get()
         workspace.code.update(settings.code_files())
         failure = runner.run(message["job"], message["search"])
-        channel.send(done=failure and asdict(failure))
+        if failure:
+            channel.send(done=asdict(failure))
+        else:
+            channel.send(done=None)
 
 
 def _listen(channel: Channel, jobs: SimpleQueue[Message], link: SupervisorLink) -> None:
+    """Reads the supervisor's messages, also during a job. It ends the process once the supervisor is gone."""
     try:
         while message := channel.receive(timeout=None):
             if "leave" in message:
@@ -80,8 +91,10 @@ def _listen(channel: Channel, jobs: SimpleQueue[Message], link: SupervisorLink) 
 
 
 def trainer_class(settings: Settings) -> Callable[[Workspace], Trainer]:
+    """Imports the class that the settings name, which loads TensorFlow."""
     module, _, name = settings.trainer.partition(":")
     hidden = [each for each in _UNUSED_BY_TRAINING if each not in sys.modules]
+    # A None in `sys.modules` makes the import of that module fail.
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         found: Callable[[Workspace], Trainer] = getattr(import_module(module), name)

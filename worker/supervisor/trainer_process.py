@@ -18,8 +18,15 @@ from cnntune.runtime.hardware import Share, confine, memory_kills
 from cnntune.worker.supervisor.channel import Channel, Message, take_output
 from cnntune.worker.supervisor.forking import TRAINER_VARIABLES, ForkedProcess
 
+_RECEIVE_SECONDS = 0.25
+"""The longest wait for a message, and so how soon a supervisor acts on a stop or a hang."""
+_EXIT_SECONDS = 5
+"""How long a trainer that has closed its channel is given to exit, so that its status can be read."""
+
 
 class TrainerProcess:
+    """Starts a trainer, forked if it can be, and holds its channel and the file that takes its output."""
+
     def __init__(self, share: Share, environment: Mapping[str, str], fork_server: socket.socket | None = None) -> None:
         self.fork_server = fork_server
         ours, theirs = socket.socketpair()
@@ -53,15 +60,18 @@ class TrainerProcess:
         return self._process.poll() is None
 
     def receive(self) -> Message | None:
-        """Waits briefly. Raises EOFError once the trainer is dead, even if a child of its own holds the line open."""
+        """The trainer's next message, or None after a short wait.
+
+        Raises EOFError once the trainer is dead, even if a child of its own holds the channel open.
+        """
         alive = self.alive
-        message = self.channel.receive(timeout=0.25)
+        message = self.channel.receive(timeout=_RECEIVE_SECONDS)
         if message is None and not alive:
             raise EOFError
         return message
 
     def private_bytes(self) -> int:
-        """Leaves out the mapped data set, which the kernel can drop at any time."""
+        """The trainer's resident memory without the mapped data set, which the kernel can drop at any time."""
         import psutil
 
         with suppress(psutil.Error):
@@ -71,9 +81,9 @@ class TrainerProcess:
         return 0
 
     def cause_of_death(self) -> tuple[str, bool]:
-        """In words, and whether it was for memory."""
+        """Why the trainer has died, in words, and whether it was for lack of memory."""
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)
+            self._process.wait(_EXIT_SECONDS)
         status = self._process.returncode or 0
         if status == -signal.SIGKILL and memory_kills() > self._memory_kills:
             return "The kernel killed the trainer for using too much memory.", True
@@ -95,7 +105,7 @@ class TrainerProcess:
             self._process.wait(2)
 
     def kill(self) -> str:
-        """Returns its last output."""
+        """Ends the trainer, and returns its last output."""
         self._process.kill()
         self._process.wait()
         self.channel.close()
