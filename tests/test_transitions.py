@@ -210,7 +210,8 @@ def test_a_trial_that_cannot_be_resumed_gets_its_full_length_and_never_gives_way
 
 
 def test_a_worker_that_lacks_the_code_gets_the_other_searches(world):
-    world.submit(priority=1), world.submit("other", max_trials=1)
+    world.submit(priority=1)
+    world.submit("other", max_trials=1)
     busy, lacking = world.start(), world.start()
     jobs.end(world.database, lacking.job_id, JobFailure("No net.py.", blameless=True, kind="code"))
     [barred] = obstacles.barred(world.search(), 0)
@@ -295,7 +296,8 @@ def test_cancel_is_final_and_keeps_the_best(world):
 
 def test_extending_reopens_a_finished_search(world):
     world.submit(max_trials=2)
-    world.train(0.5), world.train(0.6)
+    world.train(0.5)
+    world.train(0.6)
     world.complete()
     with pytest.raises(InputError, match="new total"):
         searches.extend(world.database, "s", Extension(max_trials=1), POOL)
@@ -343,13 +345,17 @@ def test_an_idempotency_key_makes_one_search(world):
 def test_workers_go_by_priority_and_then_evenly(world):
     for _ in range(6):
         world.worker()
-    world.submit("a"), world.submit("b"), world.submit("urgent", priority=1, parallel=2), world.submit("c", priority=-1)
+    world.submit("a")
+    world.submit("b")
+    world.submit("urgent", priority=1, parallel=2)
+    world.submit("c", priority=-1)
     assert world.slots() == ["a", "a", "b", "b", "urgent", "urgent"]
 
 
 def test_a_gpu_search_waits_for_a_gpu_and_blocks_nobody(world):
     world.worker()
-    world.submit("gpu", require_gpu=True, priority=1), world.submit("cpu")
+    world.submit("gpu", require_gpu=True, priority=1)
+    world.submit("cpu")
     assert world.slots() == ["cpu"]
     world.worker(gpu=True)
     assert world.slots() == ["cpu", "gpu"]

@@ -63,6 +63,8 @@ def test_every_image_is_a_stage_that_drops_root(services):
 
 
 class Host:
+    """Runs the file's services on this machine, with loopback addresses and temporary folders in place of theirs."""
+
     def __init__(self, services, folder, cleanup):
         self._services, self._folder, self._cleanup = services, folder, cleanup
         [server, *options], variables = services["postgres"]["command"], services["postgres"]["environment"]
@@ -93,7 +95,9 @@ class Host:
 
     def healthy(self, name):
         kind, *command = self._services[name]["healthcheck"]["test"]
-        return self.run(name, *(["sh", "-c"] if kind == "CMD-SHELL" else []), *command).returncode == 0
+        if kind == "CMD-SHELL":
+            command = ["sh", "-c", *command]
+        return self.run(name, *command).returncode == 0
 
     def _environment(self, name):
         folders = [Path(sys.executable).parent, Path(program("pg_isready")).parent, os.environ["PATH"]]

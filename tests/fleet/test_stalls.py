@@ -18,6 +18,7 @@ pytestmark = pytest.mark.slow
 
 
 def code_on(workers):
+    """Puts a new Python file on just these workers. Returns its name, and each worker's copy."""
     name = f"{secrets.token_hex(4)}.py"
     files = [worker.folder / "cache" / name for worker in workers]
     for file in files:
@@ -26,6 +27,7 @@ def code_on(workers):
 
 
 def under_way(fleet, work):
+    """Waits until a scripted trainer has begun its slow work, and removes the marker of that."""
     for marker in eventually(lambda: list(fleet.folder.glob(f"worker-*/cache/slow-{work}"))):
         marker.unlink()
 
@@ -72,7 +74,8 @@ def test_long_discovery_and_export_that_show_life_are_no_hang(fleet, client):
     for search in [client.submit(spec) for spec in specs]:
         finishes_whole(search)
     assert all(trainer.is_running() for trainer in trainers)
-    under_way(fleet, "discovery"), under_way(fleet, "export")
+    under_way(fleet, "discovery")
+    under_way(fleet, "export")
 
 
 @pytest.mark.parametrize("works", [("discovery", "export"), ("measure",)])

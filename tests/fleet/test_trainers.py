@@ -14,6 +14,7 @@ from tests.servers import eventually
 
 @contextmanager
 def limited(fleet, kind, limit_of):
+    """Lowers one resource limit of every trainer, to what `limit_of` gives for it."""
     trainers = [worker.trainer for worker in fleet.workers]
     before = trainers[0].rlimit(kind)
     for trainer in trainers:

@@ -1,3 +1,5 @@
+"""Makes plans from specs for made-up data sets, with no files."""
+
 from cnntune.spec.defaults.completion import complete_spec
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import DatasetInfo, Scaling
@@ -5,6 +7,7 @@ from cnntune.spec.sections.search import parse_spec
 
 
 def info_of(shape=(28, 28, 1), classes=10, samples=1000, kind=None):
+    """The description of a data set. With no `classes`, it is a regression's."""
     return DatasetInfo(
         kind=kind or ("images" if len(shape) == 3 else "arrays"),
         task="classification" if classes else "regression",
@@ -20,8 +23,10 @@ def info_of(shape=(28, 28, 1), classes=10, samples=1000, kind=None):
 
 def plan_of(layers=None, info=None, **sections):
     info = info or info_of()
-    model = {} if layers is None else {"model": {"layers": layers}}
-    return SearchPlan(complete_spec(parse_spec({"dataset": "data", **model, **sections}), info, seed=1), info)
+    document = {"dataset": "data"}
+    if layers is not None:
+        document["model"] = {"layers": layers}
+    return SearchPlan(complete_spec(parse_spec(document | sections), info, seed=1), info)
 
 
 def values_of(plan, name):

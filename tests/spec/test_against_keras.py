@@ -16,8 +16,14 @@ penalties = st.sampled_from(["l2", {"l1": 1e-4}, {"type": "L1L2"}])
 
 
 def arguments_of(name):
+    """A strategy for one layer of this type, as a spec would write it."""
     rank = LAYERS[name].rank or 1
     extent = small | st.lists(small, min_size=rank, max_size=rank)
+    padding = st.sampled_from(["valid", "same"])
+    if name == "ZeroPadding1D":
+        padding = small
+    elif name == "ZeroPadding2D":
+        padding = extent
     ways = {
         **dict.fromkeys(("filters", "units", "depth_multiplier", "height", "width"), small),
         **dict.fromkeys(("kernel_size", "pool_size"), extent),
@@ -28,23 +34,22 @@ def arguments_of(name):
         "dilation_rate": st.integers(1, 2),
         "groups": st.integers(1, 2),
         "activation": st.sampled_from(["relu", "gelu", "swish", "tanh"]),
-        "padding": extent
-        if "Zero" in name and rank == 2
-        else small
-        if "Zero" in name
-        else st.sampled_from(["valid", "same"]),
+        "padding": padding,
         "shared_axes": st.just([1]),
         "target_shape": st.just([-1, 1]),
     }
     fields = LAYERS[name].model_fields
     needed = {key for key, field in fields.items() if field.is_required() or key in ("mean", "variance")}
-    needed |= {"groups"} if name == "GroupNormalization" else set()
-    ways |= {"scale": st.just(0.5)} if name == "Rescaling" else {}
+    if name == "GroupNormalization":
+        needed.add("groups")
+    if name == "Rescaling":
+        ways["scale"] = st.just(0.5)
     optional = {key: ways[key] for key in fields if key in ways and key not in needed}
     return st.fixed_dictionaries({"type": st.just(name), **{key: ways[key] for key in needed}}, optional=optional)
 
 
 def check(layers, shape):
+    """Asserts that Keras finds the same shapes, weights and FLOPs as the blueprint has."""
     try:
         blueprint = plan_of(layers, info_of(shape)).blueprint({})
     except ImpossiblePointError:
