@@ -82,7 +82,10 @@ def test_the_plain_keras_file_takes_raw_pixels_and_gives_the_score(trainer, ten_
         assert -np.log(chances[np.arange(len(y)), y]).mean() == pytest.approx(metrics[f"{prefix}loss"], abs=2e-3)
     assert test.score > 0.75
     assert model.count_params() == assignment.plan.blueprint({}).parameter_count
-    assert sum(array.size for array in result.weights.values()) < 0.9 * model.count_params()
+    # Frozen blocks are never stored. Live ones are stored both folded, for the export, and unfolded, to train on from.
+    for is_unfolded in (False, True):
+        stored = [array.size for name, array in result.weights.items() if ("_unfolded" in name) == is_unfolded]
+        assert sum(stored) < 0.9 * model.count_params()
 
 
 def test_fine_tuning_starts_from_the_solved_head_and_resumes_exactly(trainer, ten_digits):
@@ -152,7 +155,9 @@ def test_live_batch_normalisation_resumes_exactly_and_learns_at_a_high_rate(trai
 def test_a_cut_cache_of_features_does_not_change_the_score(trainer, ten_digits):
     assignment = pretrained(ten_digits, SMALL | {"resolution": 48})
     before = train(trainer, assignment).curve[0]
-    for file in (trainer._workspace.cache / "features").iterdir():
+    files = list((trainer._workspace.cache / "features").glob("*.rows"))
+    assert files
+    for file in files:
         os.truncate(file, file.stat().st_size // 2)
     assert train(trainer, assignment).curve[0] == pytest.approx(before, abs=1e-4)
 

@@ -17,6 +17,7 @@ from cnntune.models.database import Database
 from cnntune.worker.jobs.delivery.origins import origins
 from tests.scripted import scripted_spec
 from tests.servers import CNNTUNE, environment
+from tests.spec.plans import plan_of
 from tests.world import World
 
 NET = [
@@ -59,7 +60,7 @@ def test_a_larger_model_has_to_earn_its_size(world, prefers, samples, target, le
     world.report(world.start(size=30_000_000), 1, 0.9 + lead, 0.3)
     assert world.search().best.number == number
     with world.database.read() as session:
-        told = list(origins(session, world.search(), world.trial(number)))
+        told = list(origins(session, world.search(), plan_of([]), world.trial(number)))
     assert ["Trial 2 scored 0.904" in sentence for sentence in told] == [True] * (number == 1)
 
 
