@@ -29,17 +29,24 @@ class Problem:
     maximize: bool
     seed: int
     estimate: Callable[[Params], Estimate | None]
-    """None for a point that must never start: its shapes are impossible, or it is over a limit.
+    """Gives a point's size and length, or None if it is infeasible: its shapes are impossible, or it is over a limit.
 
     Cached. A new point costs about 0.3 ms, or a Keras build of 50 ms or more where `costly_estimates` is set.
     """
     costly_estimates: bool = False
     glance: Glance | None = None
-    """What a start up to epoch 0 does, where that is offered."""
+    """The low-fidelity trial that a start up to epoch 0 runs. None where the search offers no glances."""
+
+    @property
+    def sign(self) -> int:
+        """The factor that turns a score into a merit, for which more is always better."""
+        return 1 if self.maximize else -1
 
 
 @dataclass(frozen=True)
 class TrialSnapshot:
+    """What a policy sees of one trial."""
+
     number: int
     params: Params
     state: TrialState
@@ -50,15 +57,19 @@ class TrialSnapshot:
     setup_seconds: float
     """Building and tracing, over all attempts."""
     until_epoch: int
+    """The epoch at which it pauses or ends next."""
     note: Json = field(default_factory=dict)
+    """What the policy stored with the trial when it last started or resumed it."""
     inference_ms: float = 0.0
-    """For one sample, where that has been measured."""
+    """The time to predict one sample. 0 where that has not been measured."""
     mixed_precision: bool = False
     glance: GlanceScore | None = None
 
 
 @dataclass(frozen=True)
 class Situation:
+    """The state of a search at one decision."""
+
     trials: Sequence[TrialSnapshot]
     """By number, from 1. Some may be the user's own starting points, which no policy chose."""
     trials_left: int | None
@@ -68,7 +79,10 @@ class Situation:
     earlier: Sequence[TrialSnapshot] = ()
     """Trials of an earlier search at points of this space: to learn from, never to resume."""
     salt: int = 0
-    """Mix it into random draws. It is 0 until a decision is refused, and then differs from worker to worker."""
+    """0, or a random number if this worker's last decision was refused because another worker made the same one.
+
+    A policy mixes the salt into its draws, so that workers that collided choose differently the next time.
+    """
 
 
 @dataclass(frozen=True)
@@ -83,12 +97,19 @@ class Finish:
     reason: StopReason
 
 
+Action = Start | Resume | Wait | Finish
+
+
 @dataclass(frozen=True)
 class Decision:
-    action: Start | Resume | Wait | Finish
+    """A policy's answer: what the free worker does next."""
+
+    action: Action
     drop: Sequence[int] = ()
     """Paused trials that will never be resumed: they become `stopped`, and their checkpoints are deleted."""
 
 
 class Policy(Protocol):
+    """A search algorithm. It may cache between decisions, but a new instance must decide as a kept one does."""
+
     def decide(self, situation: Situation) -> Decision: ...

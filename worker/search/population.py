@@ -1,7 +1,8 @@
 """`pbt`: population-based training (Jaderberg et al., 2017), in which no worker waits for a generation.
 
-Trials pause several times in their length. One that is then among the worst is dropped for a child of one of the best:
-a new trial that goes on from that parent's checkpoint, with slightly other values.
+A population begins with random trials, its founders. Trials pause several times in their length. One that is then among
+the worst is dropped for a child of one of the best: a new trial that goes on from that parent's checkpoint (exploit),
+with slightly other values (explore).
 """
 
 import math
@@ -11,54 +12,64 @@ from random import Random
 from cnntune.spec.base import Params
 from cnntune.spec.language.space import Parameter
 from cnntune.spec.states import TrialState
-from cnntune.worker.search.points import Points, seeded
+from cnntune.worker.search.points import Points, perturb, seeded
 from cnntune.worker.search.policy import Decision, Problem, Resume, Situation, Start, TrialSnapshot
 from cnntune.worker.search.trials import full_length, may_start, pause_at, wait_or_finish
 
 _ROUNDS = 5
+"""Into how many parts pauses cut a trial's length."""
 _REPLACED_SHARE = 0.25
-"""Of the trials at each pause: the worst so many are dropped, and the best so many are parents."""
-_FEWEST_FOUNDERS, _USUAL_FOUNDERS = 4, 8
+"""At each pause, this share of the trials counts as the worst, and an equal share as the best."""
+_FEWEST_FOUNDERS = 4
+"""With fewer, the worst quarter would be empty."""
+_USUAL_FOUNDERS = 8
 _STEP = 0.12
 """How far a child's value typically moves, as a share of its range."""
-_ATTEMPTS = 30
+_MOST_VARIATIONS = 30
+"""How many variations of one parent are drawn in search of an open point."""
 _INHERITED_EPOCHS = "inherited_epochs"
-"""The key of a child's note."""
+"""The key of a child's note. A trial without it is a founder."""
 
 
 class PopulationPolicy:
+    """Fills a population with founders, and then resumes or replaces each trial as it pauses."""
+
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._points = problem, Points(problem)
+        self._problem = problem
+        self._points = Points(problem)
 
     def decide(self, situation: Situation) -> Decision:
         self._points.update(situation)
         random = seeded(self._problem, situation)
         paused = [trial for trial in situation.trials if trial.state is TrialState.PAUSED]
         founders = sum(_INHERITED_EPOCHS not in trial.note for trial in situation.trials)
+        lacks_founders = founders % _population_size(situation) > 0
         # Workers that find nothing to go on with begin another population.
-        is_founding = not paused or founders % _population_size(situation)
-        if is_founding and may_start(situation) and (params := self._points.draw(random)) is not None:
-            return Decision(Start(params, self._next_pause(params, 0)))
+        if (lacks_founders or not paused) and may_start(situation):
+            founder = self._points.draw(random)
+            if founder is not None:
+                return Decision(Start(founder, self._next_pause(founder, 0)))
         if not paused:
             return Decision(wait_or_finish(situation))
-        # The least advanced go first, and the worst of those, so that their betters are still there to inherit from.
-        trial = min(paused, key=lambda each: (self._progress(each), self._score(each, len(each.curve))))
+        # Of the least advanced trials the worst goes first, so that better ones are still paused and can be parents.
+        trial = min(paused, key=lambda each: (self._progress(each), self._merit_at(each, len(each.curve))))
         if may_start(situation) and (child := self._child_in_place_of(trial, situation, random)):
             return Decision(child, drop=[trial.number])
         return Decision(Resume(trial.number, self._next_pause(trial.params, len(trial.curve))))
 
     def _child_in_place_of(self, trial: TrialSnapshot, situation: Situation, random: Random) -> Start | None:
+        """A child of one of the best trials, if `trial` is among the worst at its epoch."""
         epoch = len(trial.curve)
-        # A child's inherited epochs would count its parent twice.
-        peers = [each for each in situation.trials if len(each.curve) >= epoch > each.note.get(_INHERITED_EPOCHS, 0)]
-        peers = sorted((each for each in peers if not each.state.broken), key=lambda each: self._score(each, epoch))
+        peers = [each for each in situation.trials if _trained_epoch_itself(each, epoch) and not each.state.broken]
+        peers.sort(key=lambda each: self._merit_at(each, epoch))
         count = int(_REPLACED_SHARE * len(peers))
         if trial not in peers[:count]:
             return None
         parents = [each for each in peers[-count:] if each.state is TrialState.PAUSED]
         for parent in random.sample(parents, len(parents)):
-            children = (each for each in self._variations(parent.params, random) if self._fits(each, parent.params))
-            if (params := self._points.first_open(children)) is not None:
+            variations = self._variations(parent.params, random)
+            params = self._points.first_open(each for each in variations if self._can_inherit(each, parent.params))
+            if params is not None:
                 note = {_INHERITED_EPOCHS: len(parent.curve)}
                 return Start(params, self._next_pause(params, len(parent.curve)), note, parent.number)
         return None
@@ -68,42 +79,52 @@ class PopulationPolicy:
             if parameter.name not in params:
                 return parameter.from_unit(0.5)
             value = params[parameter.name]
-            if not _is_amount(value):
+            if not _may_vary(value):
                 return value
-            step = random.gauss(0, max(_STEP, 1 / parameter.count if parameter.count else 0))
-            moved = parameter.from_unit(min(max(parameter.to_unit(value) + step, 0), 1))
-            return moved if _is_amount(moved) else value
+            moved = perturb(parameter, value, random, _STEP)
+            if not _may_vary(moved):
+                return value
+            return moved
 
-        return (self._problem.space.point(vary) for _ in range(_ATTEMPTS))
+        return (self._problem.space.point(vary) for _ in range(_MOST_VARIATIONS))
 
-    def _fits(self, child: Params, parent: Params) -> bool:
-        """Whether the parent's checkpoint is one of the child's model."""
-        own, parents = self._problem.estimate(child), self._problem.estimate(parent)
-        return child.keys() == parent.keys() and own == parents
+    def _can_inherit(self, child: Params, parent: Params) -> bool:
+        """Whether the child's model has the shapes and the length of the parent's, and so can load its checkpoint."""
+        estimate = self._problem.estimate
+        return estimate(child) == estimate(parent) and child.keys() == parent.keys()
 
     def _next_pause(self, params: Params, epoch: int) -> int:
         length = full_length(self._problem, params)
         interval = math.ceil(length / _ROUNDS)
-        return pause_at(self._problem, params, min((epoch // interval + 1) * interval, length))
+        end_of_round = (epoch // interval + 1) * interval
+        return pause_at(self._problem, params, min(end_of_round, length))
 
     def _progress(self, trial: TrialSnapshot) -> float:
         return len(trial.curve) / full_length(self._problem, trial.params)
 
-    def _score(self, trial: TrialSnapshot, epoch: int) -> float:
-        """At that very epoch, since it is the last weights that a child inherits. More is better."""
+    def _merit_at(self, trial: TrialSnapshot, epoch: int) -> float:
+        """The signed score at that very epoch, and not the best so far: a child inherits the last weights."""
         if not epoch:
             return -math.inf
-        return trial.curve[epoch - 1] if self._problem.maximize else -trial.curve[epoch - 1]
+        return self._problem.sign * trial.curve[epoch - 1]
 
 
 def _population_size(situation: Situation) -> int:
-    """A population has about as many children as founders."""
+    """How many founders a population has."""
     size = max(_USUAL_FOUNDERS, 2 * situation.workers)
     if situation.trials_left is None:
         return size
-    return max(min(size, (len(situation.trials) + situation.trials_left) // 2), _FEWEST_FOUNDERS)
+    # Half of a trial budget is left for children.
+    budget = len(situation.trials) + situation.trials_left
+    return max(min(size, budget // 2), _FEWEST_FOUNDERS)
 
 
-def _is_amount(value: object) -> bool:
+def _trained_epoch_itself(trial: TrialSnapshot, epoch: int) -> bool:
+    """False for an epoch that a child inherited: its score there is the parent's, which would be counted twice."""
+    inherited: int = trial.note.get(_INHERITED_EPOCHS, 0)
+    return inherited < epoch <= len(trial.curve)
+
+
+def _may_vary(value: object) -> bool:
     """Whole numbers give a model its shape, and at 0 a layer or an optimizer's state may be missing altogether."""
     return isinstance(value, float) and value != 0

@@ -1,19 +1,21 @@
 """`random`: KerasTuner's random oracle."""
 
-from keras_tuner.oracles import RandomSearchOracle
-
-from cnntune.worker.search.oracles import OBJECTIVE, cursor, restore_draws, to_params, unit_space
+from cnntune.worker.search.oracles import CURSOR, cursor, random_oracle, restore_draws, to_params
 from cnntune.worker.search.points import seeded
 from cnntune.worker.search.policy import Situation, Start
 from cnntune.worker.search.trials import FullLengthPolicy
 
 
 class RandomPolicy(FullLengthPolicy):
+    """Draws each point uniformly from those that are open."""
+
     def propose(self, situation: Situation) -> Start | None:
         space = self.problem.space
-        oracle = RandomSearchOracle(OBJECTIVE, seed=1, hyperparameters=unit_space(space))
+        oracle = random_oracle(space)
         restore_draws(oracle, self.problem, situation, self.points)
         positions = oracle.populate_space("next")["values"]
-        # The oracle gives up while open points remain.
-        params = to_params(space, positions) if positions else self.points.draw(seeded(self.problem, situation))
-        return self.start(params, cursor=cursor(oracle))
+        note = {CURSOR: cursor(oracle)}
+        if positions:
+            return self.start(to_params(space, positions), **note)
+        # The oracle gives up after a few draws, even while open points remain.
+        return self.start(self.points.draw(seeded(self.problem, situation)), **note)

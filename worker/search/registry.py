@@ -19,13 +19,9 @@ _POLICIES = {
 
 
 def policy_for(plan: SearchPlan, problem: Problem) -> Policy:
+    """The policy of a search. `auto` has two: one for learning curves, and one for solved heads on backbones."""
     # Where every point is trained epoch by epoch, dropping poor ones early gains more than knowing backbones does.
-    if (
-        plan.spec.search.algorithm == "auto"
-        and isinstance(plan.source, Backbones)
-        and plan.source.compiled.may_be_solved
-        and not plan.spec.has_pipeline
-    ):
+    if plan.spec.search.algorithm == "auto" and _has_solved_heads(plan):
         from cnntune.worker.search.pretrained.policy import PretrainedPolicy
 
         return PretrainedPolicy(problem, plan)
@@ -33,6 +29,12 @@ def policy_for(plan: SearchPlan, problem: Problem) -> Policy:
 
 
 def make_policy(algorithm: str, problem: Problem) -> Policy:
+    """The policy with this name, for any space."""
     module, name = _POLICIES[algorithm]
     policy: Policy = getattr(import_module(f"cnntune.worker.search.{module}"), name)(problem)
     return policy
+
+
+def _has_solved_heads(plan: SearchPlan) -> bool:
+    """Whether some points are fitted in closed form, on a backbone's cached features."""
+    return isinstance(plan.source, Backbones) and plan.source.compiled.may_be_solved and not plan.spec.has_pipeline

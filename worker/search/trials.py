@@ -10,25 +10,31 @@ from cnntune.worker.search.policy import Decision, Finish, Problem, Resume, Situ
 
 
 def merit(problem: Problem, trial: TrialSnapshot, epochs: int | None = None) -> float:
-    """The trial's score within `epochs`, signed so that more is better. Minus infinity where it has none."""
+    """The trial's best score in its first `epochs`, signed so that more is better. Minus infinity where it has none."""
     curve = trial.curve[:epochs]
     if trial.state.broken or not curve:
         return -math.inf
-    return max(curve) if problem.maximize else -min(curve)
+    if problem.maximize:
+        return max(curve)
+    return -min(curve)
 
 
 def full_length(problem: Problem, params: Params) -> int:
+    """The epochs after which a trial at this point is completed."""
     estimate = problem.estimate(params)
     return estimate.epochs if estimate else 1
 
 
 def pause_at(problem: Problem, params: Params, epoch: int) -> int:
-    """`epoch`, or the full length for a point that cannot be resumed."""
+    """Where a trial should pause: at `epoch`, or at its full length if it cannot be resumed."""
     estimate = problem.estimate(params)
-    return estimate.epochs if estimate and not estimate.resumable else epoch
+    if estimate and not estimate.resumable:
+        return estimate.epochs
+    return epoch
 
 
 def may_start(situation: Situation) -> bool:
+    """Whether the trial budget allows another point."""
     return situation.trials_left is None or situation.trials_left > 0
 
 
@@ -36,11 +42,13 @@ def wait_or_finish(situation: Situation) -> Wait | Finish:
     """The action when there is nothing to start or resume."""
     if any(trial.state.pending for trial in situation.trials):
         return Wait()
-    return Finish(StopReason.EXHAUSTED if may_start(situation) else StopReason.MAX_TRIALS)
+    if may_start(situation):
+        return Finish(StopReason.EXHAUSTED)
+    return Finish(StopReason.MAX_TRIALS)
 
 
 class FullLengthPolicy(ABC):
-    """Trains every trial to its end, so that it only has points to choose."""
+    """The base of policies that train every trial to its end. A subclass only chooses points, in `propose`."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -51,7 +59,9 @@ class FullLengthPolicy(ABC):
         for trial in situation.trials:
             if trial.state is TrialState.PAUSED:
                 return Decision(Resume(trial.number, full_length(self.problem, trial.params)))
-        start = self.propose(situation) if may_start(situation) else None
+        start = None
+        if may_start(situation):
+            start = self.propose(situation)
         return Decision(start or wait_or_finish(situation))
 
     @abstractmethod
@@ -59,4 +69,7 @@ class FullLengthPolicy(ABC):
         """The next trial, or None when the space is exhausted."""
 
     def start(self, params: Params | None, **note: object) -> Start | None:
-        return None if params is None else Start(params, full_length(self.problem, params), note)
+        """The action that trains `params` in full, or None if no point was found."""
+        if params is None:
+            return None
+        return Start(params, full_length(self.problem, params), note)
