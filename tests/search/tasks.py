@@ -21,13 +21,14 @@ SPACE = (
 
 
 def quality(params):
+    """The score that a point's curve tends to: 0.9 at a learning rate of 0.001 and a width of 64."""
     rate, width = params.get("learning_rate", 1e-3), params.get("width", 64)
     return 0.9 - 0.04 * math.log10(rate / 1e-3) ** 2 - 0.05 * math.log2(width / 64) ** 2
 
 
 @dataclass
 class Task:
-    """Each function takes a point."""
+    """A made-up problem. Each field that is a function takes a point, and says what training it gives."""
 
     parameters: tuple = SPACE
     seed: int = 0
@@ -47,27 +48,34 @@ class Task:
         )
 
     def estimate(self, params):
+        if not self.feasible(params):
+            return None
         size = 1000 * params.get("width", 64)
-        return (
-            Estimate(self.length(params), size, size, 32, resumable=self.resumable) if self.feasible(params) else None
-        )
+        return Estimate(self.length(params), size, size, 32, resumable=self.resumable)
 
     def run(self, params):
         state, epochs = self.ending(params)
-        epochs = self.length(params) if epochs is None else epochs
-        curve = [self.score(params, epoch + 1) * (1 if self.maximize else -1) for epoch in range(epochs)]
-        seconds, glance = self.seconds(params), self.glance
-        seen = glance and GlanceScore(score=self.score(params, glance.worth), seconds=glance.cost * seconds)
-        return Run(curve, [seconds] * (epochs + state.broken), state, 0.5, 0.05, seen)
+        if epochs is None:
+            epochs = self.length(params)
+        curve = [self.problem.sign * self.score(params, epoch + 1) for epoch in range(epochs)]
+        seconds = self.seconds(params)
+        epoch_seconds = [seconds] * epochs
+        if state.broken:
+            epoch_seconds.append(seconds)
+        glance = None
+        if self.glance:
+            glance = GlanceScore(score=self.score(params, self.glance.fidelity), seconds=self.glance.cost * seconds)
+        return Run(curve, epoch_seconds, state, setup_seconds=0.5, resume_seconds=0.05, glance=glance)
 
 
 def search(algorithm, task=None, **settings):
+    """Runs a whole search, and gives its `Simulation`."""
     task = task or Task()
     return Simulation(make_policy(algorithm, task.problem), task, **settings).run()
 
 
 def winner(simulation):
-    sign = 1 if simulation.task.maximize else -1
+    sign = simulation.task.problem.sign
     scored = [trial for trial in simulation.trials if trial.curve and not trial.state.broken]
     return max(scored, key=lambda trial: max(sign * score for score in trial.curve))
 

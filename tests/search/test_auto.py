@@ -8,7 +8,8 @@ import pytest
 from cnntune.spec.language.space import Range
 from cnntune.spec.states import TrialState
 from cnntune.worker.search.auto.encoding import SIZES, PointEncoder
-from cnntune.worker.search.auto.gaussian_process import GaussianProcess, Observations, Prior
+from cnntune.worker.search.auto.gaussian_process import GaussianProcess, Observations
+from cnntune.worker.search.auto.prior import Prior
 from cnntune.worker.search.policy import Situation, TrialSnapshot
 from cnntune.worker.search.registry import make_policy
 from tests.search.tasks import SPACE, Task, points, quality, search, winner
@@ -49,10 +50,12 @@ def test_finds_slow_starters_where_early_epochs_mislead():
 
 
 def test_avoids_sizes_that_ran_out_of_memory():
-    task = Task(
-        ending=lambda params: (TrialState.OUT_OF_MEMORY, 0) if params["width"] > 40 else (TrialState.COMPLETED, 9)
-    )
-    trials = search("auto", task, max_trials=25).trials
+    def ending(params):
+        if params["width"] > 40:
+            return TrialState.OUT_OF_MEMORY, 0
+        return TrialState.COMPLETED, 9
+
+    trials = search("auto", Task(ending=ending), max_trials=25).trials
     too_large = [trial.params["width"] for trial in trials if trial.state.broken]
     assert too_large
     assert too_large == sorted(set(too_large), reverse=True)
@@ -64,14 +67,14 @@ def test_one_huge_loss_does_not_hide_the_other_scores():
 
 
 def test_scouts_keep_away_from_networks_that_see_little():
-    def narrow_scouts(view):
+    def narrow_scouts(share):
         count = 0
         for seed in range(5):
             task = Task(seed=seed)
             sized = task.problem.estimate
 
             def estimate(params, sized=sized):
-                return replace(sized(params), receptive_share=1 if params["head"] == "flat" else view)
+                return replace(sized(params), receptive_share=1 if params["head"] == "flat" else share)
 
             task.problem = replace(task.problem, estimate=estimate)
             count += sum(params["head"] != "flat" for params in points(search("auto", task, max_trials=4)))
@@ -86,10 +89,10 @@ def test_spreads_pending_trials():
 
 
 def test_rough_rows_agree_with_exact_ones():
-    features = PointEncoder(Task().problem)
+    encoder = PointEncoder(Task().problem)
     positions = np.random.default_rng(0).random((100, len(SPACE)))
-    exact = features.rows([features.point(position) for position in positions])
-    assert features.rough_rows(positions, exact)[:, :-SIZES] == pytest.approx(exact[:, :-SIZES], abs=1e-5)
+    exact = encoder.rows([encoder.point(position) for position in positions])
+    assert encoder.rough_rows(positions, exact)[:, :-SIZES] == pytest.approx(exact[:, :-SIZES], abs=1e-5)
 
 
 def test_the_gradient_is_that_of_the_likelihood():
@@ -97,14 +100,14 @@ def test_the_gradient_is_that_of_the_likelihood():
     observations = Observations(random.normal(0, 0.4, (6, 2 + SIZES)), random.integers(6, size=15), random.random(15))
     scores = random.normal(size=15)
 
-    def likelihood(settings):
-        process = GaussianProcess(prior, settings, observations, scores)
-        inverse, weights = process._inverse, process._weights
-        return (np.linalg.slogdet(inverse)[1] - weights @ np.linalg.solve(inverse, weights)) / 2
+    def likelihood(theta):
+        process = GaussianProcess(prior, theta, observations, scores)
+        inverse, alpha = process._inverse, process._alpha
+        return (np.linalg.slogdet(inverse)[1] - alpha @ np.linalg.solve(inverse, alpha)) / 2
 
-    steps = 1e-5 * np.eye(len(prior.settings))
-    numeric = [(likelihood(prior.settings + step) - likelihood(prior.settings - step)) / 2e-5 for step in steps]
-    assert GaussianProcess(prior, prior.settings, observations, scores).gradient() == pytest.approx(numeric, abs=1e-4)
+    steps = 1e-5 * np.eye(len(prior.theta))
+    numeric = [(likelihood(prior.theta + step) - likelihood(prior.theta - step)) / 2e-5 for step in steps]
+    assert GaussianProcess(prior, prior.theta, observations, scores).gradient() == pytest.approx(numeric, abs=1e-4)
 
 
 def test_ignores_earlier_trials_that_are_now_over_a_limit():

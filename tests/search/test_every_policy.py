@@ -196,11 +196,13 @@ def test_learns_from_an_earlier_search(algorithm, maximize):
 
 @learners
 def test_steers_away_from_divergence(algorithm):
+    def ending(params):
+        if params["learning_rate"] > 1:
+            return TrialState.DIVERGED, 0
+        return TrialState.COMPLETED, 9
+
     parameters = Range(name="learning_rate", min=1e-3, max=1e6, log=True), SPACE[1]
-    task = Task(
-        parameters, ending=lambda p: (TrialState.DIVERGED, 0) if p["learning_rate"] > 1 else (TrialState.COMPLETED, 9)
-    )
-    result = search(algorithm, task, max_trials=30)
+    result = search(algorithm, Task(parameters, ending=ending), max_trials=30)
     # Two in three random points diverge.
     assert sum(trial.state.broken for trial in result.trials[-10:]) <= 3
 

@@ -18,7 +18,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.parametrize("algorithm", ALGORITHMS)
 
 def world_of(algorithm, backbone=None, **settings):
     """With no `backbone`, the default space for photos."""
-    sections = {"search": {"algorithm": algorithm}} | ({"model": {"backbone": backbone}} if backbone else {})
+    sections = {"search": {"algorithm": algorithm}}
+    if backbone:
+        sections["model"] = {"backbone": backbone}
     return World(**{"minutes": None, "sections": sections} | settings)
 
 

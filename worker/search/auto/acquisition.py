@@ -1,174 +1,196 @@
-"""What the trials so far say about any further training."""
+"""The acquisition function: how much it is worth to train each candidate next, and up to which epoch.
 
-from collections.abc import Sequence
+A candidate is a new point or a paused trial. Scores are on the surrogate's warped scale.
+
+c  candidates        l  the lengths of the next look that are weighed for each
+done       c      the epochs that it has had
+end        c      the last epoch that it can reach: its full length, or less if the time runs out
+looks      c x l  the epoch at which the look would end. Below 1, the look is a glance
+threshold         the incumbent (the best score so far), plus a margin
+
+cost of the look = setup + (looks - done) * seconds an epoch
+cost of the rest = resuming + (end - looks) * seconds an epoch
+rate             = the highest, over the looks, of the expected improvement of the score at `end` over the threshold,
+                   per expected second. `improvement.py` computes it from the surrogate's forecast and these costs
+
+A new point's setup includes a price for using up the trial budget, and its rate is lowered by its risk of breaking.
+Scouts have a rate of their own, since there are no scores to improve on yet.
+"""
+
 from dataclasses import dataclass
 
 import numpy as np
 
 from cnntune.spec.glances import Glance
-from cnntune.spec.states import TrialState
 from cnntune.worker.search.auto.costs import Costs
 from cnntune.worker.search.auto.encoding import SIZES, PointEncoder
-from cnntune.worker.search.auto.gain import gain_rates
-from cnntune.worker.search.auto.gaussian_process import GaussianProcess, Observations, Prior
+from cnntune.worker.search.auto.gaussian_process import UNOBSERVED
+from cnntune.worker.search.auto.history import History
+from cnntune.worker.search.auto.improvement import improvement_per_second
+from cnntune.worker.search.auto.prior import Prior
 from cnntune.worker.search.auto.risks import Risks
-from cnntune.worker.search.auto.surrogate_data import gather, progress
-from cnntune.worker.search.policy import Json, Problem, Situation, TrialSnapshot
-from cnntune.worker.search.trials import merit
+from cnntune.worker.search.auto.surrogate import Surrogate
+from cnntune.worker.search.auto.surrogate_data import progress
+from cnntune.worker.search.policy import Problem, Situation
 
-# A look is a stretch of epochs after which a trial is judged again: multiples of a first unit, or of the epochs done.
+# Short looks drop poor points sooner. Long ones pay less for pausing, and are misled less by early epochs.
 _FIRST_LOOKS = np.array([1, 2, 5])
-_LATER_LOOKS = np.array([1.4, 2, 4])
+"""Where a new point's look may end, in units of a thirtieth of its length, but of 1 to 4 epochs."""
 _UNITS_A_TRIAL = 30
 _LONGEST_UNIT = 4
-# How a scout weighs the prior, its distance from the others, and any cost above the cheapest twelfth's.
-_TRUST = 1.5
-_APART = 2.5
-_THRIFT = 1.8
-_CHEAP = 0.08
-# A gain counts from this far above the best score, in standard deviations of the scores.
+_LATER_LOOKS = np.array([1.4, 2, 4])
+"""Where a paused trial's look may end, in multiples of the epochs that it has had."""
+_NEARLY_THE_END = 1.2
+"""A look that comes within this factor of the end goes all the way, which saves a pause."""
+
+# A scout's rate. `benchmarks/replay_start.py` measures these.
+_SCOUT_PRIOR_WEIGHT = 1.5
+_SCOUT_DISTANCE_WEIGHT = 2.5
+_SCOUT_FARTHEST = 2
+"""A greater distance from the other trials gains a scout nothing."""
+_SCOUT_COST_POWER = 1.8
+_SCOUT_CHEAP_QUANTILE = 0.08
+"""All points below this quantile of cost count as equally cheap: the very cheapest are alike, and seldom any good."""
+
+# The margin, in standard deviations of the scores. Early on it is wide: later trials will pass a small gain anyway.
 _MARGIN = 0.05
 _EARLY_MARGIN = 0.7
+_EARLY_TRIALS = 10
+"""The early margin falls by a factor of e with every so many trials."""
+
+_HALF_PRICE_TRIALS = 8
+"""With so many trials left, using one up is priced at half of a typical full training."""
+_TIME_PRICE_DIVISOR = 4
+"""Under a time budget too, the price is at most about a quarter of the workers' time for each trial left."""
 _LOWEST_PRICE = 0.02
-_UNLIKELY = 1e-6
+"""The least that a new trial is priced at, in typical full trainings."""
+_OUT_OF_TIME = 1e-6
+"""The factor on the rate of a candidate for which no epoch fits in the time left."""
 
 
 @dataclass(frozen=True)
-class Offers:
+class Ratings:
     """For each candidate, the best way to train it next."""
 
     rate: np.ndarray
+    """The acquisition value. More is better."""
     until_epoch: np.ndarray
-    """0 is a glance."""
+    """Where its next look should end. 0 is a glance."""
     lead: np.ndarray
-    """By how many standard deviations it is expected to end above the best score."""
+    """By how many standard deviations it is expected to end above the incumbent."""
 
 
 class Acquisition:
-    """Trials are known by their index: the search's own come first, and the earlier search's after them."""
+    """Fits the surrogate, the costs and the risks to a history, and rates candidates by them."""
 
-    def __init__(self, problem: Problem, features: PointEncoder, situation: Situation, rows: np.ndarray) -> None:
-        self._features, self._situation, self.rows = features, situation, rows
-        self._trials = trials = [*situation.trials, *situation.earlier]
-        self._lengths = features.lengths(rows)
-        glance = problem.glance or Glance()
-        # Each trial that the user counts should get a score.
-        may_glance = features.resumable and situation.trials_left is None
-        self._first, self._glance_cost = glance.worth if may_glance else 1.0, glance.cost
-        sign = 1 if problem.maximize else -1
-        self.merits = np.array([_promise(problem, t, sign) if may_glance else merit(problem, t) for t in trials])
-        self.paused = [index for index, trial in enumerate(situation.trials) if trial.state is TrialState.PAUSED]
-        pending = [index for index, trial in enumerate(situation.trials) if trial.state.pending]
-        self._costs = Costs(trials, rows, features.typical, self._glance_cost)
-        needed = self.paused + pending
-        self._evidence = evidence = gather(trials, self.merits, rows, self._lengths, sign, needed, self._first)
-        self._prior = Prior(features.names)
-        self.risks = Risks(trials, rows, 1 / self._prior.scales)
-        self._process, self.note = self._fit(situation.trials)
-        # An earlier search's scores teach, but are not this search's to keep.
-        counts = [index < len(situation.trials) and not trials[index].state.broken for index in evidence.chosen]
-        self._bar = float(evidence.scores[np.array(counts, bool)[evidence.observations.trial]].max(initial=-1.0))
-        if pending:
-            self._allow_for(pending)
+    def __init__(self, problem: Problem, encoder: PointEncoder, situation: Situation, history: History) -> None:
+        self._encoder = encoder
+        self._situation = situation
+        self._history = history
+        self._glance_cost = (problem.glance or Glance()).cost
+        self._prior = Prior(encoder.names)
+        self._surrogate = Surrogate(self._prior, history)
+        self._costs = Costs(history.trials, history.rows, encoder.typical, self._glance_cost)
+        self.risks = Risks(history.trials, history.rows, relevance=1 / self._prior.length_scales)
+        self.note = self._surrogate.note
+        """To be stored with the chosen trial, so that the next decision's fit goes on from this one's."""
 
-    def of_paused(self) -> Offers:
-        done = np.array([len(self._trials[index].curve) for index in self.paused], float)
-        rows, measured = self.rows[self.paused], self._costs.measured[self.paused]
-        per_epoch = np.where(np.isnan(measured), self._costs.per_epoch(rows), measured)
+    def rate_paused(self) -> Ratings:
+        """Rates the history's paused trials, in their order."""
+        paused = self._history.paused
+        rows = self._history.rows[paused]
+        done = np.array([len(self._history.trials[index].curve) for index in paused], float)
+        measured = self._costs.measured[paused]
+        epoch_seconds = np.where(np.isnan(measured), self._costs.per_epoch(rows), measured)
         looks = np.maximum(np.ceil(done[:, None] * _LATER_LOOKS), done[:, None] + 1)
-        return self._offers(rows, np.arange(len(rows)), done, looks, per_epoch, self._costs.resume)
+        return self._rate(rows, self._surrogate.paused, done, looks, epoch_seconds, self._costs.resume_seconds)
 
-    def of_scouts(self, rows: np.ndarray) -> Offers:
-        """For the first few trials, which only scout: quick, plausible, and unlike each other."""
-        looks = self._first_looks(rows)[:, 0]
-        apart = np.linalg.norm(rows[:, None, :-SIZES] - self.rows[:, :-SIZES], axis=2).min(axis=1, initial=2)
-        promise = self._prior.mean(rows, np.zeros(1))[:, 0] * _TRUST + _APART * apart / self._prior.width
-        # Cheap is enough: the very cheapest points are all alike, and seldom any good.
-        cheap = np.quantile(self._costs.per_epoch(self._features.reference), _CHEAP)
+    def rate_new(self, rows: np.ndarray) -> Ratings:
+        """Rates points that have not been tried."""
+        observed_as = np.full(len(rows), UNOBSERVED)
+        done = np.zeros(len(rows))
+        setup_seconds = self._costs.start_seconds + self._price_of_a_trial()
+        looks = self._first_looks(rows)
+        ratings = self._rate(rows, observed_as, done, looks, self._costs.per_epoch(rows), setup_seconds)
+        # Squaring shuns risky points more than their expected loss alone would.
+        ratings.rate[:] *= self.risks.chance_of_success(rows) ** 2
+        return ratings
+
+    def rate_scouts(self, rows: np.ndarray) -> Ratings:
+        """Rates points for the first few trials: by the prior, by their distance from the others, and by their cost."""
+        prior_mean = self._prior.mean(rows, progress=np.zeros(1))[:, 0]
+        distances = np.linalg.norm(rows[:, None, :-SIZES] - self._history.rows[:, :-SIZES], axis=2)
+        nearest = distances.min(axis=1, initial=_SCOUT_FARTHEST)
+        promise = prior_mean * _SCOUT_PRIOR_WEIGHT + _SCOUT_DISTANCE_WEIGHT * nearest / self._prior.distance_unit
+        cheap = np.quantile(self._costs.per_epoch(self._encoder.reference), _SCOUT_CHEAP_QUANTILE)
         cost = np.maximum(self._costs.per_epoch(rows), cheap)
-        rate = np.exp(promise) * self.risks.chance_of_success(rows) / cost**_THRIFT
-        return Offers(rate, np.minimum(looks, self._features.lengths(rows)).astype(int), np.zeros(len(rows)))
+        rate = np.exp(promise) * self.risks.chance_of_success(rows) / cost**_SCOUT_COST_POWER
+        shortest_look = np.minimum(self._first_looks(rows)[:, 0], self._encoder.lengths(rows))
+        return Ratings(rate, shortest_look.astype(int), lead=np.zeros(len(rows)))
+
+    def _rate(
+        self,
+        rows: np.ndarray,
+        observed_as: np.ndarray,
+        done: np.ndarray,
+        looks: np.ndarray,
+        epoch_seconds: np.ndarray,
+        setup_seconds: float,
+    ) -> Ratings:
+        """Rates each candidate by its best look. `observed_as` is its index in the surrogate, or `UNOBSERVED`."""
+        is_new = observed_as == UNOBSERVED
+        lengths = self._encoder.lengths(rows)
+        reachable = np.minimum(lengths, done + self._epochs_in_time(is_new, epoch_seconds))
+        end = np.maximum(reachable, done + 1)[:, None]
+        looks = np.where(_NEARLY_THE_END * looks >= end, end, looks)
+        fidelities = progress(np.hstack([looks, end]), lengths[:, None], self._history.lowest_fidelity)
+        forecast = self._surrogate.process.forecast(rows, observed_as, fidelities)
+
+        # A glance has a cost of its own, and saves none of the epochs after it.
+        look_epochs = np.where(looks < 1, self._glance_cost, looks - done[:, None])
+        look_seconds = setup_seconds + look_epochs * epoch_seconds[:, None]
+        resume_seconds = np.where(looks < end, self._costs.resume_seconds, 0)
+        rest_seconds = (end - np.floor(looks)) * epoch_seconds[:, None] + resume_seconds
+
+        incumbent = self._surrogate.incumbent
+        margin = _MARGIN + _EARLY_MARGIN * np.exp(-len(self._history.trials) / _EARLY_TRIALS)
+        rates = improvement_per_second(forecast, incumbent + margin, look_seconds, rest_seconds)
+        best_look = np.arange(len(rows)), rates.argmax(axis=1)
+        lead = (forecast.mean[:, -1] - incumbent) / np.sqrt(forecast.variance[:, -1])
+        # Where no epoch fits in the time left, a paused trial still has a better chance than a new one.
+        late_factor = np.where(is_new, _OUT_OF_TIME**2, _OUT_OF_TIME)
+        rate = rates[best_look] * np.where(reachable > done, 1, late_factor)
+        return Ratings(rate, looks[best_look].astype(int), lead)
+
+    def _epochs_in_time(self, is_new: np.ndarray, epoch_seconds: np.ndarray) -> np.ndarray | float:
+        """How many more epochs of each candidate fit in the time budget. No limit, until an epoch has been timed."""
+        if self._situation.seconds_left is None or not self._costs.is_timed:
+            return np.inf
+        setup_seconds = np.where(is_new, self._costs.start_seconds, self._costs.resume_seconds)
+        return np.asarray(np.floor((self._situation.seconds_left - setup_seconds) / epoch_seconds))
 
     def _first_looks(self, rows: np.ndarray) -> np.ndarray:
-        if not self._features.resumable:
-            return self._features.lengths(rows)[:, None]
-        unit = np.clip(self._features.lengths(rows) / _UNITS_A_TRIAL, 1, _LONGEST_UNIT)
+        """For each new point, the epochs at which its first look may end, shortest first."""
+        lengths = self._encoder.lengths(rows)
+        if not self._encoder.resumable:
+            return lengths[:, None]
+        unit = np.clip(lengths / _UNITS_A_TRIAL, 1, _LONGEST_UNIT)
         looks: np.ndarray = np.ceil(unit[:, None] * _FIRST_LOOKS)
-        return np.insert(looks, 0, self._first, axis=1) if self._first < 1 else looks
-
-    def of_new(self, rows: np.ndarray) -> Offers:
-        looks = self._first_looks(rows)
-        setup = self._costs.start + self._price_of_a_trial()
-        offers = self._offers(
-            rows, np.full(len(rows), -1), np.zeros(len(rows)), looks, self._costs.per_epoch(rows), setup
-        )
-        offers.rate[:] *= self.risks.chance_of_success(rows) ** 2
-        return offers
-
-    def _offers(
-        self, rows: np.ndarray, trial: np.ndarray, done: np.ndarray, looks: np.ndarray, pace: np.ndarray, setup: float
-    ) -> Offers:
-        lengths = self._features.lengths(rows)
-        reach = lengths
-        if self._situation.seconds_left is not None and self._costs.is_timed:
-            overhead = np.where(trial < 0, self._costs.start, self._costs.resume)
-            reach = np.minimum(lengths, done + np.floor((self._situation.seconds_left - overhead) / pace))
-        end = np.maximum(reach, done + 1)[:, None]
-        looks = np.where(1.2 * looks >= end, end, looks)
-        places = progress(np.hstack([looks, end]), lengths[:, None], self._first)
-        forecast = self._process.forecast(rows, trial, places)
-        # A glance has a cost of its own, and saves none of the epochs after it.
-        look = setup + np.where(looks < 1, self._glance_cost, looks - done[:, None]) * pace[:, None]
-        rest = (end - np.floor(looks)) * pace[:, None] + self._costs.resume * (looks < end)
-        # Early on a small gain is worth nothing, since later trials will pass it anyway.
-        margin = _MARGIN + _EARLY_MARGIN * np.exp(-len(self._trials) / 10)
-        rates = gain_rates(forecast, self._bar + margin, look, rest)
-        best = np.arange(len(rows)), rates.argmax(axis=1)
-        lead = (forecast.mean[:, -1] - self._bar) / np.sqrt(forecast.variance[:, -1])
-        # Where no epoch fits in the time left, a paused trial still has a better chance than a new one.
-        chance = np.where(reach > done, 1, np.where(trial < 0, _UNLIKELY**2, _UNLIKELY))
-        return Offers(rates[best] * chance, looks[best].astype(int), lead)
-
-    def _fit(self, trials: Sequence[TrialSnapshot]) -> tuple[GaussianProcess, Json]:
-        """Takes the fit a few steps on from the newest note, which spreads its cost over the decisions."""
-        size = len(self._prior.settings)
-        notes = (trial.note for trial in trials if len(trial.note.get("settings", ())) == size)
-        first: Json = {"step": 0, "settings": self._prior.settings}
-        newest = max(notes, key=lambda note: note["step"], default=first)
-        observations, scores = self._evidence.observations, self._evidence.scores
-        process = GaussianProcess(self._prior, np.array(newest["settings"]), observations, scores)
-        for _ in range(2 if len(scores) < 80 else 1):
-            process = GaussianProcess(self._prior, process.refined(), observations, scores)
-        return process, {"step": newest["step"] + 1, "settings": process.settings.round(2).tolist()}
-
-    def _allow_for(self, pending: list[int]) -> None:
-        """Takes pending trials to turn out as expected, which makes their neighbours less interesting."""
-        observations, scores = self._evidence.observations, self._evidence.scores
-        trial = len(self.paused) + np.arange(len(pending))
-        until = np.array([max(self._trials[index].until_epoch, self._first) for index in pending], float)
-        places = progress(until, self._lengths[pending], self._first)
-        expected = self._process.forecast(self.rows[pending], trial, places[:, None]).mean[:, 0]
-        observations = Observations(
-            observations.rows,
-            np.concatenate([observations.trial, trial]),
-            np.concatenate([observations.progress, places]),
-        )
-        self._process = GaussianProcess(
-            self._prior, self._process.settings, observations, np.concatenate([scores, expected])
-        )
-        self._bar = max(self._bar, expected.max())
+        if self._history.lowest_fidelity < 1:
+            return np.insert(looks, 0, self._history.lowest_fidelity, axis=1)
+        return looks
 
     def _price_of_a_trial(self) -> float:
         """Seconds that stand for using up one of the trials left: the fewer there are, the dearer."""
-        left, seconds, reference = self._situation.trials_left, self._situation.seconds_left, self._features.reference
-        training = float(np.median(self._costs.per_epoch(reference) * self._features.lengths(reference)))
-        price = 0.0 if left is None else training * 8 / (8 + left)
-        if left is not None and seconds is not None:
-            price = min(price, seconds * self._situation.workers / (4 * left + 1))
-        return max(price, _LOWEST_PRICE * training)
-
-
-def _promise(problem: Problem, trial: TrialSnapshot, sign: int) -> float:
-    """Its merit or, until it has an epoch, that of its glance."""
-    is_glanced = trial.glance and not trial.curve and not trial.state.broken
-    return sign * trial.glance.score if trial.glance and is_glanced else merit(problem, trial)
+        reference = self._encoder.reference
+        full_training = float(np.median(self._costs.per_epoch(reference) * self._encoder.lengths(reference)))
+        lowest = _LOWEST_PRICE * full_training
+        trials_left = self._situation.trials_left
+        if trials_left is None:
+            return lowest
+        price = full_training * _HALF_PRICE_TRIALS / (_HALF_PRICE_TRIALS + trials_left)
+        if self._situation.seconds_left is not None:
+            # Trials that the time will not suffice for are not scarce.
+            worker_seconds = self._situation.seconds_left * self._situation.workers
+            price = min(price, worker_seconds / (_TIME_PRICE_DIVISOR * trials_left + 1))
+        return max(price, lowest)

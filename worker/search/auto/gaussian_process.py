@@ -1,198 +1,243 @@
-"""A Gaussian process over learning curves.
+"""A Gaussian process over learning curves: the score of a point x at a progress p.
 
-A score is the sum of a curve that all trials share, a part that similar points share, a part that is the trial's own,
-and noise. How quickly the two middle parts change along a curve is fitted, and that is how far an early epoch is
-trusted. It is plain NumPy because scikit-learn's import would delay the first trial, and its fit each decision.
+x  a point's row (`encoding.py`)        p  its progress, from 0 at the lowest fidelity to 1 at full length
+n  observations        c  candidates        q  progresses at which each candidate is forecast
+
+score(x, p) = m(x, p) + a curve that all trials share + a part that similar points share + the trial's own part + noise
+
+k((x, p), (x', p')) = common(p, p')
+                    + s(p) s(p') (v_matern M52(|x - x'| / L) + v_trend phi(x) . phi(x')) M32(|u(p) - u(p')|)
+                    + s(p) s(p') v_own M32(r |u(p) - u(p')|)        for the same trial only
+                    + v_noise                                       for the same observation only
+
+m, phi    the prior's mean and its trend terms (`prior.py`)
+M32, M52  the Matérn kernels of smoothness 3/2 and 5/2
+L         a length scale for each column of x
+u(p)      warped time, which runs at its own *pace* in each stage of a curve. Where the pace is high, trials change
+          places quickly, so the fitted paces say how far an early epoch is trusted
+r         the pace of a trial's own part, relative to u
+s(p)      the *spread*: how far trials lie apart at p
+theta     the logarithms of the four variances v, of r, of the stages' paces and spreads, and of L
+
+K  n x n  k between the observations        alpha  n  K^-1 (scores - m)
+A forecast has the mean m + k* alpha and the covariance k** - k* K^-1 k*', with k* between it and the observations.
+theta is fitted by gradient ascent on its posterior: d log likelihood = sum((alpha alpha' - K^-1) / 2 * dK).
+
+It is plain NumPy because scikit-learn's import would delay the first trial, and its fit each decision.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from cnntune.worker.search.auto.encoding import FLOPS, LENGTH, RECEPTIVE_FIELD, SIZES
+from cnntune.worker.search.auto.prior import (
+    LENGTH_SCALES,
+    MATERN_VARIANCE,
+    NOISE_VARIANCE,
+    OWN_PACE,
+    OWN_VARIANCE,
+    PACES,
+    SPREADS,
+    STAGES,
+    THETA_PRECISION,
+    TREND_VARIANCE,
+    Prior,
+)
 
-# A curve is cut into stages. Each has its own pace, at which trials change places, and its own spread of scores.
-_STAGES = 4
-_KNOTS = np.arange(_STAGES) / _STAGES
-# The settings are logarithms: these, then one length scale for each column.
-_SHARED, _TREND, _OWN, _NOISE, _OWN_PACE = range(5)
-_PACES, _SPREADS, _SCALES = slice(5, 5 + _STAGES), slice(5 + _STAGES, 5 + 2 * _STAGES), slice(5 + 2 * _STAGES, None)
-# The prior's values, on the scale of standardised scores.
-_USUAL = (0.6, 0.5, 0.08, 0.02, 1.0, *(1.5, 1.0, 1.0, 1.0), *(0.7, 0.8, 0.9, 1.0))
-_SCALE = 1.1
-_CURVATURE = 4.0
-_GAIN_FROM_SIZE = 0.4
-_GAIN_FROM_RECEPTIVE_FIELD = 0.7
-_GAIN_FROM_TRAINING = 3.5
-_GAIN_FROM_LENGTH = 1.0
-_PRIOR_PRECISION = 2.0
-_SIZE_SCALES = np.array([2.5, 6.0, 10.0, 8.0, 3.0])
+UNOBSERVED = -1
+"""In place of a trial's index, for a point that is none of the observed trials."""
+
+_STAGE_STARTS = np.arange(STAGES) / STAGES
+_JITTER = 1e-4
+"""Added to the noise, so that K stays invertible."""
+_LONGEST_STEP = 0.3
+"""The most that an entry of theta changes in one step of the fit."""
+_HALF_STEP_GRADIENT = 2
+"""The gradient at which a step is half of the longest."""
+# The common curve has an unknown level, an unknown slope of variance 1, and bends like those of a random walk.
+_COMMON_LEVEL_VARIANCE = 3
+_COMMON_BEND_VARIANCE = 0.3
 
 
 @dataclass(frozen=True)
 class Observations:
-    """Places on learning curves."""
+    """The places on learning curves at which scores were observed."""
 
     rows: np.ndarray
     """One for each trial."""
     trial: np.ndarray
     """For each observation, an index into `rows`."""
     progress: np.ndarray
-    """For each observation: 0 after the first epoch, 1 at full length."""
+    """For each observation, its p."""
 
 
 @dataclass(frozen=True)
 class CurveForecast:
-    """For each candidate, at several places on its curve."""
+    """The posterior of each candidate's score at several progresses. Each array is c x q."""
 
     mean: np.ndarray
     variance: np.ndarray
-    with_last: np.ndarray
-    """The covariance of each place with the last one."""
+    covariance_with_last: np.ndarray
+    """Between the score at each progress and the score at the last one."""
 
 
-class Prior:
-    """For most networks the learning rate matters most, extremes are worse, and size, view and training help."""
+class _PointKernels(NamedTuple):
+    """The factors of k that depend on x alone, between some rows and the observed trials."""
 
-    def __init__(self, names: list[str]) -> None:
-        is_rate = np.array([name.rpartition(".")[2] in ("learning_rate", "lr") for name in names], bool)
-        self.width = np.sqrt(max(len(names), 2) / 8)
-        """Distances grow like this with the number of columns."""
-        self.scales = np.concatenate([np.where(is_rate, 0.4, _SCALE * self.width), _SIZE_SCALES])
-        self.settings = np.log([*_USUAL, *self.scales])
-        self.lowest = self.settings - 3
-        # No two trainings of a point are alike, however smooth the scores have looked so far.
-        self.lowest[_OWN] = self.settings[_OWN] - 0.7
-        self._bowl = np.concatenate([np.where(is_rate, 3.0, 0.4), np.zeros(SIZES)])
-
-    def trends(self, rows: np.ndarray) -> np.ndarray:
-        """The terms of a parabola in each parameter, and of a line in each size."""
-        columns = rows[:, :-SIZES]
-        return np.hstack([columns, _CURVATURE * (columns**2 - 1 / 12), rows[:, -SIZES:] / _SIZE_SCALES])
-
-    def mean(self, rows: np.ndarray, progress: np.ndarray) -> np.ndarray:
-        at_point = (
-            _GAIN_FROM_SIZE * np.tanh(rows[:, FLOPS] / 2)
-            + _GAIN_FROM_RECEPTIVE_FIELD * rows[:, RECEPTIVE_FIELD]
-            - rows**2 @ self._bowl
-        )
-        mean: np.ndarray = at_point[:, None] + (_GAIN_FROM_TRAINING + _GAIN_FROM_LENGTH * rows[:, [LENGTH]]) * progress
-        return mean
+    matern: np.ndarray
+    matern_slope: np.ndarray
+    """Times a column's squared scaled difference, it is the derivative of `matern` in that column's log L."""
+    trend: np.ndarray
 
 
 class GaussianProcess:
-    def __init__(self, prior: Prior, settings: np.ndarray, observations: Observations, scores: np.ndarray) -> None:
-        self._prior, self.settings, self._observations, self._scores = prior, settings, observations, scores
-        self._values = np.exp(settings)
-        pairs = np.ix_(observations.trial, observations.trial)
-        self._near, self._slope, self._trend = (part[pairs] for part in self._between(observations.rows))
-        self._clock, self._spread = self._stage(observations.progress)
-        self._gap = np.abs(self._clock[:, None] - self._clock)
+    """The posterior, given theta and the scores at some observations."""
+
+    def __init__(self, prior: Prior, theta: np.ndarray, observations: Observations, scores: np.ndarray) -> None:
+        self.theta = theta
+        self._prior = prior
+        self._observations = observations
+        self._parameters = np.exp(theta)
+        self._noise = float(self._parameters[NOISE_VARIANCE]) + _JITTER
+        trial, progress = observations.trial, observations.progress
+
+        # The parts of K, each n x n, are kept for `gradient`.
+        pairs = np.ix_(trial, trial)
+        self._kernels = _PointKernels(*(part[pairs] for part in self._point_kernels(observations.rows)))
+        self._time = self._time_at(progress)
+        self._spread = self._spread_at(progress)
+        self._time_gap = np.abs(self._time[:, None] - self._time)
         spreads = np.outer(self._spread, self._spread)
-        self._shared_fade = _fade(self._gap) * spreads
-        self._shared = (self._near + self._trend) * self._shared_fade
-        is_same = observations.trial[:, None] == observations.trial
-        self._own = self._values[_OWN] * is_same * _fade(self._gap * self._values[_OWN_PACE]) * spreads
-        covariance = self._shared + self._own + _common(observations.progress[:, None], observations.progress)
+        self._along_curves = _matern32(self._time_gap) * spreads
+        self._shared = (self._kernels.matern + self._kernels.trend) * self._along_curves
+        own_variance = np.where(trial[:, None] == trial, self._parameters[OWN_VARIANCE], 0)
+        self._own = own_variance * _matern32(self._time_gap * self._parameters[OWN_PACE]) * spreads
+
+        covariance = self._shared + self._own + _common(progress[:, None], progress)
         self._inverse = np.linalg.inv(covariance + self._noise * np.eye(len(scores)))
-        self._weights = self._inverse @ (
-            scores - prior.mean(observations.rows[observations.trial], observations.progress[:, None])[:, 0]
-        )
+        prior_mean = prior.mean(observations.rows[trial], progress[:, None])[:, 0]
+        self._alpha = self._inverse @ (scores - prior_mean)
 
-    def gradient(self) -> np.ndarray:
-        """Of the log likelihood, in the settings."""
-        pull = (np.outer(self._weights, self._weights) - self._inverse) / 2
-        faded = pull * self._shared_fade
-        along = faded * self._slope
-        x = self._observations.rows[self._observations.trial] / self._values[_SCALES]
-        shared, own = pull * self._shared, pull * self._own
-        own_by_gap = own * _fade_slope(self._gap * self._values[_OWN_PACE]) * self._values[_OWN_PACE]
-        by_gap = (shared * _fade_slope(self._gap) + own_by_gap) * np.sign(self._clock[:, None] - self._clock)
-        return np.array(
-            [
-                np.vdot(faded, self._near),
-                np.vdot(faded, self._trend),
-                own.sum(),
-                np.trace(pull) * self._values[_NOISE],
-                np.vdot(own_by_gap, self._gap),
-                *2 * by_gap.sum(axis=1) @ _passed(self._observations.progress) * self._values[_PACES],
-                *2 * (shared + own).sum(axis=1) @ _nearness(self._observations.progress),
-                *2 * (along.sum(axis=1) @ x**2 - (x * (along @ x)).sum(axis=0)),
-            ]
-        )
+    def forecast(self, rows: np.ndarray, observed_as: np.ndarray, progress: np.ndarray) -> CurveForecast:
+        """Forecasts each of `rows` at its line of `progress`.
 
-    def refined(self) -> np.ndarray:
-        """The settings, one bounded step closer to the most probable ones."""
-        gradient = self.gradient() - (self.settings - self._prior.settings) * _PRIOR_PRECISION
-        step = 0.3 * gradient / (np.abs(gradient) + 2)
-        step[_SPREADS] /= 2
-        settings: np.ndarray = np.maximum(self.settings + step, self._prior.lowest)
-        return settings
-
-    def forecast(self, rows: np.ndarray, trial: np.ndarray, progress: np.ndarray) -> CurveForecast:
-        """`progress` has a line for each of `rows`. `trial` says which of the observed trials it is, or -1."""
-        observations, own, own_pace = self._observations, self._values[_OWN], self._values[_OWN_PACE]
-        near, _, trend = self._between(rows)
-        # Candidates share few places, so each fade is worked out once.
-        places, place = np.unique(progress, return_inverse=True)
-        clock, spread = self._stage(places)
-        gap, spreads = np.abs(clock[:, None] - self._clock), np.outer(spread, self._spread)
-        cross = (near + trend)[:, None, observations.trial] * (_fade(gap) * spreads)[place]
-        cross += _common(places[:, None], observations.progress)[place]
-        known = trial >= 0
-        cross[known] += (
-            own * (trial[known, None, None] == observations.trial) * (_fade(gap * own_pace) * spreads)[place[known]]
-        )
+        `observed_as` says which of the observed trials each row is, or is `UNOBSERVED`.
+        """
+        # Candidates have few distinct progresses, so what depends on p alone is worked out once for each.
+        distinct, index = np.unique(progress, return_inverse=True)
+        cross = self._cross_covariance(rows, observed_as, distinct, index)
         solved = (cross.reshape(progress.size, -1) @ self._inverse).reshape(cross.shape)
 
-        shared = self._values[_SHARED] + self._values[_TREND] * (self._prior.trends(rows) ** 2).sum(axis=1)[:, None]
-        clock, spread = clock[place], spread[place]
-        gap = np.abs(clock - clock[:, -1:])
-        variance = (shared + own) * spread**2 + _common(progress, progress) - np.einsum("cpm,cpm->cp", solved, cross)
-        with_last = (shared * _fade(gap) + own * _fade(gap * own_pace)) * spread * spread[:, -1:]
-        with_last += _common(progress, progress[:, -1:]) - np.einsum("cpm,cm->cp", solved, cross[:, -1])
-        mean = self._prior.mean(rows, progress) + cross @ self._weights
+        # k**, between each candidate's own progresses.
+        trend = self._parameters[TREND_VARIANCE] * (self._prior.trend_terms(rows) ** 2).sum(axis=1)[:, None]
+        shared = self._parameters[MATERN_VARIANCE] + trend
+        own = self._parameters[OWN_VARIANCE]
+        time = self._time_at(distinct)[index]
+        spread = self._spread_at(distinct)[index]
+        gap = np.abs(time - time[:, -1:])
+        prior_variance = (shared + own) * spread**2 + _common(progress, progress)
+        with_last = shared * _matern32(gap) + own * _matern32(gap * self._parameters[OWN_PACE])
+        with_last = with_last * spread * spread[:, -1:]
+
+        variance = prior_variance - np.einsum("cqn,cqn->cq", solved, cross)
+        with_last += _common(progress, progress[:, -1:]) - np.einsum("cqn,cn->cq", solved, cross[:, -1])
+        mean = self._prior.mean(rows, progress) + cross @ self._alpha
         return CurveForecast(mean, np.maximum(variance, 0) + self._noise, with_last)
 
-    def _stage(self, progress: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The time on a clock that runs at each stage's pace, and the spread of scores there."""
-        return _passed(progress) @ self._values[_PACES], np.exp(_nearness(progress) @ self.settings[_SPREADS])
+    def improved_theta(self) -> np.ndarray:
+        """theta, one bounded step closer to its most probable value."""
+        gradient = self.gradient() - (self.theta - self._prior.theta) * THETA_PRECISION
+        step = _LONGEST_STEP * gradient / (np.abs(gradient) + _HALF_STEP_GRADIENT)
+        # A spread enters k squared, so half the step changes k as much.
+        step[SPREADS] /= 2
+        return np.asarray(np.maximum(self.theta + step, self._prior.lowest_theta))
 
-    @property
-    def _noise(self) -> float:
-        return float(self._values[_NOISE]) + 1e-4
+    def gradient(self) -> np.ndarray:
+        """The gradient of the log likelihood in theta."""
+        parameters, progress = self._parameters, self._observations.progress
+        # Each `by_` array is the derivative of the log likelihood in what it names, for each pair of observations.
+        by_covariance = (np.outer(self._alpha, self._alpha) - self._inverse) / 2
+        by_point_kernel = by_covariance * self._along_curves
+        by_log_shared = by_covariance * self._shared
+        by_log_own = by_covariance * self._own
+        by_own_gap = by_log_own * _matern32_log_slope(self._time_gap * parameters[OWN_PACE]) * parameters[OWN_PACE]
+        by_gap = by_log_shared * _matern32_log_slope(self._time_gap) + by_own_gap
+        by_time = by_gap * np.sign(self._time[:, None] - self._time)
 
-    def _between(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """With each observed trial: the Matérn 5/2 term, its slope in the length scales, and the trend term."""
-        a, b = rows / self._values[_SCALES], self._observations.rows / self._values[_SCALES]
-        distance = np.sqrt(5 * np.maximum((a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T, 0))
-        decay = self._values[_SHARED] * np.exp(-distance)
-        trend = self._values[_TREND] * self._prior.trends(rows) @ self._prior.trends(self._observations.rows).T
-        return (1 + distance + distance**2 / 3) * decay, 5 / 3 * (1 + distance) * decay, trend
+        # Each factor of 2 is there because an observation stands in both a row and a column of K.
+        gradient = np.empty(len(self.theta))
+        gradient[MATERN_VARIANCE] = np.vdot(by_point_kernel, self._kernels.matern)
+        gradient[TREND_VARIANCE] = np.vdot(by_point_kernel, self._kernels.trend)
+        gradient[OWN_VARIANCE] = by_log_own.sum()
+        gradient[NOISE_VARIANCE] = np.trace(by_covariance) * parameters[NOISE_VARIANCE]
+        gradient[OWN_PACE] = np.vdot(by_own_gap, self._time_gap)
+        gradient[PACES] = 2 * by_time.sum(axis=1) @ _progress_by_stage(progress) * parameters[PACES]
+        gradient[SPREADS] = 2 * (by_log_shared + by_log_own).sum(axis=1) @ _stage_weights(progress)
+        # The sum over pairs of weight * (x - x')², multiplied out so that it needs no array of all the differences.
+        weights = by_point_kernel * self._kernels.matern_slope
+        x = self._observations.rows[self._observations.trial] / parameters[LENGTH_SCALES]
+        gradient[LENGTH_SCALES] = 2 * (weights.sum(axis=1) @ x**2 - (x * (weights @ x)).sum(axis=0))
+        return gradient
+
+    def _cross_covariance(
+        self, rows: np.ndarray, observed_as: np.ndarray, distinct: np.ndarray, index: np.ndarray
+    ) -> np.ndarray:
+        """k*, of shape c x q x n, where the candidates' progresses are `distinct[index]`."""
+        observations = self._observations
+        kernels = self._point_kernels(rows)
+        gap = np.abs(self._time_at(distinct)[:, None] - self._time)
+        spreads = np.outer(self._spread_at(distinct), self._spread)
+        between_points = (kernels.matern + kernels.trend)[:, None, observations.trial]
+        cross = between_points * (_matern32(gap) * spreads)[index]
+        cross += _common(distinct[:, None], observations.progress)[index]
+
+        is_observed = observed_as != UNOBSERVED
+        is_same_trial = observed_as[is_observed, None, None] == observations.trial
+        own_variance = np.where(is_same_trial, self._parameters[OWN_VARIANCE], 0)
+        own_along_curves = _matern32(gap * self._parameters[OWN_PACE]) * spreads
+        cross[is_observed] += own_variance * own_along_curves[index[is_observed]]
+        return np.asarray(cross)
+
+    def _point_kernels(self, rows: np.ndarray) -> _PointKernels:
+        observed = self._observations.rows
+        a = rows / self._parameters[LENGTH_SCALES]
+        b = observed / self._parameters[LENGTH_SCALES]
+        squared_distance = (a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T
+        # M52 is (1 + d + d² / 3) exp(-d), where d is sqrt(5) times the distance.
+        d = np.sqrt(5 * np.maximum(squared_distance, 0))
+        decay = self._parameters[MATERN_VARIANCE] * np.exp(-d)
+        trend = self._parameters[TREND_VARIANCE] * self._prior.trend_terms(rows) @ self._prior.trend_terms(observed).T
+        return _PointKernels(matern=(1 + d + d**2 / 3) * decay, matern_slope=5 / 3 * (1 + d) * decay, trend=trend)
+
+    def _time_at(self, progress: np.ndarray) -> np.ndarray:
+        """u(p)."""
+        return np.asarray(_progress_by_stage(progress) @ self._parameters[PACES])
+
+    def _spread_at(self, progress: np.ndarray) -> np.ndarray:
+        """s(p). Its logarithm runs straight from each stage's start to the next, and to 0 at full length."""
+        return np.asarray(np.exp(_stage_weights(progress) @ self.theta[SPREADS]))
 
 
-def _passed(progress: np.ndarray) -> np.ndarray:
-    passed: np.ndarray = np.clip(progress[:, None] - _KNOTS, 0, 1 / _STAGES)
-    return passed
+def _progress_by_stage(progress: np.ndarray) -> np.ndarray:
+    """For each progress, how much of it lies in each stage."""
+    return np.asarray(np.clip(progress[:, None] - _STAGE_STARTS, 0, 1 / STAGES))
 
 
-def _nearness(progress: np.ndarray) -> np.ndarray:
-    nearness: np.ndarray = np.maximum(1 - _STAGES * np.abs(progress[:, None] - _KNOTS), 0)
-    return nearness
+def _stage_weights(progress: np.ndarray) -> np.ndarray:
+    """For each progress, the weights that interpolate linearly between the stages' starts."""
+    return np.asarray(np.maximum(1 - STAGES * np.abs(progress[:, None] - _STAGE_STARTS), 0))
 
 
-def _fade(gap: np.ndarray) -> np.ndarray:
-    fade: np.ndarray = (1 + gap) * np.exp(-gap)
-    return fade
+def _matern32(gap: np.ndarray) -> np.ndarray:
+    return np.asarray((1 + gap) * np.exp(-gap))
 
 
-def _fade_slope(gap: np.ndarray) -> np.ndarray:
-    """The derivative of the fade's logarithm."""
-    slope: np.ndarray = -gap / (1 + gap)
-    return slope
+def _matern32_log_slope(gap: np.ndarray) -> np.ndarray:
+    """The derivative of the logarithm of M32."""
+    return np.asarray(-gap / (1 + gap))
 
 
 def _common(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """The curve that all trials share: an unknown level and slope, and some bends."""
-    covariance: np.ndarray = 3 + a * b - 0.3 * np.abs(a - b)
-    return covariance
+    """The covariance of the curve that all trials share, between the progresses `a` and `b`."""
+    return np.asarray(_COMMON_LEVEL_VARIANCE + a * b - _COMMON_BEND_VARIANCE * np.abs(a - b))
