@@ -17,7 +17,7 @@ from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.search import parse_spec
 from cnntune.worker.search.pretrained import prior
 from cnntune.worker.search.pretrained.candidates import Candidates, SplitSizes
-from cnntune.worker.search.pretrained.error_model import ErrorModel, ObservedError, expected_of_tuning
+from cnntune.worker.search.pretrained.error_model import ErrorModel, ObservedError, expected_tuning_effects
 
 STORED = json.loads(prior.EFFECTS_FILE.read_text())
 SET_BY_THE_SEARCH = ("difficulty", "tuning", "tuning length", "strength")
@@ -34,7 +34,7 @@ class Table:
             ObservedError(Candidates(plan).at({}), log_error(trial["score"], self.sizes.validation, is_share=True))
             for plan, trial in zip(plans, trials, strict=True)
         ]
-        self._tuning = expected_of_tuning(self.outcomes, self.sizes, plans[0])
+        self._tuning = expected_tuning_effects(self.outcomes, self.sizes, plans[0])
 
     def forecast(self):
         """What all of its trials say, under the prior as it now stands."""

@@ -12,17 +12,25 @@ from cnntune.spec.language.space import point_key
 from tests.spec.plans import info_of, plan_of
 
 PHOTOS = info_of((224, 224, 3), samples=3000)
+WORST_ERROR = 0.85
 
 
 @dataclass
 class World(SimulatedPhotos):
-    """Each factor multiplies the error."""
+    """A photo set on which a frozen MobileNet at 224 pixels has the error rate `error`.
+
+    The next four fields are factors on that error.
+    """
 
     error: float = 0.2
     strong: float = 0.6
+    """For any other backbone."""
     zoomed: float = 1.1
+    """For a zoom of 1.5."""
     tuned: float = 1.1
+    """For a deep fine-tuning at the best learning rate."""
     scratch: float = 4.0
+    """For a network from scratch."""
     info: object = PHOTOS
     sections: dict = field(default_factory=dict)
 
@@ -31,18 +39,18 @@ class World(SimulatedPhotos):
         return plan_of(info=self.info, **self.sections | {"search": search})
 
     def true_error(self, params):
-        model, epochs = self.plan.source.model(params), self.plan.recipe(params).epochs
+        model = self.plan.source.model(params)
+        recipe = self.plan.recipe(params)
         if model is None:
-            return min(self.error * self.scratch, 0.85)
-        errors = sorted(self._error_of(each, self.plan.recipe(params)) for each in model.backbones)
-        helped = math.prod(1 - 0.1 * (errors[0] / other) ** 3 for other in errors[1:])
-        return min(
-            errors[0]
-            * helped
-            * model.head.share ** (-0.35 if epochs == 1 else -0.6)
-            * (1 + (epochs > 1) * 0.5 / epochs),
-            0.85,
-        )
+            return min(self.error * self.scratch, WORST_ERROR)
+        best, *others = sorted(self._error_of(each, recipe) for each in model.backbones)
+        # Each further backbone helps, the more so the closer it is to the best.
+        error = best * math.prod(1 - 0.1 * (best / other) ** 3 for other in others)
+        if recipe.epochs == 1:
+            error *= model.head.share**-0.35
+        else:
+            error = error * model.head.share**-0.6 * (1 + 0.5 / recipe.epochs)
+        return min(error, WORST_ERROR)
 
     def validation_error(self, params):
         return self.true_error(params) * Random(f"{self.seed}{point_key(params)}").lognormvariate(0, 0.04)
@@ -53,4 +61,6 @@ class World(SimulatedPhotos):
             best_rate = 2e-3 if backbone.has_live_norms else 2e-4
             depth = 1 if backbone.fine_tune == "all" else min(backbone.fine_tune / 6, 1)
             error *= self.tuned**depth * (1 + 0.15 * math.log(recipe.optimizer.learning_rate / best_rate) ** 2)
-        return error * (1 if "mobilenet" in backbone.name else self.strong)
+        if "mobilenet" not in backbone.name:
+            error *= self.strong
+        return error
