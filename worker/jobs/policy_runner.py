@@ -1,6 +1,6 @@
-"""Puts one search's rows before its policy."""
+"""Turns one search's rows into what its policy sees, and asks the policy for a decision."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from json import loads
 
 from sqlalchemy.orm import Session
@@ -18,14 +18,19 @@ from cnntune.spec.states import TrialState
 from cnntune.spec.wire.reports import GlanceScore
 from cnntune.worker.contract import CodeError
 from cnntune.worker.jobs.context import JobContext
-from cnntune.worker.search.policy import Decision, Estimate, Problem, Resume, Situation, Start, TrialSnapshot
+from cnntune.worker.search.policy import Decision, Estimate, Policy, Problem, Resume, Situation, Start, TrialSnapshot
 from cnntune.worker.search.registry import policy_for
 
 _INHERITED_POINTS = 3
+"""So many of an earlier search's best points are trained again, before the policy chooses any."""
+_CACHED_ESTIMATES = 50_000
 
 
 class PolicyRunner:
-    """It may be dropped at any time: keeping it only saves reading unchanged rows again."""
+    """One search's policy, with a copy of its trials. Call `catch_up` before each decision.
+
+    It may be dropped at any time: keeping it only saves reading unchanged rows again.
+    """
 
     def __init__(self, session: Session, search: SearchRow, context: JobContext) -> None:
         self.plan = plan_of(session, search)
@@ -33,25 +38,37 @@ class PolicyRunner:
         self._trials: dict[int, TrialSnapshot] = {}
         self._started: set[str] = set()
         self._revision = 0
-        self._estimate = lru_cache(maxsize=50_000)(self._estimate_anew)
-        options = self.plan.spec.search
-        self._earlier = self._inherit(session, options.start_from) if options.start_from else []
+        self._estimate = lru_cache(maxsize=_CACHED_ESTIMATES)(self._estimate_anew)
+        self._earlier: list[TrialSnapshot] = []
+        if self.plan.spec.search.start_from:
+            self._earlier = self._earlier_trials(session, self.plan.spec.search.start_from)
         self._first_points = self.plan.starting_points()
         self._first_points += [trial.params for trial in self._earlier if trial.curve][:_INHERITED_POINTS]
+
+    @cached_property
+    def _policy(self) -> Policy:
+        """Made on first use, since a policy may estimate points as it is made, and `time_runtime` must come first."""
         plan = self.plan
         problem = Problem(plan.space, plan.maximize, plan.seed, self.estimate, plan.runs_code, glance_for(plan))
-        self._policy = lru_cache(maxsize=1)(lambda: policy_for(self.plan, problem))
+        return policy_for(plan, problem)
 
     def time_runtime(self) -> None:
-        """Comes before any estimate. Raises CnntuneError if, on this worker, `search.deploy` cannot be met."""
-        if (deploy := self.plan.spec.search.deploy) and self.plan.pace is FASTEST_PACE:
+        """Measures how fast the runtime that `search.deploy` names is on this worker. Call it before any estimate.
+
+        Raises CnntuneError if `search.deploy` cannot be met here.
+        """
+        deploy = self.plan.spec.search.deploy
+        is_unmeasured = self.plan.pace is FASTEST_PACE
+        if deploy and is_unmeasured:
             self.plan.pace = self._context.trainer.pace(deploy)
             if deploy.max_milliseconds and not self._trials:
+                # Raises if no point is fast enough at the measured pace.
                 survey(self.plan)
 
     def catch_up(self, session: Session, search: SearchRow) -> None:
+        """Reads the trials that have changed since the last call."""
         for trial in changed_trials(session, search.id, self._revision):
-            self._trials[trial.number] = _snapshot(trial)
+            self._trials[trial.number] = _snapshot(trial, trial.params)
             self._started.add(point_key(trial.params))
         self._revision = search.revision
 
@@ -63,20 +80,29 @@ class PolicyRunner:
         return len(self._trials[number].curve)
 
     def estimate(self, params: Params) -> Estimate | None:
+        """The point's size and length, or None if it is infeasible."""
         return self._estimate(point_key(params))
 
     def decide(self, search: SearchRow, seconds_left: float | None, workers: int, salt: int) -> Decision:
+        """The next action: a trial that was handed back, else a starting point, else the policy's choice."""
         trials = list(self._trials.values())
-        if handed_back := [trial for trial in trials if trial.state is TrialState.QUEUED]:
+        handed_back = [trial for trial in trials if trial.state is TrialState.QUEUED]
+        if handed_back:
             trial = handed_back[salt % len(handed_back)]
             return Decision(Resume(trial.number, trial.until_epoch))
-        trials_left = None if search.max_trials is None else max(search.max_trials - len(trials), 0)
-        for params in self._first_points if trials_left != 0 else ():
-            if point_key(params) not in self._started and (estimate := self.estimate(params)):
-                return Decision(Start(params, estimate.epochs))
+        trials_left = None
+        if search.max_trials is not None:
+            trials_left = max(search.max_trials - len(trials), 0)
+        if trials_left != 0 and (start := self._next_starting_point()):
+            return Decision(start)
         workers = min(workers, search.parallel or workers)
-        situation = Situation(trials, trials_left, seconds_left, workers, self._earlier, salt)
-        return self._policy().decide(situation)
+        return self._policy.decide(Situation(trials, trials_left, seconds_left, workers, self._earlier, salt))
+
+    def _next_starting_point(self) -> Start | None:
+        for params in self._first_points:
+            if point_key(params) not in self._started and (estimate := self.estimate(params)):
+                return Start(params, estimate.epochs)
+        return None
 
     def _estimate_anew(self, key: str) -> Estimate | None:
         self._context.check_in()
@@ -86,6 +112,7 @@ class PolicyRunner:
             blueprint = self.plan.known_blueprint(params)
             size = self.plan.size(params, lambda point: self._context.measure(self.plan, point))
         except CodeError:
+            # Code that this worker cannot load says nothing about the point.
             raise
         except InputError:
             return None
@@ -93,38 +120,46 @@ class PolicyRunner:
             return None
         batch_size = None if recipe.batch_size == "auto" else recipe.batch_size
         seen_share = receptive_share(blueprint) if blueprint else 1.0
-        epochs, footprint = size.epochs or recipe.epochs, self.plan.footprint(size)
-        return Estimate(epochs, size.flops, size.parameter_count, batch_size, seen_share, size.resumable, footprint)
+        return Estimate(
+            epochs=size.epochs or recipe.epochs,
+            flops=size.flops,
+            parameter_count=size.parameter_count,
+            batch_size=batch_size,
+            receptive_share=seen_share,
+            resumable=size.resumable,
+            footprint=self.plan.footprint(size),
+        )
 
-    def _inherit(self, session: Session, search_id: str) -> list[TrialSnapshot]:
-        """The earlier search's trials that are points of this space, best first."""
+    def _earlier_trials(self, session: Session, search_id: str) -> list[TrialSnapshot]:
+        """The earlier search's trials that are points of this space and are not pending, best first."""
         names = {parameter.name for parameter in self.plan.space.parameters}
-        inherited = []
-        rows = changed_trials(session, search_id)
-        sign = -1 if self.plan.maximize else 1
-        for row in sorted(rows, key=lambda row: (row.score is None, sign * (row.score or 0))):
+        sign = 1 if self.plan.maximize else -1
+        rows = sorted(changed_trials(session, search_id), key=lambda row: (row.score is None, -sign * (row.score or 0)))
+        trials = []
+        for row in rows:
+            shared = {name: value for name, value in row.params.items() if name in names}
             try:
-                shared = {name: value for name, value in row.params.items() if name in names}
-                inherited.append(_snapshot(row, self.plan.complete_point(shared, "")))
+                trials.append(_snapshot(row, self.plan.complete_point(shared, "")))
             except InputError:
                 continue
-        return [trial for trial in inherited if not trial.state.pending]
+        return [trial for trial in trials if not trial.state.pending]
 
 
-def _snapshot(trial: TrialRow, params: Params | None = None) -> TrialSnapshot:
+def _snapshot(trial: TrialRow, params: Params) -> TrialSnapshot:
     profile = trial.profile or {}
-    setup_seconds = profile.get("seconds", {}).get("tracing", 0.0)
-    point = trial.params if params is None else params
+    glance = None
+    if profile.get("glance"):
+        glance = GlanceScore.model_validate(profile["glance"])
     return TrialSnapshot(
-        trial.number,
-        point,
-        trial.state,
-        trial.curve,
-        trial.seconds,
-        setup_seconds,
-        trial.until_epoch,
-        trial.note,
-        profile.get("inference_ms") or 0.0,
-        profile.get("mixed_precision", False),
-        GlanceScore.model_validate(profile["glance"]) if profile.get("glance") else None,
+        number=trial.number,
+        params=params,
+        state=trial.state,
+        curve=trial.curve,
+        seconds=trial.seconds,
+        setup_seconds=profile.get("seconds", {}).get("tracing", 0.0),
+        until_epoch=trial.until_epoch,
+        note=trial.note,
+        inference_ms=profile.get("inference_ms") or 0.0,
+        mixed_precision=profile.get("mixed_precision", False),
+        glance=glance,
     )
