@@ -73,8 +73,8 @@ class ErrorModel:
         """`pending` trials are taken to turn out as expected. `tuning` replaces the prior means of those effects."""
         self._validation_samples = validation_samples
         self._is_share = is_share
-        prior_means = np.array([tuning.get(name, belief.mean) for name, belief in prior.EFFECTS.items()])
-        prior_deviations = np.array([belief.deviation for belief in prior.EFFECTS.values()])
+        beliefs = [(tuning.get(name, belief.mean), belief.deviation) for name, belief in prior.EFFECTS.items()]
+        prior_means, prior_deviations = np.array(beliefs).T
         self.effects = prior_means
         """The mean of w, in the order of `prior.EFFECTS`."""
         self._cholesky = np.diag(prior_deviations)
