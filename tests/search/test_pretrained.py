@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks.replay_clock import Run
 from cnntune.spec.states import TrialState
 from cnntune.worker.search.policy import Situation, TrialSnapshot
 from cnntune.worker.search.pretrained.candidates import Candidates
@@ -71,3 +72,19 @@ def test_a_fine_tuning_that_broke_counts_against_fine_tuning():
     ]
     last = policy_for(world.plan, world.problem).decide(Situation(trials, 1, 3600, 1)).action
     assert last.params["depth"] == 0
+
+
+def test_networks_from_scratch_go_on_when_the_only_backbone_breaks():
+    layers = [{"type": "Conv2D", "filters": 8, "kernel_size": 3}, {"type": "GlobalAveragePooling2D"}]
+    model = {"backbone": {"name": "resnet18", "resolution": 64}, "scratch": {"layers": layers}}
+    world = World(minutes=1, workers=1, sections={"model": model})
+    sound_run = world.run
+
+    def run(params):
+        if world.plan.source.model(params):
+            return Run([], [2.0], TrialState.OUT_OF_MEMORY)
+        return sound_run(params)
+
+    world.run = run
+    assert world.search().trials[0].state is TrialState.OUT_OF_MEMORY
+    assert world.model(world.winner()) is None

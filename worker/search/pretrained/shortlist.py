@@ -77,10 +77,10 @@ class Shortlister:
         centres = [each for each in (*best_first[:_BEST_INCUMBENTS], incumbents[0]) if each.backbones]
         neighbours = dict.fromkeys(near for each in centres for near in self._around(each))
         seeds = list(neighbours) or self._drawn()
-        # The first seeds each change one thing about the leader, and so teach the most about that thing.
-        near_leader = seeds[: len(seeds) // len(centres or seeds)]
         if not seeds:
             return []
+        # The first seeds each change one thing about the leader, and so teach the most about that thing.
+        near_leader = seeds[: len(seeds) // len(centres or seeds)]
         shortlist: list[Candidate] = []
         for is_solved, horizon in product((True, False), _HORIZONS):
             score = partial(_score, lookahead=lookahead, leader=best_first[0], is_solved=is_solved, horizon=horizon)
