@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from cnntune.models.database import Database
 from cnntune.models.jobs import lock_job, running_trial
-from cnntune.models.locked import LockedSearch, awaits_verdict, seconds_left
+from cnntune.models.locked import LockedSearch, holds_back_trials, seconds_left
 from cnntune.models.recovery import append_log, hand_back
 from cnntune.models.stored_text import plain
 from cnntune.models.tables import EpochRow, JobRow, Json, SearchRow, TrialRow
@@ -204,7 +204,7 @@ def _held(session: Session, claim: Claim) -> tuple[LockedSearch, JobRow, TrialRo
 def _new_trial(search: LockedSearch, wanted: Start, estimate: Estimate) -> TrialRow | None:
     point_hash = hashlib.sha256(point_key(wanted.params).encode()).hexdigest()[:32]
     twin = select(TrialRow.number).where(TrialRow.search_id == search.row.id, TrialRow.point_hash == point_hash)
-    if search.row.trials_left == 0 or awaits_verdict(search.row) or search.session.scalar(twin) is not None:
+    if search.row.trials_left == 0 or holds_back_trials(search.row) or search.session.scalar(twin) is not None:
         return None
     trial = TrialRow(
         search_id=search.row.id,

@@ -44,7 +44,7 @@ def _looks_hopeless(search: SearchRow) -> bool:
     return search.best is None and (search.count(TrialState.FAILED) >= _HOPELESS_FAILURES or broken >= _HOPELESS_TRIALS)
 
 
-def awaits_verdict(search: SearchRow) -> bool:
+def holds_back_trials(search: SearchRow) -> bool:
     """Whether new trials are held back: many have broken, none has a score, and some are still under way."""
     return _looks_hopeless(search) and search.count(TrialState.QUEUED, TrialState.RUNNING) > 0
 
@@ -187,7 +187,7 @@ class LockedSearch:
         self.row.trial_states = {name: count for name, count in counts.items() if count}
 
     def _give_up_if_hopeless(self, last: TrialRow) -> None:
-        if self.row.active and _looks_hopeless(self.row) and not awaits_verdict(self.row):
+        if self.row.active and _looks_hopeless(self.row) and not holds_back_trials(self.row):
             broken = self.row.count(*(state for state in TrialState if state.broken))
             self.end(SearchState.FAILED, StopReason.FAILURES, no_score_message(broken, last))
 

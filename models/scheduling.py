@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session, load_only
 
 from cnntune.models import obstacles
 from cnntune.models.database import Database, now, take_turn
-from cnntune.models.locked import awaits_verdict
+from cnntune.models.locked import holds_back_trials
 from cnntune.models.tables import ACTIVE_STATES, JobRow, SearchRow, TrialRow, WorkerRow
 from cnntune.spec.states import TrialState
 
@@ -65,7 +65,7 @@ def _slots_wanted(search: SearchRow, hypermodel_unread: bool) -> int:
 
 
 def _startable_trials(search: SearchRow) -> int:
-    if awaits_verdict(search):
+    if holds_back_trials(search):
         return 0
     if search.trials_left is None:
         return _UNLIMITED

@@ -17,7 +17,7 @@ from sqlalchemy.orm import Session
 from cnntune.models import attempts, chores, workers
 from cnntune.models.attempts import Claim
 from cnntune.models.database import Database, now
-from cnntune.models.locked import awaits_verdict, seconds_left
+from cnntune.models.locked import holds_back_trials, seconds_left
 from cnntune.models.queries import plan_of, search_row
 from cnntune.models.recovery import JobFailure
 from cnntune.models.tables import SearchRow, TrialRow
@@ -194,4 +194,4 @@ def _has_room_for_a_trial(search: SearchRow) -> bool:
     if search.parallel and search.count(TrialState.RUNNING) >= search.parallel:
         return False
     # While a search looks hopeless, only trials that were handed back go on.
-    return not awaits_verdict(search) or search.count(TrialState.QUEUED) > 0
+    return not holds_back_trials(search) or search.count(TrialState.QUEUED) > 0
