@@ -42,7 +42,7 @@ _READING_SECONDS_A_FEATURE = 3e-8
 _REFIT_FACTOR = 1.3
 """A refit learns from the validation samples too, and so takes longer than the trial did."""
 _REVIEW_SOLVES = 2
-"""How many more heads the review of the labels solves."""
+"""The review of the labels takes about as long as solving so many more heads."""
 _EXPORT_SECONDS = 4.0
 _EXPORT_SECONDS_A_WEIGHT = 1e-7
 _CONVERSION_SECONDS = 4.0
