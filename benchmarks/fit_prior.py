@@ -31,14 +31,14 @@ class Table:
         plans = [SearchPlan(parse_spec({"dataset": "data", **trial["spec"]}), self.info) for trial in trials]
         self.sizes = SplitSizes.of(plans[0])
         self.outcomes = [
-            ObservedError(Candidates(plan).at({}), log_error(trial["score"], self.sizes.validation, is_share=True))
+            ObservedError(Candidates(plan).at({}), log_error(trial["score"], self.sizes.validation, is_proportion=True))
             for plan, trial in zip(plans, trials, strict=True)
         ]
         self._tuning = expected_tuning_effects(self.outcomes, self.sizes, plans[0])
 
     def forecast(self):
         """What all of its trials say, under the prior as it now stands."""
-        return ErrorModel(self.outcomes, [], self.sizes.validation, self._tuning, is_share=True)
+        return ErrorModel(self.outcomes, [], self.sizes.validation, self._tuning, is_proportion=True)
 
 
 def read_tables():

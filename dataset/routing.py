@@ -219,7 +219,7 @@ def _report_unlabelled(
         context.warnings.append(f"{found} no label, and {fate}: {some(unlabelled, 2)}.")
     if not reading.tables:
         for name in sorted(tree.files.keys() - labelled):
-            if kinds.get(name) != kind and name not in reading.origin + reading.split_origin:
+            if kinds.get(name) != kind and name not in reading.label_files:
                 context.skip(name, f"it is not {_NOUNS[kind]}")
         for name, reason in sorted(tree.refused.items()):
             context.skip(name, reason)

@@ -61,7 +61,7 @@ def winner(session: Session, search: SearchRow) -> TrialRow | None:
 
     def handicapped_error(trial: TrialRow) -> float:
         assert trial.score is not None
-        error = log_error(trial.score, samples, is_share=search.maximize)
+        error = log_error(trial.score, samples, is_proportion=search.maximize)
         return error + size_handicap(trial.parameter_count, trial.flops)
 
     noise = paired_deviation(search.objective, top.score, samples)

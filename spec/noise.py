@@ -55,14 +55,14 @@ def effective_samples(objective: str, info: DatasetInfo, samples: int) -> float:
 
 def near_tie(objective: str, samples: float | None) -> float:
     """The widest gap at which two scores count as equal: one sample's worth of a share, and 0 for other scores."""
-    if not samples or not _is_share(objective):
+    if not samples or not _is_proportion(objective):
         return 0.0
     return min(1 / samples, _WIDEST_NEAR_TIE) * (1 + _ROUNDING_SLACK)
 
 
 def margin(objective: str, score: float, samples: float | None) -> float | None:
     """The rough distance from a score to the worse end of its 95% interval. None for a metric of unknown noise."""
-    if samples and _is_share(objective) and 0 <= score <= 1:
+    if samples and _is_proportion(objective) and 0 <= score <= 1:
         low, _ = wilson(score, samples)
         return score - low
     if samples and objective in _RELATIVE_DEVIATIONS:
@@ -75,9 +75,9 @@ def paired_deviation(objective: str, score: float, samples: float | None) -> flo
     return math.sqrt(DISAGREEMENT) * (margin(objective, score, samples) or 0.0) / _Z_95
 
 
-def log_error(score: float, samples: float, *, is_share: bool) -> float:
+def log_error(score: float, samples: float, *, is_proportion: bool) -> float:
     """The logarithm of a model's error, on which models are compared: -0.1 is about a tenth fewer mistakes."""
-    if is_share:
+    if is_proportion:
         # Half a mistake is added, so that a perfect share has a finite logarithm.
         return math.log(max(1 - score, 0) + 0.5 / samples)
     return math.log(max(score, 1e-12))
@@ -88,5 +88,5 @@ def size_handicap(parameter_count: int, flops: int) -> float:
     return _HANDICAP * math.log(max(parameter_count, _SLIGHT_WEIGHTS) * max(flops, _SLIGHT_FLOPS)) / 2
 
 
-def _is_share(objective: str) -> bool:
+def _is_proportion(objective: str) -> bool:
     return objective.startswith("val_") and objective.removeprefix("val_") in _SHARES

@@ -74,7 +74,10 @@ class Reading:
     facts: list[Fact] = field(default_factory=list)
     tables: list[str] = field(default_factory=list)
     """The manifests that the labels come from. Empty for folders and names."""
+    label_files: set[str] = field(default_factory=set)
+    """Any other files that its labels or sides are read from. They are not reported as skipped."""
     split_origin: str = ""
+    """Completes "split from ...", where entries have a side."""
     group_origin: str = ""
     failures: list[tuple[str, str]] = field(default_factory=list)
     """Rows that cannot be used, with the reason. These, `warnings` and `error` count once the reading is taken."""

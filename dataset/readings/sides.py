@@ -44,6 +44,7 @@ def _from_columns(reading: Reading, others: list[Manifest], context: ImportConte
             sides = {entry.path: entry.side for entry, _ in manifest.located}
             reading.entries = [entry._replace(side=sides.get(entry.path)) for entry in reading.entries]
             reading.split_origin = f"the column {manifest.table.heading(manifest.table.split)} of {manifest.name}"
+            reading.label_files.add(manifest.name)
             return
 
 
@@ -68,6 +69,7 @@ def _from_lists(reading: Reading, others: list[Manifest], context: ImportContext
     entries = [entry._replace(side=entry.side or sides.get(entry.path)) for entry in reading.entries]
     names = [manifest.name for found in used.values() for manifest in found]
     reading.entries = [entry for entry in entries if entry.side is not None or TRAIN not in files]
+    reading.label_files.update(names)
     if taken:
         reading.split_origin += f", and {some(names, 3)}"
     else:

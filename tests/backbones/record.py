@@ -3,12 +3,13 @@
 Run it after adding a backbone to the catalogue, and commit `recorded.json`. It needs torch, timm and transformers,
 which the project does not install:
 
-    PYTHONPATH=src python -m tests.backbones.record
+    PYTHONPATH=src python -m tests.backbones.record NAME [NAME ...]
 
 A timm backbone that takes ImageNet's mean and deviation needs no change here. Any other needs a case in `features`.
 """
 
 import json
+import sys
 from pathlib import Path
 
 import timm
@@ -50,11 +51,13 @@ def features(backbone, pixels):
 
 
 if __name__ == "__main__":
-    lines = []
-    for name, backbone in CATALOGUE.items():
+    file = Path(__file__).with_name("recorded.json")
+    records = json.loads(file.read_text())
+    for name in sys.argv[1:] or CATALOGUE:
         with torch.inference_mode():
-            whole = features(backbone, pictures()).double()
+            whole = features(CATALOGUE[name], pictures()).double()
         step = whole.shape[1] // KEPT_FEATURES
-        record = {"step": step, "norm": whole.norm().item(), "features": whole[:, ::step].round(decimals=4).tolist()}
-        lines.append(f'"{name}": {json.dumps(record)}')
-    Path(__file__).with_name("recorded.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        kept = whole[:, ::step].round(decimals=4).tolist()
+        records[name] = {"step": step, "norm": whole.norm().item(), "features": kept}
+    lines = [f'"{name}": {json.dumps(record)}' for name, record in records.items()]
+    file.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -37,14 +37,14 @@ def candidate(plan, **values):
 
 def lookahead_after(plan, incumbent, seconds_left=100.0):
     sizes = Candidates(plan).sizes
-    errors = ErrorModel([ObservedError(incumbent, -1.5)], [], sizes.validation, {}, is_share=True)
+    errors = ErrorModel([ObservedError(incumbent, -1.5)], [], sizes.validation, {}, is_proportion=True)
     return Lookahead(errors, Durations(plan, sizes, [], workers=1), TimeLeft(seconds_left, 1, 1), {})
 
 
 def test_of_two_models_with_the_same_error_the_smaller_has_more_merit(plan):
     small = candidate(plan)
     large = replace(small, handicap=small.handicap + 0.1)
-    merits = lookahead_after(plan, candidate(plan, side=224)).merits([small, large])
+    merits = lookahead_after(plan, candidate(plan, side=224)).utilities([small, large])
     assert merits[0] - merits[1] == pytest.approx(0.1)
 
 

@@ -11,7 +11,8 @@ From a free worker to a `Decision`, read in this order:
 6. One policy. `genetic.py` is a short and complete example.
 
    auto/              the default: Bayesian optimisation over learning curves, by expected improvement per second
-   pretrained/        what `auto` means on pretrained backbones: a linear model of the error, and a two-step look-ahead
+   pretrained/        `auto` where heads can be solved on a backbone's cached features: a linear model of the
+                      error, and a two-step look-ahead
    grid.py            every point in order
    genetic.py         steady-state evolution
    population.py      population-based training (`pbt`)

@@ -14,7 +14,10 @@ train in *looks*, runs of a few epochs after which they pause and compete again,
 6. `candidates.py`      New points are drawn, half of them anywhere and half near the best trials.
 7. `acquisition.py`     The *acquisition function* rates each new point and each paused trial, and picks the length of
                         its next look. The rate is the expected improvement per second, from `improvement.py`.
-8. `policy.py`          The best new point starts, unless a paused trial rates well enough to be resumed.
+8. `policy.py`          The best new point starts, unless a paused trial rates higher. Paused trials get a bonus in
+                        that comparison, and the leader a larger one, so that good models are finished early.
+
+The prior knows a learning rate only by its name, which must hold `learning_rate` or `lr`.
 
 The first three trials are *scouts*. With no scores to fit, they are chosen to be cheap, plausible and far apart.
 

@@ -6,7 +6,7 @@ c  candidates        l  the lengths of the next look that are weighed for each
 done       c      the epochs that it has had
 end        c      the last epoch that it can reach: its full length, or less if the time runs out
 looks      c x l  the epoch at which the look would end. Below 1, the look is a glance
-threshold         the incumbent (the best score so far), plus a margin
+threshold         the best score so far, plus a margin
 
 cost of the look = setup + (looks - done) * seconds an epoch
 cost of the rest = resuming + (end - looks) * seconds an epoch
@@ -77,7 +77,7 @@ class Ratings:
     until_epoch: np.ndarray
     """Where its next look should end. 0 is a glance."""
     lead: np.ndarray
-    """By how many standard deviations it is expected to end above the incumbent."""
+    """By how many standard deviations it is expected to end above the best score."""
 
 
 class Acquisition:
@@ -152,11 +152,11 @@ class Acquisition:
         resume_seconds = np.where(looks < end, self._costs.resume_seconds, 0)
         rest_seconds = (end - np.floor(looks)) * epoch_seconds[:, None] + resume_seconds
 
-        incumbent = self._surrogate.incumbent
+        best_score = self._surrogate.best_score
         margin = _MARGIN + _EARLY_MARGIN * np.exp(-len(self._history.trials) / _EARLY_TRIALS)
-        rates = improvement_per_second(forecast, incumbent + margin, look_seconds, rest_seconds)
+        rates = improvement_per_second(forecast, best_score + margin, look_seconds, rest_seconds)
         best_look = np.arange(len(rows)), rates.argmax(axis=1)
-        lead = (forecast.mean[:, -1] - incumbent) / np.sqrt(forecast.variance[:, -1])
+        lead = (forecast.mean[:, -1] - best_score) / np.sqrt(forecast.variance[:, -1])
         # Where no epoch fits in the time left, a paused trial still has a better chance than a new one.
         late_factor = np.where(is_new, _OUT_OF_TIME**2, _OUT_OF_TIME)
         rate = rates[best_look] * np.where(reachable > done, 1, late_factor)

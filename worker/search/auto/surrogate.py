@@ -26,7 +26,7 @@ class Surrogate:
         self.paused = np.arange(len(history.paused))
         """The index by which the process knows each paused trial."""
         self.process, self.note = self._fit(data)
-        self.incumbent = self._best_own_score(data)
+        self.best_score = self._best_own_score(data)
         """The warped score to improve on."""
         if history.pending:
             self._fantasise_pending(data)
@@ -64,4 +64,4 @@ class Surrogate:
         )
         scores = np.concatenate([data.scores, expected])
         self.process = GaussianProcess(self._prior, self.process.theta, observations, scores)
-        self.incumbent = max(self.incumbent, expected.max())
+        self.best_score = max(self.best_score, expected.max())

@@ -68,11 +68,11 @@ class ErrorModel:
         validation_samples: float,
         tuning: dict[str, float],
         *,
-        is_share: bool,
+        is_proportion: bool,
     ) -> None:
         """`pending` trials are taken to turn out as expected. `tuning` replaces the prior means of those effects."""
         self._validation_samples = validation_samples
-        self._is_share = is_share
+        self._is_proportion = is_proportion
         beliefs = [(tuning.get(name, belief.mean), belief.deviation) for name, belief in prior.EFFECTS.items()]
         prior_means, prior_deviations = np.array(beliefs).T
         self.effects = prior_means
@@ -130,7 +130,7 @@ class ErrorModel:
 
     def _noise(self, log_errors: np.ndarray) -> np.ndarray:
         """The standard deviation of a measured log error. It falls with the root of the number of mistakes."""
-        if self._is_share:
+        if self._is_proportion:
             error_rates = np.exp(log_errors).clip(1 / self._validation_samples, 1)
         else:
             error_rates = np.full(log_errors.shape, _MISTAKES_A_SAMPLE)

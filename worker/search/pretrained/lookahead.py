@@ -7,12 +7,12 @@ expensive one follows, and not when it would take that one's time.
 x  the candidate that runs next        y  any model        z  x's result, in standard deviations from its forecast
 The *incumbents* are the models that the search has, or is about to have. The *leader* is the best of them.
 
-merit(y)        minus y's expected log error and its handicap, relative to the leader's
-shift(x, y)     cov(x's result, y's merit) / sd(x's result)
-after(x, y, z)  merit(y) + shift(x, y) z: y's merit once x's result is known
+utility(y)      minus y's expected log error and its handicap, relative to the leader's
+shift(x, y)     cov(x's result, y's utility) / sd(x's result)
+after(x, y, z)  utility(y) + shift(x, y) z: y's utility once x's result is known
 in_hand(x, z)   the highest `after` among x and the incumbents
 chance(y)       that y is delivered in the time left.    chance(y | x)  the same, once x has run
-price(y)        of y's seconds, as a fall in merit.      price(y | x)   the same, less the features that x has cached
+price(y)        of y's seconds, as a fall in utility.      price(y | x)   the same, less the features that x has cached
 second(x, z)    the highest, over y, of (after(x, y, z) - in_hand(x, z)) chance(y | x) - price(y | x), or 0
 ending(x)       the mean over z of in_hand(x, z) + discount * second(x, z)
 value(x)        chance(x) ending(x) - price(x)
@@ -93,15 +93,15 @@ class Lookahead:
     scratch_seconds: dict[Candidate, float]
     """The candidates from scratch, with the seconds that each would get."""
 
-    def merits(self, candidates: Sequence[Candidate]) -> np.ndarray:
+    def utilities(self, candidates: Sequence[Candidate]) -> np.ndarray:
         """Minus each one's expected log error and its handicap."""
         handicaps = np.array([each.handicap for each in candidates])
         return np.asarray(-self.errors.of(candidates).mean - handicaps)
 
-    def optimistic_merits(self, candidates: Sequence[Candidate], leader: Candidate) -> np.ndarray:
-        """An upper confidence bound: each one's merit, plus the standard deviation of its lead over the leader."""
+    def optimistic_utilities(self, candidates: Sequence[Candidate], leader: Candidate) -> np.ndarray:
+        """An upper confidence bound: each one's utility, plus the standard deviation of its lead over the leader."""
         loadings = self.errors.of([*candidates, leader]).loadings
-        return np.asarray(self.merits(candidates) + np.linalg.norm(loadings[:-1] - loadings[-1], axis=1))
+        return np.asarray(self.utilities(candidates) + np.linalg.norm(loadings[:-1] - loadings[-1], axis=1))
 
     def seconds_to_score(self, candidates: Sequence[Candidate]) -> np.ndarray:
         """The wall-clock time from now until each would have its score."""
@@ -117,10 +117,10 @@ class Lookahead:
         """Values each of the candidates as x, with each of them as a possible second step."""
         count = len(candidates)
         models = [*candidates, *incumbents]
-        merits = self.merits(models)
-        leader = count + int(merits[count:].argmax())
-        merits = merits - merits[leader]
-        after = merits[None, :, None] + self._shifts(models, count, leader)[:, :, None] * _OUTCOMES
+        utilities = self.utilities(models)
+        leader = count + int(utilities[count:].argmax())
+        utilities = utilities - utilities[leader]
+        after = utilities[None, :, None] + self._shifts(models, count, leader)[:, :, None] * _OUTCOMES
 
         own_result = after[np.arange(count), np.arange(count)]
         best_incumbent = after[:, count:].max(1)
@@ -131,7 +131,7 @@ class Lookahead:
         improvements = (after[:, :count] - in_hand[:, None]).clip(0)
         second = (improvements * then.chance[..., None] - then.price[..., None]).max(1).clip(0)
         ending = (in_hand + _DISCOUNT * second) @ _CHANCES
-        best_single = max(float((merits[:count] * now.chance - now.price).max()), 0.0)
+        best_single = max(float((utilities[:count] * now.chance - now.price).max()), 0.0)
         return Appraisal(
             value=now.chance * ending - now.price,
             own_gain=own_gain,

@@ -44,7 +44,8 @@ class PretrainedPolicy:
     def decide(self, situation: Situation) -> Decision:
         self._points.update(situation)
         for trial in situation.trials:
-            # A trial on backbones trains to its end. One with no epoch is a timing, which release 0.2.0 stored.
+            # A trial on backbones trains to its end. Release 0.2.0 also stored paused trials with no epoch, which only
+            # measured a backbone's speed.
             if trial.state is TrialState.PAUSED and trial.curve and not is_from_scratch(trial):
                 return Decision(Resume(trial.number, full_length(self._problem, trial.params)))
         decision = None
@@ -96,8 +97,9 @@ class PretrainedPolicy:
         return [ObservedError(each, self._log_error(trial)) for each, trial in ended if not trial.state.broken]
 
     def _log_error(self, trial: TrialSnapshot) -> float:
+        """On backbones the objective is one of the task's, so any that is maximised lies between 0 and 1."""
         score = abs(merit(self._problem, trial))
-        return log_error(score, self._candidates.sizes.validation, is_share=self._problem.maximize)
+        return log_error(score, self._candidates.sizes.validation, is_proportion=self._problem.maximize)
 
     def _lookahead(
         self, situation: Situation, tried: Tried, observed: list[ObservedError], pending: list[Candidate]
@@ -107,7 +109,7 @@ class PretrainedPolicy:
         worst = max((each.log_error for each in observed), default=0.0)
         broken = [ObservedError(each, worst + _BROKEN_PENALTY) for each, trial in tried if trial.state.broken]
         tuning = expected_tuning_effects(observed, sizes, self._plan)
-        errors = ErrorModel(observed + broken, pending, sizes.validation, tuning, is_share=self._problem.maximize)
+        errors = ErrorModel(observed + broken, pending, sizes.validation, tuning, is_proportion=self._problem.maximize)
         durations = Durations(self._plan, sizes, tried, situation.workers)
 
         seconds = _seconds_to_plan_for(situation)

@@ -118,7 +118,7 @@ def _tuning_terms(backbone: ChosenBackbone, recipe: Recipe, share: float) -> Ter
         "tuning": extent,
         "tuning depth": math.log(depth / _ENOUGH_DEPTH),
         "tuning length": extent * math.log(recipe.epochs / _USUAL_EPOCHS),
-        "tuning haste": extent * (1 / recipe.epochs - 1 / _USUAL_EPOCHS),
+        "few epochs": extent * (1 / recipe.epochs - 1 / _USUAL_EPOCHS),
         "rate": rate,
         "rate squared": rate**2,
     }
@@ -176,7 +176,7 @@ def head_terms(head: Head, share: float) -> Terms:
         "fewer samples": -math.log(share),
         "shrinkage": shrinkage,
         "shrinkage squared": shrinkage**2,
-        "descended head": float(bool(head.units or head.dropout)),
+        "head trained by gradient": float(bool(head.units or head.dropout)),
     }
 
 

@@ -73,7 +73,7 @@ class Shortlister:
 
     def promising(self, lookahead: Lookahead, incumbents: list[Candidate]) -> list[Candidate]:
         """The most promising candidates for each horizon, with solved heads and without."""
-        best_first = [incumbents[place] for place in np.argsort(-lookahead.merits(incumbents), kind="stable")]
+        best_first = [incumbents[place] for place in np.argsort(-lookahead.utilities(incumbents), kind="stable")]
         centres = [each for each in (*best_first[:_BEST_INCUMBENTS], incumbents[0]) if each.backbones]
         neighbours = dict.fromkeys(near for each in centres for near in self._around(each))
         seeds = list(neighbours) or self._drawn()
@@ -139,7 +139,7 @@ def _score(
     seconds = lookahead.seconds_to_delivery(candidates) - spared
     overrun = np.log(seconds / (_FILLED_SHARE * horizon * lookahead.time_left.seconds))
     kind_penalty = np.where([each.is_solved != is_solved for each in candidates], _WRONG_KIND_PENALTY, 0)
-    hope = (lookahead.optimistic_merits(candidates, leader) + lookahead.merits(candidates)) / 2
+    hope = (lookahead.optimistic_utilities(candidates, leader) + lookahead.utilities(candidates)) / 2
     return np.asarray(hope - _OVERRUN_PENALTY * overrun.clip(0) - _SLOWNESS_PENALTY * overrun - kind_penalty)
 
 
@@ -149,7 +149,7 @@ def _score_as_first(candidates: Sequence[Candidate], lookahead: Lookahead) -> np
     limit = min(_FIRST_SECONDS, _FIRST_SHARE * lookahead.time_left.seconds)
     overrun = np.log(seconds / limit).clip(0)
     penalties = np.array([_penalty_as_first(each) for each in candidates])
-    return np.asarray(lookahead.merits(candidates) - penalties - _FIRST_SLOWNESS_PENALTY * np.log(seconds) - overrun)
+    return np.asarray(lookahead.utilities(candidates) - penalties - _FIRST_SLOWNESS_PENALTY * np.log(seconds) - overrun)
 
 
 def _penalty_as_first(candidate: Candidate) -> float:
