@@ -69,4 +69,4 @@ def test_a_running_trial_makes_the_surrogate_surer_of_its_neighbours():
 
 def test_an_earlier_search_does_not_set_the_score_to_improve_on():
     worse, better = trial(1, 0.1, [0.5] * 9), trial(1, 1e-3, [0.9] * 9)
-    assert surrogate_of([worse], earlier=[better]).incumbent < 0 < surrogate_of([better], earlier=[worse]).incumbent
+    assert surrogate_of([worse], earlier=[better]).best_score < 0 < surrogate_of([better], earlier=[worse]).best_score

@@ -12,7 +12,7 @@ shift(x, y)     cov(x's result, y's utility) / sd(x's result)
 after(x, y, z)  utility(y) + shift(x, y) z: y's utility once x's result is known
 in_hand(x, z)   the highest `after` among x and the incumbents
 chance(y)       that y is delivered in the time left.    chance(y | x)  the same, once x has run
-price(y)        of y's seconds, as a fall in utility.      price(y | x)   the same, less the features that x has cached
+price(y)        of y's seconds, as a fall in utility.    price(y | x)   the same, less the features that x has cached
 second(x, z)    the highest, over y, of (after(x, y, z) - in_hand(x, z)) chance(y | x) - price(y | x), or 0
 ending(x)       the mean over z of in_hand(x, z) + discount * second(x, z)
 value(x)        chance(x) ending(x) - price(x)
