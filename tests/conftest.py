@@ -20,7 +20,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SLOW_FOLDERS = {"training", "dashboard", "fleet", "gpu", "backbones", "stored", "shipping", "devices", "review"}
 SLOW_FILES = {"test_commands.py", "test_real_training.py", "test_tune.py"}
-SLOW_FIXTURES = {"real_server", "postgres", "trainer", "scripted_server", "shell", "wheel"}
+SLOW_FIXTURES = {"real_server", "postgres", "trainer", "scripted_server", "wheel"}
 FALLBACK_LOG = pytest.StashKey[Path]()
 
 

@@ -100,7 +100,7 @@ class ScriptedTrainer:
             score = scripted_score(assignment.params, epoch) - 0.01 * (assignment.fold or 0)
             arrays = {"epoch": np.array(epoch), "ballast": np.zeros(int(script.get("state_kb", 0)) << 10, np.uint8)}
             score = 1.0 if assignment.glance else score
-            metrics = {"val_accuracy": score, "val_loss": 1 - score}
+            metrics = {"val_accuracy": score, "val_average_precision": score, "val_loss": 1 - score}
             profile = Profile(samples_per_second=1000.0, inference_ms=assignment.params.get("units", 1) / 100)
             profile = profile.model_copy(update={"glance": assignment.profile and assignment.profile.glance})
             if not monitor.on_epoch(EpochReport(epoch, seconds, metrics, profile, arrays.copy, arrays.copy)):
@@ -131,13 +131,14 @@ class ScriptedTrainer:
 
     def write_file(self, assignment, keras_file, out):
         """A file has 0.1 MB for each of its `units`, far more than was predicted."""
-        out.write_text(json.dumps(assignment.params).ljust(assignment.params["units"] * 10**5))
-        return Footprint(assignment.params["units"] / 10, 0.1)
+        units = assignment.params.get("units", 1)
+        out.write_text(json.dumps(assignment.params).ljust(units * 10**5))
+        return Footprint(units / 10, 0.1)
 
     def validate_file(self, trained, file):
         params, script = trained.assignment.params, self._begin("validation", trained.assignment.plan)
         score = scripted_score(params, int(trained.weights["epoch"]))
-        return score, 0.1 if str(params["units"]) == script.get("ruined_units") else score
+        return score, 0.1 if str(params.get("units")) == script.get("ruined_units") else score
 
     def evaluate_file(self, members, file, thresholds):
         return Evaluation(samples=1, score=0.25, interval=(0, 1), metrics={})

@@ -69,7 +69,8 @@ def check_docstring(value):
         return
     signature = inspect.signature(value)
     documented = re.findall(r"^\*{0,2}(\w+): \S", section(text, "Args"), re.MULTILINE)
-    assert documented == [name for name in signature.parameters if name != "self"]
+    arguments = value.model_fields if value is SearchSpec else signature.parameters
+    assert documented == [name for name in arguments if name != "self"]
     if inspect.isroutine(value) and not is_property(value) and signature.return_annotation is not None:
         assert section(text, "Returns") or section(text, "Yields"), "It does not say what it returns."
 

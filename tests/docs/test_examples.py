@@ -26,7 +26,8 @@ from tests.real_data import ROOT
 from tests.servers import environment, program
 
 RUNNABLE = [page for page in PAGES if {"sh", "python", "yaml"} & {language for language, _ in blocks(page)}]
-NEED_NO_MODEL = {"how-to/data", "how-to/search-space"}
+NEED_NO_MODEL = {"how-to/data", "how-to/kerastuner", "how-to/search-space"}
+"""Nothing uses the models of these pages' commands, so those get the scripted trainer."""
 USE_FIRST_RESULTS = {"quickstart", "how-to/improve", "how-to/ship"}
 IN_THIS_PROCESS = re.compile(r"cnntune (inspect|predict|evaluate|explain|export|log) ")
 """These would each spend seconds on importing TensorFlow."""
@@ -41,7 +42,7 @@ SHOWS = {
     "how-to/kerastuner": [r"\{'filters': \d+\}", "Best: trial"],
     "how-to/pipeline": ["'brightness': "],
     "how-to/search-space": ["The spec is valid", "first_filters"],
-    "how-to/server": ["inference", "score"],
+    "how-to/server": ["ms a sample", "downloaded/best.keras", "learning_rate", '"name":"photos"'],
     "how-to/ship": ["path,label,daisy,rose", r'"path": "new-photos/1\.png"', r"new-photos/0\.png\s+(daisy|rose)"],
     "how-to/small-or-skewed-data": ["completed"],
     "how-to/sound": [r"night\.wav\s+\S+ to \S+ seconds\s+(fox|owl)"],
@@ -56,16 +57,16 @@ def make_data(folder):
     x, y = random.integers(0, 255, (62, 16, 16, 3), np.uint8), np.arange(62) % 2
     np.save(folder / "x.npy", x)
     np.save(folder / "y.npy", y)
-    grades, scans = ["path,label"], ["path,label,patient"]
+    grades, visits = ["path,label"], ["path,label,patient"]
     for index, pixels in enumerate(x):
         label = ("rose", "daisy")[y[index]]
         path = folder / ("new-photos" if index < 2 else f"photos/{label}") / f"{index}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(path)
         grades.append(f"{path.relative_to(folder)},{('0', '0.67', '1.0')[index % 3]}")
-        scans.append(f"{path.relative_to(folder)},{label},p{index // 4}")
+        visits.append(f"{path.relative_to(folder)},{label},p{index // 4}")
     (folder / "grades.csv").write_text("\n".join(grades))
-    (folder / "scans.csv").write_text("\n".join(scans))
+    (folder / "visits.csv").write_text("\n".join(visits))
     for index in range(40):
         label, pitch = (("owl", 400), ("fox", 1500))[index % 2]
         call = 0.5 * np.sin(2 * np.pi * pitch * random.uniform(0.8, 1.2) * np.arange(2400) / 8000)
@@ -84,15 +85,15 @@ class Reader:
     def follow(self, page, server, client):
         """Returns all that the page's examples printed."""
         if page not in self._shown:
-            self._client, self._env = client, self._environment(name_of(page), server)
+            self._page, self._server, self._client = name_of(page), server, client
             self._shown[page] = "\n".join(self._take(*block) for block in blocks(page))
         return self._shown[page]
 
-    def _environment(self, name, server):
-        settings = {"home": self.folder / "home", "scripted": name in NEED_NO_MODEL}
-        if name == "how-to/server":
+    def _environment(self, *, is_shell):
+        settings = {"home": self.folder / "home", "scripted": is_shell and self._page in NEED_NO_MODEL}
+        if self._page == "how-to/server":
             program("curl")
-            settings |= {"url": server.url, "token": server.token}
+            settings |= {"url": self._server.url, "token": self._server.token}
         env = environment(**settings)
         return env | {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}", "no_proxy": "127.0.0.1"}
 
@@ -130,7 +131,8 @@ class Reader:
         return result.output
 
     def _run(self, *command):
-        result = subprocess.run(command, cwd=self.folder, env=self._env, capture_output=True, text=True, timeout=300)
+        env = self._environment(is_shell=command[0] == "bash")
+        result = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True, timeout=300)
         assert result.returncode == 0, result.stderr
         return result.stdout
 

@@ -18,18 +18,21 @@ def test_schemathesis_finds_no_server_error(fleet, client):
     http = fleet.http()
     schema = schemathesis.openapi.from_dict(http.get("/openapi.json").json())
     operations = sorted((each.ok() for each in schema.get_all_operations()), key=lambda each: each.method == "delete")
-    statuses = set()
+    statuses, reached_the_model = set(), set()
     for operation in operations:
         cases = st.one_of([operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode])
 
         @settings(max_examples=12, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
         @given(cases, st.booleans())
         def ask(case, about_real_things):
-            if about_real_things and case.path_parameters:
+            if about_real_things and case.path_parameters and case.operation.label not in reached_the_model:
                 case.path_parameters = {name: real.get(name, value) for name, value in case.path_parameters.items()}
             # A conversion first loads TensorFlow.
             answer = case.call(fleet.apis[0].url, headers={"Authorization": f"Bearer {fleet.token}"}, timeout=120)
             statuses.add(answer.status_code)
+            # Each further request would load TensorFlow again, only to refuse the scripted model in the same way.
+            if b"is not a model from cnntune" in answer.content:
+                reached_the_model.add(case.operation.label)
             assert answer.status_code < 500, case.as_curl_command()
 
         ask()
