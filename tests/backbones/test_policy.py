@@ -1,6 +1,7 @@
 """How `auto` spends a budget on backbones. The simulation itself fails on a repeated or infeasible start."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 import pytest
 
@@ -78,6 +79,15 @@ def test_a_large_set_starts_on_a_share_of_its_samples():
 def test_a_limit_on_flops_holds_for_backbones_together():
     world = World(minutes=10, sections={"search": {"max_flops": 2 * 10**9}, "model": {"backbone": "auto"}})
     assert 10**9 < max(world.estimate(trial.params).flops for trial in world.search().trials) <= 2 * 10**9
+
+
+def test_for_a_device_the_strongest_frozen_model_comes_before_any_fine_tuning():
+    deploy = {"format": "tflite", "integer": True, "max_megabytes": 2}
+    world = World(minutes=5, error=0.08, sections={"search": {"deploy": deploy}})
+    models = [world.model(trial) for trial in world.search(max_trials=12).trials]
+    frozen = takewhile(lambda model: model and model.is_solved, models)
+    tried = [each.whole for model in frozen for each in model.backbones]
+    assert any(each.size.parameter_count > 1e6 and each.side >= 160 for each in tried)
 
 
 def test_it_goes_on_past_trials_that_break():

@@ -13,7 +13,7 @@ from cnntune.worker.search.pretrained.candidates import Candidate, Candidates, T
 from cnntune.worker.search.pretrained.durations import Durations
 from cnntune.worker.search.pretrained.error_model import ErrorModel, ObservedError, expected_tuning_effects
 from cnntune.worker.search.pretrained.lookahead import Lookahead, TimeLeft
-from cnntune.worker.search.pretrained.ranking import worth_running
+from cnntune.worker.search.pretrained.ranking import stronger_frozen_models, worth_running
 from cnntune.worker.search.pretrained.scratch import Scratch, is_from_scratch
 from cnntune.worker.search.pretrained.shortlist import Shortlister
 from cnntune.worker.search.trials import full_length, may_start, merit, wait_or_finish
@@ -69,7 +69,11 @@ class PretrainedPolicy:
         if not incumbents:
             return self._first_model(situation, lookahead, shortlister)
         shortlist = [*shortlister.promising(lookahead, incumbents), *lookahead.scratch_seconds]
-        for candidate in worth_running(shortlist, incumbents, lookahead, situation, tried):
+        ranked = worth_running(shortlist, incumbents, lookahead, situation, tried)
+        deploy = self._plan.spec.search.deploy
+        if deploy and deploy.is_selective:
+            ranked = [*stronger_frozen_models(shortlist, incumbents, lookahead), *ranked]
+        for candidate in ranked:
             if decision := self._start_or_train_from_scratch(candidate, situation, lookahead):
                 return decision
         return self._any_point(situation)

@@ -18,6 +18,8 @@ from cnntune.worker.search.pretrained.lookahead import Lookahead
 _WORTHY_GAIN = 0.002
 """The least gain of a worthy candidate: a fifth of a per cent fewer mistakes."""
 _LONG_SHOT_GAIN = 1e-5
+_CLEAR_LEAD = 0.07
+"""About as much as the validation split can tell."""
 _LESSON_RATE = 1.0
 """A lesson goes first if, at its gain per second, all of the time left would gain this much."""
 
@@ -32,6 +34,8 @@ _LONG_SHOT_SHARE = 0.15
 """The most that a long shot may take of the last free worker's time."""
 _SHORT_TUNING_SHARE = 0.3
 """A fine-tuning that takes less is worth waiting for."""
+_FROZEN_SHARE = 0.2
+"""The most that a stronger frozen model may take, ahead of any fine-tuning."""
 
 
 def worth_running(
@@ -77,6 +81,25 @@ def worth_running(
         # A budget of trials alone is used up, however little is expected of them.
         return [shortlist[place] for place in best_first]
     return [shortlist[place] for place in best_first if is_worthy[place] or is_long_shot[place]]
+
+
+def stronger_frozen_models(
+    shortlist: list[Candidate], incumbents: list[Candidate], lookahead: Lookahead
+) -> list[Candidate]:
+    """The solved heads that are expected to be clearly better than any so far, and can be afforded. Best first.
+
+    Within a device's limits these run before any fine-tuning. What fine-tuning is expected to gain depends on the best
+    solved head's error, so beside a weak one the look-ahead would spend the whole budget on tuning small backbones.
+    """
+    solved = [each for each in shortlist if each.is_solved]
+    known = [each for each in incumbents if each.is_solved]
+    if not solved or not known:
+        return []
+    lead = lookahead.utilities(solved) - lookahead.utilities(known).max()
+    seconds_left = lookahead.time_left.seconds
+    is_affordable = lookahead.seconds_to_score(solved) < _FROZEN_SHARE * seconds_left
+    is_affordable &= lookahead.seconds_to_delivery(solved) < seconds_left
+    return [solved[place] for place in np.argsort(-lead) if is_affordable[place] and lead[place] > _CLEAR_LEAD]
 
 
 def _longest_commitment(tried: Tried, lookahead: Lookahead) -> float:
