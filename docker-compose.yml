@@ -1,4 +1,4 @@
-# docs/fleet.md explains how to start, scale, back up and upgrade this.
+# docs/how-to/fleet.md explains how to start, scale and back up this.
 name: cnntune
 
 x-environment: &environment

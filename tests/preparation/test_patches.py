@@ -53,3 +53,19 @@ def test_a_map_is_parallel_unless_it_says_otherwise():
         assert kind_of_map(synchronous=True) is serial
     with patches.parallel_maps(1):
         assert kind_of_map() is serial
+
+
+def test_the_private_names_that_trial_parameters_builds_on():
+    stock = keras_tuner.HyperParameters()
+    used = (
+        "_exists",
+        "_get_name",
+        "_hps",
+        "_space",
+        "_conditions",
+        "_conditions_are_active",
+        "_maybe_conditional_scope",
+    )
+    assert [name for name in used if not hasattr(stock, name)] == []
+    stock._retrieve = lambda declared: f"asked for {declared.name}"
+    assert [stock.Int("a", 1, 2), stock.Float("b", 0, 1), stock.Boolean("c")] == [f"asked for {name}" for name in "abc"]

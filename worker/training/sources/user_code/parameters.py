@@ -69,6 +69,10 @@ class TrialParameters(keras_tuner.HyperParameters):
     """KerasTuner's `HyperParameters`, answering with the values of one point.
 
     After a build, `values` holds just the parameters that the build used, in the order of first use.
+
+    It overrides `_retrieve` and `_exists`, and uses a few more of the base class's private names, since KerasTuner has
+    no public hook at which a value is chosen. Without that, a name with two ranges would silently get the first.
+    `tests/preparation/test_patches.py` fails if one of those names changes.
     """
 
     def __init__(

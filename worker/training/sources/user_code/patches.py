@@ -59,8 +59,8 @@ def no_arguments_or_bytecode(file: Path) -> Iterator[None]:
 def parallel_maps(threads: int) -> Iterator[None]:
     """Makes `Dataset.map` use `threads` threads wherever its caller does not say how many.
 
-    Left alone, tf.data runs a `map` that draws random numbers, as augmentation does, on one thread. docs/pipelines.md
-    promises all of the worker's cores.
+    Left alone, tf.data runs a `map` that draws random numbers, as augmentation does, on one thread.
+    docs/how-to/pipeline.md promises all of the worker's cores.
     """
     if threads <= 1:
         yield
