@@ -30,6 +30,7 @@ from cnntune.spec.language.compiler import compile_spec
 from cnntune.spec.language.space import point_key
 from cnntune.spec.sections.search import SearchSpec, parse_spec
 from cnntune.spec.states import SearchState
+from cnntune.worker.supervisor.forking import ForkServer
 
 _STARTING = "Starting the workers..."
 _MOST_POINTS_COUNTED = 100
@@ -37,7 +38,14 @@ _MOST_POINTS_COUNTED = 100
 
 
 def run_search(
-    local: LocalSpec, workers: int | None, home: Path | None, out: Path, *, fresh: bool, cpu: bool = False
+    local: LocalSpec,
+    workers: int | None,
+    home: Path | None,
+    out: Path,
+    *,
+    fresh: bool,
+    cpu: bool,
+    forks: ForkServer | None,
 ) -> None:
     """Runs or resumes a search on a private stack, and writes its results to `out`."""
     if workers == 0:
@@ -52,7 +60,7 @@ def run_search(
     prepare_home(settings.home)
     shares = local_shares(workers, _most_trials_at_once(local.spec), cpu=cpu)
     try:
-        with _pool_lock(settings), local_stack(settings, shares) as stack, stack.client() as client:
+        with _pool_lock(settings), local_stack(settings, shares, forks=forks) as stack, stack.client() as client:
             search = find_or_start(client, local, settings.home, fresh=fresh)
             if origin := client.dataset(search.status(brief=True).dataset_id).origin:
                 say(origin)

@@ -23,6 +23,7 @@ from cnntune.cli.main import app
 from cnntune.runtime.settings import Settings
 from cnntune.spec.backbones.catalogue import CATALOGUE
 from cnntune.spec.backbones.sections import ChosenBackbone, Head
+from cnntune.spec.field_docs import field_docs
 from cnntune.spec.limits import LIMITS_PREFIX, Limits
 from cnntune.spec.network.layers import LAYERS
 from cnntune.spec.sections.dataset import DatasetSpec
@@ -69,8 +70,9 @@ def _default(field):
     return code(json.dumps(field.default).strip('"'))
 
 
-def _meaning(field, key):
-    text = summary(field.description, key)
+def _meaning(model, name, key):
+    field = model.model_fields[name]
+    text = summary(field_docs(model).get(name), key)
     words = [word for part in _types_in(field.annotation) if get_origin(part) is Literal for word in get_args(part)]
     if all(code(word) in text for word in words) or words == [field.default]:
         return text
@@ -82,7 +84,7 @@ def _meaning(field, key):
 def _key_rows(section, prefix, nested):
     for name, field in section.model_fields.items():
         key = prefix + name
-        yield code(key), _default(field), _meaning(field, key)
+        yield code(key), _default(field), _meaning(section, name, key)
         if not nested:
             continue
         if name == "optimizer":
@@ -95,9 +97,8 @@ def _key_rows(section, prefix, nested):
 
 def _optimizer_rows():
     yield "`optimizer.type`", "`Adam`", f"One of {code(*OPTIMIZERS)}."
-    for name, field in Adam.model_fields.items():
-        if field.description:
-            yield code(f"optimizer.{name}"), "", summary(field.description, name)
+    for name, text in field_docs(Adam).items():
+        yield code(f"optimizer.{name}"), "", summary(text, name)
 
 
 def keys(section, nested=True):
@@ -119,9 +120,12 @@ def backbones():
 
 
 def settings():
-    fields = {f"CNNTUNE_{name.upper()}": field for name, field in Settings.model_fields.items() if name != "limits"}
-    fields |= {f"{LIMITS_PREFIX}{name.upper()}": field for name, field in Limits.model_fields.items()}
-    rows = [(code(name), _default(field), _meaning(field, name)) for name, field in fields.items()]
+    rows = [
+        (code(prefix + name.upper()), _default(field), _meaning(model, name, prefix + name.upper()))
+        for model, prefix in ((Settings, "CNNTUNE_"), (Limits, LIMITS_PREFIX))
+        for name, field in model.model_fields.items()
+        if name != "limits"
+    ]
     return table(["Variable", "Default", "Meaning"], rows)
 
 

@@ -28,9 +28,7 @@ Paths = Annotated[list[Path], NoDecode, BeforeValidator(_paths)]
 class Settings(BaseSettings):
     """How this process finds the database, the queue and the store, and how patient it is."""
 
-    model_config = SettingsConfigDict(
-        env_prefix="CNNTUNE_", env_nested_delimiter="__", env_ignore_empty=True, use_attribute_docstrings=True
-    )
+    model_config = SettingsConfigDict(env_prefix="CNNTUNE_", env_nested_delimiter="__", env_ignore_empty=True)
 
     home: Path = Field(default_factory=lambda: Path.home() / ".cnntune")
     """The folder for caches and logs and, unless URLs say otherwise, the database and the store. Left out, it is

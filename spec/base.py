@@ -2,8 +2,11 @@
 
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
-from pydantic_core import PydanticCustomError
+from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler, model_validator
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema, PydanticCustomError
+
+from cnntune.spec.field_docs import field_docs
 
 Params: TypeAlias = dict[str, Any]
 """One trial's JSON values by parameter name. It holds only the parameters that the trial uses."""
@@ -15,12 +18,25 @@ CodeReference = Annotated[str, Field(pattern=r"^.+\.py:[A-Za-z_]\w*(\.[A-Za-z_]\
 """`file.py:name`, or `file.py:Class.method`."""
 
 
-class Strict(BaseModel):
+class _Documented(BaseModel):
+    """A model whose JSON Schema describes each field by the docstring under it."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
+        schema = handler(core_schema)
+        properties = handler.resolve_ref_schema(schema).get("properties", {})
+        for name, text in field_docs(cls).items():
+            if name in properties:
+                properties[name]["description"] = text
+        return schema
+
+
+class Strict(_Documented):
     """Something users write: an unknown key is an error."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
@@ -35,7 +51,5 @@ class Strict(BaseModel):
         return given
 
 
-class Payload(BaseModel):
+class Payload(_Documented):
     """Something the service writes: unknown keys are ignored, so that an older client reads a newer server."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)

@@ -12,7 +12,7 @@ LIMITS_PREFIX = "CNNTUNE_LIMITS__"
 class Limits(BaseModel):
     """The largest data set that a server takes."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
     upload_bytes: PositiveInt = 100 * GIB
     """The size of one upload."""

@@ -19,6 +19,7 @@ import cnntune
 from cnntune import Client, Search, SearchSpec, TuneResult
 from cnntune.api import app as api
 from cnntune.cli.main import app as commands
+from cnntune.spec.field_docs import field_docs
 from cnntune.spec.text.writing import write_yaml
 from tests.scripted import scripted_spec
 from tests.servers import eventually
@@ -116,7 +117,7 @@ def test_each_field_of_a_public_value_says_what_it_holds():
     assert cnntune.Trial in models
     for model in models:
         assert model.__doc__, model
-        assert [name for name, field in model.model_fields.items() if not field.description] == [], model
+        assert model.model_fields.keys() - field_docs(model).keys() == set(), model
 
 
 def every_command(command, name="cnntune"):

@@ -3,6 +3,7 @@
 Its arguments are its `Share` as JSON and, if there is a fork server, the descriptor of that server's socket.
 """
 
+import gc
 import json
 import os
 import signal
@@ -22,12 +23,15 @@ def main() -> None:
     trainer = TrainerProcess(share, os.environ, fork_server)
     when_parent_leaves(lambda: os.kill(os.getpid(), signal.SIGTERM))
 
-    # Imported only now, so that the trainer loads TensorFlow meanwhile.
+    # Imported only now, so that the trainer loads TensorFlow meanwhile. Imports make no garbage to look for.
+    gc.disable()
     from cnntune.runtime.logs import configure_logging
     from cnntune.runtime.settings import Settings
     from cnntune.spec.errors import SetupError
     from cnntune.worker.supervisor.loop import Supervisor
 
+    gc.freeze()
+    gc.enable()
     settings = Settings.load()
     configure_logging(settings)
     try:

@@ -1,5 +1,6 @@
 """Commands that need no server."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -56,19 +57,23 @@ def run(
 
     It needs no server, and keeps its workers' log in cnntune.log under --home.
     """
-    from cnntune.cli.running import run_search
-    from cnntune.cli.spec_argument import read_spec_argument, with_dataset_options, with_earlier_results
+    from cnntune.worker.supervisor.forking import fork_server
 
-    local = with_dataset_options(read_spec_argument(spec_or_data, dataset, minutes), settings)
-    if trials:
-        local = local.with_search(max_trials=trials)
-    local = local.with_deploy(
-        format=file_format, integer=integer, max_megabytes=max_megabytes, max_milliseconds=max_milliseconds
-    )
-    if from_scratch:
-        local = local.from_scratch()
-    local = with_earlier_results(local, earlier, corrections)
-    run_search(local, workers, home, out, fresh=fresh, cpu=cpu)
+    # Loading TensorFlow is the longest wait, so it begins before anything else is imported.
+    with fork_server(os.environ) as forks:
+        from cnntune.cli.running import run_search
+        from cnntune.cli.spec_argument import read_spec_argument, with_dataset_options, with_earlier_results
+
+        local = with_dataset_options(read_spec_argument(spec_or_data, dataset, minutes), settings)
+        if trials:
+            local = local.with_search(max_trials=trials)
+        local = local.with_deploy(
+            format=file_format, integer=integer, max_megabytes=max_megabytes, max_milliseconds=max_milliseconds
+        )
+        if from_scratch:
+            local = local.from_scratch()
+        local = with_earlier_results(local, earlier, corrections)
+        run_search(local, workers, home, out, fresh=fresh, cpu=cpu, forks=forks)
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -21,7 +21,7 @@ from cnntune.runtime.home import prepare_home
 from cnntune.runtime.logs import configure_logging
 from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import CnntuneError, InputError, SetupError
-from cnntune.worker.supervisor.forking import fork_server
+from cnntune.worker.supervisor.forking import ForkServer, fork_server
 
 if TYPE_CHECKING:
     from cnntune.client.client import Client
@@ -54,10 +54,13 @@ class Stack:
 
 
 @contextmanager
-def local_stack(settings: Settings, shares: list[Share], address: tuple[str, int] | None = None) -> Iterator[Stack]:
+def local_stack(
+    settings: Settings, shares: list[Share], address: tuple[str, int] | None = None, forks: ForkServer | None = None
+) -> Iterator[Stack]:
     """Runs a stack with a worker for each share, for the length of the block.
 
     Without an address the stack is private: it owns its pool, logs to a file, and pauses its searches at its end.
+    `forks` is a fork server that the caller has started already, to save time.
     """
     private = address is None
     if shares and settings.trainer.startswith("cnntune.") and not find_spec("tensorflow"):
@@ -68,13 +71,18 @@ def local_stack(settings: Settings, shares: list[Share], address: tuple[str, int
         output = _start_logging(settings, cleanup, private=private)
         if settings.redis_url is None and (shares or not private):
             settings = _with_private_redis(settings, cleanup, output)
-        forks = None
-        if sys.platform == "linux" and any(share.gpu is None for share in shares):
-            forks = cleanup.enter_context(fork_server(settings.environment(), output))
-        workers = [partial(start_worker, share, settings.environment(), output, forks) for share in shares]
+        requests = None
+        if any(share.gpu is None for share in shares):
+            forks = forks or cleanup.enter_context(fork_server(settings.environment()))
+            if forks:
+                forks.configure(settings.environment(), output)
+                requests = forks.requests
+        elif forks:
+            forks.close()
+        workers = [partial(start_worker, share, settings.environment(), output, requests) for share in shares]
         # Loading TensorFlow takes longest, so one process starts on it before the API: the fork server, or else the
         # first worker. Any more would only slow down that process and the API.
-        early = 0 if forks else 1
+        early = 0 if requests else 1
         keeper = Keeper(workers[:early])
         cleanup.callback(keeper.stop)
         cleanup.enter_context(_open_pool(settings, listener, private=private))

@@ -4,12 +4,14 @@ import os
 import random
 
 import keras
+import keras_tuner
 import pytest
 import tensorflow as tf
 from keras import layers
 
 from cnntune.worker.training.internals import keras as in_keras
 from cnntune.worker.training.internals import tensorflow as in_tensorflow
+from cnntune.worker.training.internals.keras_tuner import supply_scikit_learn
 
 # A trainer has to set TensorFlow up before its first operation.
 pytestmark = pytest.mark.usefixtures("trainer")
@@ -109,3 +111,11 @@ def test_a_name_loses_its_number():
     assert keras.metrics.TruePositives().name != "true_positives"
     in_keras.reset_name_counter(keras.metrics.TruePositives)
     assert keras.metrics.TruePositives().name == "true_positives"
+
+
+def test_the_bayesian_oracle_finds_scikit_learn_though_it_was_hidden_as_keras_tuner_loaded(monkeypatch):
+    monkeypatch.setattr("keras_tuner.src.tuners.bayesian.sklearn", None)
+    with pytest.raises(ImportError):
+        keras_tuner.oracles.BayesianOptimizationOracle("val_loss")
+    supply_scikit_learn()
+    assert keras_tuner.oracles.BayesianOptimizationOracle("val_loss").gpr.fit([[0], [1]], [0, 1])

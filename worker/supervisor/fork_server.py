@@ -1,7 +1,8 @@
 """Loads TensorFlow once, and forks every CPU trainer of a local stack from that.
 
-A request is one packet: a share, with the descriptors of the trainer's channel, its output, and a status line. On that
-line go the trainer's process id and, later, its exit status. The server ends when nobody can ask it any more.
+The first packet holds the stack's settings, with the descriptor of its log. Each later one is a request: a share, with
+the descriptors of the trainer's channel, its output, and a status line. On that line go the trainer's process id and,
+later, its exit status. The server ends when nobody can ask it any more.
 """
 
 # ruff: noqa: E402
@@ -23,6 +24,8 @@ from cnntune.runtime.settings import Settings
 from cnntune.worker.supervisor import trainer_main
 from cnntune.worker.supervisor.channel import Channel
 
+_MOST_SETTINGS_BYTES = 1 << 18
+
 
 def main() -> None:
     # A service manager signals every process, and trainers need their server while they stop.
@@ -32,12 +35,27 @@ def main() -> None:
     trainer_main.trainer_class(Settings.load())
     # A collection in a trainer would touch, and so copy, every object that it shares with the others.
     gc.freeze()
+    _take_settings(requests)
     if _has_threads():
         sys.exit("A library started threads as it was imported, so each trainer loads on its own.")
     # From here on, this is either a forked trainer, or the server at its end.
     if forked := _serve(requests):
         share, channel = forked
         trainer_main.serve(share, channel)
+
+
+def _take_settings(requests: socket.socket) -> None:
+    settings, descriptors, _, _ = socket.recv_fds(requests, _MOST_SETTINGS_BYTES, 1)
+    if not settings:
+        sys.exit()
+    os.environ.update(json.loads(settings))
+    _write_to(descriptors[0])
+
+
+def _write_to(output: int) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(output, stream.fileno())
+    os.close(output)
 
 
 def _has_threads() -> bool:
@@ -83,9 +101,7 @@ def _serve(requests: socket.socket) -> tuple[Share, Channel] | None:
             inherited.close()
         for line in statuses.values():
             line.close()
-        for stream in (sys.stdout, sys.stderr):
-            os.dup2(output, stream.fileno())
-        os.close(output)
+        _write_to(output)
         return Share(**json.loads(share)), Channel(socket.socket(fileno=channel))
 
 

@@ -5,8 +5,9 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
 from typing import IO
 
@@ -15,33 +16,49 @@ from cnntune.runtime.hardware import Share, confine
 from cnntune.worker.supervisor.channel import Channel
 
 TRAINER_VARIABLES = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+_STANDARD_ERROR = 2
+
+
+class ForkServer:
+    """The fork server's process, which starts to load at once. It may start before the stack's settings are known."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self.requests, servers_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        """The socket on which workers ask for trainers."""
+        _, without_gpu = confine(Share(1))
+        with servers_end:
+            # If it cannot load, each trainer tries on its own, and reports the cause.
+            self._process = start_module(
+                "cnntune.worker.supervisor.fork_server",
+                str(servers_end.fileno()),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[servers_end.fileno()],
+                env={**environment, **without_gpu, **TRAINER_VARIABLES},
+                start_new_session=True,
+            )
+
+    def configure(self, environment: Mapping[str, str], log: IO[bytes] | None) -> None:
+        """Gives it the trainers' settings and its log, which is otherwise standard error. This precedes any request."""
+        settings = {name: value for name, value in environment.items() if name.startswith("CNNTUNE_")}
+        with suppress(OSError):
+            socket.send_fds(self.requests, [json.dumps(settings).encode()], [log.fileno() if log else _STANDARD_ERROR])
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self.requests.close()
 
 
 @contextmanager
-def fork_server(environment: Mapping[str, str], log: IO[bytes] | None) -> Iterator[socket.socket]:
-    """Starts the fork server, and gives the socket on which workers ask it for trainers.
-
-    It is for Linux only: elsewhere, system libraries break in a fork.
-    """
-    requests, servers_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    _, without_gpu = confine(Share(1))
-    with servers_end:
-        process = start_module(
-            "cnntune.worker.supervisor.fork_server",
-            str(servers_end.fileno()),
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            pass_fds=[servers_end.fileno()],
-            env={**environment, **without_gpu, **TRAINER_VARIABLES},
-            start_new_session=True,
-        )
-    with requests:
-        try:
-            yield requests
-        finally:
-            process.kill()
-            process.wait()
+def fork_server(environment: Mapping[str, str]) -> Iterator[ForkServer | None]:
+    """Runs a fork server for the length of the block, on Linux. Elsewhere, system libraries break in a fork."""
+    if sys.platform != "linux":
+        yield None
+        return
+    with closing(ForkServer(environment)) as server:
+        yield server
 
 
 class ForkedProcess:

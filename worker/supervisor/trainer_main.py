@@ -28,7 +28,7 @@ from cnntune.worker.jobs.link import SupervisorLink
 from cnntune.worker.jobs.runner import JobRunner
 from cnntune.worker.supervisor.channel import Channel, Message
 
-_UNUSED_BY_TRAINING = ("matplotlib", "pandas", "IPython", "scipy.signal")
+_UNUSED_BY_TRAINING = ("matplotlib", "pandas", "IPython", "scipy.signal", "sklearn")
 """Keras and KerasTuner import these if they can, which takes seconds and starts a thread. Users' code still may."""
 
 

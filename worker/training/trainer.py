@@ -39,6 +39,7 @@ from cnntune.worker.training.engines.selection import choose_engine
 from cnntune.worker.training.engines.state import LoopState
 from cnntune.worker.training.export.pace import runtime_pace
 from cnntune.worker.training.export.saving import save_model
+from cnntune.worker.training.internals.keras_tuner import supply_scikit_learn
 from cnntune.worker.training.preparation.piped_feed import PipedFeed
 from cnntune.worker.training.preparation.pipeline import refusal
 from cnntune.worker.training.preparation.prepared import NOT_IMITATED, Prepared, Preparer
@@ -62,6 +63,7 @@ class KerasTrainer:
         self._traces = TraceCache()
         self._preparer = Preparer(workspace)
         finder.use(workspace.weights)
+        supply_scikit_learn()
         self._feeds: dict[Partition, dict[Partition, Feed]] = {}
         """For each open split, least recently used first: the feeds of its folds and its refit."""
         # Spares each later collection a walk over TensorFlow's own objects.
