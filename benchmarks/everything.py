@@ -46,6 +46,7 @@ def commands(out, data, fashion, torch_python, peer_gflops):
         "backbones": ["backbone_speed", *torch, "--systems", "cnntune", "pytorch"],
         "last-point": ["last_point", out / "scratch.jsonl", *small_sets, "--minutes", "0.4", "--from-scratch"],
         "last-point-backbones": ["last_point", out / "backbones.jsonl", flowers, "--minutes", "0.4"],
+        "start": ["start", "--fashion", fashion, "--flowers", flowers, "--plot", out / "start.png"],
         "race": ["race", out / "race.jsonl", "--fashion", fashion, "--flowers", flowers, "--plot", out / "race.png"],
         "replay": ["replay", data / "curves"],
         "opening": ["replay_start"],
