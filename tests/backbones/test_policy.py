@@ -36,6 +36,15 @@ def test_a_small_model_comes_first_and_no_solved_head_is_cut_off(minutes, speed)
     assert 0.5 * 60 * minutes < world.simulation.now < 60 * minutes
 
 
+def test_a_scout_gives_the_first_score_and_the_first_model_follows_it():
+    trials = World(minutes=1).search().trials
+    scouts = list(takewhile(lambda trial: trial.note.get("scout"), trials))
+    assert len(scouts) == 2
+    assert scouts[0].seconds < trials[2].seconds / 2
+    # Too few trials are left for a scout here, and the first model is the same.
+    assert World(minutes=1).search(max_trials=3).trials[0].params == trials[2].params
+
+
 def test_the_data_decides_on_zoom():
     assert winner_of(World(zoomed=0.7)).backbones[0].zoom >= 1.5
     assert winner_of(World(zoomed=1.5)).backbones[0].zoom == 1

@@ -8,7 +8,17 @@ from cnntune.spec.noise import log_error
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.states import StopReason, TrialState
 from cnntune.worker.search.points import Points, seeded
-from cnntune.worker.search.policy import Action, Decision, Finish, Problem, Resume, Situation, Start, TrialSnapshot
+from cnntune.worker.search.policy import (
+    Action,
+    Decision,
+    Finish,
+    Json,
+    Problem,
+    Resume,
+    Situation,
+    Start,
+    TrialSnapshot,
+)
 from cnntune.worker.search.pretrained.candidates import Candidate, Candidates, Tried
 from cnntune.worker.search.pretrained.durations import Durations
 from cnntune.worker.search.pretrained.error_model import ErrorModel, ObservedError, expected_tuning_effects
@@ -24,6 +34,10 @@ _BROKEN_PENALTY = 1.0
 """A trial that broke counts as this much worse, in log error, than the worst that did not."""
 _SPARE_TRIALS_A_WORKER = 2
 """Joining in on features uses up a trial, so it needs more than so many trials left for each worker."""
+_SPARE_TRIALS_FOR_A_SCOUT = 10
+"""The same for a scout, which uses up a trial of each worker and will not win."""
+_SCOUT = "scout"
+"""The key in a trial's note that marks it as a scout: a very small model that gives the first score."""
 
 
 class PretrainedPolicy:
@@ -61,6 +75,8 @@ class PretrainedPolicy:
         shortlister = Shortlister(self._problem, self._candidates, self._points, situation, tried)
         if decision := self._join_in(situation, tried, shortlister):
             return decision
+        # A scout is too small to say much about the models that can win, or about their speed.
+        tried = [(each, trial) for each, trial in tried if _SCOUT not in trial.note]
         observed = self._observed_errors(situation, tried)
         pending = [each for each, trial in tried if trial.state.pending]
         lookahead = self._lookahead(situation, tried, observed, pending)
@@ -86,12 +102,11 @@ class PretrainedPolicy:
         for each, trial in tried:
             is_computing = trial.state.pending and each.is_solved and (each.features, each.share) not in computed
             if is_computing and (other := shortlister.other_head(each)):
-                return self._start(other)
+                return self._start(other, trial.note)
         return None
 
     def _may_share_features(self, situation: Situation) -> bool:
-        left = situation.trials_left
-        return self._varies_head and (left is None or left > _SPARE_TRIALS_A_WORKER * situation.workers)
+        return self._varies_head and _has_spare_trials(situation, _SPARE_TRIALS_A_WORKER)
 
     def _observed_errors(self, situation: Situation, tried: Tried) -> list[ObservedError]:
         """The errors of the trials on backbones that have ended with a score, and of the best one from scratch."""
@@ -132,11 +147,15 @@ class PretrainedPolicy:
         return max(situation.workers - (busy - solving), 1)
 
     def _first_model(self, situation: Situation, lookahead: Lookahead, shortlister: Shortlister) -> Decision | None:
-        """Starts a small model that is good for its time. It gives a result at once, and this machine's speed."""
+        """Starts a small model that is good for its time, and gives this machine's speed. A scout may go before it."""
         # If there are trials but no model, those on backbones have failed, and a network from scratch may not.
-        if situation.trials and self._scratch:
+        if self._scratch and any(_SCOUT not in trial.note for trial in situation.trials):
             decision = self._scratch.decide(situation, lookahead.time_left.seconds)
             if decision:
+                return decision
+        if not situation.trials and _has_spare_trials(situation, _SPARE_TRIALS_FOR_A_SCOUT):
+            scout = shortlister.scout(lookahead)
+            if scout and (decision := self._start(scout, {_SCOUT: True})):
                 return decision
         for candidate in shortlister.first_models(lookahead):
             if decision := self._start(candidate):
@@ -151,12 +170,12 @@ class PretrainedPolicy:
         assert self._scratch
         return self._scratch.decide(situation, lookahead.scratch_seconds[candidate])
 
-    def _start(self, candidate: Candidate) -> Decision | None:
+    def _start(self, candidate: Candidate, note: Json | None = None) -> Decision | None:
         """Starts the candidate for its full length. None if its exact estimate shows it to be infeasible."""
         estimate = self._problem.estimate(candidate.params)
         if estimate is None:
             return None
-        return Decision(Start(candidate.params, estimate.epochs))
+        return Decision(Start(candidate.params, estimate.epochs, note or {}))
 
     def _any_point(self, situation: Situation) -> Decision | None:
         """Starts a random point, where that is better than none: with no time budget, or with no trial yet."""
@@ -179,6 +198,11 @@ class PretrainedPolicy:
             # It is time that has run out, and not points: what is left of it goes to the delivery.
             return Finish(StopReason.MAX_MINUTES)
         return action
+
+
+def _has_spare_trials(situation: Situation, a_worker: int) -> bool:
+    left = situation.trials_left
+    return left is None or left > a_worker * situation.workers
 
 
 def _seconds_to_plan_for(situation: Situation) -> float:

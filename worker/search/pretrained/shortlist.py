@@ -42,6 +42,12 @@ _FIRST_WEIGHTS_A_PENALTY = 1e7
 _FIRST_RISKY_PENALTY = 1.0
 _FIRST_SUBSET_PENALTY = 0.25
 """For a first model on a share of the samples: later trials, on all of them, compare badly with it."""
+_SCOUT_SECONDS = 1.5
+"""About what a scout should take."""
+_SCOUT_SPEED_UP = 2.5
+"""A scout is run only if it is so many times as quick as the first model."""
+_SCOUT_SHARE = 0.05
+"""The most of the budget that a scout may take."""
 
 _HEADS_APART = 1.0
 """How far a second head should be from the first, in log shrinkage: enough to learn from, and still a good one."""
@@ -65,11 +71,24 @@ class Shortlister:
 
     def first_models(self, lookahead: Lookahead) -> list[Candidate]:
         """Small, quick and safe candidates, best first."""
+        return self._quick_models(lookahead, min(_FIRST_SECONDS, _FIRST_SHARE * lookahead.time_left.seconds))
+
+    def scout(self, lookahead: Lookahead) -> Candidate | None:
+        """A model that has a score far sooner than the first model would, if the budget can spare its time."""
+        scouts, first_models = self._quick_models(lookahead, _SCOUT_SECONDS), self.first_models(lookahead)
+        if not scouts or not first_models:
+            return None
+        seconds, first_seconds = lookahead.seconds_to_score([scouts[0], first_models[0]])
+        if seconds > min(first_seconds / _SCOUT_SPEED_UP, _SCOUT_SHARE * lookahead.time_left.seconds):
+            return None
+        return scouts[0]
+
+    def _quick_models(self, lookahead: Lookahead, seconds: float) -> list[Candidate]:
         lowest_values = self._problem.space.at(0.0)
         seeds = list(self._candidates.around(lowest_values, 0.5)) or self._drawn()
         if not seeds:
             return []
-        return self._climb(seeds, partial(_score_as_first, lookahead=lookahead))
+        return self._climb(seeds, partial(_score_as_first, lookahead=lookahead, limit=seconds))
 
     def promising(self, lookahead: Lookahead, incumbents: list[Candidate]) -> list[Candidate]:
         """The most promising candidates for each horizon, with solved heads and without."""
@@ -143,10 +162,9 @@ def _score(
     return np.asarray(hope - _OVERRUN_PENALTY * overrun.clip(0) - _SLOWNESS_PENALTY * overrun - kind_penalty)
 
 
-def _score_as_first(candidates: Sequence[Candidate], lookahead: Lookahead) -> np.ndarray:
-    """High for a good model that is also small, safe and quick."""
+def _score_as_first(candidates: Sequence[Candidate], lookahead: Lookahead, limit: float) -> np.ndarray:
+    """High for a good model that is also small and safe, and takes no more than `limit` seconds."""
     seconds = lookahead.seconds_to_score(candidates)
-    limit = min(_FIRST_SECONDS, _FIRST_SHARE * lookahead.time_left.seconds)
     overrun = np.log(seconds / limit).clip(0)
     penalties = np.array([_penalty_as_first(each) for each in candidates])
     return np.asarray(lookahead.utilities(candidates) - penalties - _FIRST_SLOWNESS_PENALTY * np.log(seconds) - overrun)
