@@ -50,7 +50,7 @@ def wants_unlabelled(spec: SearchSpec, info: DatasetInfo) -> bool:
 def image_size(spec: SearchSpec, info: DatasetInfo) -> tuple[int, int] | None:
     """The size of photos that suits the search's backbones, or None if it has none."""
     if named := spec.backbones():
-        return backbones.image_size(spec, info, named.highest_resolution or info.shape[0])
+        return backbones.image_size(info, named.highest_resolution or info.shape[0])
     if backbones.default_backbones(spec, info):
-        return backbones.image_size(spec, info)
+        return backbones.image_size(info)
     return None

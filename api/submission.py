@@ -25,12 +25,12 @@ from cnntune.spec.network.survey import survey
 from cnntune.spec.noise import effective_samples
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.audio import AudioOptions
-from cnntune.spec.sections.dataset import DatasetInfo, DatasetSpec
+from cnntune.spec.sections.dataset import SMALL_SIDE, DatasetInfo, DatasetSpec
 from cnntune.spec.sections.search import SearchSpec, parse_spec
 from cnntune.spec.text.document import MAX_BYTES, read_document
 from cnntune.spec.wire.payloads import CheckReport, ModelInput
 
-_DEFAULT_IMAGE_SIZE = (64, 64)
+_DEFAULT_IMAGE_SIZE = (SMALL_SIDE, SMALL_SIDE)
 """What an import scales photos to when nothing names a size."""
 
 

@@ -45,6 +45,8 @@ class ImportContext:
     warnings: list[str] = field(default_factory=list)
     photo_side: int | None = None
     photo_aspect: float | None = None
+    has_one_small_size: bool = False
+    """Whether the image files were found to share a size that is small enough to be packed as it is."""
     finds_groups: bool = True
     """False for `group_by: none`, which the readers see as no `group_by`."""
     like: DatasetInfo | None = None
@@ -152,3 +154,6 @@ class Packed:
     table: TableInfo | None = None
     levels: tuple[float, float] | None = None
     unlabelled: int = 0
+    keeps_files: bool = False
+    """The samples' file then holds only thumbnails to compare, and is deleted at the end of the import."""
+    reduced_to: tuple[tuple[int, int], ...] = ()

@@ -89,16 +89,13 @@ def take_up(database: Database, dataset_id: str) -> DatasetRow:
         return dataset
 
 
-def sibling_pack(database: Database, dataset: DatasetRow) -> str | None:
-    """The key of a pack of the same files, read in the same way but for the pictures' size or the sound's features."""
+def siblings(database: Database, dataset: DatasetRow) -> list[DatasetRow]:
+    """The same files, packed in the same way but for the pictures' size or the sound's features. Oldest first."""
     same_files = (DatasetRow.content == dataset.content, DatasetRow.reader == READER_VERSION)
     packed = (DatasetRow.id != dataset.id, DatasetRow.state == ImportState.READY, DatasetRow.pack_key.is_not(None))
-    query = select(DatasetRow.options, DatasetRow.pack_key).where(*same_files, *packed).order_by(DatasetRow.created_at)
     with database.read() as session:
-        rows = session.execute(query).all()
-    return next(
-        (key for options, key in rows if _splitting_options(options) == _splitting_options(dataset.options)), None
-    )
+        rows = session.scalars(select(DatasetRow).where(*same_files, *packed).order_by(DatasetRow.created_at))
+        return [row for row in rows if _splitting_options(row.options) == _splitting_options(dataset.options)]
 
 
 def _splitting_options(options: Json) -> Json:

@@ -32,6 +32,9 @@ class Store(Protocol):
     def put(self, key: str, source: Path) -> None:
         """Moves a file or a flat folder, made under `scratch`, into the store."""
 
+    def copy(self, key: str, new_key: str) -> None:
+        """Copies a file within the store. In a folder, the two share their space on the disk."""
+
     def open(self, key: str) -> IO[bytes]: ...
 
     def read(self, key: str, start: int, length: int) -> bytes:
@@ -74,6 +77,14 @@ class FolderStore:
         target = self._root / key
         target.parent.mkdir(parents=True, exist_ok=True)
         source.replace(target)
+
+    def copy(self, key: str, new_key: str) -> None:
+        with scratch(self) as draft:
+            try:
+                draft.hardlink_to(self._root / key)
+            except OSError:  # Some file systems have no hard links.
+                shutil.copyfile(self._root / key, draft)
+            self.put(new_key, draft)
 
     def open(self, key: str) -> IO[bytes]:
         return (self._root / key).open("rb")
@@ -125,6 +136,10 @@ class RemoteStore:
         with _as_os_error():
             self._files.put_file(str(source), f"{self._root}/{key}")
         source.unlink()
+
+    def copy(self, key: str, new_key: str) -> None:
+        with _as_os_error():
+            self._files.cp_file(f"{self._root}/{key}", f"{self._root}/{new_key}")
 
     def open(self, key: str) -> IO[bytes]:
         with _as_os_error():

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from cnntune.api.imports import resizing
 from cnntune.dataset.packed import layout
 from cnntune.models import datasets
 from cnntune.models.database import Database
@@ -92,9 +93,13 @@ class Importer:
             try:
                 with scratch(self._store) as folder:
                     folder.mkdir()
+                    key = f"packs/{dataset.id}-{folder.name[:8]}"
+                    if self._resize(dataset, key, folder):
+                        return
                     outcome = self._pack(dataset, folder)
                     if "info" in outcome:
-                        self._keep(dataset, outcome["info"], folder / "pack")
+                        self._store.put(key, folder / "pack")
+                        self._keep(dataset, outcome["info"], key)
                         return
                     # A process that writes to a mapped file on a full disk is killed, and cannot say why.
                     disk_full = outcome.get("disk_full") or lack_of_room(folder)
@@ -106,6 +111,17 @@ class Importer:
                 outcome = _failure(f"{no_room_message(self._store.scratch_folder.parent)} Then import it again.")
                 outcome["disk_full"] = True
             self._give_up(dataset, outcome)
+
+    def _resize(self, dataset: DatasetRow, key: str, folder: Path) -> bool:
+        """Makes the packed set from one of the same pictures at another size. False if there is none that serves."""
+        for sibling in datasets.siblings(self._database, dataset):
+            if info := resizing.resized(self._store, dataset, sibling, self._settings.limits):
+                # The sibling may be deleted meanwhile.
+                with suppress(FileNotFoundError):
+                    resizing.share_files(self._store, sibling, info, key, folder)
+                    self._keep(dataset, info.model_dump(mode="json"), key)
+                    return True
+        return False
 
     def _pack(self, dataset: DatasetRow, folder: Path) -> dict[str, Any]:
         """Runs the child, and returns its last message: `info` or `faults`. Empty if it ended without one."""
@@ -162,11 +178,11 @@ class Importer:
 
     def _sibling(self, dataset: DatasetRow, copy: Path) -> str | None:
         """A copy of what decides the split of the same data at another picture size, if that is stored."""
-        if (pack_key := datasets.sibling_pack(self._database, dataset)) is None:
+        if not (siblings := datasets.siblings(self._database, dataset)):
             return None
         copy.mkdir()
         try:
-            keys = {key.rpartition("/")[2]: key for key in self._store.keys(pack_key)}
+            keys = {key.rpartition("/")[2]: key for key in self._store.keys(str(siblings[0].pack_key))}
             for name in keys.keys() & set(layout.ARRANGEMENT_FILES):
                 download(self._store, keys[name], copy / name)
         except FileNotFoundError:
@@ -175,9 +191,7 @@ class Importer:
             return None
         return str(copy)
 
-    def _keep(self, dataset: DatasetRow, info: dict[str, Any], pack: Path) -> None:
-        key = f"packs/{dataset.id}-{pack.parent.name[:8]}"
-        self._store.put(key, pack)
+    def _keep(self, dataset: DatasetRow, info: dict[str, Any], key: str) -> None:
         if not self._update(dataset, state=ImportState.READY, info=info, pack_key=key):
             # The data set was deleted meanwhile, or another process has taken its import over.
             self._store.delete(key)

@@ -3,14 +3,13 @@
 NumPy is imported only when it is needed, which keeps the API's start quick.
 """
 
-import io
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+from cnntune.api.imports.stored import StoredArray, is_whole, sample_rows
 from cnntune.api.service import Service
 from cnntune.dataset.packed import layout
 from cnntune.models import datasets
@@ -21,46 +20,7 @@ from cnntune.spec.sections.dataset import DatasetInfo, Statistics
 from cnntune.spec.tasks import TaskName
 
 if TYPE_CHECKING:
-    from numpy import dtype
     from numpy.typing import NDArray
-
-_HEADER_BYTES = 512
-"""Enough for the header of any `.npy` file of a packed set."""
-
-
-class _StoredArray(NamedTuple):
-    """An `.npy` file in the store, of which single rows can be fetched."""
-
-    store: Store
-    key: str
-    start: int
-    """The offset of the first row, in bytes."""
-    shape: tuple[int, ...]
-    type: "dtype[Any]"
-
-    @classmethod
-    def open(cls, store: Store, key: str) -> "_StoredArray":
-        from numpy.lib import format as npy
-
-        header = io.BytesIO(store.read(key, 0, _HEADER_BYTES))
-        if npy.read_magic(header) == (1, 0):
-            shape, _, kind = npy.read_array_header_1_0(header)
-        else:
-            shape, _, kind = npy.read_array_header_2_0(header)
-        return cls(store, key, header.tell(), shape, kind)
-
-    @property
-    def row_bytes(self) -> int:
-        return math.prod(self.shape[1:]) * self.type.itemsize
-
-    def is_whole(self) -> bool:
-        return self.store.size(self.key) >= self.start + self.shape[0] * self.row_bytes
-
-    def rows(self, first: int, count: int) -> "NDArray[Any]":
-        import numpy as np
-
-        content = self.store.read(self.key, self.start + first * self.row_bytes, count * self.row_bytes)
-        return np.frombuffer(content, self.type).reshape(count, *self.shape[1:])
 
 
 def has_source(store: Store, dataset: DatasetRow) -> bool:
@@ -76,7 +36,7 @@ def mend_if_damaged(service: Service, dataset: DatasetRow) -> bool:
 
     Raises ConflictError if the packed set is damaged and cannot be made again.
     """
-    if _is_whole(service.store, str(dataset.pack_key)):
+    if is_whole(service.store, str(dataset.pack_key), keeps_files=bool((dataset.info or {}).get("keeps_files"))):
         return False
     if not has_source(service.store, dataset):
         raise ConflictError("The store holds neither this data set's files nor its upload. Upload the data again.")
@@ -107,11 +67,11 @@ def pack_with(service: Service, dataset: DatasetRow, index: int) -> Iterator[tup
     info = DatasetInfo.model_validate(dataset.info)
     first, end = index, index + 1
     if info.kind == "sequences":
-        first, end = _StoredArray.open(service.store, f"{dataset.pack_key}/{layout.OFFSETS}").rows(index, 2).tolist()
-    values = _StoredArray.open(service.store, f"{dataset.pack_key}/{layout.X}").rows(first, end - first)
+        first, end = StoredArray.open(service.store, f"{dataset.pack_key}/{layout.OFFSETS}").rows(index, 2).tolist()
+    values = sample_rows(service.store, str(dataset.pack_key), info)(first, end - first)
     with scratch(service.store) as folder:
         folder.mkdir()
-        layout.write_info(folder, info.model_copy(update={"samples": 1, "skipped": ()}))
+        layout.write_info(folder, info.model_copy(update={"samples": 1, "skipped": (), "keeps_files": False}))
         for name, array in ((layout.X, values), (layout.Y, np.zeros(1)), (layout.OFFSETS, np.array([0, len(values)]))):
             np.save(folder / name, array)
         yield folder, 0
@@ -152,14 +112,6 @@ def training_statistics(service: Service, dataset: DatasetRow, train: "NDArray[A
     info = DatasetInfo.model_validate(dataset.info)
     offsets = None
     if info.kind == "sequences":
-        offsets = _StoredArray.open(service.store, f"{dataset.pack_key}/{layout.OFFSETS}").rows(0, info.samples + 1)
-    samples = _StoredArray.open(service.store, f"{dataset.pack_key}/{layout.X}")
-    return measure(info, samples.rows, labels(service, dataset), train, offsets)
-
-
-def _is_whole(store: Store, pack_key: str) -> bool:
-    try:
-        arrays = (_StoredArray.open(store, f"{pack_key}/{name}") for name in (layout.X, layout.Y, layout.SPLIT))
-        return store.size(f"{pack_key}/{layout.INFO}") > 0 and all(array.is_whole() for array in arrays)
-    except (FileNotFoundError, ValueError):
-        return False
+        offsets = StoredArray.open(service.store, f"{dataset.pack_key}/{layout.OFFSETS}").rows(0, info.samples + 1)
+    rows = sample_rows(service.store, str(dataset.pack_key), info)
+    return measure(info, rows, labels(service, dataset), train, offsets)

@@ -6,16 +6,18 @@ from statistics import median_low
 import numpy as np
 from PIL import Image
 
-from cnntune.dataset.context import ImportContext, SampleError
+from cnntune.dataset.context import Array, ImportContext, SampleError
 from cnntune.dataset.decoders.images import open_image, orientation
 from cnntune.dataset.files.streams import READ_ERRORS
 from cnntune.dataset.files.trees import Tree
+from cnntune.spec.sections.dataset import SMALL_SIDE
 
 _GREY_MODES = {"1", "L", "LA", "La", "I", "I;16", "I;16B", "I;16L", "I;16N", "F"}
 _SIDEWAYS = (5, 6, 7, 8)
 """The EXIF orientations that swap width and height."""
 _MEASURED_FILES = 32
-"""About how many files the aspect ratio is taken from."""
+"""About how many files the side and the aspect ratio are taken from."""
+_SIDE_QUANTILE = 0.9
 _SHAPE_SIZE = (32, 32)
 """The size at which a transparent picture's shape is looked at."""
 _SHAPE_QUANTILES = (0.1, 0.9)
@@ -43,26 +45,31 @@ def choose_background(tree: Tree, paths: list[str], context: ImportContext) -> N
         context.choose(background="black")
 
 
-def usual_aspect(tree: Tree, paths: list[str]) -> float | None:
-    """The median width over height, as a viewer shows them, from the headers of a few files."""
-    aspects = []
+def measure_photos(tree: Tree, paths: list[str], context: ImportContext) -> None:
+    """Records the usual side and aspect of the pictures as a viewer shows them, from the headers of a few files."""
+    sizes = []
     for path in paths[:: max(1, len(paths) // _MEASURED_FILES)]:
         with suppress(SampleError, *READ_ERRORS), tree.open(path) as file, open_image(file) as image:
             if orientation(image) in _SIDEWAYS:
-                aspects.append(image.height / image.width)
+                sizes.append((image.height, image.width))
             else:
-                aspects.append(image.width / image.height)
-    if not aspects:
-        return None
-    return median_low(aspects)
+                sizes.append((image.width, image.height))
+    if sizes:
+        context.photo_side = usual_side(np.min(sizes, axis=1))
+        context.photo_aspect = median_low(width / height for width, height in sizes)
 
 
-def choose_size_and_color(tree: Tree, paths: list[str], context: ImportContext, default_side: int) -> None:
+def usual_side(shorter_sides: Array) -> int:
+    """A side that most pictures do not exceed. Small ones, even many, must not cost the others their detail."""
+    return int(np.sort(shorter_sides)[int(_SIDE_QUANTILE * len(shorter_sides))])
+
+
+def choose_size_and_color(tree: Tree, paths: list[str], context: ImportContext) -> None:
     """Keeps the files' own size if all have one that is small enough, and grey if all are grey.
 
     It reads headers only until both are settled, which for colour photos is after the first.
     """
-    default = (default_side, default_side)
+    default = (SMALL_SIDE, SMALL_SIDE)
     size = context.options.image_size
     color = context.options.color
     first_size = None
@@ -76,9 +83,9 @@ def choose_size_and_color(tree: Tree, paths: list[str], context: ImportContext, 
         except (SampleError, *READ_ERRORS):
             continue
         first_size = first_size or own_size
-        context.photo_side = max(context.photo_side or 0, min(own_size))
-        if size is None and (own_size != first_size or max(own_size) > default_side):
+        if size is None and (own_size != first_size or max(own_size) > SMALL_SIDE):
             size = default
         if color is None and not is_grey:
             color = "rgb"
+    context.has_one_small_size = size is None
     context.choose(image_size=size or first_size or default, color=color or "grayscale")

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -54,18 +54,35 @@ Image.MAX_IMAGE_PIXELS = None  # `Limits.pixels` takes its place.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 
 
-def decode(file: IO[bytes], options: ImportOptions, limits: Limits, name: str) -> Array:
-    """(height, width, channels) of uint8. An animation gives its first frame, and transparency the background."""
-    assert options.image_size
+class Unscaled(NamedTuple):
+    """A picture that is decoded, and not yet brought to a size."""
+
+    pixels: Image.Image | Array
+    """An array holds a raster's values as they are stored."""
+    own_pixel_count: int
+    """Its width times its height in the file."""
+    largest_side: float = math.inf
+    """A decoder skips detail that the wanted side does not need. Up to this side, it would have given these pixels."""
+
+
+def load(file: IO[bytes], side: int, options: ImportOptions, limits: Limits, name: str) -> Unscaled:
+    """Decodes in enough detail for `side`. An animation gives its first frame, and transparency the background."""
     mode = "RGB" if options.color == "rgb" else "L"
-    side = max(options.image_size)
     background = options.background or "white"
-    image = _plain_jpeg(file, side, mode, limits) or _any_image(file, side, mode, background, limits, name)
-    pixels = _fit(image, options.image_size, options.fit).tobytes("raw", mode)
-    return np.frombuffer(pixels, np.uint8).reshape(*options.image_size, -1)
+    return _plain_jpeg(file, side, mode, limits) or _any_image(file, side, mode, background, limits, name)
 
 
-def _plain_jpeg(file: IO[bytes], side: int, mode: str, limits: Limits) -> Image.Image | None:
+def scaled(image: Image.Image, size: tuple[int, int], fit: str) -> Array:
+    """A loaded picture at `size`, as (height, width, channels) of uint8."""
+    return np.frombuffer(pixel_bytes(_fit(image, size, fit)), np.uint8).reshape(*size, -1)
+
+
+def pixel_bytes(image: Image.Image) -> bytes:
+    """A loaded picture's pixels, without the padding that Pillow may keep beside the three colours."""
+    return image.tobytes("raw", "L" if image.mode == "L" else "RGB")
+
+
+def _plain_jpeg(file: IO[bytes], side: int, mode: str, limits: Limits) -> Unscaled | None:
     """Decodes a small, undamaged JPEG without metadata straight through libjpeg-turbo. None for any other file.
 
     For such a file, Pillow's overhead is a large part of the time.
@@ -86,7 +103,10 @@ def _plain_jpeg(file: IO[bytes], side: int, mode: str, limits: Limits) -> Image.
         pixels = simplejpeg.decode_jpeg(data, jpeg_colors, min_height=least_height, min_width=least_width)
     except ValueError:
         return None
-    return Image.frombuffer(pillow_mode, (pixels.shape[1], pixels.shape[0]), pixels, "raw", pillow_mode, 0, 1)
+    image = Image.frombuffer(pillow_mode, (pixels.shape[1], pixels.shape[0]), pixels, "raw", pillow_mode, 0, 1)
+    if shrink == 1:
+        return Unscaled(image, height * width)
+    return Unscaled(image, height * width, min(height, width) // shrink)
 
 
 def _has_metadata(jpeg: bytes) -> bool:
@@ -102,22 +122,27 @@ def _has_metadata(jpeg: bytes) -> bool:
     return False
 
 
-def _any_image(file: IO[bytes], side: int, mode: str, background: str, limits: Limits, name: str) -> Image.Image:
+def _any_image(file: IO[bytes], side: int, mode: str, background: str, limits: Limits, name: str) -> Unscaled:
     with open_image(file) as opened:
         image = opened
-        limits.check("pixels", image.width * image.height, name)
+        own_pixel_count = image.width * image.height
+        limits.check("pixels", own_pixel_count, name)
         image.draft(None, (side, side))
+        largest_side = math.inf
+        if image.width * image.height < own_pixel_count:
+            largest_side = min(image.size) - 1  # A draft's size is rounded up.
         _match_transparency_to_depth(image)
         image.load()
         turn = _TURNS.get(orientation(image))
         if image.width * image.height > _HUGE and image.mode != "F":
             image = _reduced(image, min(image.size) // (_DETAIL_FACTOR * side), mode, background)
+            largest_side = side
         if turn is not None:
             image = image.transpose(turn)
         image = _opaque(image, background)
         if image.mode != mode:
             image = image.convert(mode)
-        return image
+        return Unscaled(image, own_pixel_count, largest_side)
 
 
 def _reduced(image: Image.Image, factor: int, mode: str, background: str) -> Image.Image:

@@ -4,25 +4,26 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
 
 from cnntune.dataset.context import PIXEL_SCALING, Array, ImportContext, Listing, Packed, SampleError
-from cnntune.dataset.decoders import image_survey, images, rasters
-from cnntune.dataset.decoders.arrays import LUMA
+from cnntune.dataset.decoders import image_survey, rasters
+from cnntune.dataset.decoders.image_reader import ImageReader
+from cnntune.dataset.decoders.keeping import Keeper, KeptFile, write_kept_files
 from cnntune.dataset.decoders.parallel import read_samples
 from cnntune.dataset.files.names import suffix
 from cnntune.dataset.files.streams import READ_ERRORS
 from cnntune.dataset.files.trees import Tree
+from cnntune.dataset.packed.handover import Handover
 from cnntune.dataset.packed.unlabelled import MOST_UNLABELLED, write_unlabelled
 from cnntune.dataset.packed.writer import Writer
 from cnntune.spec.errors import TooLargeError
-from cnntune.spec.limits import Limits
-from cnntune.spec.sections.dataset import DatasetInfo, ImportOptions, Scaling
+from cnntune.spec.sections.dataset import BACKBONE_SIDE, SMALL_SIDE, DatasetInfo, Scaling
 
-_DEFAULT_SIDE = 64
 _COLORS = {1: "grayscale", 3: "rgb"}
 """The option `color` for each number of bands that has one."""
 _WHITES = (1, 255, 1023, 4095, 16383, 65535)
@@ -37,62 +38,6 @@ _RANGE_QUANTILES = (0.001, 0.999)
 """A raster's low and high value. A few hot pixels must not set the scale."""
 _BYTES_PER_MEASUREMENT = 2**15
 """Given to `read_samples` as the size of a result. It sets how many files make one task."""
-
-
-@dataclass(frozen=True)
-class ImageReader:
-    """Reads an image file at a data set's size, bands and scale, in the import and for a prediction."""
-
-    options: ImportOptions
-    bands: int
-    levels: tuple[float, float] | None = None
-    """Black and white in a raster's own units. Without them, every file is read as a viewer shows it."""
-    dtype: str = "uint8"
-    """As uint8, `levels` become 0 and 255. As float32, values stay in their own units."""
-
-    def read(self, file: IO[bytes], limits: Limits, name: str) -> Array:
-        """The file's pixels, as (height, width, bands). `name` is what an error calls the file."""
-        assert self.options.image_size
-        if self.levels is None:
-            return images.decode(file, self.options, limits, name)
-        if rasters.is_raster(file):
-            stored = rasters.read_raster(file, limits, name)
-            values = self._with_bands(stored)
-        elif self.bands in (1, 3):
-            stored = images.decode(file, self.options, limits, name)
-            values = stored.astype(np.float32)
-        else:
-            raise SampleError(f"it is an ordinary picture, where the data set's have {self.bands} bands")
-        black, white = self.levels
-        # A file of bytes among deeper ones spans its own range.
-        own_black, own_white = self.levels
-        if stored.dtype == np.uint8:
-            own_black, own_white = 0, 255
-        own_range = own_white - own_black
-        above_black = np.nan_to_num(values - own_black, nan=0, posinf=own_range, neginf=0)
-        # Black is 0 while the picture is resized, so that any padding is black.
-        if self.dtype == "uint8":
-            above_black *= 255 / own_range
-            pixels = above_black.round().clip(0, 255).astype(np.uint8)
-            return images.resize_array(pixels, self.options.image_size, self.options.fit)
-        above_black *= (white - black) / own_range
-        return images.resize_array(above_black, self.options.image_size, self.options.fit) + black
-
-    def _with_bands(self, values: Array) -> Array:
-        """A raster as float32, with the data set's number of bands."""
-        own_bands = values.shape[2]
-        if own_bands != self.bands and self.bands not in (1, 3):
-            raise SampleError(f"it has {own_bands} bands, where the data set's have {self.bands}")
-        if own_bands != self.bands and rasters.has_alpha(rasters.alpha_share(values)):
-            values = rasters.over_white(values)
-        values = values.astype(np.float32)
-        if values.shape[2] == self.bands:
-            return values
-        if values.shape[2] < 3:
-            return values[..., :1].repeat(self.bands, axis=2)
-        if self.bands == 3:
-            return values[..., :3]
-        return np.asarray(values[..., :3] @ LUMA)
 
 
 class _Measures(NamedTuple):
@@ -111,32 +56,67 @@ class _Measures(NamedTuple):
 
 def pack_images(tree: Tree, listing: Listing, context: ImportContext, unlabelled: Sequence[str] = ()) -> Packed:
     """Packs the listed image files, and beside them the files at `unlabelled`."""
+    is_size_given = context.options.image_size is not None
+    image_survey.measure_photos(tree, listing.paths, context)
     reader = _choose_reader(tree, listing.paths, context)
-    context.photo_aspect = image_survey.usual_aspect(tree, listing.paths)
-    assert reader.options.image_size
-    shape = (*reader.options.image_size, reader.bands)
-    context.limits.check("pixels", shape[0] * shape[1], "image_size")
+    context.limits.check("pixels", math.prod(reader.size), "image_size")
+    others = list(unlabelled[:: max(1, math.ceil(len(unlabelled) / MOST_UNLABELLED))])
+    if _keeps_files(reader, context, is_size_given=is_size_given):
+        sizes = (reader.size,) if is_size_given else (reader.size, (BACKBONE_SIDE, BACKBONE_SIDE))
+        packed = _pack_as_files(tree, listing.paths, others, Keeper(reader, sizes, context.limits), context)
+    else:
+        packed = _pack_as_pixels(tree, listing.paths, others, reader, context)
+    return replace(packed, levels=reader.levels)
 
+
+def _keeps_files(reader: ImageReader, context: ImportContext, *, is_size_given: bool) -> bool:
+    """Small pictures are packed as their pixels, unless a search may want them at another size."""
+    # The two forms have other digests, so data that is to be recognised in earlier data takes that one's form.
+    if context.like:
+        return context.like.keeps_files
+    if context.options.sides_from:
+        return Handover.read(Path(context.options.sides_from)).summary.data.keeps_files
+    if is_size_given:
+        return math.prod(reader.size) > SMALL_SIDE**2
+    return not context.has_one_small_size
+
+
+def _pack_as_files(tree: Tree, paths: list[str], others: list[str], keeper: Keeper, context: ImportContext) -> Packed:
+    def read(path: str) -> KeptFile:
+        with _opened(tree, path) as file:
+            return keeper.read(file)
+
+    # Most records are far smaller than the largest.
+    usual_bytes = keeper.most_bytes // 8
+    samples = read_samples(read, paths, context, usual_bytes)
+    unlabelled = (kept for _, kept in read_samples(read, others, _unreported(context), usual_bytes))
+    return write_kept_files(keeper, samples, unlabelled, len(others), _scaling(keeper.reader), context)
+
+
+def _pack_as_pixels(
+    tree: Tree, paths: list[str], others: list[str], reader: ImageReader, context: ImportContext
+) -> Packed:
     def read(path: str) -> Array:
         with _opened(tree, path) as file:
             return reader.read(file, context.limits, "it")
 
-    scaling = PIXEL_SCALING
+    with Writer(context, (*reader.size, reader.bands), reader.dtype, _scaling(reader)) as writer:
+        writer.expect(len(paths) + len(others))
+        sample_bytes = math.prod(reader.size) * max(3, reader.bands * np.dtype(reader.dtype).itemsize)
+        for position, pixels in read_samples(read, paths, context, sample_bytes):
+            writer.add_sample(position, pixels[None])
+        packed = writer.finish("images")
+    if others:
+        pictures = (pixels for _, pixels in read_samples(read, others, _unreported(context), sample_bytes))
+        packed.unlabelled = len(write_unlabelled(context.folder, pictures, len(others)))
+    return packed
+
+
+def _scaling(reader: ImageReader) -> Scaling:
     if reader.levels and reader.dtype == "float32":
         black, white = reader.levels
-        scaling = Scaling(scale=1 / (white - black), offset=(0 - black) / (white - black))
-    with Writer(context, shape, reader.dtype, scaling) as writer:
-        writer.expect(len(listing.paths))
-        sample_bytes = shape[0] * shape[1] * max(3, reader.bands * np.dtype(reader.dtype).itemsize)
-        for position, pixels in read_samples(read, listing.paths, context, sample_bytes):
-            writer.add_sample(position, pixels[None])
-        packed = replace(writer.finish("images"), levels=reader.levels)
-    if unlabelled:
-        others = list(unlabelled[:: math.ceil(len(unlabelled) / MOST_UNLABELLED)])
-        writer.expect(len(listing.paths) + len(others))
-        pictures = (pixels for _, pixels in read_samples(read, others, _unreported(context), sample_bytes))
-        packed.unlabelled = write_unlabelled(context.folder, pictures, len(others))
-    return packed
+        return Scaling(scale=1 / (white - black), offset=(0 - black) / (white - black))
+    return PIXEL_SCALING
 
 
 def _unreported(context: ImportContext) -> ImportContext:
@@ -193,7 +173,7 @@ def _reader_like(info: DatasetInfo, context: ImportContext) -> ImageReader:
 
 
 def _picture_reader(tree: Tree, paths: list[str], context: ImportContext) -> ImageReader:
-    image_survey.choose_size_and_color(tree, paths, context, _DEFAULT_SIDE)
+    image_survey.choose_size_and_color(tree, paths, context)
     bands = 3 if context.options.color == "rgb" else 1
     return ImageReader(context.options, bands)
 
@@ -201,10 +181,11 @@ def _picture_reader(tree: Tree, paths: list[str], context: ImportContext) -> Ima
 def _raster_reader(measures: _Measures, usual_bands: int, context: ImportContext) -> ImageReader:
     options = context.options
     sizes = np.unique(np.stack([measures.height, measures.width], axis=1), axis=0).astype(int)
-    size = (_DEFAULT_SIDE, _DEFAULT_SIDE)
-    if len(sizes) == 1 and sizes.max() <= _DEFAULT_SIDE:
+    size = (SMALL_SIDE, SMALL_SIDE)
+    if len(sizes) == 1 and sizes.max() <= SMALL_SIDE:
         size = tuple(sizes[0].tolist())
-    context.photo_side = int(sizes.min(axis=1).max())
+        context.has_one_small_size = True
+    context.photo_side = image_survey.usual_side(np.minimum(measures.height, measures.width))
 
     bands = usual_bands
     if options.color == "grayscale":

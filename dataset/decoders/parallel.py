@@ -10,13 +10,15 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from typing import Any, TypeVar
 
-from cnntune.dataset.context import Array, ImportContext, SampleError
+from cnntune.dataset.context import ImportContext, SampleError
 from cnntune.dataset.files.streams import READ_ERRORS, raise_machine_fault
 
-Reader = Callable[[str], Array]
-Results = list[Array | str]
-"""Each sample, or the reason why it cannot be used."""
+Sample = TypeVar("Sample")
+Reader = Callable[[str], Any]
+Results = list[Any]
+"""Each sample, or a string with the reason why it cannot be used."""
 
 # The most in one task. Larger tasks have less overhead, and hold more memory.
 _CHUNK_SAMPLES = 32
@@ -30,8 +32,8 @@ _inherited: Reader
 
 
 def read_samples(
-    read: Reader, paths: list[str], context: ImportContext, sample_bytes: int, *, decodes: bool = True
-) -> Iterator[tuple[int, Array]]:
+    read: Callable[[str], Sample], paths: list[str], context: ImportContext, sample_bytes: int, *, decodes: bool = True
+) -> Iterator[tuple[int, Sample]]:
     """Yields each readable sample with its position in `paths`, and reports the others to the context.
 
     `sample_bytes` is about the size of one result. `decodes` is false where reading is too cheap to need processes.

@@ -118,13 +118,9 @@ def _read(path: Path, info: DatasetInfo, limits: Limits) -> Array:
 
 
 def _read_picture(file: IO[bytes], info: DatasetInfo, limits: Limits, name: str) -> Array:
-    from cnntune.dataset.decoders.imagesets import ImageReader
+    from cnntune.dataset.decoders.image_reader import ImageReader
 
-    height, width, bands = info.shape
-    color = "rgb" if bands == 3 else "grayscale"
-    options = info.options.model_copy(update={"image_size": (height, width), "color": color})
-    pixels = ImageReader(options, bands, info.levels, info.dtype).read(file, limits, name)
-    return pixels / pixel_divisor(info)
+    return ImageReader.of(info).read(file, limits, name) / pixel_divisor(info)
 
 
 def _read_array(array: ArrayFile, info: DatasetInfo) -> Array:

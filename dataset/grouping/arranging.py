@@ -1,5 +1,6 @@
 """Runs the search for subjects and copies on the samples of an import."""
 
+import math
 from functools import cache
 from pathlib import Path
 
@@ -43,7 +44,8 @@ def arrange_samples(
     subjects = _subjects(context, listing, packed, samples)
     pairs = no_pairs()
     if context.finds_groups and packed.kind in ("images", "audio"):
-        by_content = near_copies(x, samples.sketches(), strata, is_sound=packed.kind == "audio")
+        is_sound = packed.kind == "audio"
+        by_content = near_copies(x, samples.sketches(), strata, math.prod(packed.shape), is_sound=is_sound)
         pairs = np.concatenate([_without_harmless(by_content, labels, samples.sides), _copies_by_name(samples)])
     return arrange(samples, subjects, pairs, is_found=listing.groups is None)
 

@@ -93,10 +93,11 @@ class _Whitened(NamedTuple):
         return np.asarray(even + np.abs(odd))
 
 
-def near_copies(samples: Array, sketches: Array, strata: Array, *, is_sound: bool) -> Array:
+def near_copies(samples: Array, sketches: Array, strata: Array, sample_values: int, *, is_sound: bool) -> Array:
     """The rows of near copies, as pairs of shape (n, 2). `sketches` are the coarse ones of the `samples`.
 
-    Only pictures and spectrograms are compared. Samples of any other shape give no pairs.
+    Only pictures and spectrograms are compared. Samples of any other shape give no pairs. `sample_values` is the size
+    of a whole sample, of which `samples` may hold only a thumbnail.
     """
     if samples.ndim != 4:
         return no_pairs()
@@ -106,7 +107,7 @@ def near_copies(samples: Array, sketches: Array, strata: Array, *, is_sound: boo
     coarse = _whiten(sketches, spaced_rows(len(samples), _FITTED_COARSE))
     finds_altered = is_sound or side >= _SMALLEST_ALTERED_SIDE
     least = _ALTERED if finds_altered else _SAVED_AGAIN
-    pairs = _candidates(coarse, least.coarse, samples[0].size)
+    pairs = _candidates(coarse, least.coarse, sample_values)
     if is_sound:
         return np.asarray(pairs[_sound_alike(samples, pairs)])
 

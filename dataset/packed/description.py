@@ -41,6 +41,8 @@ def describe(
         levels=packed.levels,
         photo_side=context.photo_side,
         photo_aspect=context.photo_aspect,
+        keeps_files=packed.keeps_files,
+        reduced_to=packed.reduced_to,
         targets=_target_names(listing, labels),
         origin=_origin(listing, own_split, arrangement.grouping),
         # The paths of attached files mean nothing on another machine.

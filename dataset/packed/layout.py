@@ -7,18 +7,22 @@ from cnntune.spec.errors import SetupError
 from cnntune.spec.sections.dataset import DatasetInfo
 
 FORMAT = 3
-"""Format 2 had float32 targets, no GROUP_NAMES, and drew splits otherwise. Format 1 also had no multi-label sets, and
-none of SOURCES, GROUPS and FOLDS.
+"""Format 2 had float32 targets, no GROUP_NAMES or PICTURES, and drew splits otherwise. Format 1 also had no multi-label
+sets, and none of SOURCES, GROUPS and FOLDS.
 """
 
 INFO = "info.json"
 """The format's number and the set's description, a `DatasetInfo`."""
 X = "x.npy"
-"""The samples."""
+"""The samples, unless the set `keeps_files`."""
+PICTURES = "pictures.bin"
+"""In a set that `keeps_files`: a record for each picture, end to end. See `pictures`."""
+SPANS = "spans.npy"
+"""Where each record starts and ends in PICTURES: a row for each sample, and then for each unlabelled picture."""
 Y = "y.npy"
 """Their labels."""
 UNLABELLED = "unlabelled.npy"
-"""Pictures without a label, like the rows of X. It is there only if the description counts some."""
+"""Pictures without a label, like the rows of X. It is there only beside X, if the description counts some."""
 OFFSETS = "offsets.npy"
 """Sequences only: their steps lie end to end in X, and sample i is X[offsets[i]:offsets[i + 1]]."""
 SPLIT = "split.npy"

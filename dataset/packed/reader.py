@@ -1,6 +1,7 @@
 """Opens a packed set and gathers batches from it."""
 
 import json
+import math
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -10,12 +11,15 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, NDArray
 
 from cnntune.dataset.packed import layout
+from cnntune.dataset.packed.picture_rows import PictureRows
 from cnntune.dataset.packed.splits import Split, load_split
 from cnntune.dataset.packed.writer import digests_of
 
 
 class PackedSet:
     """An opened packed set. Its samples are memory-mapped, so every trainer on a machine shares one copy of them.
+
+    A set that `info.keeps_files` decodes only the pictures that are gathered.
 
     `y` holds class indices (int32), a row of 0 or 1 for each tag (uint8), or a row of targets (float64).
 
@@ -29,8 +33,12 @@ class PackedSet:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.info = layout.read_info(folder)
-        # A plain array over the mapping: indexing the memmap subclass runs Python code for each batch.
-        self.x: NDArray[Any] = np.asarray(np.load(folder / layout.X, mmap_mode="r"))
+        self._pictures: PictureRows | None = None
+        if self.info.keeps_files:
+            self._pictures = PictureRows(folder, self.info, self.identity)
+        else:
+            # A plain array over the mapping: indexing the memmap subclass runs Python code for each batch.
+            self.x = np.asarray(np.load(folder / layout.X, mmap_mode="r"))
         self.y: NDArray[Any] = np.load(folder / layout.Y)
         self.offsets: NDArray[np.int64] | None = None
         if self.info.kind == "sequences":
@@ -43,6 +51,32 @@ class PackedSet:
     @classmethod
     def open(cls, folder: Path | str) -> Self:
         return cls(Path(folder))
+
+    @property
+    def x(self) -> NDArray[Any]:
+        """All the samples. A set that keeps its files decodes them all each time, so prefer `gather`."""
+        if self._pictures:
+            return self._pictures.take(np.arange(len(self.y)))
+        return self._x
+
+    @x.setter
+    def x(self, samples: NDArray[Any]) -> None:
+        self._x = samples
+        self._pictures = None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the samples' values."""
+        if self._pictures:
+            return np.dtype(self.info.dtype)
+        return self.x.dtype
+
+    @property
+    def nbytes(self) -> int:
+        """The size of `x`."""
+        if self._pictures:
+            return len(self.y) * math.prod(self.info.shape) * self.dtype.itemsize
+        return self.x.nbytes
 
     @property
     def identity(self) -> str:
@@ -71,7 +105,7 @@ class PackedSet:
 
     @cached_property
     def digests(self) -> NDArray[np.uint64]:
-        """A hash of each sample. Equal samples have equal ones, in any data set that is packed at the same size."""
+        """A hash of each sample. Equal samples have equal ones, in any data set that is packed in the same way."""
         if (self.folder / layout.DIGESTS).exists():
             return np.asarray(np.load(self.folder / layout.DIGESTS))
         if self.offsets is None:
@@ -107,10 +141,12 @@ class PackedSet:
     def gather(self, indices: ArrayLike, random: np.random.Generator | None = None) -> NDArray[Any]:
         """A batch of shape (n, *info.shape). A sequence gives a random window with `random`, else its middle one."""
         rows = np.asarray(indices, dtype=np.intp)
+        if self._pictures:
+            return self._pictures.take(rows)
         if self.info.unlabelled and (rows >= len(self.x)).any():
             return self._gather_with_unlabelled(rows)
         if self.offsets is None:
-            return self.x.take(rows, axis=0)
+            return self._x.take(rows, axis=0)
         starts = self.offsets[rows]
         spare_steps = self.offsets[rows + 1] - starts - self.info.shape[0]
         shifts = spare_steps // 2 if random is None else random.integers(spare_steps + 1)

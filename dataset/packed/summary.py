@@ -55,6 +55,8 @@ def finish(context: ImportContext, listing: Listing, packed: Packed, sibling: Pa
             listing.split_origin = f"the earlier search, with {counted(int((places < 0).sum()), 'new sample')}"
     arrangement.sides[dropped] = LEFT_OUT
     arrangement.save(folder, strata)
+    if packed.keeps_files:
+        (folder / layout.X).unlink()
 
     if not context.like:
         cautions.refuse_one_training_class(labels, arrangement.sides)
@@ -104,5 +106,10 @@ def _with_default_statistics(data: PackedSet, sides: Array) -> DatasetInfo:
     except InputError:
         # Other shares may still give a split, and a search with those shares measures its own training samples.
         train = np.flatnonzero(sides == TRAIN)
-    measured = statistics.measure(data.info, lambda first, count: data.x[first:][:count], data.y, train, data.offsets)
-    return data.info.with_statistics(measured)
+
+    def rows(first: int, count: int) -> Array:
+        if data.info.keeps_files:
+            return data.gather(np.arange(first, first + count))
+        return data.x[first : first + count]
+
+    return data.info.with_statistics(statistics.measure(data.info, rows, data.y, train, data.offsets))

@@ -19,8 +19,8 @@ _BLOCK = 256
 _DRAFT = "unlabelled-draft.npy"
 
 
-def write_unlabelled(folder: Path, pictures: Iterable[Array], most: int) -> int:
-    """Stores the `pictures`, of which there are at most `most`, and returns how many it kept.
+def write_unlabelled(folder: Path, pictures: Iterable[Array], most: int) -> Array:
+    """Stores the `pictures`, of which there are at most `most`, and returns the places of those that it kept.
 
     Copies of samples are left out, since a copy of a test sample would leak into training.
     """
@@ -38,7 +38,7 @@ def write_unlabelled(folder: Path, pictures: Iterable[Array], most: int) -> int:
             stored[place] = draft[row]
         stored.flush()
     (folder / _DRAFT).unlink()
-    return len(kept)
+    return kept
 
 
 def _likeness_to(samples: Array, pictures: Array) -> Array:

@@ -68,10 +68,13 @@ class Writer:
         self._digests += b"".join(map(_digest, samples))
         self._write(samples)
 
-    def add_sample(self, position: int, rows: Array) -> None:
-        """Appends one sample: one row or, for a sequence, one row for each step."""
+    def add_sample(self, position: int, rows: Array, digest: bytes | None = None) -> None:
+        """Appends one sample: one row or, for a sequence, one row for each step.
+
+        `digest` is the sample's SHA-256, where the rows show only a part of it.
+        """
         self._kept.append(position)
-        self._digests += _digest(rows)
+        self._digests += digest[:_DIGEST_BYTES] if digest else _digest(rows)
         self._write(np.ascontiguousarray(rows, self._dtype))
 
     def finish(self, kind: Kind) -> Packed:

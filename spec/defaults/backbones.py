@@ -10,7 +10,7 @@ from cnntune.spec.backbones.source import takes
 from cnntune.spec.defaults import deployment, templates
 from cnntune.spec.defaults.preparation import FOR_SPEECH, searches_sound
 from cnntune.spec.sections.audio import WHISPER_RATE, Spectrogram
-from cnntune.spec.sections.dataset import DatasetInfo
+from cnntune.spec.sections.dataset import BACKBONE_SIDE, DatasetInfo
 from cnntune.spec.sections.search import SearchSpec
 
 _QUICK = ("mobilenet_v3_large", "mobilenet_v3_small")
@@ -35,9 +35,8 @@ _LEAST_COLOUR_SIDE, _LEAST_GREY_SIDE = 32, 64
 """On smaller pictures, such as digits, a small network from scratch is as good and far quicker."""
 _MOST_ENLARGEMENT = 4
 """No resolution is offered that is over so many times the pictures' own size."""
-_PHOTOS_A_MINUTE = 10_000
-"""With more photos than this for each minute of the budget, they are packed at no more than `_HURRIED_SIDE`."""
-_HURRIED_SIDE = 128
+_USUAL_ASPECT = 1.5
+"""A photo up to so oblong is read at its shorter side. A larger square takes longer to make, and scores no better."""
 
 
 def default_backbones(spec: SearchSpec, info: DatasetInfo) -> list[str]:
@@ -114,17 +113,20 @@ def _suit_backbones(spec: SearchSpec, info: DatasetInfo) -> bool:
     return min(info.shape[:2]) >= _LEAST_GREY_SIDE
 
 
-def image_size(spec: SearchSpec, info: DatasetInfo, resolution: int = _RESOLUTIONS[-1]) -> tuple[int, int]:
-    """The size to pack photos at, once for all resolutions up to `resolution`."""
+def image_size(info: DatasetInfo, resolution: int = BACKBONE_SIDE) -> tuple[int, int]:
+    """The size to read photos at, once for all resolutions up to `resolution`. It has no more pixels than they have."""
     packed_side = info.shape[0]
-    photo_side = info.photo_side or packed_side
-    minutes = spec.search.max_minutes or templates.USUAL_MINUTES
-    if photo_side <= packed_side:
-        side = packed_side
-    elif not spec.model and info.samples > _PHOTOS_A_MINUTE * minutes:
-        side = min(resolution, _HURRIED_SIDE)
-    else:
-        side = min(resolution, 2 * photo_side)
+    if not info.photo_side or info.photo_side <= packed_side:
+        return packed_side, packed_side
+    own_side = info.photo_side
+    if info.options.fit != "crop":
+        # Squeezed to its shorter side, a long strip would lose most of its detail.
+        aspect = info.photo_aspect or 1
+        own_side = int(own_side * math.sqrt(max(1, max(aspect, 1 / aspect) / _USUAL_ASPECT)))
+    side = min(resolution, own_side)
+    if info.reduced_to and resolution >= BACKBONE_SIDE:
+        # The large files are kept at this size, and any other would need a second pass over them.
+        side = max(side, BACKBONE_SIDE)
     return side, side
 
 

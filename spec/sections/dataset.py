@@ -25,6 +25,10 @@ TIME_BLOCKS = "block of time"
 """The origin of the groups where there are too few recordings to hold out whole ones."""
 NO_GROUPS = "none"
 """As `group_by`, it turns off the groups that are found by default."""
+SMALL_SIDE = 64
+"""Photos are imported at this size unless the options name one, and are compared at it."""
+BACKBONE_SIDE = 224
+"""The largest size that a search gives to photos by itself."""
 READER_VERSION = 3
 """Raised when the same files and options can give another data set, so that an older import is not taken for it."""
 
@@ -266,9 +270,13 @@ class DatasetInfo(Statistics):
     levels: tuple[float, float] | None = None
     """The values of black and white in image files of over 8 bits, of floats, or of many bands."""
     photo_side: int | None = None
-    """The shorter side of the first image files before they were scaled, if their size had to be looked at."""
+    """The shorter side of the larger image files before they are scaled, from a sample of them."""
     photo_aspect: float | None = None
     """The image files' median width over height, from a sample of them."""
+    keeps_files: bool = False
+    """The packed set holds the image files themselves, and decodes them as they are read."""
+    reduced_to: tuple[tuple[int, int], ...] = ()
+    """If some of those files were large, the sizes at which their pixels are kept in their place."""
     targets: tuple[str, ...] = ()
     """The headings of a regression's targets, where they came from a table."""
     origin: str = ""
@@ -293,6 +301,10 @@ class DatasetInfo(Statistics):
 
     def with_statistics(self, statistics: Statistics) -> Self:
         return self.model_copy(update=dict(statistics))
+
+    def can_give(self, size: tuple[int, int]) -> bool:
+        """Whether the packed set holds all that is needed for its pictures at another size."""
+        return self.keeps_files and (not self.reduced_to or size in self.reduced_to)
 
     @property
     def aspect(self) -> float:

@@ -66,7 +66,7 @@ class StoredDataset(Payload):
     targets: tuple[str, ...] = ()
     """The headings of a regression's targets, where they came from a table."""
     photo_side: int | None = None
-    """The shorter side of the first photos. Up to that, a search packs them at the size that it needs."""
+    """The shorter side of the larger photos. Up to that, a search packs them at the size that it needs."""
     shape: Shape = ()
     """The shape of one packed sample."""
     audio: AudioInfo | None = None

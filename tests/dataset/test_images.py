@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from cnntune.dataset.decoders.images import decode
+from cnntune.dataset.decoders.image_reader import ImageReader
 from cnntune.dataset.decoders.samples import read_sample
 from cnntune.dataset.packed.preview import picture
 from cnntune.spec.errors import InputError
@@ -15,7 +15,8 @@ from tests.real_data import real_data
 
 
 def pixels(file, size, color="rgb", **options):
-    return decode(file, ImportOptions(image_size=size, color=color, **options), Limits(), "image").astype(int)
+    reader = ImageReader(ImportOptions(image_size=size, color=color, **options), 3 if color == "rgb" else 1)
+    return reader.read(file, Limits(), "image").astype(int)
 
 
 def saved(image, format, **options):

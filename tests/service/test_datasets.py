@@ -1,13 +1,17 @@
 """Uploads, data sets, names and views: what each request makes, and what each deletion frees."""
 
+import io
 import threading
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
+from cnntune.api.imports.importer import Importer
 from cnntune.models import datasets
 from cnntune.runtime.store import upload_key
+from tests.dataset.files import scenery
 from tests.servers import eventually
 from tests.service.conftest import api_on, npz
 
@@ -123,3 +127,28 @@ def test_a_remote_store_is_read_in_parts_and_a_refused_deletion_loses_nothing(ap
         assert dataset["id"] in listed(remote)
         assert remote.delete("/v1/datasets/far").status_code == 204
         assert MemoryFileSystem().find(tmp_path.name) == []
+
+
+def photos():
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for index in range(20):
+            with archive.open(zipfile.ZipInfo(f"{'ab'[index % 2]}/{index}.jpg"), "w") as file:
+                scenery(index, side=100).save(file, "JPEG")
+    return buffer.getvalue()
+
+
+def test_photos_at_another_size_need_no_second_import(api, tmp_path, monkeypatch):
+    direct = api.post("/v1/datasets", params={"options": "{image_size: 80}"}, content=photos()).json()
+    expected = api.get(f"/v1/datasets/{direct['id']}/samples/7/picture").content
+    with api_on(tmp_path, store_url=f"memory://{tmp_path.name}") as remote:
+        first = remote.post("/v1/datasets", content=photos()).json()
+        monkeypatch.setattr(Importer, "_pack", lambda *_: {"faults": [{"field": "", "message": "Imported again."}]})
+        other = store(remote, source=first["id"], options="{image_size: 80}")
+        assert remote.delete(f"/v1/datasets/{first['id']}").status_code == 204
+        assert remote.get(f"/v1/datasets/{other['id']}/samples/7/picture").content == expected
+        assert check(remote, other["id"], image_size=32).json()["data"]["shape"] == [32, 32, 3]
+        assert check(remote, other["id"], fit="crop").json()["detail"] == "Imported again."
+    view = check(api, direct["id"], image_size=32).json()["spec"]["dataset"]["source"].removeprefix("stored:")
+    packs = [files_of(api, {**direct, "id": each})[0] for each in (direct["id"], view)]
+    assert (packs[0] / "pictures.bin").samefile(packs[1] / "pictures.bin")

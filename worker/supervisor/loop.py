@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
+from cnntune.dataset.packed import decoded_cache
 from cnntune.models import jobs, scheduling, workers
 from cnntune.models.database import Database
 from cnntune.models.recovery import JobFailure
@@ -87,6 +88,7 @@ class Supervisor:
         finally:
             self._ended.set()
             self._trainer.kill()
+            decoded_cache.tidy(self._settings.home / "cache" / decoded_cache.FOLDER)
         heart.join(5)
         with suppress(UnavailableError):
             workers.retire(self._database, self.id)

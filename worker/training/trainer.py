@@ -10,9 +10,12 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from cnntune.dataset.packed import decoded_cache
 from cnntune.dataset.packed.handover import Handover
 from cnntune.dataset.packed.layout import TRAIN
+from cnntune.dataset.packed.picture_rows import Decoding, PictureRows
 from cnntune.dataset.packed.sample_record import SampleRecord
+from cnntune.runtime.hardware import usable_memory
 from cnntune.runtime.model_process import require_packages
 from cnntune.spec.base import Params
 from cnntune.spec.footprint import Footprint, ModelSize, Pace
@@ -64,6 +67,9 @@ class KerasTrainer:
         self._preparer = Preparer(workspace)
         finder.use(workspace.weights)
         supply_scikit_learn()
+        # Pictures that do not stay in memory are decoded about as fast as they are read from a disk.
+        decoded_bytes = min(workspace.cache_bytes, usable_memory() / 2)
+        PictureRows.decoding = Decoding(workspace.share.threads, workspace.cache / decoded_cache.FOLDER, decoded_bytes)
         self._feeds: dict[Partition, dict[Partition, Feed]] = {}
         """For each open split, least recently used first: the feeds of its folds and its refit."""
         # Spares each later collection a walk over TensorFlow's own objects.

@@ -116,7 +116,7 @@ class FrozenFeatures:
         return self._pass(samples.dtype)(np.flip(samples, self._mirror))
 
     def _computation(self) -> FrozenPass:
-        run = self._pass(self._feed.data.x.dtype)
+        run = self._pass(self._feed.data.dtype)
         return lambda rows: run(np.flip(self._feed.data.gather(rows), self._mirror))
 
     def _pass(self, dtype: Any) -> FrozenPass:

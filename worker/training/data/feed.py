@@ -22,7 +22,7 @@ from cnntune.worker.training.device import Device
 from cnntune.worker.training.tasks import task_for
 
 RESIDENT_BYTES = 256 << 20
-"""A set up to this size is copied into a tensor. A larger one streams from its memory map."""
+"""A set up to this size is copied into a tensor. A larger one streams from its files."""
 _BLOCK_VALUES = 400_000
 """Small batches are gathered and augmented several at a time, up to this many values."""
 _GPU_INPUT_THREADS = 4
@@ -62,15 +62,10 @@ class Feed:
         self.task = task_for(data.info)
         self.device = device
         self._sibling = sibling
-        self._is_resident = data.offsets is None and 0 < data.x.nbytes <= RESIDENT_BYTES
+        self._is_resident = data.offsets is None and 0 < data.nbytes <= RESIDENT_BYTES
         self._validation_batches: dict[int, list[Any]] = {}
         self._pipelines: dict[Any, Any] = {}
         with tf.device("/CPU:0"):
-            self._x: Any = None
-            if sibling:
-                self._x = sibling._x
-            elif self._is_resident:
-                self._x = tf.constant(data.x)
             self._y = tf.constant(self.labels(slice(None)))
             self._train = tf.constant(self.split.train, tf.int64)
 
@@ -130,7 +125,7 @@ class Feed:
 
     def samples(self, indices: NDArray[Any], batch_size: int) -> Iterable[Any]:
         """Unchanged samples, in order."""
-        size = len(indices) * math.prod(self.info.shape) * self.data.x.itemsize
+        size = len(indices) * math.prod(self.info.shape) * self.data.dtype.itemsize
         if indices is not self.split.validation or size > _KEPT_VALIDATION_BYTES:
             return self._samples(indices, batch_size)
         if batch_size not in self._validation_batches:
@@ -150,6 +145,14 @@ class Feed:
 
     def _gives_indices(self, recipe: Recipe) -> bool:
         return self.device_samples(recipe) is not None
+
+    @cached_property
+    def _x(self) -> Any:
+        """The resident samples. They are made on first use, since a backbone's trial decodes only those it needs."""
+        if self._sibling:
+            return self._sibling._x
+        with tf.init_scope(), tf.device("/CPU:0"):
+            return tf.constant(self.data.x)
 
     @cached_property
     def _x_on_device(self) -> Any:
@@ -263,7 +266,7 @@ class Feed:
         arguments = [indices]
         if seed is not None:
             arguments.append(seed)
-        x = tf.numpy_function(read, arguments, data.x.dtype, stateful=False)
+        x = tf.numpy_function(read, arguments, data.dtype, stateful=False)
         return tf.ensure_shape(x, [None, *self.info.shape])
 
 

@@ -80,9 +80,9 @@ def _glanced(data: PackedSet, split: Split, glance: Glance) -> tuple[PackedSet, 
     validation = draw(split.validation, fewest=_FEWEST_VALIDATION_SAMPLES)
     rows = np.concatenate([train, validation])
     if glance.shrink == 1:
-        data.x = data.x[rows]
+        data.x = data.gather(rows)
     else:
-        data.x = np.stack([_shrunk(data.x[row], glance.shrink) for row in rows])
+        data.x = np.stack([_shrunk(data.gather([row])[0], glance.shrink) for row in rows])
     data.y = data.y[rows]
     data.info = data.info.model_copy(update={"shape": data.x.shape[1:], "samples": len(rows)})
     return data, Split(np.arange(len(train)), np.arange(len(train), len(rows)), np.arange(0))

@@ -72,7 +72,7 @@ class Predictor:
 
     def trace(self, feed: Feed) -> Any:
         """The function that predicts a batch of this feed's samples. It is traced on first use."""
-        dtype = tf.as_dtype(feed.data.x.dtype)
+        dtype = tf.as_dtype(feed.data.dtype)
         if dtype not in self._traced:
             self._traced[dtype] = self._trace(tf.TensorSpec([None, *feed.info.shape], dtype))
         return self._traced[dtype]

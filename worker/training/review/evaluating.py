@@ -175,7 +175,9 @@ def _seen_and_unseen(scored: _Scored, model: Path, name: str) -> dict[str, Subse
 
     Empty if there is no record of the model's samples.
     """
-    if (record := _record_of(model)) is None:
+    record = _record_of(model)
+    # Arrays cannot be recognised in a record of image files, whose digests are of another kind.
+    if record is None or scored.info.keeps_files != scored.data.info.keeps_files:
         return {}
     rows = scored.split.test
     audio = scored.info.audio
