@@ -1,6 +1,6 @@
 """Races a KerasTuner script against itself, with `cnntune.Tuner` in place of its tuner.
 
-    python -m benchmarks.stand_in SCRIPT.py FASHION [--samples 3000] [--repeats 3]
+    python -m benchmarks.stand_in FASHION [--script SCRIPT.py] [--samples 3000] [--repeats 3]
 
 The script must load `keras.datasets.fashion_mnist` and divide its pixels by 255. It gets the first training samples of
 the IDX files in FASHION, and ends after its search. The time is that of making the tuner and searching. The best model
@@ -71,8 +71,8 @@ def measure(script, system, arrays):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("script", type=lambda name: Path(name).absolute())
     parser.add_argument("fashion", type=Path)
+    parser.add_argument("--script", type=os.path.abspath, default=Path(__file__).with_name("stand_in_script.py"))
     parser.add_argument("--samples", type=int, default=3000)
     parser.add_argument("--repeats", type=int, default=3)
     options, runs = parser.parse_args(), {"stock": [], "cnntune": []}

@@ -15,7 +15,6 @@ from filelock import FileLock, Timeout
 
 from cnntune.cli.helper_modules import helper_modules
 from cnntune.cli.output.printing import say, show_result
-from cnntune.cli.programs import write_programs
 from cnntune.cli.stack.local import Stack, local_stack
 from cnntune.client.client import Client
 from cnntune.client.progress import SearchDisplay
@@ -110,6 +109,9 @@ def find_or_start(client: Client, local: LocalSpec, home: Path, *, fresh: bool, 
 
 def _follow(search: Search, stack: Stack, local: LocalSpec, out: Path) -> None:
     """Shows the search until it ends, then saves and prints its results. Raises if it gave no usable model."""
+    # Imported here, off the path to the first trial.
+    from cnntune.cli.programs import write_programs
+
     with SearchDisplay(shown=True) as display:
         for status, changed in search.watch(through_pauses=True, brief=True):
             stack.raise_if_failed()

@@ -53,3 +53,10 @@ class Strict(_Documented):
 
 class Payload(_Documented):
     """Something the service writes: unknown keys are ignored, so that an older client reads a newer server."""
+
+
+class RequestBody(Strict):
+    """The JSON body of a request."""
+
+    # FastAPI warns of a body whose model is built later than its route.
+    model_config = ConfigDict(defer_build=False)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from cnntune.spec.base import Strict
+from cnntune.spec.base import RequestBody, Strict
 from cnntune.spec.text.spreadsheets import csv_text
 from cnntune.spec.wire.datasets import DatasetName
 
@@ -35,7 +35,7 @@ class Correction(Strict):
         return self
 
 
-class CorrectionRequest(Strict):
+class CorrectionRequest(RequestBody):
     """Corrections to be saved as a new data set."""
 
     corrections: Annotated[list[Correction], Field(min_length=1, max_length=100_000)]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from cnntune.spec.base import Payload, Shape, Strict
+from cnntune.spec.base import Payload, RequestBody, Shape
 from cnntune.spec.errors import Fault
 from cnntune.spec.sections.audio import AudioInfo
 from cnntune.spec.sections.dataset import SkippedFile
@@ -79,7 +79,7 @@ class StoredDataset(Payload):
     """What looks wrong with the data, in sentences."""
 
 
-class Renaming(Strict):
+class Renaming(RequestBody):
     """A request to give a data set another name."""
 
     name: DatasetName

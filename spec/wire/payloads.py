@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from cnntune.spec.base import Params, Payload, Shape, Strict
+from cnntune.spec.base import Params, Payload, RequestBody, Shape
 from cnntune.spec.errors import Fault
 from cnntune.spec.language.space import Space
 from cnntune.spec.sections.dataset import DatasetInfo
@@ -235,7 +235,7 @@ class SearchStatus(Payload):
         return self.test or self.validation
 
 
-class Extension(Strict):
+class Extension(RequestBody):
     """A search's new totals."""
 
     max_trials: TrialCount | None = None

@@ -14,8 +14,8 @@ beforehand. So learning curves are not modelled, and every trial trains to its e
 6. `ranking.py`      Quick trials with a high value of information go first, then the highest values, then long shots.
 7. `policy.py`       The first in that order starts.
 
-Two cases come before all that. With no model yet, a small and safe one starts, after a still smaller *scout* if it would
-keep the user waiting. And while a trial computes features, a free worker joins in, with another head on them.
+Two cases come before all that. With no model yet, a small and safe one starts, after a still smaller *scout* if it
+would keep the user waiting. And while a trial computes features, a free worker joins in, with another head on them.
 
 Start reading at `PretrainedPolicy.decide`. Unless a module says otherwise its constants are judgements, and
 `benchmarks/replay_photos.py` shows what changing one does. docs/reference/algorithms.md describes the behaviour.
