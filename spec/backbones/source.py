@@ -1,16 +1,17 @@
 """`model: {backbone: ...}` on one data set: each point's model and its size."""
 
+from functools import partial
 from math import prod
 from typing import Any
 
 from cnntune.spec.backbones.catalogue import CATALOGUE, is_for_speech
 from cnntune.spec.backbones.compiling import ORIGIN, SCRATCH, SOLVED_KEYS, CompiledBackbones
-from cnntune.spec.backbones.sections import ChosenBackbone, Pretrained
+from cnntune.spec.backbones.sections import ChosenBackbone, Head, Pretrained
 from cnntune.spec.backbones.wording import describe_backbones
 from cnntune.spec.base import Params
 from cnntune.spec.errors import ImpossiblePointError, InputError
 from cnntune.spec.footprint import ModelSize
-from cnntune.spec.language.tree import fill
+from cnntune.spec.language.tree import Section, fill
 from cnntune.spec.network.blueprint import Blueprint, Layer
 from cnntune.spec.network.layers.base import format_shape
 from cnntune.spec.sections.dataset import DatasetInfo
@@ -78,15 +79,22 @@ class Backbones:
         self._scratch = None
         if compiled.scratch:
             self._scratch = Layers(spec, info, compiled.scratch)
+        # A policy looks at hundreds of models for one decision, and those share most of their parts.
+        self._backbones = [
+            Section(each, partial(validate, ChosenBackbone, place=f"model.backbone[{index}]"))
+            for index, each in enumerate(compiled.model["backbone"])
+        ]
+        self._head = Section(compiled.model["head"], partial(validate, Head, place="model.head"))
 
     def model(self, params: Params) -> Pretrained | None:
         """The pretrained model at a point. None at a point that is trained from scratch."""
         if self._scratch and params[ORIGIN] == SCRATCH:
             return None
-        model = validate(Pretrained, fill(self.compiled.model, params), "model")
-        if self._info.audio is None:
-            return model
-        return model.model_copy(update={"backbone": tuple(self._on_clips(each, params) for each in model.backbone)})
+        backbones = [each.at(params) for each in self._backbones]
+        if self._info.audio is not None:
+            backbones = [self._on_clips(each, params) for each in backbones]
+        teacher = fill(self.compiled.model.get("teacher"), params)
+        return validate(Pretrained, {"backbone": backbones, "head": self._head.at(params), "teacher": teacher}, "model")
 
     def _on_clips(self, backbone: ChosenBackbone, params: Params) -> ChosenBackbone:
         """Checks that the backbone can take these clips. A speech backbone gets their frames as its resolution."""
@@ -107,10 +115,14 @@ class Backbones:
 
     def training(self, params: Params) -> dict[str, Any]:
         model = self.model(params)
-        written = self.compiled.compiled.training
         if model is None:
             assert self._scratch
             return self._scratch.training(params)
+        return self.training_of(model, params)
+
+    def training_of(self, model: Pretrained, params: Params) -> dict[str, Any]:
+        """The `training` section at a point whose model is `model`."""
+        written = self.compiled.compiled.training
         if model.is_solved:
             return {"epochs": 1} | {key: fill(written[key], params) for key in SOLVED_KEYS if key in written}
         return dict(fill(written, params))

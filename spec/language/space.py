@@ -52,10 +52,14 @@ class _Parameter(Payload):
     """Ends that follow other parameters. The range itself is the widest, and a point beyond these is skipped."""
 
     def is_active(self, params: Params) -> bool:
-        return any(
-            all(name in params and params[name] in values for name, values in condition.items())
-            for condition in self.when
-        )
+        # Plain loops take a third of the time of `any` and `all`, and policies ask this very often.
+        for condition in self.when:
+            for name, values in condition.items():
+                if name not in params or params[name] not in values:
+                    break
+            else:
+                return True
+        return False
 
 
 class Choice(_Parameter):
@@ -198,7 +202,7 @@ class Space(Payload):
     def out_of_bounds(self, params: Params) -> Parameter | None:
         """The first parameter whose value lies beyond an end that another parameter sets."""
         for parameter in self.parameters:
-            if parameter.name not in params:
+            if not parameter.bounds or parameter.name not in params:
                 continue
             if not all(bound.holds(params[parameter.name], params) for bound in parameter.bounds):
                 return parameter

@@ -1,10 +1,13 @@
 """A compiled spec: its layers and training values, with a slot wherever a parameter decides."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from cnntune.spec.base import Params
+
+Built = TypeVar("Built")
+_MOST_REMEMBERED = 4096
 
 
 @dataclass
@@ -77,6 +80,26 @@ def slots_in(value: Any) -> Iterator[Slot]:
     elif isinstance(value, list):
         for item in value:
             yield from slots_in(item)
+
+
+class Section(Generic[Built]):
+    """Builds a part of a spec at any point. Points that agree in the part's own parameters share what was built."""
+
+    def __init__(self, slotted: Any, build: Callable[[Any], Built]) -> None:
+        self._slotted = slotted
+        self._build = build
+        self._names = [slot.name for slot in slots_in(slotted)]
+        self._built: dict[str, Built] = {}
+
+    def at(self, params: Params) -> Built:
+        # As text, since a value may be a list, and since 1 equals True.
+        key = repr([params.get(name) for name in self._names])
+        built = self._built.get(key)
+        if built is None:
+            if len(self._built) >= _MOST_REMEMBERED:
+                self._built.clear()
+            built = self._built[key] = self._build(fill(self._slotted, params))
+        return built
 
 
 def chosen_nodes(nodes: list[Node], params: Params) -> Iterator[LayerNode | ResidualNode]:

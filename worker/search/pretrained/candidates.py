@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import permutations
-from json import loads
+from json import dumps, loads
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from cnntune.spec.language.tree import Slot
 from cnntune.spec.noise import size_handicap
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.recipe import Recipe
+from cnntune.spec.text.validation import validate
 from cnntune.worker.search.policy import TrialSnapshot
 from cnntune.worker.search.pretrained import prior
 
@@ -26,7 +27,9 @@ _POSITIONS = (0.1, 0.3, 0.45, 0.6, 0.9)
 """The positions at which they have a parameter with more values."""
 _CACHED_CANDIDATES = 20_000
 _CACHED_NEIGHBOURHOODS = 500
+_CACHED_RECIPES = 2000
 _LEAST_HANDICAP = size_handicap(1, 1)
+_NO_AUGMENTATION = Recipe().augmentation
 _EFFECT_PLACES = {name: place for place, name in enumerate(prior.EFFECTS)}
 
 
@@ -79,6 +82,10 @@ class Candidate:
     """The time that its exported file takes for one sample, in the runtime that `search.deploy` names."""
 
     @cached_property
+    def is_augmented(self) -> bool:
+        return self.recipe.augmentation != _NO_AUGMENTATION
+
+    @cached_property
     def frozen_passes(self) -> tuple[tuple[ChosenBackbone, Mirror], ...]:
         """Each backbone with each mirror image that it is run on, the teacher's last."""
         mirrors = self.head.mirrors
@@ -100,7 +107,8 @@ class Candidate:
     @cached_property
     def identity(self) -> str:
         """A key that is equal for points that differ only in values of no effect, such as an unused backbone's."""
-        return repr((Pretrained(backbone=self.backbones, head=self.head, teacher=self.teacher).document(), self.recipe))
+        model = Pretrained(backbone=self.backbones, head=self.head, teacher=self.teacher)
+        return repr(model.document()) + self.recipe.model_dump_json()
 
 
 Tried = list[tuple[Candidate, TrialSnapshot]]
@@ -125,6 +133,7 @@ class Candidates:
         """The parameters that leave a backbone out when they are 0."""
         teacher = plan.source.compiled.model.get("teacher", {})
         self._is_teacher_optional = isinstance(teacher.get("resolution"), Slot)
+        self._backbone_row = lru_cache(maxsize=_CACHED_CANDIDATES)(self._compute_backbone_row)
         self._described = lru_cache(maxsize=_CACHED_CANDIDATES)(self._describe)
         self._neighbours = lru_cache(maxsize=_CACHED_NEIGHBOURHOODS)(self._list_neighbours)
 
@@ -180,7 +189,8 @@ class Candidates:
             model = self._source.model(params)
             if not model or not model.backbones:
                 return None
-            recipe = self._plan.recipe(params)
+            training = dumps(self._source.training_of(model, params))
+            recipe = _recipe_of(training)
         except InputError:
             return None
         size = pretrained_size(model, self._plan.info)
@@ -198,7 +208,7 @@ class Candidates:
             handicap = _LEAST_HANDICAP
         return Candidate(
             params=params,
-            terms=self._terms(model, recipe, share),
+            terms=self._terms(model, training, share),
             backbones=tuple(model.backbones),
             recipe=recipe,
             is_solved=model.is_solved,
@@ -211,16 +221,25 @@ class Candidates:
             file_seconds=self._plan.footprint(size).milliseconds / 1000,
         )
 
-    def _terms(self, model: Pretrained, recipe: Recipe, share: float) -> np.ndarray:
+    def _terms(self, model: Pretrained, training: str, share: float) -> np.ndarray:
+        recipe = _recipe_of(training)
         unlabelled_share = self.sizes.unlabelled / (share * self.sizes.train)
         common = _row(
             prior.head_terms(model.head, share)
             | prior.flip_terms(model, recipe)
             | prior.teacher_terms(model, recipe, unlabelled_share)
         )
+        return np.array([common + self._backbone_row(each, training, share) for each in model.backbones])
+
+    def _compute_backbone_row(self, backbone: ChosenBackbone, training: str, share: float) -> np.ndarray:
         on_sound = self._plan.info.audio is not None
-        own = (prior.backbone_terms(each, recipe, share, on_sound=on_sound) for each in model.backbones)
-        return np.array([common + _row(terms) for terms in own])
+        return _row(prior.backbone_terms(backbone, _recipe_of(training), share, on_sound=on_sound))
+
+
+@lru_cache(maxsize=_CACHED_RECIPES)
+def _recipe_of(training: str) -> Recipe:
+    """Reads a point's `training` section. It comes as JSON, which unlike a recipe can be the key of a cache."""
+    return validate(Recipe, loads(training), "training")
 
 
 def _is_listed(parameter: Parameter) -> bool:
@@ -236,5 +255,6 @@ def _values(parameter: Parameter) -> list[object]:
 
 def _row(terms: prior.Terms) -> np.ndarray:
     row = np.zeros(len(_EFFECT_PLACES))
-    row[[_EFFECT_PLACES[name] for name in terms]] = list(terms.values())
+    for name, amount in terms.items():
+        row[_EFFECT_PLACES[name]] = amount
     return row

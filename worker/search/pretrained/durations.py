@@ -5,7 +5,7 @@ workers take. There is one for each architecture's frozen pass, and one for trai
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -167,8 +167,7 @@ class Durations:
         samples = self._training_samples(candidate)
         batch = _AUTO_BATCH if recipe.batch_size == "auto" else recipe.batch_size
         a_sample = self._tuned_pass(candidate, steps_a_sample=1 / batch)
-        is_augmented = recipe.augmentation != type(recipe.augmentation)()
-        if is_augmented:
+        if candidate.is_augmented:
             # An augmented sample is new each time, so its frozen features cannot come from the cache.
             a_sample += sum(map(self._frozen_pass, candidate.backbones))
         validated = epochs * self._sizes.validation * len(candidate.head.averaged_mirrors)
@@ -271,5 +270,6 @@ def _reference_seconds(block_range: BlockRange) -> float:
     return _OVERHEAD_SECONDS + block_range.size.flops / _FROZEN_FLOPS_A_SECOND
 
 
+@cache
 def _is_heavy(architecture: str) -> bool:
     return BlockRange(architecture, 224).size.parameter_count > _HEAVY_WEIGHTS
