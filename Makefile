@@ -1,10 +1,11 @@
-PYTHON ?= python3
+# The system's build of the same Python, if it has one: pyenv's is not optimised, and imports and traces more slowly.
+PRINT_VERSION := -c 'import ensurepip, sys; print(sys.version_info[:2])' 2>/dev/null
+PYTHON ?= $(shell v=$$(/usr/bin/python3 $(PRINT_VERSION)) && [ "$$v" = "$$(python3 $(PRINT_VERSION))" ] && echo /usr/bin/python3 || echo python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Without compiled bytecode, every import of TensorFlow takes twice as long.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints requirements.lock
-# A file's tests stay together, since they share its fixtures.
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 # GPU=1 adds CUDA's libraries, and GPU=0 leaves them out.
 GPU ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo 1)
 WORKER := $(if $(filter 1,$(GPU)),gpu,worker)
