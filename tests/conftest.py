@@ -1,3 +1,4 @@
+import gc
 import os
 import runpy
 import signal
@@ -6,17 +7,21 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 import cnntune.worker.training  # noqa: F401 - it sets what TensorFlow reads when some test first imports that
 from cnntune import Client
-from cnntune.runtime.hardware import visible_gpus
+from cnntune.runtime.hardware import usable_cores, visible_gpus
 from tests.real_data import ROOT
+from tests.scheduling import Scheduling, place_in_order
 from tests.servers import Postgres, Server, cancel_searches, environment, program
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# As the `cnntune` command does. At the default of 700, collections take a third of TensorFlow's import.
+gc.set_threshold(20_000)
 
 SLOW_FOLDERS = {"training", "dashboard", "fleet", "gpu", "backbones", "stored", "shipping", "devices", "review"}
 SLOW_FILES = {"test_commands.py", "test_real_training.py", "test_tune.py"}
@@ -61,6 +66,21 @@ def pytest_collection_modifyitems(config, items):
         is_in_a_slow_place = item.path.parent.name in SLOW_FOLDERS or item.path.name in SLOW_FILES
         if is_in_a_slow_place or not SLOW_FIXTURES.isdisjoint(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+    items.sort(key=place_in_order)
+
+
+def pytest_collection_finish():
+    """By now NumPy and its kin are loaded. Their idle threads would spin on the cores that other tests need."""
+    threadpool_limits(1)
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests mostly wait for their servers."""
+    return usable_cores() + 1
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return Scheduling(config, log)
 
 
 def pytest_sessionfinish(session):

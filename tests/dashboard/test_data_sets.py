@@ -106,6 +106,8 @@ def test_an_upload_that_fails_after_the_user_has_left_is_told(page, scripted_ser
 
 
 def test_a_written_spec_is_kept_and_its_check_lists_nothing(page, client, scripted_server):
+    # The digits themselves are listed from their first use on.
+    client.check({"dataset": "builtin:digits"})
     page.goto(f"{scripted_server.url}/#/new?dataset=builtin:digits")
     before = [each.id for each in client.datasets()]
     press(page, "Edit the spec first")
