@@ -5,7 +5,6 @@ import re
 import shutil
 import zipfile
 
-import jsonschema
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
@@ -15,11 +14,10 @@ from cnntune.runtime import added_weights, weights
 from cnntune.spec.backbones.catalogue import CATALOGUE, FOR_PICTURES
 from cnntune.spec.errors import InputError, SetupError
 from cnntune.spec.sections.search import parse_spec
-from cnntune.spec.text.schema import spec_schema
 from cnntune.worker.training.backbones import finder
 from tests.real_data import real_data
 from tests.service.conftest import api_on
-from tests.spec.plans import info_of, plan_of, values_of
+from tests.spec.plans import editors_validator, info_of, plan_of, values_of
 
 PHOTOS = info_of((224, 224, 3), samples=3000)
 
@@ -44,7 +42,7 @@ def test_every_part_is_searchable_and_the_winner_is_a_spec():
     backbone = {"name": {"values": ["resnet18", "convnext_tiny"]}, "resolution": {"min": 64, "max": 128}}
     model = {"backbone": backbone | {"fine_tune": {"values": [0, 2]}}, "head": {"shrinkage": {"min": 0.1, "max": 2}}}
     plan = plan_of(info=PHOTOS, model=model, training={"optimizer": {"learning_rate": {"values": [1e-5, 1e-4]}}})
-    jsonschema.validate(plan.spec.document(), spec_schema())
+    editors_validator().validate(plan.spec.document())
     assert [len(plan.space.at(end)) for end in (0.0, 0.99)] == [4, 5]
     for point in map(plan.space.at, (0.0, 0.99)):
         fixed = plan_of(info=PHOTOS, **plan.fixed_spec(point))

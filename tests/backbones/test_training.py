@@ -124,7 +124,7 @@ def test_a_backbone_hears_spectrograms_and_converts_to_onnx_and_litert(trainer, 
         clips[n] = (0.4 * np.sin(2 * np.pi * (300 + 1500 * (n % 2) + 9 * n) * time)).astype(np.float32)
         soundfile.write(folder / f"{n}.wav", clips[n], 8000, "FLOAT")
     info = import_dataset(tmp_path / "clips", ImportOptions(), tmp_path / "packed")
-    assignment = pretrained(tmp_path / "packed")
+    assignment = pretrained(tmp_path / "packed", SMALL | {"blocks": 4})
     trainer.export(assignment, train(trainer, assignment).weights, tmp_path / "m.keras", evaluate=False)
     add_card(tmp_path / "m.keras", ModelCard(search_id="s", trial=1, data=info))
     for name, runtime in (("m.onnx", onnx), ("m.tflite", tflite)):
@@ -144,7 +144,7 @@ def test_zoom_shows_both_runtimes_only_the_middle(ten_digits):
 
 
 def test_live_batch_normalisation_resumes_exactly_and_learns_at_a_high_rate(trainer, ten_digits):
-    live = SMALL | {"fine_tune": 3, "batch_norm": "live"}
+    live = SMALL | {"fine_tune": 2, "batch_norm": "live"}
     assignment = pretrained(ten_digits, live, epochs=3, optimizer={"learning_rate": 1e-3}, schedule="cosine")
     whole, first = train(trainer, assignment), train(trainer, assignment, pause_after=1)
     assert first.curve + train(trainer, assignment, first.state).curve == whole.curve

@@ -44,12 +44,18 @@ def has_kernel(node, devices):
     return any(each.device_type in devices and all(map(allows, each.constraint)) for each in kernels_of(node.op))
 
 
+def types_of(node):
+    typed = ((name, each.list.type or [each.type]) for name, each in sorted(node.attr.items()))
+    return tuple((name, tf.as_dtype(each).name) for name, types in typed for each in types if each)
+
+
 def without_kernel(function, devices):
     graph = function.graph.as_graph_def()
     nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
     assert len(nodes) > 50
-    types = lambda node: tuple(tf.as_dtype(each.type).name for each in node.attr.values() if each.type)  # noqa: E731
-    return {(node.op, types(node)) for node in nodes if node.op not in HOST and not has_kernel(node, devices)}
+    # Kernels are registered by type, so one node stands for all of its operation that have the same types.
+    kinds = {(node.op, types_of(node)): node for node in nodes if node.op not in HOST}
+    return {kind for kind, node in kinds.items() if not has_kernel(node, devices)}
 
 
 def setup_of(trainer, data, model, **training):

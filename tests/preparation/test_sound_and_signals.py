@@ -62,7 +62,10 @@ def test_the_usual_spectrogram_trains_as_the_packed_one_does(trainer, tones):
 @pytest.mark.slow
 @pytest.mark.parametrize("fine_tune", [0, 1])
 def test_whisper_beside_a_picture_backbone_takes_a_waveform(trainer, tones, tmp_path, fine_tune):
-    backbones = [{"name": "whisper_tiny", "fine_tune": fine_tune}, {"name": "mobilenet_v3_small", "resolution": 64}]
+    backbones = [
+        {"name": "whisper_tiny", "fine_tune": fine_tune},
+        {"name": "mobilenet_v3_small", "resolution": 64, "blocks": 4},
+    ]
     assignment = on_backbone(tones / "raw", backbones, {"shrinkage": 50}, preparation={"spectrogram": "whisper"})
     _, test = deliver(trainer, assignment, path := tmp_path / "best.keras")
     assert test.score == 1

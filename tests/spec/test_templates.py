@@ -6,9 +6,8 @@ from cnntune.spec.network.survey import survey
 from cnntune.spec.sections.recipe import Recipe
 from cnntune.spec.sections.search import parse_spec
 from cnntune.spec.text.document import read_document
-from cnntune.spec.text.schema import spec_schema
 from tests.real_data import ROOT
-from tests.spec.plans import info_of, plan_of
+from tests.spec.plans import editors_validator, info_of, plan_of
 
 EVERY_KIND = [
     info_of((8, 8, 1)),
@@ -29,7 +28,7 @@ def test_every_kind_of_data_gets_a_space_that_can_all_be_built(info):
     plan = plan_of(info=info, search={"from_scratch": True})
     assert survey(plan).usable_share == 1
     assert plan.starting_points() == [plan.space.at(0.5)]
-    jsonschema.validate(plan.spec.document(), spec_schema())
+    editors_validator().validate(plan.spec.document())
 
 
 @pytest.mark.parametrize(
@@ -62,7 +61,7 @@ def test_the_users_own_keys_and_limits_win():
 def test_the_examples_are_specs_to_us_and_to_editors(path):
     document = read_document(path.read_bytes())
     assert parse_spec(document).dataset.source
-    jsonschema.validate(document, spec_schema())
+    editors_validator().validate(document)
 
 
 @pytest.mark.parametrize(
@@ -70,4 +69,4 @@ def test_the_examples_are_specs_to_us_and_to_editors(path):
 )
 def test_the_schema_refuses_a_bad_layer(layer):
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate({"dataset": "data", "model": {"layers": [layer]}}, spec_schema())
+        editors_validator().validate({"dataset": "data", "model": {"layers": [layer]}})
