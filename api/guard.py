@@ -1,5 +1,6 @@
 """Decides who may make a request. All but the few public routes need a token: the home's own, or an issued one."""
 
+import asyncio
 import time
 from urllib.parse import urlsplit
 
@@ -38,6 +39,7 @@ class Guard:
         self._owners_digests = {tokens.digest(owner.token), tokens.digest(owner.session)}
         self._roles: dict[str, str] = {}
         self._read_at = float("-inf")
+        self._reading: asyncio.Task[None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = None
@@ -84,10 +86,16 @@ class Guard:
         if self._is_owner(request):
             return "write"
         if time.monotonic() - self._read_at > _REREAD_SECONDS:
-            rows = await run_in_threadpool(tokens.every, self._database)
-            self._roles = {row.secret_hash: row.role for row in rows if not row.revoked}
-            self._read_at = time.monotonic()
+            # Requests share one read. Otherwise a server that has fallen behind would make one for each that waits.
+            if self._reading is None or self._reading.done():
+                self._reading = asyncio.create_task(self._read_roles())
+            await asyncio.shield(self._reading)
         return self._roles.get(_digest(request))
+
+    async def _read_roles(self) -> None:
+        rows = await run_in_threadpool(tokens.every, self._database)
+        self._roles = {row.secret_hash: row.role for row in rows if not row.revoked}
+        self._read_at = time.monotonic()
 
     def _is_owner(self, request: Request) -> bool:
         return _digest(request) in self._owners_digests and _is_local(request)

@@ -6,7 +6,6 @@ from sqlalchemy.orm import Session
 
 from cnntune.api.imports.sources import import_error
 from cnntune.models import dataset_names, obstacles, workers
-from cnntune.models.database import now
 from cnntune.models.locked import seconds_used
 from cnntune.models.queries import epochs_of
 from cnntune.models.tables import DatasetRow, Json, SearchRow, TrialRow, WorkerRow
@@ -39,10 +38,9 @@ def dataset_payloads(session: Session, datasets: Sequence[DatasetRow], *omitted:
 
 
 def search_payloads(
-    session: Session, searches: Sequence[SearchRow], lack_of_room: Callable[[], str | None]
+    session: Session, searches: Sequence[SearchRow], at: float, lack_of_room: Callable[[], str | None]
 ) -> list[SearchStatus]:
-    """Describes searches, with only the scores of each one's test results."""
-    at = now(session)
+    """Describes searches at the time `at`, with only the scores of each one's test results."""
     stalled = {search.pool for search in searches if search.active and "running" not in search.trial_states}
     alive = {pool: workers.alive(session, pool, at) for pool in stalled}
     statuses = []

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
+from sqlalchemy.orm import Session
 
 from cnntune.api.payloads import search_payloads
 from cnntune.api.service import Service
 from cnntune.models import evaluations
-from cnntune.models.queries import search_row
+from cnntune.models.queries import search_and_time
 from cnntune.spec.wire.payloads import Detail, SearchStatus
 from cnntune.spec.wire.reports import Evaluation
 
@@ -19,26 +20,20 @@ _CHUNK_BYTES = 1 << 20
 """The size of a streamed answer's pieces. An answer with fewer cells than this is sent whole."""
 
 
-def brief_status(service: Service, search_id: str) -> SearchStatus:
-    """A search with only the scores of its test results."""
+def read_status(service: Service, search_id: str, *, brief: bool = False) -> SearchStatus:
+    """A search, with no dense confusion matrix. `brief` leaves only the scores of its test results."""
     with service.database.read() as session:
-        return search_payloads(session, [search_row(session, search_id)], service.lack_of_room)[0]
-
-
-def with_details(service: Service, status: SearchStatus) -> SearchStatus:
-    """Adds the matrix's cells, the classes' reports and the mistakes."""
-    summary = status.evaluation
-    if summary is None:
-        return status
-    with service.database.read() as session:
-        details = evaluations.details(session, status.id)
-    return status.model_copy(update={summary.split: Evaluation.model_validate({**dict(summary), **details})})
+        search, at = search_and_time(session, search_id)
+        [status] = search_payloads(session, [search], at, service.lack_of_room)
+        if brief:
+            return status
+        return _with_details(session, status)
 
 
 def status_answer(service: Service, search_id: str, detail: Detail, code: int = 200) -> Response:
     """One search as an HTTP answer with this status `code`."""
-    status = brief_status(service, search_id)
-    return _answer(_status_json(service, status, detail), [status], detail, code)
+    status = read_status(service, search_id, brief=detail == "brief")
+    return _answer(_status_json(status, detail), [status], detail, code)
 
 
 def page_answer(service: Service, statuses: list[SearchStatus], next_cursor: str | None, detail: Detail) -> Response:
@@ -49,10 +44,22 @@ def page_answer(service: Service, statuses: list[SearchStatus], next_cursor: str
         for index, status in enumerate(statuses):
             if index:
                 yield b","
-            yield from _status_json(service, status, detail)
+            if detail != "brief":
+                with service.database.read() as session:
+                    status = _with_details(session, status)
+            yield from _status_json(status, detail)
         yield b'],"next_cursor":%b}' % to_json(next_cursor)
 
     return _answer(parts(), statuses, detail, 200)
+
+
+def _with_details(session: Session, status: SearchStatus) -> SearchStatus:
+    """Adds the matrix's cells, the classes' reports and the mistakes."""
+    summary = status.evaluation
+    if summary is None:
+        return status
+    details = evaluations.details(session, status.id)
+    return status.model_copy(update={summary.split: Evaluation.model_validate({**dict(summary), **details})})
 
 
 def _answer(parts: Iterator[bytes], statuses: Sequence[SearchStatus], detail: Detail, code: int) -> Response:
@@ -62,10 +69,8 @@ def _answer(parts: Iterator[bytes], statuses: Sequence[SearchStatus], detail: De
     return StreamingResponse(_in_chunks(parts), code, media_type=_MEDIA_TYPE)
 
 
-def _status_json(service: Service, status: SearchStatus, detail: Detail) -> Iterator[bytes]:
+def _status_json(status: SearchStatus, detail: Detail) -> Iterator[bytes]:
     """A search's JSON in pieces. The dense matrix is spliced in as text, in place of each object's closing brace."""
-    if detail != "brief":
-        status = with_details(service, status)
     if detail != "full" or status.test is None or not status.test.confusion_cells:
         yield status.model_dump_json().encode()
         return

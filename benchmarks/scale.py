@@ -6,6 +6,7 @@ Needs PostgreSQL's and Redis's programs, and about 200 MB for each worker. Every
 """
 
 import argparse
+import gc
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ from pathlib import Path
 from statistics import median, quantiles
 
 import psutil
-from sqlalchemy import insert, select, text
+from sqlalchemy import Text, cast, func, insert, null, select, text, true
 
 from cnntune import Client
 from cnntune.models.tables import EpochRow, SearchRow, TrialRow
@@ -32,19 +33,16 @@ RAMP_SECONDS = 15
 def stored_search(fleet, client, trials):
     """A finished search of one real trial, and copies of it."""
     search = client.submit(scripted_spec(epochs=10, max_trials=1)).wait(60)
+    numbers = func.generate_series(2, trials).table_valued("number").render_derived()
+    number = numbers.c.number
+    changed = {"number": number, "point_hash": cast(number, Text), "revision": number, "weights_key": null()}
     with fleet.database.write() as session:
         row = session.get(SearchRow, search.id)
-        [trial], epochs = (
-            session.execute(select(table.__table__).where(table.search_id == search.id)).mappings().all()
-            for table in (TrialRow, EpochRow)
-        )
         row.revision, row.trial_states = row.revision + trials, {"completed": trials}
-        own = [{"number": number, "point_hash": str(number), "revision": number} for number in range(2, trials + 1)]
-    for start in range(0, len(own), 500):
-        with fleet.database.write() as session:
-            copies = own[start : start + 500]
-            session.execute(insert(TrialRow), [{**trial, **copy, "weights_key": None} for copy in copies])
-            session.execute(insert(EpochRow), [{**row, "number": copy["number"]} for copy in copies for row in epochs])
+        for table in (TrialRow.__table__, EpochRow.__table__):
+            values = select(*(changed.get(column.name, column) for column in table.c))
+            copies = values.select_from(table.join(numbers, true())).where(table.c.search_id == search.id)
+            session.execute(insert(table).from_select(table.c.keys(), copies))
     with fleet.database.write() as session:
         session.execute(text("ANALYZE"))
     return search
@@ -66,6 +64,8 @@ def poll_latencies(fleet, search, trials, rate, seconds):
     base = f"/v1/searches/{search.id}"
     unchanged = f"{base}/trials?after={search.status().revision}"
     paths = [base, unchanged, base, f"{base}/trials?after={trials - 2}"]
+    # A full collection would stop this process's pollers for 0.1 s, which would count against the server.
+    gc.freeze()
     started = time.monotonic() + 0.2
 
     def poller(first):

@@ -12,7 +12,7 @@ from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
 from cnntune.models.database import Database
-from cnntune.models.jobs import lock_job, running_trial
+from cnntune.models.jobs import lock_job
 from cnntune.models.locked import LockedSearch, holds_back_trials, seconds_left
 from cnntune.models.recovery import append_log, hand_back
 from cnntune.models.stored_text import plain
@@ -162,9 +162,10 @@ def _claim(
 ) -> TrialRow | None:
     """Begins an attempt at the trial that `find` gives, if the search can take one more."""
     with database.write() as session:
-        search, job = lock_job(session, job_id)
-        if search is None or job is None or job.trial_number is not None:
+        locked = lock_job(session, job_id)
+        if locked is None or locked.job.trial_number is not None:
             return None
+        search, job, _ = locked
         search.apply_budget()
         row = search.row
         crowded = row.parallel is not None and row.count(TrialState.RUNNING) >= row.parallel
@@ -192,10 +193,10 @@ def _claim(
 
 def _held(session: Session, claim: Claim) -> tuple[LockedSearch, JobRow, TrialRow] | None:
     """The claim's rows under the search's lock, or None if its attempt is over."""
-    search, job = lock_job(session, claim.job_id)
-    if search is None or job is None:
+    locked = lock_job(session, claim.job_id)
+    if locked is None:
         return None
-    trial = running_trial(search, job)
+    search, job, trial = locked
     if trial and (trial.number, trial.attempt) == (claim.number, claim.attempt):
         return search, job, trial
     return None

@@ -7,7 +7,7 @@ from sqlalchemy import select
 from cnntune.models import evaluations
 from cnntune.models.database import Database
 from cnntune.models.jobs import lock_job
-from cnntune.models.locked import LockedSearch, no_score_message
+from cnntune.models.locked import LockedSearch, lock_search, no_score_message
 from cnntune.models.stored_text import plain
 from cnntune.models.tables import JobRow, Json
 from cnntune.spec.states import SearchState, StopReason, TrialState
@@ -17,9 +17,10 @@ from cnntune.spec.wire.payloads import Best
 def begin(database: Database, job_id: int) -> bool:
     """Marks the job as doing its search's chore. False if another job already is."""
     with database.write() as session:
-        search, job = lock_job(session, job_id)
-        if search is None or job is None:
+        locked = lock_job(session, job_id)
+        if locked is None:
             return False
+        job = locked.job
         others = select(JobRow.id).where(JobRow.search_id == job.search_id, JobRow.chore, JobRow.id != job_id)
         job.chore = session.scalar(others) is None
         return job.chore
@@ -28,7 +29,7 @@ def begin(database: Database, job_id: int) -> bool:
 def set_space(database: Database, search_id: str, space: Json) -> None:
     """Stores the space that a trainer has found in the user's code, unless the search has one."""
     with database.write() as session:
-        search = LockedSearch(session, search_id)
+        search = lock_search(session, search_id)
         search.row.space = search.row.space or space
         search.wake()
 
@@ -36,7 +37,7 @@ def set_space(database: Database, search_id: str, space: Json) -> None:
 def refuse(database: Database, search_id: str, cause: str) -> None:
     """Fails the search for a fault in its spec that only a trainer can see."""
     with database.write() as session:
-        search = LockedSearch(session, search_id)
+        search = lock_search(session, search_id)
         if not search.row.state.ended:
             search.end(SearchState.FAILED, StopReason.BAD_INPUT, cause)
 
@@ -46,7 +47,7 @@ def rest(
 ) -> None:
     """Records a policy's wait or, with a reason, its finish: unless something has happened since it looked."""
     with database.write() as session:
-        search = LockedSearch(session, search_id)
+        search = lock_search(session, search_id)
         row = search.row
         if row.turn != turn_seen or not row.active or row.stop_reason:
             return
@@ -66,7 +67,7 @@ def set_model(
     for a while can make one.
     """
     with database.write() as session:
-        search = LockedSearch(session, search_id)
+        search = lock_search(session, search_id)
         row = search.row
         has_winners_model = row.model_key and row.exported == row.best
         would_lose_evaluation = row.test and not test
@@ -87,7 +88,7 @@ def set_model(
 def count_refit(database: Database, search_id: str, seconds: float) -> None:
     """Adds a refit's seconds to the search's time, which otherwise counts only while a trial runs."""
     with database.write() as session:
-        row = LockedSearch(session, search_id).row
+        row = lock_search(session, search_id).row
         if row.active:
             row.seconds += seconds
 
@@ -95,7 +96,7 @@ def count_refit(database: Database, search_id: str, seconds: float) -> None:
 def forget_model(database: Database, search_id: str, key: str) -> None:
     """Forgets an exported model that is missing or damaged. The next export makes it again, and keeps its scores."""
     with database.write() as session:
-        row = LockedSearch(session, search_id).row
+        row = lock_search(session, search_id).row
         if row.model_key == key:
             row.model_key = None
 
@@ -103,7 +104,7 @@ def forget_model(database: Database, search_id: str, key: str) -> None:
 def conclude(database: Database, search_id: str) -> None:
     """Ends a search that has wound down, if its winner is the exported one."""
     with database.write() as session:
-        search = LockedSearch(session, search_id)
+        search = lock_search(session, search_id)
         row = search.row
         if row.best is None:
             row.export_wanted = False
@@ -126,7 +127,7 @@ def disqualify(database: Database, search_id: str, number: int, lost_key: str | 
     Nothing happens if the trial has had newer weights than `lost_key` meanwhile.
     """
     with database.write() as session:
-        search = LockedSearch(session, search_id)
+        search = lock_search(session, search_id)
         trial = search.trial(number)
         if trial and trial.weights_key == lost_key:
             trial.error = plain(cause)

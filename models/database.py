@@ -12,20 +12,17 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from sqlalchemy import URL, Connection, Engine, ExceptionContext, create_engine, event, make_url, text
+from sqlalchemy import URL, Connection, Double, Engine, ExceptionContext, create_engine, event, make_url, select, text
 from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, InterfaceError, OperationalError, TimeoutError
+from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import Session
+from sqlalchemy.sql.expression import FunctionElement
 
 from cnntune.spec.errors import InputError, SetupError, UnavailableError
 
 SCHEMA_REVISION = "0003"
 """The newest Alembic revision in `migrations/`."""
 
-_NOW = {
-    # 2440587.5 is the Julian day on which Unix time begins.
-    "sqlite": text("SELECT (julianday('now') - 2440587.5) * 86400"),
-    "postgresql": text("SELECT extract(epoch FROM clock_timestamp())::float8"),
-}
 # A frozen process must not hold its locks for long, and a vanished host must be noticed.
 _POSTGRES_OPTIONS = {
     # After a failover, the old primary may still answer, read-only.
@@ -98,9 +95,30 @@ class Database:
         self.engine.dispose()
 
 
+class Clock(FunctionElement[float]):
+    """What `now` gives, as part of another statement. That saves a round trip."""
+
+    type = Double()
+    inherit_cache = True
+
+
+@compiles(Clock, "sqlite")
+def _clock_on_sqlite(*_: object, **_options: object) -> str:
+    # 2440587.5 is the Julian day on which Unix time begins.
+    return "((julianday('now') - 2440587.5) * 86400)"
+
+
+@compiles(Clock, "postgresql")
+def _clock_on_postgresql(*_: object, **_options: object) -> str:
+    return "extract(epoch FROM clock_timestamp())::float8"
+
+
+_NOW = select(Clock())
+
+
 def now(session: Session) -> float:
     """The database's clock, in Unix seconds: the only one that leases are judged by."""
-    return float(session.connection().execute(_NOW[session.get_bind().dialect.name]).scalar_one())
+    return session.connection().execute(_NOW).scalar_one()
 
 
 def take_turn(session: Session, name: str) -> None:

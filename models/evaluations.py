@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import delete
+from sqlalchemy import bindparam, delete, select
 from sqlalchemy.orm import Session
 
 from cnntune.models.tables import EvaluationRow, Json, SearchRow
 
 _DETAILS = ("confusion_cells", "classes", "mistakes", "curves", "scatters", "suspects")
+_STORED_DETAILS = select(EvaluationRow.details).where(EvaluationRow.search_id == bindparam("search_id"))
 
 
 def keep(session: Session, search: SearchRow, test: Json | None) -> None:
@@ -30,10 +31,7 @@ def keep(session: Session, search: SearchRow, test: Json | None) -> None:
 
 
 def details(session: Session, search_id: str) -> Json:
-    row = session.get(EvaluationRow, search_id)
-    if row is None:
-        return {}
-    return row.details
+    return session.scalar(_STORED_DETAILS, {"search_id": search_id}) or {}
 
 
 def _cells_of(matrix: Sequence[Sequence[int]]) -> list[list[int]]:

@@ -1,7 +1,7 @@
 """Models that users ask for besides the winner's own: those of other kept trials, and other formats."""
 
 from cnntune.models.database import Database
-from cnntune.models.locked import LockedSearch
+from cnntune.models.locked import lock_search
 from cnntune.spec.sections.deploy import Deploy
 
 
@@ -23,5 +23,5 @@ def deployed_key(model_key: str, deploy: Deploy | None) -> str:
 def forget_wish(database: Database, search_id: str, number: int) -> None:
     """Takes the trial off the list of models to export, once its model is in the store or cannot be made."""
     with database.write() as session:
-        row = LockedSearch(session, search_id).row
+        row = lock_search(session, search_id).row
         row.wanted_models = [other for other in row.wanted_models if other != number]

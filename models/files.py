@@ -6,7 +6,7 @@ from collections.abc import Callable
 from sqlalchemy import or_, select
 
 from cnntune.models.database import Database
-from cnntune.models.locked import LockedSearch
+from cnntune.models.locked import lock_search
 from cnntune.models.queries import search_row
 from cnntune.models.tables import DatasetRow, SearchRow, TrialRow
 from cnntune.models.winners import deliverable, ranking
@@ -71,7 +71,7 @@ def release(database: Database, search_id: str) -> list[str]:
     Returns the keys to delete.
     """
     with database.write() as session:
-        search = LockedSearch(session, search_id)
+        search = lock_search(session, search_id)
         live = (TrialState.QUEUED, TrialState.RUNNING, TrialState.PAUSED)
         holding = select(TrialRow).where(TrialRow.search_id == search_id, _HAS_FILES, TrialRow.state.not_in(live))
         ended = session.scalars(holding.order_by(*ranking(search.row))).all()

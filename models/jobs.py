@@ -1,18 +1,36 @@
 """A job's life: taken under a lease, renewed, and ended by its worker or by the reconciler."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
-from sqlalchemy import delete, or_, select, update
+from sqlalchemy import and_, bindparam, delete, or_, select, update
 from sqlalchemy.orm import Session, load_only
 
 from cnntune.models import obstacles
-from cnntune.models.database import Database, now
-from cnntune.models.locked import LockedSearch
+from cnntune.models.database import Clock, Database, now
+from cnntune.models.locked import LOCKING_SEARCHES, LockedSearch
 from cnntune.models.recovery import JobFailure, settle
 from cnntune.models.stored_text import plain
 from cnntune.models.tables import JobRow, SearchRow, TrialRow, WorkerRow
-from cnntune.spec.errors import NotFoundError
 from cnntune.spec.states import TrialState
+
+_IS_THE_JOB = JobRow.id == bindparam("job_id")
+_IS_ITS_RUNNING_TRIAL = and_(
+    TrialRow.search_id == JobRow.search_id, TrialRow.number == JobRow.trial_number, TrialRow.state == TrialState.RUNNING
+)
+_LOCKING_ITS_SEARCH = LOCKING_SEARCHES.where(
+    SearchRow.id == select(JobRow.search_id).where(_IS_THE_JOB).scalar_subquery()
+)
+_WITH_TRIAL_AND_TIME = select(JobRow, TrialRow, Clock()).outerjoin(TrialRow, _IS_ITS_RUNNING_TRIAL).where(_IS_THE_JOB)
+
+
+class LockedJob(NamedTuple):
+    """A job's rows, read under its search's lock."""
+
+    search: LockedSearch
+    job: JobRow
+    trial: TrialRow | None
+    """The trial that the job has claimed, if that is still running."""
 
 
 def take(database: Database, job_id: int, worker_id: str, lease_seconds: float) -> str | None:
@@ -35,15 +53,16 @@ def take(database: Database, job_id: int, worker_id: str, lease_seconds: float) 
 def renew(database: Database, job_id: int, lease_seconds: float) -> bool:
     """Extends the job's lease. Returns whether its work is still wanted."""
     with database.write() as session:
-        search, job = lock_job(session, job_id)
-        if search is None or job is None:
+        locked = lock_job(session, job_id)
+        if locked is None:
             return False
+        search, job, trial = locked
         job.lease_until = search.now + lease_seconds
         search.apply_budget()
         row = search.row
         if job.chore:
             return row.export_wanted or not row.state.ended
-        return row.stop_reason is None and (job.trial_number is None or running_trial(search, job) is not None)
+        return row.stop_reason is None and (job.trial_number is None or trial is not None)
 
 
 def end(database: Database, job_id: int, failure: JobFailure | None = None) -> None:
@@ -51,9 +70,8 @@ def end(database: Database, job_id: int, failure: JobFailure | None = None) -> N
     if failure:
         failure = replace(failure, cause=plain(failure.cause))
     with database.write() as session:
-        search, job = lock_job(session, job_id)
-        if search and job:
-            _end(search, job, failure)
+        if locked := lock_job(session, job_id):
+            _end(locked, failure)
 
 
 def end_lapsed(database: Database) -> int:
@@ -62,9 +80,9 @@ def end_lapsed(database: Database) -> int:
         lapsed = list(session.scalars(select(JobRow.id).where(JobRow.lease_until < now(session))))
     for job_id in lapsed:
         with database.write() as session:
-            search, job = lock_job(session, job_id, count_time=False)
-            if search and job and job.lease_until is not None and job.lease_until < search.now:
-                _end(search, job, JobFailure(f"Worker {job.worker_id} went silent.", blameless=True, silence=True))
+            locked = lock_job(session, job_id, count_time=False)
+            if locked and locked.job.lease_until is not None and locked.job.lease_until < locked.search.now:
+                _end(locked, JobFailure(f"Worker {locked.job.worker_id} went silent.", blameless=True, silence=True))
     return len(lapsed)
 
 
@@ -77,29 +95,20 @@ def reset_pool(database: Database, pool: str) -> None:
     end_lapsed(database)
 
 
-def lock_job(session: Session, job_id: int, *, count_time: bool = True) -> tuple[LockedSearch | None, JobRow | None]:
+def lock_job(session: Session, job_id: int, *, count_time: bool = True) -> LockedJob | None:
     """Locks the job's search, and only then reads the job: it may have ended while the lock was awaited."""
-    search_id = session.scalar(select(JobRow.search_id).where(JobRow.id == job_id))
-    if search_id is None:
-        return None, None
-    try:
-        search = LockedSearch(session, search_id, count_time=count_time)
-    except NotFoundError:
-        return None, None
-    return search, session.get(JobRow, job_id)
-
-
-def running_trial(search: LockedSearch, job: JobRow) -> TrialRow | None:
-    """The trial that the job has claimed, if that is still running."""
-    if job.trial_number is None:
+    row = session.scalar(_LOCKING_ITS_SEARCH, {"job_id": job_id})
+    if row is None:
         return None
-    trial = search.trial(job.trial_number)
-    if trial is None or trial.state is not TrialState.RUNNING:
+    found = session.execute(_WITH_TRIAL_AND_TIME, {"job_id": job_id}).one_or_none()
+    if found is None:
         return None
-    return trial
+    job, trial, at = found
+    return LockedJob(LockedSearch(session, row, at, count_time=count_time), job, trial)
 
 
-def _end(search: LockedSearch, job: JobRow, failure: JobFailure | None) -> None:
+def _end(locked: LockedJob, failure: JobFailure | None) -> None:
+    search, job, trial = locked
     search.session.delete(job)
     search.row.served_at = search.now
-    settle(search, job, running_trial(search, job), failure)
+    settle(search, job, trial, failure)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy import bindparam, select
+from sqlalchemy.orm import Session, defer
 
 from cnntune.models.database import now
 from cnntune.models.stored_text import plain
@@ -23,6 +23,16 @@ _HOPELESS_FAILURES = 5
 """A search with no score fails after so many trials have raised errors, which are likely to have one cause."""
 _HOPELESS_TRIALS = 30
 """The same, counting diverged and out-of-memory trials too. Other points may well avoid those."""
+
+_SELDOM_NEEDED = (SearchRow.space, SearchRow.classes, SearchRow.statistics, SearchRow.test)
+LOCKING_SEARCHES = (
+    select(SearchRow)
+    .options(*map(defer, _SELDOM_NEEDED))
+    .with_for_update(key_share=True)
+    .execution_options(populate_existing=True)
+)
+"""Reads and locks searches. A large column is read only if it is used, since others wait for the lock meanwhile."""
+_LOCKING_BY_ID = LOCKING_SEARCHES.where(SearchRow.id == bindparam("search_id"))
 
 
 def seconds_used(search: SearchRow, at: float) -> float:
@@ -56,13 +66,11 @@ class LockedSearch:
     the time since the last one to the search's, unless `count_time` is false.
     """
 
-    def __init__(self, session: Session, search_id: str, *, count_time: bool = True) -> None:
-        row = session.get(SearchRow, search_id, with_for_update={"key_share": True}, populate_existing=True)
-        if row is None:
-            raise NotFoundError(f"There is no search {search_id!r}.")
+    def __init__(self, session: Session, row: SearchRow, at: float, *, count_time: bool = True) -> None:
+        """`row` must have been read under its lock, and the time `at` after that."""
         self.session = session
         self.row = row
-        self.now = now(session)
+        self.now = at
         self._revision = row.revision + 1
         if count_time:
             row.seconds = seconds_used(row, self.now)
@@ -190,6 +198,14 @@ class LockedSearch:
         if self.row.active and _looks_hopeless(self.row) and not holds_back_trials(self.row):
             broken = self.row.count(*(state for state in TrialState if state.broken))
             self.end(SearchState.FAILED, StopReason.FAILURES, no_score_message(broken, last))
+
+
+def lock_search(session: Session, search_id: str) -> LockedSearch:
+    """Waits for the search's lock, which lasts until the session's transaction ends."""
+    row = session.scalar(_LOCKING_BY_ID, {"search_id": search_id})
+    if row is None:
+        raise NotFoundError(f"There is no search {search_id!r}.")
+    return LockedSearch(session, row, now(session))
 
 
 def no_score_message(broken: int, last: TrialRow | None) -> str:

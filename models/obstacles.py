@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cnntune.models import workers
 from cnntune.models.database import Database
-from cnntune.models.locked import LockedSearch
+from cnntune.models.locked import LockedSearch, lock_search
 from cnntune.models.tables import SearchRow, WorkerRow
 from cnntune.spec.states import SearchState, StopReason
 
@@ -42,7 +42,7 @@ def forget(search: LockedSearch, worker_id: str) -> None:
 def lift(database: Database, search_id: str, worker_id: str) -> None:
     """As `forget`, in a transaction of its own. For a worker that sees its obstacle gone, such as a full disk."""
     with database.write() as session:
-        forget(LockedSearch(session, search_id), worker_id)
+        forget(lock_search(session, search_id), worker_id)
 
 
 def meet_unusable_code(search: LockedSearch, worker_id: str, cause: str) -> None:

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 
-from sqlalchemy import SQLColumnExpression, select
+from sqlalchemy import Select, SQLColumnExpression, bindparam, select
 from sqlalchemy.orm import Session, defer
 
+from cnntune.models.database import Clock
 from cnntune.models.tables import DatasetRow, EpochRow, Json, SearchRow, TrialRow
 from cnntune.spec.errors import NotFoundError
 from cnntune.spec.language.space import Space
@@ -16,6 +18,14 @@ from cnntune.spec.sections.search import SearchSpec
 _TRIALS_A_QUERY = 1000
 """Databases limit how many values one statement may bind."""
 
+_SEARCH_AND_TIME = select(SearchRow, Clock()).where(SearchRow.id == bindparam("search_id"))
+_REVISION = select(SearchRow.revision).where(SearchRow.id == bindparam("search_id"))
+_EPOCHS = (
+    select(EpochRow.__table__)
+    .where(EpochRow.search_id == bindparam("search_id"), EpochRow.number.in_(bindparam("numbers")))
+    .order_by(EpochRow.number, EpochRow.epoch)
+)
+
 
 def search_row(session: Session, search_id: str) -> SearchRow:
     search = session.get(SearchRow, search_id)
@@ -24,8 +34,17 @@ def search_row(session: Session, search_id: str) -> SearchRow:
     return search
 
 
+def search_and_time(session: Session, search_id: str) -> tuple[SearchRow, float]:
+    """What `search_row` and `now` give, in one round trip."""
+    found = session.execute(_SEARCH_AND_TIME, {"search_id": search_id}).one_or_none()
+    if found is None:
+        raise NotFoundError(f"There is no search {search_id!r}.")
+    search, at = found
+    return search, at
+
+
 def revision_of(session: Session, search_id: str) -> int:
-    revision = session.scalar(select(SearchRow.revision).where(SearchRow.id == search_id))
+    revision = session.connection().scalar(_REVISION, {"search_id": search_id})
     # Where there is no such search, `search_row` raises the error.
     return revision or search_row(session, search_id).revision
 
@@ -41,14 +60,22 @@ def changed_trials(
     session: Session, search_id: str, after: int = 0, from_number: int = 0, limit: int | None = None
 ) -> list[TrialRow]:
     """Trials changed since revision `after`, by number, and without their logs."""
-    query = (
-        select(TrialRow).where(TrialRow.search_id == search_id, TrialRow.revision > after).options(defer(TrialRow.log))
-    )
+    query = _changed_trials_query(is_poll=after > 0, is_limited=limit is not None)
+    values = {"search_id": search_id, "after": after, "from_number": from_number, "limit": limit}
+    return list(session.scalars(query, values))
+
+
+@cache
+def _changed_trials_query(*, is_poll: bool, is_limited: bool) -> Select[TrialRow]:
     number: SQLColumnExpression[int] = TrialRow.number
-    if after:
+    if is_poll:
         # `+ 0` keeps the planner on the revision index: walking the numbers would cost a poll as much as a full read.
         number = TrialRow.number + 0
-    return list(session.scalars(query.where(number >= from_number).order_by(number).limit(limit)))
+    changed = (TrialRow.search_id == bindparam("search_id"), TrialRow.revision > bindparam("after"))
+    query = select(TrialRow).where(*changed, number >= bindparam("from_number")).options(defer(TrialRow.log))
+    if is_limited:
+        query = query.limit(bindparam("limit"))
+    return query.order_by(number)
 
 
 def epochs_of(session: Session, trials: Sequence[TrialRow]) -> dict[int, list[Json]]:
@@ -56,8 +83,7 @@ def epochs_of(session: Session, trials: Sequence[TrialRow]) -> dict[int, list[Js
     epochs: dict[int, list[Json]] = defaultdict(list)
     for start in range(0, len(trials), _TRIALS_A_QUERY):
         numbers = [trial.number for trial in trials[start : start + _TRIALS_A_QUERY]]
-        own = select(EpochRow.__table__).where(EpochRow.search_id == trials[0].search_id, EpochRow.number.in_(numbers))
-        for row in session.execute(own.order_by(EpochRow.number, EpochRow.epoch)).mappings():
+        for row in session.execute(_EPOCHS, {"search_id": trials[0].search_id, "numbers": numbers}).mappings():
             epochs[row["number"]].append(dict(row))
     return epochs
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sqlalchemy import and_, delete, or_, select, update
+from sqlalchemy import and_, bindparam, delete, or_, select, update
 from sqlalchemy.orm import Session, load_only
 
 from cnntune.models import obstacles
@@ -20,6 +20,16 @@ _SCHEDULING_COLUMNS = load_only(
     SearchRow.created_at, SearchRow.best, SearchRow.obstacles,
 )  # fmt: skip
 """A refill runs after every job, so it does not read a search's large columns, such as its spec."""
+_WANTING_WORKERS = (
+    select(SearchRow, SearchRow.space.is_(None))
+    .options(_SCHEDULING_COLUMNS)
+    .where(SearchRow.pool == bindparam("pool"), or_(SearchRow.state.in_(ACTIVE_STATES), SearchRow.export_wanted))
+)
+_JOB_COLUMNS = (JobRow.id, JobRow.search_id, JobRow.gpu, JobRow.worker_id, JobRow.taken_at, JobRow.give_way)
+_JOBS = select(*_JOB_COLUMNS).where(JobRow.pool == bindparam("pool"))
+_LIVE_WORKERS = select(WorkerRow.id, WorkerRow.gpu).where(
+    WorkerRow.pool == bindparam("pool"), WorkerRow.lease_until > bindparam("at")
+)
 
 
 def refill(database: Database, pool: str, *, give_way_after: float | None = None) -> list[tuple[int, bool]]:
@@ -30,9 +40,7 @@ def refill(database: Database, pool: str, *, give_way_after: float | None = None
     with database.write() as session:
         take_turn(session, "refill")
         at = now(session)
-        active = SearchRow.state.in_(ACTIVE_STATES)
-        wanting = select(SearchRow, SearchRow.space.is_(None)).options(_SCHEDULING_COLUMNS)
-        rows = session.execute(wanting.where(SearchRow.pool == pool, or_(active, SearchRow.export_wanted))).all()
+        rows = session.execute(_WANTING_WORKERS, {"pool": pool}).all()
         if not rows:
             return []
         allocation = _Allocation(session, pool, at, {search: _slots_wanted(search, unread) for search, unread in rows})
@@ -80,11 +88,10 @@ class _Allocation:
         self._pool = pool
         self._at = at
         self._wanted = wanted
-        columns = (JobRow.id, JobRow.search_id, JobRow.gpu, JobRow.worker_id, JobRow.taken_at, JobRow.give_way)
-        self._jobs: Sequence[Any] = session.execute(select(*columns).where(JobRow.pool == pool)).all()
+        self._jobs: Sequence[Any] = session.execute(_JOBS, {"pool": pool}).all()
         self._held = Counter(job.search_id for job in self._jobs)
-        alive = select(WorkerRow.id, WorkerRow.gpu).where(WorkerRow.pool == pool, WorkerRow.lease_until > at)
-        self._gpu_by_worker: dict[str, bool] = {worker.id: worker.gpu for worker in session.execute(alive)}
+        alive = session.execute(_LIVE_WORKERS, {"pool": pool, "at": at})
+        self._gpu_by_worker: dict[str, bool] = {worker.id: worker.gpu for worker in alive}
         busy = {job.worker_id for job in self._jobs}
         self._idle = {worker: gpu for worker, gpu in self._gpu_by_worker.items() if worker not in busy}
         self._barred = {search.id: obstacles.barred(search, at) for search in wanted}

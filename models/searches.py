@@ -4,7 +4,7 @@ from sqlalchemy import delete, select
 
 from cnntune.models import chores, workers
 from cnntune.models.database import Database, now, take_turn
-from cnntune.models.locked import LockedSearch
+from cnntune.models.locked import LockedSearch, lock_search
 from cnntune.models.tables import ACTIVE_STATES, DatasetRow, JobRow, SearchRow
 from cnntune.spec.errors import ConflictError, InputError, NotFoundError
 from cnntune.spec.states import SearchState, StopReason, TrialState
@@ -31,14 +31,14 @@ def submit(database: Database, search: SearchRow) -> SearchRow:
 def pause(database: Database, search_id: str) -> None:
     """Pauses the search. Running trials finish their epoch first, so nothing is lost."""
     with database.write() as session:
-        search = LockedSearch(session, search_id)
+        search = lock_search(session, search_id)
         _refuse_if_ended(search.row, "paused")
         search.pause()
 
 
 def resume(database: Database, search_id: str, pool: str) -> None:
     with database.write() as session:
-        search = LockedSearch(session, search_id)
+        search = lock_search(session, search_id)
         _refuse_if_ended(search.row, "resumed")
         interrupted = [trial for trial in search.trials_in(TrialState.PAUSED) if len(trial.curve) < trial.until_epoch]
         search.move_all(interrupted, TrialState.QUEUED)
@@ -47,7 +47,7 @@ def resume(database: Database, search_id: str, pool: str) -> None:
 
 def cancel(database: Database, search_id: str) -> None:
     with database.write() as session:
-        search = LockedSearch(session, search_id)
+        search = lock_search(session, search_id)
         if search.row.state is not SearchState.CANCELLED:
             _refuse_if_ended(search.row, "cancelled")
             search.end(SearchState.CANCELLED, StopReason.CANCELLED)
@@ -57,7 +57,7 @@ def cancel(database: Database, search_id: str) -> None:
 def extend(database: Database, search_id: str, totals: Extension, pool: str) -> None:
     """Gives the search a larger budget, and has it go on if it had stopped."""
     with database.write() as session:
-        search = LockedSearch(session, search_id)
+        search = lock_search(session, search_id)
         row = search.row
         if row.state in (SearchState.CANCELLED, SearchState.FAILED):
             raise ConflictError(f"A {row.state} search cannot be extended. Start a new one, with search.start_from.")
@@ -82,7 +82,7 @@ def extend(database: Database, search_id: str, totals: Extension, pool: str) -> 
 def stop_trial(database: Database, search_id: str, number: int) -> None:
     """Stops one trial for good. It keeps the score that it has."""
     with database.write() as session:
-        search = LockedSearch(session, search_id)
+        search = lock_search(session, search_id)
         trial = search.trial(number)
         if trial is None:
             raise NotFoundError(f"Search {search_id} has no trial {number}.")
@@ -95,7 +95,7 @@ def stop_trial(database: Database, search_id: str, number: int) -> None:
 def want_export(database: Database, search_id: str, pool: str, trial: int | None = None) -> None:
     """Asks a worker to export the winner and, with `trial`, that trial too."""
     with database.write() as session:
-        search = LockedSearch(session, search_id)
+        search = lock_search(session, search_id)
         search.row.export_wanted = True
         if trial is not None:
             search.row.wanted_models = sorted({*search.row.wanted_models, trial})
@@ -107,7 +107,7 @@ def remove(database: Database, search_id: str) -> None:
     with database.write() as session:
         # Otherwise a job could be made for the search just as it goes.
         take_turn(session, "refill")
-        search = LockedSearch(session, search_id)
+        search = lock_search(session, search_id)
         if search.row.active or search.row.count(TrialState.RUNNING):
             raise ConflictError("This search is in use. Cancel it first.")
         session.delete(search.row)

@@ -21,14 +21,16 @@ from cnntune.models import (
     recovery,
     scheduling,
     searches,
+    workers,
 )
 from cnntune.models.attempts import Order, Report
 from cnntune.models.database import SCHEMA_REVISION, Database
 from cnntune.models.queries import changed_trials
 from cnntune.models.recovery import JobFailure
-from cnntune.models.tables import Base
+from cnntune.models.tables import Base, WorkerRow
 from cnntune.spec.states import ImportState, StopReason, TrialState
 from cnntune.spec.wire.payloads import Extension
+from tests.counting import round_trips
 from tests.world import POOL, World
 
 
@@ -387,3 +389,37 @@ def test_a_name_moves_only_to_a_data_set_that_imported(world):
     assert datasets.claim_imports(world.database, 60, most=5) == []
     assert datasets.update_import(world.database, claimed[newer.id], 60, state=ImportState.READY)
     assert named() == newer.id
+
+
+def test_a_heartbeat_renews_all_but_the_workers_start(world):
+    def announce(device, lease_seconds):
+        row = WorkerRow(id="w", pool=POOL, gpu=bool(device), device=device, code=[device] if device else [])
+        is_new = workers.announce(world.database, row, lease_seconds)
+        with world.database.read() as session:
+            return is_new, session.get(WorkerRow, "w")
+
+    (is_new, first), (is_new_again, second) = announce(None, 10), announce("gpu", 60)
+    assert (is_new, is_new_again) == (True, False)
+    assert (second.gpu, second.device, second.code, second.started_at) == (True, "gpu", ["gpu"], first.started_at)
+    assert second.seen_at >= first.seen_at
+    assert second.lease_until - second.seen_at == pytest.approx(60, abs=1)
+    with world.database.read() as session:
+        assert [workers.count_alive(session, POOL, second.seen_at + later) for later in (30, 90)] == [1, 0]
+
+
+def test_what_every_worker_repeats_takes_few_statements(world):
+    """A large pool makes these by the hundred each second, and most hold their search's lock."""
+
+    def statements(action, *arguments):
+        with round_trips(world.database) as trips:
+            action(world.database, *arguments)
+        return len(trips) - trips.count("ping")
+
+    world.submit()
+    claim = world.start()
+    worker = WorkerRow(id=world.worker(), pool=POOL, gpu=False, device="cpu", code=[])
+    assert statements(workers.announce, worker, 60) == 1
+    assert statements(jobs.renew, claim.job_id, 60) <= 4
+    assert statements(attempts.report, claim, Report(progress={"step": 1})) <= 4
+    assert statements(attempts.finish, claim) <= 5
+    assert statements(jobs.end, claim.job_id) <= 4

@@ -8,7 +8,7 @@ from cnntune.api.routes.datasets import get_picture
 from cnntune.api.routes.insights import get_insights, get_spec_text
 from cnntune.api.routes.trials import get_trial, trial_page
 from cnntune.api.service import Service
-from cnntune.api.statuses import brief_status, with_details
+from cnntune.api.statuses import read_status
 from cnntune.spec.errors import CnntuneError
 from cnntune.spec.wire.payloads import SearchStatus, Trial
 from cnntune.spec.wire.reports import Evaluation
@@ -21,7 +21,7 @@ _NO_LIMIT = 2**30
 
 def snapshot(service: Service, search_id: str, *, importance: bool) -> dict[str, Any]:
     """Every answer that the dashboard needs to show a search, by its address under /v1."""
-    search = with_details(service, brief_status(service, search_id))
+    search = read_status(service, search_id)
     trials = trial_page(service, search_id, after=0, limit=_NO_LIMIT, cursor="0", epochs=False)
     base = f"searches/{search_id}"
     return {

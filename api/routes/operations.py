@@ -27,7 +27,7 @@ def get_health(request: Request, service: TheService) -> Health:
     the queue or with a full disk.
     """
     with service.database.read() as session:
-        count = len(workers.alive(session, service.settings.pool, now(session)))
+        count = workers.count_alive(session, service.settings.pool, now(session))
     reachable = service.queue.is_reachable()
     problems = []
     if full_disk := service.lack_of_room():

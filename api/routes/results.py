@@ -8,7 +8,7 @@ from cnntune.api.payloads import trial_payloads
 from cnntune.api.report.spreadsheet import mistakes_csv, trials_csv
 from cnntune.api.routes.parameters import SearchId
 from cnntune.api.service import TheService
-from cnntune.api.statuses import brief_status, with_details
+from cnntune.api.statuses import read_status
 from cnntune.api.stored_models import with_winner
 from cnntune.models import files
 from cnntune.models.queries import changed_trials, plan_of, search_row, trial_row
@@ -35,7 +35,7 @@ def download_mistakes(service: TheService, search_id: SearchId) -> Response:
     """Downloads a table of the winner's 1,000 most confident mistakes on the test split, with their file or row. It has
     no rows until the search has ended.
     """
-    evaluation = with_details(service, brief_status(service, search_id)).evaluation
+    evaluation = read_status(service, search_id).evaluation
     mistakes = evaluation.mistakes if evaluation else ()
     return as_table(mistakes_csv(mistakes), "mistakes.csv")
 

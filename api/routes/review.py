@@ -16,7 +16,7 @@ from cnntune.api.routes.models import FileName, as_download, received_sample
 from cnntune.api.routes.parameters import SampleIndex, SearchId
 from cnntune.api.routes.results import as_table
 from cnntune.api.service import Service, TheService
-from cnntune.api.statuses import brief_status, with_details
+from cnntune.api.statuses import read_status
 from cnntune.models.tables import DatasetRow
 from cnntune.runtime.store import download, scratch, upload_key
 from cnntune.spec.errors import ConflictError
@@ -57,7 +57,7 @@ def download_suspects(service: TheService, search_id: SearchId) -> Response:
     """Downloads a table of the labels that are probably wrong, the worst first. It has no rows until the search has
     ended.
     """
-    evaluation = with_details(service, brief_status(service, search_id)).evaluation
+    evaluation = read_status(service, search_id).evaluation
     suspects = evaluation.suspects if evaluation else ()
     rows = ([getattr(each, column) for column in _SUSPECT_COLUMNS] for each in suspects)
     return as_table(csv_text([_SUSPECT_COLUMNS, *rows]), "suspects.csv")

@@ -11,6 +11,7 @@ from cnntune.api.service import TheService
 from cnntune.api.statuses import page_answer, status_answer
 from cnntune.api.submission import read_submission, store_search
 from cnntune.models import listings, searches
+from cnntune.models.database import now
 from cnntune.models.exports import exports_folder
 from cnntune.runtime.store import review_folder, search_folder
 from cnntune.spec.wire.payloads import CheckReport, Detail, Extension, Page, SearchStatus
@@ -76,7 +77,7 @@ def list_searches(
     """Lists the searches in pages, newest first."""
     with service.database.read() as session:
         rows, next_cursor = listings.search_page(session, limit, cursor, matching.split())
-        statuses = search_payloads(session, rows, service.lack_of_room)
+        statuses = search_payloads(session, rows, now(session), service.lack_of_room)
     return page_answer(service, statuses, next_cursor, detail)
 
 

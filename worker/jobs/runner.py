@@ -16,9 +16,9 @@ from sqlalchemy.orm import Session
 
 from cnntune.models import attempts, chores, workers
 from cnntune.models.attempts import Claim
-from cnntune.models.database import Database, now
+from cnntune.models.database import Database
 from cnntune.models.locked import holds_back_trials, seconds_left
-from cnntune.models.queries import plan_of, search_row
+from cnntune.models.queries import plan_of, search_and_time, search_row
 from cnntune.models.recovery import JobFailure
 from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.runtime.pack_cache import PackCache
@@ -81,9 +81,8 @@ class JobRunner:
     def _decide_and_act(self, job_id: int, search_id: str, salt: int) -> bool:
         """Makes one decision and carries it out. False if another worker's decision overtook it."""
         with self._database.read() as session:
-            search = search_row(session, search_id)
-            at = now(session)
-            worker_count = max(len(workers.alive(session, search.pool, at)), 1)
+            search, at = search_and_time(session, search_id)
+            worker_count = max(workers.count_alive(session, search.pool, at), 1)
             policy = None
             if _wants_trials(search):
                 policy = self._policy_runner(session, search)
