@@ -22,9 +22,8 @@ from sqlalchemy import func, select
 from benchmarks import chaos_real
 from benchmarks.chaos_faults import LEASE_SECONDS, Rampage
 from benchmarks.chaos_hub import Hub
-from cnntune.models.files import kept_models
+from cnntune.models.files import of_resting_search
 from cnntune.models.locked import LONGEST_COUNTED_SILENCE
-from cnntune.models.queries import search_row
 from cnntune.models.tables import JobRow
 from cnntune.runtime.settings import Settings
 from tests.fleet.audit import after_epoch, faults
@@ -68,12 +67,11 @@ def leftovers(fleet, searches):
 
     eventually(lambda: not jobs(), 30)
     for search in searches:
-        with fleet.database.read() as session:
-            row = search_row(session, search.id)
-        # Beside the best trials' weights: the exported model, and those of a refit.
-        most = kept_models(row) + 1 + bool(row.spec["search"].get("refit"))
-        if len(files := list((fleet.store / "searches" / search.id).iterdir())) > most:
-            yield f"a search left {[file.name for file in files]}"
+        named = {Path(key).name for key in of_resting_search(fleet.database, search.id) or () if key}
+        # No row names a refit's weights.
+        stored = {file.name for file in (fleet.store / "searches" / search.id).iterdir() if "-refit" not in file.name}
+        if stored != named:
+            yield f"a search left {sorted(stored - named)}, and lost {sorted(named - stored)}"
     if drafts := list((fleet.store / "scratch").iterdir()):
         yield f"drafts are left: {[draft.name for draft in drafts]}"
     for node in (*fleet.apis, *fleet.workers):

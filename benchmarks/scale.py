@@ -7,6 +7,7 @@ Needs PostgreSQL's and Redis's programs, and about 200 MB for each worker. Every
 
 import argparse
 import gc
+import os
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -23,11 +24,14 @@ from cnntune import Client
 from cnntune.models.tables import EpochRow, SearchRow, TrialRow
 from tests.fleet.nodes import Fleet
 from tests.scripted import scripted_spec
-from tests.servers import Server, environment, eventually
+from tests.servers import Server, environment
 
 EPOCH_SECONDS = 5
 POLLERS = 20
 RAMP_SECONDS = 15
+TRIAL_EPOCHS = 3
+TRIAL_SECONDS = TRIAL_EPOCHS * EPOCH_SECONDS
+"""Polls last this long. The workers change trials nearly together, so shorter polls might or might not meet that."""
 
 
 def stored_search(fleet, client, trials):
@@ -118,6 +122,16 @@ def add_workers(fleet, client, count):
         fleet.await_idle(client, 240)
 
 
+def lower_priority(workers):
+    """Leaves the workers only the processor time that nothing else wants, as if they had machines of their own."""
+    for node in workers:
+        # Linux may share time among sessions first, and each node is one. Only root may change over ten a second.
+        if (session := Path(f"/proc/{node.process.pid}/autogroup")).exists():
+            session.write_text("19")
+            time.sleep(0.1 if os.geteuid() else 0)
+        os.setpriority(os.PRIO_PGRP, node.process.pid, 19)
+
+
 def measure(folder, options):
     server = Server(folder / "local", "--workers", "1", env=environment(scripted=True))
     with server, Client(server.url, progress=False) as client:
@@ -134,18 +148,21 @@ def measure(folder, options):
         yield polls, milliseconds(poll_latencies(fleet, large, options.trials, options.rate, 10))
 
         add_workers(fleet, client, options.workers)
-        search = client.submit(scripted_spec(f"epoch_seconds={EPOCH_SECONDS}", units=100_000, max_trials=100_000))
+        script = f"epoch_seconds={EPOCH_SECONDS}"
+        search = client.submit(scripted_spec(script, epochs=TRIAL_EPOCHS, units=100_000, max_trials=100_000))
         start, _ = time.time(), psutil.cpu_percent()
         time.sleep(options.seconds)
         end, processor = time.time(), psutil.cpu_percent()
-        beside_workers = poll_latencies(fleet, large, options.trials, options.rate, 10)
-        search.pause()
-        eventually(lambda: "running" not in search.status().trial_states)
+        beside_workers = poll_latencies(fleet, large, options.trials, options.rate, TRIAL_SECONDS)
+        lower_priority(fleet.workers)
+        ahead_of_workers = poll_latencies(fleet, large, options.trials, options.rate, TRIAL_SECONDS)
+        search.cancel()
         for since, delay in (("its submission", 0), (f"{RAMP_SECONDS} s in", RAMP_SECONDS)):
             busy = busy_share(search, options.workers, start + delay, end)
             yield f"{options.workers} workers in one search, from {since}", f"{busy:.1%} busy"
         yield f"This machine's {psutil.cpu_count()} cores meanwhile", f"{processor:.0f}% busy"
         yield f"{polls}, beside those workers", milliseconds(beside_workers)
+        yield "The same, with the workers at the lowest priority", milliseconds(ahead_of_workers)
 
 
 def main():
