@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from cnntune import Client
-from tests.dashboard.chromium import find_chromium, launch
+from tests.dashboard.chromium import find_chromium, launch_lightly
 from tests.scripted import scripted_spec
 from tests.seeding import SPEC, Seeder
 
@@ -13,12 +13,15 @@ expect.set_options(timeout=30_000)
 
 # Not for the whole session: Playwright keeps an event loop running, which later tests would trip over.
 @pytest.fixture(scope="package")
-def context():
+def context(scripted_server):
     """One for all tests, so that Plotly is fetched and compiled once."""
     if not find_chromium():
         pytest.skip("chromium is not installed")
     with sync_playwright() as playwright:
-        yield launch(playwright).new_context(viewport={"width": 1280, "height": 1000})
+        context = launch_lightly(playwright).new_context(viewport={"width": 1280, "height": 1000})
+        # This page keeps alive the process that all later ones share, and with it the compiled scripts.
+        context.new_page().goto(f"{scripted_server.url}/healthz")
+        yield context
 
 
 @pytest.fixture
