@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 import soundfile
+import tensorflow as tf
 from PIL import Image
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
@@ -16,6 +17,7 @@ from cnntune.dataset.packed.reader import PackedSet
 from cnntune.runtime import weights
 from cnntune.runtime.model_file import add_card
 from cnntune.spec.backbones.block_range import BlockRange, InputAdapter
+from cnntune.spec.backbones.sections import ChosenBackbone
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.sections.search import parse_spec
@@ -29,9 +31,12 @@ from cnntune.worker.training.backbones.openvino_pass import OpenVinoPass
 from cnntune.worker.training.backbones.shares import rows_to_learn_from, stratified_share
 from cnntune.worker.training.backbones.solving import Standardiser, _ridge, solve
 from cnntune.worker.training.backbones.tensors import Tensors
+from cnntune.worker.training.backbones.tuned import FoldedBlocks, LiveBlocks
 from cnntune.worker.training.export.converting import convert
 from cnntune.worker.training.export.formats import onnx, tflite
 from cnntune.worker.training.export.predicting import DeliveredModel
+from cnntune.worker.training.internals.tensorflow import uses_onednn
+from cnntune.worker.training.sources.weights import name_arrays, named_arrays
 from tests.training.trials import assign, split_arrays, train
 
 SMALL = {"name": "mobilenet_v3_small", "resolution": 64}
@@ -93,8 +98,35 @@ def test_fine_tuning_starts_from_the_solved_head_and_resumes_exactly(trainer, te
     assignment = pretrained(ten_digits, SMALL | {"fine_tune": 1}, epochs=2, optimizer={"learning_rate": 1e-5})
     whole, first = train(trainer, assignment), train(trainer, assignment, pause_after=1)
     assert first.curve[0]["val_loss"] == pytest.approx(solved["val_loss"], abs=0.1)
-    assert first.curve + train(trainer, assignment, first.state).curve == whole.curve
+    # Version 0.2.0 stored a step count and a rate between the weights and Adam's two slots for each.
+    values = named_arrays("state", first.state)
+    count = len(values) // 3
+    older = first.state | name_arrays("state", [*values[:count], np.array(9), np.array(1e-5), *values[count:]])
+    assert first.curve + train(trainer, assignment, older).curve == whole.curve
     assert whole.curve[1]["loss"] < whole.curve[0]["loss"]
+
+
+@pytest.mark.parametrize("kind", [FoldedBlocks, LiveBlocks])
+@pytest.mark.usefixtures("trainer")
+def test_tuned_blocks_get_the_gradients_that_keras_gives(kind):
+    backbone = ChosenBackbone(**SMALL, fine_tune=1)
+    tuned = kind(backbone, Tensors(weights.fetch(backbone.name)), "blocks", onednn=uses_onednn())
+    maps = tf.constant(np.random.default_rng(0).normal(size=(4, *backbone.frozen.size.shape)), tf.float32)
+
+    def in_keras():
+        if kind is LiveBlocks:
+            return tuned._model(maps, training=True)
+        return tuned._model.stateless_call(tuned._folded(), [], maps)[0]
+
+    def gradients(forward):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(forward() ** 2)
+        return tape.gradient(loss, [variable.value for variable in tuned.variables])
+
+    expected = gradients(in_keras)
+    largest = max(np.abs(each).max() for each in expected)
+    for ours, theirs in zip(gradients(lambda: tuned._forward(maps, True)), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3 * np.abs(theirs).max() + 1e-6 * largest)
 
 
 def test_frozen_layers_run_once_for_all_trials_and_tasks_with_tags_work(trainer, tagged, monkeypatch):

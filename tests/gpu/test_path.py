@@ -9,7 +9,7 @@ import tensorflow as tf
 from cnntune.cli.doctor import engines_finding
 from cnntune.worker.training import comparison
 from cnntune.worker.training.device import describe_gpu
-from cnntune.worker.training.engines.fast import kernels
+from cnntune.worker.training.engines.fast import normalization
 from cnntune.worker.training.engines.fast.program import Program
 from cnntune.worker.training.engines.keras.fitter import Fitter
 from cnntune.worker.training.engines.keras.step_reporter import StepReporter
@@ -130,10 +130,10 @@ def test_batch_normalisation_of_one_value_stays_finite(trainer, monkeypatch):
             output, mean, variance, *rest = tf.raw_ops.FusedBatchNormV3(**arguments)
             return output, mean, variance * np.nan, *rest
 
-    monkeypatch.setattr(kernels, "raw", AsCudnn())
+    monkeypatch.setattr(normalization, "raw", AsCudnn())
     layer = keras.layers.BatchNormalization(momentum=0.9)
     layer.build((None, 3))
-    kernels.normalize_batch(layer, tf.ones([1, 3]), None, training=True, onednn=False)
+    normalization.normalize_batch(layer, tf.ones([1, 3]), None, training=True, onednn=False)
     assert layer.moving_variance.numpy() == pytest.approx([0.9] * 3)
 
 

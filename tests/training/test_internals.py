@@ -42,6 +42,19 @@ def test_a_gradient_can_be_hidden_and_replaced():
     assert tape.gradient(replaced, x) == 7
 
 
+def test_an_operations_gradient_can_be_replaced_for_a_while():
+    def slope():
+        x = tf.constant(3.0)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            square = tf.square(x)
+        return tape.gradient(square, x)
+
+    with in_tensorflow.replaced_gradient("Square", lambda usual, operation, gradient: usual(operation, gradient) + 1):
+        assert slope() == 7
+    assert slope() == 6
+
+
 def test_an_iterator_advances_on_this_thread():
     iterator = iter(tf.data.Dataset.from_tensor_slices(([1, 2], [3, 4])))
     batches = [in_tensorflow.next_on_this_thread(iterator) for _ in range(2)]

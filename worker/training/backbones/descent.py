@@ -17,7 +17,7 @@ from cnntune.worker.training.backbones.tensors import Array
 from cnntune.worker.training.data.augmentation import Augmenter, strengths
 from cnntune.worker.training.data.feed import Feed
 from cnntune.worker.training.device import is_out_of_memory
-from cnntune.worker.training.engines.fast.updates import make_optimizer
+from cnntune.worker.training.engines.fast.updates import make_optimizer, make_update, without_keras_counters
 from cnntune.worker.training.sources.weights import name_arrays, named_arrays
 
 _STANDARDISER_KEYS = ("mean", "spread")
@@ -56,18 +56,21 @@ class Descent:
         for tuned in extractor.tuned.values():
             self._variables += tuned.variables
         self._optimizer = make_optimizer(recipe.optimizer)
-        self._optimizer.build(self._variables)
+        self._update = make_update(self._optimizer, self._variables)
         self._strengths = strengths(recipe.augmentation)
         self._class_weights = feed.class_weights(recipe)
         self._task = copy(feed.task)
         self._task.focal_gamma = recipe.focal_gamma
         self.micro_batch_size = feed.epoch_samples
         self._gradients = tf.function(self._differentiate, reduce_retracing=True, autograph=False)
-        self._update = tf.function(self._apply, autograph=False)
+        self._apply = tf.function(self._apply_gradients, autograph=False)
         self._batch = tf.function(self._targets_and_augmentation, reduce_retracing=True, autograph=False)
 
-    def step(self, rows: Array, rate: float, seed: Array) -> tuple[float, float]:
-        """Trains on the samples at `rows`, and returns their summed loss and merit."""
+    def step(self, rows: Array, factor: float, seed: Array) -> tuple[float, float]:
+        """Trains on the samples at `rows`, and returns their summed loss and merit.
+
+        `factor` multiplies the recipe's learning rate. `seed` holds the trial's seed, and the step's number from 0.
+        """
         # Without augmentation the cached features serve, and the samples are not read.
         samples = self._feed.data.gather(rows) if self._strengths else None
         if self._teacher:
@@ -78,18 +81,19 @@ class Descent:
             answers = None
         with tf.device("/CPU:0"):
             x, targets, weights = self._batch(samples, labels, answers, seed)
-        return self._step(rows, (x, targets, weights / len(rows)), rate, seed)
+        return self._step(rows, (x, targets, weights / len(rows)), factor, seed)
 
-    def step_on(self, batch: tuple[Any, Any, Any], rate: float, seed: Array) -> tuple[float, float]:
+    def step_on(self, batch: tuple[Any, Any, Any], factor: float, seed: Array) -> tuple[float, float]:
         """As `step`, for a batch from the user's pipeline: samples, targets, and each one's share of the loss."""
-        return self._step(np.arange(len(batch[0])), batch, rate, seed)
+        return self._step(np.arange(len(batch[0])), batch, factor, seed)
 
-    def _step(self, rows: Array, batch: tuple[Any, Any, Any], rate: float, seed: Array) -> tuple[float, float]:
+    def _step(self, rows: Array, batch: tuple[Any, Any, Any], factor: float, seed: Array) -> tuple[float, float]:
         x, targets, shares = batch
         augmented = None if x is None else x.numpy()
         frozen = self._extractor.frozen_for_step(rows, augmented, self._mirrors(len(rows), seed))
         loss, merit, *gradients = self._summed_over_micro_batches(frozen, targets, shares, seed)
-        self._update(gradients, tf.constant(rate, tf.float32))
+        settings = self._update.settings(self._optimizer, seed[1:], np.array([factor]))
+        self._apply(gradients, np.hstack(settings).astype(np.float32))
         return float(loss) * len(rows), float(merit)
 
     def _mirrors(self, count: int, seed: Array) -> Array:
@@ -104,7 +108,12 @@ class Descent:
         return name_arrays("state", [variable.numpy() for variable in self._all_variables()])
 
     def restore(self, state: Arrays) -> None:
-        for variable, value in zip(self._all_variables(), named_arrays("state", state), strict=True):
+        values = named_arrays("state", state)
+        if len(values) > len(self._all_variables()):
+            # Version 0.2.0 stored the state of Keras' own optimizer, after the weights.
+            count = len(self._variables)
+            values = [*values[:count], *without_keras_counters(self._optimizer, values[count:], count)]
+        for variable, value in zip(self._all_variables(), values, strict=True):
             variable.assign(value)
 
     def _scaled_head(self) -> dict[str, Any]:
@@ -112,7 +121,7 @@ class Descent:
 
     def _all_variables(self) -> list[Any]:
         statistics = [each for blocks in self._extractor.tuned.values() for each in blocks.statistics]
-        return [*self._variables, *self._optimizer.variables, *statistics]
+        return [*self._variables, *self._update.variables, *statistics]
 
     def _targets_and_augmentation(self, x: Any, labels: Any, answers: Any, seed: Any) -> tuple[Any, Any, Any]:
         task = self._feed.task
@@ -158,6 +167,5 @@ class Descent:
         gradients = tape.gradient(scores, [variable.value for variable in self._variables], gradient)
         return [loss, self._task.summed_merit(scores, targets), *gradients]
 
-    def _apply(self, gradients: list[Any], rate: Any) -> None:
-        self._optimizer.learning_rate = rate
-        self._optimizer.apply(gradients, self._variables)
+    def _apply_gradients(self, gradients: list[Any], settings: Any) -> None:
+        self._update.apply(gradients, tf.unstack(settings))

@@ -251,20 +251,19 @@ class BackboneEngine(Engine):
             batches = blocks(order, self._batch_size)
         steps = loop.epoch * step_count + np.arange(step_count)
         factors = rate_factors(recipe.schedule, steps, step_count, recipe.epochs) * loop.rate_scale
-        rates = factors * recipe.optimizer.learning_rate
         totals = np.zeros(2)
         seen = 0
         started = time.perf_counter()
-        for done, (step, rate) in enumerate(zip(steps, rates, strict=True), 1):
+        for done, (step, factor) in enumerate(zip(steps, factors, strict=True), 1):
             with self.setup.watch("input_wait"):
                 batch = next(batches)
             with self.setup.watch("compute"):
                 step_seed = np.array([self._seed, step], np.int64)
                 if recipe.pipeline:
-                    totals += descent.step_on(batch, rate, step_seed)
+                    totals += descent.step_on(batch, factor, step_seed)
                     seen += len(batch[0])
                 else:
-                    totals += descent.step(batch, rate, step_seed)
+                    totals += descent.step(batch, factor, step_seed)
                     seen += len(batch)
             loop.check_loss(totals[0], seen, self._batch_size)
             loop.show_life(done, step_count, seen / (time.perf_counter() - started))

@@ -125,8 +125,8 @@ class Builder:
 
     def _conv_layer(self, conv: op.Conv, x: Tensor, **options: Any) -> tuple[keras.Layer, Tensor]:
         """The layer, and its input with any padding that the layer does not add itself."""
-        # With a stride, Keras' `same` pads one side only. On a map no higher than the kernel, oneDNN trains it slowly.
-        if conv.stride == 1 and not (self._trainable and x.shape[1] <= conv.kernel):
+        # With a stride, Keras' `same` pads one side only.
+        if conv.stride == 1:
             padding = "same"
         else:
             padding = "valid"

@@ -81,7 +81,7 @@ class FeatureExtractor:
             if backbone.has_live_norms and trained is None:
                 self.tuned[index] = LiveBlocks(backbone, tensors, prefix, onednn=feed.device.onednn)
             else:
-                self.tuned[index] = FoldedBlocks(backbone, tensors, prefix)
+                self.tuned[index] = FoldedBlocks(backbone, tensors, prefix, onednn=feed.device.onednn)
                 if trained:
                     self.tuned[index].load(trained)
         self.is_live = any(each.statistics for each in self.tuned.values())

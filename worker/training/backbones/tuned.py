@@ -18,7 +18,9 @@ from cnntune.spec.backbones.sections import ChosenBackbone
 from cnntune.worker.contract import Arrays
 from cnntune.worker.training.backbones.layers import Builder, Tensor, loaded
 from cnntune.worker.training.backbones.tensors import BATCH_NORM_EPSILON, Tensors, folded
-from cnntune.worker.training.engines.fast.kernels import normalize_batch
+from cnntune.worker.training.engines.fast.dropout import NO_DROPOUT
+from cnntune.worker.training.engines.fast.kernels import read
+from cnntune.worker.training.engines.fast.lowering import Forward, Speedups
 from cnntune.worker.training.lone_samples import at_least_two
 from cnntune.worker.training.sources.weights import name_arrays, named_arrays
 
@@ -41,7 +43,8 @@ class TunedBlocks(ABC):
     statistics: list[keras.Variable]
     """The moving means and variances of any live batch normalisation."""
 
-    def __init__(self, backbone: ChosenBackbone, builder: Builder) -> None:
+    def __init__(self, backbone: ChosenBackbone, builder: Builder, *, onednn: bool) -> None:
+        self._speedups = Speedups(onednn=onednn)
         self._below = backbone.frozen.size
         inputs = keras.Input(self._below.shape)
         self._model = keras.Model(inputs, builder.row(builder.block_range(backbone.tuned, inputs, trainable=True)))
@@ -59,8 +62,8 @@ class TunedBlocks(ABC):
     def load(self, weights: Arrays) -> None:
         """Takes over the arrays that `weights` gave."""
 
-    @abstractmethod
-    def _forward(self, maps: Any, training: bool) -> Any: ...
+    def _forward(self, maps: Any, training: bool) -> Any:
+        return Forward(self._speedups, NO_DROPOUT if training else None)(self._model, maps).value
 
 
 class FoldedBlocks(TunedBlocks):
@@ -70,9 +73,9 @@ class FoldedBlocks(TunedBlocks):
     optimizer's step would be far too long for a kernel that a small scale has been folded into.
     """
 
-    def __init__(self, backbone: ChosenBackbone, tensors: Tensors, prefix: str) -> None:
+    def __init__(self, backbone: ChosenBackbone, tensors: Tensors, prefix: str, *, onednn: bool) -> None:
         builder = Builder(tensors, prefix)
-        super().__init__(backbone, builder)
+        super().__init__(backbone, builder, onednn=onednn)
         names: dict[int, str] = {}
         folds = {}
         for layer in self._model.layers:
@@ -99,19 +102,20 @@ class FoldedBlocks(TunedBlocks):
             variable.assign(weights[name] / fold)
 
     def _forward(self, maps: Any, training: bool) -> Any:
-        others = [variable.value for variable in self._model.non_trainable_variables]
-        return self._model.stateless_call(self._folded(), others, maps)[0]
+        with keras.StatelessScope(list(zip(self._model.trainable_variables, self._folded(), strict=True))):
+            return super()._forward(maps, training)
 
     def _folded(self) -> list[Any]:
-        return [variable.value * fold for variable, fold in zip(self.variables, self._folds, strict=True)]
+        weights = [read(variable) for variable in self.variables]
+        return [weight * fold if np.ndim(fold) else weight for weight, fold in zip(weights, self._folds, strict=True)]
 
 
 class LiveBlocks(TunedBlocks):
     """Tuned blocks whose batch normalisation follows the data, which allows a far higher learning rate."""
 
     def __init__(self, backbone: ChosenBackbone, tensors: Tensors, prefix: str, *, onednn: bool) -> None:
-        builder = _LiveBuilder(tensors, prefix, onednn=onednn)
-        super().__init__(backbone, builder)
+        builder = _LiveBuilder(tensors, prefix)
+        super().__init__(backbone, builder, onednn=onednn)
         self._norms = builder.norms
         self._unfolded = f"{prefix}_unfolded"
         self.variables = self._model.trainable_variables
@@ -121,7 +125,7 @@ class LiveBlocks(TunedBlocks):
         # The unfolded weights are stored too, for a later search that trains on from them.
         weights = name_arrays(self._unfolded, self._model.get_weights())
         for layer in self._model.layers:
-            if isinstance(layer, _FusedNorm):
+            if isinstance(layer, layers.BatchNormalization):
                 continue
             arrays = layer.get_weights()
             if norm := self._norms.get(layer.name):
@@ -136,26 +140,13 @@ class LiveBlocks(TunedBlocks):
     def load(self, weights: Arrays) -> None:
         self._model.set_weights(named_arrays(self._unfolded, weights))
 
-    def _forward(self, maps: Any, training: bool) -> Any:
-        return self._model(maps, training=training)
-
-
-class _FusedNorm(layers.BatchNormalization):
-    """Batch normalisation by the fast engine's kernel."""
-
-    onednn = True
-
-    def call(self, inputs: Any, training: bool | None = None) -> Any:
-        return normalize_batch(self, inputs, None, training=bool(training), onednn=self.onednn)
-
 
 class _LiveBuilder(Builder):
     """Gives each batch normalisation a layer of its own, in place of folding it in."""
 
-    def __init__(self, tensors: Tensors, prefix: str, *, onednn: bool) -> None:
+    def __init__(self, tensors: Tensors, prefix: str) -> None:
         super().__init__(tensors, prefix)
-        self._onednn = onednn
-        self.norms: dict[str, _FusedNorm] = {}
+        self.norms: dict[str, layers.BatchNormalization] = {}
         """By the name of the convolution before each."""
 
     def _conv(self, conv: op.Conv, x: Tensor) -> Tensor:
@@ -163,8 +154,7 @@ class _LiveBuilder(Builder):
             return super()._conv(conv, x)
         kernel, bias, _ = self._tensors.conv(replace(conv, batch_norm=None))
         layer, x = self._conv_layer(conv, x, use_bias=False)
-        norm = self.norms[layer.name] = _FusedNorm(momentum=_MOMENTUM, epsilon=BATCH_NORM_EPSILON)
-        norm.onednn = self._onednn
+        norm = self.norms[layer.name] = layers.BatchNormalization(momentum=_MOMENTUM, epsilon=BATCH_NORM_EPSILON)
         x = loaded(norm, self._tensors.batch_norm(conv.batch_norm, bias), loaded(layer, [kernel], x))
         if conv.activation is None:
             return x

@@ -4,13 +4,14 @@ All but `uses_onednn` are parts of the `fast` engine, which trains models from s
 `fit` (docs/benchmarks.md). Their shares of that gain have not been measured one by one.
 """
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import record
-from tensorflow.python.framework import op_def_library
+from tensorflow.python.framework import op_def_library, ops
 from tensorflow.python.util import _pywrap_util_port
 
 
@@ -56,3 +57,18 @@ def next_on_this_thread(iterator: Any) -> Any:
         output_types=[spec.dtype for spec in iterator.element_spec],
         output_shapes=[spec.shape for spec in iterator.element_spec],
     )
+
+
+@contextmanager
+def replaced_gradient(operation: str, replacement: Callable[..., Any]) -> Iterator[None]:
+    """Meanwhile, every tape calls `replacement(usual, operation, gradient)` for operations of this type.
+
+    That reaches into a user's own layers and steps. The public `gradient_override_map` has no effect on a tape.
+    """
+    entry = ops._gradient_registry._registry[operation]
+    usual = entry["type"]
+    entry["type"] = partial(replacement, usual)
+    try:
+        yield
+    finally:
+        entry["type"] = usual

@@ -54,6 +54,10 @@ class Noise:
         return seed
 
 
+NO_DROPOUT = Noise(None, (), (), xla=False)
+"""For the training pass of a model that has no dropout."""
+
+
 def _random_int16s(x: Any, seed: Any) -> Any:
     """One for each value of `x`, two from each random int32. Random bits are what dropout costs, and 16 are enough."""
     size = raw.Size(input=x)

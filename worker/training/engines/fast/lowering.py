@@ -17,7 +17,10 @@ from keras import activations, layers
 
 from cnntune.worker.training.device import cpu_has_bfloat16
 from cnntune.worker.training.engines.fast import kernels
+from cnntune.worker.training.engines.fast.cropping import cropped, needed_extents
 from cnntune.worker.training.engines.fast.dropout import Noise
+from cnntune.worker.training.engines.fast.gates import GATED
+from cnntune.worker.training.engines.fast.normalization import normalize_batch
 from cnntune.worker.training.internals.keras import nodes_of
 from cnntune.worker.training.lone_samples import SLOW_ALONE, at_least_two
 from cnntune.worker.training.sources.network import Network
@@ -62,7 +65,9 @@ class Deferred:
     @cached_property
     def value(self) -> Any:
         if self.activation is activations.relu:
-            return kernels.relu(self.logits)
+            return tf.raw_ops.Relu(features=self.logits)
+        if self.activation in GATED and self.x.dtype == tf.float32:
+            return GATED[self.activation](self.logits)
         return self.activation(self.logits)
 
 
@@ -103,8 +108,12 @@ class Forward:
     def _model(self, model: keras.Model, x: Deferred) -> Deferred:
         # The values so far, by the id of the symbolic tensor that each stands for.
         known = {id(model.inputs[0]): x}
-        for node in nodes_of(model):
+        nodes = nodes_of(model)
+        extents = needed_extents(model, nodes)
+        for node in nodes:
             args, kwargs = node.arguments.fill_in(known)
+            if extent := extents.get(id(node)):
+                args = [Deferred(cropped(args[0].value, extent))]
             outputs = self._operation(node.operation, args, kwargs)
             known.update(zip(map(id, node.outputs), keras.tree.flatten(outputs), strict=True))
         return known[id(model.outputs[0])]
@@ -140,18 +149,38 @@ class Forward:
         dtype = tf.float32
         if self._speedups.half_precision and layer.filters >= _FEWEST_HALF_PRECISION_FILTERS:
             dtype = tf.bfloat16
+        batch = kernels.cast(x.value, dtype)
+        kernel = kernels.cast(kernels.read(layer.kernel), dtype)
         convolve: Callable[..., Any] = kernels.convolve
         if self._speedups.pairs_lone_samples:
             convolve = partial(at_least_two, convolve)
-        batch = kernels.cast(x.value, dtype)
-        kernel = kernels.cast(kernels.read(layer.kernel), dtype)
         output = convolve(batch, kernel, layer.strides, layer.padding, onednn=self._speedups.onednn)
         return _before_bias(output, layer)
 
-    def _dense(self, layer: Any, x: Deferred) -> Deferred | None:
-        if x.x.shape.rank != 2:
+    def _convolve_depthwise(self, layer: Any, x: Deferred) -> Deferred | None:
+        output = self._depthwise(layer, x, layer.kernel)
+        if output is None:
             return None
+        return _before_bias(output, layer)
+
+    def _convolve_separably(self, layer: Any, x: Deferred) -> Deferred | None:
+        channels = self._depthwise(layer, x, layer.depthwise_kernel)
+        if channels is None:
+            return None
+        pointwise = kernels.read(layer.pointwise_kernel)
+        return _before_bias(kernels.convolve(channels, pointwise, [1, 1], "valid", onednn=self._speedups.onednn), layer)
+
+    def _depthwise(self, layer: Any, x: Deferred, kernel: keras.Variable) -> Any:
+        if max(layer.dilation_rate) > 1 or len(set(layer.strides)) > 1:
+            return None
+        batch = kernels.cast(x.value, tf.float32)
+        onednn = self._speedups.onednn
+        return kernels.convolve_depthwise(batch, kernels.read(kernel), layer.strides, layer.padding, onednn=onednn)
+
+    def _dense(self, layer: Any, x: Deferred) -> Deferred:
         kernel = kernels.read(layer.kernel)
+        if x.x.shape.rank != 2:
+            return _before_bias(kernels.multiply_channels(kernels.cast(x.value, tf.float32), kernel), layer)
         is_large = kernel.shape.num_elements() >= _LARGE_KERNEL
         # The 8 significant bits of bfloat16 are too few for the output: a number near 1,500 would move in steps of 8.
         if is_large and self._speedups.half_precision and layer is not self._last_dense:
@@ -171,10 +200,11 @@ class Forward:
         pooled = kernels.max_pool(x.x, layer.pool_size, layer.strides, layer.padding, onednn=onednn)
         return Deferred(pooled, x.bias, x.activation)
 
-    def _global_average(self, layer: Any, x: Deferred) -> Deferred | None:
+    def _global_average(self, layer: Any, x: Deferred) -> Deferred:
+        means = kernels.global_average(x.value)
         if layer.keepdims:
-            return None
-        return Deferred(kernels.global_average(x.value))
+            means = kernels.reshape(means, [*(1 for _ in x.x.shape[1:-1]), x.x.shape[-1]])
+        return Deferred(means)
 
     def _normalize(self, layer: Any, x: Deferred) -> Deferred | None:
         if layer.axis not in (-1, x.x.shape.rank - 1) or layer.synchronized or getattr(layer, "renorm", False):
@@ -182,7 +212,7 @@ class Forward:
         if x.activation is not activations.linear:
             x = Deferred(x.value)
         training = self._training and layer.trainable
-        return Deferred(kernels.normalize_batch(layer, x.x, x.bias, training=training, onednn=self._speedups.onednn))
+        return Deferred(*normalize_batch(layer, x.x, x.bias, training=training, onednn=self._speedups.onednn))
 
     def _drop(self, layer: Any, x: Deferred) -> Deferred | None:
         if self._noise is None or not layer.rate:
@@ -217,6 +247,8 @@ _LOWERED: dict[type, Callable[[Forward, Any, Any], Deferred | None]] = {
     layers.Rescaling: Forward._rescale,
     layers.Conv1D: Forward._convolve,
     layers.Conv2D: Forward._convolve,
+    layers.DepthwiseConv2D: Forward._convolve_depthwise,
+    layers.SeparableConv2D: Forward._convolve_separably,
     layers.Dense: Forward._dense,
     layers.MaxPooling1D: Forward._max_pool,
     layers.MaxPooling2D: Forward._max_pool,

@@ -75,6 +75,18 @@ def make_update(optimizer: optimizers.Optimizer, weights: Sequence[keras.Variabl
     return _KerasUpdate(optimizer, weights)
 
 
+def without_keras_counters(optimizer: optimizers.Optimizer, values: list[Any], weight_count: int) -> list[Any]:
+    """Lays out the values of a Keras optimizer's variables as a fused update has them. Any further values follow."""
+    # Keras' begin with the step count and the learning rate.
+    values = values[2:]
+    if not getattr(optimizer, "amsgrad", False):
+        return values
+    # Keras has (m, v) for each weight, and then every vhat. A fused update has (m, v, vhat) for each.
+    moments, vhats = values[: 2 * weight_count], values[2 * weight_count : 3 * weight_count]
+    triples = zip(moments[::2], moments[1::2], vhats, strict=True)
+    return [*(slot for triple in triples for slot in triple), *values[3 * weight_count :]]
+
+
 class _Fused:
     """Clipping, weight decay, and then one kernel for each weight. A slot is state in the shape of a weight."""
 

@@ -22,6 +22,7 @@ from cnntune.worker.training.engines.fallbacks import log_fallback
 from cnntune.worker.training.engines.keras.fitter import Fitter
 from cnntune.worker.training.engines.keras.options import FitOptions
 from cnntune.worker.training.engines.keras.own_fit import OwnFitRun
+from cnntune.worker.training.engines.keras.slow_cases import avoiding_slow_cases
 from cnntune.worker.training.engines.keras.step_reporter import StepReporter
 from cnntune.worker.training.engines.keras.tuner import TrialHyperModel, run_trial
 from cnntune.worker.training.engines.validation import validate
@@ -80,7 +81,7 @@ class KerasEngine(Engine):
     def run(self, loop: EpochControl) -> None:
         setup = self.setup
         hypermodel = TrialHyperModel(lambda: self._network.model, partial(self._fit, loop))
-        with setup.watch("tracing"):
+        with setup.watch("tracing"), avoiding_slow_cases(setup.feed.device):
             result = run_trial(setup.workspace.cache, setup.assignment, hypermodel, self._users_callbacks())
         log.info("KerasTuner's trial reports %s.", result)
         if self._ending:
