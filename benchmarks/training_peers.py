@@ -1,4 +1,7 @@
-"""A peer of benchmarks/training.py. For each line of JSON it reads, it trains and validates, and prints the seconds."""
+"""A peer of benchmarks/training.py. For each line of JSON it reads, it trains and validates, and prints the seconds.
+
+Its argument is `keras` or `torch`. With `cached` in a request, PyTorch runs a backbone's frozen blocks only once.
+"""
 
 import functools
 import json
@@ -21,7 +24,7 @@ def keras_layers(nodes, x):
     return x
 
 
-def keras_backbone(tuned_blocks, x):
+def keras_backbone(backbone, x):
     """Its weights are random, which changes no timing."""
     import keras
 
@@ -29,20 +32,21 @@ def keras_backbone(tuned_blocks, x):
     base = keras.applications.MobileNetV3Large(x.shape[1:], **options)
     names = [layer.name for layer in base.layers]
     for index, layer in enumerate(base.layers):
-        is_normalisation = isinstance(layer, keras.layers.BatchNormalization)
-        layer.trainable = index >= names.index(f"expanded_conv_{15 - tuned_blocks}_expand") and not is_normalisation
+        is_fixed = isinstance(layer, keras.layers.BatchNormalization) and backbone["batch_norm"] == "frozen"
+        layer.trainable = index >= names.index(f"expanded_conv_{15 - backbone['fine_tune']}_expand") and not is_fixed
     return keras.layers.Dense(1280, activation="hard_silu")(base(x))
 
 
-def keras_epoch(model, shape, classes):
+def keras_epoch(case, sides, classes):
     import keras
 
-    inputs = keras.Input(shape)
+    model, (train, validation) = case["model"], sides
+    inputs = keras.Input(train[0].shape[1:])
     backbone = model.get("backbone")
-    x = keras_backbone(backbone["fine_tune"], inputs) if backbone else keras_layers(model["layers"], inputs)
+    x = keras_backbone(backbone, inputs) if backbone else keras_layers(model["layers"], inputs)
     network = keras.Model(inputs, keras.layers.Dense(classes, activation="softmax")(x))
     network.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-    return lambda train, validation: network.fit(
+    return lambda: network.fit(
         *train, batch_size=BATCH, validation_data=validation, validation_batch_size=VALIDATION_BATCH, verbose=0
     )
 
@@ -80,57 +84,68 @@ def torch_layers(nodes, channels):
     return nn.Sequential(*modules)
 
 
-def torch_backbone(tuned_blocks):
+def torch_backbone(backbone):
+    """Its frozen blocks, and those that are tuned."""
     import timm
+    from torch import nn
 
-    base = timm.create_model("mobilenetv3_large_100", num_classes=0).requires_grad_(False)
+    base = timm.create_model("mobilenetv3_large_100", num_classes=0).eval()
     blocks = [block for stage in base.blocks for block in stage]
     # The last of its blocks is the convolution before the pooling.
-    for module in (*blocks[-tuned_blocks - 1 :], base.conv_head):
-        module.requires_grad_(True)
-    return base
+    cut = -backbone["fine_tune"] - 1
+    frozen = nn.Sequential(base.conv_stem, base.bn1, *blocks[:cut]).requires_grad_(False)
+    tuned = nn.Sequential(*blocks[cut:], base.global_pool, base.conv_head, base.act2, nn.Flatten())
+    return frozen, tuned
 
 
-def torch_epoch(model, shape, classes):
+def torch_epoch(case, sides, classes):
     import torch
     from torch import nn
 
     torch.set_flush_denormal(True)
-    backbone = model.get("backbone")
-    body = torch_backbone(backbone["fine_tune"]) if backbone else torch_layers(model["layers"], shape[2])
+    sides = [(torch.from_numpy(x).permute(0, 3, 1, 2), torch.from_numpy(y).long()) for x, y in sides]
+    backbone = case["model"].get("backbone")
+    if backbone:
+        frozen, body = torch_backbone(backbone)
+    else:
+        frozen, body = nn.Identity(), torch_layers(case["model"]["layers"], sides[0][0].shape[1])
+    frozen.to(memory_format=torch.channels_last)
+    if case["cached"]:
+        sides = [(torch.cat([frozen(batch) for batch in x.split(BATCH)]), y) for x, y in sides]
+        frozen = nn.Identity()
+    (x, y), validation = sides
     network = nn.Sequential(body, nn.LazyLinear(classes))
-    network(torch.zeros(2, shape[2], *shape[:2]))
+    network(frozen(x[:2]))
     network.to(memory_format=torch.channels_last)
-    optimizer = torch.optim.Adam([each for each in network.parameters() if each.requires_grad], fused=True)
+    optimizer = torch.optim.Adam(network.parameters(), fused=True)
 
     def loss(x, y):
-        return nn.functional.cross_entropy(network(x.permute(0, 3, 1, 2)), y.long())
+        return nn.functional.cross_entropy(network(frozen(x)), y)
 
-    def epoch(train, validation):
-        x, y = map(torch.from_numpy, train)
-        network.train(not backbone)
+    def epoch():
+        network.train(not backbone or backbone["batch_norm"] == "live")
         for rows in torch.randperm(len(x)).split(BATCH):
             optimizer.zero_grad()
-            loss(x[rows], y[rows]).backward()
+            loss(x.permute(0, 2, 3, 1)[rows].permute(0, 3, 1, 2), y[rows]).backward()
             optimizer.step()
         network.eval()
         with torch.inference_mode():
-            for batch in zip(*(torch.from_numpy(part).split(VALIDATION_BATCH) for part in validation), strict=True):
+            for batch in zip(*(part.split(VALIDATION_BATCH) for part in validation), strict=True):
                 loss(*batch)
 
     return epoch
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)
 def warmed_up(request):
     case = json.loads(request)
     with np.load(case["data"]) as data:
         x, y = data["x"].astype(np.float32) / 255, data["y"]
-    epoch = {"keras": keras_epoch, "torch": torch_epoch}[sys.argv[1]](case["model"], x.shape[1:], int(y.max()) + 1)
     cut = round(len(x) * case["validation"])
     sides = (x[cut:], y[cut:]), (x[:cut], y[:cut])
-    epoch(*sides)
-    return functools.partial(epoch, *sides)
+    epoch = {"keras": keras_epoch, "torch": torch_epoch}[sys.argv[1]](case, sides, int(y.max()) + 1)
+    epoch()
+    return epoch
 
 
 def main():
