@@ -48,7 +48,7 @@ def default_backbones(spec: SearchSpec, info: DatasetInfo) -> list[str]:
         offered = list(deployment.FOR_DEVICES)
         if not search.deploy.integer:
             offered += _STRONG
-        return [name for name in offered if deployment.fitting_lengths(name, spec, info)]
+        return deployment.fitting_backbones(offered, spec, info)
 
     quick = next((name for name in _QUICK if _is_within_limits(name, spec, info)), None)
     if quick is None:

@@ -14,6 +14,8 @@ from cnntune.spec.sections.search import SearchSpec
 
 FOR_DEVICES = ("mobilenet_v3_large", "efficientnet_b0", "mobilenet_v3_small")
 """Backbones made for phones. Runtimes have integer kernels for all of their operations, unlike the others'."""
+_HURT_BY_ROUNDING = "mobilenet_v3_small"
+"""It can win on validation and then lose ten points as integers, and converting the next best outlasts the budget."""
 TEACHER = "convnext_tiny"
 _TEACHER_RESOLUTIONS = (96, 128, 160)
 _SMALLEST_RESOLUTION = 64
@@ -34,6 +36,16 @@ def has_teacher(spec: SearchSpec, info: DatasetInfo) -> bool:
     deploy = spec.search.deploy
     is_auto = spec.search.algorithm == "auto" and not spec.has_pipeline
     return deploy is not None and deploy.teacher and is_auto and is_for_device(spec, info)
+
+
+def fitting_backbones(offered: list[str], spec: SearchSpec, info: DatasetInfo) -> list[str]:
+    """Those that may be within the limits. For integers, one that rounding hurts is kept only if no other fits."""
+    deploy = spec.search.deploy
+    assert deploy is not None
+    fitting = [name for name in offered if fitting_lengths(name, spec, info)]
+    if deploy.integer and len(fitting) > 1:
+        return [name for name in fitting if name != _HURT_BY_ROUNDING]
+    return fitting
 
 
 def fitting_lengths(name: str, spec: SearchSpec, info: DatasetInfo) -> list[int | str]:

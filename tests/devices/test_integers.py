@@ -16,11 +16,12 @@ from cnntune.cli.predicting import read_files
 from cnntune.client.roster import read_roster
 from cnntune.runtime.model_file import read_card
 from cnntune.worker.training.export.carded import ConvertedModel
+from cnntune.worker.training.export.formats import module_for
 from cnntune.worker.training.export.integers.equalising import equalise
 from cnntune.worker.training.export.integers.ranges import choose_ranges
 from cnntune.worker.training.export.integers.refitting import refit
 from tests.real_data import real_data
-from tests.shipping.models import PICTURES, brightness_model, deliver, picture
+from tests.shipping.models import PICTURES, brightness_model, card, deliver, picture
 
 UNEVEN = np.geomspace(0.02, 30, 8).astype(np.float32)
 
@@ -79,6 +80,21 @@ def test_the_refitted_layer_undoes_a_systematic_error():
     before = np.abs(layer(rounded) - wanted).mean()
     refit(layer, exact, rounded)
     assert np.abs(layer(rounded) - wanted).mean() < before / 4
+
+
+@pytest.mark.parametrize("kind", ["tflite", "onnx"])
+def test_a_channel_whose_weights_have_died_keeps_its_bias(kind, tmp_path):
+    conv, depthwise, dense = layers.Conv2D(2, 1, activation="relu"), layers.DepthwiseConv2D(3), layers.Dense(2)
+    model = keras.Sequential([keras.Input(PICTURES.shape), conv, depthwise, layers.GlobalAveragePooling2D(), dense])
+    dead = 1e-12
+    # Each layer has a dead channel, and the outputs are sums of their biases.
+    conv.set_weights([np.array([[[[dead, 0.01]]]]), np.array([2.0, 0.0])])
+    depthwise.set_weights([np.tile([[1 / 9], [dead]], (3, 3, 1, 1)), np.array([0.0, 1.0])])
+    dense.set_weights([np.array([[1.0, dead], [1.0, dead]]), np.array([0.0, 2.0])])
+    samples = np.random.default_rng(0).integers(256, size=(4, *PICTURES.shape)).astype(np.float32)
+    writer, path = module_for(kind), tmp_path / f"model.{kind}"
+    writer.write_integers(model, card(PICTURES), path, samples)
+    np.testing.assert_allclose(writer.run(path)(samples[:1]), [[3, 2]], atol=0.05)
 
 
 @pytest.mark.parametrize("kind", ["tflite", "onnx"])

@@ -7,6 +7,7 @@ import pytest
 
 from cnntune.spec.backbones.block_range import BlockRange
 from cnntune.spec.backbones.catalogue import CATALOGUE
+from cnntune.spec.defaults.deployment import TEACHER
 from cnntune.spec.errors import InputError
 from cnntune.spec.footprint import Pace
 from cnntune.spec.network.survey import survey
@@ -34,6 +35,16 @@ def test_the_default_space_holds_backbones_that_are_cut_to_fit():
         "teacher"
         not in plan_of(info=PHOTOS, search={"deploy": SMALL_FILE | {"teacher": False}}).spec.document()["model"]
     )
+
+
+def test_mobilenet_small_is_offered_as_integers_only_where_nothing_else_fits():
+    def offered(**search):
+        return plan_of(info=PHOTOS, search=search).spec.backbones().names
+
+    assert "mobilenet_v3_small" in offered(deploy=SMALL_FILE | {"integer": False})
+    assert offered(deploy=SMALL_FILE) == ("mobilenet_v3_large", "efficientnet_b0", TEACHER)
+    few_flops = BlockRange("mobilenet_v3_large", 64, length=4).size.flops - 1
+    assert offered(deploy=SMALL_FILE | {"teacher": False}, max_flops=few_flops) == ("mobilenet_v3_small",)
 
 
 def test_the_policy_can_swap_backbones_that_do_not_fit_together():

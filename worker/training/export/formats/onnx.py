@@ -22,6 +22,7 @@ from onnx import helper, numpy_helper
 from cnntune.spec.wire.model_card import CARD_NAME, ModelCard
 from cnntune.worker.training.export.formats import FEWEST_ROUNDED, Forward, Runner
 from cnntune.worker.training.export.frontend import EXACT_LAYERS, without_fft
+from cnntune.worker.training.export.integers.dead_channels import with_room_for_bias
 from cnntune.worker.training.export.integers.ranges import BYTES, Range, choose_ranges
 
 _OPSET = 17
@@ -62,6 +63,7 @@ def write_integers(
     ranges = _ranges(floats, samples)
     if card.data.dtype == "uint8":
         ranges[_INPUT] = BYTES
+    _make_room_for_biases(floats.graph, ranges)
     overrides = {name: [{"rmin": np.float32(low), "rmax": np.float32(high)}] for name, (low, high) in ranges.items()}
     # The quantiser insists on data to calibrate with, though the overrides replace what it measures.
     batches = iter([{_INPUT: samples[:2]}])
@@ -87,6 +89,22 @@ def replace_card(path: Path, card: ModelCard) -> None:
 def run(path: Path) -> Runner:
     session = _session(path)
     return lambda samples: session.run([_OUTPUT], {_INPUT: samples})[0]
+
+
+def _make_room_for_biases(graph: onnx.GraphProto, ranges: dict[str, Range]) -> None:
+    """Applies `with_room_for_bias` to each kernel that has a bias."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        is_constant = [name in constants for name in node.input]
+        if node.op_type not in ("Conv", "Gemm") or is_constant != [False, True, True] or node.input[0] not in ranges:
+            continue
+        source, kernel, bias = node.input
+        is_transposed = any(each.name == "transB" and each.i for each in node.attribute)
+        axis = 0 if node.op_type == "Conv" or is_transposed else 1
+        weights, offsets = (numpy_helper.to_array(constants[name]) for name in (kernel, bias))
+        if offsets.shape == (weights.shape[axis],):
+            raised = with_room_for_bias(weights, axis, offsets, ranges[source])
+            constants[kernel].CopyFrom(numpy_helper.from_array(raised, kernel))
 
 
 def _onnxruntime() -> Any:

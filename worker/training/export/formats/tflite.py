@@ -21,11 +21,14 @@ from cnntune.runtime.model_file import add_card
 from cnntune.spec.wire.model_card import CARD_NAME, ModelCard
 from cnntune.worker.training.export.formats import FEWEST_ROUNDED, Forward, Runner
 from cnntune.worker.training.export.frontend import EXACT_LAYERS
+from cnntune.worker.training.export.integers.dead_channels import with_room_for_bias
 from cnntune.worker.training.export.integers.ranges import BYTES, Range, choose_ranges
 from cnntune.worker.training.export.parts import all_layers
 from cnntune.worker.training.export.standalone import open_tflite
 
 _FLOAT = TensorType.FLOAT32
+_CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}
+"""The operators that take an input, a kernel and a bias, each with the axis of its kernel's output channels."""
 
 
 def write(model: keras.Model, card: ModelCard, path: Path, *, int8: bool) -> None:
@@ -69,7 +72,7 @@ def write_integers(
         keep_floats.write_bytes(floats)
         add_card(keep_floats, card)
     ranges = _ranges(floats, samples, takes_bytes=card.data.dtype == "uint8")
-    quantizer = Quantizer(bytearray(floats))
+    quantizer = Quantizer(_with_room_for_biases(floats, ranges))
     quantizer.load_quantization_recipe(recipe.static_wi8_ai8())
     calibration = {
         name: {"min": np.array([low], np.float32), "max": np.array([high], np.float32)}
@@ -140,6 +143,27 @@ def _ranges(floats: bytes, samples: NDArray[Any], *, takes_bytes: bool) -> dict[
     if takes_bytes:
         ranges[names[entry]] = BYTES
     return ranges
+
+
+def _with_room_for_biases(floats: bytes, ranges: dict[str, Range]) -> bytearray:
+    """The model with `with_room_for_bias` applied to each kernel that has a bias."""
+    model = flatbuffer_utils.read_model_from_bytearray(bytearray(floats))
+    graph = model.subgraphs[0]
+
+    def values(tensor: Any) -> NDArray[Any]:
+        return np.frombuffer(model.buffers[tensor.buffer].data, np.float32).reshape(tensor.shape)
+
+    for operator in graph.operators:
+        axis = _CHANNEL_AXES.get(_operator_name(model, operator))
+        # An input that is left out has the index -1.
+        inputs = [graph.tensors[index] for index in operator.inputs if index >= 0]
+        is_computed = [tensor.name.decode() in ranges for tensor in inputs]
+        if axis is None or is_computed != [True, False, False]:
+            continue
+        source, kernel, bias = inputs
+        raised = with_room_for_bias(values(kernel), axis, values(bias), ranges[source.name.decode()])
+        model.buffers[kernel.buffer].data = raised.ravel().view(np.uint8)
+    return bytearray(flatbuffer_utils.convert_object_to_bytearray(model))
 
 
 def _operators_on_floats(model: Any) -> list[str]:
