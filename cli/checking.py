@@ -1,5 +1,6 @@
 """`cnntune check` and `cnntune inspect`."""
 
+import os
 import secrets
 import tempfile
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from cnntune.cli.output.quiet import without_stderr
 from cnntune.client.progress import TransferBar
 from cnntune.client.specs import LocalSpec
 from cnntune.runtime.hardware import usable_cores
+from cnntune.runtime.model_process import WITHOUT_GPU
 from cnntune.runtime.settings import Settings
 from cnntune.spec.errors import InputError
 from cnntune.spec.network.survey import measure_hypermodel, spread
@@ -39,6 +41,8 @@ def check_spec(local: LocalSpec, home: Path | None) -> CheckReport:
 def _with_hypermodel_space(report: CheckReport, settings: Settings) -> CheckReport:
     """Adds the space and the sizes that only running the user's code can tell. The API runs no such code."""
     spec = parse_spec(report.spec)
+    # TensorFlow would take all of a GPU's memory, which a running search may need.
+    os.environ.update(WITHOUT_GPU)
     with without_stderr():
         from cnntune.runtime.hardware import Share
         from cnntune.worker.contract import FatalSearchError, Workspace

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 
 from cnntune.runtime.model_file import read_card
 from cnntune.spec.footprint import Footprint
@@ -28,9 +29,14 @@ _TIMED_SAMPLES = 32
 
 def write_file(plan: SearchPlan, keras_file: Path, out: Path, feed: Feed, workspace: Workspace) -> Footprint:
     """Converts `keras_file` to `out`, and returns its size and latency. For the format `keras`, both are one path."""
+    # The limits are for a CPU's time. And beside a GPU's coarser products, a correct file could fail its comparison.
+    with tf.device("/CPU:0"):
+        return _write_file(plan, DeliveredModel(keras_file, list(workspace.code.values())), out, feed)
+
+
+def _write_file(plan: SearchPlan, model: DeliveredModel, out: Path, feed: Feed) -> Footprint:
     deploy = plan.spec.search.deploy
     assert deploy is not None
-    model = DeliveredModel(keras_file, list(workspace.code.values()))
     rows = np.random.default_rng(0).permutation(feed.split.train)
     if _holds_inputs(feed):
         samples = _inputs(feed, np.resize(rows, _TIMED_SAMPLES)).astype(np.float32)
@@ -38,7 +44,7 @@ def write_file(plan: SearchPlan, keras_file: Path, out: Path, feed: Feed, worksp
         samples = probe_samples(feed.info, _TIMED_SAMPLES)
     if deploy.format == "keras":
         _, seconds = run_each(keras_runner(model.keras), samples)
-        return Footprint(keras_file.stat().st_size / 1e6, 1000 * seconds)
+        return Footprint(out.stat().st_size / 1e6, 1000 * seconds)
     calibration = None
     if deploy.integer:
         calibration = _inputs(feed, rows[: samples_wanted(model.card)])

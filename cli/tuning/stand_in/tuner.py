@@ -1,7 +1,8 @@
 """`cnntune.Tuner`, the class that KerasTuner scripts use."""
 
+import os
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -296,7 +297,18 @@ def _default_trials(max_epochs: int | None, factor: float, hyperband_iterations:
 
 
 def _leave_gpu_memory_to_workers() -> None:
-    """Stops this process's first model from taking all of a GPU's memory. It has no effect once a model is built."""
-    for gpu in tf.config.list_physical_devices("GPU"):
-        with suppress(RuntimeError):
+    """Stops this process's first model from taking all of a GPU's memory, or warns that it is too late for that."""
+    if os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") == "true":
+        return
+    for gpu in tf.config.get_visible_devices("GPU"):
+        # The script may have given the GPU a memory limit of its own.
+        if tf.config.get_logical_device_configuration(gpu):
+            continue
+        try:
             tf.config.experimental.set_memory_growth(gpu, True)
+        except RuntimeError:
+            say(
+                "This script has used TensorFlow already, and may hold the GPU memory that the workers need. "
+                "Make the tuner first, or start the script with TF_FORCE_GPU_ALLOW_GROWTH=true."
+            )
+            return

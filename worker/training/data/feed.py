@@ -63,6 +63,8 @@ class Feed:
         self.device = device
         self._sibling = sibling
         self._is_resident = data.offsets is None and 0 < data.nbytes <= RESIDENT_BYTES
+        self.made_bytes = data.nbytes if made else 0
+        """The size of the samples that a preparation has made for it. They stay in memory as long as it does."""
         self._validation_batches: dict[int, list[Any]] = {}
         self._pipelines: dict[Any, Any] = {}
         with tf.device("/CPU:0"):

@@ -68,7 +68,7 @@ class Predictor:
         self._keeps_outputs = self._own_loss or (own_metrics and compilation.has_metrics)
         self._lowered = lowered
         self._traced: dict[tf.DType, Any] = {}
-        self._batch_size = _first_batch_size(network, device)
+        self._batch_size = first_batch_size(network, device)
 
     def trace(self, feed: Feed) -> Any:
         """The function that predicts a batch of this feed's samples. It is traced on first use."""
@@ -174,7 +174,7 @@ class Predictor:
         return results
 
 
-def _first_batch_size(network: Network, device: Device) -> int:
+def first_batch_size(network: Network, device: Device) -> int:
     """The power of two at which the widest layer holds about as many values as suit the device."""
     values = _GPU_VALUES if device.is_gpu else _CPU_VALUES
     size: int = 2 ** round(math.log2(values / max(network.activation_sizes)))

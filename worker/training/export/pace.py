@@ -7,6 +7,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
 from filelock import FileLock
 from keras import layers
 
@@ -38,7 +39,9 @@ def runtime_pace(deploy: Deploy, cache: Path) -> Pace:
         with suppress(OSError, ValueError):
             known = json.loads(file.read_bytes())
         if key not in known:
-            known[key] = _measure(deploy)
+            # Also on a worker that has a GPU: the limits are for a CPU's time.
+            with tf.device("/CPU:0"):
+                known[key] = _measure(deploy)
             file.write_text(json.dumps(known), encoding="utf-8")
     return Pace(*known[key])
 

@@ -20,6 +20,7 @@ from math import ceil, prod
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers
 
 from cnntune.worker.training.export.frontend import AXIS_MATRIX
@@ -40,13 +41,15 @@ def imitate(prepare: Prepare, samples: Array) -> keras.Model | None:
     """A model of stock layers that does what `prepare` does to these real samples. None if no guess fits."""
     samples = samples.astype(np.float32)
     made = prepare(samples)
-    for steps in _guesses(prepare, samples, made):
-        inputs = x = keras.Input(samples.shape[1:], name="sample")
-        for layer in steps:
-            x = layer(x)
-        model = keras.Model(inputs, x, name="pipeline")
-        if np.abs(np.asarray(model(samples)) - made).max() <= _TOLERANCE * np.ptp(made):
-            return model
+    # A GPU rounds the factors of a product to 11 bits, which alone can exceed the tolerance.
+    with tf.device("/CPU:0"):
+        for steps in _guesses(prepare, samples, made):
+            inputs = x = keras.Input(samples.shape[1:], name="sample")
+            for layer in steps:
+                x = layer(x)
+            model = keras.Model(inputs, x, name="pipeline")
+            if np.abs(np.asarray(model(samples)) - made).max() <= _TOLERANCE * np.ptp(made):
+                return model
     return None
 
 

@@ -19,6 +19,7 @@ from cnntune.worker.training.backbones.model import FeatureExtractor, pretrained
 from cnntune.worker.training.backbones.shares import rows_to_learn_from
 from cnntune.worker.training.backbones.solving import Read
 from cnntune.worker.training.data.feed import Feed
+from cnntune.worker.training.engines.predictor import first_batch_size
 from cnntune.worker.training.evaluation import scores_of
 from cnntune.worker.training.export.integers.refitting import features_for, output_layer
 from cnntune.worker.training.judging import units_of
@@ -32,7 +33,7 @@ from cnntune.worker.training.sources.network import Network
 from cnntune.worker.training.tasks import task_for
 from cnntune.worker.training.tasks.base import Array
 
-_BATCH = 64
+_LARGEST_BATCH = 64
 
 
 class HeadInput(NamedTuple):
@@ -65,10 +66,11 @@ def network_features(network: Network, prepared: Prepared, show_life: Callable[[
     if layer is None or not network.takes_samples:
         return None
     forward = tf.function(features_for(layer, network), reduce_retracing=True)
+    batch_size = min(first_batch_size(network, feed.device), _LARGEST_BATCH)
 
     def read(rows: Array) -> Array:
         parts = []
-        for batch in feed.samples(feed.rows_of(rows), _BATCH):
+        for batch in feed.samples(feed.rows_of(rows), batch_size):
             parts.append(at_least_two(forward, batch).numpy())
             show_life()
         by_window = np.concatenate(parts).reshape(len(rows), -1, parts[0].shape[1])

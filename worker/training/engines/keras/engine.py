@@ -215,7 +215,9 @@ class KerasEngine(Engine):
             # The first call may include tracing, so it is no timing on its own.
             if len(step_seconds) > 1:
                 options.remember_step(setup, min(step_seconds))
-            setup.traces.add(self._key, fitter, sum(array.nbytes for array in self._state.values()))
+            # A fitter keeps its feed, and so a searched spectrogram's samples, on the host and on any GPU.
+            held_bytes = sum(array.nbytes for array in self._state.values()) + setup.feed.made_bytes
+            setup.traces.add(self._key, fitter, held_bytes)
             loop.end_epoch(metrics)
 
         self._progress = progress = StepReporter(loop, watch, begin_epoch, after_steps, end_epoch)
