@@ -11,9 +11,12 @@ Wanted = tuple[int | None, ...]
 """A tensor's shape, in which None stands for any length."""
 
 
-def tensor_shapes(architecture: str) -> dict[str, Wanted]:
-    """By name, the tensors that an operator's own weights for this architecture must have."""
-    whole = BlockRange(architecture, 224)
+def tensor_shapes(architecture: str, length: int | None = None) -> dict[str, Wanted]:
+    """By name, the tensors that an operator's own weights for this architecture must have.
+
+    With `length`, only those that it reads when it is cut short to so many blocks.
+    """
+    whole = BlockRange(architecture, 224, length=length)
     return dict(_of_block(whole.operations, whole.input_shape))
 
 

@@ -82,12 +82,16 @@ def test_neither_samples_nor_weights_cross_between_devices_in_a_step(ten_digits)
 
 
 @pytest.mark.gpu
-def test_the_engines_agree_on_a_real_card(tmp_path):
+def test_the_engines_and_the_steps_agree_on_a_real_card(tmp_path):
+    from cnntune.worker.training.checkup.steps import STEPS
+
     result = cnntune(tmp_path, "doctor")
     rows = [line for line in result.stdout.splitlines() if line.startswith("| ")][1:]
     assert result.returncode == 0, result.stdout
-    assert len(rows) == 12
-    assert all(row.endswith("| matches |") for row in rows), result.stdout
+    engines, steps = rows[:12], rows[13:]
+    assert all(row.endswith("| matches |") for row in engines), result.stdout
+    assert len(steps) == len(STEPS)
+    assert all("| matches within" in row for row in steps), result.stdout
 
 
 @pytest.mark.gpu
