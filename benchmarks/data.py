@@ -5,7 +5,6 @@ python benchmarks/data.py PHOTO_CLASS_FOLDERS WAV_MANIFEST
 
 import argparse
 import csv
-import itertools
 import os
 import shutil
 import statistics
@@ -21,6 +20,7 @@ import soundfile
 from PIL import Image
 
 from cnntune.dataset.decoders.spectrograms import features
+from cnntune.dataset.packed.picture_rows import Decoding, PictureRows
 from cnntune.dataset.packed.reader import PackedSet
 
 BATCH = 32
@@ -28,22 +28,23 @@ SIDE = 64
 WINDOW = 16
 
 IMPORT = """
-import json, sys, time
+import json, shutil, sys, time
 from pathlib import Path
-import cnntune.dataset.decoders.images
 from cnntune.dataset.importing import import_dataset
 from cnntune.spec.sections.dataset import ImportOptions
 options = ImportOptions(**json.loads(sys.argv[3]))
+if sys.argv[4] == "warm":
+    import_dataset(Path(sys.argv[1]), options, Path(sys.argv[2]))
+    shutil.rmtree(sys.argv[2])
 start = time.perf_counter()
 import_dataset(Path(sys.argv[1]), options, Path(sys.argv[2]))
 print(time.perf_counter() - start)
 """
-PHOTO_OPTIONS = f'{{"image_size": {SIDE}}}'
 
 
-def start_import(source, destination, options="{}"):
+def start_import(source, destination, options="{}", warmth="cold"):
     shutil.rmtree(destination, ignore_errors=True)
-    return psutil.Popen([sys.executable, "-c", IMPORT, source, destination, options], stdout=subprocess.PIPE)
+    return psutil.Popen([sys.executable, "-c", IMPORT, source, destination, options, warmth], stdout=subprocess.PIPE)
 
 
 def import_seconds(process):
@@ -72,7 +73,10 @@ def alternate(ours, theirs, repeats):
 
 
 def import_against_keras(photos, scratch, repeats):
-    """Keras is timed warm, with TensorFlow loaded and tracing done; cnntune in a fresh process, once it is loaded."""
+    """Each is timed after one untimed pass in its process, which loads all its libraries.
+
+    The import has no options, as with no spec: it keeps the files for any size, and looks for copies and groups.
+    """
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
     import keras
 
@@ -83,12 +87,16 @@ def import_against_keras(photos, scratch, repeats):
         return time.perf_counter() - start
 
     keras_pass()
-    return alternate(lambda: import_seconds(start_import(photos, scratch / "out", PHOTO_OPTIONS)), keras_pass, repeats)
+    return alternate(lambda: import_seconds(start_import(photos, scratch / "out", warmth="warm")), keras_pass, repeats)
 
 
 def batches_against_loader(source, options, paths, load, scratch, repeats):
     import_seconds(start_import(source, scratch / "out", options))
+    # As in a trainer, where photos are decoded in the first epoch and come from the cache in the later ones.
+    PictureRows.decoding = Decoding(cache=Path(tempfile.mkdtemp(dir=scratch)), cache_bytes=2**30)
     packed = PackedSet.open(scratch / "out")
+    for first in range(0, packed.info.samples, BATCH):
+        packed.gather(np.arange(first, min(first + BATCH, packed.info.samples)))
     random = np.random.default_rng(0)
 
     def seconds_per_batch(make_batch):
@@ -139,10 +147,11 @@ def write_arrays(folder, count):
     np.save(folder / "y.npy", np.arange(count) % 10)
 
 
-def copy_photos(paths, folder, times):
-    for copy, path in itertools.product(range(times), paths):
+def write_enlarged(paths, folder):
+    for path in paths:
         (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, folder / path.parent.name / f"{copy}-{path.name}")
+        with Image.open(path) as image:
+            image.resize((3 * image.width, 3 * image.height)).save(folder / path.parent.name / path.name, quality=90)
 
 
 def time_and_memory(source, scratch):
@@ -154,9 +163,8 @@ def time_and_memory(source, scratch):
     return import_seconds(process), peak
 
 
-def growth(photos, scratch):
+def growth(scratch):
     makers = {
-        "Photos": lambda folder, times: copy_photos(photos[:: max(1, len(photos) // 1500)], folder, times),
         "Arrays": lambda folder, times: write_arrays(folder, 5000 * times),
         "Sequences": lambda folder, times: write_sequences(folder, 120 * times, 512),
     }
@@ -177,12 +185,24 @@ def speed(arguments, photos, scratch):
         ours, theirs, ratio = result
         print(f"| {task} | {peer} | {theirs * 1000:,.2f} | {ours * 1000:,.3f} | {ratio:,.2f} |", flush=True)
 
+    print("| Task | Peer | Peer, ms | cnntune, ms | Times as fast |\n|---|---|--:|--:|--:|")
+    if arguments.only != "import":
+        batches(arguments, photos, scratch, row)
+    if arguments.only != "batches":
+        peer = "one pass of `image_dataset_from_directory`"
+        result = import_against_keras(arguments.photos, scratch, arguments.repeats)
+        row(f"Import of {len(photos):,} photos", peer, result)
+        write_enlarged(photos[::2], scratch / "enlarged")
+        result = import_against_keras(scratch / "enlarged", scratch, arguments.repeats)
+        row("Import of half of them, at three times the side", peer, result)
+
+
+def batches(arguments, photos, scratch, row):
     with arguments.manifest.open(newline="") as file:
         clips = [arguments.manifest.parent / line["path"] for line in csv.DictReader(file)]
     sequences = write_sequences(scratch / "sequences", 200, 4096)
-    print("| Task | Peer | Peer, ms | cnntune, ms | Times as fast |\n|---|---|--:|--:|--:|")
     for kind, peer, *loader in (
-        ("photos", "decode each time", arguments.photos, PHOTO_OPTIONS, photos, load_photo),
+        ("photos", "decode each time", arguments.photos, "{}", photos, load_photo),
         ("WAVs", "read and transform each time", arguments.manifest, "{}", clips, load_clip),
         (
             "sequences",
@@ -195,8 +215,6 @@ def speed(arguments, photos, scratch):
     ):
         row(f"A batch of {BATCH} {kind}", peer, batches_against_loader(*loader, scratch, arguments.repeats))
     shutil.rmtree(scratch / "sequences")
-    result = import_against_keras(arguments.photos, scratch, arguments.repeats)
-    row(f"Import of {len(photos):,} photos", "one pass of `image_dataset_from_directory`", result)
 
 
 def main():
@@ -204,14 +222,14 @@ def main():
     parser.add_argument("photos", type=Path, help="class folders of JPEG or PNG files")
     parser.add_argument("manifest", type=Path, help="a CSV file whose `path` column lists WAV files")
     parser.add_argument("--repeats", type=int, default=9)
-    parser.add_argument("--only", choices=["speed", "growth"])
+    parser.add_argument("--only", choices=["batches", "import", "growth"])
     arguments = parser.parse_args()
     photos = sorted(path for path in arguments.photos.glob("*/*") if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
     with tempfile.TemporaryDirectory() as folder:
         if arguments.only != "growth":
             speed(arguments, photos, Path(folder))
-        if arguments.only != "speed":
-            growth(photos, Path(folder))
+        if arguments.only in (None, "growth"):
+            growth(Path(folder))
 
 
 if __name__ == "__main__":

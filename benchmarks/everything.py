@@ -59,6 +59,7 @@ def commands(out, data, fashion, torch_python, peer_gflops):
         "grouping": ["grouping", flowers, data / "circuit-boards", data / "groceries", digits, fashion],
         "batch-sizes": ["batch_sizes"],
         "one-photo": ["one_photo", flowers],
+        "growth": ["growth", flowers],
         "readers": ["readers"],
         "large-set": ["large_set"],
         "chaos": ["chaos"],

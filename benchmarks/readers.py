@@ -1,4 +1,4 @@
-"""Shows that the readers take linear time and flat memory: `python benchmarks/readers.py [--samples N] [READER ...]`
+"""Shows that tables take linear time and flat memory: `python benchmarks/readers.py [--samples N] [READER ...]`
 
 Each data set is imported at one size and at ten times that size, on one core, in a process of its own.
 """
@@ -10,11 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import h5py
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-import tifffile
 from PIL import Image
 
 IMPORT = """
@@ -56,26 +52,7 @@ def recording(folder, count):
     np.savetxt(folder / "log.csv", table, "%.8g", ",", header="subject,time,activity,x,y,z", comments="")
 
 
-def parquet(folder, count):
-    images = [{"bytes": png(), "path": None} for _ in range(count)]
-    pq.write_table(pa.table({"image": images, "label": np.arange(count) % 10}), folder / "train.parquet")
-
-
-def hdf5(folder, count):
-    with h5py.File(folder / "set.h5", "w") as file:
-        file["x"], file["y"] = random.integers(256, size=(count, 64, 64, 3), dtype=np.uint8), np.arange(count) % 10
-
-
-def bands(folder, count):
-    for index in range(count):
-        (folder / str(index % 2)).mkdir(exist_ok=True)
-        scene = random.integers(4096, size=(16, 16, 13), dtype=np.uint16)
-        tifffile.imwrite(
-            folder / str(index % 2) / f"{index}.tif", scene, photometric="minisblack", planarconfig="contig"
-        )
-
-
-READERS = {write.__name__: write for write in (tags, rows, recording, parquet, hdf5, bands)}
+READERS = {write.__name__: write for write in (tags, rows, recording)}
 
 
 def measure(write, count):

@@ -11,6 +11,7 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from cnntune.spec.errors import InputError
@@ -40,8 +41,9 @@ _NOT_DATA_FOLDER_MARKS = {"cnntune.db", "pyvenv.cfg"}
 class Upload:
     """The files to send for a data set. They go as a tar, unless the data set is one file that stands alone."""
 
-    files: dict[str, Path]
-    """By their names in the tar."""
+    folder: Path
+    files: list[str]
+    """Their paths from the folder, which are their names in the tar. A `Path` for each would be slow and large."""
     as_archive: bool
     manifest: str | None = None
 
@@ -51,21 +53,21 @@ class Upload:
         if not path.exists():
             raise InputError(f"{path} does not exist.", "dataset")
         if path.is_file() and stands_alone(path.name):
-            return cls({path.name: path}, as_archive=False)
+            return cls(path.parent, [path.name], as_archive=False)
         if path.is_dir():
             folder = path
-            found = list(_walk(folder, lambda name: True, frozenset()))
+            files = list(_walk(folder, lambda name: True, frozenset()))
         else:
             folder = path.parent
-            found = list(_walk(folder, bundled_with(path.name), frozenset()))
+            files = list(_walk(folder, bundled_with(path.name), frozenset()))
         manifest = None
         if path.is_file() and is_manifest(path.name):
             manifest = path.name
-            found = _named_by(path, found, encoding)
-        files = {file.relative_to(folder).as_posix(): file for file in found}
+            named = _named_by(path, [folder / name for name in files], encoding)
+            files = [file.relative_to(folder).as_posix() for file in named]
         if not files:
             raise InputError(f"{path} holds no files.", "dataset")
-        return cls(files, as_archive=True, manifest=manifest)
+        return cls(folder, files, as_archive=True, manifest=manifest)
 
     def chunks(self) -> Iterator[bytes]:
         """The stream, in pieces that are large enough to send efficiently."""
@@ -86,17 +88,19 @@ class Upload:
         return f"sha256:{digest.hexdigest()}", size
 
     def _pieces(self) -> Iterator[bytes]:
-        for name, path in self.files.items():
+        for name in self.files:
+            path = os.path.join(self.folder, name)  # noqa: PTH118
             # In a tar, a file that may not be read goes as an empty one, which the import then names as skipped.
             is_forbidden = self.as_archive and not os.access(path, os.R_OK)
-            source = Path(os.devnull) if is_forbidden else path
+            source = os.devnull if is_forbidden else path
             try:
-                with source.open("rb") as file:
+                with open(source, "rb", buffering=0) as file:  # noqa: PTH123
                     entry = tarfile.TarInfo(name)
                     entry.size = os.fstat(file.fileno()).st_size
                     if self.as_archive:
                         yield entry.tobuf(tarfile.PAX_FORMAT, "utf-8")
-                    yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
+                    chunk_bytes = min(entry.size + 1, _CHUNK_BYTES)
+                    yield from iter(partial(file.read, chunk_bytes), b"")
             except OSError as error:
                 raise InputError(f"{path} cannot be read: {error.strerror}.", "dataset") from None
             if self.as_archive:
@@ -181,7 +185,9 @@ def _is_keras_model(entry: os.DirEntry[str]) -> bool:
 def _is_own_output(entry: os.DirEntry[str]) -> bool:
     """Whether this process's output goes to the file, as in `cnntune run . > notes.txt`."""
     with suppress(OSError):
-        return any(os.path.samestat(entry.stat(), os.fstat(descriptor)) for descriptor in (1, 2))
+        # Not `entry.stat()`, which would keep its result for every file of a large folder.
+        status = os.stat(entry)  # noqa: PTH116
+        return any(os.path.samestat(status, os.fstat(descriptor)) for descriptor in (1, 2))
     return False
 
 
@@ -189,8 +195,8 @@ def _is_data(entry: os.DirEntry[str]) -> bool:
     return not (entry.name.endswith(_NOT_DATA) or _is_own_output(entry) or _is_keras_model(entry))
 
 
-def _walk(folder: Path, belongs: Callable[[str], bool], above: frozenset[Path]) -> Iterator[Path]:
-    """The data files below `folder`, in a fixed order. `above` has the folders on the way here, to stop at a loop."""
+def _walk(folder: Path, belongs: Callable[[str], bool], above: frozenset[Path]) -> Iterator[str]:
+    """The data files' paths from `folder`, in a fixed order. `above` has the folders on the way, to stop at a loop."""
     real = folder.resolve()
     if real in above:
         return
@@ -208,6 +214,6 @@ def _walk(folder: Path, belongs: Callable[[str], bool], above: frozenset[Path]) 
         if entry.name.startswith(".") or entry.name in left_out:
             continue
         if entry.is_dir() and belongs(f"{entry.name}/"):
-            yield from _walk(Path(entry), belongs, above | {real})
+            yield from (f"{entry.name}/{name}" for name in _walk(Path(entry), belongs, above | {real}))
         elif entry.is_file() and belongs(entry.name) and _is_data(entry):
-            yield Path(entry)
+            yield entry.name

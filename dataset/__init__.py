@@ -9,6 +9,7 @@ The path from a source to a packed set, which starts at `importing.import_datase
    - Arrays: `labelling.arraysets` pairs samples with labels by the arrays' names.
    - Tables: `tabular` tells which columns are which.
 4. A module of `decoders` decodes the listed samples and writes them. `Packed` says what it wrote.
+   Photos are only checked and kept, by `decoders.keeping`, and `packed.picture_rows` decodes them as they are read.
 5. `packed.summary.finish` encodes the labels as `Labels`, has `grouping` find subjects and copies, and writes the
    description. `packed.reader.PackedSet` opens the result.
 

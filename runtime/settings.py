@@ -51,7 +51,7 @@ class Settings(BaseSettings):
     code: Paths = []
     """Python files, or folders of them, that specs may name. It is the same as `--code`."""
     cache_gb: PositiveFloat = 50
-    """The most that a home keeps of packed sets from a remote store, and again of cached features."""
+    """The most that a home keeps of packed sets from a remote store, and again of features and of decoded pictures."""
     weights: Path | None = None
     """A folder of weights as `NAME.safetensors`: the catalogue's, where there is no network, and your own. The API
     reads it, and a worker only for a hypermodel's backbone.

@@ -116,8 +116,8 @@ class Importer:
         """Makes the packed set from one of the same pictures at another size. False if there is none that serves."""
         for sibling in datasets.siblings(self._database, dataset):
             if info := resizing.resized(self._store, dataset, sibling, self._settings.limits):
-                # The sibling may be deleted meanwhile.
-                with suppress(FileNotFoundError):
+                # The sibling may be deleted meanwhile, or the store unable to copy. An import needs neither.
+                with suppress(OSError):
                     resizing.share_files(self._store, sibling, info, key, folder)
                     self._keep(dataset, info.model_dump(mode="json"), key)
                     return True

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import IO, Self
 
 import numpy as np
-from PIL import Image
 
 from cnntune.dataset.context import Array, SampleError
 from cnntune.dataset.decoders import images, rasters
@@ -45,28 +44,20 @@ class ImageReader:
 
     def load(self, file: IO[bytes], side: int, limits: Limits, name: str) -> Unscaled:
         """The first half of `read`: it decodes the file, in enough detail for that side."""
-        if self.levels and rasters.is_raster(file):
-            values = rasters.read_raster(file, limits, name)
-            return Unscaled(values, values.shape[0] * values.shape[1])
+        if self.levels and (values := rasters.read_raster(file, limits, name)) is not None:
+            return Unscaled(values, values.shape[0] * values.shape[1], is_raster=True)
         if self.bands not in (1, 3):
             raise SampleError(f"it is an ordinary picture, where the data set's have {self.bands} bands")
         return images.load(file, side, self.options, limits, name)
 
     def scaled(self, picture: Unscaled, size: tuple[int, int]) -> Array:
         """The second half of `read`: it brings the picture to that size, and to the data set's bands and scale."""
-        if not isinstance(picture.pixels, Image.Image):
+        if picture.is_raster:
             return self._on_scale(self._with_bands(picture.pixels), picture.pixels.dtype == np.uint8, size)
         pixels = images.scaled(picture.pixels, size, self.options.fit)
         if self.levels is None:
             return pixels
         return self._on_scale(pixels.astype(np.float32), True, size)
-
-    def middle_band(self, picture: Unscaled, size: tuple[int, int]) -> Array:
-        """The middle band of what `scaled` gives, as (height, width, 1). For a photo, it takes a third of the time."""
-        middle = self.bands // 2
-        if self.levels is None and isinstance(picture.pixels, Image.Image):
-            return images.scaled(picture.pixels.getchannel(middle), size, self.options.fit)
-        return self.scaled(picture, size)[..., middle : middle + 1]
 
     def _on_scale(self, values: Array, are_bytes: bool, size: tuple[int, int]) -> Array:
         assert self.levels

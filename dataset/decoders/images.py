@@ -57,12 +57,13 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 class Unscaled(NamedTuple):
     """A picture that is decoded, and not yet brought to a size."""
 
-    pixels: Image.Image | Array
-    """An array holds a raster's values as they are stored."""
+    pixels: Array
+    """(height, width, bands): bytes as a viewer shows them, or a raster's values as they are stored."""
     own_pixel_count: int
     """Its width times its height in the file."""
     largest_side: float = math.inf
     """A decoder skips detail that the wanted side does not need. Up to this side, it would have given these pixels."""
+    is_raster: bool = False
 
 
 def load(file: IO[bytes], side: int, options: ImportOptions, limits: Limits, name: str) -> Unscaled:
@@ -72,14 +73,17 @@ def load(file: IO[bytes], side: int, options: ImportOptions, limits: Limits, nam
     return _plain_jpeg(file, side, mode, limits) or _any_image(file, side, mode, background, limits, name)
 
 
-def scaled(image: Image.Image, size: tuple[int, int], fit: str) -> Array:
+def scaled(pixels: Array, size: tuple[int, int], fit: str) -> Array:
     """A loaded picture at `size`, as (height, width, channels) of uint8."""
-    return np.frombuffer(pixel_bytes(_fit(image, size, fit)), np.uint8).reshape(*size, -1)
+    height, width, channels = pixels.shape
+    if (height, width) == size:
+        return pixels
+    image = Image.frombytes("RGB" if channels == 3 else "L", (width, height), pixels.data)
+    return _as_array(_fit(image, size, fit))
 
 
-def pixel_bytes(image: Image.Image) -> bytes:
-    """A loaded picture's pixels, without the padding that Pillow may keep beside the three colours."""
-    return image.tobytes("raw", "L" if image.mode == "L" else "RGB")
+def _as_array(image: Image.Image) -> Array:
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(image.height, image.width, -1)
 
 
 def _plain_jpeg(file: IO[bytes], side: int, mode: str, limits: Limits) -> Unscaled | None:
@@ -96,17 +100,14 @@ def _plain_jpeg(file: IO[bytes], side: int, mode: str, limits: Limits) -> Unscal
             return None
         # JPEG can decode straight to a fraction of its size, which skips most of the work.
         shrink = next((factor for factor in (8, 4, 2) if min(height, width) // factor >= side), 1)
-        pillow_mode, jpeg_colors = "L", "GRAY"
-        if mode == "RGB":
-            pillow_mode = jpeg_colors = "RGBX"
+        jpeg_colors = "RGB" if mode == "RGB" else "GRAY"
         least_height, least_width = math.ceil(height / shrink), math.ceil(width / shrink)
         pixels = simplejpeg.decode_jpeg(data, jpeg_colors, min_height=least_height, min_width=least_width)
     except ValueError:
         return None
-    image = Image.frombuffer(pillow_mode, (pixels.shape[1], pixels.shape[0]), pixels, "raw", pillow_mode, 0, 1)
     if shrink == 1:
-        return Unscaled(image, height * width)
-    return Unscaled(image, height * width, min(height, width) // shrink)
+        return Unscaled(pixels, height * width)
+    return Unscaled(pixels, height * width, min(height, width) // shrink)
 
 
 def _has_metadata(jpeg: bytes) -> bool:
@@ -142,7 +143,7 @@ def _any_image(file: IO[bytes], side: int, mode: str, background: str, limits: L
         image = _opaque(image, background)
         if image.mode != mode:
             image = image.convert(mode)
-        return Unscaled(image, own_pixel_count, largest_side)
+        return Unscaled(_as_array(image), own_pixel_count, largest_side)
 
 
 def _reduced(image: Image.Image, factor: int, mode: str, background: str) -> Image.Image:
@@ -159,6 +160,8 @@ def _reduced(image: Image.Image, factor: int, mode: str, background: str) -> Ima
 
 def resize_array(sample: Array, size: tuple[int, int], fit: str) -> Array:
     """Resizes a (height, width, channels) array as a picture file would be, one channel at a time."""
+    if sample.shape[:2] == tuple(size):
+        return sample
     planes = (Image.fromarray(np.ascontiguousarray(plane)) for plane in np.moveaxis(sample, -1, 0))
     return np.stack([np.asarray(_fit(plane, size, fit)) for plane in planes], axis=-1)
 

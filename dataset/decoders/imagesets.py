@@ -230,9 +230,9 @@ def _measure_rasters(tree: Tree, paths: list[str], context: ImportContext) -> _M
 
     def measure(path: str) -> Array:
         with _opened(tree, path) as file:
-            if not rasters.is_raster(file):
-                raise SampleError
             values = rasters.read_raster(file, context.limits, path)
+        if values is None:
+            raise SampleError
         return _measure(values)
 
     if not paths:
@@ -241,10 +241,11 @@ def _measure_rasters(tree: Tree, paths: list[str], context: ImportContext) -> _M
     if not any(is_raster(paths[index]) for index in surveyed):
         return None
     # Files that fail here are reported when they are packed.
-    rows = [row for _, row in read_samples(measure, paths, _unreported(context), _BYTES_PER_MEASUREMENT)]
-    if not rows:
+    measured = read_samples(measure, paths, _unreported(context), _BYTES_PER_MEASUREMENT)
+    rows = np.fromiter((row for _, row in measured), (np.float64, len(_Measures._fields)))
+    if not len(rows):
         return None
-    return _Measures(*np.array(rows).T)
+    return _Measures(*rows.T)
 
 
 def _measure(raster: Array) -> Array:

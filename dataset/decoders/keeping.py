@@ -12,11 +12,11 @@ from dataclasses import replace
 from typing import IO, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from cnntune.dataset.context import Array, ImportContext, Packed
 from cnntune.dataset.decoders.image_reader import ImageReader
-from cnntune.dataset.decoders.images import Unscaled, pixel_bytes
+from cnntune.dataset.decoders.images import Unscaled
+from cnntune.dataset.grouping import sketches
 from cnntune.dataset.packed import layout
 from cnntune.dataset.packed.pictures import REDUCED
 from cnntune.dataset.packed.unlabelled import write_unlabelled
@@ -24,9 +24,10 @@ from cnntune.dataset.packed.writer import Writer
 from cnntune.spec.limits import Limits
 from cnntune.spec.sections.dataset import SMALL_SIDE, Scaling
 
-_THUMBNAIL_SIZE = (SMALL_SIDE, SMALL_SIDE)
 _MOST_KEPT_PIXELS = 2**22
 """A picture with more is reduced however small its file is, which bounds what decoding a record can cost."""
+_MOST_SKETCHED_SIDE = 256
+"""A larger picture is scaled down before its thumbnail is made."""
 
 
 class KeptFile(NamedTuple):
@@ -61,7 +62,7 @@ class Keeper:
         picture = self._load(file, SMALL_SIDE)
         if not is_small or picture.own_pixel_count > _MOST_KEPT_PIXELS:
             record = REDUCED + b"".join(self._reduced(file, picture, size).tobytes() for size in self.sizes)
-        return KeptFile(record, self.reader.middle_band(picture, _THUMBNAIL_SIZE), self._digest(picture))
+        return KeptFile(record, self._thumbnail(picture), self._digest(picture))
 
     def _load(self, file: IO[bytes], side: int) -> Unscaled:
         file.seek(0)
@@ -73,12 +74,20 @@ class Keeper:
             picture = self._load(file, max(size))
         return self.reader.scaled(picture, size).astype(self.reader.dtype, copy=False)
 
+    def _thumbnail(self, picture: Unscaled) -> Array:
+        pixels = picture.pixels
+        # A sketch is the same however a picture is stretched, which spares most photos the scaling.
+        is_only_stretched = self.reader.options.fit == "stretch" and not self.reader.levels
+        if not is_only_stretched or max(pixels.shape) > _MOST_SKETCHED_SIDE:
+            pixels = self.reader.scaled(picture, (SMALL_SIDE, SMALL_SIDE))
+        return sketches.thumbnail(pixels)
+
     def _digest(self, picture: Unscaled) -> bytes:
         """Of the pixels and not of the file, so that other metadata or another lossless format does not change it."""
-        pixels = picture.pixels
-        if isinstance(pixels, Image.Image):
-            return hashlib.sha256(f"{self._treatment} {pixels.size}".encode() + pixel_bytes(pixels)).digest()
-        return hashlib.sha256(f"{self._treatment} {pixels.shape} {pixels.dtype}".encode() + pixels.tobytes()).digest()
+        pixels = np.ascontiguousarray(picture.pixels)
+        digest = hashlib.sha256(f"{self._treatment} {pixels.shape} {pixels.dtype.str}".encode())
+        digest.update(pixels.data)
+        return digest.digest()
 
 
 def write_kept_files(
@@ -102,7 +111,7 @@ def write_kept_files(
             context.limits.check("unpacked_bytes", ends[-1], "The packed data set")
             return kept.thumbnail
 
-        with Writer(context, (*_THUMBNAIL_SIZE, 1), reader.dtype, scaling) as thumbnails:
+        with Writer(context, (sketches.FINE, sketches.FINE, 1), np.float32, scaling) as thumbnails:
             for position, kept in samples:
                 thumbnails.add_sample(position, write(kept)[None], kept.digest)
             packed = thumbnails.finish("images")
@@ -114,4 +123,5 @@ def write_kept_files(
             rows = np.append(rows, len(rows) + places)
     np.save(context.folder / layout.SPANS, np.array(ends)[np.column_stack([rows, rows + 1])])
     reduced_to = keeper.sizes if has_reduced else ()
-    return replace(packed, shape=(*reader.size, reader.bands), keeps_files=True, reduced_to=reduced_to)
+    shape = (*reader.size, reader.bands)
+    return replace(packed, shape=shape, dtype=np.dtype(reader.dtype), keeps_files=True, reduced_to=reduced_to)

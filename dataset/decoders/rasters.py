@@ -4,7 +4,7 @@ import logging
 import math
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import numpy as np
@@ -36,29 +36,21 @@ for _name in ("tifffile", "imagecodecs", "PIL.TiffImagePlugin"):
 
 def is_raster(file: IO[bytes]) -> bool:
     """Whether a viewer's reading of the file could lose values or bands."""
-    head = file.read(_HEAD_BYTES)
-    file.seek(0)
+    head = _head(file)
     if not _TIFF.match(head):
-        is_16_bit_png = head.startswith(b"\x89PNG") and head[_PNG_BIT_DEPTH] == bytes([16])
-        return is_16_bit_png or _DEEP_PGM.match(head) is not None
-    try:
-        with _tiff(file) as tiff:
-            page = tiff.pages.first
-            usual_bands = 1 if page.photometric in _GREY else 3
-            is_measured = page.dtype.itemsize > 1 or page.samplesperpixel != usual_bands or _stack(tiff) is not None
-            return bool(page.photometric in (*_GREY, _RGB) and is_measured)
-    except SampleError:
-        return False
-    finally:
-        file.seek(0)
+        return _is_deep(head)
+    with suppress(SampleError), _tiff(file) as tiff:
+        return _is_measured(tiff)
+    return False
 
 
-def read_raster(file: IO[bytes], limits: Limits, name: str) -> Array:
-    """(height, width, bands) as stored. What a TIFF marks as missing is NaN."""
-    head = file.read(_HEAD_BYTES)
-    file.seek(0)
+def read_raster(file: IO[bytes], limits: Limits, name: str) -> Array | None:
+    """(height, width, bands) as stored, or None if the file is no raster. What a TIFF marks as missing is NaN."""
+    head = _head(file)
     if _TIFF.match(head):
         return _read_tiff(file, limits, name)
+    if not _is_deep(head):
+        return None
     with _reporting_damage(), Image.open(file, formats=("PNG", "PPM")) as image:
         limits.check("pixels", image.width * image.height, name)
         if image.mode.startswith("I"):
@@ -102,24 +94,55 @@ def _full_scale(values: Array) -> float:
     return float(np.iinfo(values.dtype).max)
 
 
-def _read_tiff(file: IO[bytes], limits: Limits, name: str) -> Array:
-    with _tiff(file) as tiff:
-        page = tiff.pages.first
-        stored = _stack(tiff) or page
-        if len(stored.shape) > 3:
-            raise SampleError(f"it holds {stored.shape} values, where an image has height, width and bands")
-        # Four values count as one pixel, as in an RGBA picture, so that many bands cannot get round the limit.
-        limits.check("pixels", max(page.imagelength * page.imagewidth, math.prod(stored.shape) // 4), name)
-        values = stored.asarray(maxworkers=1)
-        if values.dtype.kind not in "iuf":
-            raise SampleError(f"it holds {values.dtype} values")
-        values = _bands_last(values, stored.axes)
-        if page.photometric == _WHITE_IS_ZERO and values.dtype.kind == "u":
-            values = (2**page.bitspersample - 1 - values).astype(values.dtype)
-        missing = float(page.tags.valueof(_NO_DATA) or 0)
-        if missing != 0 and values.dtype.itemsize > 1:
-            values = np.where(values == missing, np.nan, values.astype(np.float32))
-        return _upright(values, int(page.tags.valueof(_ORIENTATION, 1)))
+def _head(file: IO[bytes]) -> bytes:
+    head = file.read(_HEAD_BYTES)
+    file.seek(0)
+    return head
+
+
+def _is_deep(head: bytes) -> bool:
+    """Whether these first bytes are those of a PNG or a PGM with over 8 bits."""
+    is_16_bit_png = head.startswith(b"\x89PNG") and head[_PNG_BIT_DEPTH] == bytes([16])
+    return is_16_bit_png or _DEEP_PGM.match(head) is not None
+
+
+def _is_measured(tiff: Any) -> bool:
+    page = tiff.pages.first
+    usual_bands = 1 if page.photometric in _GREY else 3
+    is_measured = page.dtype.itemsize > 1 or page.samplesperpixel != usual_bands or _stack(tiff) is not None
+    return bool(page.photometric in (*_GREY, _RGB) and is_measured)
+
+
+def _read_tiff(file: IO[bytes], limits: Limits, name: str) -> Array | None:
+    is_measured = False
+    try:
+        with _tiff(file) as tiff:
+            if is_measured := _is_measured(tiff):
+                return _tiff_values(tiff, limits, name)
+    except SampleError:
+        # Tags that tifffile cannot follow may still be good enough for a viewer.
+        if is_measured:
+            raise
+    return None
+
+
+def _tiff_values(tiff: Any, limits: Limits, name: str) -> Array:
+    page = tiff.pages.first
+    stored = _stack(tiff) or page
+    if len(stored.shape) > 3:
+        raise SampleError(f"it holds {stored.shape} values, where an image has height, width and bands")
+    # Four values count as one pixel, as in an RGBA picture, so that many bands cannot get round the limit.
+    limits.check("pixels", max(page.imagelength * page.imagewidth, math.prod(stored.shape) // 4), name)
+    values = stored.asarray(maxworkers=1)
+    if values.dtype.kind not in "iuf":
+        raise SampleError(f"it holds {values.dtype} values")
+    values = _bands_last(values, stored.axes)
+    if page.photometric == _WHITE_IS_ZERO and values.dtype.kind == "u":
+        values = (2**page.bitspersample - 1 - values).astype(values.dtype)
+    missing = float(page.tags.valueof(_NO_DATA) or 0)
+    if missing != 0 and values.dtype.itemsize > 1:
+        values = np.where(values == missing, np.nan, values.astype(np.float32))
+    return _upright(values, int(page.tags.valueof(_ORIENTATION, 1)))
 
 
 def _bands_last(values: Array, axes: str) -> Array:
@@ -157,8 +180,11 @@ def _upright(values: Array, orientation: int) -> Array:
 def _tiff(file: IO[bytes]) -> Iterator[Any]:
     import tifffile
 
-    with _reporting_damage(), tifffile.TiffFile(file, name="image.tif") as tiff:
-        yield tiff
+    try:
+        with _reporting_damage(), tifffile.TiffFile(file, name="image.tif") as tiff:
+            yield tiff
+    finally:
+        file.seek(0)
 
 
 @contextmanager

@@ -2,12 +2,14 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from array import array
 from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import Any
 
-from cnntune.dataset.context import SampleError
+import numpy as np
+
+from cnntune.dataset.context import Array, SampleError
 from cnntune.dataset.files.names import clean, stem
 
 _ABSOLUTE = re.compile(r"/|[a-zA-Z]:/|file:/")
@@ -68,10 +70,12 @@ class Locator:
     def _loose_matches(self, path: str, joined: str, folder: str) -> list[str]:
         """Allows for other letter case, a missing suffix, missing folders, and folders of another machine."""
         path, joined = path.casefold(), joined.casefold()
-        names = self._by_ending.get(_ending(joined, 2)) or self._by_ending.get(_ending(path, 1), [])
+        names = self._by_ending.get(_ending(joined, 2))
+        if not len(names):
+            names = self._by_ending.get(_ending(path, 1))
         if len(names) > _MOST_ALIKE:
             # Looking through them for every row would take quadratic time.
-            names = self._by_ending.get(_ending(path, 2), [])
+            names = self._by_ending.get(_ending(path, 2))
             if "/" not in path:
                 raise SampleError(f"it could be {names[0]} or {names[1]}; write its whole path")
         # Each file is compared with and without its suffix.
@@ -86,14 +90,31 @@ class Locator:
         return [name for name, spelling in below if path.endswith(f"/{spelling}")]
 
     @cached_property
-    def _by_ending(self) -> dict[str, list[str]]:
-        """Files by their name, with and without its suffix and its folder."""
-        index = defaultdict(list)
-        for name in self._names:
+    def _by_ending(self) -> "_EndingIndex":
+        return _EndingIndex(self._names)
+
+
+class _EndingIndex:
+    """Files by their name, with and without its suffix and its folder.
+
+    It keeps only the sorted hashes of those keys, where a dict of lists would take a kilobyte for each file.
+    """
+
+    def __init__(self, names: Collection[str]) -> None:
+        hashes, owners = array("q"), []
+        for name in names:
             forms = {name.casefold(), f"{name.rpartition('/')[0]}/{stem(name)}".removeprefix("/").casefold()}
             for key in {_ending(form, parts) for form in forms for parts in (1, 2)}:
-                index[key].append(name)
-        return index
+                hashes.append(hash(key))
+                owners.append(name)
+        order = np.argsort(hashes, kind="stable")
+        self._hashes = np.asarray(hashes)[order]
+        self._names = np.array(owners, object)[order]
+
+    def get(self, key: str) -> Array:
+        """The files with this key, in their order. It is a view, since a key may have very many."""
+        start, end = self._hashes.searchsorted(hash(key)), self._hashes.searchsorted(hash(key), "right")
+        return self._names[start:end]
 
 
 def _ending(path: str, parts: int) -> str:

@@ -11,6 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -60,8 +61,28 @@ class FileSlice(io.RawIOBase):
         return bytes(buffer[: self.readinto(buffer)])
 
 
+@dataclass(slots=True)
+class _FileOpener:
+    path: Path | str
+
+    def __call__(self) -> IO[bytes]:
+        return open(self.path, "rb")  # noqa: PTH123  # A Path for each of a million files is slow and large.
+
+
 def file_opener(path: Path | str) -> Opener:
-    return lambda: open(path, "rb")  # noqa: PTH123  # A Path for each of a million files is slow and large.
+    return _FileOpener(path)
+
+
+@dataclass(slots=True)
+class SpanOpener:
+    """An `Opener` for part of a file. There is one for each sample, and it is half the size of a closure."""
+
+    file: IO[bytes]
+    start: int
+    size: int
+
+    def __call__(self) -> IO[bytes]:
+        return open_span(self.file, self.start, self.size)
 
 
 def open_span(file: IO[bytes], start: int = 0, size: int | None = None) -> IO[bytes]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from cnntune.dataset.files.names import clean, is_clutter, is_paperwork
-from cnntune.dataset.files.streams import Opener, file_opener, open_span
+from cnntune.dataset.files.streams import Opener, SpanOpener, file_opener, open_span
 from cnntune.dataset.files.texts import decode_names
 from cnntune.spec.errors import InputError
 from cnntune.spec.limits import Limits
@@ -168,7 +168,7 @@ def tar_tree(file: IO[bytes], limits: Limits, encoding: str | None) -> Tree:
             elif member.issparse():
                 tree.refuse(name, "it is stored as a sparse file; make the tar without --sparse")
             elif member.isfile():
-                tree.add(name, partial(open_span, file, member.offset_data, member.size))
+                tree.add(name, SpanOpener(file, member.offset_data, member.size))
         # tarfile takes a damaged or missing header for the end.
         if open_span(file, archive.offset, tarfile.BLOCKSIZE).read() != bytes(tarfile.BLOCKSIZE):
             raise EOFError("it ends too early")

@@ -1,6 +1,5 @@
 """Runs the search for subjects and copies on the samples of an import."""
 
-import math
 from functools import cache
 from pathlib import Path
 
@@ -41,12 +40,11 @@ def arrange_samples(
         paths=paths,
         sketches=cache(lambda: sketch(x)),
     )
-    subjects = _subjects(context, listing, packed, samples)
     pairs = no_pairs()
     if context.finds_groups and packed.kind in ("images", "audio"):
-        is_sound = packed.kind == "audio"
-        by_content = near_copies(x, samples.sketches(), strata, math.prod(packed.shape), is_sound=is_sound)
+        by_content = near_copies(x, samples.sketches(), strata, packed.shape, is_sound=packed.kind == "audio")
         pairs = np.concatenate([_without_harmless(by_content, labels, samples.sides), _copies_by_name(samples)])
+    subjects = _subjects(context, listing, packed, samples)
     return arrange(samples, subjects, pairs, is_found=listing.groups is None)
 
 

@@ -1,8 +1,7 @@
 """Reads from columns, folders and file names which samples might come from one subject."""
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -59,8 +58,8 @@ def parts_of_paths(paths: list[str], classes: Array, sides: Array) -> Iterator[C
 
     Each is also given joined with the parts before it, since numbers may start again in each folder.
     """
-    folders = zip_longest(*(path.split("/")[:-1] for path in paths), fillvalue="")
-    fields = zip_longest(*(FIELD_SEPARATORS.split(stem(path), _MOST_FIELDS) for path in paths), fillvalue="")
+    folders = _columns((path.split("/")[:-1] for path in paths), len(paths))
+    fields = _columns((FIELD_SEPARATORS.split(stem(path), _MOST_FIELDS) for path in paths), len(paths))
     parts = [(f"the folders at level {level}", values) for level, values in enumerate(folders, 1)]
     parts += [(f"field {position} of the files' names", values) for position, values in enumerate(fields, 1)]
     earlier: list[str] | None = None
@@ -100,6 +99,18 @@ def repeats(numbers: Array) -> bool:
     """Whether at least a tenth of the samples share their value with another. Fewer could be coincidence."""
     sizes = np.bincount(numbers[numbers >= 0], minlength=1)
     return bool(sizes[sizes > 1].sum() >= len(numbers) / 10)
+
+
+def _columns(rows: Iterable[list[str]], count: int) -> list[list[str]]:
+    """The columns of `count` rows, with "" where a row is short. A run of equal values shares one string."""
+    columns: list[list[str]] = []
+    for number, row in enumerate(rows):
+        while len(columns) < len(row):
+            columns.append([""] * count)
+        for column, value in zip(columns, row, strict=False):
+            above = column[number - 1]
+            column[number] = above if value == above else value
+    return columns
 
 
 def _is_shared(numbers: Array, categories: Array) -> Array:

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cnntune.dataset.context import Array
-from cnntune.dataset.grouping.sketches import COARSE, sketch, spaced_rows, unit_length
+from cnntune.dataset.grouping.sketches import FINE, sketch, spaced_rows, to_unit_length
 from cnntune.dataset.grouping.units import no_pairs
 
 
@@ -28,8 +28,6 @@ class _Likeness(NamedTuple):
     fine: float
 
 
-_FINE = 2 * COARSE
-"""Frequencies along each axis of a fine sketch."""
 _SMALLEST_SIDE = 12
 """In fewer pixels, distinct pictures look alike."""
 _SMALLEST_ALTERED_SIDE = 32
@@ -43,7 +41,7 @@ _CROWDED = 0.6
 _REFERENCES = 192
 """How many samples stand for the unrelated ones."""
 _ROWS_AT_ONCE = 1024
-"""How many samples are compared with the references at a time, which bounds the memory."""
+"""How many samples are whitened, or compared with the references, at a time, which bounds the memory."""
 
 _BAND_TOPS = (0.7, 0.8, 0.9, 1.01)
 """The upper bounds of the bands of fine likeness in which pairs are judged together."""
@@ -93,21 +91,21 @@ class _Whitened(NamedTuple):
         return np.asarray(even + np.abs(odd))
 
 
-def near_copies(samples: Array, sketches: Array, strata: Array, sample_values: int, *, is_sound: bool) -> Array:
+def near_copies(samples: Array, sketches: Array, strata: Array, shape: tuple[int, ...], *, is_sound: bool) -> Array:
     """The rows of near copies, as pairs of shape (n, 2). `sketches` are the coarse ones of the `samples`.
 
-    Only pictures and spectrograms are compared. Samples of any other shape give no pairs. `sample_values` is the size
+    Only pictures and spectrograms are compared. Samples of any other shape give no pairs. `shape` is that
     of a whole sample, of which `samples` may hold only a thumbnail.
     """
     if samples.ndim != 4:
         return no_pairs()
-    side = min(samples.shape[1:3])
+    side = min(shape[:2])
     if side < _SMALLEST_SIDE:
         return no_pairs()
     coarse = _whiten(sketches, spaced_rows(len(samples), _FITTED_COARSE))
     finds_altered = is_sound or side >= _SMALLEST_ALTERED_SIDE
     least = _ALTERED if finds_altered else _SAVED_AGAIN
-    pairs = _candidates(coarse, least.coarse, sample_values)
+    pairs = _candidates(coarse, least.coarse, math.prod(shape))
     if is_sound:
         return np.asarray(pairs[_sound_alike(samples, pairs)])
 
@@ -143,23 +141,32 @@ def _whiten(sketches: Array, fitted: Array) -> _Whitened:
     """Whitens all `sketches` by the statistics of those at the rows `fitted`."""
     count, frequencies = sketches.shape[:2]
     size = frequencies**2
-    layouts = sketches.reshape(count, -1).copy()
-    layouts[:, 0] = 0  # The mean level is no part of the layout.
-    lengths = np.sqrt(np.einsum("ij,ij->i", layouts, layouts))
-    has_layout = lengths > _FLAT * np.abs(sketches[fitted]).max()
-    layouts *= np.where(has_layout, 1 / lengths.clip(1e-30), 0)[:, None]
+    least_length = _FLAT * np.abs(sketches[fitted]).max()
+    fitted_layouts = _layouts(sketches[fitted], least_length)
 
     floor = _NOISE_FLOOR / size + _FEW_SAMPLES_FLOOR / len(fitted)
     half = size // 2
     projection = np.zeros((size, size), np.float32)
     # Even and odd horizontal frequencies alternate in a layout, and each kind is projected into its own half.
     for parity in (0, 1):
-        part = layouts[fitted, parity::2]
+        part = fitted_layouts[:, parity::2]
         eigenvalues, eigenvectors = np.linalg.eigh(part.T @ part / len(part))
         columns = slice(parity * half, (parity + 1) * half)
         projection[parity::2, columns] = eigenvectors / np.sqrt(eigenvalues.clip(0) + floor)
-    whitened = unit_length(layouts @ projection)
-    return _Whitened(np.ascontiguousarray(whitened[:, :half]), np.ascontiguousarray(whitened[:, half:]))
+    even, odd = np.empty((2, count, half), np.float32)
+    for start in range(0, count, _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        even[rows], odd[rows] = np.hsplit(to_unit_length(_layouts(sketches[rows], least_length) @ projection), 2)
+    return _Whitened(even, odd)
+
+
+def _layouts(sketches: Array, least_length: float) -> Array:
+    """s for each sketch. One that is too flat to compare gets zeros."""
+    layouts = sketches.reshape(len(sketches), -1).copy()
+    layouts[:, 0] = 0  # The mean level is no part of the layout.
+    lengths = np.sqrt(np.einsum("ij,ij->i", layouts, layouts))
+    layouts *= np.where(lengths > least_length, 1 / lengths.clip(1e-30), 0)[:, None]
+    return layouts
 
 
 def _search_effort(count: int, sample_values: int) -> tuple[int, int]:
@@ -238,7 +245,7 @@ def _fine_likeness(samples: Array, pairs: Array) -> Array:
     fitted = spaced_rows(len(samples), _FITTED_FINE)
     # Only these rows are sketched, so `searchsorted` gives a sample's place among the sketches.
     rows = np.union1d(pairs, fitted)
-    fine = _whiten(sketch(samples, _FINE, rows), np.searchsorted(rows, fitted))
+    fine = _whiten(sketch(samples, FINE, rows), np.searchsorted(rows, fitted))
     first, second = np.searchsorted(rows, pairs).T
     return fine.likeness(first, second)
 

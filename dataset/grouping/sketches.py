@@ -14,7 +14,8 @@ import numpy as np
 from cnntune.dataset.context import Array
 
 COARSE = 8
-"""Frequencies along each axis."""
+FINE = 2 * COARSE
+"""Frequencies along each axis: of the sketches that all samples get, and of those that confirm a copy."""
 _LARGEST_SIDE = 64
 """Of a larger picture, only every few pixels are read."""
 _BLOCK_VALUES = 2**18
@@ -40,18 +41,28 @@ def sketch(samples: Array, frequencies: int = COARSE, rows: Array | None = None)
     return sketches
 
 
+def thumbnail(picture: Array) -> Array:
+    """The smallest picture that has the same sketches as this one, with shape (FINE, FINE, 1)."""
+    height, width, channels = picture.shape
+    plane = picture[:, :, channels // 2].astype(np.float32)
+    return np.asarray(_shrinking(height).T @ plane @ _shrinking(width))[..., None]
+
+
 def likeness_vectors(sketches: Array) -> Array:
     """Unit vectors whose dot product says how alike two samples look, relative to the rest of the data set."""
     centred = sketches.reshape(len(sketches), -1) - sketches.mean(axis=0).ravel()
     # Each frequency is divided by the root of its spread. With no division, brightness alone would decide. Dividing by
     # the whole spread would give noise as much weight as the layout.
-    return unit_length(centred / np.sqrt(centred.std(axis=0).clip(_TINY)))
+    spreads = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(centred))
+    centred /= np.sqrt(spreads.clip(_TINY))
+    return to_unit_length(centred)
 
 
-def unit_length(vectors: Array) -> Array:
-    """Scales each row to length 1."""
+def to_unit_length(vectors: Array) -> Array:
+    """Scales each row to length 1, in place."""
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-    return np.asarray(vectors / lengths.clip(_TINY)[:, None])
+    vectors /= lengths.clip(_TINY)[:, None]
+    return vectors
 
 
 def spaced_rows(count: int, most: int) -> Array:
@@ -77,3 +88,11 @@ def _cosines(length: int, frequencies: int) -> Array:
     cosines = np.cos(np.pi * positions * waves / length) / length
     cosines[:, length:] = 0
     return np.asarray(cosines, np.float32)
+
+
+@cache
+def _shrinking(length: int) -> Array:
+    """C_length times the inverse of C_FINE: it takes so many values to FINE values with the same low frequencies."""
+    smallest = _cosines(FINE, FINE)
+    # The columns of cosines are orthogonal, so the inverse is the transpose over their squared lengths.
+    return np.asarray(_cosines(length, FINE) @ (smallest / (smallest**2).sum(axis=0)).T)

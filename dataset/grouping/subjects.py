@@ -55,7 +55,13 @@ class Neighbour(NamedTuple):
 
     query: int
     nearest: int
-    candidates: Array
+    members: Array
+    """The samples of the query's stratum. Queries share this array, where candidates of their own would fill memory."""
+    units: Array
+
+    @property
+    def candidates(self) -> Array:
+        return np.asarray(self.members[self.units[self.members] != self.units[self.query]])
 
 
 @dataclass
@@ -86,13 +92,13 @@ class SampleFacts:
             members = among[self.strata[among] == stratum]
             own_queries = queries[self.strata[queries] == stratum]
             likenesses = self._vectors[own_queries] @ self._vectors[members].T
+            member_units = units[members]
             for query, likeness in zip(own_queries, likenesses, strict=True):
-                is_candidate = units[members] != units[query]
+                is_candidate = member_units != units[query]
                 # In a tie the first sample would win, and that often shares the query's folder.
                 if is_candidate.any() and np.ptp(likeness[is_candidate]) > _LEAST_CONTRAST:
-                    candidates = members[is_candidate]
-                    nearest = candidates[likeness[is_candidate].argmax()]
-                    found.append(Neighbour(int(query), int(nearest), candidates))
+                    nearest = members[is_candidate][likeness[is_candidate].argmax()]
+                    found.append(Neighbour(int(query), int(nearest), members, units))
         return found
 
     def likeness_to_next(self, rows: Array) -> Array:
@@ -208,9 +214,10 @@ def _agreement(units: Array, neighbours: list[Neighbour]) -> float:
     """The kappa of a sample's nearest neighbour being in its unit."""
     hits = []
     chances = []
-    for query, nearest, candidates in neighbours:
-        hits.append(units[nearest] == units[query])
-        chances.append(np.count_nonzero(units[candidates] == units[query]) / len(candidates))
+    for each in neighbours:
+        candidates = each.candidates
+        hits.append(units[each.nearest] == units[each.query])
+        chances.append(np.count_nonzero(units[candidates] == units[each.query]) / len(candidates))
     return _kappa(np.array(hits), np.array(chances))
 
 

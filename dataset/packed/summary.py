@@ -35,7 +35,8 @@ def finish(context: ImportContext, listing: Listing, packed: Packed, sibling: Pa
     labels, dropped, confirmed = _final_labels(context, listing, packed, sources)
     np.save(folder / layout.Y, labels.y)
     np.save(folder / layout.DIGESTS, digests)
-    (folder / layout.SOURCES).write_text("".join(json.dumps(source) + "\n" for source in sources), encoding="ascii")
+    with (folder / layout.SOURCES).open("w", encoding="ascii") as file:
+        file.writelines(json.dumps(source) + "\n" for source in sources)
     if context.options.corrections:
         np.save(folder / layout.CONFIRMED, confirmed)
     if listing.folds is not None:

@@ -10,6 +10,7 @@ from cnntune.dataset.readings.reading import Certainty, Entry, Reading
 
 _STYLES = re.compile("photo|picture", re.IGNORECASE)
 """Folder names that usually just hold the samples, but are a class beside `drawings`."""
+_FOLD = re.compile(r"(?:^|/)fold[ _-]?([0-9]+)/", re.IGNORECASE)
 
 # The shares below are judgements, between asking the user needlessly and taking the wrong folders for classes.
 _STRAYS = 0.2
@@ -82,7 +83,7 @@ def _reading(trails: Trails, level: int, places: Places, certainty: Certainty) -
 
 
 def _fold(path: str) -> str:
-    found = re.search(r"(?:^|/)fold[ _-]?([0-9]+)/", path, re.IGNORECASE)
+    found = _FOLD.search(path)
     return found[1] if found else ""
 
 

@@ -14,7 +14,7 @@ from cnntune.dataset.files import arrow
 from cnntune.dataset.files.kinds import kind_of
 from cnntune.dataset.files.names import path_side, some, suffix
 from cnntune.dataset.files.sheets import cell_of
-from cnntune.dataset.files.streams import open_span
+from cnntune.dataset.files.streams import SpanOpener
 from cnntune.dataset.files.trees import Tree
 from cnntune.dataset.packed.layout import SIDE_NAMES, TRAIN
 from cnntune.dataset.readings.headings import PATHS, key_of
@@ -61,7 +61,7 @@ def unpack_embedded(tree: Tree, context: ImportContext, stack: ExitStack) -> Unp
 
     copy = stack.enter_context(TemporaryFile(dir=context.folder))  # noqa: SIM115
     unpacked = Tree(context.limits)
-    manifest = io.StringIO()
+    manifest = io.BytesIO()
     kinds: dict[str, Kind] = {}
     file_names: dict[str, str] = {}
     for name in names:
@@ -69,18 +69,18 @@ def unpack_embedded(tree: Tree, context: ImportContext, stack: ExitStack) -> Unp
             path = f"{name}, row {number}"
             data = _content(record.get(column))
             unpacked.count(len(data))
-            unpacked.files[path] = partial(open_span, copy, copy.tell(), len(data))
+            unpacked.files[path] = SpanOpener(copy, copy.tell(), len(data))
             copy.write(data)
             kinds[path] = kind_of(data[:_HEAD_BYTES]) or "images"
             file_names[path] = _original_name(record.get(column))
             row = {column: path} | {key: _one_line(record.get(key)) for key in others}
             if names_give_sides:
                 row["split"] = SIDE_NAMES[path_side(name) or TRAIN]
-            manifest.write(json.dumps(row) + "\n")
+            manifest.write(json.dumps(row).encode() + b"\n")
     copy.flush()
 
     manifest_name = f"{names[0]}.jsonl".replace("/", " ")
-    unpacked.files[manifest_name] = partial(_opened, manifest.getvalue().encode())
+    unpacked.files[manifest_name] = partial(_opened, manifest.getvalue())
     context.choose(path_column=column)
     class_order = arrow.class_order(tree.files[names[0]])
     if not all(file_names.values()):

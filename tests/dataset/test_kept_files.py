@@ -7,6 +7,7 @@ import tifffile
 from PIL import Image
 
 from cnntune.dataset.decoders.samples import read_sample
+from cnntune.dataset.grouping.sketches import FINE, sketch, thumbnail
 from cnntune.dataset.packed import decoded_cache, layout
 from cnntune.dataset.packed.picture_rows import Decoding, PictureRows
 from cnntune.dataset.packed.pictures import RecordDecoder
@@ -36,6 +37,7 @@ def test_photos_are_stored_as_they_came(pack, data, options):
     packed = pack(write_photos(data), **options)
     assert (packed.folder / layout.PICTURES).read_bytes() == b"".join((data / s).read_bytes() for s in sources(packed))
     assert not (packed.folder / layout.X).exists()
+    assert packed.gather([0]).dtype == packed.dtype == np.uint8
     assert_as_predicted(packed, data)
     assert_as_predicted(at_size(packed, 100), data)
 
@@ -121,3 +123,10 @@ def test_trainers_share_decoded_pictures_as_far_as_there_is_room(
     gc.collect()
     decoded_cache.tidy(cache)
     assert not list(cache.iterdir())
+
+
+@pytest.mark.parametrize("shape", [(80, 107, 3), (9, 200, 1)])
+def test_a_thumbnail_has_the_sketches_of_its_picture(shape):
+    picture = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    plane = picture[None, :, :, shape[2] // 2]
+    np.testing.assert_allclose(sketch(thumbnail(picture)[None], FINE), sketch(plane, FINE), atol=1e-3)
