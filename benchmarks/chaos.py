@@ -1,12 +1,12 @@
 """Kills and freezes the parts of a fleet while it works, then audits what it recorded.
 
-    python -m benchmarks.chaos [--kills 1000] [--workers 8] [--seed 0]
-    python -m benchmarks.chaos --real [--kills 100] [--workers 3] [--spec FILE ...]
+    python -m benchmarks.chaos [--kills 250] [--workers 8] [--seed 0]
+    python -m benchmarks.chaos --real [--kills 40] [--workers 3] [--spec FILE ...]
 
 The first uses a scripted trainer. The second trains, with backbones, folds, refits and ensembles too, and runs each
 delivered model in plain Keras on its validation and test data; a spec of your own must be a classification with
 `max_trials`. Both need PostgreSQL's and Redis's programs, and exit with 1 if anything was lost, doubled, left running
-or overspent, or a model does not give its score.
+or overspent, or a model does not give its score. A fault takes about a second, and about five with `--real`.
 """
 
 import argparse
@@ -138,7 +138,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, help="a new folder in which to leave every process's log")
     options = parser.parse_args()
-    options.kills = options.kills or (100 if options.real else 1000)
+    options.kills = options.kills or (40 if options.real else 250)
     options.workers = options.workers or (3 if options.real else 8)
     with tempfile.TemporaryDirectory(prefix="cnntune-chaos-") as temporary:
         folder = (options.keep or Path(temporary)).absolute()

@@ -3,6 +3,7 @@
     python -m benchmarks.scale [--workers 64] [--seconds 60] [--trials 10000] [--rate 200]
 
 Needs PostgreSQL's and Redis's programs, and about 200 MB for each worker. Everything shares this machine.
+On 2 cores it takes a little over three minutes.
 """
 
 import argparse
