@@ -32,6 +32,7 @@ from cnntune.worker.training.backbones.shares import rows_to_learn_from, stratif
 from cnntune.worker.training.backbones.solving import Standardiser, _ridge, solve
 from cnntune.worker.training.backbones.tensors import Tensors
 from cnntune.worker.training.backbones.tuned import FoldedBlocks, LiveBlocks
+from cnntune.worker.training.engines.fast import normalization
 from cnntune.worker.training.export.converting import convert
 from cnntune.worker.training.export.formats import onnx, tflite
 from cnntune.worker.training.export.predicting import DeliveredModel
@@ -108,7 +109,8 @@ def test_fine_tuning_starts_from_the_solved_head_and_resumes_exactly(trainer, te
 
 @pytest.mark.parametrize("kind", [FoldedBlocks, LiveBlocks])
 @pytest.mark.usefixtures("trainer")
-def test_tuned_blocks_get_the_gradients_that_keras_gives(kind):
+def test_tuned_blocks_get_the_gradients_that_keras_gives(monkeypatch, kind):
+    monkeypatch.setattr(normalization, "_FEWEST_VALUES_IN_PASSES", 0)
     backbone = ChosenBackbone(**SMALL, fine_tune=1)
     tuned = kind(backbone, Tensors(weights.fetch(backbone.name)), "blocks", onednn=uses_onednn())
     maps = tf.constant(np.random.default_rng(0).normal(size=(4, *backbone.frozen.size.shape)), tf.float32)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras import layers
 
 from cnntune.worker.training.device import Device
-from cnntune.worker.training.engines.fast import filter_gradient, kernels
+from cnntune.worker.training.engines.fast import filter_gradient, kernels, normalization
 from cnntune.worker.training.engines.fast.cropping import needed_extents
 from cnntune.worker.training.engines.fast.dropout import NO_DROPOUT
 from cnntune.worker.training.engines.fast.lowering import Forward, Speedups
@@ -134,7 +134,8 @@ LOWERED = {
 
 @pytest.mark.parametrize("case", LOWERED)
 @pytest.mark.usefixtures("trainer")
-def test_lowered_layers_give_what_keras_gives(case):
+def test_lowered_layers_give_what_keras_gives(monkeypatch, case):
+    monkeypatch.setattr(normalization, "_FEWEST_VALUES_IN_PASSES", 0)
     model, x = model_of((6, 7, 3), *LOWERED[case]())
     forward = Forward(Speedups(onednn=uses_onednn()), NO_DROPOUT)
 

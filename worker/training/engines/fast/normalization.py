@@ -19,7 +19,8 @@ raw = tf.raw_ops
 _VECTOR_BYTES = 32
 """The size of an AVX2 register."""
 _FEWEST_CHANNELS_IN_PASSES = 128
-"""With fewer, oneDNN's training kernel is about as quick as the passes, and quicker to trace."""
+_FEWEST_VALUES_IN_PASSES = 16_000
+"""With fewer channels, or fewer values in a sample, training by passes saves too little for its longer trace."""
 
 
 def normalize_batch(layer: Any, x: Any, bias: Any, *, training: bool, onednn: bool) -> tuple[Any, Any]:
@@ -38,7 +39,7 @@ def normalize_batch(layer: Any, x: Any, bias: Any, *, training: bool, onednn: bo
         if not training:
             scale = raw.Mul(x=gamma, y=raw.Rsqrt(x=raw.AddV2(x=read(layer.moving_variance), y=layer.epsilon)))
             return raw.Mul(x=x, y=scale), raw.Sub(x=beta, y=raw.Mul(x=mean, y=scale))
-        if channels >= _FEWEST_CHANNELS_IN_PASSES:
+        if channels >= _FEWEST_CHANNELS_IN_PASSES and math.prod(x.shape[1:]) >= _FEWEST_VALUES_IN_PASSES:
             return _by_passes(layer, x, mean, gamma), beta
     return _by_fused_kernel(layer, x, mean, gamma, beta, training=training, onednn=onednn), None
 
