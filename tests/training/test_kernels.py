@@ -187,10 +187,10 @@ def test_the_keras_engine_avoids_the_slow_cases(trainer, ten_digits, monkeypatch
     [
         (lambda x: layers.MaxPooling2D()(layers.Conv2D(2, 3)(layers.MaxPooling2D()(x))), [[12, 14], [26, 30]]),
         (lambda x: layers.MaxPooling2D(3)(layers.ReLU()(x)), [[26, 29]]),
-        (lambda x: layers.MaxPooling2D(3, padding="same")(x), [[28, 31]]),
-        (lambda x: layers.MaxPooling2D(3)(layers.BatchNormalization()(x)), [[28, 31]]),
-        (lambda x: layers.MaxPooling2D(3)(layers.ReLU(activity_regularizer="l1")(x)), [[28, 31]]),
-        (lambda x: layers.MaxPooling2D(3)(x) * layers.GlobalMaxPooling2D(keepdims=True)(x), [[28, 31]]),
+        (lambda x: layers.MaxPooling2D(3, padding="same")(x), []),
+        (lambda x: layers.MaxPooling2D(3)(layers.BatchNormalization()(x)), []),
+        (lambda x: layers.MaxPooling2D(3)(layers.ReLU(activity_regularizer="l1")(x)), []),
+        (lambda x: layers.MaxPooling2D(3)(x) * layers.GlobalMaxPooling2D(keepdims=True)(x), []),
     ],
     ids=["two blocks", "activation", "padded", "normalised", "penalised", "used twice"],
 )

@@ -18,11 +18,11 @@ _POOLS = (layers.MaxPooling1D, layers.MaxPooling2D, layers.AveragePooling1D, lay
 _PLACE_BY_PLACE = (layers.Activation, layers.ReLU, layers.LeakyReLU)
 """Batch normalisation is not among them, since every place counts in its statistics."""
 _MOST_KEPT = 0.95
-"""A crop is a copy, which does not pay if it keeps more of the input than this."""
+"""A crop is a copy, which does not pay if the convolution still computes more of its output than this."""
 
 
 def needed_extents(model: keras.Model, nodes: Sequence[Any]) -> dict[int, list[int]]:
-    """By the id of a convolution's node: how far along each axis its input matters."""
+    """By the id of each convolution's node that can leave work out: how far along each axis its input matters."""
     inputs = [tensor for node in nodes for tensor in node.input_tensors]
     uses = Counter(map(id, [*inputs, *model.outputs]))
     of_tensors: dict[int, list[int]] = {}
@@ -32,18 +32,19 @@ def needed_extents(model: keras.Model, nodes: Sequence[Any]) -> dict[int, list[i
         if windows is None:
             continue
         [x], [output] = node.input_tensors, node.outputs
-        extent = of_tensors.get(id(output), output.shape[1:-1])
-        extent = [(places - 1) * stride + size for places, (size, stride) in zip(extent, windows, strict=True)]
+        whole = output.shape[1:-1]
+        needed = of_tensors.get(id(output), whole)
+        extent = [(places - 1) * stride + size for places, (size, stride) in zip(needed, windows, strict=True)]
         if uses[id(x)] == 1:
             of_tensors[id(x)] = extent
-        if type(node.operation) in _CONVOLUTIONS:
+        if type(node.operation) in _CONVOLUTIONS and math.prod(needed) <= _MOST_KEPT * math.prod(whole):
             of_convolutions[id(node)] = extent
     return of_convolutions
 
 
 def cropped(x: Any, extent: Sequence[int]) -> Any:
-    """`x` up to `extent` on each axis between the batch's and the channels', or all of it if little would go."""
-    if math.prod(extent) > _MOST_KEPT * math.prod(x.shape[1:-1]):
+    """`x` up to `extent` on each axis between the batch's and the channels'."""
+    if x.shape[1:-1] == extent:
         return x
     return tf.slice(x, [0] * x.shape.rank, [-1, *extent, -1])
 
