@@ -1,7 +1,7 @@
 """The private names of TensorFlow.
 
-All but `uses_onednn` are parts of the `fast` engine, which trains models from scratch 1.17 to 2.08 times as fast as
-`fit` (docs/benchmarks.md). Their shares of that gain have not been measured one by one.
+All but `uses_onednn` and `replaced_gradient` are parts of the `fast` engine, whose gain over `fit` is in
+docs/benchmarks.md. Their shares of that gain have not been measured one by one.
 """
 
 from collections.abc import Callable, Iterator
