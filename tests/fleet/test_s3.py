@@ -53,6 +53,16 @@ def cached_bytes(node):
     return sum(file.stat().st_size for file in (node.folder / "cache" / "packs").glob("*/*"))
 
 
+def test_a_copy_outlives_its_original(bucket, tmp_path):
+    bucket.pipe("bucket/copies/a/digits", b"0123456789")
+    store = open_store(Settings.load(home=tmp_path, store_url="s3://bucket/copies"))
+    store.copy("a/digits", "b/digits")
+    store.delete("a")
+    content = store.read("b/digits", 0, 10)
+    store.delete("b")
+    assert content == b"0123456789"
+
+
 def test_part_of_a_file_is_read_from_where_it_is_asked_for(bucket, tmp_path):
     bucket.pipe("bucket/parts/digits", b"0123456789")
     store = open_store(Settings.load(home=tmp_path, store_url="s3://bucket/parts"))
