@@ -4,6 +4,9 @@
 
 Each run is a fresh process, timed from its start, and is appended to the results file. Runs already there are
 skipped. With no data folder, it only reports on that file.
+
+It takes about half an hour, since cnntune gets less time than the peers, and each set has only the peers that have led
+on it. `--systems` names others, and `--our-share 1` gives cnntune the same time.
 """
 
 import argparse
@@ -33,7 +36,13 @@ SETS = {
     "flowers": ("flowers", None, ImportOptions(image_size=(32, 32))),
 }
 """Each one's source, the most images to take from it, and how they are read."""
-SYSTEMS = [OURS, EXPERT, "kerastuner-random", "kerastuner-hyperband"]
+LEADING_PEERS = {
+    "fashion-6000": ["kerastuner-random"],
+    "fashion": ["kerastuner-hyperband"],
+    "flowers": ["kerastuner-hyperband", EXPERT],
+}
+"""The stock peer that ended highest when `RACED` all ran for 120 s, and the expert where it ended higher still."""
+RACED = [OURS, EXPERT, "kerastuner-random", "kerastuner-hyperband"]
 OTHERS = ["kerastuner-bayesian", "optuna-median", "optuna-hyperband"]
 """In so short a race the first two hardly get past their random opening trials. The last did worse in the replay."""
 START_UP_SECONDS = 10
@@ -101,25 +110,28 @@ def run_peer(system, track, seed, seconds, folder):
     return [(when - started, score) for when, score, _ in read_runs(log)], test
 
 
-def run_once(results, system, track, seed, seconds):
+def run_once(results, system, track, seed, seconds, share):
+    """Gives the system that `share` of the race's `seconds`."""
     key = {"set": track.name, "samples": track.samples, "seconds": seconds, "system": system, "seed": seed}
+    given = key["given"] = share * seconds
     if has_run(results, key):
         return
     with tempfile.TemporaryDirectory() as folder:
-        arguments = track, seed, seconds, Path(folder)
+        arguments = track, seed, given, Path(folder)
         epochs, test = run_ours(*arguments) if system == OURS else run_peer(system, *arguments)
-    epochs = sorted((round(when, 3), score) for when, score in epochs if when <= seconds)
-    add_run(results, {"version": 2, **key, "test": test, "epochs": epochs})
+    epochs = sorted((round(when, 3), score) for when, score in epochs if when <= given)
+    add_run(results, {"version": 3, **key, "test": test, "epochs": epochs})
     best = max((score for _, score in epochs), default=0)
     print(f"{track.name}, seed {seed}, {system}: {best:.4f} after {len(epochs)} epochs", file=sys.stderr)
 
 
 def race(track, arguments):
-    systems = arguments.systems
+    systems = arguments.systems or [OURS, *LEADING_PEERS[track.name]]
     for seed in range(arguments.seeds):
         turn = seed % len(systems)
         for system in systems[turn:] + systems[:turn]:
-            run_once(arguments.results, system, track, seed, arguments.seconds)
+            share = arguments.our_share if system == OURS else 1
+            run_once(arguments.results, system, track, seed, arguments.seconds, share)
 
 
 def main():
@@ -128,9 +140,10 @@ def main():
     parser.add_argument("--fashion", type=Path, help="Fashion-MNIST's folder")
     parser.add_argument("--flowers", type=Path, help="a folder of photos, with one subfolder for each class")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
-    parser.add_argument("--systems", nargs="+", choices=SYSTEMS + OTHERS, default=SYSTEMS)
+    parser.add_argument("--systems", nargs="+", choices=RACED + OTHERS)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--our-share", type=float, default=0.4, help="the part of those seconds that cnntune gets")
     parser.add_argument("--plot", type=Path, help="the PNG file to draw")
     arguments = parser.parse_args()
     for name in arguments.sets:

@@ -21,7 +21,7 @@ class Curve:
 
     @classmethod
     def of(cls, runs):
-        times = np.unique([0, *(when for run in runs for when, _ in run["epochs"]), runs[0]["seconds"]])
+        times = np.unique([0, *(when for run in runs for when, _ in run["epochs"]), runs[0]["given"]])
         each = np.array([_best_so_far(run["epochs"], times) for run in runs])
         return cls(times, np.median(each, axis=0), each[:, -1].tolist(), np.median([run["test"] for run in runs]))
 
@@ -61,20 +61,21 @@ def print_table(runs):
     speed_ups = defaultdict(list)
     for title, curves in races(runs).items():
         print(f"\n### {title}\n")
-        print("| System | Seeds | Test | Validation (range) | Reaches it at | cnntune reaches it at | Speed-up |")
-        print("|---|---:|---:|---:|---:|---:|---:|")
+        print("| System | Given | Seeds | Test | Validation (range) | Reaches it at | cnntune reaches it at | Speed-up |")
+        print("|---|---:|---:|---:|---:|---:|---:|---:|")
         for name, curve in sorted(curves.items(), key=lambda item: -item[1].final):
             is_best, is_compared = name == best_peer(curves), name != OURS and OURS in curves and curve.final
             spread = f"{curve.final:.4f} ({min(curve.finals):.4f}-{max(curve.finals):.4f})"
             theirs, ours = curve.time_to(curve.final), curves[OURS].time_to(curve.final) if is_compared else None
             comparison = f"{ours:.1f} s | {theirs / ours:.1f}x" if ours else "never | " if is_compared else " | "
-            cells = f"**{name}**" if is_best else name, len(curve.finals), f"{curve.test:.4f}", spread
+            label = f"**{name}**" if is_best else name
+            cells = label, f"{curve.times[-1]:g} s", len(curve.finals), f"{curve.test:.4f}", spread
             print("|", " | ".join(map(str, cells)), f"| {theirs:.1f} s | {comparison} |")
             if is_compared and (is_best or name == EXPERT):
                 speed_ups["the best stock peer" if is_best else name].append(ours and theirs / ours)
     for name, each in speed_ups.items():
         mean = f"{geometric_mean(each):.1f}x" if all(each) else "none, since cnntune never gets there on some set"
-        print(f"\nThe geometric mean of the speed-ups against {name}: {mean}.")
+        print(f"\nThe geometric mean of the speed-ups against {name}, on {len(each)} of the sets: {mean}.")
 
 
 def draw_plot(runs, path):

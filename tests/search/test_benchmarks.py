@@ -13,12 +13,12 @@ def test_the_race_compares_median_curves(capsys):
         "peer": [[(10, 0.5), (80, 0.9)], [(60, 0.92)], []],
     }
     runs = [
-        {"set": "toy", "samples": 9, "seconds": 100, "system": system, "test": 0.7, "epochs": some}
+        {"set": "toy", "samples": 9, "seconds": 100, "given": 100, "system": system, "test": 0.7, "epochs": some}
         for system, each in epochs.items()
         for some in each
     ]
     print_table(runs)
-    assert "| 3 | 0.7000 | 0.9000 (0.0000-0.9200) | 80.0 s | 20.0 s | 4.0x |" in capsys.readouterr().out
+    assert "| 100 s | 3 | 0.7000 | 0.9000 (0.0000-0.9200) | 80.0 s | 20.0 s | 4.0x |" in capsys.readouterr().out
 
 
 def test_a_table_gives_the_nearest_untrained_row(tmp_path):
