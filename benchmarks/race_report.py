@@ -61,7 +61,7 @@ def print_table(runs):
     speed_ups = defaultdict(list)
     for title, curves in races(runs).items():
         print(f"\n### {title}\n")
-        print("| System | Given | Seeds | Test | Validation (range) | Reaches it at | cnntune reaches it at | Speed-up |")
+        print("| System | Given | Seeds | Test | Validation (range) | Reached at | By cnntune at | Speed-up |")
         print("|---|---:|---:|---:|---:|---:|---:|---:|")
         for name, curve in sorted(curves.items(), key=lambda item: -item[1].final):
             is_best, is_compared = name == best_peer(curves), name != OURS and OURS in curves and curve.final
