@@ -10,7 +10,7 @@ from cnntune.spec.states import TrialState
 from cnntune.worker.search.auto.encoding import SIZES, PointEncoder
 from cnntune.worker.search.auto.gaussian_process import GaussianProcess, Observations
 from cnntune.worker.search.auto.prior import Prior
-from cnntune.worker.search.policy import Situation, TrialSnapshot
+from cnntune.worker.search.policy import Estimate, Situation, TrialSnapshot
 from cnntune.worker.search.registry import make_policy
 from tests.search.tasks import SPACE, Task, points, quality, search, winner
 
@@ -81,6 +81,18 @@ def test_scouts_keep_away_from_networks_that_see_little():
         return count
 
     assert narrow_scouts(0.15) < narrow_scouts(1) / 2
+
+
+def test_scouts_are_smaller_where_the_data_set_is_large():
+    def scouts(samples):
+        task = Task()
+        task.estimate = lambda params: Estimate(9, 1_000_000 * params["width"], 1000, 32)
+        task.problem = replace(task.problem, estimate=task.estimate, samples=samples)
+        return points(search("auto", task, max_trials=3))
+
+    assert scouts(100) == scouts(0)
+    assert {params["width"] for params in scouts(100_000)} == {8}
+    assert max(params["width"] for params in scouts(100)) > 8
 
 
 def test_spreads_pending_trials():

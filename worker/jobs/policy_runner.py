@@ -49,7 +49,9 @@ class PolicyRunner:
     def _policy(self) -> Policy:
         """Made on first use, since a policy may estimate points as it is made, and `time_runtime` must come first."""
         plan = self.plan
-        problem = Problem(plan.space, plan.maximize, plan.seed, self.estimate, plan.runs_code, glance_for(plan))
+        problem = Problem(
+            plan.space, plan.maximize, plan.seed, self.estimate, plan.runs_code, glance_for(plan), plan.info.samples
+        )
         return policy_for(plan, problem)
 
     def time_runtime(self) -> None:

@@ -36,6 +36,8 @@ class Problem:
     costly_estimates: bool = False
     glance: Glance | None = None
     """The low-fidelity trial that a start up to epoch 0 runs. None where the search offers no glances."""
+    samples: int = 0
+    """The size of the data set, which says how long an epoch is before one has been timed. 0 where it is not known."""
 
     @property
     def sign(self) -> int:

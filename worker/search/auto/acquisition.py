@@ -9,7 +9,7 @@ looks      c x l  the epoch at which the look would end. Below 1, the look is a 
 threshold         the best score so far, plus a margin
 
 cost of the look = setup + (looks - done) * seconds an epoch
-cost of the rest = resuming + (end - looks) * seconds an epoch
+cost of the rest = (resuming + (end - looks) * seconds an epoch) * a weight
 rate             = the highest, over the looks, of the expected improvement of the score at `end` over the threshold,
                    per expected second. `improvement.py` computes it from the surrogate's forecast and these costs
 
@@ -38,25 +38,26 @@ _FIRST_LOOKS = np.array([1, 2, 5])
 """Where a new point's look may end, in units of a thirtieth of its length, but of 1 to 4 epochs."""
 _UNITS_A_TRIAL = 30
 _LONGEST_UNIT = 4
-_LATER_LOOKS = np.array([1.4, 2, 4])
+_LATER_LOOKS = np.array([1.6, 2, 4])
 """Where a paused trial's look may end, in multiples of the epochs that it has had."""
 _NEARLY_THE_END = 1.2
 """A look that comes within this factor of the end goes all the way, which saves a pause."""
 
 # A scout's rate. `benchmarks/replay_start.py` measures these.
-_SCOUT_PRIOR_WEIGHT = 1.5
-_SCOUT_DISTANCE_WEIGHT = 2.5
+_SCOUT_PRIOR_WEIGHT = 1.4
+_SCOUT_DISTANCE_WEIGHT = 2.0
 _SCOUT_FARTHEST = 2
 """A greater distance from the other trials gains a scout nothing."""
-_SCOUT_COST_POWER = 1.8
+_SCOUT_COST_POWER = 2.1
 _SCOUT_CHEAP_QUANTILE = 0.08
 """All points below this quantile of cost count as equally cheap: the very cheapest are alike, and seldom any good."""
 
 # The margin, in standard deviations of the scores. Early on it is wide: later trials will pass a small gain anyway.
-_MARGIN = 0.05
-_EARLY_MARGIN = 0.7
-_EARLY_TRIALS = 10
-"""The early margin falls by a factor of e with every so many trials."""
+_FIRST_MARGIN = 0.65
+_MARGIN_TRIALS = 24
+"""The margin falls by a factor of e with every so many trials."""
+_REST_WEIGHT = 0.5
+"""The training after a look counts for this share of its time, since the trial can be given up at later looks too."""
 
 _HALF_PRICE_TRIALS = 8
 """With so many trials left, using one up is priced at half of a typical full training."""
@@ -87,6 +88,7 @@ class Acquisition:
         self._encoder = encoder
         self._situation = situation
         self._history = history
+        self._samples = problem.samples
         self._glance_cost = (problem.glance or Glance()).cost
         self._prior = Prior(encoder.names)
         self._surrogate = Surrogate(self._prior, history)
@@ -118,15 +120,22 @@ class Acquisition:
 
     def rate_scouts(self, rows: np.ndarray) -> Ratings:
         """Rates points for the first few trials: by the prior, by their distance from the others, and by their cost."""
+        cheap = np.quantile(self._costs.per_epoch(self._encoder.reference), _SCOUT_CHEAP_QUANTILE)
+        shortest_look = np.minimum(self._first_looks(rows)[:, 0], self._encoder.lengths(rows))
+        return Ratings(self.scout_rates(rows, cheap), shortest_look.astype(int), lead=np.zeros(len(rows)))
+
+    def scout_rates(self, rows: np.ndarray, least_cost: float = 0.0) -> np.ndarray:
+        """The rate of each row as a scout, where no epoch counts as cheaper than `least_cost`."""
         prior_mean = self._prior.mean(rows, progress=np.zeros(1))[:, 0]
         distances = np.linalg.norm(rows[:, None, :-SIZES] - self._history.rows[:, :-SIZES], axis=2)
         nearest = distances.min(axis=1, initial=_SCOUT_FARTHEST)
         promise = prior_mean * _SCOUT_PRIOR_WEIGHT + _SCOUT_DISTANCE_WEIGHT * nearest / self._prior.distance_unit
-        cheap = np.quantile(self._costs.per_epoch(self._encoder.reference), _SCOUT_CHEAP_QUANTILE)
-        cost = np.maximum(self._costs.per_epoch(rows), cheap)
-        rate = np.exp(promise) * self.risks.chance_of_success(rows) / cost**_SCOUT_COST_POWER
-        shortest_look = np.minimum(self._first_looks(rows)[:, 0], self._encoder.lengths(rows))
-        return Ratings(rate, shortest_look.astype(int), lead=np.zeros(len(rows)))
+        cost = np.maximum(self._costs.per_epoch(rows), least_cost)
+        return np.asarray(np.exp(promise) * self.risks.chance_of_success(rows) / cost**_SCOUT_COST_POWER)
+
+    def rough_seconds(self, rows: np.ndarray) -> np.ndarray:
+        """About how long an epoch of each row takes on one core, even before any has been timed."""
+        return self._costs.rough_seconds(rows, self._samples)
 
     def _rate(
         self,
@@ -153,8 +162,8 @@ class Acquisition:
         rest_seconds = (end - np.floor(looks)) * epoch_seconds[:, None] + resume_seconds
 
         best_score = self._surrogate.best_score
-        margin = _MARGIN + _EARLY_MARGIN * np.exp(-len(self._history.trials) / _EARLY_TRIALS)
-        rates = improvement_per_second(forecast, best_score + margin, look_seconds, rest_seconds)
+        margin = _FIRST_MARGIN * np.exp(-len(self._history.trials) / _MARGIN_TRIALS)
+        rates = improvement_per_second(forecast, best_score + margin, look_seconds, _REST_WEIGHT * rest_seconds)
         best_look = np.arange(len(rows)), rates.argmax(axis=1)
         lead = (forecast.mean[:, -1] - best_score) / np.sqrt(forecast.variance[:, -1])
         # Where no epoch fits in the time left, a paused trial still has a better chance than a new one.

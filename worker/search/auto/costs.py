@@ -18,6 +18,8 @@ _SHORTEST_SECONDS = 1e-6
 # First guesses at a step's overhead and at one weight's update, in the forward FLOPs that take as long.
 _FLOPS_A_STEP = 6e7
 _FLOPS_A_WEIGHT = 80
+_WORK_A_SECOND = 3e10
+"""About what one core gets through in training, counted over all of a data set's samples."""
 _WORK_POWER = 0.85
 """Time grows more slowly than work, since larger models use the device better."""
 # The ridge penalties. The level is this machine's speed, and is left free. The guess already allows for the sizes.
@@ -51,6 +53,10 @@ class Costs:
         """The predicted seconds an epoch. Until `is_timed`, they are only relative to each other."""
         return np.asarray(np.exp(self._guess(rows) + self._terms(rows) @ self._slopes))
 
+    def rough_seconds(self, rows: np.ndarray, samples: int) -> np.ndarray:
+        """The seconds that an epoch would take on one core, from the sizes of the model and the data set alone."""
+        return samples * self._work(rows) / _WORK_A_SECOND
+
     def _regress(self, rows: np.ndarray, seconds: np.ndarray) -> np.ndarray:
         terms = self._terms(rows)
         penalties = np.concatenate(
@@ -60,10 +66,13 @@ class Costs:
         return np.asarray(np.linalg.solve(terms.T @ terms + np.diag(penalties), terms.T @ residuals))
 
     def _guess(self, rows: np.ndarray) -> np.ndarray:
-        """The log time, up to a constant, from one sample's arithmetic and its share of each step's fixed costs."""
+        """The log time, up to a constant."""
+        return np.asarray(_WORK_POWER * (np.log(self._work(rows)) - self._typical[FLOPS]))
+
+    def _work(self, rows: np.ndarray) -> np.ndarray:
+        """One sample's arithmetic and its share of each step's fixed costs, in FLOPs."""
         sizes = np.exp(rows[:, -SIZES:] + self._typical)
-        work = sizes[:, FLOPS] + (_FLOPS_A_STEP + _FLOPS_A_WEIGHT * sizes[:, WEIGHTS]) / sizes[:, BATCH]
-        return np.asarray(_WORK_POWER * (np.log(work) - self._typical[FLOPS]))
+        return np.asarray(sizes[:, FLOPS] + (_FLOPS_A_STEP + _FLOPS_A_WEIGHT * sizes[:, WEIGHTS]) / sizes[:, BATCH])
 
     def _terms(self, rows: np.ndarray) -> np.ndarray:
         return np.column_stack([np.ones(len(rows)), rows, self._guess(rows)])

@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 from cnntune.spec.base import Params
 from cnntune.worker.search.auto.acquisition import Acquisition, Ratings
-from cnntune.worker.search.auto.candidates import draw_positions
+from cnntune.worker.search.auto.candidates import draw_closer, draw_positions, half_steps
 from cnntune.worker.search.auto.encoding import PointEncoder
 from cnntune.worker.search.auto.history import History
 from cnntune.worker.search.points import Points, seeded
@@ -20,9 +20,11 @@ from cnntune.worker.search.trials import may_start, merit, pause_at, wait_or_fin
 
 _SCOUTS = 3
 """So many trials start before any is resumed. An earlier search's trials count."""
-_RESUME_BONUS = 1.5
+_QUICK_SECONDS = 3
+"""A scout is made smaller while an epoch of it would take one core longer than this."""
+_RESUME_BONUS = 1.7
 """The factor on a paused trial's rate: training on also shows how curves end, which the rate leaves out."""
-_LEADER_BONUS = 4.0
+_LEADER_BONUS = 3.0
 """The factor for the best trial so far. More gives a well-trained model sooner, and explores less."""
 _HOPELESS = -1.3
 """Once no point may start, a trial that is expected to end this many deviations below the best is not resumed."""
@@ -32,8 +34,11 @@ _MOST_PAUSED = 24
 # These bound the time of a decision, most of all where each estimate builds a Keras model.
 _MOST_CHECKED = 40
 """How many of the best candidates are checked for being open."""
-_SHORTLIST = 6
+_SHORTLIST = 12
 """How many open candidates are rated again on their exact sizes."""
+_MOST_SHRINKING_STEPS = 4
+_MOST_SHRINKING_POINTS = 40
+"""How many neighbours of a slow scout are sized in one step."""
 _MOST_EARLIER = 200
 _MOST_EARLIER_IF_COSTLY = 40
 
@@ -104,8 +109,29 @@ class AutoPolicy:
             return None
         ratings = rate_rows(self._encoder.rows(points))
         best = int(ratings.rate.argmax())
-        until = pause_at(self._problem, points[best], int(ratings.until_epoch[best]))
-        return _RatedStart(Start(points[best], until, acquisition.note), float(ratings.rate[best]))
+        point = points[best]
+        if len(history.trials) < _SCOUTS and not self._problem.costly_estimates:
+            point = self._shrunk(point, acquisition)
+            ratings, best = rate_rows(self._encoder.rows([point])), 0
+        until = pause_at(self._problem, point, int(ratings.until_epoch[best]))
+        return _RatedStart(Start(point, until, acquisition.note), float(ratings.rate[best]))
+
+    def _shrunk(self, scout: Params, acquisition: Acquisition) -> Params:
+        """Makes a slow scout quicker, one parameter at a time. Random draws seldom reach a space's cheap corner."""
+        for _ in range(_MOST_SHRINKING_STEPS):
+            [seconds] = acquisition.rough_seconds(self._encoder.rows([scout]))
+            if seconds <= _QUICK_SECONDS:
+                break
+            neighbours = map(self._encoder.point, half_steps(self._encoder.positions([scout])[0]))
+            points = [scout, *filter(self._points.is_open, islice(neighbours, _MOST_SHRINKING_POINTS))]
+            rows = self._encoder.rows(points)
+            is_quicker = acquisition.rough_seconds(rows) < seconds
+            rates = acquisition.scout_rates(rows)
+            best = int(np.where(is_quicker, rates, 0).argmax())
+            if rates[best] <= rates[0]:
+                break
+            scout = points[best]
+        return scout
 
     def _shortlist(
         self, history: History, acquisition: Acquisition, rate_rows: Callable[[np.ndarray], Ratings], random: Random
@@ -115,8 +141,13 @@ class AutoPolicy:
         if not has_feasible_point:
             return []
         generator = np.random.default_rng(random.getrandbits(64))
-        positions = draw_positions(self._encoder, history, generator, for_scouts=len(history.trials) < _SCOUTS)
+        for_scouts = len(history.trials) < _SCOUTS
+        positions = draw_positions(self._encoder, history, generator, for_scouts=for_scouts)
         rates = rate_rows(self._encoder.rough_rows(positions, history.rows)).rate
+        if not for_scouts:
+            closer = draw_closer(positions[np.argsort(-rates, kind="stable")], generator)
+            positions = np.vstack([positions, closer])
+            rates = np.append(rates, rate_rows(self._encoder.rough_rows(closer, history.rows)).rate)
         best_first = positions[np.argsort(-rates, kind="stable")[:_MOST_CHECKED]]
 
         # These steps are lazy, so that only as many points are sized as the shortlist needs.
