@@ -50,7 +50,7 @@ def commands(out, data, fashion, torch_python, peer_gflops):
         "race": ["race", out / "race.jsonl", "--fashion", fashion, "--flowers", flowers, "--plot", out / "race.png"],
         "replay": ["replay", data / "curves"],
         "opening": ["replay_start"],
-        "glances": ["replay_glances", data / "curves"],
+        "fidelities": ["replay_fidelities", data / "curves"],
         "no-spec": ["accuracy", f"{digits}:2", f"{fashion}:10"],
         "training": ["training", flowers, *torch],
         "service": ["training_costs", flowers],

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 
 from cnntune.spec.language.space import point_key
 from cnntune.spec.states import TrialState
-from cnntune.spec.wire.reports import GlanceScore
 from cnntune.worker.search.policy import Finish, Resume, Situation, Start, TrialSnapshot, Wait
 
 
@@ -21,7 +20,6 @@ class Run:
     ending: TrialState = TrialState.COMPLETED
     setup_seconds: float = 0.0
     resume_seconds: float = 0.0
-    glance: GlanceScore | None = None
     inference_ms: float = 0.0
 
 
@@ -111,11 +109,7 @@ class Simulation:
         )
         if start.parent:
             self._inherit(number, start.parent)
-        if start.until_epoch:
-            self._schedule(number, run.setup_seconds)
-        else:
-            assert self.task.problem.glance, "glances where that is not offered"
-            heapq.heappush(self._events, (self.now + run.setup_seconds + run.glance.seconds, number))
+        self._schedule(number, run.setup_seconds)
 
     def _inherit(self, number, parent_number):
         """The child goes on along its own point's curve. What inherited weights are worth is not simulated."""
@@ -145,9 +139,6 @@ class Simulation:
             return
         heapq.heappop(self._events)
         trial, run = self.trials[number - 1], self._runs[number]
-        if not trial.until_epoch:
-            self._move(number, TrialState.RUNNING, state=TrialState.PAUSED, glance=run.glance)
-            return
         done = len(trial.curve) + 1
         state = TrialState.PAUSED if done == trial.until_epoch else TrialState.RUNNING
         if done == len(run.seconds):

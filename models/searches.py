@@ -141,8 +141,7 @@ def _revive(search: LockedSearch) -> None:
     if not search.row.cut_short:
         return
     for trial in search.trials_in(TrialState.STOPPED):
-        had_only_a_glance = not trial.curve and (trial.profile or {}).get("glance")
-        if trial.stopped_by in ("user", "policy") or not (trial.checkpoint_key or had_only_a_glance):
+        if trial.stopped_by in ("user", "policy") or not trial.checkpoint_key:
             continue
         if len(trial.curve) < trial.until_epoch:
             search.move(trial, TrialState.QUEUED)

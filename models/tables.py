@@ -237,7 +237,7 @@ class TrialRow(Base):
     flops: Mapped[int]
     max_epochs: Mapped[int]
     until_epoch: Mapped[int]
-    """The epoch after which it pauses for the policy. 0 asks for a glance."""
+    """The epoch after which it pauses for the policy."""
     note: Mapped[Json]
     """Whatever the policy wants to remember about it."""
     parent: Mapped[int | None]

@@ -28,7 +28,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Start:
-    """Trains a new point. At `until_epoch` the trial is paused, unless that is its full length. 0 is a glance."""
+    """Trains a new point. At `until_epoch` the trial is paused, unless that is its full length."""
 
     params: Params
     until_epoch: int

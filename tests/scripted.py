@@ -9,7 +9,6 @@ fault          crash, hang, error, fatal, diverge, out_of_memory or disk_full; g
 fault_epoch    the epoch in which it strikes (1)
 fault_units    it strikes only in trials with this value of the parameter `units`
 fault_refit    with any value: it strikes only in a refit
-fault_glance   with any value: it strikes only in a glance, which otherwise scores 1
 fault_once     a file: the fault strikes only while that does not exist, and creates it
 fault_while    a file: the fault strikes only while that exists
 slow           discovery, measure or export: it takes `slow_seconds` (3600), and shows life meanwhile
@@ -99,10 +98,8 @@ class ScriptedTrainer:
                     return False
             score = scripted_score(assignment.params, epoch) - 0.01 * (assignment.fold or 0)
             arrays = {"epoch": np.array(epoch), "ballast": np.zeros(int(script.get("state_kb", 0)) << 10, np.uint8)}
-            score = 1.0 if assignment.glance else score
             metrics = {"val_accuracy": score, "val_average_precision": score, "val_loss": 1 - score}
             profile = Profile(samples_per_second=1000.0, inference_ms=assignment.params.get("units", 1) / 100)
-            profile = profile.model_copy(update={"glance": assignment.profile and assignment.profile.glance})
             if not monitor.on_epoch(EpochReport(epoch, seconds, metrics, profile, arrays.copy, arrays.copy)):
                 return epoch == last
         return True
@@ -161,8 +158,6 @@ class ScriptedTrainer:
         if "fault_units" in script and assignment.params["units"] != int(script["fault_units"]):
             return
         if "fault_refit" in script and not assignment.refit:
-            return
-        if "fault_glance" in script and not assignment.glance:
             return
         if "fault_while" in script and not Path(script["fault_while"]).exists():
             return

@@ -28,6 +28,7 @@ from cnntune.models.database import SCHEMA_REVISION, Database
 from cnntune.models.queries import changed_trials
 from cnntune.models.recovery import JobFailure
 from cnntune.models.tables import Base, WorkerRow
+from cnntune.spec.decisions import Resume
 from cnntune.spec.states import ImportState, StopReason, TrialState
 from cnntune.spec.wire.payloads import Extension
 from tests.counting import round_trips
@@ -191,15 +192,13 @@ def test_a_stopped_trial_says_who_stopped_it(world):
     assert world.trial(by_budget).stopped_by is None
 
 
-def test_extending_revives_a_trial_that_had_only_a_glance(world):
-    world.submit(target=0.9)
-    glancing = world.start(until=0)
-    attempts.report(world.database, glancing, Report(profile={"glance": {"score": 0.5, "seconds": 1}}))
-    attempts.finish(world.database, glancing)
-    world.train(0.95)
-    assert world.trial(glancing.number).state == "stopped"
-    searches.extend(world.database, "s", Extension(max_trials=9), POOL)
-    assert world.resume(glancing.number, 0)
+def test_a_stored_trial_that_had_only_a_glance_goes_on_to_its_first_epoch(world):
+    world.submit()
+    glanced = world.start(until=0)
+    attempts.report(world.database, glanced, Report(profile={"glance": {"score": 0.5, "seconds": 1}}))
+    attempts.finish(world.database, glanced)
+    assert world.claim(attempts.resume, Resume(glanced.number, 0), 0, ())
+    assert world.trial(glanced.number).until_epoch == 1
 
 
 def test_a_trial_that_cannot_be_resumed_gets_its_full_length_and_never_gives_way(world):

@@ -12,7 +12,6 @@ from cnntune.runtime.weights import fetch
 from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError
 from cnntune.spec.footprint import Footprint, ModelSize, Pace
-from cnntune.spec.glances import Glance
 from cnntune.spec.language.space import Space
 from cnntune.spec.plan import SearchPlan
 from cnntune.spec.sections.deploy import Deploy
@@ -60,8 +59,6 @@ class Assignment:
     """Whether the validation samples are trained on too. Their scores then mean nothing."""
     curve: Sequence[float] = ()
     """Scores for the first epochs, which plateaus and early stopping go by in place of this model's own."""
-    glance: Glance | None = None
-    """How much of the data a glance reads. The plan already has the sample shape that results."""
     inherited_epochs: int = 0
     """How many epochs the trial took over from a parent. The checkpoint after them holds the parent's learning rate."""
     handover: Path | None = None

@@ -21,9 +21,7 @@ class Epoch(Payload):
 
 
 class GlanceScore(Payload):
-    """The result of a glance: one epoch on fewer samples or smaller pictures. It steers `auto`, and is never a trial's
-    score.
-    """
+    """The result of a glance: a throwaway epoch on less data, as version 0.2.0 took. It is never a trial's score."""
 
     score: float
     """The objective after the glance."""
@@ -65,7 +63,7 @@ class Profile(Payload):
     warnings: tuple[str, ...] = ()
     """What looks wrong with the user's model, in sentences."""
     glance: GlanceScore | None = None
-    """The result of its glance, if it had one."""
+    """The result of its glance. Only trials that version 0.2.0 ran can have one."""
 
 
 class ClassReport(Payload):

@@ -4,10 +4,8 @@ import math
 from dataclasses import dataclass
 
 from benchmarks.replay_clock import Run, Simulation
-from cnntune.spec.glances import Glance
 from cnntune.spec.language.space import Choice, Range, Space
 from cnntune.spec.states import TrialState
-from cnntune.spec.wire.reports import GlanceScore
 from cnntune.worker.search.policy import Estimate, Problem
 from cnntune.worker.search.registry import make_policy
 
@@ -34,7 +32,6 @@ class Task:
     seed: int = 0
     maximize: bool = True
     resumable: bool = True
-    glance: Glance | None = None
     length: object = lambda params: 9
     feasible: object = lambda params: True
     ending: object = lambda params: (TrialState.COMPLETED, None)
@@ -43,9 +40,7 @@ class Task:
     seconds: object = lambda params: 0.2 + params.get("width", 64) / 64
 
     def __post_init__(self):
-        self.problem = Problem(
-            Space(parameters=self.parameters), self.maximize, self.seed, self.estimate, glance=self.glance
-        )
+        self.problem = Problem(Space(parameters=self.parameters), self.maximize, self.seed, self.estimate)
 
     def estimate(self, params):
         if not self.feasible(params):
@@ -62,10 +57,7 @@ class Task:
         epoch_seconds = [seconds] * epochs
         if state.broken:
             epoch_seconds.append(seconds)
-        glance = None
-        if self.glance:
-            glance = GlanceScore(score=self.score(params, self.glance.fidelity), seconds=self.glance.cost * seconds)
-        return Run(curve, epoch_seconds, state, setup_seconds=0.5, resume_seconds=0.05, glance=glance)
+        return Run(curve, epoch_seconds, state, setup_seconds=0.5, resume_seconds=0.05)
 
 
 def search(algorithm, task=None, **settings):

@@ -2,7 +2,6 @@ import subprocess
 import sys
 import zipfile
 from collections import Counter
-from dataclasses import replace
 
 import h5py
 import keras
@@ -11,9 +10,7 @@ import pytest
 
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.spec.errors import InputError
-from cnntune.spec.glances import Glance
 from cnntune.worker.training.data import feed
-from cnntune.worker.training.data.partition import Partition
 from cnntune.worker.training.trainer import KerasTrainer
 from tests.training.trials import EVERYTHING, NOISY, SMALL_CNN, assign, split_arrays, train
 
@@ -142,14 +139,3 @@ def test_a_users_model_trains_resumes_and_exports(trainer, trainer_machine, ten_
     with zipfile.ZipFile(tmp_path / "best.keras") as archive, h5py.File(archive.open("model.weights.h5")) as weights:
         weights.visit(names.append)
     assert not any("optimizer" in name for name in names)
-
-
-def test_a_glance_reads_shrunk_samples_of_each_side_with_their_own_labels(ten_digits):
-    assignment = assign(ten_digits)
-    data, split = Partition.of(replace(assignment, glance=Glance(0.25, 2))).open()
-    assert (len(split.train), len(split.validation), len(split.test), data.info.shape) == (70, 80, 0, (4, 4, 1))
-    for side in ("train", "validation"):
-        x, y = split_arrays(ten_digits, side)
-        shrunk = np.rint(x.reshape(-1, 4, 2, 4, 2).mean((2, 4))).astype(np.uint8)
-        own = {(picture.tobytes(), label) for picture, label in zip(shrunk, y, strict=True)}
-        assert {(data.x[row].tobytes(), data.y[row]) for row in getattr(split, side)} <= own

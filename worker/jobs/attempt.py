@@ -17,7 +17,6 @@ from cnntune.worker.jobs import checkpoints, fits
 from cnntune.worker.jobs.checkpoints import UnreadableCheckpointError
 from cnntune.worker.jobs.context import JobContext
 from cnntune.worker.jobs.failures import StoreFailedError, describe, is_about_one_trial
-from cnntune.worker.jobs.glancing import take_glance
 from cnntune.worker.jobs.parents import take_over_from_parent
 from cnntune.worker.jobs.patience import patiently
 from cnntune.worker.jobs.recorder import Recorder
@@ -41,7 +40,8 @@ def run_attempt(
     """
     # What was printed before belongs in no log of this trial.
     take_output(sys.stderr.fileno())
-    log.info("Attempt %d: %s, on %s.", claim.attempt, _describe_work(trial), context.trainer.device)
+    epochs = f"epochs {len(trial.curve) + 1} to {trial.until_epoch}"
+    log.info("Attempt %d: %s, on %s.", claim.attempt, epochs, context.trainer.device)
     try:
         # The data comes first: to a worker with the wrong store, every checkpoint would look lost.
         context.data(search)
@@ -59,20 +59,12 @@ def run_attempt(
     patiently(lambda: attempts.finish(context.database, claim, end, cause, output))
 
 
-def _describe_work(trial: TrialRow) -> str:
-    if trial.until_epoch == 0:
-        return "a glance"
-    return f"epochs {len(trial.curve) + 1} to {trial.until_epoch}"
-
-
 def _train(
     context: JobContext, recorder: Recorder, trial: TrialRow, assignment: Assignment, state: Arrays | None
 ) -> tuple[TrialState | None, str | None]:
     """Returns the trial's end state and its error. The state is None where the trial has only been interrupted."""
     try:
         with recorder:
-            if trial.until_epoch == 0 and take_glance(context.trainer, assignment, recorder):
-                return None, None
             completed = fits.train(context.trainer, assignment, state, recorder, resumable=trial.resumable)
     except DivergedError as error:
         return TrialState.DIVERGED, str(error)

@@ -10,12 +10,10 @@ from cnntune.models.tables import SearchRow, TrialRow
 from cnntune.spec.base import Params
 from cnntune.spec.errors import InputError
 from cnntune.spec.footprint import FASTEST_PACE
-from cnntune.spec.glances import glance_for
 from cnntune.spec.language.space import point_key
 from cnntune.spec.network.receptive_field import receptive_share
 from cnntune.spec.network.survey import survey
 from cnntune.spec.states import TrialState
-from cnntune.spec.wire.reports import GlanceScore
 from cnntune.worker.contract import CodeError
 from cnntune.worker.jobs.context import JobContext
 from cnntune.worker.search.policy import Decision, Estimate, Policy, Problem, Resume, Situation, Start, TrialSnapshot
@@ -49,9 +47,7 @@ class PolicyRunner:
     def _policy(self) -> Policy:
         """Made on first use, since a policy may estimate points as it is made, and `time_runtime` must come first."""
         plan = self.plan
-        problem = Problem(
-            plan.space, plan.maximize, plan.seed, self.estimate, plan.runs_code, glance_for(plan), plan.info.samples
-        )
+        problem = Problem(plan.space, plan.maximize, plan.seed, self.estimate, plan.runs_code, plan.info.samples)
         return policy_for(plan, problem)
 
     def time_runtime(self) -> None:
@@ -149,9 +145,6 @@ class PolicyRunner:
 
 def _snapshot(trial: TrialRow, params: Params) -> TrialSnapshot:
     profile = trial.profile or {}
-    glance = None
-    if profile.get("glance"):
-        glance = GlanceScore.model_validate(profile["glance"])
     return TrialSnapshot(
         number=trial.number,
         params=params,
@@ -163,5 +156,4 @@ def _snapshot(trial: TrialRow, params: Params) -> TrialSnapshot:
         note=trial.note,
         inference_ms=profile.get("inference_ms") or 0.0,
         mixed_precision=profile.get("mixed_precision", False),
-        glance=glance,
     )

@@ -144,11 +144,6 @@ class Recorder:
         wanted = self._order is Order.CONTINUE and not self._link.stop_requested and time.monotonic() < self._time_up_at
         return wanted and report.epoch < self._until_epoch
 
-    def on_profile(self, profile: Profile) -> None:
-        """Records a profile that comes with no epoch, as a glance's does."""
-        with self._changed:
-            self._unwritten.profile = profile
-
     def _keeps_up(self) -> bool:
         """Whether training may go on without waiting for the writer."""
         if not self._unsaved_since or self._order in (Order.STOP, Order.REFUSED):

@@ -13,10 +13,8 @@ from cnntune.spec.base import Params
 from cnntune.spec.decisions import Estimate as Estimate
 from cnntune.spec.decisions import Resume as Resume
 from cnntune.spec.decisions import Start as Start
-from cnntune.spec.glances import Glance
 from cnntune.spec.language.space import Space
 from cnntune.spec.states import StopReason, TrialState
-from cnntune.spec.wire.reports import GlanceScore
 
 Json = dict[str, Any]
 
@@ -34,8 +32,6 @@ class Problem:
     Cached. A new point costs about 0.3 ms, or a Keras build of 50 ms or more where `costly_estimates` is set.
     """
     costly_estimates: bool = False
-    glance: Glance | None = None
-    """The low-fidelity trial that a start up to epoch 0 runs. None where the search offers no glances."""
     samples: int = 0
     """The size of the data set, which says how long an epoch is before one has been timed. 0 where it is not known."""
 
@@ -65,7 +61,6 @@ class TrialSnapshot:
     inference_ms: float = 0.0
     """The time to predict one sample. 0 where that has not been measured."""
     mixed_precision: bool = False
-    glance: GlanceScore | None = None
 
 
 @dataclass(frozen=True)

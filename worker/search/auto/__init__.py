@@ -1,6 +1,6 @@
 """`auto`: multi-fidelity Bayesian optimisation, which trains whatever has the highest expected improvement per second.
 
-A trial's *fidelity* is how long it has trained: a glance at the lowest, then some epochs, up to its full length. Trials
+A trial's *fidelity* is how long it has trained: one epoch at the lowest, and its full length at the highest. Trials
 train in *looks*, runs of a few epochs after which they pause and compete again, as in freeze-thaw optimisation
 (Swersky et al., 2014). So each decision weighs all paused trials against about a hundred new points:
 

@@ -5,7 +5,7 @@ A candidate is a new point or a paused trial. Scores are on the surrogate's warp
 c  candidates        l  the lengths of the next look that are weighed for each
 done       c      the epochs that it has had
 end        c      the last epoch that it can reach: its full length, or less if the time runs out
-looks      c x l  the epoch at which the look would end. Below 1, the look is a glance
+looks      c x l  the epoch at which the look would end
 threshold         the best score so far, plus a margin
 
 cost of the look = setup + (looks - done) * seconds an epoch
@@ -21,7 +21,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cnntune.spec.glances import Glance
 from cnntune.worker.search.auto.costs import Costs
 from cnntune.worker.search.auto.encoding import SIZES, PointEncoder
 from cnntune.worker.search.auto.gaussian_process import UNOBSERVED
@@ -76,7 +75,7 @@ class Ratings:
     rate: np.ndarray
     """The acquisition value. More is better."""
     until_epoch: np.ndarray
-    """Where its next look should end. 0 is a glance."""
+    """Where its next look should end."""
     lead: np.ndarray
     """By how many standard deviations it is expected to end above the best score."""
 
@@ -89,10 +88,9 @@ class Acquisition:
         self._situation = situation
         self._history = history
         self._samples = problem.samples
-        self._glance_cost = (problem.glance or Glance()).cost
         self._prior = Prior(encoder.names)
         self._surrogate = Surrogate(self._prior, history)
-        self._costs = Costs(history.trials, history.rows, encoder.typical, self._glance_cost)
+        self._costs = Costs(history.trials, history.rows, encoder.typical)
         self.risks = Risks(history.trials, history.rows, relevance=1 / self._prior.length_scales)
         self.note = self._surrogate.note
         """To be stored with the chosen trial, so that the next decision's fit goes on from this one's."""
@@ -152,14 +150,12 @@ class Acquisition:
         reachable = np.minimum(lengths, done + self._epochs_in_time(is_new, epoch_seconds))
         end = np.maximum(reachable, done + 1)[:, None]
         looks = np.where(_NEARLY_THE_END * looks >= end, end, looks)
-        fidelities = progress(np.hstack([looks, end]), lengths[:, None], self._history.lowest_fidelity)
+        fidelities = progress(np.hstack([looks, end]), lengths[:, None])
         forecast = self._surrogate.process.forecast(rows, observed_as, fidelities)
 
-        # A glance has a cost of its own, and saves none of the epochs after it.
-        look_epochs = np.where(looks < 1, self._glance_cost, looks - done[:, None])
-        look_seconds = setup_seconds + look_epochs * epoch_seconds[:, None]
+        look_seconds = setup_seconds + (looks - done[:, None]) * epoch_seconds[:, None]
         resume_seconds = np.where(looks < end, self._costs.resume_seconds, 0)
-        rest_seconds = (end - np.floor(looks)) * epoch_seconds[:, None] + resume_seconds
+        rest_seconds = (end - looks) * epoch_seconds[:, None] + resume_seconds
 
         best_score = self._surrogate.best_score
         margin = _FIRST_MARGIN * np.exp(-len(self._history.trials) / _MARGIN_TRIALS)
@@ -184,10 +180,7 @@ class Acquisition:
         if not self._encoder.resumable:
             return lengths[:, None]
         unit = np.clip(lengths / _UNITS_A_TRIAL, 1, _LONGEST_UNIT)
-        looks: np.ndarray = np.ceil(unit[:, None] * _FIRST_LOOKS)
-        if self._history.lowest_fidelity < 1:
-            return np.insert(looks, 0, self._history.lowest_fidelity, axis=1)
-        return looks
+        return np.asarray(np.ceil(unit[:, None] * _FIRST_LOOKS))
 
     def _price_of_a_trial(self) -> float:
         """Seconds that stand for using up one of the trials left: the fewer there are, the dearer."""

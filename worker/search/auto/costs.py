@@ -34,17 +34,15 @@ _RESUME_SHARE = 0.15
 class Costs:
     """The seconds that it takes to start a trial, to resume one, and to train any point for an epoch."""
 
-    def __init__(
-        self, trials: Sequence[TrialSnapshot], rows: np.ndarray, typical: np.ndarray, glance_cost: float
-    ) -> None:
+    def __init__(self, trials: Sequence[TrialSnapshot], rows: np.ndarray, typical: np.ndarray) -> None:
         self._typical = typical
-        seconds = np.array([_seconds_an_epoch(trial, glance_cost) for trial in trials])
+        seconds = np.array([_seconds_an_epoch(trial) for trial in trials])
         self.measured = np.maximum(seconds, _SHORTEST_SECONDS)
-        """Each trial's seconds an epoch. NaN until it has had an epoch or a glance."""
+        """Each trial's seconds an epoch. NaN until it has had an epoch."""
         timed = ~np.isnan(self.measured)
         self.is_timed = bool(timed.any())
         self._slopes = self._regress(rows[timed], self.measured[timed])
-        setups = [trial.setup_seconds for trial in trials if trial.curve or trial.glance]
+        setups = [trial.setup_seconds for trial in trials if trial.curve]
         # The lower median, since a worker's first trial also pays for warming up.
         self.start_seconds = median_low(setups or [_UNMEASURED_START_SECONDS])
         self.resume_seconds = _RESUME_SHARE * self.start_seconds
@@ -78,9 +76,7 @@ class Costs:
         return np.column_stack([np.ones(len(rows)), rows, self._guess(rows)])
 
 
-def _seconds_an_epoch(trial: TrialSnapshot, glance_cost: float) -> float:
+def _seconds_an_epoch(trial: TrialSnapshot) -> float:
     if trial.curve:
         return trial.seconds / len(trial.curve)
-    if trial.glance:
-        return trial.glance.seconds / glance_cost
     return np.nan

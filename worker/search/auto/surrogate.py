@@ -54,8 +54,8 @@ class Surrogate:
         """Observes each pending trial at its forecast ("kriging believer"), which sends other workers elsewhere."""
         history, pending = self._history, self._history.pending
         observed_as = len(history.paused) + np.arange(len(pending))
-        until = np.array([max(history.trials[index].until_epoch, history.lowest_fidelity) for index in pending], float)
-        fidelities = progress(until, history.lengths[pending], history.lowest_fidelity)
+        until = np.array([max(history.trials[index].until_epoch, 1) for index in pending], float)
+        fidelities = progress(until, history.lengths[pending])
         expected = self.process.forecast(history.rows[pending], observed_as, fidelities[:, None]).mean[:, 0]
         observations = Observations(
             data.observations.rows,

@@ -36,11 +36,10 @@ _LEAST_DEVIATION = 0.3
 """Keeps nearly equal scores from being blown up when they are standardised."""
 
 
-def progress(epoch: np.ndarray, length: np.ndarray, lowest_fidelity: float) -> np.ndarray:
-    """Maps epochs to 0 at the lowest fidelity and 1 at full length. Early ones lie far apart, as their scores do."""
+def progress(epoch: np.ndarray, length: np.ndarray) -> np.ndarray:
+    """Maps epochs to 0 at the first and 1 at full length. Early ones lie far apart, as their scores do."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        start = lowest_fidelity**-_PROGRESS_POWER
-        share = (start - epoch**-_PROGRESS_POWER) / (start - length**-_PROGRESS_POWER)
+        share = (1 - epoch**-_PROGRESS_POWER) / (1 - length**-_PROGRESS_POWER)
         return np.where(epoch >= length, 1.0, share)
 
 
@@ -63,13 +62,13 @@ def gather(history: History, needed: list[int]) -> SurrogateData:
         is_needed = place < len(needed)
         if not is_needed and len(found) >= _MOST_OBSERVATIONS:
             break
-        observed = _glance_merits(history, index) + _curve_merits(history, index)
+        observed = _curve_merits(history, index)
         if observed or is_needed:
             found += [(len(chosen), epoch, merit) for epoch, merit in observed]
             chosen.append(index)
     trial, epochs, merits = np.array(found).reshape(-1, 3).T
     trial = trial.astype(int)
-    fidelities = progress(epochs, history.lengths[chosen][trial], history.lowest_fidelity)
+    fidelities = progress(epochs, history.lengths[chosen][trial])
     return SurrogateData(chosen, Observations(history.rows[chosen], trial, fidelities), _warp(merits))
 
 
@@ -81,14 +80,6 @@ def _by_interest(merits: np.ndarray) -> list[int]:
     in_turn = np.column_stack([best_first, indices[::-1], evenly_spread])
     order: list[int] = in_turn[:_MOST_OBSERVATIONS].ravel().tolist()
     return order
-
-
-def _glance_merits(history: History, index: int) -> list[tuple[float, float]]:
-    """The epoch that a trial's glance stands for, and its merit, if it had one and the search still offers them."""
-    glance = history.trials[index].glance
-    if glance and history.lowest_fidelity < 1:
-        return [(history.lowest_fidelity, history.sign * glance.score)]
-    return []
 
 
 def _curve_merits(history: History, index: int) -> list[tuple[float, float]]:

@@ -2,20 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cnntune.dataset.packed.folds import draw_folds, with_fold
 from cnntune.dataset.packed.reader import PackedSet
 from cnntune.dataset.packed.splits import Split
-from cnntune.spec.glances import Glance
 from cnntune.spec.sections.dataset import Statistics
 from cnntune.worker.contract import Assignment
-
-_FEWEST_VALIDATION_SAMPLES = 2000
-"""A glance keeps at least this many, where there are so many. Fewer would be quicker, and their scores noisier."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +30,6 @@ class Partition:
     folds: int | Literal["own"] | None = None
     fold: int | None = None
     refit: bool = False
-    glance: Glance | None = None
 
     @classmethod
     def of(cls, assignment: Assignment) -> Self:
@@ -50,7 +44,6 @@ class Partition:
             folds=dataset.folds,
             fold=assignment.fold,
             refit=assignment.refit,
-            glance=assignment.glance,
         )
 
     def open(self) -> tuple[PackedSet, Split]:
@@ -59,40 +52,8 @@ class Partition:
         if self.statistics:
             data.info = data.info.with_statistics(self.statistics)
         split = data.split(self.validation, self.test, self.seed)
-        if self.glance:
-            return _glanced(data, split, self.glance)
         if self.refit:
             return data, split._replace(train=np.union1d(split.train, split.validation))
         if self.folds and self.fold is not None:
             return data, with_fold(split, draw_folds(self.folder, split, self.folds, self.seed)[self.fold])
         return data, split
-
-
-def _glanced(data: PackedSet, split: Split, glance: Glance) -> tuple[PackedSet, Split]:
-    """A few of the samples, the same for every trial, shrunk and held in memory. The test side is empty."""
-    random = np.random.default_rng(0)
-
-    def draw(rows: NDArray[Any], fewest: int) -> NDArray[Any]:
-        count = max(round(glance.share * len(rows)), fewest)
-        return np.sort(random.permutation(rows)[:count])
-
-    train = draw(split.train, fewest=1)
-    validation = draw(split.validation, fewest=_FEWEST_VALIDATION_SAMPLES)
-    rows = np.concatenate([train, validation])
-    if glance.shrink == 1:
-        data.x = data.gather(rows)
-    else:
-        data.x = np.stack([_shrunk(data.gather([row])[0], glance.shrink) for row in rows])
-    data.y = data.y[rows]
-    data.info = data.info.model_copy(update={"shape": data.x.shape[1:], "samples": len(rows)})
-    return data, Split(np.arange(len(train)), np.arange(len(train), len(rows)), np.arange(0))
-
-
-def _shrunk(picture: NDArray[Any], factor: int) -> NDArray[Any]:
-    """The picture with each square of `factor` x `factor` pixels replaced by its mean."""
-    height, width = (side // factor * factor for side in picture.shape[:2])
-    lines = sum(picture[line:height:factor].astype(np.float32) for line in range(factor))
-    mean = sum(np.asarray(lines)[:, column:width:factor] for column in range(factor)) / factor**2
-    if np.issubdtype(picture.dtype, np.integer):
-        mean = np.rint(mean)
-    return np.asarray(mean).astype(picture.dtype)
