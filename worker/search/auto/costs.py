@@ -53,7 +53,7 @@ class Costs:
 
     def rough_seconds(self, rows: np.ndarray, samples: int) -> np.ndarray:
         """The seconds that an epoch would take on one core, from the sizes of the model and the data set alone."""
-        return samples * self._work(rows) / _WORK_A_SECOND
+        return np.asarray(samples * self._work(rows) / _WORK_A_SECOND)
 
     def _regress(self, rows: np.ndarray, seconds: np.ndarray) -> np.ndarray:
         terms = self._terms(rows)
