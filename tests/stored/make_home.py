@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import cnntune
 from tests.servers import eventually
@@ -16,6 +17,29 @@ LAYERS = [
     {"type": "BatchNormalization"},
     {"type": "Dropout", "rate": 0.1},
 ]
+
+
+def write_photos(folder):
+    """Small files, which a packed set keeps as they are, and a large one, which it reduces."""
+    random = np.random.default_rng(0)
+    for number in range(30):
+        name, colour = (("red", (200, 40, 40)), ("blue", (40, 40, 200)))[number % 2]
+        blotches = Image.fromarray((colour + random.integers(-40, 40, (5, 5, 3))).astype(np.uint8))
+        (folder / name).mkdir(exist_ok=True)
+        if number:
+            blotches.resize((70 + number, 70)).save(folder / name / f"{number}.jpg", quality=40)
+        else:
+            blotches.resize((300, 300), Image.Resampling.NEAREST).save(folder / name / "large.bmp")
+
+
+def search_photos(client):
+    with tempfile.TemporaryDirectory() as folder:
+        write_photos(Path(folder))
+        client.upload_dataset(folder, name="photos")
+    layers = [{"type": "AveragePooling2D", "pool_size": 16}, {"type": "Flatten"}]
+    rates = {"epochs": 10, "batch_size": 4, "optimizer": {"learning_rate": {"values": [1e-2, 2e-2]}}}
+    spec = {"dataset": "photos", "model": {"layers": layers}, "training": rates}
+    return client.submit({**spec, "name": "photos", "search": {"seed": 0, "max_trials": 1}}).wait()
 
 
 def fill(home):
@@ -32,7 +56,7 @@ def fill(home):
         eventually(lambda: paused.status().best)
         paused.pause()
         assert paused.wait().state == "paused"
-        return [finished.record(), paused.record()]
+        return [finished.record(), paused.record(), search_photos(client).record()]
 
 
 def anonymous(entry):

@@ -23,12 +23,16 @@ def holds(now, then):
 @pytest.mark.parametrize("archive", HOMES, ids=lambda path: path.name)
 def test_a_stored_home_opens_and_trains_on(archive, tmp_path):
     shutil.unpack_archive(archive, tmp_path)
-    finished, paused = json.loads((tmp_path / "searches.json").read_text())
+    finished, paused, *on_photos = json.loads((tmp_path / "searches.json").read_text())
     with Client.local(tmp_path, workers=1, progress=False) as client:
         assert client.dataset("shades").samples == 90
-        for record in (finished, paused):
+        for record in (finished, paused, *on_photos):
             assert holds(client.search(record["id"]).record(), record)
         assert client.search(finished["id"]).download_model(tmp_path / "best.keras").stat().st_size > 1000
+        for record in on_photos:
+            search = client.search(record["id"])
+            search.extend(max_trials=2)
+            assert [trial.score for trial in search.wait(200).trials()] == [1, 1]
         search = client.search(paused["id"])
         search.resume()
         [trial] = search.wait(200).record()["trials"]
