@@ -55,10 +55,10 @@ class SimulatedPhotos:
         samples = self.plan.info.samples * (0.7 * (model.head.share if model else 1) + 0.2)
         if model is None:
             return Run(curve, [samples * self.plan.blueprint(params).flops / 1.2e10 / self.speed] * epochs)
-        tuned = sum(0.002 + each.tuned.size.flops / 1.5e10 for each in model.backbones if each.fine_tune)
+        tuned = sum(0.002 + each.tuned.size.flops / 2e10 for each in model.backbones if each.fine_tune)
         passes = len(model.head.averaged_mirrors)
         seconds = [(0.75 + 0.05 * passes) * samples * tuned / self.speed] * epochs
-        seconds[0] += self._wait_for_features(model, samples) + (1 + 10 * bool(tuned)) / self.speed
+        seconds[0] += self._wait_for_features(model, samples) + (1 + 7 * bool(tuned)) / self.speed
         milliseconds = 1000 * passes * sum(map(self._frozen_seconds, model.backbones)) if model.is_solved else 0.0
         return Run(curve, seconds, inference_ms=milliseconds)
 

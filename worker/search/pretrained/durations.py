@@ -23,13 +23,13 @@ _OVERHEAD_SECONDS = 5e-4
 _LOADING_SECONDS_A_WEIGHT = 6e-8
 
 # Training by gradient descent.
-_TRAINING_FLOPS_A_SECOND = 1.45e10
+_TRAINING_FLOPS_A_SECOND = 1.9e10
 """In forward FLOPs: TensorFlow's step, with its gradients."""
 _UPDATE_SECONDS_A_WEIGHT = 2e-8
 """Of each step, whatever the batch."""
 _FORWARD_SHARE = 0.27
 """The forward pass's share of a training step's time."""
-_TRACING_SECONDS = 5.0
+_TRACING_SECONDS = 3.5
 _AUTO_BATCH = 32
 """Stands for a batch size that the trainer chooses."""
 
