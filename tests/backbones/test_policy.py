@@ -41,8 +41,8 @@ def test_a_scout_gives_the_first_score_and_the_first_model_follows_it():
     scouts = list(takewhile(lambda trial: trial.note.get("scout"), trials))
     assert len(scouts) == 2
     assert scouts[0].seconds < trials[2].seconds / 2
-    # Too few trials are left for a scout here, and the first model is the same.
-    assert World(minutes=1).search(max_trials=3).trials[0].params == trials[2].params
+    # Enough trials are left here to share features, but too few for a scout. The first model is the same.
+    assert World(minutes=1).search(max_trials=5).trials[0].params == trials[2].params
 
 
 def test_the_data_decides_on_zoom():

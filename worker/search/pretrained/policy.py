@@ -142,7 +142,8 @@ class PretrainedPolicy:
         """How many workers would compute new features together: all but those that are busy with gradient descent."""
         if not self._may_share_features(situation):
             return 1
-        busy = sum(trial.state.pending for trial in situation.trials)
+        # A scout's worker is about to be free.
+        busy = sum(trial.state.pending and _SCOUT not in trial.note for trial in situation.trials)
         solving = sum(each.is_solved for each in pending)
         return max(situation.workers - (busy - solving), 1)
 
