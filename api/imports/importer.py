@@ -119,8 +119,11 @@ class Importer:
                 # The sibling may be deleted meanwhile, or the store unable to copy. An import needs neither.
                 with suppress(OSError):
                     resizing.share_files(self._store, sibling, info, key, folder)
-                    self._keep(dataset, info.model_dump(mode="json"), key)
-                    return True
+                    # A row gives up its packed set before the files go, so if it still has it, none was missing.
+                    if sibling.pack_key in {each.pack_key for each in datasets.siblings(self._database, dataset)}:
+                        self._keep(dataset, info.model_dump(mode="json"), key)
+                        return True
+                    self._store.delete(key)
         return False
 
     def _pack(self, dataset: DatasetRow, folder: Path) -> dict[str, Any]:

@@ -98,6 +98,15 @@ def warn_of_own_split(
             context.warnings.append(f"The data's own split has no training samples of: {some(missing)}.")
 
 
+def warn_of_matching_by_name(context: ImportContext, earlier_digests: Array, digests: Array) -> None:
+    """Warns where names are all that keeps an earlier search's samples on their sides."""
+    if not np.isin(digests, earlier_digests).any():
+        context.warnings.append(
+            "No sample has the same content as in the earlier search, as happens with another image_size, color or "
+            "fit. They were recognised by name alone, so any that was moved or renamed may have changed sides."
+        )
+
+
 def warn_of_duplicates(context: ImportContext, first: Array, y: Array, sources: list[str]) -> None:
     """Warns of exact copies, and of copies with different labels. `first` is the index of each sample's first copy."""
     repeats = int((first != np.arange(len(first))).sum())

@@ -53,6 +53,7 @@ def finish(context: ImportContext, listing: Listing, packed: Packed, sibling: Pa
             earlier = Handover.read(Path(context.options.sides_from))
             places = earlier_places(earlier, digests, sources)
             arrangement.sides = continued_sides(earlier, places, arrangement, strata)
+            cautions.warn_of_matching_by_name(context, earlier.digests, digests)
             listing.split_origin = f"the earlier search, with {counted(int((places < 0).sum()), 'new sample')}"
     arrangement.sides[dropped] = LEFT_OUT
     arrangement.save(folder, strata)

@@ -55,6 +55,16 @@ def test_classes_go_by_name_and_one_class_is_enough(cnntune, tmp_path):
     assert evaluated(cnntune, model, tmp_path / "other.npz", "--set", "labels={0: dark, 1: light}")["score"] == 5 / 9
 
 
+def test_arrays_are_not_called_unseen_by_a_model_that_had_image_files(cnntune, tmp_path):
+    model = deliver(brightness_model(), PICTURES.model_copy(update={"keeps_files": True}), tmp_path / "best.keras")
+    SampleRecord(*np.zeros((4, 1), np.uint64)).add_to(model)
+    np.savez(tmp_path / "set.npz", x=np.linspace(0.6, 1, 9 * 64).reshape(9, 8, 8), y=np.array(["light"] * 9))
+    report = evaluated(cnntune, model, tmp_path / "set.npz")
+    assert report["unseen"] is None
+    [warning] = (each for each in report["warnings"] if "not known" in each)
+    assert "image files" in warning
+
+
 def test_two_models_are_compared_in_pairs(cnntune, photos, tmp_path):
     plain = deliver(brightness_model(), PICTURES, tmp_path / "plain.keras")
     stern = deliver(brightness_model(), PICTURES, tmp_path / "stern.keras", thresholds={"light": 0.71})

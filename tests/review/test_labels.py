@@ -12,6 +12,7 @@ from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.text.document import read_document
 from cnntune.spec.wire.corrections import Correction, merged
+from tests.dataset.files import place, scenery
 
 
 def photo(path, seed):
@@ -121,6 +122,32 @@ def test_old_samples_keep_their_sides_whatever_has_happened_to_their_files(tmp_p
     assert np.bincount([side for path, side in after.items() if path.startswith("c")]).tolist() == [35, 10, 5]
     fresh = sides_by_path(packed(root))
     assert any(fresh[path] != side for path, side in before.items() if path != moved)
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "is_recognised"),
+    [
+        ({}, {"image_size": 32}, True),
+        ({"image_size": 64}, {}, True),
+        ({"image_size": 64}, {"image_size": 96}, False),
+        ({}, {"fit": "crop"}, False),
+    ],
+)
+def test_a_moved_photo_keeps_its_side_or_the_user_is_warned(then, now, is_recognised, tmp_path):
+    root = tmp_path / "data"
+    for seed in range(20):
+        scenery(seed).resize((150, 130)).save(place(root / "ab"[seed % 2] / f"{seed}.jpg"))
+    earlier = packed(root, **then)
+    before, handover = sides_by_path(earlier), hand_over(earlier, tmp_path / "handover.npz")
+    moved = next(path for path, side in before.items() if side == 2 and path.startswith("a"))
+    (root / moved).rename(root / "b" / "moved.jpg")
+    later = packed(root, sides_from=handover, **now)
+    after = sides_by_path(later)
+    assert all(after[path] == before[path] for path in before if path != moved)
+    assert any("by name alone" in each for each in later.info.warnings) != is_recognised
+    assert f"with {0 if is_recognised else 1} new sample" in later.info.origin
+    if is_recognised:
+        assert after["b/moved.jpg"] == 2
 
 
 def test_other_data_or_a_damaged_handover_is_refused(tmp_path):

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
+from cnntune.api.imports import resizing
 from cnntune.api.imports.importer import Importer
 from cnntune.models import datasets
 from cnntune.runtime.store import upload_key
@@ -152,3 +153,17 @@ def test_photos_at_another_size_need_no_second_import(api, tmp_path, monkeypatch
     view = check(api, direct["id"], image_size=32).json()["spec"]["dataset"]["source"].removeprefix("stored:")
     packs = [files_of(api, {**direct, "id": each})[0] for each in (direct["id"], view)]
     assert (packs[0] / "pictures.bin").samefile(packs[1] / "pictures.bin")
+
+
+def test_a_set_that_is_deleted_while_its_files_are_shared_leaves_the_other_whole(api, monkeypatch):
+    first = api.post("/v1/datasets", params={"options": "{fit: pad}"}, content=photos()).json()
+    share_files = resizing.share_files
+
+    def delete_and_share(*arguments):
+        api.service.importer.free(datasets.remove(api.service.database, first["id"]))
+        share_files(*arguments)
+
+    monkeypatch.setattr(resizing, "share_files", delete_and_share)
+    other = store(api, source=first["id"], options="{image_size: 80}")
+    assert first["id"] not in listed(api)
+    assert (files_of(api, other)[0] / "pictures.bin").exists()

@@ -61,6 +61,11 @@ class _Scored:
         return self.task.labels(self.y[indices])
 
     @property
+    def is_recognisable(self) -> bool:
+        """False for arrays where the model had image files, whose digests are of another kind."""
+        return self.info.keeps_files == self.data.info.keeps_files
+
+    @property
     def answers(self) -> Answers:
         return Answers(self.task, self.scores, self.labels(self.split.test))
 
@@ -176,8 +181,7 @@ def _seen_and_unseen(scored: _Scored, model: Path, name: str) -> dict[str, Subse
     Empty if there is no record of the model's samples.
     """
     record = _record_of(model)
-    # Arrays cannot be recognised in a record of image files, whose digests are of another kind.
-    if record is None or scored.info.keeps_files != scored.data.info.keeps_files:
+    if record is None or not scored.is_recognisable:
         return {}
     rows = scored.split.test
     audio = scored.info.audio
@@ -248,7 +252,9 @@ def _warnings(scored: _Scored, *, is_recorded: bool) -> list[str]:
         warnings.append(
             f"{counted(data.skipped_count, 'file is', 'files are')} left out, such as {first.path}: {first.reason}."
         )
-    if not is_recorded:
+    if not scored.is_recognisable:
+        warnings.append("It is not known which samples the model was trained on: it had image files, not arrays.")
+    elif not is_recorded:
         warnings.append(
             "It is not known which samples the model was trained on. Put it beside its search's best.keras."
         )
