@@ -12,6 +12,7 @@ from cnntune.spec.errors import InputError
 from cnntune.spec.sections.dataset import ImportOptions
 from cnntune.spec.text.document import read_document
 from cnntune.spec.wire.corrections import Correction, merged
+from cnntune.worker.training.data.relatives import relatives
 from tests.dataset.files import place, scenery
 
 
@@ -148,6 +149,22 @@ def test_a_moved_photo_keeps_its_side_or_the_user_is_warned(then, now, is_recogn
     assert f"with {0 if is_recognised else 1} new sample" in later.info.origin
     if is_recognised:
         assert after["b/moved.jpg"] == 2
+
+
+def test_photos_that_differ_only_in_fine_detail_do_not_share_features(tmp_path):
+    root = tmp_path / "data"
+    for seed in range(4):
+        scenery(seed).resize((512, 512)).save(place(root / "ab"[seed % 2] / f"{seed}.jpg"))
+    stripes = np.tile(np.uint8([88, 168]), (512, 256))
+    Image.fromarray(stripes).save(root / "a" / "upright.jpg")
+    earlier = packed(root, image_size=512)
+    Image.fromarray(stripes.T).save(root / "b" / "level.jpg")
+    later = packed(root, image_size=512)
+    relatives(tmp_path / "seen", earlier)
+    [relative] = relatives(tmp_path / "seen", later)
+    shared = np.flatnonzero(relative.places >= 0)
+    assert len(shared) >= 4
+    np.testing.assert_array_equal(later.gather(shared), earlier.gather(relative.places[shared]))
 
 
 def test_other_data_or_a_damaged_handover_is_refused(tmp_path):

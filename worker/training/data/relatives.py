@@ -40,10 +40,22 @@ def relatives(folder: Path, data: PackedSet) -> list[Relative]:
             if age >= _REMEMBERED:
                 file.unlink()
             elif file != own:
-                places = places_in(stored["digests"], data.digests)
+                places = _sure_places(stored["digests"], data.digests)
                 if (places >= 0).any():
                     found.append(Relative(str(stored["identity"]), int(stored["rows"]), places))
     return found
+
+
+def _sure_places(known: Array, wanted: Array) -> Array:
+    """As `places_in`, but -1 for a digest that several samples of one set have.
+
+    A large JPEG's digest is of a coarse decoding, so such samples may still differ in fine detail.
+    """
+    places = places_in(known, wanted)
+    for digests in (known, wanted):
+        values, counts = np.unique(digests, return_counts=True)
+        places[np.isin(wanted, values[counts > 1])] = -1
+    return places
 
 
 def _remember(folder: Path, data: PackedSet) -> Path:
