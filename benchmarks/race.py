@@ -45,7 +45,7 @@ LEADING_PEERS = {
 RACED = [OURS, EXPERT, "kerastuner-random", "kerastuner-hyperband"]
 OTHERS = ["kerastuner-bayesian", "optuna-median", "optuna-hyperband"]
 """In so short a race the first two hardly get past their random opening trials. The last did worse in the replay."""
-START_UP_SECONDS = 10
+START_UP_SECONDS = 5
 """`--minutes` does not count start-up and the race does, so this much is taken off cnntune's budget."""
 
 

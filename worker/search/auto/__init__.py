@@ -11,7 +11,7 @@ train in *looks*, runs of a few epochs after which they pause and compete again,
                         Gaussian process of `gaussian_process.py`, which starts from the beliefs in `prior.py`.
 5. `costs.py`           A regression predicts each point's seconds an epoch,
    `risks.py`           and another its chance of not diverging, failing or running out of memory.
-6. `candidates.py`      New points are drawn anywhere and near the best trials, and then near the best of those.
+6. `candidates.py`      New points are drawn, half of them anywhere and half near the best trials.
 7. `acquisition.py`     The *acquisition function* rates each new point and each paused trial, and picks the length of
                         its next look. The rate is the expected improvement per second, from `improvement.py`.
 8. `policy.py`          The best new point starts, unless a paused trial rates higher. Paused trials get a bonus in

@@ -9,7 +9,7 @@ looks      c x l  the epoch at which the look would end
 threshold         the best score so far, plus a margin
 
 cost of the look = setup + (looks - done) * seconds an epoch
-cost of the rest = (resuming + (end - looks) * seconds an epoch) * a weight
+cost of the rest = resuming + (end - looks) * seconds an epoch
 rate             = the highest, over the looks, of the expected improvement of the score at `end` over the threshold,
                    per expected second. `improvement.py` computes it from the surrogate's forecast and these costs
 
@@ -37,26 +37,25 @@ _FIRST_LOOKS = np.array([1, 2, 5])
 """Where a new point's look may end, in units of a thirtieth of its length, but of 1 to 4 epochs."""
 _UNITS_A_TRIAL = 30
 _LONGEST_UNIT = 4
-_LATER_LOOKS = np.array([1.6, 2, 4])
+_LATER_LOOKS = np.array([1.4, 2, 4])
 """Where a paused trial's look may end, in multiples of the epochs that it has had."""
 _NEARLY_THE_END = 1.2
 """A look that comes within this factor of the end goes all the way, which saves a pause."""
 
 # A scout's rate. `benchmarks/replay_start.py` measures these.
-_SCOUT_PRIOR_WEIGHT = 1.4
-_SCOUT_DISTANCE_WEIGHT = 2.0
+_SCOUT_PRIOR_WEIGHT = 1.5
+_SCOUT_DISTANCE_WEIGHT = 2.5
 _SCOUT_FARTHEST = 2
 """A greater distance from the other trials gains a scout nothing."""
-_SCOUT_COST_POWER = 2.1
+_SCOUT_COST_POWER = 1.8
 _SCOUT_CHEAP_QUANTILE = 0.08
 """All points below this quantile of cost count as equally cheap: the very cheapest are alike, and seldom any good."""
 
 # The margin, in standard deviations of the scores. Early on it is wide: later trials will pass a small gain anyway.
-_FIRST_MARGIN = 0.65
-_MARGIN_TRIALS = 24
-"""The margin falls by a factor of e with every so many trials."""
-_REST_WEIGHT = 0.5
-"""The training after a look counts for this share of its time, since the trial can be given up at later looks too."""
+_MARGIN = 0.05
+_EARLY_MARGIN = 0.7
+_EARLY_TRIALS = 10
+"""The early margin falls by a factor of e with every so many trials."""
 
 _HALF_PRICE_TRIALS = 8
 """With so many trials left, using one up is priced at half of a typical full training."""
@@ -158,8 +157,8 @@ class Acquisition:
         rest_seconds = (end - looks) * epoch_seconds[:, None] + resume_seconds
 
         best_score = self._surrogate.best_score
-        margin = _FIRST_MARGIN * np.exp(-len(self._history.trials) / _MARGIN_TRIALS)
-        rates = improvement_per_second(forecast, best_score + margin, look_seconds, _REST_WEIGHT * rest_seconds)
+        margin = _MARGIN + _EARLY_MARGIN * np.exp(-len(self._history.trials) / _EARLY_TRIALS)
+        rates = improvement_per_second(forecast, best_score + margin, look_seconds, rest_seconds)
         best_look = np.arange(len(rows)), rates.argmax(axis=1)
         lead = (forecast.mean[:, -1] - best_score) / np.sqrt(forecast.variance[:, -1])
         # Where no epoch fits in the time left, a paused trial still has a better chance than a new one.

@@ -57,7 +57,7 @@ _HALF_STEP_GRADIENT = 2
 """The gradient at which a step is half of the longest."""
 # The common curve has an unknown level, an unknown slope of variance 1, and bends like those of a random walk.
 _COMMON_LEVEL_VARIANCE = 3
-_COMMON_BEND_VARIANCE = 0.2
+_COMMON_BEND_VARIANCE = 0.3
 
 
 @dataclass(frozen=True)

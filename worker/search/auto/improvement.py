@@ -23,7 +23,7 @@ _OUTCOMES = np.linspace(3.5, -2.5, 11)
 """z. It reaches further up than down, since nearly all of the improvement comes from the good outcomes."""
 _DENSITIES = np.exp(-(_OUTCOMES**2) / 2)
 _CHANCES = _DENSITIES / _DENSITIES.sum()
-_LOGISTIC_SCALE = 0.48
+_LOGISTIC_SCALE = 0.5
 """k. A logistic distribution has heavier tails than a normal one, which forgives a surrogate that is too sure."""
 _LEAST_VARIANCE = 1e-6
 

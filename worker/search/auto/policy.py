@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 from cnntune.spec.base import Params
 from cnntune.worker.search.auto.acquisition import Acquisition, Ratings
-from cnntune.worker.search.auto.candidates import draw_closer, draw_positions, half_steps
+from cnntune.worker.search.auto.candidates import draw_positions, half_steps
 from cnntune.worker.search.auto.encoding import PointEncoder
 from cnntune.worker.search.auto.history import History
 from cnntune.worker.search.points import Points, seeded
@@ -22,9 +22,9 @@ _SCOUTS = 3
 """So many trials start before any is resumed. An earlier search's trials count."""
 _QUICK_SECONDS = 3
 """A scout is made smaller while an epoch of it would take one core longer than this."""
-_RESUME_BONUS = 1.7
+_RESUME_BONUS = 1.5
 """The factor on a paused trial's rate: training on also shows how curves end, which the rate leaves out."""
-_LEADER_BONUS = 3.0
+_LEADER_BONUS = 4.0
 """The factor for the best trial so far. More gives a well-trained model sooner, and explores less."""
 _HOPELESS = -1.3
 """Once no point may start, a trial that is expected to end this many deviations below the best is not resumed."""
@@ -34,7 +34,7 @@ _MOST_PAUSED = 24
 # These bound the time of a decision, most of all where each estimate builds a Keras model.
 _MOST_CHECKED = 40
 """How many of the best candidates are checked for being open."""
-_SHORTLIST = 12
+_SHORTLIST = 6
 """How many open candidates are rated again on their exact sizes."""
 _MOST_SHRINKING_STEPS = 4
 _MOST_SHRINKING_POINTS = 40
@@ -141,13 +141,8 @@ class AutoPolicy:
         if not has_feasible_point:
             return []
         generator = np.random.default_rng(random.getrandbits(64))
-        for_scouts = len(history.trials) < _SCOUTS
-        positions = draw_positions(self._encoder, history, generator, for_scouts=for_scouts)
+        positions = draw_positions(self._encoder, history, generator, for_scouts=len(history.trials) < _SCOUTS)
         rates = rate_rows(self._encoder.rough_rows(positions, history.rows)).rate
-        if not for_scouts:
-            closer = draw_closer(positions[np.argsort(-rates, kind="stable")], generator)
-            positions = np.vstack([positions, closer])
-            rates = np.append(rates, rate_rows(self._encoder.rough_rows(closer, history.rows)).rate)
         best_first = positions[np.argsort(-rates, kind="stable")[:_MOST_CHECKED]]
 
         # These steps are lazy, so that only as many points are sized as the shortlist needs.

@@ -20,15 +20,15 @@ LENGTH_SCALES = slice(SPREADS.stop, None)
 # The most probable value of each, from which the fit starts.
 _USUAL_MATERN_VARIANCE = 0.6
 """The part of a score that nearby points share."""
-_USUAL_TREND_VARIANCE = 0.6
+_USUAL_TREND_VARIANCE = 0.5
 """The part that follows a parabola in each parameter, across the whole space."""
 _USUAL_OWN_VARIANCE = 0.08
 """The part that is one trial's own, such as the luck of its first weights."""
 _USUAL_NOISE_VARIANCE = 0.02
 """The part that is new at each epoch."""
-_USUAL_OWN_PACE = 0.75
-"""A trial's own part changes along its curve a little more slowly than the shared parts do."""
-_USUAL_PACES = (1.15, 0.9, 0.95, 1.05)
+_USUAL_OWN_PACE = 1.0
+"""A trial's own part changes along its curve as fast as the shared parts do."""
+_USUAL_PACES = (1.5, 1.0, 1.0, 1.0)
 """How fast trials change places in each stage: fastest in the first."""
 _USUAL_SPREADS = (0.7, 0.8, 0.9, 1.0)
 """How far trials lie apart at the start of each stage, relative to the end of their curves."""
@@ -49,19 +49,17 @@ _DEEPEST_OWN_FALL = 0.7
 """Less for a trial's own part: no two trainings of a point are alike, however smooth the scores have looked."""
 
 # The mean.
-_GAIN_FROM_SIZE = 0.15
+_GAIN_FROM_SIZE = 0.4
 """The most that a model gains from having more FLOPs than a typical one."""
 _GAIN_FROM_RECEPTIVE_FIELD = 0.7
-_GAIN_FROM_TRAINING = 4.0
+_GAIN_FROM_TRAINING = 3.5
 """From the lowest fidelity to the full length."""
-_GAIN_FROM_LENGTH = 1.9
+_GAIN_FROM_LENGTH = 1.0
 """What training gains on top, for each factor of e by which the full length exceeds a typical one."""
-_RATE_CURVATURE = 3.5
+_RATE_CURVATURE = 3.0
 """How steeply the score falls on either side of the middle of the learning rate's range."""
 _PARAMETER_CURVATURE = 0.4
 
-_LINEAR_WEIGHT = 1.4
-"""Scales the trend's linear terms. More lets a few trials show which end of a range is the better."""
 _SQUARE_WEIGHT = 4.0
 """Scales the trend's squared terms, which would otherwise vary far less than its linear ones."""
 _MEAN_SQUARE = 1 / 12
@@ -98,7 +96,7 @@ class Prior:
         """phi: the terms of a parabola in each parameter, and of a line in each size."""
         parameters, sizes = rows[:, :-SIZES], rows[:, -SIZES:]
         squares = _SQUARE_WEIGHT * (parameters**2 - _MEAN_SQUARE)
-        return np.hstack([_LINEAR_WEIGHT * parameters, squares, sizes / _SIZE_LENGTH_SCALES])
+        return np.hstack([parameters, squares, sizes / _SIZE_LENGTH_SCALES])
 
     def mean(self, rows: np.ndarray, progress: np.ndarray) -> np.ndarray:
         """m: the expected score of each row, at each progress in its line of `progress`."""

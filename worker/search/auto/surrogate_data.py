@@ -14,7 +14,7 @@ WITHOUT_SCORES = -1.0
 
 _PROGRESS_POWER = 0.3
 """Progress is linear in epoch ** -0.3, since learning curves roughly follow a power law."""
-_MOST_OBSERVATIONS = 100
+_MOST_OBSERVATIONS = 110
 """The time of a fit grows with the cube of this."""
 _OBSERVED_EPOCHS = (2, 5, 15, 50, 200)
 """A curve is observed at these epochs, and at its first and its last."""
@@ -26,7 +26,7 @@ _GOLDEN_RATIO = 0.6180339887
 # The warp. A gap is a score's distance from the best, and these are in units of a typical gap.
 _HEADROOM = 0.35
 """Added to each gap before its logarithm is taken. Less sets the best score further apart from the others."""
-_WIDEST_GAP = 20
+_WIDEST_GAP = 30
 """Worse scores all count the same, so that one huge loss cannot flatten the others."""
 _BROKEN_GAP = 3
 """The least that a broken trial lies behind."""

@@ -35,7 +35,7 @@ _BROKEN_PENALTY = 1.0
 _SPARE_TRIALS_A_WORKER = 2
 """Joining in on features uses up a trial, so it needs more than so many trials left for each worker."""
 _SPARE_TRIALS_FOR_A_SCOUT = 10
-"""The same for a scout, which uses up a trial of each worker and will not win."""
+"""The same for a scout, which uses up a trial of each worker and seldom wins."""
 _SCOUT = "scout"
 """The key in a trial's note that marks it as a scout: a very small model that gives the first score."""
 
