@@ -3,7 +3,7 @@
     python -m benchmarks.everything OUT --data FOLDER --fashion FOLDER --torch-python PATH [--only NAME ...]
 
 `--data` holds flowers/, groceries/, circuit-boards/, spoken-digits/ and curves/. Each script's tables go to
-OUT/NAME.md, under the CPU's name and the commit. A script that has its file is skipped, so an interrupted run
+OUT/NAME.md, under the CPU's name, the commit and its time. A script that has its file is skipped, so an interrupted run
 goes on.
 """
 
@@ -11,6 +11,7 @@ import argparse
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -24,49 +25,57 @@ ROOT = Path(__file__).parent.parent
 
 def commands(out, data, fashion, torch_python, peer_gflops):
     flowers, digits, torch = data / "flowers", data / "spoken-digits/manifest.csv", ["--torch-python", torch_python]
+    groceries, boards = data / "groceries", data / "circuit-boards"
     small_sets = ["builtin:digits", out / "fashion-6000.npz", flowers, digits]
-    photo_options = [*torch, "--peer-gflops", str(peer_gflops), "--plot", out / "photos.png"]
+    photos = ["photos", out / "photos.jsonl"]
+    # The three commands on photos fill one results file, and the last reports on all of it.
+    photo_options = [*torch, "--peer-gflops", peer_gflops, "--seeds", 1, "--plot", out / "photos.png"]
+    ours_and_expert, general_peers = ["--systems", "cnntune", "expert"], ["--systems", "fastai", "autogluon"]
+    device_options = ["--minutes", 3, "--systems", "cnntune"]
     return {
-        "photos": [
-            "photos",
-            out / "photos.jsonl",
-            flowers,
-            data / "groceries",
-            data / "circuit-boards",
-            *photo_options,
-        ],
-        "devices": ["devices", out / "devices.jsonl", flowers, data / "groceries"],
-        "teacher": ["devices", out / "teacher.jsonl", flowers, "--labelled", "0.1"],
-        "footprint": ["footprint"],
-        "suspects": ["suspects", flowers],
-        "going-on": ["going_on", flowers],
-        "replay-photos": ["replay_photos"],
-        "speech": ["speech", data / "spoken-digits"],
-        "pipeline": ["pipeline", flowers],
-        "backbones": ["backbone_speed", *torch, "--systems", "cnntune", "pytorch"],
-        "last-point": ["last_point", out / "scratch.jsonl", *small_sets, "--minutes", "0.4", "--from-scratch"],
-        "last-point-backbones": ["last_point", out / "backbones.jsonl", flowers, "--minutes", "0.4"],
-        "start": ["start", "--fashion", fashion, "--flowers", flowers, "--plot", out / "start.png"],
+        "start": ["start", "--fashion", fashion, "--flowers", flowers, "--repeats", 3, "--plot", out / "start.png"],
         "race": ["race", out / "race.jsonl", "--fashion", fashion, "--flowers", flowers, "--plot", out / "race.png"],
-        "replay": ["replay", data / "curves"],
-        "opening": ["replay_start"],
-        "fidelities": ["replay_fidelities", data / "curves"],
-        "no-spec": ["accuracy", f"{digits}:2", f"{fashion}:10"],
+        "photos": [*photos, flowers, groceries, boards, "--minutes", 1, 3, *ours_and_expert, *photo_options],
+        "photos-peers": [*photos, groceries, "--minutes", 3, *general_peers, *photo_options],
+        "photos-long": [*photos, groceries, "--minutes", 10, *ours_and_expert, *photo_options],
         "training": ["training", flowers, *torch],
-        "service": ["training_costs", flowers],
-        "evolution": ["evolution"],
-        "data": ["data", flowers, digits],
-        "grouping": ["grouping", flowers, data / "circuit-boards", data / "groceries", digits, fashion],
-        "batch-sizes": ["batch_sizes"],
-        "one-photo": ["one_photo", flowers],
-        "growth": ["growth", flowers, "--only", "photos"],
-        "growth-others": ["growth", flowers, "--only", "parquet", "hdf5", "tiff", "--sizes", "2000", "20000"],
-        "readers": ["readers"],
-        "large-set": ["large_set"],
+        "data": ["data", flowers, digits, "--repeats", 5],
+        "growth": ["growth", flowers],
         "chaos": ["chaos"],
         "chaos-real": ["chaos", "--real"],
         "scale": ["scale"],
         "dashboard": ["dashboard"],
+        "devices": ["devices", out / "devices.jsonl", flowers, groceries, *device_options, "standard"],
+        "teacher": ["devices", out / "teacher.jsonl", flowers, "--labelled", 0.1, *device_options, "no-teacher"],
+        "footprint": ["footprint"],
+        "suspects": ["suspects", flowers],
+        "going-on": ["going_on", flowers, "--minutes", 1.5],
+        "speech": ["speech", data / "spoken-digits"],
+        "no-spec": ["accuracy", f"{digits}:2", f"{fashion}:3"],
+        "last-point": [
+            "last_point",
+            out / "scratch.jsonl",
+            *small_sets,
+            "--minutes",
+            0.3,
+            "--seeds",
+            2,
+            "--from-scratch",
+        ],
+        "stand-in": ["stand_in", fashion, "--samples", 1500],
+        "backbones": ["backbone_speed", *torch, "--systems", "cnntune", "pytorch"],
+        "pipeline": ["pipeline", flowers],
+        "service": ["training_costs", flowers],
+        "batch-sizes": ["batch_sizes"],
+        "one-photo": ["one_photo", flowers],
+        "evolution": ["evolution", "--repeats", 3],
+        "grouping": ["grouping", flowers, boards, groceries, digits, fashion, "--repeats", 3],
+        "readers": ["readers"],
+        "large-set": ["large_set"],
+        "replay": ["replay", data / "curves"],
+        "opening": ["replay_start"],
+        "fidelities": ["replay_fidelities", data / "curves"],
+        "replay-photos": ["replay_photos", "--seeds", 1],
     }
 
 
@@ -104,13 +113,14 @@ def main():
         if name == "last-point":
             write_small_fashion(options.fashion, options.out)
         print(f"Measuring {name}...", file=sys.stderr)
-        command = [sys.executable, "-m", f"benchmarks.{script}", *arguments]
+        command = [sys.executable, "-m", f"benchmarks.{script}", *map(str, arguments)]
+        started = time.monotonic()
         result = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=False)
         if result.returncode:
             print(result.stdout)
             failed.append(name)
         else:
-            report.write_text(f"{machine()}\n\n{result.stdout}")
+            report.write_text(f"{machine()}; {time.monotonic() - started:.0f} s\n\n{result.stdout}")
     if failed:
         sys.exit(f"These failed: {', '.join(failed)}.")
 
