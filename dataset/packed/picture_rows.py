@@ -76,5 +76,5 @@ class PictureRows:
         row_bytes = math.prod(self._info.shape) * np.dtype(self._info.dtype).itemsize
         # It only saves time, so training goes on without it where the disk is full or has no locks.
         with suppress(OSError):
-            return DecodedCache(folder, self._identity, len(self._spans), row_bytes, most_bytes)
+            return DecodedCache(folder, f"{self._identity} {self._info.shape}", len(self._spans), row_bytes, most_bytes)
         return None

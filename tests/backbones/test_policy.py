@@ -72,7 +72,6 @@ def test_many_fast_workers_stay_busy_without_a_flood_of_trials():
 
 def test_networks_from_scratch_get_time_only_where_they_keep_up():
     def seconds_from_scratch(factor):
-        # Whether a search tries them at all depends on its draws. This one does.
         world = World(error=0.4, scratch=factor, tuned=0.6, strong=0.95, minutes=20, seed=1)
         return sum(trial.seconds for trial in world.search().trials if world.model(trial) is None)
 

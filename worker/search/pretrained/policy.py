@@ -36,6 +36,9 @@ _SPARE_TRIALS_A_WORKER = 2
 """Joining in on features uses up a trial, so it needs more than so many trials left for each worker."""
 _SPARE_TRIALS_FOR_A_SCOUT = 10
 """The same for a scout, which uses up a trial of each worker and seldom wins."""
+# With so many seconds left, a network from scratch gets a first look that takes one worker at most this share.
+_AMPLE_SECONDS = 900
+_FIRST_LOOK_SHARE = 0.15
 _SCOUT = "scout"
 """The key in a trial's note that marks it as a scout: a very small model that gives the first score."""
 
@@ -89,6 +92,8 @@ class PretrainedPolicy:
         deploy = self._plan.spec.search.deploy
         if deploy and deploy.is_selective:
             ranked = [*stronger_frozen_models(shortlist, incumbents, lookahead), *ranked]
+        if observed:
+            ranked = [*_due_first_look(situation, lookahead), *ranked]
         for candidate in ranked:
             if decision := self._start_or_train_from_scratch(candidate, situation, lookahead):
                 return decision
@@ -199,6 +204,17 @@ class PretrainedPolicy:
             # It is time that has run out, and not points: what is left of it goes to the delivery.
             return Finish(StopReason.MAX_MINUTES)
         return action
+
+
+def _due_first_look(situation: Situation, lookahead: Lookahead) -> list[Candidate]:
+    """The first look at a network from scratch, if time is ample. The prior alone would hardly ever try one."""
+    seconds_left = situation.seconds_left or 0
+    if seconds_left < _AMPLE_SECONDS or any(map(is_from_scratch, situation.trials)):
+        return []
+    if not _has_spare_trials(situation, _SPARE_TRIALS_A_WORKER):
+        return []
+    most_seconds = _FIRST_LOOK_SHARE * seconds_left
+    return [each for each, seconds in lookahead.scratch_seconds.items() if seconds < most_seconds]
 
 
 def _has_spare_trials(situation: Situation, a_worker: int) -> bool:
