@@ -96,37 +96,32 @@ def convolve(x: Any, kernel: Any, strides: Sequence[int], padding: str, *, onedn
         row = reshape(x, [1, *x.shape[1:]])
         output = convolve(row, tf.expand_dims(kernel, 0), [1, *strides], padding, onednn=onednn)
         return reshape(output, output.shape[2:])
-    shape = kernel.shape.as_list()
-    padding = padding.upper()
-    settings = {"filter": kernel, "strides": [1, *strides, 1], "padding": padding}
-    remedy = remedy_for(x, shape, strides) if onednn else None
-    if remedy is None:
-        return raw.Conv2D(input=x, **settings)
-
-    def backward(gradient: Any) -> list[Any]:
-        to_x = raw.Conv2DBackpropInput(input_sizes=tf.shape(x), out_backprop=gradient, **settings)
-        return [to_x, remedy(x, gradient, shape, strides, padding)]
-
-    with off_the_tape():
-        output = raw.Conv2D(input=x, **settings)
-    return with_gradient(output, [x, kernel], backward)
+    remedy = remedy_for(x, kernel.shape.as_list(), strides) if onednn else None
+    return _convolve_2d(raw.Conv2D, raw.Conv2DBackpropInput, remedy, x, kernel, strides, padding)
 
 
 def convolve_depthwise(x: Any, kernel: Any, strides: Sequence[int], padding: str, *, onednn: bool) -> Any:
     """A 2-D depthwise convolution without a bias."""
-    shape = kernel.shape.as_list()
+    remedy = depthwise_remedy_for(x, kernel.shape.as_list(), strides) if onednn else None
+    forward, input_gradient = raw.DepthwiseConv2dNative, raw.DepthwiseConv2dNativeBackpropInput
+    return _convolve_2d(forward, input_gradient, remedy, x, kernel, strides, padding)
+
+
+def _convolve_2d(
+    forward: Any, input_gradient: Any, remedy: Any, x: Any, kernel: Any, strides: Sequence[int], padding: str
+) -> Any:
+    """Runs the operation `forward`. A `remedy`, if there is one, gives the kernel's gradient in place of its own."""
     padding = padding.upper()
     settings = {"filter": kernel, "strides": [1, *strides, 1], "padding": padding}
-    remedy = depthwise_remedy_for(x, shape, strides) if onednn else None
     if remedy is None:
-        return raw.DepthwiseConv2dNative(input=x, **settings)
+        return forward(input=x, **settings)
 
     def backward(gradient: Any) -> list[Any]:
-        to_x = raw.DepthwiseConv2dNativeBackpropInput(input_sizes=tf.shape(x), out_backprop=gradient, **settings)
-        return [to_x, remedy(x, gradient, shape, strides, padding)]
+        to_x = input_gradient(input_sizes=tf.shape(x), out_backprop=gradient, **settings)
+        return [to_x, remedy(x, gradient, kernel.shape.as_list(), strides, padding)]
 
     with off_the_tape():
-        output = raw.DepthwiseConv2dNative(input=x, **settings)
+        output = forward(input=x, **settings)
     return with_gradient(output, [x, kernel], backward)
 
 
