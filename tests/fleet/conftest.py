@@ -4,7 +4,7 @@ import pytest
 
 from tests import scripted
 from tests.fleet.nodes import Fleet
-from tests.servers import cancel_searches
+from tests.servers import cancel_searches, eventually
 
 pytest.register_assert_rewrite("tests.fleet.audit")
 
@@ -26,6 +26,7 @@ def fleet(shared_fleet):
     """One API process and two idle workers. What a test has killed, frozen or added is put right after it."""
     fleet, client = shared_fleet, shared_fleet.client()
     fleet.await_idle(client)
+    eventually(lambda: all(worker.has_loaded_trainer for worker in fleet.workers), 60)
     yield fleet
     for nodes, kept in ((fleet.apis, 1), (fleet.workers, 2)):
         while len(nodes) > kept:

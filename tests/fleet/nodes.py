@@ -61,6 +61,12 @@ class Node:
         [child] = psutil.Process(self.process.pid).children()
         return child
 
+    @property
+    def has_loaded_trainer(self):
+        """False while a trainer is replaced, though the worker is listed as idle all along."""
+        children = psutil.Process(self.process.pid).children()
+        return any(f"The trainer is process {child.pid}." in self.output for child in children)
+
     def send(self, number):
         if self.process.returncode is None:
             with suppress(ProcessLookupError):

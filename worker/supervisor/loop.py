@@ -235,7 +235,7 @@ class Supervisor:
             self._loaded_bytes = self._trainer.private_bytes()
             with suppress(UnavailableError):
                 self._announce()
-            self._log.info("Ready, on %s.", self._device)
+            self._log.info("Ready, on %s. The trainer is process %s.", self._device, self._trainer.pid)
             return
         raise SetupError(f"The trainer cannot start. {cause}")
 

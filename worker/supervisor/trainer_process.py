@@ -56,6 +56,10 @@ class TrainerProcess:
         )
 
     @property
+    def pid(self) -> int | None:
+        return self._process.pid
+
+    @property
     def alive(self) -> bool:
         return self._process.poll() is None
 
@@ -75,8 +79,8 @@ class TrainerProcess:
         import psutil
 
         with suppress(psutil.Error):
-            if self.alive and self._process.pid:
-                memory = psutil.Process(self._process.pid).memory_info()
+            if self.alive and self.pid:
+                memory = psutil.Process(self.pid).memory_info()
                 return int(memory.rss - getattr(memory, "shared", 0))
         return 0
 
