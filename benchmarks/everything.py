@@ -9,6 +9,7 @@ goes on.
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -104,6 +105,8 @@ def main():
     parser.add_argument("--only", nargs="+", choices=commands(Path(), Path(), Path(), "", 0))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
+    # A shell's background job ignores SIGINT, and passes that on. Some scripts end their runs with it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     failed = []
     for name, (script, *arguments) in commands(
         options.out, options.data, options.fashion, options.torch_python, options.peer_gflops
