@@ -1,6 +1,7 @@
 """From a first model to a better one with no script: mistakes, suspects, corrections, more photos, and an export."""
 
 import csv
+import re
 import shutil
 
 from playwright.sync_api import expect
@@ -68,6 +69,9 @@ def test_search_look_correct_add_go_on_compare_and_export(page, real_server, tmp
     page.wait_for_url(lambda url: first.id not in url)
     expect(state(page)).to_have_text("completed", timeout=120_000)
     after = samples_of(page, tmp_path)
+    with Client(real_server.url, progress=False) as client:
+        verdict = client.search(re.search(r"searches/(\w+)", page.url)[1]).status(brief=True).test.verdict
+    has_earlier_weights = any("goes on from the earlier search's winner" in line.text for line in verdict)
     assert all(after[path]["side"] == row["side"] for path, row in before.items() if path != dropped)
     assert [path for path in after if not path.startswith(after[path]["label"])] == sorted(relabelled)
     assert (dropped in after, len(after)) == (False, 2 * (EACH + MORE) - 1)
@@ -80,6 +84,8 @@ def test_search_look_correct_add_go_on_compare_and_export(page, real_server, tmp
     card(page, "Score on other data").get_by_label("Against").select_option(first.id)
     press(page, "Score")
     trained_on = sum(row["side"] == "train" for row in after.values())
+    # The dropped photo is among those scored, and the earlier winner may have learned from it.
+    trained_on += has_earlier_weights and before[dropped]["side"] == "train"
     expect(card(page, "Score")).to_contain_text(f"It was trained on {trained_on} of them", timeout=120_000)
     expect(card(page, "Against the other model")).to_contain_text(f"On the same {2 * (EACH + MORE)} samples")
     unlabelled = sorted((tmp_path / "more-boards").glob("*/*"))[:30]
