@@ -21,6 +21,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import cnntune.worker.training
@@ -111,7 +112,8 @@ def run_standard(tree):
     converter.representative_dataset = lambda: ([photo[None]] for photo in calibration)
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
     converter.inference_input_type = converter.inference_output_type = tf.int8
-    content, seconds = converter.convert(), time.time() - started
+    with redirect_stdout(sys.stderr):
+        content, seconds = converter.convert(), time.time() - started
     photos, labels = read_side(tree, "test", (SIDE, SIDE))
     as_floats = head.score(last.predict(photos, verbose=0), labels)
     return score_file(content, head.classes_, tree) | {"float": as_floats, "seconds": seconds, "setting": ""}
