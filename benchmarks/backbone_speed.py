@@ -50,6 +50,11 @@ def theirs(system: str, repository: str, side: int, threads: int) -> tuple[Forwa
         import timm
 
         model = timm.create_model(f"hf_hub:{repository}", pretrained=True, num_classes=0).eval()
+    elif "siglip" in repository:
+        from transformers import SiglipVisionModel
+
+        # The picture tower alone. Its position table is made anew for this side, which does not change the speed.
+        model = SiglipVisionModel.from_pretrained(repository, image_size=side, ignore_mismatched_sizes=True).eval()
     else:
         from transformers import AutoModel
 
