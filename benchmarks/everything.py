@@ -1,4 +1,4 @@
-"""Measures every figure of docs/benchmarks.md, one script after another. On 2 cores that takes over two hours.
+"""Measures every figure of docs/benchmarks.md, one script after another. On 2 cores that takes about 2.5 hours.
 
     python -m benchmarks.everything OUT --data FOLDER --fashion FOLDER --torch-python PATH [--only NAME ...]
 
